@@ -1,0 +1,43 @@
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "model/core/numbers.hpp"
+
+namespace lockstep {
+
+/// Checked access to an object of a model's `config.json`. Null counts as absent; a field with no
+/// fallback is required. Errors name the field, what was expected and what was found.
+class Config {
+ public:
+  explicit Config(const nlohmann::json& object, std::string prefix = "");
+
+  bool has(const std::string& key) const { return find(key) != nullptr; }
+  Config section(const std::string& key) const;
+
+  Index integer(const std::string& key, Index lowest, Index highest,
+                std::optional<Index> fallback = {}) const;
+  /// A positive extent.
+  Index size(const std::string& key, std::optional<Index> fallback = {}) const;
+  double positive(const std::string& key, std::optional<double> fallback = {}) const;
+  std::vector<double> positives(const std::string& key, Index count) const;
+  bool flag(const std::string& key, bool fallback) const;
+  std::string text(const std::string& key, std::optional<std::string> fallback = {}) const;
+
+  /// Refuses any value but `supported`, for a field that would change the mathematics.
+  void only(const std::string& key, const nlohmann::json& supported) const;
+
+  [[noreturn]] void reject(const std::string& key, const std::string& expected) const;
+
+ private:
+  const nlohmann::json* find(const std::string& key) const;
+
+  const nlohmann::json* object_;
+  std::string prefix_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "model/core/numbers.hpp"
+
+namespace lockstep {
+
+using Token = std::int32_t;
+
+/// The label of a position that is not trained on, as in transformers.
+inline constexpr Token no_target = -100;
+
+/// The size of a micro-batch, or a bound on the sizes of all of them.
+struct BatchSize {
+  Index rows = 0;
+  Index tokens = 0;
+};
+
+/// Rows laid end to end. There is no padding: attention is told where each row starts.
+struct MicroBatch {
+  std::vector<Token> tokens;
+  std::vector<std::int32_t> row_starts{0};  ///< Ends with the number of tokens.
+  std::vector<std::int32_t> target_positions;
+  std::vector<Token> target_tokens;  ///< What each target position must predict.
+
+  /// `labels` is aligned with `ids`: position i predicts label i + 1.
+  void add_row(const Token* ids, const Token* labels, Index length) {
+    const auto start = static_cast<Index>(tokens.size());
+    for (Index position = 0; position + 1 < length; ++position) {
+      if (labels[position + 1] == no_target) continue;
+      target_positions.push_back(static_cast<std::int32_t>(start + position));
+      target_tokens.push_back(labels[position + 1]);
+    }
+    tokens.insert(tokens.end(), ids, ids + length);
+    row_starts.push_back(static_cast<std::int32_t>(tokens.size()));
+  }
+
+  BatchSize size() const {
+    return {static_cast<Index>(row_starts.size()) - 1, static_cast<Index>(tokens.size())};
+  }
+  Index targets() const { return static_cast<Index>(target_tokens.size()); }
+};
+
+}  // namespace lockstep

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+
+#include "model/core/numbers.hpp"
+
+namespace lockstep {
+
+/// An instance of the build's Kokkos execution space. It is defined in kokkos.hpp, so that only
+/// the files that launch kernels need Kokkos and, in a CUDA build, nvcc.
+struct ExecSpace;
+
+/// Starts Kokkos and stops it again; one per process.
+class Device {
+ public:
+  explicit Device(int threads);
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+  ~Device();
+
+  const ExecSpace& space() const { return *space_; }
+
+  /// "cpu" or "cuda". These three need no running Kokkos.
+  static const char* kind();
+  static bool shares_host_memory();
+  static std::string runtime_version();
+
+ private:
+  std::unique_ptr<ExecSpace> space_;
+};
+
+/// Owns a labelled, uninitialised Kokkos view of device memory.
+class DeviceBuffer {
+ public:
+  DeviceBuffer(const std::string& label, Index bytes);
+  std::byte* data() const { return data_; }
+
+ private:
+  std::shared_ptr<void> view_;
+  std::byte* data_ = nullptr;
+};
+
+void fence(const ExecSpace& space);
+void fill_bytes(const ExecSpace& space, void* device, Index bytes, unsigned char value);
+void copy_bytes(const ExecSpace& space, const void* source, void* device, Index bytes);
+
+/// Both return when the copy is complete.
+void upload_bytes(const ExecSpace& space, const void* host, void* device, Index bytes);
+void download_bytes(const ExecSpace& space, const void* device, void* host, Index bytes);
+
+template <class T>
+void fill_zeros(const ExecSpace& space, T* device, Index count) {
+  fill_bytes(space, device, count * static_cast<Index>(sizeof(T)), 0);
+}
+
+template <class Range, class T>
+void upload(const ExecSpace& space, const Range& host, T* device) {
+  static_assert(sizeof(T) == sizeof(*host.data()));
+  upload_bytes(space, host.data(), device, static_cast<Index>(host.size() * sizeof(T)));
+}
+
+template <class T, class Range>
+void download(const ExecSpace& space, const T* device, Range& host) {
+  static_assert(sizeof(T) == sizeof(*host.data()));
+  download_bytes(space, device, host.data(), static_cast<Index>(host.size() * sizeof(T)));
+}
+
+}  // namespace lockstep

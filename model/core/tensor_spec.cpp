@@ -1,0 +1,23 @@
+#include "model/core/tensor_spec.hpp"
+
+#include <xxhash.h>
+
+#include "model/core/random.hpp"
+
+namespace lockstep {
+
+std::uint64_t TensorSpec::key() const { return XXH64(name.data(), name.size(), 0); }
+
+void draw_initial_values(const TensorSpec& tensor, std::uint64_t seed, Index first, Index count,
+                         float* values) {
+  const RandomStream stream = RandomStream(seed).branch(for_initial_weights).branch(tensor.key());
+  const Initializer& rule = tensor.initializer;
+  const Index zeros_begin = rule.zero_row * tensor.columns();
+  const Index zeros_end = zeros_begin + tensor.columns();
+  for (Index element = first; element < first + count; ++element) {
+    const bool is_zero = zeros_begin <= element && element < zeros_end;
+    values[element - first] = is_zero ? 0 : rule.mean + rule.deviation * stream.normal(element);
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "model/core/numbers.hpp"
+
+namespace lockstep {
+
+/// Norms and digests are taken per block of this many elements of a tensor, and shards are cut
+/// between blocks, so neither can tell how a tensor was sharded.
+inline constexpr Index block_size = 1024;
+
+/// Initial values are `mean + deviation * normal`, except in `zero_row`.
+struct Initializer {
+  float mean = 0;
+  float deviation = 0;
+  Index zero_row = -1;
+};
+
+struct TensorSpec {
+  std::string name;          ///< As in a Hugging Face checkpoint.
+  std::vector<Index> shape;  ///< One or two extents.
+  bool decays = true;
+  Initializer initializer;
+  std::string tied_name;  ///< Another name under which a checkpoint may hold the same values.
+
+  Index rows() const { return shape.size() == 1 ? 1 : shape.front(); }
+  Index columns() const { return shape.back(); }
+  Index elements() const { return rows() * columns(); }
+
+  /// A hash of the name; it keys the initial values and the digest.
+  std::uint64_t key() const;
+};
+
+/// Fills `values` with the tensor's random initial elements from `first` on.
+void draw_initial_values(const TensorSpec& tensor, std::uint64_t seed, Index first, Index count,
+                         float* values);
+
+}  // namespace lockstep

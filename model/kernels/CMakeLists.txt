@@ -1,0 +1,18 @@
+lockstep_library(lockstep_kernels KOKKOS
+  SOURCES portable/portable.cpp portable/linear.cpp portable/rowwise.cpp portable/attention.cpp
+          portable/optimizer.cpp
+  PUBLIC lockstep_core)
+
+if(LOCKSTEP_DEVICE STREQUAL "cuda")
+  target_sources(lockstep_kernels PRIVATE untuned.cpp)
+  # Host and device must round AdamW alike.
+  set_source_files_properties(portable/optimizer.cpp PROPERTIES COMPILE_OPTIONS "--fmad=false")
+else()
+  target_sources(lockstep_kernels PRIVATE
+    cpu/cpu.cpp cpu/linear.cpp cpu/rowwise.cpp cpu/attention.cpp cpu/optimizer.cpp)
+  target_link_libraries(lockstep_kernels PRIVATE
+    lockstep_onednn PkgConfig::highway PkgConfig::xxhash OpenMP::OpenMP_CXX)
+  # Neither flag changes a result; they let loops with square roots and rounding be vectorised.
+  target_compile_options(lockstep_kernels PRIVATE -fno-math-errno -fno-trapping-math)
+  target_compile_definitions(lockstep_kernels PRIVATE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4)")
+endif()

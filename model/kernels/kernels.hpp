@@ -1,0 +1,127 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "model/core/batch.hpp"
+#include "model/core/device.hpp"
+#include "model/core/fixed_point.hpp"
+#include "model/core/matrix.hpp"
+#include "model/kernels/adamw.hpp"
+
+namespace lockstep {
+
+/// A factor of a matrix product.
+struct Operand {
+  Matrix matrix;
+  bool transposed = false;
+
+  LOCKSTEP_INLINE Index rows() const { return transposed ? matrix.columns : matrix.rows; }
+  LOCKSTEP_INLINE Index columns() const { return transposed ? matrix.rows : matrix.columns; }
+};
+
+inline Operand plain(const Matrix& matrix) { return {matrix, false}; }
+inline Operand transposed(const Matrix& matrix) { return {matrix, true}; }
+
+inline constexpr Index max_head_size = 256;
+
+/// Causal grouped-query attention over rows laid end to end. Matrices have a row per token, with
+/// the heads side by side.
+struct Attention {
+  Matrix queries;
+  Matrix keys;
+  Matrix values;
+  Matrix output;
+  Matrix log_sums;  ///< fp32, a row per query head: the log of each softmax's denominator.
+  Index head_size = 0;
+  Index rows = 0;
+  const std::int32_t* row_starts = nullptr;
+
+  LOCKSTEP_INLINE Index heads() const { return queries.columns / head_size; }
+  LOCKSTEP_INLINE Index heads_per_key() const { return queries.columns / keys.columns; }
+  LOCKSTEP_INLINE float scale() const { return 1.0F / sqrtf(static_cast<float>(head_size)); }
+};
+
+struct AttentionGradients {
+  Matrix output;  ///< Given; the next three are written.
+  Matrix queries;
+  Matrix keys;
+  Matrix values;
+  Matrix scratch;  ///< fp32, two rows per token, as wide as the queries.
+};
+
+/// A run of one tensor's elements that starts on a block boundary.
+struct OptimizerSlice {
+  Index count = 0;
+  Fixed* gradient = nullptr;  ///< Left as zeros, ready for the next step.
+  float* master = nullptr;
+  float* first_moment = nullptr;
+  float* second_moment = nullptr;
+  Matrix compute;  ///< One row that receives the rounded weights; empty in fp32.
+};
+
+/// Every operation of a training step. All pointers are to device memory and all arithmetic is in
+/// fp32 or wider. A result depends on the values and shapes of the arguments alone, never on the
+/// number of threads.
+struct Kernels {
+  /// out = a b + addend. The addend is fp32, and may be empty or `out` itself.
+  void (*matmul)(const ExecSpace&, Operand a, Operand b, Matrix addend, Matrix out);
+  /// Adds transpose(output_gradient) input as one term.
+  void (*add_weight_gradient)(const ExecSpace&, Matrix output_gradient, Matrix input,
+                              Accumulator weight);
+
+  void (*convert)(const ExecSpace&, Matrix source, Matrix out);
+  /// out[i] = table[indices[i]]
+  void (*gather_rows)(const ExecSpace&, Matrix table, const std::int32_t* indices, Matrix out);
+  /// table[indices[i]] = source[i], for distinct indices.
+  void (*scatter_rows)(const ExecSpace&, Matrix source, const std::int32_t* indices, Matrix table);
+  /// Adds each row as a term of its token's embedding, unless that is `frozen_token`.
+  void (*add_embedding_gradient)(const ExecSpace&, Matrix gradient, const Token* tokens,
+                                 Token frozen_token, Accumulator table);
+
+  /// The input is fp32.
+  void (*rms_norm)(const ExecSpace&, Matrix input, Matrix weight, float epsilon, Matrix out);
+  /// Adds to `input_gradient`, and one term to `weight_gradient`. All but the weight are fp32;
+  /// `scratch` holds a float per row.
+  void (*rms_norm_backward)(const ExecSpace&, Matrix input, Matrix weight, float epsilon,
+                            Matrix output_gradient, float* scratch, Matrix input_gradient,
+                            Accumulator weight_gradient);
+
+  /// Writes each token's cosines, then sines, times `amplitude`. `frequencies` has a row for each
+  /// row of the batch.
+  void (*rotary_table)(const ExecSpace&, Matrix frequencies, const std::int32_t* row_starts,
+                       float amplitude, Matrix table);
+  /// Turns every head in place: forwards for a direction of 1, back for -1.
+  void (*rotate)(const ExecSpace&, Matrix table, float direction, Matrix heads);
+
+  void (*attention)(const ExecSpace&, const Attention&);
+  void (*attention_backward)(const ExecSpace&, const Attention&, const AttentionGradients&);
+
+  /// out = silu(gate) * up
+  void (*swiglu)(const ExecSpace&, Matrix gate, Matrix up, Matrix out);
+  void (*swiglu_backward)(const ExecSpace&, Matrix gate, Matrix up, Matrix output_gradient,
+                          Matrix gate_gradient, Matrix up_gradient);
+
+  /// Writes each row's loss and, unless `gradient` is empty, `scale` times its gradient. The fp32
+  /// logits are overwritten, and `gradient` may be the same memory.
+  void (*cross_entropy)(const ExecSpace&, Matrix logits, const Token* targets, float scale,
+                        float* losses, Matrix gradient);
+
+  void (*add_fixed)(const ExecSpace&, const Fixed* terms, Index count, Fixed* sums);
+  /// The sum of squares of each of `blocks` whole blocks, after rounding the totals to fp32.
+  void (*block_squares)(const ExecSpace&, const Fixed* gradient, Index blocks, double* squares);
+  void (*adamw)(const ExecSpace&, const AdamWStep&, const OptimizerSlice&);
+  /// XXH64 of each block, the last of which may be short, seeded with `seed` plus its number.
+  void (*block_hashes)(const ExecSpace&, const float* values, Index count, std::uint64_t seed,
+                       std::uint64_t* hashes);
+};
+
+/// Plain Kokkos kernels that run on any back end: the twins that tuned kernels are tested against.
+const Kernels& portable_kernels();
+
+/// The fastest kernels of this build on this processor. CMake chooses the source that defines
+/// these.
+const Kernels& tuned_kernels();
+std::string describe_tuned_kernels();
+
+}  // namespace lockstep

@@ -1,0 +1,92 @@
+// Matrix products, and the look-ups that are products with one-hot rows.
+#include "model/kernels/portable/portable.hpp"
+
+namespace lockstep::portable {
+namespace {
+
+LOCKSTEP_INLINE float element(const Operand& operand, Index i, Index j) {
+  return operand.transposed ? operand.matrix.load(j, i) : operand.matrix.load(i, j);
+}
+
+LOCKSTEP_INLINE float product_element(const Operand& a, const Operand& b, Index i, Index j) {
+  float sum = 0;
+  for (Index k = 0; k < a.columns(); ++k) sum = fmaf(element(a, i, k), element(b, k, j), sum);
+  return sum;
+}
+
+void matmul(const ExecSpace& space, Operand a, Operand b, Matrix addend, Matrix out) {
+  for_each_index(
+      space, "matmul", out.rows * out.columns, KOKKOS_LAMBDA(Index index) {
+        const Index row = index / out.columns;
+        const Index column = index % out.columns;
+        const float base = addend.empty() ? 0 : addend.load(row, column);
+        out.store(row, column, base + product_element(a, b, row, column));
+      });
+}
+
+void add_weight_gradient(const ExecSpace& space, Matrix output_gradient, Matrix input,
+                         Accumulator weight) {
+  const Operand a = transposed(output_gradient);
+  const Operand b = plain(input);
+  for_each_index(
+      space, "add_weight_gradient", a.rows() * b.columns(), KOKKOS_LAMBDA(Index index) {
+        const float term = product_element(a, b, index / b.columns(), index % b.columns());
+        weight.sums[index] += checked_term(weight, term);
+      });
+}
+
+void convert(const ExecSpace& space, Matrix source, Matrix out) {
+  for_each_index(
+      space, "convert", out.rows * out.columns, KOKKOS_LAMBDA(Index index) {
+        const Index row = index / out.columns;
+        const Index column = index % out.columns;
+        out.store(row, column, source.load(row, column));
+      });
+}
+
+void gather_rows(const ExecSpace& space, Matrix table, const std::int32_t* indices, Matrix out) {
+  for_each_index(
+      space, "gather_rows", out.rows * out.columns, KOKKOS_LAMBDA(Index index) {
+        const Index row = index / out.columns;
+        const Index column = index % out.columns;
+        out.store(row, column, table.load(indices[row], column));
+      });
+}
+
+void scatter_rows(const ExecSpace& space, Matrix source, const std::int32_t* indices,
+                  Matrix table) {
+  for_each_index(
+      space, "scatter_rows", source.rows * source.columns, KOKKOS_LAMBDA(Index index) {
+        const Index row = index / source.columns;
+        const Index column = index % source.columns;
+        table.store(indices[row], column, source.load(row, column));
+      });
+}
+
+void add_embedding_gradient(const ExecSpace& space, Matrix gradient, const Token* tokens,
+                            Token frozen_token, Accumulator table) {
+  for_each_index(
+      space, "add_embedding_gradient", gradient.rows * gradient.columns,
+      KOKKOS_LAMBDA(Index index) {
+        const Index row = index / gradient.columns;
+        const Index column = index % gradient.columns;
+        if (tokens[row] == frozen_token) return;
+        // CUDA has a native 64-bit atomic addition for this type only; the bits are the same.
+        using Word = unsigned long long;
+        auto* sum = reinterpret_cast<Word*>(table.sums + tokens[row] * gradient.columns + column);
+        Kokkos::atomic_add(sum, static_cast<Word>(checked_term(table, gradient.load(row, column))));
+      });
+}
+
+}  // namespace
+
+void install_linear(Kernels& kernels) {
+  kernels.matmul = matmul;
+  kernels.add_weight_gradient = add_weight_gradient;
+  kernels.convert = convert;
+  kernels.gather_rows = gather_rows;
+  kernels.scatter_rows = scatter_rows;
+  kernels.add_embedding_gradient = add_embedding_gradient;
+}
+
+}  // namespace lockstep::portable

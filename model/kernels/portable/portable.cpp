@@ -1,0 +1,17 @@
+#include "model/kernels/portable/portable.hpp"
+
+namespace lockstep {
+
+const Kernels& portable_kernels() {
+  static const Kernels table = [] {
+    Kernels kernels{};
+    portable::install_linear(kernels);
+    portable::install_rowwise(kernels);
+    portable::install_attention(kernels);
+    portable::install_optimizer(kernels);
+    return kernels;
+  }();
+  return table;
+}
+
+}  // namespace lockstep

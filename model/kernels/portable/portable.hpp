@@ -1,0 +1,30 @@
+#pragma once
+
+#include "model/core/kokkos.hpp"
+#include "model/kernels/kernels.hpp"
+
+namespace lockstep::portable {
+
+/// Each fills in the kernels that its file defines.
+void install_linear(Kernels& kernels);
+void install_rowwise(Kernels& kernels);
+void install_attention(Kernels& kernels);
+void install_optimizer(Kernels& kernels);
+
+LOCKSTEP_INLINE Fixed checked_term(const Accumulator& accumulator, float term) {
+  if (within(term, accumulator.limit)) return to_fixed(term);
+  Kokkos::atomic_fetch_or(accumulator.rejected, 1);
+  return 0;
+}
+
+/// The row of the batch that holds `token`.
+LOCKSTEP_INLINE Index row_of(const std::int32_t* row_starts, Index rows, Index token) {
+  Index low = 0;
+  for (Index high = rows; high - low > 1;) {
+    const Index middle = (low + high) / 2;
+    (row_starts[middle] <= token ? low : high) = middle;
+  }
+  return low;
+}
+
+}  // namespace lockstep::portable

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "model/core/tensor_spec.hpp"
+#include "model/rotary.hpp"
+#include "model/unit.hpp"
+
+namespace lockstep {
+
+/// The mathematics of a model and the description of its tensors. It holds no weights.
+struct Model {
+  Index hidden = 0;
+  Index vocabulary = 0;
+  Index max_positions = 0;
+  Rotary rotary;
+
+  std::vector<TensorSpec> tensors = {};
+  std::vector<std::vector<TensorId>> groups = {};
+  std::vector<std::unique_ptr<Layer>> layers = {};
+  std::unique_ptr<Head> head = {};
+  /// Endings of the names of checkpoint entries that are not weights.
+  std::vector<std::string> ignored_suffixes = {};
+
+  /// Opens the group that `add_tensor` adds to.
+  GroupId add_group();
+  TensorId add_tensor(TensorSpec tensor);
+
+  /// Units are numbered in forward order: the layers, then the head.
+  int unit_count() const { return static_cast<int>(layers.size()) + 1; }
+  const Unit& unit(int number) const;
+  Index parameter_count() const;
+
+  /// Copies a micro-batch into `memory`, which needs `staging_bytes`, and derives its positions.
+  DeviceBatch stage(const Compute& compute, const MicroBatch& batch, Carver memory) const;
+  Index staging_bytes(BatchSize size) const;
+};
+
+/// The model that a Hugging Face `config.json` describes.
+Model build_model(const nlohmann::json& config);
+
+}  // namespace lockstep

@@ -1,0 +1,143 @@
+#include "model/rotary.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+namespace lockstep {
+namespace {
+
+constexpr double full_turn = 2 * std::numbers::pi;
+
+/// transformers 5 writes `rope_parameters`; when both are given, it lets `rope_scaling` win.
+Config scaling_section(const Config& config) {
+  static const nlohmann::json none = nlohmann::json::object();
+  for (const char* key : {"rope_scaling", "rope_parameters"}) {
+    if (config.has(key)) return config.section(key);
+  }
+  return Config(none);
+}
+
+/// From the plain frequency at `kept` = 1 to the fully slowed one at 0.
+float blend(float frequency, double factor, double kept) {
+  kept = std::clamp(kept, 0.0, 1.0);
+  return static_cast<float>(frequency * (kept + (1 - kept) / factor));
+}
+
+}  // namespace
+
+Rotary::Rotary(const Config& config, Index head_size, Index max_positions)
+    : head_size_(head_size), original_positions_(max_positions) {
+  const Config scaling = scaling_section(config);
+  config.only("partial_rotary_factor", 1);
+  config.only("rope_interleaved", false);
+  scaling.only("partial_rotary_factor", 1);
+  scaling.only("full_attention", nullptr);
+  base_ = scaling.positive("rope_theta", config.positive("rope_theta", 10000));
+  frequencies_ = unscaled(base_);
+
+  const char* type_key = scaling.has("rope_type") ? "rope_type" : "type";
+  const std::string type = scaling.text(type_key, "default");
+  if (type == "default") return;
+  if (type == "linear") {
+    for (float& frequency : frequencies_)
+      frequency = blend(frequency, scaling.positive("factor"), 0);
+    return;
+  }
+  if (type == "dynamic") {
+    dynamic_factor_ = scaling.positive("factor");
+    return;
+  }
+  const char* original_key = "original_max_position_embeddings";
+  original_positions_ = config.size(original_key, scaling.size(original_key, max_positions));
+  const double stretch =
+      static_cast<double>(max_positions) / static_cast<double>(original_positions_);
+  if (type == "llama3") {
+    scale_like_llama3(scaling);
+  } else if (type == "yarn") {
+    scale_like_yarn(scaling, scaling.positive("factor", stretch));
+  } else if (type == "longrope") {
+    scale_like_longrope(scaling, scaling.positive("factor", stretch));
+  } else {
+    scaling.reject(type_key, "default, linear, dynamic, llama3, yarn or longrope");
+  }
+}
+
+// In fp32 like transformers, whose rounding shows in the angles of late positions.
+std::vector<float> Rotary::unscaled(double base) const {
+  std::vector<float> result;
+  for (Index element = 0; element < head_size_; element += 2) {
+    const float exponent = static_cast<float>(element) / static_cast<float>(head_size_);
+    result.push_back(1.0F / std::pow(static_cast<float>(base), exponent));
+  }
+  return result;
+}
+
+void Rotary::scale_like_llama3(const Config& scaling) {
+  const double factor = scaling.positive("factor");
+  const double low = scaling.positive("low_freq_factor");
+  const double high = scaling.positive("high_freq_factor");
+  if (high < low) scaling.reject("high_freq_factor", "at least low_freq_factor");
+  for (float& frequency : frequencies_) {
+    const double turns = static_cast<double>(original_positions_) * frequency / full_turn;
+    frequency = blend(frequency, factor, turns >= high ? 1 : (turns - low) / (high - low));
+  }
+}
+
+void Rotary::scale_like_yarn(const Config& scaling, double factor) {
+  const auto size = static_cast<double>(head_size_);
+  const auto pair_that_turns = [&](double turns) {
+    const double wavelength = static_cast<double>(original_positions_) / turns;
+    return size * std::log(wavelength / full_turn) / (2 * std::log(base_));
+  };
+  double low = pair_that_turns(scaling.positive("beta_fast", 32));
+  double high = pair_that_turns(scaling.positive("beta_slow", 1));
+  if (scaling.flag("truncate", true)) {
+    low = std::floor(low);
+    high = std::ceil(high);
+  }
+  low = std::max(low, 0.0);
+  high = std::min(high, size - 1);
+  const double ramp = high == low ? 0.001 : high - low;
+  for (std::size_t pair = 0; pair < frequencies_.size(); ++pair) {
+    const double kept = 1 - (static_cast<double>(pair) - low) / ramp;
+    frequencies_[pair] = blend(frequencies_[pair], factor, kept);
+  }
+
+  const auto growth = [&](double slope) {
+    return 1 + 0.1 * slope * std::log(std::max(factor, 1.0));
+  };
+  const double implied =
+      scaling.has("mscale") && scaling.has("mscale_all_dim")
+          ? growth(scaling.positive("mscale")) / growth(scaling.positive("mscale_all_dim"))
+          : growth(1);
+  amplitude_ = scaling.positive("attention_factor", implied);
+}
+
+void Rotary::scale_like_longrope(const Config& scaling, double factor) {
+  const auto slowed = [&](const char* key) {
+    std::vector<float> result = unscaled(base_);
+    const std::vector<double> factors = scaling.positives(key, std::ssize(result));
+    for (std::size_t i = 0; i < result.size(); ++i) result[i] = blend(result[i], factors[i], 0);
+    return result;
+  };
+  frequencies_ = slowed("short_factor");
+  long_frequencies_ = slowed("long_factor");
+  const double growth = std::log(std::max(factor, 1.0)) / std::log(original_positions_);
+  amplitude_ = scaling.positive("attention_factor", std::sqrt(1 + growth));
+}
+
+std::vector<float> Rotary::frequencies(Index row_length) const {
+  if (row_length <= original_positions_) return frequencies_;
+  if (dynamic_factor_ > 0) {
+    const double excess =
+        static_cast<double>(row_length) / static_cast<double>(original_positions_);
+    const auto size = static_cast<double>(head_size_);
+    return unscaled(base_ * std::pow(dynamic_factor_ * (excess - 1) + 1, size / (size - 2)));
+  }
+  return long_frequencies_.empty() ? frequencies_ : long_frequencies_;
+}
+
+}  // namespace lockstep

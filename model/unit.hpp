@@ -1,0 +1,94 @@
+#pragma once
+
+#include <utility>
+#include <vector>
+
+#include "model/core/batch.hpp"
+#include "model/core/carver.hpp"
+#include "model/kernels/kernels.hpp"
+
+namespace lockstep {
+
+using TensorId = int;
+using GroupId = int;
+
+/// Where and how arithmetic is done. `dtype` is that of weights and of the inputs of matrix
+/// products; the residual stream, sums and weight gradients are always fp32.
+struct Compute {
+  const ExecSpace& space;
+  const Kernels& kernels;
+  DType dtype;
+};
+
+/// A micro-batch in device memory.
+struct DeviceBatch {
+  BatchSize size;
+  Index targets = 0;
+  Token* tokens = nullptr;
+  std::int32_t* row_starts = nullptr;
+  std::int32_t* target_positions = nullptr;
+  Token* target_tokens = nullptr;
+  Matrix rotary_frequencies;
+  Matrix rotary_table;
+};
+
+/// All that a unit sees of one micro-batch. Only the tensors of its own groups are present.
+struct Pass : Compute {
+  const DeviceBatch& batch;
+  const std::vector<Matrix>& weights;         ///< By TensorId.
+  const std::vector<Accumulator>& gradients;  ///< By TensorId.
+  Carver saved;                               ///< Kept from forward to backward.
+  Carver scratch;                             ///< Kept for one call.
+};
+
+struct MemoryNeed {
+  Index saved = 0;
+  Index scratch = 0;
+};
+
+/// A stage of a model. Its parameter groups are fetched, and their gradients sent, as a whole.
+class Unit {
+ public:
+  explicit Unit(std::vector<GroupId> groups) : groups_(std::move(groups)) {}
+  Unit(const Unit&) = delete;
+  Unit& operator=(const Unit&) = delete;
+  virtual ~Unit() = default;
+
+  const std::vector<GroupId>& groups() const { return groups_; }
+
+  /// Bytes that suffice for any micro-batch up to `size`.
+  virtual MemoryNeed memory_need(BatchSize size, DType dtype) const = 0;
+
+  /// The most terms that one micro-batch adds to any one gradient element.
+  virtual Index gradient_terms(const MicroBatch& /*batch*/) const { return 1; }
+
+ private:
+  std::vector<GroupId> groups_;
+};
+
+/// A unit that maps the residual stream, an fp32 row per token, to its next value.
+class Layer : public Unit {
+ public:
+  using Unit::Unit;
+
+  /// An empty `output` asks for the saved activations alone, as recomputation does.
+  virtual void forward(Pass pass, const Matrix& input, const Matrix& output) const = 0;
+
+  /// Turns `gradient` from that of the output into that of the input.
+  virtual void backward(Pass pass, const Matrix& input, const Matrix& gradient) const = 0;
+
+  virtual bool backward_needs_weights() const { return true; }
+};
+
+/// The last unit. It does its backward pass along with its forward pass, so it saves nothing.
+class Head : public Unit {
+ public:
+  using Unit::Unit;
+
+  /// Writes the loss of each target. Unless `gradient` is empty, also back-propagates `scale` times
+  /// their sum into it and into the head's weights.
+  virtual void score(Pass pass, const Matrix& input, float* losses, float scale,
+                     const Matrix& gradient) const = 0;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,36 @@
+# Finds every library, and sets LOCKSTEP_DEVICE to what the Kokkos that was found runs on.
+
+find_package(Kokkos REQUIRED)
+if("CUDA" IN_LIST Kokkos_DEVICES)
+  set(LOCKSTEP_DEVICE cuda)
+elseif("OPENMP" IN_LIST Kokkos_DEVICES)
+  set(LOCKSTEP_DEVICE cpu)
+else()
+  message(FATAL_ERROR "Lockstep needs a Kokkos with the OpenMP or CUDA back end; the one in "
+    "${Kokkos_DIR} has '${Kokkos_DEVICES}'. modules/build-kokkos.sh builds one.")
+endif()
+message(STATUS "Kokkos ${Kokkos_VERSION} in ${Kokkos_DIR}: building for ${LOCKSTEP_DEVICE}")
+
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI REQUIRED COMPONENTS CXX)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(Threads REQUIRED)
+find_package(Boost 1.74 CONFIG REQUIRED COMPONENTS program_options)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
+
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
+pkg_check_modules(yaml REQUIRED IMPORTED_TARGET yaml-cpp)
+pkg_check_modules(oniguruma REQUIRED IMPORTED_TARGET oniguruma)
+pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
+
+if(LOCKSTEP_DEVICE STREQUAL "cpu")
+  pkg_check_modules(highway REQUIRED IMPORTED_TARGET libhwy>=1.0)
+  # Debian's package file for oneDNN asks for OpenCL, which the CPU kernels do not use.
+  find_path(ONEDNN_INCLUDE_DIR dnnl.h REQUIRED)
+  find_library(ONEDNN_LIBRARY dnnl REQUIRED)
+  add_library(lockstep_onednn INTERFACE IMPORTED)
+  target_include_directories(lockstep_onednn INTERFACE ${ONEDNN_INCLUDE_DIR})
+  target_link_libraries(lockstep_onednn INTERFACE ${ONEDNN_LIBRARY})
+endif()

@@ -1,0 +1,28 @@
+# The compiler settings that every target shares.
+
+if(CMAKE_CXX_FLAGS MATCHES "-Ofast|-ffast-math|-funsafe-math-optimizations|-fassociative-math")
+  message(FATAL_ERROR "Fast-math flags let the compiler reorder sums, which breaks equal bits; "
+    "remove them from CMAKE_CXX_FLAGS ('${CMAKE_CXX_FLAGS}')")
+endif()
+
+function(lockstep_settings target)
+  target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR})
+  # A fused multiply-add that the compiler chooses could differ between a loop's body and its tail.
+  target_compile_options(${target} PRIVATE -ffp-contract=off -Wall -Wextra -Wshadow
+    $<$<BOOL:${LOCKSTEP_WERROR}>:-Werror>)
+endfunction()
+
+# lockstep_library(NAME [KOKKOS] SOURCES ... [PUBLIC ...] [PRIVATE ...])
+# Only KOKKOS targets see Kokkos, so only they go through nvcc. With Kokkos 3 they are C++17.
+function(lockstep_library target)
+  cmake_parse_arguments(ARG "KOKKOS" "" "SOURCES;PUBLIC;PRIVATE" ${ARGN})
+  add_library(${target} STATIC ${ARG_SOURCES})
+  lockstep_settings(${target})
+  target_link_libraries(${target} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
+  if(ARG_KOKKOS)
+    target_link_libraries(${target} PRIVATE Kokkos::kokkos)
+    if(Kokkos_VERSION VERSION_LESS 4)
+      set_target_properties(${target} PROPERTIES CXX_STANDARD 17)
+    endif()
+  endif()
+endfunction()
