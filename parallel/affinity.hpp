@@ -1,0 +1,11 @@
+#pragma once
+
+#include "parallel/communicator.hpp"
+
+namespace lockstep {
+
+/// Collective. This rank's share of the processors that it may run on, each of which is divided
+/// among the ranks of the node that may run on it too. At least 1.
+int share_of_processors(const Communicator& world);
+
+}  // namespace lockstep

@@ -1,0 +1,203 @@
+#include "parallel/communicator.hpp"
+
+#include <mpi.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstdlib>
+#include <thread>
+#include <vector>
+
+namespace lockstep {
+namespace {
+
+// MPI counts are 32-bit, and a piece that fits the cache is added while it is still there.
+constexpr std::size_t piece_bytes = std::size_t{1} << 21;
+
+template <class T, class Body>
+void for_each_piece(std::size_t count, const Body& body) {
+  constexpr std::size_t piece = piece_bytes / sizeof(T);
+  for (std::size_t first = 0; first < count; first += piece) {
+    body(first, static_cast<int>(std::min(piece, count - first)));
+  }
+}
+
+/// Operations in flight. MPI's default error handler ends the job, so calls return only on success.
+class Requests {
+ public:
+  MPI_Request* add() { return &requests_.emplace_back(); }
+
+  // MPI makes progress only while it is polled.
+  void wait() {
+    using Clock = std::chrono::steady_clock;
+    const auto patience_ends = Clock::now() + std::chrono::microseconds(50);
+    while (true) {
+      int done = 0;
+      MPI_Testall(static_cast<int>(requests_.size()), requests_.data(), &done, MPI_STATUSES_IGNORE);
+      if (done != 0) break;
+      if (Clock::now() > patience_ends) std::this_thread::sleep_for(std::chrono::microseconds(20));
+    }
+    requests_.clear();
+  }
+
+ private:
+  std::vector<MPI_Request> requests_;
+};
+
+}  // namespace
+
+struct Communicator::Handle {
+  MPI_Comm comm = MPI_COMM_NULL;
+
+  Handle() = default;
+  Handle(const Handle&) = delete;
+  Handle& operator=(const Handle&) = delete;
+  ~Handle() { MPI_Comm_free(&comm); }
+};
+
+Communicator::Communicator(std::shared_ptr<Handle> handle) : handle_(std::move(handle)) {
+  MPI_Comm_rank(handle_->comm, &rank_);
+  MPI_Comm_size(handle_->comm, &size_);
+}
+
+Communicator Communicator::split(int colour, int key) const {
+  auto part = std::make_shared<Handle>();
+  MPI_Comm_split(handle_->comm, colour, key, &part->comm);
+  return Communicator(part);
+}
+
+Communicator Communicator::node() const {
+  auto part = std::make_shared<Handle>();
+  MPI_Comm_split_type(handle_->comm, MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &part->comm);
+  return Communicator(part);
+}
+
+void Communicator::sum(std::span<std::int64_t> values) const {
+  if (size_ == 1) return;
+  Requests requests;
+  for_each_piece<std::int64_t>(values.size(), [&](std::size_t first, int count) {
+    MPI_Iallreduce(MPI_IN_PLACE, &values[first], count, MPI_UINT64_T, MPI_SUM, handle_->comm,
+                   requests.add());
+    requests.wait();
+  });
+}
+
+// Direct exchanges move the same bytes as a ring, and are faster than Open MPI's reduce-scatter.
+void Communicator::sum_own_part(std::span<std::int64_t> parts) const {
+  const std::size_t part = parts.size() / size_;
+  std::vector<std::int64_t> received(std::min(part, piece_bytes / sizeof(std::int64_t)));
+  Requests receiving;
+  Requests sending;
+  for (int distance = 1; distance < size_; ++distance) {
+    const int to = (rank_ + distance) % size_;
+    const int from = (rank_ + size_ - distance) % size_;
+    for_each_piece<std::int64_t>(part, [&](std::size_t first, int count) {
+      MPI_Isend(&parts[to * part + first], count, MPI_INT64_T, to, 0, handle_->comm, sending.add());
+    });
+    for_each_piece<std::int64_t>(part, [&](std::size_t first, int count) {
+      MPI_Irecv(received.data(), count, MPI_INT64_T, from, 0, handle_->comm, receiving.add());
+      receiving.wait();
+      std::int64_t* own = &parts[rank_ * part + first];
+      for (int i = 0; i < count; ++i) own[i] += received[i];
+    });
+  }
+  sending.wait();
+}
+
+void Communicator::gather_parts(std::span<std::byte> parts) const {
+  const std::size_t part = parts.size() / size_;
+  Requests requests;
+  for (int distance = 1; distance < size_; ++distance) {
+    const int to = (rank_ + distance) % size_;
+    const int from = (rank_ + size_ - distance) % size_;
+    for_each_piece<std::byte>(part, [&](std::size_t first, int count) {
+      MPI_Irecv(&parts[from * part + first], count, MPI_BYTE, from, 0, handle_->comm,
+                requests.add());
+      MPI_Isend(&parts[rank_ * part + first], count, MPI_BYTE, to, 0, handle_->comm,
+                requests.add());
+    });
+  }
+  requests.wait();
+}
+
+void Communicator::transfer(std::span<std::byte> bytes, int from, int to) const {
+  if (from == to) return;
+  Requests requests;
+  for_each_piece<std::byte>(bytes.size(), [&](std::size_t first, int count) {
+    if (rank_ == from) {
+      MPI_Isend(&bytes[first], count, MPI_BYTE, to, 0, handle_->comm, requests.add());
+    } else {
+      MPI_Irecv(&bytes[first], count, MPI_BYTE, from, 0, handle_->comm, requests.add());
+    }
+  });
+  requests.wait();
+}
+
+std::string Communicator::broadcast(std::string text, int root) const {
+  std::int64_t length = rank_ == root ? std::ssize(text) : 0;
+  sum({&length, 1});
+  text.resize(length);
+  Requests requests;
+  for_each_piece<char>(text.size(), [&](std::size_t first, int count) {
+    MPI_Ibcast(&text[first], count, MPI_CHAR, root, handle_->comm, requests.add());
+  });
+  requests.wait();
+  return text;
+}
+
+void Communicator::together(const std::function<void()>& action) const {
+  struct Outcome {
+    int rank;  // The lowest that failed, by MPI_MINLOC.
+    int code;
+  };
+  Outcome outcome{size_, 0};
+  std::string message;
+  try {
+    action();
+  } catch (const std::exception& error) {
+    const auto* known = dynamic_cast<const Error*>(&error);
+    outcome = {rank_, static_cast<int>(known != nullptr ? known->code() : ExitCode::failed)};
+    message = error.what();
+  }
+  Requests requests;
+  MPI_Iallreduce(MPI_IN_PLACE, &outcome, 1, MPI_2INT, MPI_MINLOC, handle_->comm, requests.add());
+  requests.wait();
+  if (outcome.rank == size_) return;
+  if (outcome.rank != 0) message = "on rank " + std::to_string(rank_) + ": " + message;
+  throw AgreedError(broadcast(message, outcome.rank), static_cast<ExitCode>(outcome.code));
+}
+
+MpiSession::MpiSession() {
+  // Without a launcher, Open MPI 4 would start a daemon that only dynamic processes need.
+  setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
+  int provided = 0;
+  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
+  if (provided < MPI_THREAD_SERIALIZED) {
+    throw Error("this MPI library does not support MPI_THREAD_SERIALIZED");
+  }
+}
+
+MpiSession::~MpiSession() { MPI_Finalize(); }
+
+// NOLINTNEXTLINE(readability-convert-member-functions-to-static): it needs a running session
+Communicator MpiSession::world() const {
+  auto copy = std::make_shared<Communicator::Handle>();
+  MPI_Comm_dup(MPI_COMM_WORLD, &copy->comm);
+  return Communicator(copy);
+}
+
+void MpiSession::abort(ExitCode code) {
+  MPI_Abort(MPI_COMM_WORLD, static_cast<int>(code));
+  std::_Exit(static_cast<int>(code));
+}
+
+std::string MpiSession::library_version() {
+  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
+  int length = 0;
+  MPI_Get_library_version(text.data(), &length);
+  const std::string version = text.data();
+  return version.substr(0, version.find_first_of(",\n"));
+}
+
+}  // namespace lockstep

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <vector>
+
+#include "model/core/tensor_spec.hpp"
+#include "model/unit.hpp"
+
+namespace lockstep {
+
+/// The elements of one tensor that lie in one shard. Padding is never part of a piece.
+struct Piece {
+  TensorId tensor = 0;
+  Index first = 0;  ///< In the tensor.
+  Index count = 0;
+  Index offset = 0;  ///< In the shard.
+};
+
+/// A parameter group as one flat array: each tensor padded to whole blocks, and the whole padded to
+/// equal shards. Late shards may hold little or nothing.
+class ShardMap {
+ public:
+  struct Entry {
+    TensorId tensor;
+    Index offset;
+    Index elements;
+  };
+
+  ShardMap(const std::vector<TensorSpec>& tensors, const std::vector<TensorId>& group, int shards,
+           Index block = block_size);
+
+  const std::vector<Entry>& entries() const { return entries_; }
+  Index shard_elements() const { return shard_elements_; }
+  Index elements() const { return shard_elements_ * shards_; }
+  std::vector<Piece> pieces(int shard) const;
+
+ private:
+  std::vector<Entry> entries_;
+  int shards_;
+  Index shard_elements_ = 0;
+};
+
+}  // namespace lockstep
