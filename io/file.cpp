@@ -1,0 +1,105 @@
+#include "io/file.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <system_error>
+#include <utility>
+
+#include "model/core/errors.hpp"
+
+namespace lockstep {
+namespace {
+
+std::string failure(const char* action, const Path& path) {
+  const std::string cause = std::generic_category().message(errno);
+  return fmt::format("cannot {} {}: {}", action, path.string(), cause);
+}
+
+template <class Call>
+ssize_t retry_if_interrupted(const Call& call) {
+  ssize_t result = call();
+  while (result < 0 && errno == EINTR) result = call();
+  return result;
+}
+
+}  // namespace
+
+File File::open(const Path& path) {
+  const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) throw InputError(failure("open", path));
+  return {path, descriptor};
+}
+
+File File::create(const Path& path) {
+  const int descriptor = ::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  if (descriptor < 0) throw Error(failure("create", path));
+  return {path, descriptor};
+}
+
+File::File(File&& other) noexcept
+    : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
+
+File::~File() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
+
+Index File::size() const {
+  struct stat status {};
+  if (fstat(descriptor_, &status) != 0) throw InputError(failure("read", path_));
+  return status.st_size;
+}
+
+void File::read_at(Index offset, std::span<std::byte> bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t count = retry_if_interrupted(
+        [&] { return pread(descriptor_, bytes.data(), bytes.size(), offset); });
+    if (count < 0) throw InputError(failure("read", path_));
+    if (count == 0) {
+      throw InputError(fmt::format("{} is cut off: it ends at byte {}", path_.string(), offset));
+    }
+    bytes = bytes.subspan(count);
+    offset += count;
+  }
+}
+
+bool File::read_more(Index count, std::string& text) const {
+  const std::size_t before = text.size();
+  text.resize(before + count);
+  const ssize_t got = retry_if_interrupted([&] { return read(descriptor_, &text[before], count); });
+  if (got < 0) throw InputError(failure("read", path_));
+  text.resize(before + got);
+  return got > 0;
+}
+
+void File::append(std::span<const std::byte> bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t count =
+        retry_if_interrupted([&] { return write(descriptor_, bytes.data(), bytes.size()); });
+    if (count < 0) throw Error(failure("write", path_));
+    bytes = bytes.subspan(count);
+  }
+}
+
+void File::sync() const {
+  if (fsync(descriptor_) != 0) throw Error(failure("write", path_));
+}
+
+std::string read_bytes(const Path& path) {
+  const File file = File::open(path);
+  std::string contents;
+  while (file.read_more(Index{1} << 16, contents)) {
+  }
+  return contents;
+}
+
+void write_new_file(const Path& path, std::string_view contents) {
+  const File file = File::create(path);
+  file.append(contents);
+  file.sync();
+}
+
+}  // namespace lockstep

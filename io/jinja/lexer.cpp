@@ -1,0 +1,165 @@
+#include "io/jinja/lexer.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "io/jinja/builtins.hpp"
+#include "model/core/errors.hpp"
+
+namespace lockstep::jinja {
+namespace {
+
+using Kind = Lexeme::Kind;
+
+constexpr std::string_view digits = "0123456789";
+constexpr std::string_view name_characters =
+    "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789";
+
+/// Jinja writes every line ending as LF, and drops the template's last one.
+std::string with_plain_line_ends(std::string_view source) {
+  std::string result;
+  for (std::size_t at = 0; at < source.size(); ++at) {
+    if (source.substr(at, 2) != "\r\n") result += source[at] == '\r' ? '\n' : source[at];
+  }
+  if (result.ends_with('\n')) result.pop_back();
+  return result;
+}
+
+class Lexer {
+ public:
+  explicit Lexer(std::string_view source) : rest_(source) {}
+
+  std::vector<Lexeme> run() {
+    while (!rest_.empty()) {
+      read_text();
+      if (!rest_.empty()) read_tag();
+    }
+    emit(Kind::end, "the end of the template");
+    return std::move(lexemes_);
+  }
+
+ private:
+  void emit(Kind kind, std::string_view text) {
+    lexemes_.push_back({kind, std::string(text), line_});
+  }
+
+  std::string_view take(std::size_t count) {
+    const std::string_view taken = rest_.substr(0, count);
+    rest_.remove_prefix(taken.size());
+    line_ += static_cast<int>(std::ranges::count(taken, '\n'));
+    if (!taken.empty()) at_line_start_ = taken.back() == '\n';
+    return taken;
+  }
+
+  bool accept(std::string_view text) {
+    return rest_.starts_with(text) && !take(text.size()).empty();
+  }
+
+  void read_text() {
+    std::size_t tag = rest_.find('{');
+    while (tag != std::string_view::npos && rest_.substr(tag + 1, 1).find_first_of("{%#") != 0) {
+      tag = rest_.find('{', tag + 1);
+    }
+    const bool starts_line = at_line_start_;
+    std::string_view text = take(tag);
+    if (!rest_.empty() && rest_.substr(2, 1) == "-") {
+      text = strip(text, false, true);
+    } else if (!rest_.empty() && rest_[1] != '{' && rest_.substr(2, 1) != "+") {
+      const std::size_t last_line = text.rfind('\n') + 1;
+      if ((last_line > 0 || starts_line) && strip(text.substr(last_line), true, true).empty()) {
+        text = text.substr(0, last_line);
+      }
+    }
+    if (!text.empty()) emit(Kind::text, text);
+  }
+
+  void read_tag() {
+    const char type = take(2)[1];
+    if (!accept("-")) accept("+");
+    if (type == '#') return skip_comment();
+    const std::string closer = type == '{' ? "}}" : "%}";
+    emit(type == '{' ? Kind::open_output : Kind::open_statement, "a tag");
+    for (int open_braces = 0;;) {
+      take(rest_.find_first_not_of(" \t\n"));
+      if (rest_.empty()) fail_at(line_, "expected " + closer + ", found the end of the template");
+      if (open_braces == 0 && accept_closer(closer)) return emit(Kind::close, closer);
+      open_braces +=
+          static_cast<int>(rest_.front() == '{') - static_cast<int>(rest_.front() == '}');
+      read_lexeme();
+    }
+  }
+
+  void skip_comment() {
+    const std::size_t end = rest_.find("#}");
+    if (end == std::string_view::npos) fail_at(line_, "a comment is never closed");
+    take(end > 0 && (rest_[end - 1] == '-' || rest_[end - 1] == '+') ? end - 1 : end);
+    accept_closer("#}");
+  }
+
+  bool accept_closer(const std::string& closer) {
+    const bool is_block = closer != "}}";
+    if (accept("-" + closer)) {
+      take(rest_.size() - strip(rest_, true, false).size());
+      return true;
+    }
+    if (is_block && accept("+" + closer)) return true;
+    if (!accept(closer)) return false;
+    if (is_block) accept("\n");
+    return true;
+  }
+
+  void read_lexeme() {
+    const char first = rest_.front();
+    if (first == '"' || first == '\'') return read_string();
+    if (digits.find(first) != std::string_view::npos) {
+      return emit(Kind::integer, take(rest_.find_first_not_of(digits)));
+    }
+    if (name_characters.find(first) != std::string_view::npos) {
+      return emit(Kind::name, take(rest_.find_first_not_of(name_characters)));
+    }
+    for (const std::string_view pair : {"==", "!=", "<=", ">=", "//", "**"}) {
+      if (accept(pair)) return emit(Kind::symbol, pair);
+    }
+    emit(Kind::symbol, take(1));
+  }
+
+  void read_string() {
+    constexpr std::string_view escapes = "ntr\\'\"";
+    constexpr std::string_view meanings = "\n\t\r\\'\"";
+    const std::string_view quote = take(1);
+    std::string value;
+    while (!accept(quote)) {
+      if (rest_.empty()) fail_at(line_, "a string is never closed");
+      if (!accept("\\")) {
+        value += take(1);
+        continue;
+      }
+      const std::string_view letter = take(1);
+      const std::size_t which = escapes.find(letter);
+      if (which == std::string_view::npos) {
+        fail_at(line_, fmt::format("the escape \\{} is not supported", letter));
+      }
+      value += meanings[which];
+    }
+    emit(Kind::string, value);
+  }
+
+  std::string_view rest_;
+  int line_ = 1;
+  bool at_line_start_ = true;
+  std::vector<Lexeme> lexemes_;
+};
+
+}  // namespace
+
+void fail_at(int line, const std::string& problem) {
+  throw InputError(fmt::format("line {}: {}", line, problem));
+}
+
+std::vector<Lexeme> lex(std::string_view source) {
+  const std::string plain = with_plain_line_ends(source);
+  return Lexer(plain).run();
+}
+
+}  // namespace lockstep::jinja

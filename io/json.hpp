@@ -1,0 +1,37 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include <string>
+#include <string_view>
+
+#include "io/file.hpp"
+#include "model/core/errors.hpp"
+
+namespace lockstep {
+
+using Json = nlohmann::json;
+
+/// One JSON object. Broken text, other values and absurd nesting are input errors.
+Json parse_object(std::string_view text);
+Json read_json_object(const Path& path);
+
+/// A value, shortened for an error message.
+std::string excerpt(const Json& value);
+
+/// The library's message without its prefix of codes.
+std::string explain(const Json::exception& error);
+
+/// Runs `read`, and makes a missing or mistyped JSON field an input error about `path`.
+template <class Read>
+auto reading_json(const Path& path, const Read& read) {
+  return in_context(path.string(), [&] {
+    try {
+      return read();
+    } catch (const Json::exception& error) {
+      throw InputError(explain(error));
+    }
+  });
+}
+
+}  // namespace lockstep

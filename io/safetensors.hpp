@@ -1,0 +1,64 @@
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "io/file.hpp"
+#include "model/core/tensor_spec.hpp"
+
+namespace lockstep {
+
+/// The weights in a model folder: `model.safetensors`, or the files that its index lists. Opening
+/// reads headers only.
+class SafetensorsReader {
+ public:
+  explicit SafetensorsReader(const Path& folder);
+
+  /// Refuses tensors that are missing, misshapen, or neither expected nor ignored.
+  void check(const std::vector<TensorSpec>& expected,
+             const std::vector<std::string>& ignored_suffixes) const;
+
+  /// Reads the elements from `first` on, and nothing else. They must be finite and, if the file
+  /// holds a tied tensor twice, the same in both.
+  void read(const TensorSpec& tensor, Index first, std::span<float> values) const;
+
+  /// The narrowest type that holds all these tensors as they are stored.
+  DType common_dtype(const std::vector<TensorSpec>& tensors) const;
+
+ private:
+  struct Entry {
+    std::size_t file;
+    std::string dtype;
+    std::vector<Index> shape;
+    Index offset;
+    Index bytes;
+  };
+
+  void add_file(const Path& path);
+  const Entry& entry_of(const TensorSpec& tensor) const;
+  void check_entry(const std::string& name, const Entry& entry, const TensorSpec& tensor) const;
+  void read_entry(const Entry& entry, Index first, std::span<float> values) const;
+
+  Path folder_;
+  std::vector<File> files_;
+  std::map<std::string, Entry> entries_;
+};
+
+/// Writes one safetensors file from pieces that arrive in the order of `tensors`.
+class SafetensorsWriter {
+ public:
+  SafetensorsWriter(const Path& path, const std::vector<TensorSpec>& tensors, DType dtype);
+
+  void append(std::span<const float> values);
+  void finish() const;
+
+ private:
+  File file_;
+  DType dtype_;
+  Index elements_left_ = 0;
+  std::vector<std::byte> buffer_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "io/file.hpp"
+
+namespace lockstep {
+
+/// A UTF-8 file without its byte-order mark. Other encodings are refused by name.
+std::string read_text(const Path& path);
+
+/// Calls `visit(line, number)` for each line of a UTF-8 file that is not blank, without holding the
+/// whole file. Lines may end in LF, CRLF or CR. Input errors from `visit` get the file and line.
+void for_each_line(const Path& path, const std::function<void(std::string_view, Index)>& visit);
+
+/// The bytes that the first character of `text` takes; 0 if it is not valid UTF-8.
+std::size_t first_character(std::string_view text, char32_t& code_point);
+void require_utf8(std::string_view text);
+
+/// Shows control characters and broken UTF-8 as escapes, so that text from a user's file cannot
+/// steer a terminal or forge a line of a log.
+std::string printable(std::string_view text);
+
+}  // namespace lockstep

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+
+#include <array>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "io/tokenizer/bpe.hpp"
+#include "io/tokenizer/regex.hpp"
+
+namespace lockstep {
+
+/// A byte-level BPE `tokenizer.json`. A component that it does not implement is refused by name.
+class Tokenizer {
+ public:
+  explicit Tokenizer(const nlohmann::json& description);
+
+  /// Adds no tokens of its own. Spellings of added tokens become those tokens.
+  std::vector<Token> encode(std::string_view text) const;
+
+  /// Marks users' text, which must be UTF-8, so that `encode` takes the spellings of special tokens
+  /// in it as ordinary text, wherever a template puts it.
+  std::string as_plain_text(std::string_view text) const;
+
+  std::optional<Token> id_of(const std::string& spelling) const;
+
+  /// What the post-processor puts around a text.
+  const std::vector<Token>& start_tokens() const { return start_tokens_; }
+  const std::vector<Token>& end_tokens() const { return end_tokens_; }
+
+ private:
+  struct AddedToken {
+    std::string spelling;
+    Token id;
+    bool special;
+    bool after_normalising;
+  };
+  /// One step of cutting text into words.
+  struct Splitter {
+    bool adds_prefix_space;
+    std::optional<Regex> pattern;
+  };
+
+  void read_added_token(const nlohmann::json& token);
+  void read_normalizer(const nlohmann::json& normalizer);
+  void read_pre_tokenizer(const nlohmann::json& step);
+  void read_post_processor(const nlohmann::json& processor);
+
+  template <class Accept>
+  const AddedToken* added_token_at(std::string_view text, const Accept& accept) const;
+  template <class EncodeRest>
+  void cut_at_added_tokens(std::string_view text, bool normalised, std::vector<Token>& ids,
+                           const EncodeRest& encode_rest) const;
+  void encode_words(std::string text, std::vector<Token>& ids) const;
+
+  ByteLevelBpe bpe_;
+  std::array<std::vector<AddedToken>, 256> added_by_first_byte_;  ///< Longest first.
+  bool composes_ = false;
+  bool is_byte_level_ = false;
+  std::vector<Splitter> splitters_;
+  std::vector<Token> start_tokens_;
+  std::vector<Token> end_tokens_;
+};
+
+}  // namespace lockstep
