@@ -1,0 +1,11 @@
+#pragma once
+
+#include "app/options.hpp"
+#include "parallel/communicator.hpp"
+
+namespace lockstep {
+
+void run_train(const Communicator& world, const Options& options);
+void run_eval(const Communicator& world, const Options& options);
+
+}  // namespace lockstep

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdio>
+#include <string>
+
+#include "io/text.hpp"
+
+namespace lockstep {
+
+/// A message for people: one line on standard error.
+inline void say(const std::string& message) {
+  std::fputs(("lockstep: " + printable(message) + "\n").c_str(), stderr);
+}
+
+/// A result for programs: one line on standard output, flushed for logs that are being followed.
+inline void print_line(const std::string& line) {
+  std::fputs((line + "\n").c_str(), stdout);
+  std::fflush(stdout);
+}
+
+}  // namespace lockstep

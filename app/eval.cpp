@@ -1,0 +1,13 @@
+#include "app/commands.hpp"
+#include "app/console.hpp"
+#include "app/job.hpp"
+
+namespace lockstep {
+
+void run_eval(const Communicator& world, const Options& options) {
+  Job job(world, options, Command::eval);
+  const nlohmann::ordered_json result = job.evaluate(job.inputs().data);
+  if (job.leads()) print_line(result.dump());
+}
+
+}  // namespace lockstep

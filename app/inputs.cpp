@@ -1,0 +1,64 @@
+#include "app/inputs.hpp"
+
+#include <fmt/core.h>
+
+#include "io/model_folder.hpp"
+
+namespace lockstep {
+namespace {
+
+Dataset read_dataset(RecordReader& reader, const char* option, const std::vector<Path>& files,
+                     const Recipe& recipe) {
+  Dataset dataset = reader.read(files, recipe.seq_len);
+  if (dataset.rows() == 0) {
+    throw InputError(fmt::format("{}: {} has no rows", option, files.front().string()));
+  }
+  if (dataset.counts().targets == 0) {
+    throw InputError(fmt::format("{}: none of the {} rows has a target within --seq-len {}", option,
+                                 dataset.rows(), recipe.seq_len));
+  }
+  const Index tokens = dataset.largest_batch(recipe.micro_batch).tokens;
+  if (tokens > std::numeric_limits<std::int32_t>::max()) {
+    throw InputError(
+        fmt::format("--micro-batch: expected under 2^31 tokens in a pass, found {}", tokens));
+  }
+  return dataset;
+}
+
+Index steps_for_epochs(const Recipe& recipe, Index rows) {
+  const double exact = recipe.epochs * static_cast<double>(ceil_div(rows, recipe.global_batch));
+  // 1.1 epochs of 50 steps are 55, though the product of the doubles is a little more.
+  return static_cast<Index>(std::ceil(exact * (1 - 1e-14)));
+}
+
+}  // namespace
+
+Inputs Inputs::read(Recipe recipe) {
+  Path folder = find_model(recipe.model);
+  Json config = read_json_object(folder / "config.json");
+  Model model = reading_json(folder / "config.json", [&] { return build_model(config); });
+  std::optional<SafetensorsReader> checkpoint;
+  if (!recipe.random_init) checkpoint.emplace(folder).check(model.tensors, model.ignored_suffixes);
+
+  if (recipe.seq_len == 0) recipe.seq_len = std::clamp<Index>(model.max_positions, 2, 2048);
+  RecordReader reader(folder, model.vocabulary, recipe.format);
+  Dataset data = read_dataset(reader, "--data", recipe.data, recipe);
+  std::optional<Dataset> eval_data;
+  if (!recipe.eval_data.empty()) {
+    eval_data = read_dataset(reader, "--eval-data", recipe.eval_data, recipe);
+  }
+  if (recipe.steps == 0) recipe.steps = steps_for_epochs(recipe, data.rows());
+  return {std::move(recipe),     std::move(folder), std::move(config),   std::move(model),
+          std::move(checkpoint), std::move(data),   std::move(eval_data)};
+}
+
+void Inputs::initial_weights(const TensorSpec& tensor, Index first, std::span<float> values) const {
+  if (checkpoint) return checkpoint->read(tensor, first, values);
+  draw_initial_values(tensor, recipe.seed, first, std::ssize(values), values.data());
+}
+
+DType Inputs::stored_dtype() const {
+  return checkpoint ? checkpoint->common_dtype(model.tensors) : declared_dtype(config);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+
+#include "app/recipe.hpp"
+#include "io/dataset.hpp"
+#include "io/json.hpp"
+#include "io/safetensors.hpp"
+#include "model/model.hpp"
+
+namespace lockstep {
+
+/// What a recipe's files hold, checked. Of the weights, only headers are read here.
+struct Inputs {
+  Recipe recipe;  ///< With nothing left to resolve.
+  Path model_folder;
+  Json config;
+  Model model;
+  std::optional<SafetensorsReader> checkpoint;
+  Dataset data;
+  std::optional<Dataset> eval_data;
+
+  static Inputs read(Recipe recipe);
+
+  /// Elements of a tensor's initial value, from the checkpoint or the seed.
+  void initial_weights(const TensorSpec& tensor, Index first, std::span<float> values) const;
+  DType stored_dtype() const;
+};
+
+}  // namespace lockstep

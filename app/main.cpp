@@ -1,0 +1,113 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <cstdlib>
+
+#include "app/commands.hpp"
+#include "app/console.hpp"
+#include "model/kernels/kernels.hpp"
+
+namespace lockstep {
+namespace {
+
+using Arguments = std::vector<std::string>;
+
+struct CommandSpec {
+  std::string_view name;
+  Command command;
+  const char* usage;
+  const char* summary;
+  void (*run)(const Communicator&, const Options&);
+};
+
+constexpr std::array commands{
+    CommandSpec{"train", Command::train, "--model DIR --data FILE... --out DIR",
+                "Train a model, and print a line of JSON for each step", run_train},
+    CommandSpec{"eval", Command::eval, "--model DIR --data FILE...",
+                "Print a model's loss on the data as one JSON object", run_eval}};
+
+const CommandSpec* find_command(const Arguments& arguments) {
+  if (arguments.empty()) return nullptr;
+  const auto* found = std::ranges::find(commands, arguments.front(), &CommandSpec::name);
+  return found == commands.end() ? nullptr : found;
+}
+
+std::string help(const CommandSpec* command) {
+  if (command != nullptr) {
+    return fmt::format("Usage: lockstep {} {} [options]\n{}.\n\n{}", command->name, command->usage,
+                       command->summary, Options::help(command->command));
+  }
+  std::string text =
+      "Lockstep trains language models, with the same bits on every layout.\n\n"
+      "Usage: [mpirun -n N | srun] lockstep COMMAND [options]\n\n";
+  for (const CommandSpec& each : commands)
+    text += fmt::format("  {:8}{}\n", each.name, each.summary);
+  return text +
+         "\n'lockstep COMMAND --help' lists the options; 'lockstep --version' names the build.";
+}
+
+std::string version() {
+  return fmt::format("lockstep {}\n{}; {}; kernels: {}", LOCKSTEP_VERSION,
+                     Device::runtime_version(), MpiSession::library_version(),
+                     describe_tuned_kernels());
+}
+
+/// Answers --help and --version without starting MPI or Kokkos, which a login node may not allow.
+bool answer_question(const Arguments& arguments) {
+  const auto has = [&](const char* flag) { return std::ranges::count(arguments, flag) > 0; };
+  const bool wants_help = has("--help") || has("-h");
+  if (!wants_help && !has("--version")) return false;
+  const char* rank = std::getenv("PMIX_RANK");
+  if (rank == nullptr || rank == std::string_view("0")) {
+    print_line(wants_help ? help(find_command(arguments)) : version());
+  }
+  return true;
+}
+
+void run_command(const Communicator& world, const Arguments& arguments) {
+  const CommandSpec* command = find_command(arguments);
+  const Options options = world.make_together([&] {
+    if (arguments.empty()) throw InputError("expected a command; see 'lockstep --help'");
+    if (command == nullptr) {
+      std::array<std::string_view, commands.size()> names;
+      std::ranges::transform(commands, names.begin(), &CommandSpec::name);
+      throw InputError(fmt::format("unknown command '{}'; the nearest is '{}'", arguments.front(),
+                                   nearest(arguments.front(), names)));
+    }
+    return Options(command->command, {arguments.begin() + 1, arguments.end()});
+  });
+  command->run(world, options);
+}
+
+ExitCode run(const Arguments& arguments) {
+  if (answer_question(arguments)) return ExitCode::done;
+  // A closed pipe or a file-size limit must not end a run without a word.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  const MpiSession mpi;
+  const Communicator world = mpi.world();
+  try {
+    run_command(world, arguments);
+    return ExitCode::done;
+  } catch (const AgreedError& error) {
+    if (world.rank() == 0) say(std::string("error: ") + error.what());
+    return error.code();
+  } catch (const std::exception& error) {
+    say(fmt::format("error on rank {}: {}", world.rank(), error.what()));
+    MpiSession::abort(ExitCode::failed);
+  }
+}
+
+}  // namespace
+}  // namespace lockstep
+
+int main(int argc, char** argv) {
+  try {
+    return static_cast<int>(lockstep::run({argv + 1, argv + argc}));
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "lockstep: error: %s\n", error.what());
+    return static_cast<int>(lockstep::ExitCode::failed);
+  }
+}

@@ -1,0 +1,98 @@
+#include "app/option_table.hpp"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+#include <vector>
+
+namespace lockstep {
+namespace {
+
+using enum Section;
+
+constexpr auto table = std::to_array<OptionSpec>({
+    {"model", "DIR", recipe, "Hugging Face folder, or the name of a model in the local hub cache"},
+    {"init", "pretrained|random", recipe, "random needs only config.json (pretrained)"},
+    {"task", "lm", recipe, "Next-token prediction (lm)"},
+    {"data", "FILE...", recipe, "JSON lines; a folder or pattern means its files in sorted order"},
+    {"eval-data", "FILE...", recipe, "JSON lines to evaluate on while training"},
+    {"text-field", "NAME", recipe, "The field of plain text (text)"},
+    {"prompt-field", "NAME", recipe, "The field of the prompt (prompt)"},
+    {"response-field", "NAME", recipe, "The field of the response (response or completion)"},
+    {"template", "auto|none|FILE", recipe, "Chat template; auto is the model's, if any (auto)"},
+    {"seq-len", "N", recipe, "Longer rows lose their end (the model's context, at most 2048)"},
+    {"pack", "false", recipe, "One example to a row (false)"},
+    {"shuffle", "BOOL", recipe, "Shuffle the rows anew each epoch (true)"},
+    {"seed", "N", recipe, "For the data order and random weights (0)"},
+    {"global-batch", "N", recipe, "Rows per step, over all ranks (8)"},
+    {"micro-batch", "N", recipe, "Rows per pass through the model (1)"},
+    {"steps", "N", recipe, "Length of the run in steps"},
+    {"epochs", "X", recipe, "Length of the run in passes over the data (1)"},
+    {"lr", "X", recipe, "Peak learning rate (5e-5)"},
+    {"lr-schedule", "NAME", recipe, "constant, linear, cosine or polynomial (constant)"},
+    {"warmup-steps", "N", recipe, "Steps of linear warm-up from zero (0)"},
+    {"beta1", "X", recipe, "AdamW's first-moment decay (0.9)"},
+    {"beta2", "X", recipe, "AdamW's second-moment decay (0.999)"},
+    {"eps", "X", recipe, "AdamW's epsilon (1e-8)"},
+    {"weight-decay", "X", recipe, "Decoupled decay; never on norm weights (0)"},
+    {"clip-norm", "X", recipe, "Limit on the global gradient norm; 0 is off (1)"},
+    {"precision", "fp32|bf16", recipe, "Of matrix products; master weights are fp32 (fp32)"},
+
+    {"device", "cpu|cuda", layout, "Must be what this build is for"},
+    {"threads", "N", layout, "Per rank (its share of its CPU affinity)"},
+    {"zero", "0|1|2|3", layout, "Shard nothing, optimizer state, also gradients, also weights (1)"},
+    {"shard-size", "N", layout, "Ranks that share one copy of the state (all)"},
+    {"recompute", "none|full", layout, "Repeat each layer's forward pass to save memory (none)"},
+    {"wave", "N", layout, "Micro-batches that go through each layer together (1)"},
+    {"offload-optimizer", "none", layout, "Optimizer state stays on the device (none)"},
+    {"offload-params", "none", layout, "Weights stay on the device (none)"},
+    {"offload-activations", "none", layout, "Activations stay on the device (none)"},
+    {"stress-seed", "N", layout, "Delay transfers at random and fill free buffers with NaN"},
+
+    {"out", "DIR", run, "Where the run is written; it must not hold another run"},
+    {"eval-every", "N", run, "Steps between evaluations (only after the last step)"},
+    {"export-dtype", "fp32|bf16|fp16", run, "Of the final weights (the source's)"},
+});
+
+std::size_t edit_distance(std::string_view from, std::string_view to) {
+  std::vector<std::size_t> costs(to.size() + 1);
+  std::iota(costs.begin(), costs.end(), 0);
+  for (const char letter : from) {
+    std::size_t diagonal = costs[0]++;
+    for (std::size_t i = 1; i <= to.size(); ++i) {
+      const std::size_t replaced = diagonal + (letter == to[i - 1] ? 0 : 1);
+      diagonal = costs[i];
+      costs[i] = std::min({replaced, costs[i] + 1, costs[i - 1] + 1});
+    }
+  }
+  return costs.back();
+}
+
+}  // namespace
+
+std::span<const OptionSpec> option_table() { return table; }
+
+const OptionSpec* find_option(std::string_view name) {
+  const auto* found = std::ranges::find(table, name, &OptionSpec::name);
+  return found == table.end() ? nullptr : found;
+}
+
+std::string_view nearest(std::string_view typed, std::span<const std::string_view> names) {
+  return *std::ranges::min_element(
+      names, {}, [&](std::string_view name) { return edit_distance(typed, name); });
+}
+
+std::string_view nearest_option(std::string_view typed) {
+  // What other trainers call these options is nowhere near in spelling.
+  for (const auto& [theirs, ours] : {std::pair{"learning-rate", "lr"},
+                                     {"batch-size", "global-batch"},
+                                     {"max-length", "seq-len"},
+                                     {"output-dir", "out"}}) {
+    if (typed == theirs) return ours;
+  }
+  std::vector<std::string_view> names{"config", "help"};
+  for (const OptionSpec& option : table) names.emplace_back(option.name);
+  return nearest(typed, names);
+}
+
+}  // namespace lockstep

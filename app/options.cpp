@@ -1,0 +1,210 @@
+#include "app/options.hpp"
+
+#include <fmt/format.h>
+#include <yaml-cpp/yaml.h>
+#include <boost/program_options.hpp>
+
+#include <algorithm>
+#include <charconv>
+#include <set>
+#include <sstream>
+
+#include "io/text.hpp"
+#include "model/core/errors.hpp"
+
+namespace lockstep {
+namespace {
+
+namespace po = boost::program_options;
+
+po::options_description describe(Command command, bool for_help) {
+  po::options_description all(100, 62);
+  all.add_options()("config", po::value<std::string>()->value_name("FILE"),
+                    "Flat YAML with the names below; the command line wins");
+  for (const auto& [section, title] :
+       {std::pair{Section::recipe, "Recipe: what to compute (defaults in brackets)"},
+        {Section::layout, "Layout: where and when; none of these changes a result"},
+        {Section::run, "Output"}}) {
+    po::options_description group(title, 100, 62);
+    for (const OptionSpec& option : option_table()) {
+      if (option.section != section || (for_help && !option.applies_to(command))) continue;
+      auto* value = po::value<std::vector<std::string>>()->value_name(option.value);
+      group.add_options()(option.name, option.is_list() ? value->multitoken() : value, option.help);
+    }
+    if (!group.options().empty()) all.add(group);
+  }
+  return all;
+}
+
+std::string with_dashes(std::string name) {
+  std::ranges::replace(name, '_', '-');
+  return name;
+}
+
+std::vector<po::option> parse(Command command, const std::vector<std::string>& arguments) {
+  // No short options, so that "-1" is a value; no abbreviations, which new options would break.
+  namespace style = po::command_line_style;
+  const po::options_description description = describe(command, false);
+  try {
+    return po::command_line_parser(arguments)
+        .options(description)
+        .style(style::allow_long | style::long_allow_adjacent | style::long_allow_next)
+        .allow_unregistered()
+        .run()
+        .options;
+  } catch (const po::error& error) {
+    throw InputError(error.what());
+  }
+}
+
+std::vector<std::string> values_in(const YAML::Node& node, const OptionSpec& option) {
+  if (node.IsScalar()) return {node.Scalar()};
+  const auto is_scalar = [](const YAML::Node& item) { return item.IsScalar(); };
+  if (option.is_list() && node.IsSequence() && node.size() > 0 &&
+      std::all_of(node.begin(), node.end(), is_scalar)) {
+    return node.as<std::vector<std::string>>();
+  }
+  throw InputError(fmt::format("expected {}, found {}", option.value,
+                               node.size() == 0 ? "nothing" : "a list or nested settings"));
+}
+
+YAML::Node load_mapping(const std::string& path) {
+  std::vector<YAML::Node> documents;
+  try {
+    documents = YAML::LoadAll(read_text(path));
+  } catch (const YAML::Exception& error) {
+    throw InputError(
+        fmt::format("{} line {}: broken YAML: {}", path, error.mark.line + 1, error.msg));
+  }
+  std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
+  if (documents.size() != 1 || !documents.front().IsMap()) {
+    throw InputError(path + ": expected one YAML document of 'name: value' lines");
+  }
+  return documents.front();
+}
+
+template <class Number>
+std::optional<Number> parse_number(std::string_view text) {
+  if (text.starts_with('+')) text.remove_prefix(1);
+  Number value{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
+  return value;
+}
+
+}  // namespace
+
+Options::Options(Command command, const std::vector<std::string>& arguments) {
+  for (const po::option& option : parse(command, arguments)) {
+    const std::string& name = option.string_key;
+    if (name.empty()) {
+      throw InputError(fmt::format("expected an option that starts with --, found '{}'",
+                                   option.original_tokens.front()));
+    }
+    if (option.unregistered) {
+      throw InputError(fmt::format("unknown option --{}; the nearest is --{}", name,
+                                   nearest_option(with_dashes(name))));
+    }
+    const OptionSpec* spec = find_option(name);
+    if (spec != nullptr && !spec->applies_to(command)) {
+      throw InputError(fmt::format("--{} is an option of train only", name));
+    }
+    if (option.value.front().starts_with("--")) {
+      throw InputError(fmt::format("--{}: expected a value, found {}", name, option.value.front()));
+    }
+    if (has(name) && (spec == nullptr || !spec->is_list())) {
+      throw InputError(fmt::format("--{} is given twice", name));
+    }
+    Given& given = given_[name];
+    given.origin = "--" + name;
+    given.values.insert(given.values.end(), option.value.begin(), option.value.end());
+  }
+  if (has("config")) read_config(text("config"));
+}
+
+void Options::read_config(const std::string& path) {
+  std::set<std::string> seen;
+  for (const auto& entry : load_mapping(path)) {
+    const std::string& typed = entry.first.Scalar();
+    const std::string name = with_dashes(typed);
+    const std::string origin =
+        fmt::format("{} line {}: {}", path, entry.first.Mark().line + 1, typed);
+    in_context(origin, [&] {
+      const OptionSpec* spec = find_option(name);
+      if (name == "config") throw InputError("one config file cannot include another");
+      if (spec == nullptr) {
+        throw InputError(fmt::format("unknown name; the nearest is {}", nearest_option(name)));
+      }
+      if (!seen.insert(name).second) throw InputError("given twice");
+      given_.emplace(name, Given{values_in(entry.second, *spec), origin});
+    });
+  }
+}
+
+std::string Options::help(Command command) {
+  std::ostringstream text;
+  text << describe(command, true);
+  return text.str();
+}
+
+bool Options::on_command_line(const std::string& name) const {
+  return has(name) && given_.at(name).origin == "--" + name;
+}
+
+void Options::reject(const std::string& name, const std::string& expected) const {
+  if (!has(name)) throw InputError(fmt::format("--{}: expected {}, found nothing", name, expected));
+  const Given& given = given_.at(name);
+  throw InputError(fmt::format("{}: expected {}, found '{}'", given.origin, expected,
+                               fmt::join(given.values, " ")));
+}
+
+std::vector<std::string> Options::list(const std::string& name) const {
+  if (!has(name)) throw InputError(fmt::format("--{} is required", name));
+  const std::vector<std::string>& values = given_.at(name).values;
+  if (std::ranges::any_of(values, &std::string::empty)) reject(name, "a value");
+  return values;
+}
+
+std::string Options::text(const std::string& name, std::optional<std::string> fallback) const {
+  return !has(name) && fallback ? *std::move(fallback) : list(name).front();
+}
+
+Index Options::integer(const std::string& name, Index lowest, Index highest, Index fallback) const {
+  if (!has(name)) return fallback;
+  const std::optional<Index> value = parse_number<Index>(text(name));
+  if (!value || *value < lowest || *value > highest) {
+    reject(name, fmt::format("a whole number from {} to {}", lowest, highest));
+  }
+  return *value;
+}
+
+double Options::real(const std::string& name, Range range, double fallback) const {
+  if (!has(name)) return fallback;
+  // Updates are computed in fp32, so that is where a value must be finite and not vanish.
+  const double value = parse_number<double>(text(name)).value_or(NAN);
+  const auto narrow = static_cast<float>(value);
+  const bool usable = std::isfinite(narrow) && value >= 0;
+  if (range == Range::positive && !(usable && narrow > 0)) reject(name, "a number above 0");
+  if (range == Range::fraction && !(usable && value < 1))
+    reject(name, "a number from 0 to under 1");
+  if (!usable) reject(name, "a number of at least 0");
+  return value;
+}
+
+bool Options::flag(const std::string& name, bool fallback) const {
+  return has(name) ? choice(name, {"true", "false"}) == 0 : fallback;
+}
+
+std::size_t Options::choice(const std::string& name,
+                            const std::vector<std::string>& choices) const {
+  std::string value = text(name, choices.front());
+  for (char& letter : value)
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  const auto found = std::ranges::find(choices, value);
+  if (found != choices.end()) return found - choices.begin();
+  if (choices.size() == 1) reject(name, choices.front() + ", the only value in this build");
+  reject(name, fmt::format("{} or {}", fmt::join(choices.begin(), choices.end() - 1, ", "),
+                           choices.back()));
+}
+
+}  // namespace lockstep

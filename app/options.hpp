@@ -1,0 +1,52 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "app/option_table.hpp"
+#include "model/core/numbers.hpp"
+
+namespace lockstep {
+
+/// The values that a real number may take.
+enum class Range { positive, not_negative, fraction };
+
+/// What the user typed, on the command line and in `--config`. Each getter checks the value, and
+/// its error says where the value came from.
+class Options {
+ public:
+  /// `arguments` follow the command's name.
+  Options(Command command, const std::vector<std::string>& arguments);
+
+  static std::string help(Command command);
+
+  bool has(const std::string& name) const { return given_.contains(name); }
+  bool on_command_line(const std::string& name) const;
+
+  /// An option with no fallback is required.
+  std::string text(const std::string& name, std::optional<std::string> fallback = {}) const;
+  std::vector<std::string> list(const std::string& name) const;
+  Index integer(const std::string& name, Index lowest, Index highest, Index fallback) const;
+  double real(const std::string& name, Range range, double fallback) const;
+  bool flag(const std::string& name, bool fallback) const;
+
+  /// The position of the value among `choices`; the first is the default.
+  std::size_t choice(const std::string& name, const std::vector<std::string>& choices) const;
+
+  [[noreturn]] void reject(const std::string& name, const std::string& expected) const;
+
+ private:
+  struct Given {
+    std::vector<std::string> values;
+    std::string origin;
+  };
+
+  void read_config(const std::string& path);
+
+  std::map<std::string, Given> given_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,151 @@
+#include "app/recipe.hpp"
+
+#include <fmt/core.h>
+#include <yaml-cpp/yaml.h>
+
+#include <limits>
+
+#include "model/core/errors.hpp"
+
+namespace lockstep {
+namespace {
+
+constexpr Index most_rows = Index{1} << 24;
+constexpr Index most_steps = Index{1} << 40;
+
+std::vector<std::string> decay_names() { return {"constant", "linear", "cosine", "polynomial"}; }
+
+RecordFormat read_format(const Options& options) {
+  RecordFormat format{options.text("text-field", ""), options.text("prompt-field", ""),
+                      options.text("response-field", ""), options.text("template", "auto")};
+  const bool names_pair = !format.prompt_field.empty() || !format.response_field.empty();
+  if (!format.text_field.empty() && names_pair) {
+    // The command line wins over the config file's way of reading records too.
+    const bool typed_pair =
+        options.on_command_line("prompt-field") || options.on_command_line("response-field");
+    if (typed_pair == options.on_command_line("text-field")) {
+      throw InputError("--text-field cannot be combined with --prompt-field or --response-field");
+    }
+    if (typed_pair) {
+      format.text_field = "";
+    } else {
+      format.prompt_field = format.response_field = "";
+    }
+  }
+  std::error_code unreadable;
+  if (format.uses_template_file() && !is_regular_file(Path(format.chat_template), unreadable)) {
+    options.reject("template", "auto, none or a Jinja file");
+  }
+  return format;
+}
+
+void read_length(const Options& options, Recipe& recipe) {
+  recipe.steps = options.integer("steps", 1, most_steps, 0);
+  recipe.epochs = options.real("epochs", Range::positive, 1);
+  if (recipe.epochs > 1e6) options.reject("epochs", "at most a million");
+  if (!options.has("steps") || !options.has("epochs")) return;
+  if (options.on_command_line("steps") == options.on_command_line("epochs")) {
+    throw InputError("give either --steps or --epochs, not both");
+  }
+  if (options.on_command_line("epochs")) recipe.steps = 0;
+}
+
+Schedule read_schedule(const Options& options) {
+  const Schedule schedule{options.real("lr", Range::not_negative, 5e-5),
+                          static_cast<Decay>(options.choice("lr-schedule", decay_names())),
+                          options.integer("warmup-steps", 0, most_steps, 0)};
+  if (schedule.decay == Decay::polynomial && schedule.peak <= Schedule::polynomial_floor) {
+    options.reject("lr", "a rate above 1e-7, where the polynomial schedule ends");
+  }
+  return schedule;
+}
+
+AdamWSettings read_adamw(const Options& options) {
+  const AdamWSettings usual;
+  return {options.real("beta1", Range::fraction, usual.beta1),
+          options.real("beta2", Range::fraction, usual.beta2),
+          options.real("eps", Range::positive, usual.epsilon),
+          options.real("weight-decay", Range::not_negative, usual.weight_decay),
+          options.real("clip-norm", Range::not_negative, usual.clip_norm)};
+}
+
+std::vector<Path> read_paths(const Options& options, const std::string& name) {
+  const std::vector<std::string> names = options.list(name);
+  return in_context("--" + name, [&] { return expand_data_paths(names); });
+}
+
+}  // namespace
+
+Recipe Recipe::read(const Options& options, Command command) {
+  Recipe recipe;
+  recipe.model = options.text("model");
+  recipe.random_init = options.choice("init", {"pretrained", "random"}) == 1;
+  // `eval --config run/recipe.yaml --model run/model` means the trained weights.
+  if (command == Command::eval && options.on_command_line("model") &&
+      !options.on_command_line("init")) {
+    recipe.random_init = false;
+  }
+  options.choice("task", {"lm"});
+  options.choice("pack", {"false"});
+  recipe.data = read_paths(options, "data");
+  if (command == Command::train && options.has("eval-data")) {
+    recipe.eval_data = read_paths(options, "eval-data");
+  }
+  recipe.format = read_format(options);
+  recipe.seq_len = options.integer("seq-len", 2, Index{1} << 24, 0);
+  recipe.shuffle = options.flag("shuffle", recipe.shuffle);
+  recipe.seed = options.integer("seed", 0, std::numeric_limits<Index>::max(), recipe.seed);
+  recipe.global_batch = options.integer("global-batch", 1, most_rows, recipe.global_batch);
+  recipe.micro_batch = options.integer("micro-batch", 1, most_rows, recipe.micro_batch);
+  read_length(options, recipe);
+  recipe.schedule = read_schedule(options);
+  recipe.adamw = read_adamw(options);
+  recipe.precision = options.choice("precision", {"fp32", "bf16"}) == 0 ? DType::fp32 : DType::bf16;
+  return recipe;
+}
+
+std::string Recipe::to_yaml() const {
+  YAML::Emitter yaml;
+  const auto put = [&](const char* name, const auto& value) {
+    yaml << YAML::Key << name << YAML::Value << fmt::format("{}", value);
+  };
+  const auto put_text = [&](const char* name, const std::string& text) {
+    if (!text.empty()) yaml << YAML::Key << name << YAML::Value << YAML::DoubleQuoted << text;
+  };
+  const auto put_paths = [&](const char* name, const std::vector<Path>& paths) {
+    if (paths.empty()) return;
+    yaml << YAML::Key << name << YAML::Value << YAML::BeginSeq;
+    for (const Path& path : paths) yaml << YAML::DoubleQuoted << absolute(path).string();
+    yaml << YAML::EndSeq;
+  };
+
+  yaml << YAML::BeginMap;
+  put_text("model", is_directory(Path(model)) ? absolute(Path(model)).string() : model);
+  put("init", random_init ? "random" : "pretrained");
+  put_paths("data", data);
+  put_paths("eval-data", eval_data);
+  put_text("text-field", format.text_field);
+  put_text("prompt-field", format.prompt_field);
+  put_text("response-field", format.response_field);
+  put_text("template", format.uses_template_file() ? absolute(Path(format.chat_template)).string()
+                                                   : format.chat_template);
+  put("seq-len", seq_len);
+  put("shuffle", shuffle);
+  put("seed", seed);
+  put("global-batch", global_batch);
+  put("micro-batch", micro_batch);
+  put("steps", steps);
+  put("lr", schedule.peak);
+  put("lr-schedule", decay_names()[static_cast<int>(schedule.decay)]);
+  put("warmup-steps", schedule.warmup_steps);
+  put("beta1", adamw.beta1);
+  put("beta2", adamw.beta2);
+  put("eps", adamw.epsilon);
+  put("weight-decay", adamw.weight_decay);
+  put("clip-norm", adamw.clip_norm);
+  put("precision", name_of(precision));
+  yaml << YAML::EndMap;
+  return std::string(yaml.c_str()) + "\n";
+}
+
+}  // namespace lockstep

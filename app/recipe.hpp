@@ -1,0 +1,37 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "app/options.hpp"
+#include "io/record_reader.hpp"
+#include "model/kernels/adamw.hpp"
+#include "model/schedule.hpp"
+
+namespace lockstep {
+
+/// What to compute. With one build on one kind of processor, it decides every bit of a run.
+struct Recipe {
+  std::string model;
+  bool random_init = false;
+  std::vector<Path> data;
+  std::vector<Path> eval_data;
+  RecordFormat format;
+  Index seq_len = 0;  ///< 0 until it is resolved from the model.
+  bool shuffle = true;
+  Index seed = 0;
+  Index global_batch = 8;
+  Index micro_batch = 1;
+  Index steps = 0;  ///< 0 until it is resolved from `epochs` and the data.
+  double epochs = 1;
+  Schedule schedule;
+  AdamWSettings adamw;
+  DType precision = DType::fp32;
+
+  static Recipe read(const Options& options, Command command);
+
+  /// Usable as `--config`, from any working directory.
+  std::string to_yaml() const;
+};
+
+}  // namespace lockstep
