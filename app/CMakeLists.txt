@@ -5,5 +5,7 @@ lockstep_library(lockstep_app
 
 add_executable(lockstep main.cpp)
 lockstep_settings(lockstep)
-target_compile_definitions(lockstep PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
+# Not a definition: the compiler launcher of a CUDA Kokkos drops quotes from command lines.
+file(CONFIGURE OUTPUT version.hpp CONTENT "#define LOCKSTEP_VERSION \"${PROJECT_VERSION}\"\n")
+target_include_directories(lockstep PRIVATE ${PROJECT_BINARY_DIR})
 target_link_libraries(lockstep PRIVATE lockstep_app)

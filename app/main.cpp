@@ -7,6 +7,7 @@
 
 #include "app/commands.hpp"
 #include "app/console.hpp"
+#include "app/version.hpp"
 #include "model/kernels/kernels.hpp"
 
 namespace lockstep {

@@ -9,6 +9,10 @@ else()
   message(FATAL_ERROR "Lockstep needs a Kokkos with the OpenMP or CUDA back end; the one in "
     "${Kokkos_DIR} has '${Kokkos_DEVICES}'. modules/build-kokkos.sh builds one.")
 endif()
+if(LOCKSTEP_REQUIRED_DEVICE AND NOT LOCKSTEP_REQUIRED_DEVICE STREQUAL LOCKSTEP_DEVICE)
+  message(FATAL_ERROR "Expected a Kokkos for ${LOCKSTEP_REQUIRED_DEVICE}, but the one in "
+    "${Kokkos_DIR} is for ${LOCKSTEP_DEVICE}")
+endif()
 message(STATUS "Kokkos ${Kokkos_VERSION} in ${Kokkos_DIR}: building for ${LOCKSTEP_DEVICE}")
 
 set(MPI_CXX_SKIP_MPICXX ON)

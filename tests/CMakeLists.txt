@@ -1,0 +1,62 @@
+if(NOT LOCKSTEP_DEVICE STREQUAL "cpu")
+  message(STATUS "The tests read device memory from the host, so they are left out of this build")
+  return()
+endif()
+find_package(GTest CONFIG REQUIRED)
+
+lockstep_library(lockstep_test_support
+  SOURCES support/files.cpp support/program.cpp
+  PUBLIC lockstep_io GTest::gmock)
+target_compile_definitions(lockstep_test_support PUBLIC
+  LOCKSTEP_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures"
+  LOCKSTEP_PROGRAM="$<TARGET_FILE:lockstep>"
+  LOCKSTEP_MPIEXEC="${MPIEXEC_EXECUTABLE}")
+
+# Tests that run inside an MPI process, and tests that start the program.
+add_executable(library_tests
+  support/runtime.cpp support/session.cpp
+  app/options_test.cpp
+  invariance/layouts_test.cpp
+  io/data_test.cpp io/model_files_test.cpp io/text_test.cpp
+  model/config_test.cpp model/kernel_twins_test.cpp model/numbers_test.cpp
+  offload/offload_test.cpp
+  parallel/sharding_test.cpp
+  reference/reference_test.cpp)
+target_link_libraries(library_tests PRIVATE lockstep_test_support lockstep_app)
+
+add_executable(program_tests app/commands_test.cpp invariance/threads_test.cpp)
+target_link_libraries(program_tests PRIVATE lockstep_test_support GTest::gtest_main)
+add_dependencies(program_tests lockstep)
+
+foreach(target lockstep_test_support library_tests program_tests)
+  lockstep_settings(${target})
+  # Optimising the tests themselves would double the time of a build.
+  target_compile_options(${target} PRIVATE -O0)
+  set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+endforeach()
+
+function(lockstep_test name)
+  add_test(NAME ${name} COMMAND bash -c ". \"$0\" && exec \"$@\""
+    ${PROJECT_SOURCE_DIR}/modules/local-mpi.sh ${ARGN})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900 ENVIRONMENT OMP_WAIT_POLICY=passive)
+endfunction()
+
+set(library $<TARGET_FILE:library_tests> --gtest_brief=1)
+set(invariance "*Invariance*")
+set(reference "*Reference*")
+set(four_ranks "FourRanks*")
+
+lockstep_test(unit ${library} --gtest_filter=-${invariance}:${reference}:${four_ranks})
+lockstep_test(reference ${library} --gtest_filter=${reference})
+# The same kernels as a processor without AVX-512 runs them.
+lockstep_test(avx2 env ONEDNN_MAX_CPU_ISA=AVX2 ${MPIEXEC_EXECUTABLE} -n 2 ${library}
+  --gtest_filter=*Twins*:*EachBackEnd*:*Reference*tuned:*Invariance.Delayed*)
+lockstep_test(parallel ${MPIEXEC_EXECUTABLE} -n 4 ${library} --gtest_filter=${four_ranks})
+foreach(ranks RANGE 1 7)
+  lockstep_test(invariance.ranks-${ranks}
+    ${MPIEXEC_EXECUTABLE} -n ${ranks} ${library} --gtest_filter=${invariance})
+endforeach()
+lockstep_test(invariance.threads $<TARGET_FILE:program_tests> --gtest_filter=*/Threads.*)
+lockstep_test(commands $<TARGET_FILE:program_tests> --gtest_filter=-*/Threads.*)
+lockstep_test(conventions.includes
+  ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -P ${CMAKE_CURRENT_SOURCE_DIR}/conventions/includes.cmake)

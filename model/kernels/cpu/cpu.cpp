@@ -18,6 +18,7 @@ namespace cpu {
 
 void run_tasks(const ExecSpace& space, const char* label, Index count,
                const std::function<void(Index)>& task) {
+  if (count == 1) return task(0);
   std::atomic<Index> next{0};
   std::mutex failure_mutex;
   std::exception_ptr failure;
@@ -64,12 +65,27 @@ void sgemm(float factor, Operand a, Operand b, float keep, Matrix out) {
 
 }  // namespace cpu
 
+namespace {
+
+/// Makes Highway follow oneDNN, so that ONEDNN_MAX_CPU_ISA=AVX2 holds back every kernel.
+void match_instruction_sets() {
+#if HWY_ARCH_X86
+  const dnnl_cpu_isa_t isa = dnnl_get_effective_cpu_isa();
+  if ((isa & dnnl_cpu_isa_avx512_core) != dnnl_cpu_isa_avx512_core) {
+    hwy::DisableTargets(HWY_AVX2 - 1);  // Better targets have lower bits.
+  }
+#endif
+}
+
+}  // namespace
+
 const Kernels& tuned_kernels() {
   static const Kernels table = [] {
     const unsigned runtime = dnnl_version()->cpu_runtime;
     if (runtime != DNNL_RUNTIME_OMP && runtime != DNNL_RUNTIME_SEQ) {
       throw Error("this oneDNN has its own thread pool; use an OpenMP or sequential build of it");
     }
+    match_instruction_sets();
     Kernels kernels = portable_kernels();
     cpu::install_linear(kernels);
     cpu::install_rowwise(kernels);
@@ -81,6 +97,7 @@ const Kernels& tuned_kernels() {
 }
 
 std::string describe_tuned_kernels() {
+  match_instruction_sets();
   const dnnl_version_t* version = dnnl_version();
   return std::string(hwy::TargetName(hwy::SupportedAndGeneratedTargets().front())) + ", oneDNN " +
          std::to_string(version->major) + "." + std::to_string(version->minor);

@@ -1,0 +1,31 @@
+#!/usr/bin/env bash
+# Installs what is missing and builds, into build/ or build-cuda/.
+# Usage: build.sh cpu|cuda [TARGET...]
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+case ${1:-} in
+  cpu) folder=build backend=openmp options=() ;;
+  cuda) folder=build-cuda backend=cuda options=(-DLOCKSTEP_TESTS=OFF) ;;
+  *)
+    echo "Usage: $0 cpu|cuda [TARGET...]" >&2
+    exit 2
+    ;;
+esac
+options+=("-DLOCKSTEP_REQUIRED_DEVICE=$1")
+shift
+modules/debian.sh
+
+options+=(-S . -B "$folder" -G Ninja "-DLOCKSTEP_WERROR=${LOCKSTEP_WERROR:-OFF}" --log-level=WARNING)
+own_kokkos=$PWD/.deps/kokkos-$backend
+
+# An installed Kokkos with the right back end comes first; Debian's sources are the fallback.
+if [[ -d $own_kokkos ]] || ! cmake "${options[@]}" &>/dev/null; then
+  if [[ ! -d $own_kokkos ]]; then
+    echo "Found no installed Kokkos for $backend; building one in $own_kokkos" >&2
+    modules/build-kokkos.sh "$backend" "$own_kokkos" "${KOKKOS_ARCH:-HOPPER90}"
+    rm -f "$folder/CMakeCache.txt"
+  fi
+  cmake "${options[@]}" "-DKokkos_ROOT=$own_kokkos"
+fi
+cmake --build "$folder" --parallel "$(nproc)" --target "${@:-all}"

@@ -1,0 +1,31 @@
+#!/usr/bin/env bash
+# Installs the Debian packages that are missing: those of the build, and any given as arguments.
+set -euo pipefail
+
+packages=(g++ make cmake ninja-build pkg-config dpkg-dev ca-certificates libopenmpi-dev openmpi-bin
+  libboost-program-options-dev libdnnl-dev libfmt-dev libhwy-dev libonig-dev libutf8proc-dev
+  libxxhash-dev libyaml-cpp-dev nlohmann-json3-dev libgtest-dev libgmock-dev "$@")
+
+if ! command -v dpkg-query >/dev/null; then
+  echo "This is not a Debian system, so nothing is installed; see docs/building.md." >&2
+  exit 0
+fi
+
+missing=()
+for package in "${packages[@]}"; do
+  status=$(dpkg-query --show --showformat='${db:Status-Status}' "$package" 2>/dev/null || true)
+  [[ $status == installed ]] || missing+=("$package")
+done
+((${#missing[@]} > 0)) || exit 0
+
+as_root=(env DEBIAN_FRONTEND=noninteractive)
+if ((EUID != 0)); then
+  if ! command -v sudo >/dev/null; then
+    echo "Ask an administrator to install: ${missing[*]}" >&2
+    exit 1
+  fi
+  as_root=(sudo "${as_root[@]}")
+fi
+echo "Installing ${missing[*]}" >&2
+"${as_root[@]}" apt-get update -qq
+"${as_root[@]}" apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null

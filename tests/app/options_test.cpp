@@ -1,0 +1,124 @@
+#include "app/layout.hpp"
+#include "tests/support/session.hpp"
+
+namespace lockstep::test {
+namespace {
+
+Words required() { return {"--model", "m", "--data", "d"}; }
+
+Recipe recipe_of(const Words& arguments, Command command = Command::train) {
+  return Recipe::read(Options(command, arguments), command);
+}
+
+TEST(Options, ErrorsNameTheOptionAndTheValue) {
+  for (const auto& entry : std::map<Words, std::string>{
+           {{"--globl-batch", "2"}, "unknown option --globl-batch; the nearest is --global-batch"},
+           {{"--seq_len=8"}, "the nearest is --seq-len"},
+           {{"--learning_rate", "1"}, "the nearest is --lr"},
+           {{"--step", "2"}, "the nearest is --steps"},
+           {{"--lr", "1", "stray"}, "found 'stray'"},
+           {{"--lr"}, "--lr"},
+           {{"--out", "--lr", "1"}, "--out"},
+           {{"--lr", "1", "--lr", "2"}, "--lr is given twice"},
+           {{"--lr", "-1"}, "--lr: expected a number of at least 0, found '-1'"},
+           {{"--lr", "nan"}, "found 'nan'"},
+           {{"--lr", "0,1"}, "found '0,1'"},
+           {{"--eps", "1e-60"}, "--eps"},
+           {{"--beta2", "1"}, "--beta2"},
+           {{"--steps", "1.5"}, "--steps: expected a whole number"},
+           {{"--micro-batch", "0"}, "--micro-batch"},
+           {{"--steps", "1", "--epochs", "1"}, "not both"},
+           {{"--shuffle", "maybe"}, "expected true or false"},
+           {{"--precision", "fp16"}, "expected fp32 or bf16"},
+           {{"--pack", "true"}, "--pack"},
+           {{"--task", "classify"}, "--task"},
+           {{"--template", "missing.jinja"}, "--template"},
+           {{"--text-field", "a", "--prompt-field", "b"}, "cannot be combined"},
+           {{"--lr-schedule", "polynomial", "--lr", "1e-8"}, "above 1e-7"}}) {
+    EXPECT_THAT(refusal([&] { recipe_of(required() + entry.first); }), HasSubstr(entry.second));
+  }
+  EXPECT_EQ(refusal([] { recipe_of({"--data", "d"}); }), "--model is required");
+  EXPECT_THAT(refusal([] { recipe_of({"--out", "o"}, Command::eval); }), HasSubstr("train only"));
+}
+
+TEST(Options, ALayoutThatCannotBeMetIsRefused) {
+  for (const auto& entry : std::map<Words, std::string>{
+           {{"--shard-size", "4"}, "a divisor of the 6 ranks"},
+           {{"--shard-size", "12"}, "--shard-size"},
+           {{"--zero", "0", "--shard-size", "2"}, "--zero 0 shards nothing"},
+           {{"--zero", "4"}, "--zero"},
+           {{"--device", "cuda"}, "--device: expected cpu"},
+           {{"--offload-params", "host"}, "--offload-params"}}) {
+    EXPECT_THAT(refusal([&] { Layout::read(Options(Command::train, entry.first), 6, 1); }),
+                HasSubstr(entry.second));
+  }
+}
+
+TEST(ConfigFile, TakesDashesOrUnderscoresAndYieldsToTheCommandLine) {
+  const Scratch scratch;
+  const Path file =
+      scratch.write("c.yaml",
+                    "\xef\xbb\xbf# note\r\nmodel: m\r\ndata: [a, b]\r\nglobal_batch: 3\r\n"
+                    "micro-batch: '2'\r\nshuffle: False\r\nlr: 1e-3\r\nsteps: 9\r\n"
+                    "prompt_field: q");
+  const Recipe recipe =
+      recipe_of({"--config", file, "--lr", "0.5", "--epochs", "2", "--text-field", "t"});
+  EXPECT_THAT(recipe.data, ElementsAre("a", "b"));
+  EXPECT_EQ(recipe.global_batch, 3);
+  EXPECT_EQ(recipe.micro_batch, 2);
+  EXPECT_FALSE(recipe.shuffle);
+  EXPECT_EQ(recipe.schedule.peak, 0.5);
+  EXPECT_EQ(recipe.steps, 0);
+  EXPECT_EQ(recipe.format.prompt_field, "");
+}
+
+TEST(ConfigFile, ErrorsNameTheLine) {
+  for (const auto& [line, problem] : std::map<std::string, std::string>{
+           {"warmup_step: 3", "warmup_step: unknown name; the nearest is warmup-steps"},
+           {"lr: fast", "lr: expected a number"},
+           {"lr:", "found nothing"},
+           {"lr: [1, 2]", "a list"},
+           {"seed: 2", "given twice"},
+           {"lr: a: b", "broken YAML"}}) {
+    const Scratch scratch;
+    const Words arguments =
+        required() + Words{"--config", scratch.write("c.yaml", "seed: 1\n" + line)};
+    EXPECT_THAT(refusal([&] { recipe_of(arguments); }),
+                AllOf(HasSubstr("c.yaml line 2"), HasSubstr(problem)));
+  }
+}
+
+TEST(Recipe, WritesEveryOptionSoThatItReadsBackTheSame) {
+  const Scratch scratch;
+  const std::string awkward = "a: \"b\" #\n\xc3\xa9\\";
+  Recipe recipe = recipe_of(required() + Words{"--eval-data", "e", "--prompt-field", awkward,
+                                               "--response-field", "null", "--steps", "3",
+                                               "--seq-len", "9", "--lr", "0.1234567890123456"});
+  const std::string yaml = recipe.to_yaml();
+  recipe = recipe_of({"--config", scratch.write("recipe.yaml", yaml)});
+  EXPECT_EQ(recipe.format.prompt_field, awkward);
+  EXPECT_EQ(recipe.schedule.peak, 0.1234567890123456);
+  EXPECT_EQ(recipe.to_yaml(), yaml);
+  const Words implied{"task", "pack", "epochs", "text-field"};
+  for (const OptionSpec& option : option_table()) {
+    const bool wanted =
+        option.section == Section::recipe && std::ranges::count(implied, option.name) == 0;
+    EXPECT_EQ(("\n" + yaml).find("\n" + std::string(option.name) + ":") != std::string::npos,
+              wanted)
+        << option.name;
+  }
+}
+
+TEST(Recipe, CountsStepsFromEpochs) {
+  const auto steps = [](const char* epochs) {
+    return read_inputs(fixture("tied"),
+                       {"--data", fixture("rows.jsonl"), "--global-batch", "5", "--epochs", epochs})
+        .recipe.steps;
+  };
+  EXPECT_EQ(steps("1"), 5);
+  EXPECT_EQ(steps("0.01"), 1);
+  EXPECT_EQ(steps("2.2"), 11);
+}
+
+}  // namespace
+}  // namespace lockstep::test

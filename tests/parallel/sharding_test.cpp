@@ -1,0 +1,282 @@
+// Shards, sums and failures, on four ranks.
+#include <atomic>
+#include <fstream>
+#include <numeric>
+
+#include "parallel/exact_sum.hpp"
+#include "tests/support/session.hpp"
+
+namespace lockstep::test {
+namespace {
+
+TEST(ShardMap, PaddingMayFillLateShards) {
+  const ShardMap map({{"w", {5}, true, {}, ""}}, {0}, 4, 2);
+  std::vector<Index> counts;
+  for (int shard = 0; shard < 4; ++shard) {
+    counts.push_back(map.pieces(shard).empty() ? 0 : map.pieces(shard).front().count);
+  }
+  EXPECT_THAT(counts, ElementsAre(2, 2, 1, 0));
+}
+
+TEST(ExactSum, KeepsTheSmallestTermsBesideTheLargest) {
+  ExactSum sum;
+  for (const double term : {0x1p48, 0x1p-88, 3.5, 0x1p-88}) sum.add(term);
+  EXPECT_THAT(std::vector(sum.digits().begin(), sum.digits().end()),
+              ElementsAre(1 << 16, 0, 7 << 15, 0, 0, 2));
+  EXPECT_EQ(sum.value(), 0x1p48 + 3.5);
+}
+
+TEST(FourRanksCommunicator, MovesMessagesOfManyPieces) {
+  const int size = world().size();
+  const Index part = 700'001;
+  std::vector<std::int64_t> values(part * size);
+  std::iota(values.begin(), values.end(), world().rank());
+  std::vector<std::int64_t> summed = values;
+  world().sum(summed);
+  world().sum_own_part(values);
+  world().gather_parts(std::as_writable_bytes(std::span(values)));
+  EXPECT_TRUE(values == summed);
+  EXPECT_EQ(summed.back(), (part * size - 1) * size + size * (size - 1) / 2);
+}
+
+TEST(FourRanksCommunicator, GivesEveryRankTheFirstError) {
+  try {
+    world().together([] {
+      if (world().rank() == 2) throw InputError("second");
+      if (world().rank() == 3) throw Error("third");
+    });
+    ADD_FAILURE();
+  } catch (const AgreedError& error) {
+    EXPECT_STREQ(error.what(), "on rank 2: second");
+    EXPECT_EQ(error.code(), ExitCode::bad_input);
+  }
+}
+
+/// One tensor of five blocks less an element over four ranks, with gradients set by hand.
+class OneTensor : public testing::TestWithParam<DType> {
+ protected:
+  static constexpr Index count = 5 * block_size - 1;
+
+  static Model make_model() {
+    Model made = read_inputs(fixture("tied"), {"--data", fixture("rows.jsonl")}).model;
+    made.tensors = {{"w", {count}, true, {}, ""}};
+    made.groups.assign(made.groups.size(), {});
+    made.groups[0] = {0};
+    return made;
+  }
+
+  void fill(float value) {
+    weights.load([&](const TensorSpec&, Index, std::span<float> values) {
+      std::ranges::fill(values, value);
+    });
+  }
+
+  void set_gradient(Index element, float value) {
+    for (const Piece& piece : rank.maps[0].pieces(rank.shard())) {
+      const Index at = element - piece.first;
+      if (at >= 0 && at < piece.count) gradients.shard(0)[piece.offset + at] = to_fixed(value);
+    }
+  }
+
+  std::vector<float> saved() {
+    std::vector<float> all;
+    weights.save([&](const TensorSpec&, Index, std::span<const float> values) {
+      all.insert(all.end(), values.begin(), values.end());
+    });
+    return all;
+  }
+
+  Model model = make_model();
+  Topology topology = Topology::create(world(), 4);
+  MpiCollectives collectives{topology};
+  RankContext rank{model, {space(), tuned_kernels(), GetParam()}, topology, collectives, {3, 4}};
+  WeightStore weights{rank};
+  GradientStore gradients{rank};
+};
+
+TEST_P(OneTensor, SavesExactlyWhatItLoaded) {
+  Index read = 0;
+  weights.load([&](const TensorSpec&, Index first, std::span<float> values) {
+    std::iota(values.begin(), values.end(), static_cast<float>(first));
+    read += std::ssize(values);
+  });
+  EXPECT_EQ(read, (std::array<Index, 4>{2048, 2048, 1023, 0}.at(world().rank())));
+  std::vector<float> wanted(world().rank() == 0 ? count : 0);
+  std::iota(wanted.begin(), wanted.end(), 0.0F);
+  EXPECT_EQ(saved(), wanted);
+}
+
+TEST_P(OneTensor, ClipsByTheNormOverAllRanks) {
+  // With a vast epsilon and an equal rate, a weight of zero becomes minus its clipped gradient.
+  Optimizer optimizer(rank, weights, gradients, {.epsilon = 1e9, .clip_norm = 1});
+  fill(0);
+  set_gradient(0, 3);
+  set_gradient(count - 1, 4);
+  const double norm = optimizer.gradient_norm();
+  EXPECT_EQ(norm, 5);
+  optimizer.update(1e9, norm);
+  const std::vector<float> result = saved();
+  if (world().rank() != 0) return;
+  EXPECT_NEAR(result.front(), -0.6, 1e-6);
+  EXPECT_NEAR(result.back(), -0.8, 1e-6);
+}
+
+TEST_P(OneTensor, MasterWeightsKeepSmallUpdates) {
+  Optimizer optimizer(rank, weights, gradients, {});
+  fill(1);
+  for (int step = 0; step < 100; ++step) {
+    set_gradient(0, 0.5F);
+    optimizer.update(1e-4, optimizer.gradient_norm());
+  }
+  const std::vector<float> result = saved();
+  if (world().rank() != 0) return;
+  EXPECT_NEAR(result.front(), 0.99, 1e-5);
+  EXPECT_EQ(weights.compute_shard(0).load(0, 0),
+            GetParam() == DType::bf16 ? 0.98828125F : result.front());
+}
+
+TEST_P(OneTensor, DigestSeesOneBitOfOneWeight) {
+  Optimizer optimizer(rank, weights, gradients, {});
+  fill(1);
+  const std::uint64_t before = optimizer.digest();
+  if (world().rank() == 2) weights.master(0)[1022] = std::nextafter(1.0F, 2.0F);
+  EXPECT_NE(optimizer.digest(), before);
+}
+
+INSTANTIATE_TEST_SUITE_P(FourRanks, OneTensor, testing::Values(DType::fp32, DType::bf16));
+
+TEST(FourRanksLoss, IsTheMeanOverTargetsNotOverMicroBatches) {
+  const Scratch scratch;
+  const Path rows =
+      scratch.write("rows.jsonl", "{\"input_ids\": [0, 1]}\n{\"input_ids\": [0, 2, 2, 2]}");
+  const Path model = scratch.copy_model("untied", {{"vocab_size", 3}, {"rms_norm_eps", 1e-12}});
+  const Inputs inputs = read_inputs(model, {"--data", rows, "--init=random", "--steps=1"});
+  // The blocks add nothing to an embedding of ones, so token 1 always costs 4, and token 2 costs 1.
+  const std::array logits{std::log(1 - std::exp(-4.0F) - std::exp(-1.0F)), -4.0F, -1.0F};
+  const auto weights = [&](const TensorSpec& tensor, Index first, std::span<float> values) {
+    std::ranges::fill(values, tensor.name.starts_with("model.layers") ? 0.0F : 1.0F);
+    if (tensor.name != "lm_head.weight") return;
+    for (float& value : values) value = logits.at(first++ / 36) / 36;
+  };
+  for (const Communicator& ranks : {alone(), world()}) {
+    EXPECT_NEAR(Session(ranks, inputs, {.weights = weights}).train().at(0).loss, 1.75, 1e-5);
+  }
+}
+
+TEST(FourRanksDivergence, OneInfinityOnOneRankStopsAllBeforeTheUpdate) {
+  Kernels faulty = tuned_kernels();
+  faulty.adamw = [](const ExecSpace&, const AdamWStep&, const OptimizerSlice&) { ADD_FAILURE(); };
+  if (world().rank() == 1) {
+    faulty.add_embedding_gradient = [](const ExecSpace& where, Matrix gradient, const Token* tokens,
+                                       Token /*frozen*/, Accumulator table) {
+      gradient.store(0, 0, INFINITY);
+      tuned_kernels().add_embedding_gradient(where, gradient, tokens, -1, table);
+    };
+  }
+  for (const char* precision : {"fp32", "bf16"}) {
+    const Inputs inputs =
+        read_inputs(fixture("untied"), {"--data", fixture("rows.jsonl"), "--precision", precision});
+    for (const Placement& placement : {Placement{}, {1, 4}, {2, 2}, {3, 4}}) {
+      Session session(world(), inputs, {placement, &faulty});
+      const Tensors before = session.weights();
+      try {
+        session.train();
+        ADD_FAILURE();
+      } catch (const AgreedError& error) {
+        EXPECT_EQ(error.code(), ExitCode::diverged);
+        EXPECT_THAT(error.what(), HasSubstr("gradient of model.embed_tokens.weight"));
+      }
+      EXPECT_TRUE(session.weights() == before);
+    }
+  }
+}
+
+TEST(FourRanksExport, AFailingWriterEndsAllRanks) {
+  const Inputs inputs = read_inputs(fixture("tied"), {"--data", fixture("rows.jsonl")});
+  const Topology topology = Topology::create(world(), 2);
+  MpiCollectives collectives(topology);
+  Engine engine(inputs.model, {space(), tuned_kernels(), DType::fp32}, topology, collectives,
+                {3, 2}, {1, 2}, {});
+  EXPECT_THROW(
+      engine.save([](const TensorSpec&, Index, std::span<const float>) { throw Error("full"); }),
+      AgreedError);
+}
+
+/// Counts gathers as they begin.
+class CountedGathers : public MpiCollectives {
+ public:
+  using MpiCollectives::MpiCollectives;
+  static inline std::atomic<int> gathers = 0;
+
+  void gather_shards(std::span<std::byte> group) override {
+    ++gathers;
+    MpiCollectives::gather_shards(group);
+  }
+};
+
+Setup counted(const Placement& placement, const Kernels& kernels) {
+  CountedGathers::gathers = 0;
+  return {placement, &kernels,
+          [](const Topology& topology) { return std::make_unique<CountedGathers>(topology); }};
+}
+
+TEST(FourRanksWaves, GatherEachGroupOncePerPassOfAWave) {
+  const Inputs inputs = read_inputs(
+      fixture("untied"), {"--data", fixture("rows.jsonl"), "--global-batch=16", "--steps=1"});
+  // A wave gathers four units forwards and the first block again backwards, less what a slot still
+  // holds: the second block on the way back, and the first block when the next wave starts.
+  for (const auto& [wave, wanted] : {std::pair{4, 5}, {1, 5 + 3 * 4}}) {
+    Session(world(), inputs, counted({3, 4, wave}, tuned_kernels())).train();
+    EXPECT_EQ(CountedGathers::gathers, wanted);
+  }
+}
+
+TEST(FourRanksWaves, FetchTheNextGroupWhileAUnitComputes) {
+  Kernels waiting = tuned_kernels();
+  // Without prefetching, the first unit would wait here for the second gather in vain.
+  waiting.gather_rows = [](const ExecSpace& where, Matrix table, const std::int32_t* rows,
+                           Matrix out) {
+    for (int tries = 0; CountedGathers::gathers < 2 && tries < 20'000; ++tries) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+    EXPECT_GE(CountedGathers::gathers, 2);
+    tuned_kernels().gather_rows(where, table, rows, out);
+  };
+  const Inputs inputs =
+      read_inputs(fixture("untied"), {"--data", fixture("rows.jsonl"), "--steps=1"});
+  Session(world(), inputs, counted({3, 4}, waiting)).train();
+}
+
+Index process_figure(const std::string& file, const std::string& name) {
+  const std::string text = read_bytes("/proc/self/" + file);
+  return std::stoll(text.substr(text.find(name) + name.size()));
+}
+
+TEST(FourRanksLoading, EachRankReadsAndHoldsItsSliceOnly) {
+  const Scratch scratch;
+  const Path folder = scratch.copy_model(
+      "untied", {{"hidden_size", 256}, {"intermediate_size", 1280}, {"num_hidden_layers", 100}});
+  const Model model = build_model(read_json_object(folder / "config.json"));
+  const auto bytes = static_cast<double>(model.parameter_count() * 4);
+  ASSERT_NEAR(bytes, 400e6, 10e6);
+  const Path file = folder / "model.safetensors";
+  SafetensorsWriter(file, model.tensors, DType::fp32).append({});
+  resize_file(file, file_size(file) + model.parameter_count() * 4);
+
+  const SafetensorsReader reader(folder);
+  const Topology topology = Topology::create(world(), 4);
+  MpiCollectives collectives(topology);
+  std::ofstream("/proc/self/clear_refs") << "5";  // Resets the peak.
+  const Index held_before = process_figure("status", "VmHWM:");
+  const Index read_before = process_figure("io", "rchar:");
+  Engine engine(model, {space(), tuned_kernels(), DType::fp32}, topology, collectives, {3, 4},
+                {1, 2}, {});
+  engine.load(std::bind_front(&SafetensorsReader::read, &reader));
+  EXPECT_NEAR(static_cast<double>(process_figure("io", "rchar:") - read_before), bytes / 4, 2e6);
+  // Beside the slice there are two gathered blocks of 4 MB and a staging buffer.
+  EXPECT_LT(static_cast<double>(process_figure("status", "VmHWM:") - held_before) * 1024,
+            bytes / 4 + 20e6);
+}
+
+}  // namespace
+}  // namespace lockstep::test

@@ -1,0 +1,136 @@
+// Lockstep against what PyTorch and transformers computed in make_fixtures.py.
+#include "tests/support/session.hpp"
+
+namespace lockstep::test {
+namespace {
+
+Words data(const std::string& name) { return {"--data", fixture(name)}; }
+
+/// The largest error of any tensor's gradient, relative to that gradient's largest element.
+double gradient_error(const std::string& model, const Kernels& kernels, const char* precision) {
+  // With a vast epsilon, AdamW's first step moves each weight by lr / eps times its gradient.
+  const Inputs inputs =
+      read_inputs(fixture(model),
+                  data("rows.jsonl") + data("long-rows.jsonl") +
+                      Words{"--global-batch=26", "--micro-batch=4", "--steps=1", "--clip-norm=0",
+                            "--eps=1e12", "--lr=1e18", "--precision", precision});
+  Session session(alone(), inputs, {.kernels = &kernels});
+  const Tensors before = session.weights();
+  session.train();
+  const Tensors after = session.weights();
+
+  const SafetensorsReader reference(fixture(model + "-gradients"));
+  reference.check(inputs.model.tensors, {});
+  double worst = 0;
+  for (const TensorSpec& tensor : inputs.model.tensors) {
+    std::vector<float> wanted(tensor.elements());
+    reference.read(tensor, 0, wanted);
+    const double scale =
+        std::abs(std::ranges::max(wanted, {}, [](float x) { return std::abs(x); }));
+    for (std::size_t i = 0; i < wanted.size(); ++i) {
+      const double found = (before.at(tensor.name)[i] - after.at(tensor.name)[i]) * 1e-6;
+      EXPECT_TRUE(std::isfinite(found));
+      worst = std::max(worst, std::abs(found - wanted[i]) / scale);
+    }
+  }
+  return worst;
+}
+
+class Reference : public testing::TestWithParam<std::tuple<std::string, std::string>> {
+ protected:
+  std::string model = std::get<0>(GetParam());
+  const Kernels& kernels =
+      std::get<1>(GetParam()) == "tuned" ? tuned_kernels() : portable_kernels();
+  const Json& wanted = expected()[model];
+
+  double loss(const Words& options, const TensorSource& weights = nullptr) const {
+    const Inputs inputs = read_inputs(fixture(model), options);
+    return Session(alone(), inputs, {.kernels = &kernels, .weights = weights}).mean_loss();
+  }
+};
+
+TEST_P(Reference, EachTensorsGradient) { EXPECT_LT(gradient_error(model, kernels, "fp32"), 1e-4); }
+
+TEST_P(Reference, EachTensorsGradientInBf16) {
+  const double error = gradient_error(model, kernels, "bf16");
+  EXPECT_LT(error, 5e-2);
+  EXPECT_GT(error, 1e-3);
+}
+
+TEST_P(Reference, TwelveSteps) {
+  const Inputs inputs =
+      read_inputs(fixture(model), data("rows.jsonl") + wanted["options"].get<Words>());
+  Session session(alone(), inputs, {.kernels = &kernels});
+  const std::vector<StepResult> steps = session.train();
+  ASSERT_EQ(steps.size(), 12U);
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    const Json& step = wanted["steps"][i];
+    EXPECT_NEAR(steps[i].loss / step["loss"].get<double>(), 1, 1e-4) << "step " << i + 1;
+    EXPECT_NEAR(steps[i].gradient_norm / step["grad_norm"].get<double>(), 1, 1e-4)
+        << "step " << i + 1;
+    EXPECT_EQ(steps[i].targets, step["targets"]);
+  }
+  EXPECT_NEAR(session.mean_loss() / wanted["final_loss"].get<double>(), 1, 1e-4);
+}
+
+TEST_P(Reference, Bf16StaysCloseToFp32OnShortAndLongRows) {
+  EXPECT_NEAR(loss(data("long-rows.jsonl")), wanted["long_loss"].get<double>(), 1e-5);
+  for (const char* rows : {"rows.jsonl", "long-rows.jsonl"}) {
+    const double gap = std::abs(loss(data(rows) + Words{"--precision=bf16"}) - loss(data(rows)));
+    EXPECT_LT(gap, 1e-3);
+    EXPECT_GT(gap, 1e-6);
+  }
+}
+
+TEST_P(Reference, Bf16CannotSeeChangesBelowItsResolution) {
+  const Inputs inputs = read_inputs(fixture(model), data("rows.jsonl"));
+  const auto scaled = [&](float factor) -> TensorSource {
+    return [&, factor](const TensorSpec& tensor, Index first, std::span<float> values) {
+      inputs.initial_weights(tensor, first, values);
+      for (float& value : values) value = from_bf16(to_bf16(value)) * factor;
+    };
+  };
+  const Words fp32 = data("rows.jsonl");
+  const Words bf16 = fp32 + Words{"--precision=bf16"};
+  EXPECT_EQ(loss(bf16, scaled(1)), loss(bf16, scaled(1.001F)));
+  EXPECT_NE(loss(fp32, scaled(1)), loss(fp32, scaled(1.001F)));
+}
+
+INSTANTIATE_TEST_SUITE_P(Llama, Reference,
+                         testing::Combine(testing::Values("tied", "untied"),
+                                          testing::Values("tuned", "portable")),
+                         [](const auto& given) {
+                           return std::get<0>(given.param) + "_" + std::get<1>(given.param);
+                         });
+
+TEST(ReferenceRotary, EveryScalingType) {
+  ASSERT_EQ(expected()["rope"].size(), 7U);
+  for (const auto& entry : expected()["rope"].items()) {
+    const Scratch scratch;
+    const Path model = scratch.copy_model("tied", entry.value()["changes"]);
+    const Words rows = data("long-rows.jsonl") + Words{"--seq-len=1024"};
+    const std::vector<double> losses = Session(alone(), read_inputs(model, rows)).losses();
+    EXPECT_THAT(losses, testing::Pointwise(testing::DoubleNear(1e-5),
+                                           entry.value()["row_losses"].get<std::vector<double>>()))
+        << entry.key();
+    // A row's positions must not depend on the rows beside it.
+    EXPECT_NEAR(Session(alone(), read_inputs(model, rows + Words{"--micro-batch=3"})).mean_loss(),
+                Session(alone(), read_inputs(model, rows)).mean_loss(), 1e-5);
+  }
+}
+
+TEST(ReferenceSchedule, EveryDecayWithAndWithoutWarmUp) {
+  ASSERT_EQ(expected()["schedules"].size(), 8U);
+  for (const Json& given : expected()["schedules"]) {
+    const Words options{"--lr=1e-3", "--lr-schedule", given["name"], "--warmup-steps",
+                        given["warmup"].dump()};
+    const Schedule schedule =
+        read_inputs(fixture("tied"), data("rows.jsonl") + options).recipe.schedule;
+    for (Index step = 1; step <= 9; ++step) {
+      EXPECT_NEAR(schedule.rate(step, 9), given["rates"][step - 1].get<double>(), 1e-17) << given;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace lockstep::test

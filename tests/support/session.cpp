@@ -1,0 +1,65 @@
+#include "tests/support/session.hpp"
+
+#include <numeric>
+
+#include "io/data_order.hpp"
+
+namespace lockstep::test {
+
+Inputs read_inputs(const Path& model, const Words& options) {
+  const Options parsed(Command::train, Words{"--model", model} + options);
+  return Inputs::read(Recipe::read(parsed, Command::train));
+}
+
+Session::Session(const Communicator& ranks, const Inputs& inputs, const Setup& setup)
+    : inputs_(inputs),
+      topology_(Topology::create(ranks, setup.placement.shard_size)),
+      collectives_(setup.collectives(topology_)),
+      engine_(inputs.model, {space(), *setup.kernels, inputs.recipe.precision}, topology_,
+              *collectives_, setup.placement, inputs.data.largest_batch(inputs.recipe.micro_batch),
+              inputs.recipe.adamw) {
+  engine_.load(setup.weights ? setup.weights : std::bind_front(&Inputs::initial_weights, &inputs));
+}
+
+std::vector<StepResult> Session::train() {
+  const Recipe& recipe = inputs_.recipe;
+  DataOrder order(inputs_.data.rows(), recipe.global_batch, recipe.shuffle, recipe.seed);
+  std::vector<StepResult> results;
+  for (Index step = 1; step <= recipe.steps; ++step) {
+    const auto batches = inputs_.data.micro_batches(order.rows_of(step), recipe.micro_batch);
+    results.push_back(engine_.train_step(batches, recipe.schedule.rate(step, recipe.steps)));
+  }
+  return results;
+}
+
+std::vector<MicroBatch> Session::all_batches() const {
+  std::vector<Index> rows(inputs_.data.rows());
+  std::iota(rows.begin(), rows.end(), 0);
+  return inputs_.data.micro_batches(rows, inputs_.recipe.micro_batch);
+}
+
+std::vector<double> Session::losses() {
+  const std::vector<MicroBatch> batches = all_batches();
+  std::vector<double> sums = engine_.evaluate(batches);
+  for (std::size_t i = 0; i < sums.size(); ++i)
+    sums[i] /= static_cast<double>(batches[i].targets());
+  return sums;
+}
+
+double Session::mean_loss() {
+  const std::vector<double> sums = engine_.evaluate(all_batches());
+  return std::accumulate(sums.begin(), sums.end(), 0.0) /
+         static_cast<double>(inputs_.data.counts().targets);
+}
+
+Tensors Session::weights() {
+  Tensors tensors;
+  engine_.save([&](const TensorSpec& tensor, Index first, std::span<const float> values) {
+    std::vector<float>& saved = tensors[tensor.name];
+    EXPECT_EQ(first, std::ssize(saved));
+    saved.insert(saved.end(), values.begin(), values.end());
+  });
+  return tensors;
+}
+
+}  // namespace lockstep::test
