@@ -9,6 +9,7 @@ namespace lockstep {
 /// A gradient in units of 2^-44. Integers add to the same total in any order, which is what frees
 /// the result from the layout.
 using Fixed = std::int64_t;
+inline constexpr float fixed_units = 0x1p44F;
 
 /// The magnitude that each of `terms` terms must stay under for no partial sum to overflow. It is
 /// a little under 2^19 / terms, to allow for the rounding of the quotient and of each term.
@@ -20,9 +21,9 @@ inline float term_limit(Index terms) {
 LOCKSTEP_INLINE bool within(float term, float limit) { return fabsf(term) < limit; }
 
 /// Rounds to nearest, ties to even. The term must be within its limit.
-LOCKSTEP_INLINE Fixed to_fixed(float term) { return static_cast<Fixed>(rintf(term * 0x1p44F)); }
+LOCKSTEP_INLINE Fixed to_fixed(float term) { return static_cast<Fixed>(rintf(term * fixed_units)); }
 
-LOCKSTEP_INLINE float from_fixed(Fixed total) { return static_cast<float>(total) * 0x1p-44F; }
+LOCKSTEP_INLINE float from_fixed(Fixed total) { return static_cast<float>(total) / fixed_units; }
 
 /// Where the gradient terms of one tensor are added. A term past the limit adds nothing and raises
 /// `rejected`, since NaNs and infinities would become integers that can cancel.

@@ -214,6 +214,26 @@ TEST_P(EachBackEnd, SumsTheSquaresOfEachBlock) {
   EXPECT_EQ(squares, (std::vector<double>{256, 264.75}));
 }
 
+TEST_P(EachBackEnd, RoundsEveryTermToTheNearestEvenUnit) {
+  std::vector<float> terms;
+  std::vector<Fixed> wanted;
+  for (const auto& [units, whole] : {std::pair{0.5F, Fixed{0}},
+                                     {1.5F, 2},
+                                     {-2.5F, -2},
+                                     {-0.75F, -1},
+                                     {0x1.8p60F, Fixed{3} << 59}}) {
+    terms.insert(terms.end(), 9, units * 0x1p-44F);
+    wanted.insert(wanted.end(), 9, whole + 7);
+  }
+  std::vector<Fixed> sums(terms.size(), 7);
+  std::int32_t rejected = 0;
+  float one = 1;
+  GetParam()->add_weight_gradient(space(), Matrix::dense(&one, DType::fp32, 1, 1),
+                                  Matrix::dense(terms.data(), DType::fp32, 1, std::ssize(terms)),
+                                  {sums.data(), term_limit(1), &rejected});
+  EXPECT_EQ(sums, wanted);
+}
+
 TEST_P(EachBackEnd, RejectsTermsThatAreNotFiniteOrTooLarge) {
   for (const float term : {NAN, INFINITY, -0x1p19F}) {
     Operands make;

@@ -99,10 +99,7 @@ def train(
     for step in range(recipe.steps):
         batch = epoch[step % len(epoch)]
         loss = backpropagate(model, batch)
-        # In fp32, PyTorch's own norm of a large embedding is off by more than the tolerance.
-        norm = torch.stack([p.grad.double().norm() for p in parameters]).norm()
-        if recipe.clip_norm > 0:
-            torch.nn.utils.clip_grads_with_norm_(parameters, recipe.clip_norm, norm.float())
+        norm = torch.nn.utils.clip_grad_norm_(parameters, recipe.clip_norm or float("inf"))
         metrics.append(
             {
                 "loss": loss,

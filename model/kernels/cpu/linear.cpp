@@ -104,8 +104,12 @@ void add_weight_gradient(const ExecSpace& space, Matrix output_gradient, Matrix 
     const Matrix terms = worker.own_result();
     worker.multiply(false, terms);
     for (Index row = 0; row < tile.rows; ++row) {
-      add_terms(terms.floats(row), tile.columns, weight,
-                (tile.row + row) * input.columns + tile.column);
+      const Index offset = (tile.row + row) * input.columns + tile.column;
+      // The sums come from main memory in runs too short for the hardware to fetch ahead.
+      for (Index i = 0; row + 2 < tile.rows && i < tile.columns; i += 8) {
+        __builtin_prefetch(weight.sums + offset + 2 * input.columns + i, 1);
+      }
+      add_terms(terms.floats(row), tile.columns, weight, offset);
     }
   };
   for_each_tile(space, "add_weight_gradient", output_gradient.columns, input.columns, convert_tile);

@@ -152,18 +152,23 @@ HWY_INLINE Matrix widened_copy(const Matrix& tile, float* buffer) {
   return copy;
 }
 
-/// Converts `count` terms and adds them to the accumulator from `offset` on.
-HWY_INLINE void add_terms(const float* HWY_RESTRICT terms, Index count, const Accumulator& target,
+/// Adds `to_fixed` of each term to the accumulator from `offset` on, and overwrites the terms.
+HWY_INLINE void add_terms(float* HWY_RESTRICT terms, Index count, const Accumulator& target,
                           Index offset) {
-  const float limit = target.limit;
-  std::int32_t outside = 0;
-  for (Index i = 0; i < count; ++i) outside |= within(terms[i], limit) ? 0 : 1;
-  if (outside != 0) {
+  // Rounding is a pass of its own, because GCC does not vectorise it joined to the conversion.
+  const Vector limit = splat(target.limit);
+  auto inside = hn::Eq(limit, limit);
+  for_each_vector(count, [&](auto at) HWY_ATTR {
+    const Vector term = at.load(terms);
+    inside = hn::And(inside, hn::Lt(hn::Abs(term), limit));
+    at.store(hn::Round(hn::Mul(term, splat(fixed_units))), terms);
+  });
+  if (!hn::AllTrue(Floats(), inside)) {
     __atomic_store_n(target.rejected, 1, __ATOMIC_RELAXED);
     return;
   }
   Fixed* HWY_RESTRICT sums = target.sums + offset;
-  for (Index i = 0; i < count; ++i) sums[i] += to_fixed(terms[i]);
+  for (Index i = 0; i < count; ++i) sums[i] += static_cast<Fixed>(terms[i]);
 }
 
 }  // namespace lockstep::cpu::HWY_NAMESPACE
