@@ -13,9 +13,9 @@ inline void say(const std::string& message) {
 }
 
 /// A result for programs: one line on standard output, flushed for logs that are being followed.
-inline void print_line(const std::string& line) {
-  std::fputs((line + "\n").c_str(), stdout);
-  std::fflush(stdout);
+/// Says whether it was written.
+inline bool print_line(const std::string& line) {
+  return std::fputs((line + "\n").c_str(), stdout) >= 0 && std::fflush(stdout) == 0;
 }
 
 }  // namespace lockstep

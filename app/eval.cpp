@@ -7,7 +7,9 @@ namespace lockstep {
 void run_eval(const Communicator& world, const Options& options) {
   Job job(world, options, Command::eval);
   const nlohmann::ordered_json result = job.evaluate(job.inputs().data);
-  if (job.leads()) print_line(result.dump());
+  world.together([&] {
+    if (job.leads() && !print_line(result.dump())) throw Error("cannot write to standard output");
+  });
 }
 
 }  // namespace lockstep

@@ -57,6 +57,16 @@ void Inputs::initial_weights(const TensorSpec& tensor, Index first, std::span<fl
   draw_initial_values(tensor, recipe.seed, first, std::ssize(values), values.data());
 }
 
+std::string Inputs::sample_of_weights() const {
+  std::string sample;
+  for (const TensorSpec& tensor : model.tensors) {
+    std::vector<float> values(std::min<Index>(tensor.elements(), 64));
+    initial_weights(tensor, 0, values);
+    sample.append(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float));
+  }
+  return sample;
+}
+
 DType Inputs::stored_dtype() const {
   return checkpoint ? checkpoint->common_dtype(model.tensors) : declared_dtype(config);
 }

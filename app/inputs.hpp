@@ -25,6 +25,8 @@ struct Inputs {
   /// Elements of a tensor's initial value, from the checkpoint or the seed.
   void initial_weights(const TensorSpec& tensor, Index first, std::span<float> values) const;
   DType stored_dtype() const;
+  /// The first few elements of every tensor, as bytes: enough to tell two checkpoints apart.
+  std::string sample_of_weights() const;
 };
 
 }  // namespace lockstep

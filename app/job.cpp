@@ -48,20 +48,15 @@ Job::Job(const Communicator& world, const Options& options, Command command)
 // Nodes can see different files under one name, and ranks that disagree would hang or drift apart.
 void Job::require_same_on_all_ranks() const {
   const Communicator& world = topology_.world;
-  const auto require_same = [&](const char* what, const std::string& own) {
-    const std::string leaders = world.broadcast(own, 0);
-    world.together([&] {
-      if (own != leaders)
-        throw InputError(fmt::format("the {} is not the same as on rank 0", what));
-    });
-  };
   const auto& eval_data = inputs_.eval_data;
-  require_same("layout", layout_.shared_options());
-  require_same("model's config.json", inputs_.config.dump());
-  require_same("data", fmt::format("{} {}", inputs_.data.fingerprint(),
-                                   eval_data ? eval_data->fingerprint() : 0));
-  require_same("recipe", inputs_.recipe.to_yaml());
-  require_same("kind of processor", describe_tuned_kernels());
+  world.require_same("the layout", layout_.shared_options());
+  world.require_same("the model's config.json", inputs_.config.dump());
+  world.require_same("the data", fmt::format("{} {}", inputs_.data.fingerprint(),
+                                             eval_data ? eval_data->fingerprint() : 0));
+  world.require_same("the recipe", inputs_.recipe.to_yaml());
+  world.require_same("the model's set of weights",
+                     world.make_together([&] { return inputs_.sample_of_weights(); }));
+  world.require_same("the kind of processor", describe_tuned_kernels());
 }
 
 void Job::start_engine(Command command) {

@@ -79,6 +79,7 @@ void run_command(const Communicator& world, const Arguments& arguments) {
     }
     return Options(command->command, {arguments.begin() + 1, arguments.end()});
   });
+  world.require_same("the command", arguments.front());
   command->run(world, options);
 }
 

@@ -119,8 +119,10 @@ class Training {
       model.emplace(folder_.value().model_folder(), inputs_.model.tensors, export_dtype_,
                     companions_);
     });
-    job_.engine().save([&](const TensorSpec& /*tensor*/, Index /*first*/,
-                           std::span<const float> values) { model.value().append(values); });
+    job_.engine().save(
+        [&](const TensorSpec& tensor, Index /*first*/, std::span<const float> values) {
+          model.value().append(tensor, values);
+        });
     on_leader([&] {
       model.value().publish();
       say(fmt::format("wrote {} in {}", folder_.value().model_folder().string(),
@@ -148,6 +150,7 @@ void run_train(const Communicator& world, const Options& options) {
     if (world.rank() == 0) RunFolder::require_free(read.folder);
     return read;
   });
+  world.require_same("--eval-every", std::to_string(output.eval_every));
   Training(world, options, std::move(output)).run();
 }
 

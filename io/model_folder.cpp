@@ -26,7 +26,7 @@ const char* torch_name(DType dtype) {
 
 // transformers 4 ignores `rope_parameters`, and would silently fall back to its default base.
 void repeat_rope_in_older_form(Json& config) {
-  const bool has_older = !config.value("rope_scaling", Json()).is_null();
+  const bool has_older = !config.value("rope_scaling", Json()).empty();
   Json rope = config.value(has_older ? "rope_scaling" : "rope_parameters", Json());
   if (!rope.is_object()) return;
   if (rope.contains("rope_theta")) config["rope_theta"] = rope["rope_theta"];
@@ -87,8 +87,21 @@ ModelExport::ModelExport(Path folder, const std::vector<TensorSpec>& tensors, DT
                          const std::map<std::string, std::string>& companions)
     : folder_(std::move(folder)),
       partial_(make_partial_folder(folder_)),
+      dtype_(dtype),
       weights_(partial_ / "model.safetensors", tensors, dtype) {
   for (const auto& [name, contents] : companions) write_new_file(partial_ / name, contents);
+}
+
+void ModelExport::append(const TensorSpec& tensor, std::span<const float> values) {
+  for (const float value : values) {
+    const float narrow =
+        dtype_ == DType::fp16 ? from_fp16(to_fp16(value)) : from_bf16(to_bf16(value));
+    if (std::isfinite(dtype_ == DType::fp32 ? value : narrow)) continue;
+    throw Error(
+        fmt::format("{} holds {}, which is not finite in {}", tensor.name, value, name_of(dtype_)),
+        ExitCode::diverged);
+  }
+  weights_.append(values);
 }
 
 void ModelExport::publish() const {

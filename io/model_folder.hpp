@@ -26,13 +26,14 @@ class ModelExport {
   ModelExport(Path folder, const std::vector<TensorSpec>& tensors, DType dtype,
               const std::map<std::string, std::string>& companions);
 
-  /// Takes all elements of all tensors, in order.
-  void append(std::span<const float> values) { weights_.append(values); }
+  /// Takes all elements of all tensors, in order, and refuses any that would not be finite.
+  void append(const TensorSpec& tensor, std::span<const float> values);
   void publish() const;
 
  private:
   Path folder_;
   Path partial_;
+  DType dtype_;
   SafetensorsWriter weights_;
 };
 

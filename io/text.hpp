@@ -8,6 +8,15 @@
 
 namespace lockstep {
 
+/// A byte that UTF-8 never uses. Put into users' text, it says that no special token starts at the
+/// next character; templates keep it with that character.
+inline constexpr char plain_mark = '\xff';
+
+inline std::string unmarked(std::string text) {
+  std::erase(text, plain_mark);
+  return text;
+}
+
 /// A UTF-8 file without its byte-order mark. Other encodings are refused by name.
 std::string read_text(const Path& path);
 

@@ -7,18 +7,6 @@
 namespace lockstep {
 namespace {
 
-Json read_if_present(const Path& path) {
-  return exists(path) ? read_json_object(path) : Json::object();
-}
-
-Tokenizer read_tokenizer(const Path& path) {
-  if (!exists(path)) {
-    throw InputError("text needs a tokenizer, but " + path.string() + " does not exist");
-  }
-  const Json description = read_json_object(path);
-  return reading_json(path, [&] { return Tokenizer(description); });
-}
-
 /// `chat_template` is one template, or a list of named ones.
 std::optional<std::string> default_template(const Json& templates) {
   if (templates.is_null()) return std::nullopt;
@@ -33,28 +21,8 @@ std::optional<std::string> default_template(const Json& templates) {
 
 TextEncoder::TextEncoder(const Path& model_folder, std::string chat_template)
     : folder_(model_folder),
-      tokenizer_(read_tokenizer(model_folder / "tokenizer.json")),
-      settings_(read_if_present(model_folder / "tokenizer_config.json")),
-      special_tokens_(jinja::Value::object()),
-      template_choice_(std::move(chat_template)) {
-  read_special_tokens();
-}
-
-void TextEncoder::read_special_tokens() {
-  const Json older = read_if_present(folder_ / "special_tokens_map.json");
-  reading_json(folder_ / "tokenizer_config.json", [&] {
-    for (const char* name : {"bos_token", "eos_token", "unk_token", "pad_token"}) {
-      Json token = settings_.value(name, Json());
-      if (token.is_null()) token = older.value(name, Json());
-      if (token.is_null()) continue;
-      special_tokens_[name] = (token.is_object() ? token.at("content") : token).get<std::string>();
-    }
-    if (!special_tokens_.contains("eos_token")) return;
-    const auto spelling = special_tokens_["eos_token"].get<std::string>();
-    end_token_ = tokenizer_.id_of(spelling);
-    if (!end_token_) throw InputError("eos_token " + spelling + " is not in tokenizer.json");
-  });
-}
+      files_(read_tokenizer_files(model_folder)),
+      template_choice_(std::move(chat_template)) {}
 
 // Plain text must not depend on a template that it never uses, so this waits for a first prompt.
 void TextEncoder::load_template() {
@@ -67,15 +35,14 @@ void TextEncoder::load_template() {
     source = read_text(origin);
   } else {
     origin = folder_ / "tokenizer_config.json";
-    source = reading_json(
-        origin, [&] { return default_template(settings_.value("chat_template", Json())); });
+    source = reading_json(origin, [&] { return default_template(files_.chat_templates); });
   }
   template_origin_ = "chat template in " + origin.string();
   if (source) in_context(template_origin_, [&] { template_.emplace(*source); });
 }
 
 std::string TextEncoder::render(const jinja::Value& messages, bool add_generation_prompt) const {
-  jinja::Value variables = special_tokens_;
+  jinja::Value variables = files_.named_tokens;
   variables["messages"] = messages;
   variables["add_generation_prompt"] = add_generation_prompt;
   variables["tools"] = variables["documents"] = nullptr;
@@ -83,12 +50,12 @@ std::string TextEncoder::render(const jinja::Value& messages, bool add_generatio
 }
 
 Example TextEncoder::joined(const std::string& prompt, const std::string& whole) const {
-  const std::vector<Token> prompt_ids = tokenizer_.encode(prompt);
-  Example example{tokenizer_.encode(whole), {}};
+  const std::vector<Token> prompt_ids = files_.tokenizer.encode(prompt);
+  Example example{files_.tokenizer.encode(whole), {}};
   if (std::ranges::mismatch(prompt_ids, example.ids).in1 != prompt_ids.end()) {
     // A token spans the boundary. At inference the model sees the prompt's own tokens, so they
     // stay.
-    const std::vector<Token> response_ids = tokenizer_.encode(whole.substr(prompt.size()));
+    const std::vector<Token> response_ids = files_.tokenizer.encode(whole.substr(prompt.size()));
     example.ids = prompt_ids;
     example.ids.insert(example.ids.end(), response_ids.begin(), response_ids.end());
   }
@@ -98,19 +65,20 @@ Example TextEncoder::joined(const std::string& prompt, const std::string& whole)
 }
 
 void TextEncoder::add_start_and_end(Example& example, bool start_is_target) const {
-  const std::vector<Token>& start = tokenizer_.start_tokens();
+  const std::vector<Token>& start = files_.tokenizer.start_tokens();
   example.ids.insert(example.ids.begin(), start.begin(), start.end());
   example.labels.insert(example.labels.begin(), start.begin(), start.end());
   if (!start_is_target) std::fill_n(example.labels.begin(), start.size(), no_target);
 
-  std::vector<Token> end = tokenizer_.end_tokens();
-  if (end_token_ && (end.empty() || end.back() != *end_token_)) end.push_back(*end_token_);
+  std::vector<Token> end = files_.tokenizer.end_tokens();
+  const std::optional<Token>& last = files_.end_token;
+  if (last && (end.empty() || end.back() != *last)) end.push_back(*last);
   example.ids.insert(example.ids.end(), end.begin(), end.end());
   example.labels.insert(example.labels.end(), end.begin(), end.end());
 }
 
 Example TextEncoder::text(const std::string& text) const {
-  Example example{tokenizer_.encode(tokenizer_.as_plain_text(text)), {}};
+  Example example{files_.tokenizer.encode(files_.tokenizer.as_plain_text(text)), {}};
   example.labels = example.ids;
   add_start_and_end(example, true);
   return example;
@@ -118,8 +86,8 @@ Example TextEncoder::text(const std::string& text) const {
 
 Example TextEncoder::exchange(const std::string& prompt, const std::string& response) {
   if (!template_loaded_) load_template();
-  const std::string question = tokenizer_.as_plain_text(prompt);
-  const std::string answer = tokenizer_.as_plain_text(response);
+  const std::string question = files_.tokenizer.as_plain_text(prompt);
+  const std::string answer = files_.tokenizer.as_plain_text(response);
   if (!template_) {
     Example example = joined(question, question + answer);
     add_start_and_end(example, false);

@@ -5,8 +5,7 @@
 
 #include "io/dataset.hpp"
 #include "io/jinja/template.hpp"
-#include "io/json.hpp"
-#include "io/tokenizer/tokenizer.hpp"
+#include "io/tokenizer/tokenizer_files.hpp"
 
 namespace lockstep {
 
@@ -24,17 +23,13 @@ class TextEncoder {
   Example exchange(const std::string& prompt, const std::string& response);
 
  private:
-  void read_special_tokens();
   void load_template();
   std::string render(const jinja::Value& messages, bool add_generation_prompt) const;
   Example joined(const std::string& prompt, const std::string& whole) const;
   void add_start_and_end(Example& example, bool start_is_target) const;
 
   Path folder_;
-  Tokenizer tokenizer_;
-  Json settings_;
-  jinja::Value special_tokens_;
-  std::optional<Token> end_token_;
+  TokenizerFiles files_;
   std::string template_choice_;
   bool template_loaded_ = false;
   std::string template_origin_;

@@ -28,6 +28,8 @@ void Config::reject(const std::string& key, const std::string& expected) const {
                                value == nullptr ? "nothing" : value->dump()));
 }
 
+bool Config::empty() const { return object_->empty(); }
+
 Config Config::section(const std::string& key) const {
   const nlohmann::json* value = find(key);
   if (value == nullptr || !value->is_object()) reject(key, "an object");

@@ -17,6 +17,7 @@ class Config {
   explicit Config(const nlohmann::json& object, std::string prefix = "");
 
   bool has(const std::string& key) const { return find(key) != nullptr; }
+  bool empty() const;
   Config section(const std::string& key) const;
 
   Index integer(const std::string& key, Index lowest, Index highest,

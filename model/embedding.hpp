@@ -1,5 +1,8 @@
 #pragma once
 
+#include <algorithm>
+#include <unordered_map>
+
 #include "model/unit.hpp"
 
 namespace lockstep {
@@ -12,8 +15,16 @@ class Embedding : public Layer {
       : Layer({group}), table_(table), padding_token_(padding_token) {}
 
   MemoryNeed memory_need(BatchSize /*size*/, DType /*dtype*/) const override { return {}; }
-  Index gradient_terms(const MicroBatch& batch) const override { return batch.size().tokens; }
+
   bool backward_needs_weights() const override { return false; }
+
+  /// The count of the most frequent token.
+  Index gradient_terms(const MicroBatch& batch) const override {
+    std::unordered_map<Token, Index> counts;
+    Index most = 0;
+    for (const Token token : batch.tokens) most = std::max(most, ++counts[token]);
+    return most;
+  }
 
   void forward(Pass pass, const Matrix& /*input*/, const Matrix& output) const override {
     if (output.empty()) return;

@@ -15,7 +15,7 @@ constexpr double full_turn = 2 * std::numbers::pi;
 Config scaling_section(const Config& config) {
   static const nlohmann::json none = nlohmann::json::object();
   for (const char* key : {"rope_scaling", "rope_parameters"}) {
-    if (config.has(key)) return config.section(key);
+    if (config.has(key) && !config.section(key).empty()) return config.section(key);
   }
   return Config(none);
 }

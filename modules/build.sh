@@ -16,16 +16,19 @@ options+=("-DLOCKSTEP_REQUIRED_DEVICE=$1")
 shift
 modules/debian.sh
 
-options+=(-S . -B "$folder" -G Ninja "-DLOCKSTEP_WERROR=${LOCKSTEP_WERROR:-OFF}" --log-level=WARNING)
+options+=(-S . -B "$folder" "-DLOCKSTEP_WERROR=${LOCKSTEP_WERROR:-OFF}" --log-level=WARNING)
+export CMAKE_GENERATOR=Ninja
 own_kokkos=$PWD/.deps/kokkos-$backend
+[[ ! -d $own_kokkos ]] || options+=("-DKokkos_ROOT=$own_kokkos")
 
 # An installed Kokkos with the right back end comes first; Debian's sources are the fallback.
-if [[ -d $own_kokkos ]] || ! cmake "${options[@]}" &>/dev/null; then
-  if [[ ! -d $own_kokkos ]]; then
-    echo "Found no installed Kokkos for $backend; building one in $own_kokkos" >&2
-    modules/build-kokkos.sh "$backend" "$own_kokkos" "${KOKKOS_ARCH:-HOPPER90}"
-    rm -f "$folder/CMakeCache.txt"
+if ! log=$(cmake "${options[@]}" 2>&1); then
+  if [[ -d $own_kokkos || $log != *Kokkos* ]]; then
+    echo "$log" >&2
+    exit 1
   fi
-  cmake "${options[@]}" "-DKokkos_ROOT=$own_kokkos"
+  echo "Found no installed Kokkos for $backend; building one in $own_kokkos" >&2
+  modules/build-kokkos.sh "$backend" "$own_kokkos" "${KOKKOS_ARCH:-HOPPER90}"
+  cmake "${options[@]}" -UKokkos_DIR "-DKokkos_ROOT=$own_kokkos"
 fi
 cmake --build "$folder" --parallel "$(nproc)" --target "${@:-all}"

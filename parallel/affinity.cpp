@@ -38,7 +38,7 @@ int share_of_processors(const Communicator& world) {
   for (int id = 0; id < max_processors; ++id) {
     if (allowed[id] != 0) share += 1 / static_cast<double>(users[id]);
   }
-  return std::max(1, static_cast<int>(share));
+  return std::clamp(static_cast<int>(share), 1, omp_get_thread_limit());
 }
 
 }  // namespace lockstep

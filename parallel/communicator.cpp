@@ -168,6 +168,13 @@ void Communicator::together(const std::function<void()>& action) const {
   throw AgreedError(broadcast(message, outcome.rank), static_cast<ExitCode>(outcome.code));
 }
 
+void Communicator::require_same(const std::string& what, const std::string& own) const {
+  const std::string first = broadcast(own, 0);
+  together([&] {
+    if (own != first) throw InputError(what + " is not the same as on rank 0");
+  });
+}
+
 MpiSession::MpiSession() {
   // Without a launcher, Open MPI 4 would start a daemon that only dynamic processes need.
   setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);

@@ -45,6 +45,9 @@ class Communicator {
   /// throws the first such rank's error as an AgreedError.
   void together(const std::function<void()>& action) const;
 
+  /// Refuses, on all ranks, an input that is not the same everywhere.
+  void require_same(const std::string& what, const std::string& own) const;
+
   /// Like `together`, and returns this rank's result.
   template <class Make>
   auto make_together(const Make& make) const {

@@ -5,6 +5,7 @@ namespace lockstep {
 GradientStore::GradientStore(RankContext& rank)
     : rank_(rank),
       rejected_(rank.arena.zeros<std::int32_t>("gradients", std::ssize(rank.model.tensors))),
+      terms_by_unit_(rank.model.unit_count()),
       table_(rank.model.tensors.size()) {
   const auto allocate = [&](Index count) {
     return std::span(rank.arena.zeros<Fixed>("gradients", count), count);
@@ -17,6 +18,9 @@ GradientStore::GradientStore(RankContext& rank)
       group.whole = allocate(map.elements());
       group.shard = group.whole.subspan(rank.shard() * map.shard_elements(), map.shard_elements());
     }
+  }
+  for (int unit = 0; unit < rank.model.unit_count(); ++unit) {
+    for (const GroupId group : rank.model.unit(unit).groups()) ++groups_[group].users;
   }
   if (!rank.placement.shards_gradients()) return;
   for (int slot = 0; slot < slot_count; ++slot) {
@@ -38,22 +42,21 @@ void GradientStore::for_each_group(int unit, const Body& body) {
 }
 
 void GradientStore::begin_step(std::span<const MicroBatch> batches, Index waves) {
-  std::vector<Index> terms(groups_.size());
   for (int number = 0; number < rank_.model.unit_count(); ++number) {
     const Unit& unit = rank_.model.unit(number);
-    for (const GroupId group : unit.groups()) {
-      for (const MicroBatch& batch : batches) terms[group] += unit.gradient_terms(batch);
-      groups_[group].passes_left += waves;
-      groups_[group].limit = term_limit(terms[group]);
-    }
+    terms_by_unit_[number] = 0;
+    for (const MicroBatch& batch : batches) terms_by_unit_[number] += unit.gradient_terms(batch);
   }
+  for (Group& group : groups_) group.passes_left = group.users * waves;
 }
 
 const std::vector<Accumulator>& GradientStore::open(int unit) {
   empty_slot(slots_[slot_of(unit)]);
   for_each_group(unit, [&](GroupId group, std::span<Fixed> whole) {
+    // The units that use a group get equal shares of the integers' range.
+    const float limit = term_limit(terms_by_unit_[unit] * groups_[group].users);
     for (const ShardMap::Entry& entry : rank_.maps[group].entries()) {
-      table_[entry.tensor] = {&whole[entry.offset], groups_[group].limit, rejected_ + entry.tensor};
+      table_[entry.tensor] = {&whole[entry.offset], limit, rejected_ + entry.tensor};
     }
   });
   return table_;

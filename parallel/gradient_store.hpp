@@ -30,7 +30,7 @@ class GradientStore {
   struct Group {
     std::span<Fixed> whole;  ///< Empty when gradients are sharded.
     std::span<Fixed> shard;
-    float limit = 0;
+    Index users = 0;
     Index passes_left = 0;
   };
   struct Slot {
@@ -49,6 +49,7 @@ class GradientStore {
   std::vector<Group> groups_;
   std::array<Slot, slot_count> slots_;
   std::int32_t* rejected_;
+  std::vector<Index> terms_by_unit_;
   std::vector<Accumulator> table_;
 };
 

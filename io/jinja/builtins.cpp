@@ -55,7 +55,8 @@ Value split(std::string_view text, const std::string& separator) {
   Value parts = Value::array();
   for (std::size_t at = text.find(separator); at != std::string_view::npos;
        at = text.find(separator)) {
-    parts.push_back(text.substr(0, at));
+    const bool was_marked = text.substr(0, at).ends_with(plain_mark);
+    parts.push_back(text.substr(0, was_marked ? at - 1 : at));
     text.remove_prefix(at + separator.size());
   }
   parts.push_back(text);
@@ -70,8 +71,8 @@ Value call_string_method(const Call& call, const std::string& text) {
     if (!argument.is_string())
       call.refuse("method", fmt::format("a string and {}", type_of(argument)));
   }
-  if (call.is("startswith", 1)) return text.starts_with(to_text(call[0]));
-  if (call.is("endswith", 1)) return text.ends_with(to_text(call[0]));
+  if (call.is("startswith", 1)) return unmarked(text).starts_with(unmarked(to_text(call[0])));
+  if (call.is("endswith", 1)) return unmarked(text).ends_with(unmarked(to_text(call[0])));
   if (call.is("split", 1)) return split(text, to_text(call[0]));
   if (call.is("replace", 2)) return join(split(text, to_text(call[0])), to_text(call[1]));
   call.refuse("method", "a string");

@@ -18,16 +18,18 @@ constexpr std::size_t longest_list = std::size_t{1} << 20;
 }
 
 bool equal(const Value& left, const Value& right) {
+  if (left.is_string() && right.is_string()) return unmarked(left) == unmarked(right);
   return left.is_discarded() ? right.is_discarded() : left == right;
 }
 
 bool contains(const Value& container, const Value& item) {
   if (container.is_string()) {
     if (!item.is_string()) refuse("in", item, container);
-    return to_text(container).find(to_text(item)) != std::string::npos;
+    return unmarked(container).find(unmarked(item)) != std::string::npos;
   }
   const Value items = items_of(container);
-  return std::find(items.begin(), items.end(), item) != items.end();
+  return std::any_of(items.begin(), items.end(),
+                     [&](const Value& each) { return equal(each, item); });
 }
 
 Value concatenate(const std::string& left, const std::string& right) {
@@ -60,10 +62,10 @@ bool compare(const std::string& name, const Value& left, const Value& right) {
 Value characters_of(std::string_view text) {
   Value characters = Value::array();
   while (!text.empty()) {
-    // A byte that is not UTF-8 marks the character after it as plain text, and stays with it.
     char32_t ignored = 0;
-    const std::size_t mark = first_character(text, ignored) == 0 ? 1 : 0;
-    const std::size_t length = mark + first_character(text.substr(mark), ignored);
+    const std::size_t mark = text.starts_with(plain_mark) ? 1 : 0;
+    const std::size_t length =
+        std::max<std::size_t>(1, mark + first_character(text.substr(mark), ignored));
     characters.push_back(text.substr(0, length));
     text.remove_prefix(length);
   }

@@ -6,12 +6,10 @@
 #include <cstdlib>
 
 #include "io/json.hpp"
+#include "io/text.hpp"
 
 namespace lockstep {
 namespace {
-
-/// Never part of UTF-8. It says that no special token starts at the next byte.
-constexpr char plain_mark = '\xff';
 
 constexpr const char* gpt2_words =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
@@ -44,19 +42,15 @@ std::string compose_marked(std::string_view text) {
 }  // namespace
 
 Tokenizer::Tokenizer(const Json& description) : bpe_(description.at("model")) {
-  for (const Json& token : description.value("added_tokens", Json::array()))
-    read_added_token(token);
-  for (auto& tokens : added_by_first_byte_) {
-    std::ranges::stable_sort(tokens, std::greater(),
-                             [](const AddedToken& token) { return token.spelling.size(); });
-  }
+  for (const Json& token : description.value("added_tokens", Json::array())) add_token(token);
+
   read_normalizer(description.value("normalizer", Json()));
   read_pre_tokenizer(description.value("pre_tokenizer", Json()));
   read_post_processor(description.value("post_processor", Json()));
   if (!is_byte_level_) throw InputError("expected a ByteLevel pre_tokenizer, found none");
 }
 
-void Tokenizer::read_added_token(const Json& token) {
+void Tokenizer::add_token(const Json& token) {
   const auto spelling = token.at("content").get<std::string>();
   for (const char* option : {"single_word", "lstrip", "rstrip"}) {
     if (token.value(option, false)) {
@@ -64,9 +58,17 @@ void Tokenizer::read_added_token(const Json& token) {
     }
   }
   if (spelling.empty()) return;
-  added_by_first_byte_[static_cast<unsigned char>(spelling.front())].push_back(
-      {spelling, token.at("id").get<Token>(), token.value("special", false),
-       token.value("normalized", false)});
+  const bool special = token.value("special", false);
+  auto& tokens = added_by_first_byte_[static_cast<unsigned char>(spelling.front())];
+  if (const auto known = std::ranges::find(tokens, spelling, &AddedToken::spelling);
+      known != tokens.end()) {
+    known->special = known->special || special;
+    return;
+  }
+  const auto shorter = std::ranges::find_if(
+      tokens, [&](const AddedToken& other) { return other.spelling.size() < spelling.size(); });
+  tokens.insert(shorter,
+                {spelling, token.at("id").get<Token>(), special, token.value("normalized", false)});
 }
 
 void Tokenizer::read_normalizer(const Json& normalizer) {

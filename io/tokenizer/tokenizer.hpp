@@ -27,6 +27,9 @@ class Tokenizer {
 
   std::optional<Token> id_of(const std::string& spelling) const;
 
+  /// Takes an entry like those of `added_tokens`. One with the same spelling keeps its id.
+  void add_token(const nlohmann::json& token);
+
   /// What the post-processor puts around a text.
   const std::vector<Token>& start_tokens() const { return start_tokens_; }
   const std::vector<Token>& end_tokens() const { return end_tokens_; }
@@ -44,7 +47,6 @@ class Tokenizer {
     std::optional<Regex> pattern;
   };
 
-  void read_added_token(const nlohmann::json& token);
   void read_normalizer(const nlohmann::json& normalizer);
   void read_pre_tokenizer(const nlohmann::json& step);
   void read_post_processor(const nlohmann::json& processor);

@@ -3,9 +3,14 @@
 #include <sys/mman.h>
 
 #include <cstdint>
+#include <cstdlib>
 
 #include "model/core/errors.hpp"
 #include "model/core/kokkos.hpp"
+
+#ifdef KOKKOS_ENABLE_OPENMP
+#include <omp.h>
+#endif
 
 namespace lockstep {
 namespace {
@@ -29,6 +34,16 @@ void prefer_huge_pages(std::byte* data, Index bytes) {
 }  // namespace
 
 Device::Device(int threads) {
+#ifdef KOKKOS_ENABLE_OPENMP
+  // Kokkos divides work among the threads that it asked for, so with fewer some is never done.
+  omp_set_dynamic(0);
+  omp_set_max_active_levels(1);
+  if (threads > omp_get_thread_limit()) {
+    throw InputError("cannot use " + std::to_string(threads) + " threads under OMP_THREAD_LIMIT=" +
+                     std::to_string(omp_get_thread_limit()) + "; unset it or lower --threads");
+  }
+#endif
+  unsetenv("KOKKOS_NUM_THREADS");
 #if KOKKOS_VERSION >= 30700
   Kokkos::initialize(
       Kokkos::InitializationSettings().set_num_threads(threads).set_disable_warnings(true));

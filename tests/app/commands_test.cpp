@@ -168,6 +168,42 @@ TEST_F(Commands, RanksThatSeeDifferentDataAreRefused) {
                  "on rank 3: the data is not the same");
 }
 
+TEST_F(Commands, RanksThatSeeDifferentWeightsOrOptionsAreRefused) {
+  const Words evaluating = train() + Words{"--eval-data", fixture("rows.jsonl")};
+  expect_refusal(
+      evaluating + Words{":", "-n", "1"} + program() + evaluating + Words{"--eval-every=1"},
+      "--eval-every is not the same");
+
+  // One name and one config, in the hub caches of two nodes.
+  for (const std::string node : {"a", "b"}) {
+    const Path cached =
+        scratch.write(node + "/models--m/refs/main", "v").parent_path().parent_path();
+    create_directory(cached / "snapshots");
+    copy(fixture("tied"), cached / "snapshots/v");
+  }
+  scratch.write("b/models--m/snapshots/v/model.safetensors",
+                read_bytes(fixture("tied-gradients/model.safetensors")));
+  const auto on_node = [&](const std::string& node) {
+    return Words{"-n", "1", "env", "HF_HUB_CACHE=" + (scratch / node).string()} + program() +
+           train("m");
+  };
+  const Outcome outcome = run(Words{LOCKSTEP_MPIEXEC} + on_node("a") + Words{":"} + on_node("b"));
+  EXPECT_THAT(error_of(outcome, 2), HasSubstr("weights is not the same"));
+}
+
+TEST_F(Commands, WeightsThatOverflowAreNotExported) {
+  const Outcome outcome =
+      run(program(2) + train() + Words{"--lr=1e5", "--steps=1", "--export-dtype=fp16"});
+  EXPECT_THAT(error_of(outcome, 3), HasSubstr("model.embed_tokens.weight"));
+  EXPECT_FALSE(exists(out / "model"));
+}
+
+TEST_F(Commands, EvalFailsWhenItsResultCannotBeWritten) {
+  const Words arguments{"eval", "--model", fixture("tied"), "--data", fixture("rows.jsonl")};
+  const Outcome outcome = run(Words{"sh", "-c", R"("$0" "$@" >/dev/full)"} + program() + arguments);
+  EXPECT_THAT(error_of(outcome, 1), HasSubstr("standard output"));
+}
+
 TEST_F(Commands, RanksWithDifferentKernelsAreRefused) {
   if (succeed(1, {"--version"}).output.find("AVX3") == std::string::npos)
     GTEST_SKIP() << "no AVX-512";
@@ -211,6 +247,9 @@ TEST_F(Commands, ThreadsDefaultToTheRanksShareOfItsAffinity) {
   const Words arguments{"eval", "--model", fixture("tied"), "--data", fixture("rows.jsonl")};
   const Words one_core{"taskset", "--cpu-list", std::to_string(sched_getcpu())};
   EXPECT_THAT(run(one_core + program() + arguments).messages, HasSubstr("--threads 1 "));
+  const Words limited = Words{"env", "OMP_THREAD_LIMIT=1"} + program() + arguments;
+  EXPECT_THAT(run(limited).messages, HasSubstr("--threads 1 "));
+  EXPECT_THAT(error_of(run(limited + Words{"--threads=2"}), 2), HasSubstr("OMP_THREAD_LIMIT=1"));
   const int cores = std::stoi(run({"env", "-u", "OMP_NUM_THREADS", "nproc"}).output);
   const auto threads = [](int count) {
     return HasSubstr("--threads " + std::to_string(std::max(count, 1)) + " ");

@@ -125,6 +125,29 @@ class FloatSums : public MpiCollectives {
   const Communicator& ranks_;
 };
 
+/// Returns from each gather before its data has come, as if the wait for it were missing.
+class LateGathers : public MpiCollectives {
+ public:
+  using MpiCollectives::MpiCollectives;
+
+  void gather_shards(std::span<std::byte> group) override {
+    MpiCollectives::gather_shards(std::exchange(late_, group));
+  }
+
+ private:
+  std::span<std::byte> late_;
+};
+
+TEST(InvarianceControl, AMissingWaitFails) {
+  if (world().size() == 1) GTEST_SKIP() << "one rank gathers nothing";
+  const Baseline baseline("tied", uneven_steps());
+  const auto late = [](const Topology& topology) {
+    return std::make_unique<LateGathers>(topology);
+  };
+  const Placement stressed{3, world().size(), 1, false, 1};
+  EXPECT_THROW(baseline.matches({.placement = stressed, .collectives = late}), AgreedError);
+}
+
 TEST(InvarianceControl, AFloatingPointReductionFails) {
   if (world().size() == 1) GTEST_SKIP() << "one rank reduces nothing";
   const auto float_sums = [](const Topology& topology) {

@@ -29,9 +29,10 @@ TEST_P(Threads, NeverChangeABit) {
                      "--precision",
                      std::get<1>(GetParam())};
   int runs = 0;
-  const auto run_on = [&](int ranks, const Words& layout) {
+  const auto run_on = [&](int ranks, const Words& layout, const Words& environment = {}) {
     const Path out = scratch / std::to_string(++runs);
-    const Outcome outcome = succeed(ranks, recipe + layout + Words{"--out", out});
+    const Outcome outcome =
+        run(Words{"env"} + environment + program(ranks) + recipe + layout + Words{"--out", out});
     EXPECT_THAT(outcome.messages, HasSubstr("--threads " + layout.at(1) + " "));
     return std::pair(outcome.results(),
                      std::hash<std::string>()(read_bytes(out / "model/model.safetensors")));
@@ -40,6 +41,11 @@ TEST_P(Threads, NeverChangeABit) {
   ASSERT_EQ(baseline.first.size(), 2U);
   for (const char* threads : {"2", "3", "8"})
     EXPECT_EQ(run_on(1, {"--threads", threads}), baseline);
+  // Settings under which OpenMP would supply fewer threads than were asked for.
+  EXPECT_EQ(run_on(1, {"--threads", "5"},
+                   {"OMP_DYNAMIC=true", "OMP_MAX_ACTIVE_LEVELS=0", "OMP_NUM_THREADS=1",
+                    "KOKKOS_NUM_THREADS=1"}),
+            baseline);
   EXPECT_EQ(run_on(2, {"--threads", "2", "--zero=2", "--wave=2"}), baseline);
   EXPECT_EQ(run_on(3, {"--threads", "3", "--zero=3", "--recompute=full", "--stress-seed=1"}),
             baseline);

@@ -96,7 +96,7 @@ class TinyTokenizer : public testing::Test {
       "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false},
       "post_processor": {"type": "TemplateProcessing", "special_tokens": {"<s>": {"ids": [1]}},
                          "single": [{"SpecialToken": {"id": "<s>"}}, {"Sequence": {"id": "A"}}]},
-      "model": {"vocab": {"a": 4, "b": 5, "ab": 6, "x": 7, "<": 8, "s": 9, ">": 10},
+      "model": {"vocab": {"a": 4, "b": 5, "ab": 6, "x": 7, "<": 8, "s": 9, ">": 10, "<a>": 11},
                 "merges": ["a b"]}})");
     return {scratch / "", choice};
   }
@@ -130,6 +130,30 @@ TEST_F(TinyTokenizer, EndsTextWithTheEndTokenAsATarget) {
 TEST_F(TinyTokenizer, TakesSpecialTokensInUsersTextAsText) {
   EXPECT_THAT(encoder(chat).exchange("<s>", "<s>").ids, ElementsAre(1, 8, 9, 10, 8, 9, 10));
   EXPECT_THAT(encoder(chat).text("<s>").ids, ElementsAre(1, 8, 9, 10));
+}
+
+TEST_F(TinyTokenizer, KeepsTheTemplatesOwnTokenWhenItRemovesTheUsers) {
+  for (const std::string cleaned :
+       {"m.content.replace(bos_token, '')", "m.content.split(bos_token)[0]", "m.content[:1]",
+        "'x' if m.content[1:] == bos_token"}) {
+    scratch.write("chat_template.jinja",
+                  "{% for m in messages %}{{ " + cleaned + " }}{{ bos_token }}{% endfor %}");
+    EXPECT_THAT(encoder(chat).exchange("x<s>", "x<s>").ids, ElementsAre(7, 1, 7, 1)) << cleaned;
+  }
+}
+
+TEST_F(TinyTokenizer, KnowsSpecialTokensFromEveryFileThatDeclaresThem) {
+  scratch.write("chat_template.jinja", "{{ sep_token }}{{ eot_token }}<a><x>");
+  const std::string settings = R"({"sep_token": "<s>", "add_bos_token": true,
+      "extra_special_tokens": {"eot_token": "</s>"}, "additional_special_tokens": ["<a>"],
+      "added_tokens_decoder": {"20": {"content": "<x>", "special": true}}})";
+  EXPECT_THAT(encoder(settings).exchange("", "").ids, ElementsAre(1, 2, 11, 20));
+  EXPECT_THAT(refusal([&] { encoder(R"({"eos_token": "<end>"})"); }), HasSubstr("<end> is not in"));
+
+  scratch.write("special_tokens_map.json", R"({"eos_token": "<a>"})");
+  EXPECT_THAT(encoder(R"({"eos_token": "</s>"})").text("").ids, ElementsAre(1, 11));
+  EXPECT_THAT(encoder(R"({"eos_token": "</s>", "added_tokens_decoder": {}})").text("").ids,
+              ElementsAre(1, 2));
 }
 
 TEST_F(TinyTokenizer, PrefersTheTemplateFileToTheConfigAndTheOptionToBoth) {

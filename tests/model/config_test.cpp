@@ -16,6 +16,7 @@ TEST(Rotary, ReadsTheBaseInBothVersionsOfTheConfig) {
     return model_with(changes).rotary.frequencies(1)[1];
   };
   EXPECT_FLOAT_EQ(second("{}"), 0.01F);
+  EXPECT_FLOAT_EQ(second(R"({"rope_scaling": {}, "rope_parameters": {"rope_theta": 100}})"), 0.1F);
   EXPECT_FLOAT_EQ(second(R"({"rope_theta": 500000})"), 0.0014142136F);
   EXPECT_FLOAT_EQ(second(R"({"rope_parameters": {"rope_theta": 500000}})"), 0.0014142136F);
   EXPECT_FLOAT_EQ(second(R"({"rope_theta": 100, "rope_parameters": {"rope_theta": 500000}})"),

@@ -46,6 +46,10 @@ def count_targets(rows: list[Row]) -> int:
 
 def loss_share(model: transformers.PreTrainedModel, row: Row, targets: int) -> torch.Tensor:
     """The row's part of the mean loss over `targets` targets."""
+    if model.dtype == torch.float64:  # transformers would take the loss in fp32.
+        logits = model(input_ids=torch.tensor([row["input_ids"]]), use_cache=False).logits[0, :-1]
+        labels = torch.tensor(row["labels"][1:])
+        return torch.nn.functional.cross_entropy(logits, labels, reduction="sum") / targets
     return model(
         input_ids=torch.tensor([row["input_ids"]]),
         labels=torch.tensor([row["labels"]]),

@@ -119,6 +119,22 @@ TEST(ReferenceRotary, EveryScalingType) {
   }
 }
 
+TEST(ReferenceRange, ALongPromptDoesNotMakeALargeGradientLookDiverged) {
+  const Scratch scratch;
+  std::vector<int> ids(8192);
+  for (std::size_t i = 0; i < ids.size(); ++i) ids[i] = static_cast<int>(i % 397);
+  std::vector<int> labels(ids.size() - 1, no_target);
+  labels.push_back(5);
+  const Path row = scratch.write("row.jsonl", Json{{"input_ids", ids}, {"labels", labels}}.dump());
+  const Inputs inputs = read_inputs(fixture("tied"), {"--data", row, "--seq-len=8192"});
+  const auto weights = [&](const TensorSpec& tensor, Index first, std::span<float> values) {
+    inputs.initial_weights(tensor, first, values);
+    if (tensor.name == "model.norm.weight") std::ranges::fill(values, 60.0F);
+  };
+  // Elements of over 100 would exceed a limit of 2^19 divided by the 8,192 tokens.
+  EXPECT_GT(Session(alone(), inputs, {.weights = weights}).train().at(0).gradient_norm, 600);
+}
+
 TEST(ReferenceSchedule, EveryDecayWithAndWithoutWarmUp) {
   ASSERT_EQ(expected()["schedules"].size(), 8U);
   for (const Json& given : expected()["schedules"]) {

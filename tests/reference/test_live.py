@@ -40,7 +40,8 @@ def exchange(number):
 @pytest.fixture(scope="module")
 def tokenizer():
     peer.load(MODEL)  # Lockstep downloads nothing, so this fills the cache for it.
-    return transformers.AutoTokenizer.from_pretrained(MODEL)
+    # This class follows tokenizer.json as written; AutoTokenizer's would drop its Digits step.
+    return transformers.PreTrainedTokenizerFast.from_pretrained(MODEL)
 
 
 def chat_data(folder, tokenizer, records):
@@ -54,11 +55,12 @@ def test_each_tensors_gradient(tokenizer, tmp_path):
     probe = ["--steps=1", "--clip-norm=0", "--eps=1e12", "--lr=1e18", "--export-dtype=fp32"]
     lockstep(2, "train", "--model", MODEL, "--data", data, *probe, "--out", tmp_path / "run")
     moved = load_file(tmp_path / "run/model/model.safetensors")
-    model = peer.load(MODEL)
+    # Over a real vocabulary, PyTorch's fp32 softmax alone moves some gradients by more than 1e-4.
+    model = peer.load(MODEL).double()
     peer.backpropagate(model, rows)
     assert moved.keys() == dict(model.named_parameters()).keys()
     for name, weight in model.named_parameters():
-        gradient = (weight.detach().double() - moved[name].double()) * 1e-6
+        gradient = (weight.detach() - moved[name].double()) * 1e-6
         assert (gradient - weight.grad).norm() < 1e-4 * weight.grad.norm(), name
 
 
