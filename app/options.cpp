@@ -64,17 +64,22 @@ std::vector<std::string> values_in(const YAML::Node& node, const OptionSpec& opt
       std::all_of(node.begin(), node.end(), is_scalar)) {
     return node.as<std::vector<std::string>>();
   }
-  throw InputError(fmt::format("expected {}, found {}", option.value,
+  throw InputError(fmt::format("expected {}, found {}",
+                               option.is_list() ? "a file or a list of files" : "one value",
                                node.size() == 0 ? "nothing" : "a list or nested settings"));
 }
 
 YAML::Node load_mapping(const std::string& path) {
+  const std::string text = with_plain_line_ends(read_text(path));
   std::vector<YAML::Node> documents;
   try {
-    documents = YAML::LoadAll(read_text(path));
+    documents = YAML::LoadAll(text);
   } catch (const YAML::Exception& error) {
-    throw InputError(
-        fmt::format("{} line {}: broken YAML: {}", path, error.mark.line + 1, error.msg));
+    const bool has_hard_space = text.find("\u00a0") != std::string::npos;
+    throw InputError(fmt::format(
+        "{} line {}: broken YAML: {}{}", path, error.mark.line + 1, error.msg,
+        has_hard_space ? "; the file has a no-break space, which YAML does not take for a space"
+                       : ""));
   }
   std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
   if (documents.size() != 1 || !documents.front().IsMap()) {

@@ -94,6 +94,14 @@ void for_each_line(const Path& path, const std::function<void(std::string_view, 
   }
 }
 
+std::string with_plain_line_ends(std::string_view text) {
+  std::string result;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    if (text.substr(at, 2) != "\r\n") result += text[at] == '\r' ? '\n' : text[at];
+  }
+  return result;
+}
+
 std::string printable(std::string_view text) {
   std::string shown;
   while (!text.empty()) {

@@ -24,6 +24,9 @@ std::string read_text(const Path& path);
 /// whole file. Lines may end in LF, CRLF or CR. Input errors from `visit` get the file and line.
 void for_each_line(const Path& path, const std::function<void(std::string_view, Index)>& visit);
 
+/// With LF for each CRLF or CR.
+std::string with_plain_line_ends(std::string_view text);
+
 /// The bytes that the first character of `text` takes; 0 if it is not valid UTF-8.
 std::size_t first_character(std::string_view text, char32_t& code_point);
 void require_utf8(std::string_view text);

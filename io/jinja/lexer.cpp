@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "io/jinja/builtins.hpp"
+#include "io/text.hpp"
 #include "model/core/errors.hpp"
 
 namespace lockstep::jinja {
@@ -15,16 +16,6 @@ using Kind = Lexeme::Kind;
 constexpr std::string_view digits = "0123456789";
 constexpr std::string_view name_characters =
     "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789";
-
-/// Jinja writes every line ending as LF, and drops the template's last one.
-std::string with_plain_line_ends(std::string_view source) {
-  std::string result;
-  for (std::size_t at = 0; at < source.size(); ++at) {
-    if (source.substr(at, 2) != "\r\n") result += source[at] == '\r' ? '\n' : source[at];
-  }
-  if (result.ends_with('\n')) result.pop_back();
-  return result;
-}
 
 class Lexer {
  public:
@@ -158,7 +149,9 @@ void fail_at(int line, const std::string& problem) {
 }
 
 std::vector<Lexeme> lex(std::string_view source) {
-  const std::string plain = with_plain_line_ends(source);
+  // Jinja writes every line ending as LF, and drops the template's last one.
+  std::string plain = with_plain_line_ends(source);
+  if (plain.ends_with('\n')) plain.pop_back();
   return Lexer(plain).run();
 }
 

@@ -1,5 +1,6 @@
 #include "io/jinja/template.hpp"
 
+#include <algorithm>
 #include <span>
 
 #include "io/jinja/builtins.hpp"
@@ -33,10 +34,9 @@ class Interpreter {
   }
 
   Value* find(const std::string& name) {
-    for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); ++scope) {
-      if (const auto found = scope->find(name); found != scope->end()) return &*found;
-    }
-    return nullptr;
+    const auto innermost = std::find_if(scopes_.rbegin(), scopes_.rend(),
+                                        [&](const Value& scope) { return scope.contains(name); });
+    return innermost == scopes_.rend() ? nullptr : &innermost->at(name);
   }
 
   void execute(const Node& node) {

@@ -29,10 +29,10 @@ def main() -> None:
     lines = options.data.read_text().splitlines()
     rows = torch.tensor([json.loads(line)["input_ids"] for line in lines])
 
-    for batch in rows.split(options.global_batch):
+    for batch in torch.split(rows, options.global_batch):
         start = time.perf_counter()
         total = 0.0
-        for ids in batch.split(options.micro_batch):
+        for ids in torch.split(batch, options.micro_batch):
             loss = model(input_ids=ids, labels=ids, use_cache=False).loss * len(ids) / len(batch)
             loss.backward()
             total += loss.item()

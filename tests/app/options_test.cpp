@@ -59,7 +59,7 @@ TEST(ConfigFile, TakesDashesOrUnderscoresAndYieldsToTheCommandLine) {
   const Path file =
       scratch.write("c.yaml",
                     "\xef\xbb\xbf# note\r\nmodel: m\r\ndata: [a, b]\r\nglobal_batch: 3\r\n"
-                    "micro-batch: '2'\r\nshuffle: False\r\nlr: 1e-3\r\nsteps: 9\r\n"
+                    "micro-batch: '2'\r\nshuffle: False\r\nlr: 1e-3\rsteps: 9\r\n"
                     "prompt_field: q");
   const Recipe recipe =
       recipe_of({"--config", file, "--lr", "0.5", "--epochs", "2", "--text-field", "t"});
@@ -79,6 +79,7 @@ TEST(ConfigFile, ErrorsNameTheLine) {
            {"lr:", "found nothing"},
            {"lr: [1, 2]", "a list"},
            {"seed: 2", "given twice"},
+           {"lr:\u00a01: 2: 3", "no-break space"},
            {"lr: a: b", "broken YAML"}}) {
     const Scratch scratch;
     const Words arguments =

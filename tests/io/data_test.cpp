@@ -21,9 +21,9 @@ TEST(DataFiles, GiveTheSameTokensHoweverTheyWereSaved) {
   const std::string b = R"({"text": "same bits"})";
   const Dataset clean = read_data(a + "\n" + b + "\n");
   EXPECT_EQ(clean.rows(), 2);
-  for (const std::string& saved :
-       {"\xef\xbb\xbf" + a + "\r\n" + b, a + "\r" + b + "\r",
-        "\n \n" + a + " \n\r\n\t" + b + "\n\n", a + "\n\xef\xbb\xbf" + b}) {
+  const Words forms{"\xef\xbb\xbf" + a + "\r\n" + b, a + "\r" + b + "\r",
+                    "\n \n" + a + " \n\r\n\t" + b + "\n\n", a + "\n\xef\xbb\xbf" + b};
+  for (const std::string& saved : forms) {
     EXPECT_EQ(read_data(saved).fingerprint(), clean.fingerprint());
   }
   EXPECT_NE(read_data(b + "\n" + a).fingerprint(), clean.fingerprint());

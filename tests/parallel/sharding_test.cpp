@@ -11,9 +11,9 @@ namespace {
 
 TEST(ShardMap, PaddingMayFillLateShards) {
   const ShardMap map({{"w", {5}, true, {}, ""}}, {0}, 4, 2);
-  std::vector<Index> counts;
+  std::vector<Index> counts(4);
   for (int shard = 0; shard < 4; ++shard) {
-    counts.push_back(map.pieces(shard).empty() ? 0 : map.pieces(shard).front().count);
+    for (const Piece& piece : map.pieces(shard)) counts[shard] += piece.count;
   }
   EXPECT_THAT(counts, ElementsAre(2, 2, 1, 0));
 }
