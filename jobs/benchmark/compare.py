@@ -98,7 +98,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cores", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=2)
-    parser.add_argument("--steps", type=int, default=4, help="per run; the first is not timed")
+    parser.add_argument("--steps", type=int, default=3, help="per run; the first is not timed")
     options = parser.parse_args()
     cores = sorted(os.sched_getaffinity(0))
     if not 1 <= options.cores <= len(cores) or options.steps < 2 or options.rounds < 1:
