@@ -1,5 +1,6 @@
 lockstep_library(lockstep_app
-  SOURCES eval.cpp inputs.cpp job.cpp layout.cpp option_table.cpp options.cpp recipe.cpp train.cpp
+  SOURCES demand.cpp eval.cpp inputs.cpp job.cpp layout.cpp option_table.cpp options.cpp plan.cpp
+          recipe.cpp run_plan.cpp site.cpp train.cpp
   PUBLIC lockstep_parallel lockstep_io fmt::fmt
   PRIVATE Boost::program_options PkgConfig::yaml)
 

@@ -33,23 +33,34 @@ Index steps_for_epochs(const Recipe& recipe, Index rows) {
 
 }  // namespace
 
-Inputs Inputs::read(Recipe recipe) {
+ModelFolder ModelFolder::read(Recipe& recipe) {
   Path folder = find_model(recipe.model);
   Json config = read_json_object(folder / "config.json");
   Model model = reading_json(folder / "config.json", [&] { return build_model(config); });
-  std::optional<SafetensorsReader> checkpoint;
-  if (!recipe.random_init) checkpoint.emplace(folder).check(model.tensors, model.ignored_suffixes);
-
   if (recipe.seq_len == 0) recipe.seq_len = std::clamp<Index>(model.max_positions, 2, 2048);
-  RecordReader reader(folder, model.vocabulary, recipe.format);
-  Dataset data = read_dataset(reader, "--data", recipe.data, recipe);
-  std::optional<Dataset> eval_data;
+  return {std::move(folder), std::move(config), std::move(model)};
+}
+
+RecipeData RecipeData::read(const Recipe& recipe, const ModelFolder& source) {
+  RecordReader reader(source.path, source.model.vocabulary, recipe.format);
+  RecipeData data{read_dataset(reader, "--data", recipe.data, recipe), {}};
   if (!recipe.eval_data.empty()) {
-    eval_data = read_dataset(reader, "--eval-data", recipe.eval_data, recipe);
+    data.eval = read_dataset(reader, "--eval-data", recipe.eval_data, recipe);
   }
-  if (recipe.steps == 0) recipe.steps = steps_for_epochs(recipe, data.rows());
-  return {std::move(recipe),     std::move(folder), std::move(config),   std::move(model),
-          std::move(checkpoint), std::move(data),   std::move(eval_data)};
+  return data;
+}
+
+Inputs Inputs::read(Recipe recipe) {
+  ModelFolder source = ModelFolder::read(recipe);
+  std::optional<SafetensorsReader> checkpoint;
+  if (!recipe.random_init) {
+    checkpoint.emplace(source.path).check(source.model.tensors, source.model.ignored_suffixes);
+  }
+  RecipeData data = RecipeData::read(recipe, source);
+  if (recipe.steps == 0) recipe.steps = steps_for_epochs(recipe, data.train.rows());
+  return {std::move(recipe),       std::move(source.path), std::move(source.config),
+          std::move(source.model), std::move(checkpoint),  std::move(data.train),
+          std::move(data.eval)};
 }
 
 void Inputs::initial_weights(const TensorSpec& tensor, Index first, std::span<float> values) const {

@@ -10,6 +10,23 @@
 
 namespace lockstep {
 
+/// A recipe's model, from its `config.json` alone.
+struct ModelFolder {
+  Path path;
+  Json config;
+  Model model;
+
+  /// Also resolves the recipe's length of rows.
+  static ModelFolder read(Recipe& recipe);
+};
+
+struct RecipeData {
+  Dataset train;
+  std::optional<Dataset> eval;
+
+  static RecipeData read(const Recipe& recipe, const ModelFolder& source);
+};
+
 /// What a recipe's files hold, checked. Of the weights, only headers are read here.
 struct Inputs {
   Recipe recipe;  ///< With nothing left to resolve.

@@ -10,9 +10,9 @@
 namespace lockstep {
 namespace {
 
-Layout read_layout(const Communicator& world, const Options& options) {
-  const int processors = share_of_processors(world);
-  return world.make_together([&] { return Layout::read(options, world.size(), processors); });
+Site survey(const Communicator& world, const Layout& layout) {
+  const int node_ranks = world.node().size();
+  return world.make_together([&] { return Site::survey(layout, node_ranks); });
 }
 
 void describe_data(const char* name, const Dataset& data, const Inputs& inputs) {
@@ -33,71 +33,100 @@ void describe_data(const char* name, const Dataset& data, const Inputs& inputs) 
 }  // namespace
 
 Job::Job(const Communicator& world, const Options& options, Command command)
-    : layout_(read_layout(world, options)),
-      inputs_(world.make_together([&] { return Inputs::read(Recipe::read(options, command)); })),
-      topology_(Topology::create(world, layout_.placement.shard_size)),
-      collectives_(topology_) {
+    : world_(world),
+      processors_(share_of_processors(world)),
+      layout_(world.make_together(
+          [&] { return Layout::read(options, command, world.size(), processors_); })),
+      site_(survey(world, layout_)),
+      inputs_(world.make_together([&] { return Inputs::read(Recipe::read(options, command)); })) {
+  return_free_memory();
   require_same_on_all_ranks();
-  world.together([&] { start_engine(command); });
-  engine_->load([&](const TensorSpec& tensor, Index first, std::span<float> values) {
-    inputs_.initial_weights(tensor, first, values);
-  });
-  if (leads()) describe();
+  plan(command);
+  world.require_same("the model's set of weights",
+                     world.make_together([&] { return inputs_.sample_of_weights(); }));
+  start_engine();
+  describe();
 }
 
 // Nodes can see different files under one name, and ranks that disagree would hang or drift apart.
 void Job::require_same_on_all_ranks() const {
-  const Communicator& world = topology_.world;
   const auto& eval_data = inputs_.eval_data;
-  world.require_same("the layout", layout_.shared_options());
-  world.require_same("the model's config.json", inputs_.config.dump());
-  world.require_same("the data", fmt::format("{} {}", inputs_.data.fingerprint(),
-                                             eval_data ? eval_data->fingerprint() : 0));
-  world.require_same("the recipe", inputs_.recipe.to_yaml());
-  world.require_same("the model's set of weights",
-                     world.make_together([&] { return inputs_.sample_of_weights(); }));
-  world.require_same("the kind of processor", describe_tuned_kernels());
+  world_.require_same("the layout", layout_.shared_part());
+  world_.require_same("the model's config.json", inputs_.config.dump());
+  world_.require_same("the data", fmt::format("{} {}", inputs_.data.fingerprint(),
+                                              eval_data ? eval_data->fingerprint() : 0));
+  world_.require_same("the recipe", inputs_.recipe.to_yaml());
+  world_.require_same("the kind of processor", describe_tuned_kernels());
 }
 
-void Job::start_engine(Command command) {
-  const Recipe& recipe = inputs_.recipe;
-  const bool trains = command == Command::train;
-  const Index rows =
-      trains ? std::min(recipe.global_batch, inputs_.data.rows()) : inputs_.data.rows();
-  BatchSize largest = inputs_.data.largest_batch(std::min(recipe.micro_batch, rows));
-  if (inputs_.eval_data) {
-    const BatchSize other = inputs_.eval_data->largest_batch(recipe.micro_batch);
-    largest = {std::max(largest.rows, other.rows), std::max(largest.tokens, other.tokens)};
-  }
-  // A wave never holds more than a rank's micro-batches of one step.
-  Placement placement = layout_.placement;
-  placement.wave = std::min(placement.wave, ceil_div(rows, recipe.micro_batch * layout_.ranks));
-
-  device_ = std::make_unique<Device>(layout_.threads);
-  engine_ = std::make_unique<Engine>(
-      inputs_.model, Compute{device_->space(), tuned_kernels(), recipe.precision}, topology_,
-      collectives_, placement, largest, trains ? std::optional(recipe.adamw) : std::nullopt);
+void Job::plan(Command command) {
+  const Demand demand =
+      Demand::of(inputs_.recipe, inputs_.model, command == Command::train, layout_.ranks,
+                 &inputs_.data, inputs_.eval_data ? &*inputs_.eval_data : nullptr);
+  site_.count_process(demand.data_bytes);
+  world_.together([&] {
+    device_.emplace(layout_.threads);
+    site_.survey_gpu();
+  });
+  site_.agree(world_);
+  world_.together([&] { plan_.emplace(demand, layout_, site_).require_fit(); });
 }
 
-void Job::describe() const {
-  say(fmt::format("model: {} parameters from {}, in {}", inputs_.model.parameter_count(),
-                  inputs_.recipe.random_init ? "random values" : inputs_.model_folder.string(),
-                  name_of(inputs_.recipe.precision)));
-  describe_data("data", inputs_.data, inputs_);
-  if (inputs_.eval_data) describe_data("evaluation data", *inputs_.eval_data, inputs_);
-  say(fmt::format("layout: {} rank{}, --threads {} {}; kernels: {}", layout_.ranks,
-                  layout_.ranks == 1 ? "" : "s", layout_.threads, layout_.shared_options(),
-                  describe_tuned_kernels()));
-  std::vector<std::string> shares;
-  for (const auto& [purpose, bytes] : engine_->bytes_by_purpose()) {
-    shares.push_back(fmt::format("{} {} MiB", purpose, ceil_div(bytes, Index{1} << 20)));
+void Job::start_engine() {
+  const RunPlan& plan = plan_.value();
+  const Topology& topology =
+      topology_.emplace(Topology::create(world_, plan.placement().shard_size));
+  world_.together([&] {
+    engine_ = std::make_unique<Engine>(
+        plan.work(), plan.placement(),
+        Machine{device_.value().space(), tuned_kernels(), topology, collectives_.emplace(topology),
+                waits_, layout_.threads, layout_.offload_folder, site_.resources.budgets});
+  });
+  engine_->load(std::bind_front(&Inputs::initial_weights, &inputs_));
+}
+
+void Job::describe() {
+  const Homes& homes = plan_.value().placement().homes;
+  if (leads()) {
+    say(fmt::format("model: {} parameters from {}, in {}; kernels: {}",
+                    inputs_.model.parameter_count(),
+                    inputs_.recipe.random_init ? "random values" : inputs_.model_folder.string(),
+                    name_of(inputs_.recipe.precision), describe_tuned_kernels()));
+    describe_data("data", inputs_.data, inputs_);
+    if (inputs_.eval_data) describe_data("evaluation data", *inputs_.eval_data, inputs_);
+    for (const std::string& line : plan_.value().describe()) say(line);
+    if (const std::string disk = engine_->describe_disk(); !disk.empty()) say("disk: " + disk);
   }
-  say(fmt::format("memory per rank: {}", fmt::join(shares, ", ")));
+  if (homes.uses(Tier::disk)) warn(site_.disk_warning(layout_));
+  if (homes.offloads()) {
+    const char* starved =
+        "offload has 1 core for its copies, its updates and the training itself; give each rank "
+        "more, with mpirun --bind-to none or srun --cpus-per-task";
+    warn(processors_ == 1 ? std::optional(starved) : std::nullopt);
+  }
+}
+
+// Nodes differ, so the first rank that has the warning prints it.
+void Job::warn(const std::optional<std::string>& own_warning) const {
+  const int rank = world_.rank();
+  if (world_.lowest(own_warning ? rank : world_.size()) != rank || !own_warning) return;
+  say(fmt::format("warning: {}{}", leads() ? "" : fmt::format("on rank {}: ", rank), *own_warning));
+}
+
+nlohmann::ordered_json Job::resources() const {
+  nlohmann::ordered_json waited;
+  for (std::size_t i = 0; i < awaited_names.size(); ++i)
+    waited[awaited_names[i]] = waits_.seconds()[i];
+  return {{"plan", plan_.value().to_json()},
+          {"arenas", as_json(engine_->footprint())},
+          {"peak_resident", peak_resident_bytes()},
+          {"moved", as_json(engine_->traffic())},
+          {"seconds_waited", waited}};
 }
 
 nlohmann::ordered_json Job::evaluate(const Dataset& data) {
   const Index micro_batch = inputs_.recipe.micro_batch;
-  const Index rows_at_once = micro_batch * layout_.ranks * 256;
+  const Index rows_at_once = micro_batch * evaluation_round(layout_.ranks);
   double loss = 0;
   for (Index first = 0; first < data.rows(); first += rows_at_once) {
     std::vector<Index> rows(std::min(rows_at_once, data.rows() - first));

@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "app/inputs.hpp"
-#include "app/layout.hpp"
+#include "app/run_plan.hpp"
 #include "parallel/engine.hpp"
 
 namespace lockstep {
@@ -18,21 +18,31 @@ class Job {
 
   const Inputs& inputs() const { return inputs_; }
   Engine& engine() { return *engine_; }
-  bool leads() const { return topology_.world.rank() == 0; }
+  bool leads() const { return world_.rank() == 0; }
 
   /// The mean `loss` over all `targets` of the data's `examples`.
   nlohmann::ordered_json evaluate(const Dataset& data);
 
+  /// The plan, and what this rank has really allocated, moved and waited for so far.
+  nlohmann::ordered_json resources() const;
+
  private:
   void require_same_on_all_ranks() const;
-  void start_engine(Command command);
-  void describe() const;
+  void plan(Command command);
+  void start_engine();
+  void describe();
+  void warn(const std::optional<std::string>& own_warning) const;
 
+  const Communicator& world_;
+  int processors_;
   Layout layout_;
+  Site site_;
   Inputs inputs_;
-  Topology topology_;
-  MpiCollectives collectives_;
-  std::unique_ptr<Device> device_;
+  std::optional<Device> device_;
+  std::optional<RunPlan> plan_;
+  std::optional<Topology> topology_;
+  std::optional<MpiCollectives> collectives_;
+  Waits waits_;
   std::unique_ptr<Engine> engine_;
 };
 

@@ -2,46 +2,104 @@
 
 #include <fmt/core.h>
 
+#include <cstdlib>
 #include <limits>
 
 #include "model/core/device.hpp"
 #include "model/core/errors.hpp"
 
 namespace lockstep {
+namespace {
 
-Layout Layout::read(const Options& options, int ranks, int processors) {
-  options.choice("device", {Device::kind()});
-  if (ranks > 1 && !Device::shares_host_memory()) {
+std::vector<std::string> tier_values() { return {"none", "host", "disk"}; }
+
+Wishes read_wishes(const Options& options, int ranks) {
+  const auto tier = [&](const char* name) -> std::optional<Tier> {
+    if (!options.has(name)) return std::nullopt;
+    return static_cast<Tier>(options.choice(name, tier_values()));
+  };
+  Wishes wishes{.optimizer = tier("offload-optimizer"),
+                .weights = tier("offload-params"),
+                .activations = tier("offload-activations")};
+  // Scratch space is never assumed, since some nodes have none.
+  wishes.has_disk = options.has("offload-dir") || wishes.optimizer == Tier::disk ||
+                    wishes.weights == Tier::disk || wishes.activations == Tier::disk;
+  if (options.has("zero")) wishes.zero = options.integer("zero", 0, 3, 0);
+  if (options.has("wave")) wishes.wave = options.integer("wave", 1, Index{1} << 24, 1);
+  if (options.has("recompute"))
+    wishes.recompute = options.choice("recompute", {"none", "full"}) == 1;
+  if (!options.has("shard-size")) return wishes;
+
+  const auto shard_size = static_cast<int>(options.integer("shard-size", 1, ranks, 1));
+  if (ranks % shard_size != 0) {
+    options.reject("shard-size", fmt::format("a divisor of the {} ranks", ranks));
+  }
+  if (wishes.zero == 0 && shard_size > 1) {
+    options.reject("shard-size", "1, since --zero 0 shards nothing");
+  }
+  wishes.shard_size = shard_size;
+  return wishes;
+}
+
+std::string temporary_folder() {
+  const char* named = std::getenv("TMPDIR");
+  return named != nullptr && *named != 0 ? named : "/tmp";
+}
+
+}  // namespace
+
+Layout Layout::read(const Options& options, Command command, int ranks, int processors) {
+  Layout layout;
+  layout.ranks = ranks;
+  layout.threads = static_cast<int>(options.integer("threads", 1, 512, std::min(processors, 512)));
+  layout.has_gpu = options.asks_for_gpu();
+  if (command != Command::plan) options.choice("device", {Device::kind()});
+  if (command != Command::plan && layout.has_gpu && ranks > 1) {
     throw InputError(
         fmt::format("a CUDA build has no collectives: expected 1 rank, found {}", ranks));
   }
-  for (const char* name : {"offload-optimizer", "offload-params", "offload-activations"}) {
-    options.choice(name, {"none"});
-  }
-
-  Placement placement;
-  placement.zero = static_cast<int>(options.integer("zero", 0, 3, ranks > 1 ? 1 : 0));
-  placement.shard_size =
-      static_cast<int>(options.integer("shard-size", 1, ranks, placement.zero > 0 ? ranks : 1));
-  if (ranks % placement.shard_size != 0) {
-    options.reject("shard-size", fmt::format("a divisor of the {} ranks", ranks));
-  }
-  if (placement.zero == 0 && placement.shard_size > 1) {
-    options.reject("shard-size", "1, since --zero 0 shards nothing");
-  }
-  placement.wave = options.integer("wave", 1, Index{1} << 24, 1);
-  placement.recompute = options.choice("recompute", {"none", "full"}) == 1;
+  layout.wishes = read_wishes(options, ranks);
+  layout.budgets[Tier::device] = options.size("device-memory");
+  layout.budgets[Tier::host] = options.size("host-memory");
+  layout.offload_folder = options.text("offload-dir", temporary_folder());
   if (options.has("stress-seed")) {
-    placement.stress_seed = options.integer("stress-seed", 0, std::numeric_limits<Index>::max(), 0);
+    const Index seed = options.integer("stress-seed", 0, std::numeric_limits<Index>::max(), 0);
+    layout.stress = Stress{static_cast<std::uint64_t>(seed)};
   }
-  return {ranks, static_cast<int>(options.integer("threads", 1, 512, std::min(processors, 512))),
-          placement};
+  return layout;
 }
 
-std::string Layout::shared_options() const {
-  return fmt::format("--device {} --zero {} --shard-size {} --wave {} --recompute {}",
-                     Device::kind(), placement.zero, placement.shard_size, placement.wave,
-                     placement.recompute ? "full" : "none");
+std::string Layout::shared_part() const {
+  return fmt::format("{} {}", as_typed(settings_of(wishes)), wishes.has_disk);
+}
+
+Settings settings_of(const Wishes& wishes) {
+  const auto number = [](const auto& wish) { return wish ? std::to_string(*wish) : ""; };
+  const auto word = [](const auto& wish, const std::vector<std::string>& words) {
+    return wish ? words[static_cast<std::size_t>(*wish)] : "";
+  };
+  return {{"zero", number(wishes.zero)},
+          {"shard-size", number(wishes.shard_size)},
+          {"wave", number(wishes.wave)},
+          {"recompute", word(wishes.recompute, {"none", "full"})},
+          {"offload-optimizer", word(wishes.optimizer, tier_values())},
+          {"offload-params", word(wishes.weights, tier_values())},
+          {"offload-activations", word(wishes.activations, tier_values())}};
+}
+
+Settings settings_of(const Placement& placement) {
+  const Homes& homes = placement.homes;
+  return settings_of(Wishes{placement.zero, placement.shard_size, placement.wave,
+                            placement.recompute, homes.optimizer, homes.weights,
+                            homes.activations});
+}
+
+std::string as_typed(const Settings& settings) {
+  std::string text;
+  for (const auto& [name, value] : settings) {
+    text += fmt::format("{}--{} {}", text.empty() ? "" : " ", name, value);
+  }
+  return text;
 }
 
 }  // namespace lockstep

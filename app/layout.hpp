@@ -1,23 +1,35 @@
 #pragma once
 
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "app/options.hpp"
-#include "parallel/placement.hpp"
+#include "parallel/planner.hpp"
 
 namespace lockstep {
 
-/// Where and when to compute. It never changes a result.
+/// Where and when to compute, as far as the options say. It never changes a result.
 struct Layout {
   int ranks = 1;
   int threads = 1;
-  Placement placement;
+  bool has_gpu = false;
+  Wishes wishes;
+  Budgets budgets;  ///< Those that were given.
+  std::string offload_folder;
+  std::optional<Stress> stress;
 
   /// `processors` is this rank's share, the default number of threads.
-  static Layout read(const Options& options, int ranks, int processors);
+  static Layout read(const Options& options, Command command, int ranks, int processors);
 
-  /// The options that all ranks must have in common.
-  std::string shared_options() const;
+  /// What all ranks must have in common.
+  std::string shared_part() const;
 };
+
+/// Names of options and their values as they are typed; a wish that is left open has no value.
+using Settings = std::vector<std::pair<std::string, std::string>>;
+Settings settings_of(const Wishes& wishes);
+Settings settings_of(const Placement& placement);
+std::string as_typed(const Settings& settings);
 
 }  // namespace lockstep

@@ -20,14 +20,18 @@ struct CommandSpec {
   Command command;
   const char* usage;
   const char* summary;
+  /// One of these: on all ranks of a job, or in one process without MPI.
   void (*run)(const Communicator&, const Options&);
+  void (*run_alone)(const Options&) = nullptr;
 };
 
 constexpr std::array commands{
     CommandSpec{"train", Command::train, "--model DIR --data FILE... --out DIR",
                 "Train a model, and print a line of JSON for each step", run_train},
     CommandSpec{"eval", Command::eval, "--model DIR --data FILE...",
-                "Print a model's loss on the data as one JSON object", run_eval}};
+                "Print a model's loss on the data as one JSON object", run_eval},
+    CommandSpec{"plan", Command::plan, "--model DIR [--ranks N]",
+                "Print a layout that fits, with its memory and traffic", nullptr, run_plan}};
 
 const CommandSpec* find_command(const Arguments& arguments) {
   if (arguments.empty()) return nullptr;
@@ -55,16 +59,31 @@ std::string version() {
                      describe_tuned_kernels());
 }
 
+/// Whether this process speaks for any others that a launcher started beside it.
+bool is_first_process() {
+  const char* rank = std::getenv("PMIX_RANK");
+  return rank == nullptr || rank == std::string_view("0");
+}
+
 /// Answers --help and --version without starting MPI or Kokkos, which a login node may not allow.
 bool answer_question(const Arguments& arguments) {
   const auto has = [&](const char* flag) { return std::ranges::count(arguments, flag) > 0; };
   const bool wants_help = has("--help") || has("-h");
   if (!wants_help && !has("--version")) return false;
-  const char* rank = std::getenv("PMIX_RANK");
-  if (rank == nullptr || rank == std::string_view("0")) {
-    print_line(wants_help ? help(find_command(arguments)) : version());
-  }
+  if (is_first_process()) print_line(wants_help ? help(find_command(arguments)) : version());
   return true;
+}
+
+ExitCode run_alone(const CommandSpec& command, const Arguments& arguments) {
+  try {
+    if (is_first_process()) {
+      command.run_alone(Options(command.command, {arguments.begin() + 1, arguments.end()}));
+    }
+    return ExitCode::done;
+  } catch (const Error& error) {
+    say(std::string("error: ") + error.what());
+    return error.code();
+  }
 }
 
 void run_command(const Communicator& world, const Arguments& arguments) {
@@ -88,6 +107,8 @@ ExitCode run(const Arguments& arguments) {
   // A closed pipe or a file-size limit must not end a run without a word.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
+  const CommandSpec* command = find_command(arguments);
+  if (command != nullptr && command->run == nullptr) return run_alone(*command, arguments);
   const MpiSession mpi;
   const Communicator world = mpi.world();
   try {

@@ -36,22 +36,30 @@ constexpr auto table = std::to_array<OptionSpec>({
     {"eps", "X", recipe, "AdamW's epsilon (1e-8)"},
     {"weight-decay", "X", recipe, "Decoupled decay; never on norm weights (0)"},
     {"clip-norm", "X", recipe, "Limit on the global gradient norm; 0 is off (1)"},
-    {"precision", "fp32|bf16", recipe, "Of matrix products; master weights are fp32 (fp32)"},
+    {"precision", "fp32|bf16", recipe,
+     "Of matrix products; master weights are fp32 (fp32; bf16 on a GPU)"},
 
-    {"device", "cpu|cuda", layout, "Must be what this build is for"},
+    {"device", "cpu|cuda", layout, "Must be what this build is for, except in a plan"},
     {"threads", "N", layout, "Per rank (its share of its CPU affinity)"},
-    {"zero", "0|1|2|3", layout, "Shard nothing, optimizer state, also gradients, also weights (1)"},
+    {"zero", "0|1|2|3", layout, "Shard nothing, optimizer state, also gradients, also weights"},
     {"shard-size", "N", layout, "Ranks that share one copy of the state (all)"},
-    {"recompute", "none|full", layout, "Repeat each layer's forward pass to save memory (none)"},
-    {"wave", "N", layout, "Micro-batches that go through each layer together (1)"},
-    {"offload-optimizer", "none", layout, "Optimizer state stays on the device (none)"},
-    {"offload-params", "none", layout, "Weights stay on the device (none)"},
-    {"offload-activations", "none", layout, "Activations stay on the device (none)"},
+    {"recompute", "none|full", layout, "Repeat each layer's forward pass to save memory"},
+    {"wave", "N", layout, "Micro-batches that go through each layer together"},
+    {"offload-optimizer", "none|host|disk", layout, "Where optimizer state and gradients live"},
+    {"offload-params", "none|host|disk", layout, "Where weights live between their uses"},
+    {"offload-activations", "none|host|disk", layout, "Where activations await the backward pass"},
+    {"offload-dir", "DIR", layout, "Node-local scratch for disk ($TMPDIR or /tmp)"},
+    {"device-memory", "SIZE", layout, "Budget per rank, such as 40G (what the GPU has free)"},
+    {"host-memory", "SIZE", layout, "Budget per rank for all of its RAM (its share of the job's)"},
     {"stress-seed", "N", layout, "Delay transfers at random and fill free buffers with NaN"},
 
     {"out", "DIR", run, "Where the run is written; it must not hold another run"},
     {"eval-every", "N", run, "Steps between evaluations (only after the last step)"},
     {"export-dtype", "fp32|bf16|fp16", run, "Of the final weights (the source's)"},
+
+    {"ranks", "N", planning, "Ranks of the job (1)"},
+    {"ranks-per-node", "N", planning, "Ranks that share a node like this one (all)"},
+    {"json", "", planning, "Print one JSON object"},
 });
 
 std::size_t edit_distance(std::string_view from, std::string_view to) {

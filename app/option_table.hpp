@@ -6,20 +6,22 @@
 
 namespace lockstep {
 
-enum class Command { train, eval };
-enum class Section { recipe, layout, run };
+enum class Command { train, eval, plan };
+enum class Section { recipe, layout, run, planning };
 
 struct OptionSpec {
   const char* name;
-  const char* value;  ///< As the help shows it; one that ends in "..." is a list.
+  const char* value;  ///< As the help shows it; "..." ends a list's, and a switch has none.
   Section section;
   const char* help;
 
   bool is_list() const { return std::string_view(value).ends_with("..."); }
+  bool is_switch() const { return *value == 0; }
   /// `eval` takes the options of training and ignores them, so that one recipe serves both; only
   /// those that ask for an output would be a request that it does not meet.
   bool applies_to(Command command) const {
-    return command == Command::train ||
+    if (section == Section::planning) return command == Command::plan;
+    return command != Command::eval ||
            (section != Section::run && name != std::string_view("eval-data"));
   }
 };

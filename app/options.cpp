@@ -10,6 +10,7 @@
 #include <sstream>
 
 #include "io/text.hpp"
+#include "model/core/device.hpp"
 #include "model/core/errors.hpp"
 
 namespace lockstep {
@@ -23,12 +24,15 @@ po::options_description describe(Command command, bool for_help) {
                     "Flat YAML with the names below; the command line wins");
   for (const auto& [section, title] :
        {std::pair{Section::recipe, "Recipe: what to compute (defaults in brackets)"},
-        {Section::layout, "Layout: where and when; none of these changes a result"},
-        {Section::run, "Output"}}) {
+        {Section::layout,
+         "Layout: none of these changes a result; left out, each is chosen to fit"},
+        {Section::run, "Output"},
+        {Section::planning, "Plan"}}) {
     po::options_description group(title, 100, 62);
     for (const OptionSpec& option : option_table()) {
       if (option.section != section || (for_help && !option.applies_to(command))) continue;
       auto* value = po::value<std::vector<std::string>>()->value_name(option.value);
+      if (option.is_switch()) value->implicit_value({"true"}, "")->value_name("BOOL");
       group.add_options()(option.name, option.is_list() ? value->multitoken() : value, option.help);
     }
     if (!group.options().empty()) all.add(group);
@@ -39,6 +43,13 @@ po::options_description describe(Command command, bool for_help) {
 std::string with_dashes(std::string name) {
   std::ranges::replace(name, '_', '-');
   return name;
+}
+
+std::string lower_case(std::string text) {
+  for (char& letter : text) {
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  }
+  return text;
 }
 
 std::vector<po::option> parse(Command command, const std::vector<std::string>& arguments) {
@@ -100,7 +111,7 @@ std::optional<Number> parse_number(std::string_view text) {
 }  // namespace
 
 Options::Options(Command command, const std::vector<std::string>& arguments) {
-  for (const po::option& option : parse(command, arguments)) {
+  for (po::option& option : parse(command, arguments)) {
     const std::string& name = option.string_key;
     if (name.empty()) {
       throw InputError(fmt::format("expected an option that starts with --, found '{}'",
@@ -112,8 +123,10 @@ Options::Options(Command command, const std::vector<std::string>& arguments) {
     }
     const OptionSpec* spec = find_option(name);
     if (spec != nullptr && !spec->applies_to(command)) {
-      throw InputError(fmt::format("--{} is an option of train only", name));
+      throw InputError(fmt::format("--{} is an option of {} only", name,
+                                   spec->applies_to(Command::train) ? "train" : "plan"));
     }
+    if (option.value.empty()) option.value = {"true"};
     if (option.value.front().starts_with("--")) {
       throw InputError(fmt::format("--{}: expected a value, found {}", name, option.value.front()));
     }
@@ -196,15 +209,33 @@ double Options::real(const std::string& name, Range range, double fallback) cons
   return value;
 }
 
+std::optional<Index> Options::size(const std::string& name) const {
+  if (!has(name)) return std::nullopt;
+  const std::string typed = lower_case(text(name));
+  const std::size_t unit_at = std::min(typed.find_first_not_of("0123456789."), typed.size());
+  const std::string unit = typed.substr(unit_at);
+  double bytes = parse_number<double>(typed.substr(0, unit_at)).value_or(0);
+  // A bare number is refused: it means bytes to some programs, and mebibytes to Slurm.
+  for (const std::string prefix : {"", "k", "m", "g", "t"}) {
+    const bool matches =
+        unit == prefix + "b" || (!prefix.empty() && (unit == prefix || unit == prefix + "ib"));
+    if (matches && bytes >= 1 && bytes < 0x1p60) return static_cast<Index>(bytes);
+    bytes *= 1024;
+  }
+  reject(name, "a size with a unit, such as 512M or 40G");
+}
+
+bool Options::asks_for_gpu() const {
+  return has("device") ? choice("device", {"cpu", "cuda"}) == 1 : !Device::shares_host_memory();
+}
+
 bool Options::flag(const std::string& name, bool fallback) const {
   return has(name) ? choice(name, {"true", "false"}) == 0 : fallback;
 }
 
 std::size_t Options::choice(const std::string& name,
                             const std::vector<std::string>& choices) const {
-  std::string value = text(name, choices.front());
-  for (char& letter : value)
-    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  const std::string value = lower_case(text(name, choices.front()));
   const auto found = std::ranges::find(choices, value);
   if (found != choices.end()) return found - choices.begin();
   if (choices.size() == 1) reject(name, choices.front() + ", the only value in this build");

@@ -31,6 +31,10 @@ class Options {
   std::vector<std::string> list(const std::string& name) const;
   Index integer(const std::string& name, Index lowest, Index highest, Index fallback) const;
   double real(const std::string& name, Range range, double fallback) const;
+  /// In bytes. Units are powers of 1,024.
+  std::optional<Index> size(const std::string& name) const;
+  /// By `--device`, or else by the kind of build.
+  bool asks_for_gpu() const;
   bool flag(const std::string& name, bool fallback) const;
 
   /// The position of the value among `choices`; the first is the default.

@@ -87,8 +87,8 @@ Recipe Recipe::read(const Options& options, Command command) {
   }
   options.choice("task", {"lm"});
   options.choice("pack", {"false"});
-  recipe.data = read_paths(options, "data");
-  if (command == Command::train && options.has("eval-data")) {
+  if (command != Command::plan || options.has("data")) recipe.data = read_paths(options, "data");
+  if (command != Command::eval && options.has("eval-data")) {
     recipe.eval_data = read_paths(options, "eval-data");
   }
   recipe.format = read_format(options);
@@ -100,7 +100,9 @@ Recipe Recipe::read(const Options& options, Command command) {
   read_length(options, recipe);
   recipe.schedule = read_schedule(options);
   recipe.adamw = read_adamw(options);
-  recipe.precision = options.choice("precision", {"fp32", "bf16"}) == 0 ? DType::fp32 : DType::bf16;
+  const bool narrow = options.has("precision") ? options.choice("precision", {"fp32", "bf16"}) == 1
+                                               : options.asks_for_gpu();
+  recipe.precision = narrow ? DType::bf16 : DType::fp32;
   return recipe;
 }
 

@@ -57,15 +57,17 @@ class Training {
   void run() {
     previous_step_end_ = Clock::now();
     for (Index step = 1; step <= recipe_.steps; ++step) {
+      const bool due = output_.eval_every > 0 && step % output_.eval_every == 0;
+      const bool pauses = due || step == recipe_.steps;
       try {
-        train_step(step);
-        const bool due = output_.eval_every > 0 && step % output_.eval_every == 0;
-        if (due || step == recipe_.steps) evaluate(step);
+        train_step(step, pauses);
+        if (pauses) evaluate(step);
       } catch (const AgreedError& error) {
         throw AgreedError(fmt::format("step {}: {}", step, error.what()), error.code());
       }
     }
     export_model();
+    on_leader([&] { folder_.value().write_resources(job_.resources().dump()); });
   }
 
  private:
@@ -76,28 +78,41 @@ class Training {
     });
   }
 
-  void train_step(Index step) {
+  /// Unless the run `pauses` after it, a step whose update is in the background is logged during
+  /// the next one, when its digest is known.
+  void train_step(Index step, bool pauses) {
+    Engine& engine = job_.engine();
     const std::span<const Index> rows = order_.rows_of(step);
     const std::vector<MicroBatch> batches = inputs_.data.micro_batches(rows, recipe_.micro_batch);
     const double rate = recipe_.schedule.rate(step, recipe_.steps);
-    const StepResult result = job_.engine().train_step(batches, rate);
+    const StepResult result = engine.train_step(batches, rate, [&] {
+      if (unlogged_) log_step(engine.digest());
+    });
+    std::optional<std::uint64_t> digest;
+    if (pauses || !engine.updates_in_background()) digest = engine.digest();
 
     const Clock::time_point now = Clock::now();
     const std::chrono::duration<double> elapsed = now - std::exchange(previous_step_end_, now);
     Index tokens = 0;
     for (const MicroBatch& batch : batches) tokens += batch.size().tokens;
+    unlogged_ =
+        Line{{"step", step},
+             {"loss", result.loss},
+             {"grad_norm", result.gradient_norm},
+             {"lr", rate},
+             {"targets", result.targets},
+             {"digest", nullptr},
+             {"seconds", elapsed.count()},
+             {"examples", rows.size()},
+             {"tokens", tokens},
+             {"epoch", static_cast<double>(step) / static_cast<double>(order_.steps_per_epoch())}};
+    if (digest) log_step(*digest);
+  }
+
+  void log_step(std::uint64_t digest) {
+    Line line = std::exchange(unlogged_, std::nullopt).value();
+    line["digest"] = fmt::format("{:016x}", digest);
     on_leader([&] {
-      const Line line{
-          {"step", step},
-          {"loss", result.loss},
-          {"grad_norm", result.gradient_norm},
-          {"lr", rate},
-          {"targets", result.targets},
-          {"digest", fmt::format("{:016x}", result.digest)},
-          {"seconds", elapsed.count()},
-          {"examples", rows.size()},
-          {"tokens", tokens},
-          {"epoch", static_cast<double>(step) / static_cast<double>(order_.steps_per_epoch())}};
       folder_.value().log_step(line.dump());
       print_line(line.dump());
     });
@@ -139,6 +154,7 @@ class Training {
   DType export_dtype_;
   std::map<std::string, std::string> companions_;
   std::optional<RunFolder> folder_;
+  std::optional<Line> unlogged_;
   Clock::time_point previous_step_end_;
 };
 

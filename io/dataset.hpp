@@ -35,6 +35,9 @@ class Dataset {
   Index rows() const { return std::ssize(starts_) - 1; }
   const DatasetCounts& counts() const { return counts_; }
   std::uint64_t fingerprint() const;
+  Index bytes() const {
+    return 2 * counts_.tokens * Index{sizeof(Token)} + rows() * Index{sizeof(Index)};
+  }
 
   /// Cuts `rows` into consecutive groups of `group_size`. Rows with no target are then left out,
   /// since they add nothing, and so are groups that this empties.

@@ -29,8 +29,8 @@ void RunFolder::require_free(const Path& folder) {
   if (exists(folder, unreadable) && !is_directory(folder, unreadable)) {
     throw InputError(fmt::format("--out: expected a folder, but {} is a file", folder.string()));
   }
-  for (const char* name :
-       {"metrics.jsonl", "recipe.yaml", "eval.jsonl", "model", "model.partial", "checkpoints"}) {
+  for (const char* name : {"metrics.jsonl", "recipe.yaml", "eval.jsonl", "resources.json", "model",
+                           "model.partial", "checkpoints"}) {
     if (exists(symlink_status(folder / name, unreadable))) {
       throw InputError(
           fmt::format("--out: {} already holds a run (it has {}); choose another folder",

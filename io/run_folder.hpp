@@ -20,6 +20,10 @@ class RunFolder {
   void log_step(const std::string& line) const { metrics_.append(line + "\n"); }
   void log_evaluation(const std::string& line);
 
+  void write_resources(const std::string& line) const {
+    write_new_file(folder_ / "resources.json", line + "\n");
+  }
+
   Path model_folder() const { return folder_ / "model"; }
 
  private:

@@ -28,9 +28,10 @@ pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 pkg_check_modules(yaml REQUIRED IMPORTED_TARGET yaml-cpp)
 pkg_check_modules(oniguruma REQUIRED IMPORTED_TARGET oniguruma)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
+pkg_check_modules(highway REQUIRED IMPORTED_TARGET libhwy>=1.0)
+pkg_check_modules(uring REQUIRED IMPORTED_TARGET liburing)
 
 if(LOCKSTEP_DEVICE STREQUAL "cpu")
-  pkg_check_modules(highway REQUIRED IMPORTED_TARGET libhwy>=1.0)
   # Debian's package file for oneDNN asks for OpenCL, which the CPU kernels do not use.
   find_path(ONEDNN_INCLUDE_DIR dnnl.h REQUIRED)
   find_library(ONEDNN_LIBRARY dnnl REQUIRED)

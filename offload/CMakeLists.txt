@@ -1,1 +1,5 @@
-lockstep_library(lockstep_offload SOURCES arena.cpp stream.cpp PUBLIC lockstep_core Threads::Threads)
+lockstep_library(lockstep_offload
+  SOURCES arena.cpp channel.cpp disk_file.cpp disk_queue.cpp mover.cpp processors.cpp stream.cpp
+          team.cpp window.cpp
+  PUBLIC lockstep_core Threads::Threads
+  PRIVATE OpenMP::OpenMP_CXX PkgConfig::uring PkgConfig::xxhash fmt::fmt)

@@ -1,21 +1,63 @@
 #include "offload/arena.hpp"
 
+#include <fmt/core.h>
+
+#include "model/core/errors.hpp"
+
 namespace lockstep {
 
-Carver Arena::region(const std::string& purpose, Index bytes) {
-  Carver counter;
-  counter.region(bytes);
-  const Index padded = counter.used();
-  std::byte* data = buffers_.emplace_back(purpose, padded).data();
-  bytes_by_purpose_[purpose] += padded;
-  // Touching the pages now means that a run which starts does not run out of memory later.
-  fill_bytes(space_, data, padded, poison_ ? 0xff : 0);
-  return {data, padded};
+Index Footprint::total(Tier tier) const {
+  Index sum = 0;
+  for (const auto& [purpose, bytes] : (*this)[tier]) sum += bytes;
+  return sum;
 }
 
-void Arena::discard(void* data, Index bytes) const {
-  // All ones is a NaN in fp32, bf16 and fp16.
-  if (poison_) fill_bytes(space_, data, bytes, 0xff);
+Extent Arena::take(Tier tier, const std::string& purpose, Index bytes, unsigned char contents) {
+  if (sealed_) throw std::logic_error(purpose + " were allocated after the run began");
+  if (bytes == 0) return {tier};
+  const Index padded = round_up(bytes, page_bytes);
+  const Index before = footprint_.total(tier);
+  const std::optional<Index> budget = budgets_[tier];
+  if (budget && before + padded > *budget) {
+    throw Error(fmt::format("{} would take the {} to {} bytes, over its budget of {}", purpose,
+                            name_of(tier), before + padded, *budget));
+  }
+  footprint_[tier][purpose] += padded;
+  if (tier == Tier::disk || is_dry()) return {tier, nullptr, before, bytes};
+
+  // Touching the pages now means that a run which starts does not run out of memory later.
+  if (tier == Tier::device) {
+    buffers_.push_back(Buffer::on_device(purpose, padded));
+    fill_bytes(*space_, buffers_.back().data(), padded, contents);
+  } else {
+    buffers_.push_back(Buffer::on_host(purpose, padded));
+    memset(buffers_.back().data(), contents, padded);
+  }
+  return {tier, buffers_.back().data(), 0, bytes};
+}
+
+Extent Arena::allocate(Tier tier, const std::string& purpose, Index bytes) {
+  return take(tier, purpose, bytes, poison_ ? poison_byte : 0);
+}
+
+Extent Arena::zeros(Tier tier, const std::string& purpose, Index bytes) {
+  const Extent extent = take(tier, purpose, bytes, 0);
+  if (tier == Tier::disk) zeros_on_disk_.push_back(extent);
+  return extent;
+}
+
+void Arena::seal(const std::string& folder) {
+  const Index bytes = footprint_.total(Tier::disk);
+  const Extent checksums =
+      zeros(Tier::host, "checksums", bytes / page_bytes * Index{sizeof(DiskFile::Checksum)});
+  sealed_ = true;
+  if (bytes == 0 || is_dry()) return;
+  DiskFile& file = disk_.emplace(folder, checksums.as<DiskFile::Checksum>());
+  for (const Extent& extent : zeros_on_disk_) file.expect_zeros(extent.offset, extent.bytes);
+}
+
+void Arena::fence_kernels() const {
+  if (!is_dry()) fence(*space_);
 }
 
 }  // namespace lockstep

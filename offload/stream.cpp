@@ -1,13 +1,28 @@
 #include "offload/stream.hpp"
 
-#include <chrono>
-
 #include "model/core/random.hpp"
+#include "offload/processors.hpp"
 
 namespace lockstep {
+namespace {
 
-Stream::Stream(std::optional<std::uint64_t> stress_seed)
-    : stress_seed_(stress_seed), worker_([this] { work(); }) {}
+/// Mostly short and at times 2 ms, so that streams overtake each other in many orders.
+std::chrono::microseconds delay_of(const Stress& stress, Index task) {
+  const std::uint64_t drawn = RandomStream(stress.seed).bits(task);
+  return stress.least_delay + std::chrono::microseconds((drawn % 2000) >> (drawn >> 62));
+}
+
+}  // namespace
+
+Event Event::operator+(const Event& other) const {
+  Event both = *this;
+  both.tasks_.insert(both.tasks_.end(), other.tasks_.begin(), other.tasks_.end());
+  // Sums of sums must not grow for ever. A failure stays visible at the end of its stream.
+  std::erase_if(both.tasks_, [](const std::shared_future<void>& task) {
+    return task.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+  });
+  return both;
+}
 
 Stream::~Stream() {
   {
@@ -15,45 +30,40 @@ Stream::~Stream() {
     closing_ = true;
   }
   changed_.notify_all();
-  worker_.join();
+  if (worker_.joinable()) worker_.join();
 }
 
-Event Stream::submit(std::function<void()> task) {
-  const std::lock_guard lock(mutex_);
-  queue_.push_back(std::move(task));
+Event Stream::submit(std::function<void()> task, const Event& after) {
+  if (!worker_.joinable()) worker_ = start_helper_thread([this] { work(); });
+  std::promise<void> done;
+  end_ = Event(done.get_future());
+  {
+    const std::lock_guard lock(mutex_);
+    queue_.push_back({std::move(task), after, std::move(done)});
+  }
   changed_.notify_all();
-  return {++submitted_};
-}
-
-void Stream::wait(Event event) {
-  std::unique_lock lock(mutex_);
-  changed_.wait(lock, [&] { return failure_ || finished_ >= event.tasks; });
-  if (failure_) std::rethrow_exception(failure_);
+  return end_;
 }
 
 void Stream::work() {
-  constexpr std::uint64_t longest_delay_microseconds = 2000;
-  std::unique_lock lock(mutex_);
-  while (!failure_) {
+  std::exception_ptr failure;
+  for (Index number = 0;; ++number) {
+    std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return closing_ || !queue_.empty(); });
     if (closing_) return;
-    const std::function<void()> task = std::move(queue_.front());
+    Task task = std::move(queue_.front());
     queue_.pop_front();
     lock.unlock();
-    if (stress_seed_) {
-      const std::uint64_t drawn = RandomStream(*stress_seed_).bits(finished_);
-      std::this_thread::sleep_for(std::chrono::microseconds(drawn % longest_delay_microseconds));
-    }
-    std::exception_ptr failure;
     try {
-      task();
+      if (failure) std::rethrow_exception(failure);
+      task.after.wait();
+      if (stress_) std::this_thread::sleep_for(delay_of(*stress_, number));
+      task.run();
+      task.done.set_value();
     } catch (...) {
       failure = std::current_exception();
+      task.done.set_exception(failure);
     }
-    lock.lock();
-    failure_ = failure;
-    ++finished_;
-    changed_.notify_all();
   }
 }
 

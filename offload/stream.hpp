@@ -1,50 +1,73 @@
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <cstdint>
 #include <deque>
-#include <exception>
 #include <functional>
+#include <future>
 #include <mutex>
 #include <optional>
 #include <thread>
+#include <vector>
 
 #include "model/core/numbers.hpp"
 
 namespace lockstep {
 
-/// A point in a stream's work. The default is the start, which is always reached.
-struct Event {
-  Index tasks = 0;
+/// The end of some tasks, on any streams. The default has none, so it is always reached.
+class Event {
+ public:
+  Event() = default;
+  explicit Event(std::shared_future<void> task) : tasks_{std::move(task)} {}
+
+  /// Rethrows the exception of a failed task.
+  void wait() const {
+    for (const auto& task : tasks_) task.get();
+  }
+
+  /// The end of both.
+  Event operator+(const Event& other) const;
+
+ private:
+  std::vector<std::shared_future<void>> tasks_;
 };
 
-/// Runs transfers in order on a thread of its own, while the caller computes.
+/// Delays before a stream's tasks, which expose missing waits.
+struct Stress {
+  std::uint64_t seed = 0;
+  std::chrono::microseconds least_delay{0};
+};
+
+/// Runs tasks in order on a thread of its own, which starts with the first. One thread submits to
+/// all streams, and a task waits only for earlier ones, so streams cannot deadlock.
 class Stream {
  public:
-  /// With a `stress_seed`, tasks start after random delays, which exposes missing waits.
-  explicit Stream(std::optional<std::uint64_t> stress_seed = {});
+  explicit Stream(std::optional<Stress> stress = {}) : stress_(stress) {}
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;
   /// Drops the tasks that have not started.
   ~Stream();
 
-  Event submit(std::function<void()> task);
-
-  /// Both rethrow the exception of a failed task; no task runs after one has failed.
-  void wait(Event event);
-  void drain() { wait({submitted_}); }
+  /// Once a task has failed, the later ones fail alike without running.
+  Event submit(std::function<void()> task, const Event& after = {});
+  const Event& end() const { return end_; }
 
  private:
+  struct Task {
+    std::function<void()> run;
+    Event after;
+    std::promise<void> done;
+  };
+
   void work();
 
-  std::optional<std::uint64_t> stress_seed_;
+  std::optional<Stress> stress_;
+  Event end_;
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<std::function<void()>> queue_;
-  Index submitted_ = 0;
-  Index finished_ = 0;
+  std::deque<Task> queue_;
   bool closing_ = false;
-  std::exception_ptr failure_;
   std::thread worker_;
 };
 

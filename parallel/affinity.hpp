@@ -8,4 +8,7 @@ namespace lockstep {
 /// among the ranks of the node that may run on it too. At least 1.
 int share_of_processors(const Communicator& world);
 
+/// The same without MPI, for so many ranks that may all run where this process may.
+int even_share_of_processors(int node_ranks);
+
 }  // namespace lockstep

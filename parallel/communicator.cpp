@@ -83,6 +83,13 @@ void Communicator::sum(std::span<std::int64_t> values) const {
   });
 }
 
+std::int64_t Communicator::lowest(std::int64_t value) const {
+  Requests requests;
+  MPI_Iallreduce(MPI_IN_PLACE, &value, 1, MPI_INT64_T, MPI_MIN, handle_->comm, requests.add());
+  requests.wait();
+  return value;
+}
+
 // Direct exchanges move the same bytes as a ring, and are faster than Open MPI's reduce-scatter.
 void Communicator::sum_own_part(std::span<std::int64_t> parts) const {
   const std::size_t part = parts.size() / size_;

@@ -33,6 +33,8 @@ class Communicator {
 
   /// Adds up `values` over all ranks, modulo 2^64, in place.
   void sum(std::span<std::int64_t> values) const;
+  /// The lowest `value` of any rank.
+  std::int64_t lowest(std::int64_t value) const;
   /// Adds up `size()` equal parts over all ranks; each rank gets the sum of its own part, in place.
   void sum_own_part(std::span<std::int64_t> parts) const;
   /// Fills the others of `size()` equal parts from the ranks that own them.

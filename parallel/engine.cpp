@@ -27,137 +27,257 @@ std::vector<Index> deal(std::span<const MicroBatch> batches, const Communicator&
   }
 }
 
+Index residual_bytes(const Model& model, Index tokens) {
+  return tokens * model.hidden * Index{sizeof(float)};
+}
+
+/// By unit. The first starts from tokens.
+std::vector<Index> input_bytes(const Workload& work) {
+  std::vector<Index> bytes(work.model.unit_count(),
+                           residual_bytes(work.model, work.largest.tokens));
+  bytes.front() = 0;
+  return bytes;
+}
+
 }  // namespace
 
-Engine::Engine(const Model& model, const Compute& compute, const Topology& topology,
-               Collectives& collectives, const Placement& placement, BatchSize largest,
-               const std::optional<AdamWSettings>& adamw)
-    : rank_(model, compute, topology, collectives, placement),
+Engine::Engine(const Workload& work, const Placement& placement, int ranks, const Machine* machine)
+    : rank_(work, placement, ranks, machine),
       weights_(rank_),
-      keeps_saved_(adamw && !placement.recompute) {
-  if (adamw) optimizer_.emplace(rank_, weights_, gradients_.emplace(rank_), *adamw);
-  for (Index lane = 0; lane < placement.wave; ++lane) {
-    lanes_.emplace_back(rank_, largest, adamw.has_value(), keeps_saved_);
-  }
-  MemoryNeed most;
+      inputs_(rank_, input_bytes(work),
+              work.adamw ? std::optional(placement.homes.activations) : std::nullopt) {
+  const Model& model = work.model;
+  const auto allocate = [&](Index bytes) {
+    return rank_.arena.allocate(Tier::device, "activations", bytes);
+  };
+  if (work.adamw) optimizer_.emplace(rank_, weights_, gradients_.emplace(rank_));
+
+  std::vector<Index> saved_bytes;
+  Index scratch_bytes = 0;
   for (int unit = 0; unit < model.unit_count(); ++unit) {
-    const MemoryNeed need = model.unit(unit).memory_need(largest, compute.dtype);
-    most = {std::max(most.saved, need.saved), std::max(most.scratch, need.scratch)};
+    const MemoryNeed need = model.unit(unit).memory_need(work.largest, work.dtype);
+    saved_bytes.push_back(need.saved);
+    scratch_bytes = std::max(scratch_bytes, need.scratch);
   }
-  if (!keeps_saved_) shared_saved_ = rank_.arena.region("activations", most.saved);
-  scratch_ = rank_.arena.region("activations", most.scratch);
+  scratch_ = allocate(scratch_bytes);
+  if (work.adamw && !placement.recompute) {
+    saved_.emplace(rank_, saved_bytes, placement.homes.activations);
+  } else {
+    shared_saved_ = allocate(std::ranges::max(saved_bytes));
+  }
+  for (Index lane = 0; lane < placement.wave; ++lane) {
+    lanes_.push_back({lane, allocate(model.staging_bytes(work.largest)),
+                      allocate(work.largest.tokens * Index{sizeof(float)}),
+                      allocate(work.adamw ? residual_bytes(model, work.largest.tokens) : 0)});
+  }
+  rank_.arena.seal(machine == nullptr ? "" : machine->offload_folder);
+}
+
+std::string Engine::describe_disk() {
+  const DiskFile* file = rank_.arena.disk();
+  if (file == nullptr) return "";
+  return fmt::format("{} I/O through {}", file->is_direct() ? "direct" : "buffered",
+                     DiskQueue::kernel_has_io_uring() ? "io_uring" : "plain calls");
 }
 
 void Engine::load(const TensorSource& source) {
-  rank_.topology.world.together([&] { weights_.load(source); });
-  for (GroupId group = 0; group < rank_.group_count(); ++group) weights_.publish(group);
-  rank_.stream.drain();
+  rank_.machine().topology.world.together([&] { loaded_digest_ = weights_.load(source); });
+  for (GroupId group = 0; group < rank_.group_count(); ++group) weights_.publish(group, {});
+  rank_.meet();
 }
 
-StepResult Engine::train_step(std::span<const MicroBatch> batches, double rate) {
-  GradientStore& gradients = gradients_.value();
-  Optimizer& optimizer = optimizer_.value();
-  if (batches.empty()) return {.loss = NAN, .digest = optimizer.digest()};
+StepResult Engine::train_step(std::span<const MicroBatch> batches, double rate,
+                              const std::function<void()>& after_previous) {
+  const auto complete_previous = [&] {
+    if (!updates_in_background()) return;
+    optimizer_.value().finish_update();
+    rank_.meet();
+    after_previous();
+  };
+  if (batches.empty()) {
+    complete_previous();
+    return {.loss = NAN};
+  }
 
   StepResult result;
   for (const MicroBatch& batch : batches) result.targets += batch.targets();
   const auto targets = static_cast<double>(result.targets);
 
-  gradients.begin_step(batches, wave_count(batches));
-  const std::vector<double> losses = run_waves(batches, static_cast<float>(1 / targets));
-  const std::optional<TensorId> rejected = gradients.finish_step();
+  gradients_.value().begin_step(batches, wave_count(batches));
+  const std::vector<double> losses =
+      run_waves(batches, static_cast<float>(1 / targets), complete_previous);
+  const auto [norm, rejected] = gradients_.value().finish_step();
 
   result.loss = std::accumulate(losses.begin(), losses.end(), 0.0) / targets;
+  result.gradient_norm = norm;
   if (!std::isfinite(result.loss)) throw AgreedError("the loss is not finite", ExitCode::diverged);
   if (rejected) {
     throw AgreedError(fmt::format("the gradient of {} is not finite, or too large to add up",
                                   rank_.model.tensors[*rejected].name),
                       ExitCode::diverged);
   }
-  result.gradient_norm = optimizer.gradient_norm();
-  optimizer.update(rate, result.gradient_norm);
-  result.digest = optimizer.digest();
+  optimizer_.value().start_update(rate, norm);
+  loaded_digest_.reset();
   return result;
 }
 
+std::uint64_t Engine::digest() {
+  auto sum = static_cast<std::int64_t>(loaded_digest_ ? *loaded_digest_
+                                                      : optimizer_.value().finish_update());
+  rank_.meet();
+  rank_.machine().topology.shard.sum({&sum, 1});
+  return static_cast<std::uint64_t>(sum);
+}
+
 std::vector<double> Engine::evaluate(std::span<const MicroBatch> batches) {
-  return run_waves(batches, std::nullopt);
+  return run_waves(batches, std::nullopt, [] {});
 }
 
 Index Engine::wave_count(std::span<const MicroBatch> batches) const {
-  return ceil_div(std::ssize(batches), rank_.topology.world.size() * std::ssize(lanes_));
+  return ceil_div(std::ssize(batches), rank_.ranks * std::ssize(lanes_));
 }
 
 std::vector<double> Engine::run_waves(std::span<const MicroBatch> batches,
-                                      std::optional<float> loss_scale) {
-  const std::vector<Index> own = deal(batches, rank_.topology.world);
+                                      std::optional<float> loss_scale,
+                                      const std::function<void()>& after_first_forward) {
+  const Communicator& world = rank_.machine().topology.world;
+  const std::vector<Index> own = deal(batches, world);
   // Each loss comes from one rank and is zero elsewhere, so a sum of bit patterns shares it
   // exactly.
   std::vector<std::int64_t> loss_bits(batches.size());
 
   // A rank that has run out of micro-batches still joins the collectives of every wave.
   std::span<const Index> waiting(own);
-  for (Index waves_left = wave_count(batches); waves_left > 0; --waves_left) {
+  for (Index number = 0; number < wave_count(batches); ++number) {
     const std::span wave = std::span(lanes_).first(std::min(lanes_.size(), waiting.size()));
-    for (std::size_t i = 0; i < wave.size(); ++i) wave[i].stage(batches[waiting[i]]);
-    forward(wave);
+    for (Lane& lane : wave) {
+      lane.batch =
+          rank_.model.stage(rank_.compute(), batches[waiting[lane.number]], lane.staging.carver());
+    }
+    forward(wave, loss_scale.has_value());
+    if (number == 0) after_first_forward();
     score(wave, loss_scale);
     if (loss_scale) backward(wave);
-    for (std::size_t i = 0; i < wave.size(); ++i) {
-      loss_bits[waiting[i]] = bits_as<std::int64_t>(wave[i].loss_sum());
+    for (const Lane& lane : wave) {
+      loss_bits[waiting[lane.number]] = bits_as<std::int64_t>(loss_sum(lane));
     }
     waiting = waiting.subspan(wave.size());
   }
 
-  rank_.stream.drain();
-  rank_.topology.world.sum(loss_bits);
+  rank_.meet();
+  world.sum(loss_bits);
   std::vector<double> losses(batches.size());
   std::ranges::transform(loss_bits, losses.begin(), bits_as<double, std::int64_t>);
   return losses;
 }
 
-Pass Engine::pass_of(const Lane& lane, int unit, const std::vector<Matrix>& weights,
-                     const std::vector<Accumulator>& gradients) const {
-  const Carver saved = keeps_saved_ && unit < head_unit() ? lane.saved_by(unit) : shared_saved_;
-  return {rank_.compute, lane.batch(), weights, gradients, saved, scratch_};
+Traffic Engine::rehearse(Index micro_batches) {
+  const bool trains = gradients_.has_value();
+  const auto traffic_of = [&](const auto& action) {
+    const Traffic before = traffic();
+    action();
+    Traffic moved = traffic();
+    moved.add(before, -1);
+    return moved;
+  };
+  const auto wave_of = [&](Index lanes) {
+    const Wave wave = Wave(lanes_).first(lanes);
+    return traffic_of([&] {
+      forward(wave, trains);
+      score(wave, trains ? std::optional(1.0F) : std::nullopt);
+      if (trains) backward(wave);
+    });
+  };
+
+  for (Lane& lane : lanes_) lane.batch.size = rank_.work.largest;
+  const Index width = std::ssize(lanes_);
+  const Index waves = ceil_div(micro_batches, width);
+  // All waves between the first and the last move the same, so one stands for them.
+  if (trains) gradients_->begin_step({}, std::min<Index>(waves, 3));
+  Traffic total;
+  if (waves > 1) total.add(wave_of(width));
+  if (waves > 2) total.add(wave_of(width), waves - 2);
+  total.add(wave_of(micro_batches - (waves - 1) * width));
+  if (trains) total.add(traffic_of([&] { optimizer_.value().start_update(0, 0); }));
+  return total;
 }
 
-void Engine::forward(std::span<const Lane> wave) {
+Pass Engine::pass_of(const Lane& lane, int unit, const std::vector<Matrix>& weights,
+                     const std::vector<Accumulator>& gradients) const {
+  const Extent saved = saved_ ? saved_->of(unit, lane.number) : shared_saved_;
+  return {rank_.compute(), lane.batch, weights, gradients, saved.carver(), scratch_.carver()};
+}
+
+Matrix Engine::residual(const Extent& memory, const Lane& lane) const {
+  return Matrix::dense(memory.data(), DType::fp32, lane.batch.size.tokens, rank_.model.hidden);
+}
+
+double Engine::loss_sum(const Lane& lane) const {
+  std::vector<float> losses(lane.batch.targets);
+  download(rank_.machine().space, lane.losses.elements<float>(), losses);
+  return std::accumulate(losses.begin(), losses.end(), 0.0);
+}
+
+void Engine::forward(Wave wave, bool trains) {
+  if (trains) gradients_.value().prefetch(head_unit());
   for (int unit = 0; unit < head_unit(); ++unit) {
     const auto& weights = weights_.acquire(unit);
     weights_.prefetch(unit + 1);
-    for (const Lane& lane : wave) {
+    inputs_.open(unit + 1);
+    if (saved_) saved_->open(unit);
+    for (const Lane& lane : computed(wave)) {
       rank_.model.layers[unit]->forward(pass_of(lane, unit, weights, no_gradients),
-                                        lane.input_of(unit), lane.input_of(unit + 1));
+                                        input_of(unit, lane), input_of(unit + 1, lane));
     }
+    if (trains) release_activations(wave, unit);
   }
 }
 
-void Engine::score(std::span<const Lane> wave, std::optional<float> loss_scale) {
+void Engine::release_activations(Wave wave, int unit) {
+  std::vector<Index> outputs;
+  std::vector<Index> saved;
+  for (const Lane& lane : wave) {
+    outputs.push_back(residual_bytes(rank_.model, lane.batch.size.tokens));
+    saved.push_back(rank_.model.unit(unit).memory_need(lane.batch.size, rank_.work.dtype).saved);
+  }
+  inputs_.release(unit + 1, outputs);
+  if (saved_) saved_->release(unit, saved);
+}
+
+void Engine::score(Wave wave, std::optional<float> loss_scale) {
   const int unit = head_unit();
   const auto& weights = weights_.acquire(unit);
-  const auto& gradients = loss_scale ? gradients_->open(unit) : no_gradients;
-  for (const Lane& lane : wave) {
-    rank_.model.head->score(pass_of(lane, unit, weights, gradients), lane.input_of(unit),
-                            lane.losses(), loss_scale.value_or(0),
-                            loss_scale ? lane.gradient() : Matrix{});
+  const auto& gradients = loss_scale ? gradients_.value().open(unit) : no_gradients;
+  if (loss_scale) prefetch_backward(unit - 1);
+  for (const Lane& lane : computed(wave)) {
+    rank_.model.head->score(pass_of(lane, unit, weights, gradients), input_of(unit, lane),
+                            lane.losses.elements<float>(), loss_scale.value_or(0),
+                            residual(loss_scale ? lane.gradient : Extent{}, lane));
   }
-  if (loss_scale) gradients_->close(unit);
+  if (loss_scale) gradients_.value().close(unit);
 }
 
-void Engine::backward(std::span<const Lane> wave) {
-  const auto& layers = rank_.model.layers;
+void Engine::prefetch_backward(int unit) {
+  if (rank_.model.layers[unit]->backward_needs_weights()) weights_.prefetch(unit);
+  gradients_.value().prefetch(unit);
+  inputs_.prefetch(unit);
+  if (saved_) saved_->prefetch(unit);
+}
+
+void Engine::backward(Wave wave) {
   for (int unit = head_unit() - 1; unit >= 0; --unit) {
-    const Layer& layer = *layers[unit];
+    const Layer& layer = *rank_.model.layers[unit];
     const auto& weights = layer.backward_needs_weights() ? weights_.acquire(unit) : no_weights;
-    if (unit > 0 && layers[unit - 1]->backward_needs_weights()) weights_.prefetch(unit - 1);
-    const auto& gradients = gradients_->open(unit);
-    for (const Lane& lane : wave) {
+    const auto& gradients = gradients_.value().open(unit);
+    inputs_.acquire(unit);
+    if (saved_) saved_->acquire(unit);
+    if (unit > 0) prefetch_backward(unit - 1);
+    for (const Lane& lane : computed(wave)) {
       const Pass pass = pass_of(lane, unit, weights, gradients);
-      if (!keeps_saved_) layer.forward(pass, lane.input_of(unit), {});
-      layer.backward(pass, lane.input_of(unit), lane.gradient());
+      if (!saved_) layer.forward(pass, input_of(unit, lane), {});
+      layer.backward(pass, input_of(unit, lane), residual(lane.gradient, lane));
     }
-    gradients_->close(unit);
+    gradients_.value().close(unit);
   }
 }
 

@@ -3,8 +3,8 @@
 #include <optional>
 #include <span>
 
+#include "parallel/activation_store.hpp"
 #include "parallel/gradient_store.hpp"
-#include "parallel/lane.hpp"
 #include "parallel/optimizer.hpp"
 #include "parallel/weight_store.hpp"
 
@@ -14,53 +14,94 @@ struct StepResult {
   double loss = 0;  ///< The mean over targets; NaN when there are none.
   double gradient_norm = 0;
   Index targets = 0;
-  std::uint64_t digest = 0;
 };
 
 /// Runs a model on one rank of a job, in waves. Every rank passes the same micro-batches to the
-/// same calls, and gets the same results. The constructor allocates all device memory and does not
-/// communicate; everything else is collective.
+/// same calls, and gets the same results. The constructor allocates all memory and does not
+/// communicate; what computes is collective.
 class Engine {
  public:
-  /// `largest` bounds every micro-batch to come. With no `adamw`, the engine can only evaluate.
-  Engine(const Model& model, const Compute& compute, const Topology& topology,
-         Collectives& collectives, const Placement& placement, BatchSize largest,
-         const std::optional<AdamWSettings>& adamw);
+  Engine(const Workload& work, const Placement& placement, const Machine& machine)
+      : Engine(work, placement, machine.topology.world.size(), &machine) {}
+  /// A dry run, which needs neither Kokkos nor MPI and offers only the last three calls.
+  Engine(const Workload& work, const Placement& placement, int ranks)
+      : Engine(work, placement, ranks, nullptr) {}
 
   void load(const TensorSource& source);
   void save(const TensorSink& sink) { weights_.save(sink); }
 
   /// One update from the mean loss over all targets of `batches`, each of which must have some.
   /// With no batches, nothing changes. On a non-finite loss or gradient, throws before the update.
-  StepResult train_step(std::span<const MicroBatch> batches, double rate);
+  ///
+  /// The update may go on after this returns, and the caller must not communicate before it has
+  /// called `digest`. If it `updates_in_background`, it had better start the next step instead,
+  /// which calls `after_previous` once its first forward pass has seen that update complete.
+  StepResult train_step(
+      std::span<const MicroBatch> batches, double rate,
+      const std::function<void()>& after_previous = [] {});
+  bool updates_in_background() const { return rank_.placement.homes.optimizer != Tier::device; }
+  /// The sum of the hashes of all blocks of all master weights, once the last update is complete.
+  std::uint64_t digest();
 
   /// The summed loss of each micro-batch.
   std::vector<double> evaluate(std::span<const MicroBatch> batches);
 
-  const std::map<std::string, Index>& bytes_by_purpose() const {
-    return rank_.arena.bytes_by_purpose();
-  }
+  /// How the disk tier is reached, in words; empty if there is none.
+  std::string describe_disk();
+
+  const Footprint& footprint() const { return rank_.arena.footprint(); }
+  /// All so far, but for loading and saving.
+  Traffic traffic() const { return rank_.copies.traffic(); }
+  /// In a dry run: what a step moves if this rank has so many of the largest micro-batches.
+  Traffic rehearse(Index micro_batches);
 
  private:
+  /// A micro-batch of a wave, and the memory that is its own in every unit.
+  struct Lane {
+    Index number = 0;
+    Extent staging;
+    Extent losses;
+    Extent gradient;
+    DeviceBatch batch = {};
+  };
+  using Wave = std::span<const Lane>;
+
+  Engine(const Workload& work, const Placement& placement, int ranks, const Machine* machine);
+
   /// With a `loss_scale`, also back-propagates.
   std::vector<double> run_waves(std::span<const MicroBatch> batches,
-                                std::optional<float> loss_scale);
+                                std::optional<float> loss_scale,
+                                const std::function<void()>& after_first_forward);
   Index wave_count(std::span<const MicroBatch> batches) const;
-  void forward(std::span<const Lane> wave);
-  void score(std::span<const Lane> wave, std::optional<float> loss_scale);
-  void backward(std::span<const Lane> wave);
+  void forward(Wave wave, bool trains);
+  void score(Wave wave, std::optional<float> loss_scale);
+  void backward(Wave wave);
+  void release_activations(Wave wave, int unit);
+  void prefetch_backward(int unit);
+
+  /// The lanes that kernels run on: all, or none if the rank does not compute.
+  Wave computed(Wave wave) const { return rank_.computes() ? wave : Wave(); }
   Pass pass_of(const Lane& lane, int unit, const std::vector<Matrix>& weights,
                const std::vector<Accumulator>& gradients) const;
+  Matrix residual(const Extent& memory, const Lane& lane) const;
+  Matrix input_of(int unit, const Lane& lane) const {
+    return residual(inputs_.of(unit, lane.number), lane);
+  }
+  double loss_sum(const Lane& lane) const;
   int head_unit() const { return rank_.model.unit_count() - 1; }
 
   RankContext rank_;
   WeightStore weights_;
   std::optional<GradientStore> gradients_;
   std::optional<Optimizer> optimizer_;
-  bool keeps_saved_;
+  ActivationStore inputs_;
+  /// What layers save for their backward passes, unless they recompute it into `shared_saved_`.
+  std::optional<ActivationStore> saved_;
   std::vector<Lane> lanes_;
-  Carver shared_saved_;
-  Carver scratch_;
+  Extent shared_saved_;
+  Extent scratch_;
+  /// This rank's part of the digest until the first update.
+  std::optional<std::uint64_t> loaded_digest_;
 };
 
 }  // namespace lockstep

@@ -1,44 +1,57 @@
 #include "parallel/gradient_store.hpp"
 
+#include <algorithm>
+
+#include "model/kernels/host/optimizer.hpp"
+
 namespace lockstep {
+namespace {
+
+constexpr Index sum_bytes = sizeof(Fixed);
+
+}  // namespace
 
 GradientStore::GradientStore(RankContext& rank)
     : rank_(rank),
-      rejected_(rank.arena.zeros<std::int32_t>("gradients", std::ssize(rank.model.tensors))),
       terms_by_unit_(rank.model.unit_count()),
-      table_(rank.model.tensors.size()) {
-  const auto allocate = [&](Index count) {
-    return std::span(rank.arena.zeros<Fixed>("gradients", count), count);
-  };
+      table_(rank.model.tensors.size()),
+      rejected_(rank.arena.zeros(Tier::device, "gradients",
+                                 std::ssize(table_) * Index{sizeof(std::int32_t)})) {
+  const Tier tier = rank.placement.homes.optimizer;
+  const bool sharded = rank.placement.shards_gradients();
+  Index most_blocks = 0;
   for (const ShardMap& map : rank.maps) {
     Group& group = groups_.emplace_back();
-    if (rank.placement.shards_gradients()) {
-      group.shard = allocate(map.shard_elements());
-    } else {
-      group.whole = allocate(map.elements());
-      group.shard = group.whole.subspan(rank.shard() * map.shard_elements(), map.shard_elements());
-    }
+    const Index bytes = (sharded ? map.shard_elements() : map.elements()) * sum_bytes;
+    group.home = sharded || offloaded() ? rank.arena.allocate(tier, "gradients", bytes)
+                                        : rank.arena.zeros(tier, "gradients", bytes);
+    group.shard = sharded ? group.home : rank.own_shard(group.home);
+    most_blocks = std::max(most_blocks, map.shard_elements() / block_size);
   }
   for (int unit = 0; unit < rank.model.unit_count(); ++unit) {
     for (const GroupId group : rank.model.unit(unit).groups()) ++groups_[group].users;
   }
-  if (!rank.placement.shards_gradients()) return;
-  for (int slot = 0; slot < slot_count; ++slot) {
-    slots_[slot].memory = rank.arena.zeros<Fixed>("transfer buffers", rank.slot_elements(slot));
+  if (!offloaded()) {
+    const Index bytes = most_blocks * Index{sizeof(double)};
+    block_squares_ = rank.arena.allocate(Tier::device, "gradients", bytes);
+    block_squares_on_host_ = rank.arena.allocate(Tier::host, "transfer buffers", bytes);
+  }
+  if (sharded || offloaded()) {
+    window_.emplace(rank.copies, "transfer buffers", rank.unit_bytes(sum_bytes), tier, offloaded());
   }
 }
 
-template <class Body>
-void GradientStore::for_each_group(int unit, const Body& body) {
-  Fixed* next = slots_[slot_of(unit)].memory;
-  for (const GroupId group : rank_.model.unit(unit).groups()) {
-    std::span<Fixed> whole = groups_[group].whole;
-    if (rank_.placement.shards_gradients()) {
-      whole = std::span(next, rank_.maps[group].elements());
-      next += whole.size();
-    }
-    body(group, whole);
-  }
+Extent GradientStore::totals(GroupId group) const {
+  return offloaded() ? groups_[group].shard.part(0, 2) : groups_[group].shard;
+}
+
+Extent GradientStore::place_of(int unit, GroupId group) const {
+  if (!window_) return groups_[group].home;
+  return rank_.group_in(window_->place_of(unit), unit, group, sum_bytes);
+}
+
+Extent GradientStore::kept_of(const Extent& whole) const {
+  return rank_.placement.shards_gradients() ? rank_.own_shard(whole) : whole;
 }
 
 void GradientStore::begin_step(std::span<const MicroBatch> batches, Index waves) {
@@ -47,80 +60,116 @@ void GradientStore::begin_step(std::span<const MicroBatch> batches, Index waves)
     terms_by_unit_[number] = 0;
     for (const MicroBatch& batch : batches) terms_by_unit_[number] += unit.gradient_terms(batch);
   }
-  for (Group& group : groups_) group.passes_left = group.users * waves;
+  for (Group& group : groups_) {
+    group.passes_left = group.users * waves;
+    group.stored.reset();
+  }
+  squares_ = {};
+}
+
+void GradientStore::prefetch(int unit) {
+  if (!window_ || window_->holds(unit)) return;
+  const std::vector<GroupId>& ids = rank_.model.unit(unit).groups();
+  // Sums that the open unit is still adding to cannot be fetched yet.
+  if (open_unit_ &&
+      std::ranges::find_first_of(ids, rank_.model.unit(*open_unit_).groups()) != ids.end()) {
+    return;
+  }
+  window_->claim(unit);
+  for (const GroupId id : ids) {
+    const Group& group = groups_[id];
+    const Extent whole = place_of(unit, id);
+    if (!group.stored || group.home.bytes < whole.bytes) window_->clear(unit, whole);
+    if (group.stored) window_->fetch(unit, {{group.home, kept_of(whole)}}, *group.stored);
+  }
 }
 
 const std::vector<Accumulator>& GradientStore::open(int unit) {
-  empty_slot(slots_[slot_of(unit)]);
-  for_each_group(unit, [&](GroupId group, std::span<Fixed> whole) {
+  prefetch(unit);
+  open_unit_ = unit;
+  if (window_) rank_.wait(window_->end_of(unit), Awaited::gradients);
+  for (const GroupId group : rank_.model.unit(unit).groups()) {
+    const Extent whole = place_of(unit, group);
     // The units that use a group get equal shares of the integers' range.
     const float limit = term_limit(terms_by_unit_[unit] * groups_[group].users);
     for (const ShardMap::Entry& entry : rank_.maps[group].entries()) {
-      table_[entry.tensor] = {&whole[entry.offset], limit, rejected_ + entry.tensor};
+      table_[entry.tensor] = {whole.elements<Fixed>(entry.offset), limit,
+                              rejected_.elements<std::int32_t>(entry.tensor)};
     }
-  });
+  }
   return table_;
 }
 
+Event GradientStore::sum_over_ranks(const Extent& whole, bool last_pass, Event after) {
+  if (last_pass || rank_.placement.shards_gradients()) after = rank_.sum_into_shard(whole, after);
+  return last_pass ? rank_.sum_replicas(rank_.own_shard(whole), after) : after;
+}
+
 void GradientStore::close(int unit) {
-  Slot& slot = slots_[slot_of(unit)];
-  for_each_group(unit, [&](GroupId group, std::span<Fixed> whole) {
-    if (rank_.placement.shards_gradients()) {
-      slot.unit = unit;
-      slot.summed = rank_.start([this, whole] { rank_.collectives.sum_into_shard(whole); });
-    } else {
-      count_pass(group);
+  open_unit_.reset();
+  for (const GroupId id : rank_.model.unit(unit).groups()) {
+    Group& group = groups_[id];
+    const Extent whole = place_of(unit, id);
+    const bool last_pass = --group.passes_left == 0;
+    if (!window_) {
+      sum_over_ranks(whole, last_pass, {});
+      continue;
     }
-  });
-}
-
-// Keeps this rank's shard of a wave's sum, and clears the slot for another unit.
-void GradientStore::empty_slot(Slot& slot) {
-  if (slot.unit < 0) return;
-  const Compute& compute = rank_.compute;
-  rank_.stream.wait(slot.summed);
-  for_each_group(slot.unit, [&](GroupId group, std::span<Fixed> whole) {
-    const std::span<Fixed> shard = groups_[group].shard;
-    compute.kernels.add_fixed(compute.space, &whole[rank_.shard() * shard.size()],
-                              std::ssize(shard), shard.data());
-    fill_zeros(compute.space, whole.data(), std::ssize(whole));
-    count_pass(group);
-  });
-  slot.unit = -1;
-}
-
-// After a group's last pass, its remaining sums overlap the backward passes of earlier units.
-void GradientStore::count_pass(GroupId id) {
-  Group& group = groups_[id];
-  if (--group.passes_left > 0) return;
-  if (group.whole.size() > group.shard.size()) {
-    rank_.start([this, &group] { rank_.collectives.sum_into_shard(group.whole); });
+    window_->then(unit,
+                  [&](const Event& after) { return sum_over_ranks(whole, last_pass, after); });
+    if (last_pass && offloaded()) {
+      group.stored = window_->release(unit, {{rank_.own_shard(whole), totals(id)}},
+                                      std::bind_front(&GradientStore::round_and_measure, this));
+    } else {
+      group.stored = window_->release(unit, {{kept_of(whole), group.home}});
+    }
   }
-  if (rank_.topology.data.size() > 1) {
-    rank_.start([this, &group] { rank_.collectives.sum_replicas(group.shard); });
+  if (window_) window_->forget(unit);
+}
+
+// Runs on the copying thread, so the norm costs no pass over the home.
+void GradientStore::round_and_measure(std::span<std::byte> totals) {
+  std::array<float, block_size> values;
+  for (std::size_t at = 0; at < totals.size(); at += block_size * sum_bytes) {
+    host::round_totals(reinterpret_cast<const Fixed*>(&totals[at]), block_size, values.data());
+    squares_.add(host::sum_of_squares(values.data()));
+    memcpy(&totals[at / 2], values.data(), sizeof values);
   }
 }
 
-std::optional<TensorId> GradientStore::finish_step() {
-  const ExecSpace& space = rank_.compute.space;
-  for (Slot& slot : slots_) empty_slot(slot);
-  rank_.stream.drain();
-  for (const Group& group : groups_) {
-    if (group.whole.empty()) continue;
-    const Index before = group.shard.data() - group.whole.data();
-    const std::span<Fixed> after = group.whole.subspan(before + group.shard.size());
-    fill_zeros(space, group.whole.data(), before);
-    fill_zeros(space, after.data(), std::ssize(after));
+void GradientStore::finish_on_device(const Group& group) {
+  const Compute compute = rank_.compute();
+  const Index blocks = group.shard.bytes / sum_bytes / block_size;
+  const std::span<double> squares = block_squares_on_host_.as<double>().first(blocks);
+  compute.kernels.block_squares(compute.space, group.shard.elements<Fixed>(), blocks,
+                                block_squares_.elements<double>());
+  download(compute.space, block_squares_.elements<double>(), squares);
+  for (const double of_block : squares) squares_.add(of_block);
+
+  const Index before = group.shard.offset - group.home.offset;
+  const Index end = before + group.shard.bytes;
+  fill_bytes(compute.space, group.home.data(), before, 0);
+  fill_bytes(compute.space, group.home.data() + end, group.home.bytes - end, 0);
+}
+
+GradientStore::Outcome GradientStore::finish_step() {
+  const Machine& machine = rank_.machine();
+  if (window_) rank_.wait(window_->end(), Awaited::gradients);
+  rank_.meet();
+  if (!offloaded()) {
+    for (const Group& group : groups_) finish_on_device(group);
   }
+  machine.topology.shard.sum(squares_.digits());
+  Outcome outcome{std::sqrt(squares_.value()), {}};
 
   std::vector<std::int32_t> flags(table_.size());
-  download(space, rejected_, flags);
+  download(machine.space, rejected_.elements<std::int32_t>(), flags);
   std::vector<std::int64_t> ranks_rejecting(flags.begin(), flags.end());
-  rank_.topology.world.sum(ranks_rejecting);
-  for (auto tensor = static_cast<TensorId>(flags.size()) - 1; tensor >= 0; --tensor) {
-    if (ranks_rejecting[tensor] != 0) return tensor;
+  machine.topology.world.sum(ranks_rejecting);
+  for (TensorId tensor = 0; tensor < std::ssize(flags); ++tensor) {
+    if (ranks_rejecting[tensor] != 0) outcome.rejected = tensor;
   }
-  return std::nullopt;
+  return outcome;
 }
 
 }  // namespace lockstep

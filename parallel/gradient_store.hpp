@@ -1,56 +1,69 @@
 #pragma once
 
-#include <array>
 #include <optional>
 #include <span>
 
+#include "offload/window.hpp"
+#include "parallel/exact_sum.hpp"
 #include "parallel/rank_context.hpp"
 
 namespace lockstep {
 
-/// A rank's integer gradient sums. Each step calls `begin_step`, then `open` and `close` around
-/// each unit's backward pass of each wave, then `finish_step`. All but `open` are collective.
+/// A rank's integer gradient sums. Unless they are whole and on the device, they pass through a
+/// window. Each step calls `begin_step`, then `open` and `close` around each unit's backward pass
+/// of each wave, then `finish_step`.
 class GradientStore {
  public:
   explicit GradientStore(RankContext& rank);
 
   /// `batches` is the whole step's, over all ranks; it sets how large a term may be.
   void begin_step(std::span<const MicroBatch> batches, Index waves);
+  /// Starts making room for a unit's sums, over those of any but its neighbours.
+  void prefetch(int unit);
   /// A table by TensorId that holds the accumulators of this unit's groups.
   const std::vector<Accumulator>& open(int unit);
-  /// Starts sending whatever can leave now.
+  /// Collective. Starts sending whatever can leave now.
   void close(int unit);
-  /// Completes the sums. Returns the last tensor of the model that refused a term on any rank.
-  std::optional<TensorId> finish_step();
 
-  /// This rank's shard of the step's total. Whoever consumes it must leave zeros.
-  Fixed* shard(GroupId group) const { return groups_[group].shard.data(); }
+  struct Outcome {
+    double norm = 0;
+    std::optional<TensorId> rejected;  ///< The last tensor that refused a term on any rank.
+  };
+  /// Collective. Completes the sums.
+  Outcome finish_step();
+
+  /// This rank's shard of the step's totals. On the device they are integers, which their consumer
+  /// must leave as zeros. Elsewhere they are rounded to fp32 already, which halves their traffic.
+  Extent totals(GroupId group) const;
 
  private:
   struct Group {
-    std::span<Fixed> whole;  ///< Empty when gradients are sharded.
-    std::span<Fixed> shard;
+    Extent home;  ///< The shard alone if gradients are sharded, else the whole.
+    Extent shard;
     Index users = 0;
     Index passes_left = 0;
-  };
-  struct Slot {
-    Fixed* memory = nullptr;
-    int unit = -1;
-    Event summed;
+    /// For a window: whether the home holds sums of this step, and from when on.
+    std::optional<Event> stored;
   };
 
-  /// Calls `body(group, whole)` with the place where each of a unit's groups takes its terms.
-  template <class Body>
-  void for_each_group(int unit, const Body& body);
-  void empty_slot(Slot& slot);
-  void count_pass(GroupId group);
+  bool offloaded() const { return rank_.placement.homes.optimizer != Tier::device; }
+  Extent place_of(int unit, GroupId group) const;
+  /// The part of a whole group that the home keeps between passes.
+  Extent kept_of(const Extent& whole) const;
+  Event sum_over_ranks(const Extent& whole, bool last_pass, Event after);
+  void round_and_measure(std::span<std::byte> totals);
+  void finish_on_device(const Group& group);
 
   RankContext& rank_;
   std::vector<Group> groups_;
-  std::array<Slot, slot_count> slots_;
-  std::int32_t* rejected_;
   std::vector<Index> terms_by_unit_;
   std::vector<Accumulator> table_;
+  Extent rejected_;
+  Extent block_squares_;
+  Extent block_squares_on_host_;
+  ExactSum squares_;
+  std::optional<int> open_unit_;
+  std::optional<Window> window_;
 };
 
 }  // namespace lockstep

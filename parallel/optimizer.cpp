@@ -1,79 +1,189 @@
 #include "parallel/optimizer.hpp"
 
+#include <algorithm>
 #include <numeric>
 
-#include "parallel/exact_sum.hpp"
+#include "model/kernels/host/optimizer.hpp"
 
 namespace lockstep {
+namespace {
 
-Optimizer::Optimizer(RankContext& rank, WeightStore& weights, GradientStore& gradients,
-                     const AdamWSettings& settings)
-    : rank_(rank), weights_(weights), gradients_(gradients), settings_(settings) {
-  for (const ShardMap& map : rank.maps) {
-    first_moments_.push_back(rank.arena.zeros<float>("optimizer", map.shard_elements()));
-    second_moments_.push_back(rank.arena.zeros<float>("optimizer", map.shard_elements()));
-    pieces_.push_back(map.pieces(rank.shard()));
-    for (const Piece& piece : pieces_.back()) blocks_ += ceil_div(piece.count, block_size);
-  }
-  block_squares_ = rank.arena.zeros<double>("optimizer", blocks_);
-  block_hashes_ = rank.arena.zeros<std::uint64_t>("optimizer", blocks_);
+constexpr Index staged_elements = Index{1} << 20;
+constexpr Index unstaged_elements = Index{1} << 26;
+constexpr Index task_elements = 32 * block_size;
+
+/// Whether the update moves weights between the device and the disk.
+bool joins_device_and_disk(const Homes& homes) {
+  return homes.optimizer == Tier::device && homes.weights == Tier::disk;
 }
 
-double Optimizer::gradient_norm() {
-  const Compute& compute = rank_.compute;
-  double* next = block_squares_;
-  for (GroupId group = 0; group < rank_.group_count(); ++group) {
-    for (const Piece& piece : pieces_[group]) {
-      const Index blocks = ceil_div(piece.count, block_size);
-      compute.kernels.block_squares(compute.space, gradients_.shard(group) + piece.offset, blocks,
-                                    next);
-      next += blocks;
+}  // namespace
+
+Optimizer::Optimizer(RankContext& rank, WeightStore& weights, GradientStore& gradients)
+    : rank_(rank),
+      weights_(weights),
+      site_(rank.placement.homes.optimizer == Tier::device ? Tier::device : Tier::host),
+      element_bytes_{site_ == Tier::device ? 8 : 4, 4, 4, 4, size_of(rank.work.dtype)},
+      reads_(rank.copies,
+             joins_device_and_disk(rank.placement.homes) && rank.work.dtype == DType::fp32),
+      host_updates_(rank.copies.next_stress()),
+      writes_(rank.copies, joins_device_and_disk(rank.placement.homes)) {
+  Arena& arena = rank.arena;
+  for (GroupId group = 0; group < rank.group_count(); ++group) {
+    const auto moments = [&] {
+      return arena.zeros(rank.placement.homes.optimizer, "optimizer", weights.master(group).bytes);
+    };
+    homes_.push_back({gradients.totals(group), weights.master(group), moments(), moments(),
+                      rank.work.dtype == DType::fp32 ? Extent{} : weights.compute_shard(group)});
+  }
+
+  const auto staged = [&](int operand) {
+    return std::ranges::any_of(homes_, [&](const Operands& of) { return is_staged(of[operand]); });
+  };
+  const bool stages = staged(gradient) || staged(master) || staged(rounded);
+  const Index largest_shard =
+      std::ranges::max(rank.maps, {}, &ShardMap::shard_elements).shard_elements();
+  const Index longest = std::min(largest_shard, stages ? staged_elements : unstaged_elements);
+  // A dry run moves the same bytes in whole shards, which keeps the plans of large models quick.
+  chunks_ = rank.chunks(arena.is_dry() ? largest_shard : longest);
+  for (int operand = 0; operand < operand_count; ++operand) {
+    const Index bytes = staged(operand) ? longest * element_bytes_[operand] : 0;
+    for (Stage& stage : stages_) {
+      stage.buffers[operand] = arena.allocate(site_, "transfer buffers", bytes);
     }
   }
-  std::vector<double> squares(blocks_);
-  download(compute.space, block_squares_, squares);
-  ExactSum sum;
-  for (const double of_block : squares) sum.add(of_block);
-  rank_.stream.drain();
-  rank_.topology.shard.sum(sum.digits());
-  return std::sqrt(sum.value());
+
+  if (site_ == Tier::device) {
+    const Index bytes = longest / block_size * Index{sizeof(std::uint64_t)};
+    block_hashes_ = arena.allocate(Tier::device, "optimizer", bytes);
+    block_hashes_on_host_ = arena.allocate(Tier::host, "transfer buffers", bytes);
+  } else if (!arena.is_dry()) {
+    team_.emplace(rank.machine().host_threads);
+  }
 }
 
-void Optimizer::update(double rate, double gradient_norm) {
-  const Compute& compute = rank_.compute;
+Optimizer::Operands Optimizer::homes_of(const Chunk& chunk) const {
+  Operands homes = homes_[chunk.group];
+  for (int operand = 0; operand < operand_count; ++operand) {
+    if (homes[operand].bytes > 0)
+      homes[operand] = chunk.of(homes[operand], element_bytes_[operand]);
+  }
+  return homes;
+}
+
+Optimizer::Operands Optimizer::places_of(const Chunk& chunk, const Stage& stage) const {
+  Operands places = homes_of(chunk);
+  for (int operand = 0; operand < operand_count; ++operand) {
+    Extent& place = places[operand];
+    if (is_staged(place)) place = stage.buffers[operand].slice(0, place.bytes);
+  }
+  return places;
+}
+
+void Optimizer::start_update(double rate, double gradient_norm) {
   ++updates_;
-  for (GroupId group = 0; group < rank_.group_count(); ++group) {
-    const Matrix rounded = compute.dtype == DType::fp32 ? Matrix{} : weights_.compute_shard(group);
-    for (const Piece& piece : pieces_[group]) {
-      const bool decays = rank_.model.tensors[piece.tensor].decays;
-      const Index at = piece.offset;
-      compute.kernels.adamw(compute.space,
-                            AdamWStep(settings_, rate, updates_, gradient_norm, decays),
-                            {piece.count, gradients_.shard(group) + at, weights_.master(group) + at,
-                             first_moments_[group] + at, second_moments_[group] + at,
-                             rounded.column_range(at, piece.count)});
-    }
-    weights_.publish(group);
+  const AdamWSettings& settings = rank_.work.adamw.value();
+  const Steps steps{AdamWStep(settings, rate, updates_, gradient_norm, false),
+                    AdamWStep(settings, rate, updates_, gradient_norm, true)};
+  finish_update();
+  rank_.wait(weights_.end(), Awaited::weights);
+  rank_.arena.fence_kernels();
+  digest_ = 0;
+
+  const auto stage_of = [&](std::size_t chunk) -> Stage& {
+    return stages_[chunk % stages_.size()];
+  };
+  start_reading(chunks_.front(), stage_of(0));
+  for (std::size_t i = 0; i < chunks_.size(); ++i) {
+    const bool is_last = i + 1 == chunks_.size();
+    if (!is_last) start_reading(chunks_[i + 1], stage_of(i + 1));
+    start_updating(chunks_[i], stage_of(i), steps);
+    start_writing(chunks_[i], stage_of(i));
+    if (is_last || chunks_[i + 1].first == 0) weights_.publish(chunks_[i].group, stage_of(i).busy);
   }
 }
 
-std::uint64_t Optimizer::digest() {
-  const Compute& compute = rank_.compute;
-  std::uint64_t* next = block_hashes_;
-  for (GroupId group = 0; group < rank_.group_count(); ++group) {
-    for (const Piece& piece : pieces_[group]) {
-      const std::uint64_t seed = rank_.model.tensors[piece.tensor].key() + piece.first / block_size;
-      compute.kernels.block_hashes(compute.space, weights_.master(group) + piece.offset,
-                                   piece.count, seed, next);
-      next += ceil_div(piece.count, block_size);
-    }
+void Optimizer::start_reading(const Chunk& chunk, Stage& stage) {
+  const Operands homes = homes_of(chunk);
+  const Operands places = places_of(chunk, stage);
+  std::vector<Copy> copies;
+  for (const Operand operand : {gradient, master, first_moment, second_moment}) {
+    if (is_staged(homes[operand])) copies.push_back({homes[operand], places[operand]});
   }
-  std::vector<std::uint64_t> hashes(blocks_);
-  download(compute.space, block_hashes_, hashes);
-  auto sum = static_cast<std::int64_t>(std::reduce(hashes.begin(), hashes.end()));
-  rank_.stream.drain();
-  rank_.topology.shard.sum({&sum, 1});
-  return static_cast<std::uint64_t>(sum);
+  stage.busy = reads_.copy(std::move(copies), stage.busy);
+}
+
+void Optimizer::start_writing(const Chunk& chunk, Stage& stage) {
+  const Operands homes = homes_of(chunk);
+  const Operands places = places_of(chunk, stage);
+  std::vector<Copy> copies;
+  for (const Operand operand : {master, rounded, first_moment, second_moment}) {
+    if (is_staged(homes[operand])) copies.push_back({places[operand], homes[operand]});
+  }
+  stage.busy = writes_.copy(std::move(copies), stage.busy);
+}
+
+void Optimizer::start_updating(const Chunk& chunk, Stage& stage, const Steps& steps) {
+  if (rank_.arena.is_dry()) return;
+  const auto update = [this, chunk, steps, places = places_of(chunk, stage)] {
+    if (!rank_.computes()) return;
+    site_ == Tier::device ? update_on_device(chunk, places, steps)
+                          : update_on_host(chunk, places, steps);
+  };
+  if (site_ == Tier::host) {
+    stage.busy = host_updates_.submit(update, stage.busy);
+  } else {
+    rank_.wait(stage.busy, Awaited::update);
+    update();
+  }
+}
+
+Matrix Optimizer::rounded_row(const Operands& places, Index offset, Index count) const {
+  return Matrix::dense(places[rounded].data(), rank_.work.dtype, 1, offset + count)
+      .column_range(offset, count);
+}
+
+void Optimizer::update_on_device(const Chunk& chunk, const Operands& places, const Steps& steps) {
+  const Compute compute = rank_.compute();
+  Index blocks = 0;
+  for (const Piece& piece : rank_.pieces(chunk)) {
+    const auto floats = [&](Operand operand) {
+      return places[operand].elements<float>(piece.offset);
+    };
+    compute.kernels.adamw(compute.space, steps[rank_.model.tensors[piece.tensor].decays ? 1 : 0],
+                          {piece.count, places[gradient].elements<Fixed>(piece.offset),
+                           floats(master), floats(first_moment), floats(second_moment),
+                           rounded_row(places, piece.offset, piece.count)});
+    compute.kernels.block_hashes(compute.space, floats(master), piece.count,
+                                 digest_seed(rank_.model, piece),
+                                 block_hashes_.elements<std::uint64_t>(blocks));
+    blocks += ceil_div(piece.count, block_size);
+  }
+  const auto hashes = block_hashes_on_host_.as<std::uint64_t>().first(blocks);
+  download(compute.space, block_hashes_.elements<std::uint64_t>(), hashes);
+  digest_ += std::reduce(hashes.begin(), hashes.end());
+}
+
+void Optimizer::update_on_host(const Chunk& chunk, const Operands& places, const Steps& steps) {
+  team_.value().run(ceil_div(chunk.count, task_elements), [&](Index task) {
+    const Index start = task * task_elements;
+    const Chunk part{chunk.group, chunk.first + start,
+                     std::min(task_elements, chunk.count - start)};
+    for (const Piece& piece : rank_.pieces(part)) {
+      const Index offset = start + piece.offset;
+      const auto floats = [&](Operand operand) { return places[operand].elements<float>(offset); };
+      digest_ += host::adamw_and_digest(
+          steps[rank_.model.tensors[piece.tensor].decays ? 1 : 0],
+          {piece.count, floats(gradient), floats(master), floats(first_moment),
+           floats(second_moment), rounded_row(places, offset, piece.count)},
+          digest_seed(rank_.model, piece));
+    }
+  });
+}
+
+std::uint64_t Optimizer::finish_update() {
+  rank_.wait(host_updates_.end() + writes_.end(), Awaited::update);
+  return digest_;
 }
 
 }  // namespace lockstep

@@ -1,35 +1,61 @@
 #pragma once
 
+#include <array>
+#include <atomic>
+
+#include "offload/team.hpp"
 #include "parallel/gradient_store.hpp"
 #include "parallel/weight_store.hpp"
 
 namespace lockstep {
 
-/// AdamW on this rank's shard. All calls are collective.
+/// AdamW on this rank's shard. It runs on the device if its state is there, and otherwise on the
+/// host, in the background. Operands that live elsewhere stream through in chunks: one is read and
+/// one written while a third is updated.
 class Optimizer {
  public:
-  Optimizer(RankContext& rank, WeightStore& weights, GradientStore& gradients,
-            const AdamWSettings& settings);
+  Optimizer(RankContext& rank, WeightStore& weights, GradientStore& gradients);
 
-  /// The norm of the whole model's gradient.
-  double gradient_norm();
-  /// Clips, updates, clears the gradients and publishes the new weights.
-  void update(double rate, double gradient_norm);
-  /// The sum of the hashes of all blocks of all master weights.
-  std::uint64_t digest();
+  /// Starts to clip and update the groups in the order of a forward pass, and publishes each.
+  void start_update(double rate, double gradient_norm);
+  /// Waits for the last update, and returns this rank's part of the digest after it.
+  std::uint64_t finish_update();
 
  private:
+  enum Operand { gradient, master, first_moment, second_moment, rounded, operand_count };
+  using Operands = std::array<Extent, operand_count>;
+  struct Stage {
+    Operands buffers;
+    Event busy;
+  };
+  /// For tensors without and with weight decay.
+  using Steps = std::array<AdamWStep, 2>;
+
+  bool is_staged(const Extent& home) const { return home.bytes > 0 && home.tier != site_; }
+  Operands homes_of(const Chunk& chunk) const;
+  Operands places_of(const Chunk& chunk, const Stage& stage) const;
+  void start_reading(const Chunk& chunk, Stage& stage);
+  void start_updating(const Chunk& chunk, Stage& stage, const Steps& steps);
+  void start_writing(const Chunk& chunk, Stage& stage);
+  void update_on_device(const Chunk& chunk, const Operands& places, const Steps& steps);
+  void update_on_host(const Chunk& chunk, const Operands& places, const Steps& steps);
+  Matrix rounded_row(const Operands& places, Index offset, Index count) const;
+
   RankContext& rank_;
   WeightStore& weights_;
-  GradientStore& gradients_;
-  AdamWSettings settings_;
+  Tier site_;
+  std::array<Index, operand_count> element_bytes_;
+  std::vector<Operands> homes_;  ///< By GroupId.
+  std::vector<Chunk> chunks_;
+  std::array<Stage, 3> stages_;
+  Extent block_hashes_;
+  Extent block_hashes_on_host_;
   Index updates_ = 0;
-  std::vector<float*> first_moments_;
-  std::vector<float*> second_moments_;
-  std::vector<std::vector<Piece>> pieces_;
-  Index blocks_ = 0;
-  double* block_squares_ = nullptr;
-  std::uint64_t* block_hashes_ = nullptr;
+  std::atomic<std::uint64_t> digest_ = 0;
+  std::optional<Team> team_;
+  Channel reads_;
+  Stream host_updates_;
+  Channel writes_;
 };
 
 }  // namespace lockstep

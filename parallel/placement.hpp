@@ -1,11 +1,21 @@
 #pragma once
 
-#include <cstdint>
 #include <optional>
 
-#include "model/core/numbers.hpp"
+#include "offload/extent.hpp"
+#include "offload/stream.hpp"
 
 namespace lockstep {
+
+/// Where state lives between its uses.
+struct Homes {
+  Tier optimizer = Tier::device;  ///< With the gradients' sums, and the masters unless in fp32.
+  Tier weights = Tier::device;
+  Tier activations = Tier::device;
+
+  bool uses(Tier tier) const { return optimizer == tier || weights == tier || activations == tier; }
+  bool offloads() const { return uses(Tier::host) || uses(Tier::disk); }
+};
 
 /// Where the engine keeps state and in what order it works. None of it changes a result.
 struct Placement {
@@ -14,7 +24,8 @@ struct Placement {
   int shard_size = 1;
   Index wave = 1;
   bool recompute = false;
-  std::optional<std::uint64_t> stress_seed = {};
+  Homes homes = {};
+  std::optional<Stress> stress = {};
 
   bool shards_gradients() const { return zero >= 2 && shard_size > 1; }
   bool shards_weights() const { return zero >= 3 && shard_size > 1; }

@@ -1,43 +1,102 @@
 #include "parallel/rank_context.hpp"
 
+#include <algorithm>
+
 namespace lockstep {
 namespace {
 
-std::optional<std::uint64_t> seed_of_rank(std::optional<std::uint64_t> seed, int rank) {
-  if (seed) *seed = (*seed << 20) + rank;
-  return seed;
+std::optional<Stress> stress_of_rank(std::optional<Stress> stress, const Machine* machine) {
+  if (stress && machine != nullptr) {
+    stress->seed = (stress->seed << 20) + machine->topology.world.rank();
+  }
+  return stress;
 }
 
 }  // namespace
 
-RankContext::RankContext(const Model& given_model, const Compute& given_compute,
-                         const Topology& given_topology, Collectives& given_collectives,
-                         const Placement& given_placement)
-    : model(given_model),
-      compute(given_compute),
-      topology(given_topology),
-      collectives(given_collectives),
+RankContext::RankContext(const Workload& given_work, const Placement& given_placement,
+                         int given_ranks, const Machine* machine)
+    : work(given_work),
+      model(work.model),
       placement(given_placement),
-      arena(compute.space, placement.stress_seed.has_value()),
-      stream(seed_of_rank(placement.stress_seed, topology.world.rank())) {
+      ranks(given_ranks),
+      arena(machine == nullptr
+                ? Arena()
+                : Arena(machine->space, machine->budgets, placement.stress.has_value())),
+      copies(arena, stress_of_rank(placement.stress, machine)),
+      collectives_(copies.next_stress()) {
+  if (machine != nullptr) machine_.emplace(*machine);
+  const Index blocks_per_page = ceil_div(page_bytes, block_size * size_of(work.dtype));
   for (const auto& group : model.groups) {
-    maps.emplace_back(model.tensors, group, topology.shard.size());
+    maps.emplace_back(model.tensors, group, placement.shard_size, block_size,
+                      placement.homes.weights == Tier::disk ? blocks_per_page : 1);
   }
 }
 
-Index RankContext::slot_elements(int slot) const {
-  Index largest = 0;
-  for (int unit = slot; unit < model.unit_count(); unit += slot_count) {
-    Index elements = 0;
-    for (const GroupId group : model.unit(unit).groups()) elements += maps[group].elements();
-    largest = std::max(largest, elements);
+std::vector<Chunk> RankContext::chunks(Index most_elements) const {
+  std::vector<Chunk> all;
+  for (GroupId group = 0; group < group_count(); ++group) {
+    const Index elements = maps[group].shard_elements();
+    for (Index first = 0; first < elements; first += most_elements) {
+      all.push_back({group, first, std::min(most_elements, elements - first)});
+    }
   }
-  return largest;
+  return all;
 }
 
-Event RankContext::start(std::function<void()> transfer) {
-  fence(compute.space);
-  return stream.submit(std::move(transfer));
+std::vector<Index> RankContext::unit_bytes(Index element_bytes) const {
+  std::vector<Index> bytes(model.unit_count());
+  for (int unit = 0; unit < model.unit_count(); ++unit) {
+    for (const GroupId group : model.unit(unit).groups()) {
+      bytes[unit] += maps[group].elements() * element_bytes;
+    }
+  }
+  return bytes;
+}
+
+Extent RankContext::group_in(const Extent& place, int unit, GroupId group,
+                             Index element_bytes) const {
+  Index before = 0;
+  for (const GroupId other : model.unit(unit).groups()) {
+    if (other == group) break;
+    before += maps[other].elements();
+  }
+  return place.slice(before * element_bytes, maps[group].elements() * element_bytes);
+}
+
+Event RankContext::start(std::function<void()> collective, Index bytes_sent, const Event& after) {
+  if (bytes_sent == 0) return after;
+  copies.count({.sent = bytes_sent});
+  if (!machine_) return {};
+  arena.fence_kernels();
+  return collectives_.submit(std::move(collective), after);
+}
+
+Event RankContext::gather_shards(const Extent& whole, const Event& after) {
+  return start([this, whole] { machine().collectives.gather_shards(whole.as<std::byte>()); },
+               whole.bytes - own_shard(whole).bytes, after);
+}
+
+Event RankContext::sum_into_shard(const Extent& whole, const Event& after) {
+  return start([this, whole] { machine().collectives.sum_into_shard(whole.as<Fixed>()); },
+               whole.bytes - own_shard(whole).bytes, after);
+}
+
+Event RankContext::sum_replicas(const Extent& shard, const Event& after) {
+  const int replicas = ranks / placement.shard_size;
+  return start([this, shard] { machine().collectives.sum_replicas(shard.as<Fixed>()); },
+               2 * shard.bytes * (replicas - 1) / replicas, after);
+}
+
+void RankContext::wait(const Event& event, Awaited what) const {
+  if (machine_) machine_->waits.wait(event, what);
+}
+
+void RankContext::meet() {
+  wait(collectives_.end(), Awaited::ranks);
+  machine().topology.world.together([&] {
+    if (const std::exception_ptr fault = copies.fault()) std::rethrow_exception(fault);
+  });
 }
 
 }  // namespace lockstep

@@ -1,47 +1,97 @@
 #pragma once
 
-#include <algorithm>
 #include <functional>
 #include <vector>
 
 #include "model/model.hpp"
-#include "offload/arena.hpp"
-#include "offload/stream.hpp"
+#include "offload/channel.hpp"
 #include "parallel/collectives.hpp"
 #include "parallel/placement.hpp"
 #include "parallel/shard_map.hpp"
+#include "parallel/waits.hpp"
 
 namespace lockstep {
 
-/// Whole groups pass through this many buffers, so one is filled while another is in use.
-inline constexpr int slot_count = 2;
-inline int slot_of(int unit) { return unit % slot_count; }
-
-/// What the parts of one rank's engine share.
-struct RankContext {
+/// The part of a recipe that an engine is built for.
+struct Workload {
   const Model& model;
-  Compute compute;
+  DType dtype;
+  BatchSize largest;                   ///< Bounds every micro-batch to come.
+  std::optional<AdamWSettings> adamw;  ///< With none, the engine can only evaluate.
+};
+
+/// What one rank's engine runs on.
+struct Machine {
+  const ExecSpace& space;
+  const Kernels& kernels;
   const Topology& topology;
   Collectives& collectives;
-  Placement placement;
+  Waits& waits;
+  int host_threads = 1;
+  std::string offload_folder = {};
+  Budgets budgets = {};
+};
+
+/// A stretch of this rank's shard of a group.
+struct Chunk {
+  GroupId group = 0;
+  Index first = 0;
+  Index count = 0;
+
+  Extent of(const Extent& shard, Index element_bytes) const {
+    return shard.slice(first * element_bytes, count * element_bytes);
+  }
+};
+
+/// What the parts of one rank's engine share. With no machine it is a dry run of rank 0, in which
+/// memory and transfers are counted and nothing else happens.
+class RankContext {
+ public:
+  RankContext(const Workload& given_work, const Placement& given_placement, int given_ranks,
+              const Machine* machine);
+
+  const Workload work;
+  const Model& model;
+  const Placement placement;
+  const int ranks;
   std::vector<ShardMap> maps;  ///< By GroupId.
   Arena arena;
-  /// Carries every collective on weights and gradients. It must be drained before the computing
-  /// thread uses a communicator itself.
-  Stream stream;
+  CopyEngine copies;
 
-  RankContext(const Model& given_model, const Compute& given_compute,
-              const Topology& given_topology, Collectives& given_collectives,
-              const Placement& given_placement);
+  const Machine& machine() const { return machine_.value(); }
+  Compute compute() const { return {machine().space, machine().kernels, work.dtype}; }
+  /// False in a dry run, and after a fault, when the rank only keeps up with the collectives.
+  bool computes() const { return machine_ && !copies.fault(); }
 
-  int shard() const { return topology.shard.rank(); }
   int group_count() const { return static_cast<int>(maps.size()); }
+  int shard() const { return machine_ ? machine_->topology.shard.rank() : 0; }
+  Extent own_shard(const Extent& whole) const { return whole.part(shard(), placement.shard_size); }
+  /// Cuts all shards, in order.
+  std::vector<Chunk> chunks(Index most_elements) const;
+  std::vector<Piece> pieces(const Chunk& chunk) const {
+    return maps[chunk.group].pieces(shard(), chunk.first, chunk.count);
+  }
 
-  /// Elements that hold all groups of any unit that uses this slot.
-  Index slot_elements(int slot) const;
+  /// The bytes of all groups of each unit, and where a group lies among those of its unit.
+  std::vector<Index> unit_bytes(Index element_bytes) const;
+  Extent group_in(const Extent& place, int unit, GroupId group, Index element_bytes) const;
 
-  /// Starts `transfer` once the kernels launched so far have finished.
-  Event start(std::function<void()> transfer);
+  /// Collectives on device memory. They run in one order on one stream, each after its event and
+  /// after the kernels launched before it.
+  Event gather_shards(const Extent& whole, const Event& after);
+  Event sum_into_shard(const Extent& whole, const Event& after);
+  Event sum_replicas(const Extent& shard, const Event& after);
+
+  void wait(const Event& event, Awaited what) const;
+  /// Collective, and needed before the computing thread uses a communicator itself. Waits for the
+  /// stream of collectives, and throws on all ranks if any has had a fault.
+  void meet();
+
+ private:
+  Event start(std::function<void()> collective, Index bytes_sent, const Event& after);
+
+  std::optional<Machine> machine_;
+  Stream collectives_;
 };
 
 }  // namespace lockstep

@@ -5,24 +5,24 @@
 namespace lockstep {
 
 ShardMap::ShardMap(const std::vector<TensorSpec>& tensors, const std::vector<TensorId>& group,
-                   int shards, Index block)
+                   int shards, Index block, Index granule)
     : shards_(shards) {
   Index offset = 0;
   for (const TensorId tensor : group) {
     entries_.push_back({tensor, offset, tensors[tensor].elements()});
     offset += round_up(tensors[tensor].elements(), block);
   }
-  shard_elements_ = ceil_div(offset / block, shards) * block;
+  shard_elements_ = round_up(ceil_div(offset / block, shards), granule) * block;
 }
 
-std::vector<Piece> ShardMap::pieces(int shard) const {
-  const Index shard_begin = shard * shard_elements_;
+std::vector<Piece> ShardMap::pieces(int shard, Index first, Index count) const {
+  const Index start = shard * shard_elements_ + first;
   std::vector<Piece> result;
   for (const Entry& entry : entries_) {
-    const Index begin = std::max(entry.offset, shard_begin);
-    const Index end = std::min(entry.offset + entry.elements, shard_begin + shard_elements_);
+    const Index begin = std::max(entry.offset, start);
+    const Index end = std::min(entry.offset + entry.elements, start + count);
     if (begin >= end) continue;
-    result.push_back({entry.tensor, begin - entry.offset, end - begin, begin - shard_begin});
+    result.push_back({entry.tensor, begin - entry.offset, end - begin, begin - start});
   }
   return result;
 }

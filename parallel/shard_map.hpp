@@ -12,7 +12,7 @@ struct Piece {
   TensorId tensor = 0;
   Index first = 0;  ///< In the tensor.
   Index count = 0;
-  Index offset = 0;  ///< In the shard.
+  Index offset = 0;
 };
 
 /// A parameter group as one flat array: each tensor padded to whole blocks, and the whole padded to
@@ -25,13 +25,15 @@ class ShardMap {
     Index elements;
   };
 
+  /// Shards hold a multiple of `granule` blocks.
   ShardMap(const std::vector<TensorSpec>& tensors, const std::vector<TensorId>& group, int shards,
-           Index block = block_size);
+           Index block = block_size, Index granule = 1);
 
   const std::vector<Entry>& entries() const { return entries_; }
   Index shard_elements() const { return shard_elements_; }
   Index elements() const { return shard_elements_ * shards_; }
-  std::vector<Piece> pieces(int shard) const;
+  /// Those in a stretch of a shard, with offsets from the stretch's start.
+  std::vector<Piece> pieces(int shard, Index first, Index count) const;
 
  private:
   std::vector<Entry> entries_;

@@ -1,146 +1,162 @@
 #include "parallel/weight_store.hpp"
 
+#include <algorithm>
+
+#include "model/kernels/host/optimizer.hpp"
+
 namespace lockstep {
 namespace {
 
-/// Cuts a piece into parts that fit a small host buffer.
-template <class Body>
-void for_each_part(const Piece& piece, std::vector<float>& buffer, const Body& body) {
-  constexpr Index staging_elements = Index{1} << 20;
-  for (Index done = 0; done < piece.count; done += staging_elements) {
-    buffer.resize(std::min(staging_elements, piece.count - done));
-    body(piece.first + done, piece.offset + done);
-  }
-}
+constexpr Index buffer_elements = Index{1} << 18;
+constexpr Index master_bytes = sizeof(float);
 
 }  // namespace
 
-WeightStore::WeightStore(RankContext& rank) : rank_(rank), table_(rank.model.tensors.size()) {
+WeightStore::WeightStore(RankContext& rank)
+    : rank_(rank),
+      element_bytes_(size_of(rank.work.dtype)),
+      arrivals_(rank.model.unit_count()),
+      table_(rank.model.tensors.size()),
+      buffer_(rank.arena.allocate(Tier::host, "transfer buffers", buffer_elements * master_bytes)),
+      mover_(rank.arena, false) {
+  const Homes& homes = rank.placement.homes;
+  const bool sharded = rank.placement.shards_weights();
   for (const ShardMap& map : rank.maps) {
     Group& group = groups_.emplace_back();
-    const Index elements = map.shard_elements();
-    if (rank.placement.shards_weights()) {
-      group.shard = allocate("weights", elements);
-    } else {
-      group.whole = allocate("weights", map.elements());
-      group.shard = group.whole.column_range(rank.shard() * elements, elements);
+    const Index elements = sharded ? map.shard_elements() : map.elements();
+    group.home = rank.arena.allocate(homes.weights, "weights", elements * element_bytes_);
+    group.shard = sharded ? group.home : rank.own_shard(group.home);
+    if (rank.work.dtype == DType::fp32) {
+      group.master = group.shard;
+    } else if (rank.work.adamw) {
+      group.master =
+          rank.arena.allocate(homes.optimizer, "optimizer", map.shard_elements() * master_bytes);
     }
-    group.master = rank.compute.dtype == DType::fp32 ? group.shard.floats()
-                                                     : rank.arena.zeros<float>("weights", elements);
   }
-  if (!rank.placement.shards_weights()) return;
-  for (int slot = 0; slot < slot_count; ++slot) {
-    slots_[slot].memory = allocate("transfer buffers", rank.slot_elements(slot));
+  if (sharded || homes.weights != Tier::device) {
+    window_.emplace(rank.copies, "transfer buffers", rank.unit_bytes(element_bytes_),
+                    homes.weights);
   }
 }
 
-Matrix WeightStore::allocate(const std::string& purpose, Index elements) {
-  const DType dtype = rank_.compute.dtype;
-  return rank_.arena.region(purpose, elements * size_of(dtype)).matrix(dtype, 1, elements);
+void WeightStore::copy_now(const Extent& from, const Extent& to) {
+  rank_.arena.fence_kernels();
+  const Copy copy{from, to};
+  mover_.move({&copy, 1});
 }
 
-void WeightStore::load(const TensorSource& source) {
-  const Compute& compute = rank_.compute;
-  std::vector<float> buffer;
-  for (GroupId id = 0; id < rank_.group_count(); ++id) {
-    const Group& group = groups_[id];
-    for (const Piece& piece : rank_.maps[id].pieces(rank_.shard())) {
-      for_each_part(piece, buffer, [&](Index first, Index offset) {
-        source(rank_.model.tensors[piece.tensor], first, buffer);
-        upload(compute.space, buffer, group.master + offset);
-        if (compute.dtype == DType::fp32) return;
-        const Index count = std::ssize(buffer);
-        compute.kernels.convert(compute.space,
-                                Matrix::dense(group.master + offset, DType::fp32, 1, count),
-                                group.shard.column_range(offset, count));
-      });
+std::uint64_t WeightStore::load(const TensorSource& source) {
+  const std::span<float> buffer = buffer_.as<float>();
+  std::uint64_t digest = 0;
+  for (const Chunk& chunk : rank_.chunks(buffer_elements)) {
+    std::ranges::fill(buffer.first(chunk.count), 0.0F);
+    for (const Piece& piece : rank_.pieces(chunk)) {
+      const std::span<float> values = buffer.subspan(piece.offset, piece.count);
+      source(rank_.model.tensors[piece.tensor], piece.first, values);
+      digest += host::digest(values.data(), piece.count, digest_seed(rank_.model, piece));
     }
+    load_chunk(chunk);
   }
+  return digest;
+}
+
+void WeightStore::load_chunk(const Chunk& chunk) {
+  const Group& group = groups_[chunk.group];
+  if (group.master.bytes > 0) {
+    copy_now(buffer_.slice(0, chunk.count * master_bytes), chunk.of(group.master, master_bytes));
+  }
+  if (rank_.work.dtype == DType::fp32) return;
+  for (Index i = 0; i < chunk.count; ++i) {
+    const float value = buffer_.as<float>()[i];
+    const std::uint16_t rounded = rank_.work.dtype == DType::bf16 ? to_bf16(value) : to_fp16(value);
+    memcpy(buffer_.data() + i * element_bytes_, &rounded, sizeof rounded);
+  }
+  copy_now(buffer_.slice(0, chunk.count * element_bytes_), chunk.of(group.shard, element_bytes_));
 }
 
 void WeightStore::save(const TensorSink& sink) {
-  const Topology& topology = rank_.topology;
+  const Topology& topology = rank_.machine().topology;
   const bool writes = topology.world.rank() == 0;
-  std::exception_ptr failure;
-  std::vector<float> buffer;
-  const auto save_piece = [&](GroupId group, int owner, const Piece& piece) {
-    for_each_part(piece, buffer, [&](Index first, Index offset) {
-      if (owner == rank_.shard()) download(rank_.compute.space, master(group) + offset, buffer);
-      topology.shard.transfer(std::as_writable_bytes(std::span(buffer)), owner, 0);
-      try {
-        if (writes && !failure) sink(rank_.model.tensors[piece.tensor], first, buffer);
-      } catch (const std::exception&) {
-        failure = std::current_exception();  // Keep receiving, or the senders would hang.
+  // A rank with a fault keeps sending and receiving, or the others would hang.
+  const auto save_chunk = [&](const Chunk& chunk, int owner) {
+    const Extent values = buffer_.slice(0, chunk.count * master_bytes);
+    if (owner == rank_.shard()) {
+      rank_.copies.guard([&] { copy_now(chunk.of(master(chunk.group), master_bytes), values); });
+      if (rank_.copies.fault()) std::ranges::fill(values.as<float>(), 0.0F);
+    }
+    topology.shard.transfer(values.as<std::byte>(), owner, 0);
+    if (!writes) return;
+    rank_.copies.guard([&] {
+      for (const Piece& piece : rank_.maps[chunk.group].pieces(owner, chunk.first, chunk.count)) {
+        sink(rank_.model.tensors[piece.tensor], piece.first,
+             values.as<float>().subspan(piece.offset, piece.count));
       }
     });
   };
 
-  rank_.stream.drain();
+  for (const Group& group : groups_) rank_.wait(group.ready, Awaited::update);
+  rank_.meet();
+  const std::vector<Chunk> chunks = rank_.chunks(buffer_elements);
   for (GroupId group = 0; group < rank_.group_count() && topology.data.rank() == 0; ++group) {
     for (int owner = 0; owner < topology.shard.size(); ++owner) {
       if (!writes && owner != rank_.shard()) continue;
-      for (const Piece& piece : rank_.maps[group].pieces(owner)) save_piece(group, owner, piece);
+      for (const Chunk& chunk : std::ranges::equal_range(chunks, group, {}, &Chunk::group)) {
+        save_chunk(chunk, owner);
+      }
     }
   }
-  topology.world.together([&] {
-    if (failure) std::rethrow_exception(failure);
-  });
+  rank_.meet();
 }
 
-Event WeightStore::start_gather(const Matrix& whole) {
-  const std::span bytes(static_cast<std::byte*>(whole.data), whole.columns * size_of(whole.dtype));
-  return rank_.start([this, bytes] { rank_.collectives.gather_shards(bytes); });
+void WeightStore::publish(GroupId id, const Event& changed) {
+  Group& group = groups_[id];
+  group.ready = window_ ? changed : rank_.gather_shards(group.home, changed);
+  group.has_other_shards = !window_;
+  if (window_) window_->forget_all();
 }
 
-void WeightStore::publish(GroupId group) {
-  if (rank_.placement.shards_weights()) {
-    for (Slot& slot : slots_) slot.unit = -1;
-  } else if (rank_.topology.shard.size() > 1) {
-    groups_[group].ready = start_gather(groups_[group].whole);
-  }
+Extent WeightStore::place_of(int unit, GroupId group) const {
+  if (!window_) return groups_[group].home;
+  return rank_.group_in(window_->place_of(unit), unit, group, element_bytes_);
 }
 
 void WeightStore::prefetch(int unit) {
-  Slot& slot = slots_[slot_of(unit)];
-  if (!rank_.placement.shards_weights() || slot.unit == unit) return;
-  const Compute& compute = rank_.compute;
-  rank_.stream.wait(slot.ready);
-  rank_.arena.discard(slot.memory.data, slot.memory.columns * size_of(compute.dtype));
-  slot.unit = unit;
-  Index offset = 0;
-  for (const GroupId group : rank_.model.unit(unit).groups()) {
-    const Matrix& shard = groups_[group].shard;
-    const Matrix whole = slot.memory.column_range(offset, rank_.maps[group].elements());
-    copy_bytes(compute.space, shard.data, whole.address(0, rank_.shard() * shard.columns),
-               shard.columns * size_of(compute.dtype));
-    slot.ready = start_gather(whole);
-    offset += whole.columns;
+  if (!window_ || window_->holds(unit)) return;
+  window_->claim(unit);
+  for (const GroupId group : rank_.model.unit(unit).groups()) fetch(unit, group);
+}
+
+void WeightStore::fetch(int unit, GroupId id) {
+  Group& group = groups_[id];
+  const Extent whole = place_of(unit, id);
+  if (group.has_other_shards) {
+    arrivals_[unit] = window_->fetch(unit, {{group.home, whole}}, group.ready);
+    return;
+  }
+  window_->fetch(unit, {{group.shard, rank_.own_shard(whole)}}, group.ready);
+  arrivals_[unit] =
+      window_->then(unit, [&](const Event& own) { return rank_.gather_shards(whole, own); });
+  // Below stage 3 a group is gathered once a step, and kept whole at its home.
+  if (group.home.bytes > group.shard.bytes) {
+    group.ready = window_->release(unit, {{whole, group.home}});
+    group.has_other_shards = true;
   }
 }
 
 const std::vector<Matrix>& WeightStore::acquire(int unit) {
   prefetch(unit);
-  const Slot& slot = slots_[slot_of(unit)];
-  Index offset = 0;
   for (const GroupId group : rank_.model.unit(unit).groups()) {
-    if (rank_.placement.shards_weights()) {
-      rank_.stream.wait(slot.ready);
-      point_table_at(group, slot.memory.column_range(offset, rank_.maps[group].elements()));
-      offset += rank_.maps[group].elements();
-    } else {
-      rank_.stream.wait(groups_[group].ready);
-      point_table_at(group, groups_[group].whole);
+    rank_.wait(window_ ? arrivals_[unit] : groups_[group].ready, Awaited::weights);
+    const Extent whole = place_of(unit, group);
+    for (const ShardMap::Entry& entry : rank_.maps[group].entries()) {
+      const TensorSpec& tensor = rank_.model.tensors[entry.tensor];
+      const Extent own =
+          whole.slice(entry.offset * element_bytes_, entry.elements * element_bytes_);
+      table_[entry.tensor] =
+          Matrix::dense(own.data(), rank_.work.dtype, tensor.rows(), tensor.columns());
     }
   }
   return table_;
-}
-
-void WeightStore::point_table_at(GroupId group, const Matrix& whole) {
-  for (const ShardMap::Entry& entry : rank_.maps[group].entries()) {
-    const TensorSpec& tensor = rank_.model.tensors[entry.tensor];
-    table_[entry.tensor] =
-        Matrix::dense(whole.address(0, entry.offset), whole.dtype, tensor.rows(), tensor.columns());
-  }
 }
 
 }  // namespace lockstep

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <array>
 #include <functional>
 #include <span>
 
+#include "offload/window.hpp"
 #include "parallel/rank_context.hpp"
 
 namespace lockstep {
@@ -13,48 +13,59 @@ using TensorSource = std::function<void(const TensorSpec&, Index first, std::spa
 using TensorSink =
     std::function<void(const TensorSpec&, Index first, std::span<const float> values)>;
 
-/// A rank's weights: its shard of the fp32 masters, and the copies that units compute with.
+/// A rank's weights: its shard of the fp32 masters, and the copies that units compute with. Unless
+/// these are whole and on the device, they pass through a window.
 class WeightStore {
  public:
   explicit WeightStore(RankContext& rank);
 
-  /// Reads this rank's shard and nothing else. Follow it with `publish`.
-  void load(const TensorSource& source);
+  /// Reads this rank's shard and nothing else; `publish` must follow. Returns its part of the
+  /// digest.
+  std::uint64_t load(const TensorSource& source);
   /// Collective. Gives rank 0's sink every master weight, in the order of the model's tensors.
   void save(const TensorSink& sink);
 
-  /// Collective. Starts moving a unit's weights here, over those of the unit two away.
+  /// Collective. Starts moving a unit's weights here, over those of any but its neighbours.
   void prefetch(int unit);
   /// Collective. Waits for a unit's weights, and returns a table by TensorId that holds them.
   const std::vector<Matrix>& acquire(int unit);
+  /// The end of all transfers that were started.
+  Event end() const { return window_ ? window_->end() : Event(); }
 
-  float* master(GroupId group) const { return groups_[group].master; }
-  /// This rank's shard of the compute weights as one row. In fp32 it is the master itself.
-  const Matrix& compute_shard(GroupId group) const { return groups_[group].shard; }
-  /// Collective. Makes a changed shard known to the other ranks.
-  void publish(GroupId group);
+  const Extent& master(GroupId group) const { return groups_[group].master; }
+  /// This rank's shard of the compute weights. In fp32 it is the master itself.
+  const Extent& compute_shard(GroupId group) const { return groups_[group].shard; }
+  /// Collective. Says that both hold new values from `changed` on.
+  void publish(GroupId id, const Event& changed);
 
  private:
   struct Group {
-    Matrix whole;  ///< Empty when weights are sharded.
-    Matrix shard;
-    float* master = nullptr;
+    Extent home;  ///< The shard alone if weights are sharded, else the whole.
+    Extent shard;
+    Extent master;
     Event ready;
-  };
-  struct Slot {
-    Matrix memory;
-    int unit = -1;
-    Event ready;
+    bool has_other_shards = false;
   };
 
-  Matrix allocate(const std::string& purpose, Index elements);
-  Event start_gather(const Matrix& whole);
-  void point_table_at(GroupId group, const Matrix& whole);
+  void fetch(int unit, GroupId id);
+  Extent place_of(int unit, GroupId group) const;
+  void load_chunk(const Chunk& chunk);
+  void copy_now(const Extent& from, const Extent& to);
 
   RankContext& rank_;
+  Index element_bytes_;
   std::vector<Group> groups_;
-  std::array<Slot, slot_count> slots_;
+  std::vector<Event> arrivals_;  ///< By unit.
   std::vector<Matrix> table_;
+  /// For loading and saving.
+  Extent buffer_;
+  Mover mover_;
+  std::optional<Window> window_;
 };
+
+/// The seed of the hash of a piece's first block.
+inline std::uint64_t digest_seed(const Model& model, const Piece& piece) {
+  return model.tensors[piece.tensor].key() + piece.first / block_size;
+}
 
 }  // namespace lockstep

@@ -14,21 +14,24 @@ target_compile_definitions(lockstep_test_support PUBLIC
 
 # Tests that run inside an MPI process, and tests that start the program.
 add_executable(library_tests
-  support/runtime.cpp support/session.cpp
+  support/baseline.cpp support/runtime.cpp support/session.cpp
   app/options_test.cpp
-  invariance/layouts_test.cpp
-  io/data_test.cpp io/model_files_test.cpp io/text_test.cpp
+  invariance/layouts_test.cpp invariance/tiers_test.cpp
+  io/data_test.cpp io/host_test.cpp io/model_files_test.cpp io/text_test.cpp
   model/config_test.cpp model/kernel_twins_test.cpp model/numbers_test.cpp
-  offload/offload_test.cpp
-  parallel/sharding_test.cpp
+  offload/disk_faults_test.cpp offload/offload_test.cpp
+  parallel/planner_test.cpp parallel/sharding_test.cpp parallel/stores_test.cpp
   reference/reference_test.cpp)
 target_link_libraries(library_tests PRIVATE lockstep_test_support lockstep_app)
 
-add_executable(program_tests app/commands_test.cpp invariance/threads_test.cpp)
+add_executable(program_tests
+  app/commands_test.cpp app/offload_commands_test.cpp invariance/threads_test.cpp)
 target_link_libraries(program_tests PRIVATE lockstep_test_support GTest::gtest_main)
-add_dependencies(program_tests lockstep)
+add_executable(with_plain_io support/with_plain_io.cpp)
+target_compile_definitions(program_tests PRIVATE LOCKSTEP_PLAIN_IO="$<TARGET_FILE:with_plain_io>")
+add_dependencies(program_tests lockstep with_plain_io)
 
-foreach(target lockstep_test_support library_tests program_tests)
+foreach(target lockstep_test_support library_tests program_tests with_plain_io)
   lockstep_settings(${target})
   # Optimising the tests themselves would double the time of a build.
   target_compile_options(${target} PRIVATE -O0)
@@ -45,8 +48,9 @@ set(library $<TARGET_FILE:library_tests> --gtest_brief=1)
 set(invariance "*Invariance*")
 set(reference "*Reference*")
 set(four_ranks "FourRanks*")
+set(tiers "*Tiers*")
 
-lockstep_test(unit ${library} --gtest_filter=-${invariance}:${reference}:${four_ranks})
+lockstep_test(unit ${library} --gtest_filter=-${invariance}:${tiers}:${reference}:${four_ranks})
 lockstep_test(reference ${library} --gtest_filter=${reference})
 # The same kernels as a processor without AVX-512 runs them.
 lockstep_test(avx2 env ONEDNN_MAX_CPU_ISA=AVX2 ${MPIEXEC_EXECUTABLE} -n 2 ${library}
@@ -55,6 +59,10 @@ lockstep_test(parallel ${MPIEXEC_EXECUTABLE} -n 4 ${library} --gtest_filter=${fo
 foreach(ranks RANGE 1 7)
   lockstep_test(invariance.ranks-${ranks}
     ${MPIEXEC_EXECUTABLE} -n ${ranks} ${library} --gtest_filter=${invariance})
+endforeach()
+foreach(ranks RANGE 1 4)
+  lockstep_test(invariance.tiers-${ranks}
+    ${MPIEXEC_EXECUTABLE} -n ${ranks} ${library} --gtest_filter=${tiers})
 endforeach()
 lockstep_test(invariance.threads $<TARGET_FILE:program_tests> --gtest_filter=*/Threads.*)
 lockstep_test(commands $<TARGET_FILE:program_tests> --gtest_filter=-*/Threads.*)

@@ -15,6 +15,12 @@
 namespace lockstep {
 namespace {
 
+#ifdef KOKKOS_ENABLE_CUDA
+using PinnedMemory = Kokkos::CudaHostPinnedSpace;
+#else
+using PinnedMemory = Kokkos::HostSpace;
+#endif
+
 template <class Memory>
 using Bytes = Kokkos::View<unsigned char*, Memory, Kokkos::MemoryUnmanaged>;
 
@@ -23,11 +29,15 @@ Bytes<Memory> bytes_at(const void* address, Index count) {
   return Bytes<Memory>(static_cast<unsigned char*>(const_cast<void*>(address)), count);
 }
 
+Index bytes_to_boundary(const std::byte* data, Index boundary) {
+  const auto address = static_cast<Index>(reinterpret_cast<std::uintptr_t>(data));
+  return round_up(address, boundary) - address;
+}
+
 // Strided tiles and whole-model passes miss the TLB constantly on small pages.
 void prefer_huge_pages(std::byte* data, Index bytes) {
   constexpr Index huge_page = Index{2} << 20;
-  const auto address = static_cast<Index>(reinterpret_cast<std::uintptr_t>(data));
-  const Index skipped = round_up(address, huge_page) - address;
+  const Index skipped = bytes_to_boundary(data, huge_page);
   if (bytes - skipped >= huge_page) madvise(data + skipped, bytes - skipped, MADV_HUGEPAGE);
 }
 
@@ -70,18 +80,30 @@ std::string Device::runtime_version() {
          std::to_string(KOKKOS_VERSION / 100 % 100) + " " + DeviceExecution::name();
 }
 
-DeviceBuffer::DeviceBuffer(const std::string& label, Index bytes) {
-  using View = Kokkos::View<unsigned char*, DeviceMemory>;
+template <class Memory>
+Buffer Buffer::allocate(const char* place, const std::string& label, Index bytes) {
+  using View = Kokkos::View<unsigned char*, Memory>;
+  Buffer buffer;
   try {
-    auto view =
-        std::make_shared<View>(Kokkos::view_alloc(Kokkos::WithoutInitializing, label), bytes);
-    data_ = reinterpret_cast<std::byte*>(view->data());
-    view_ = std::move(view);
+    auto view = std::make_shared<View>(Kokkos::view_alloc(Kokkos::WithoutInitializing, label),
+                                       bytes + page_bytes);
+    auto* start = reinterpret_cast<std::byte*>(view->data());
+    buffer.data_ = start + bytes_to_boundary(start, page_bytes);
+    buffer.view_ = std::move(view);
   } catch (const std::exception&) {
-    throw Error("out of memory: cannot allocate " + std::to_string(bytes >> 20) + " MiB for " +
-                label);
+    throw Error("out of memory: cannot allocate " + std::to_string(bytes >> 20) + " MiB on the " +
+                place + " for " + label);
   }
-  if (Device::shares_host_memory()) prefer_huge_pages(data_, bytes);
+  if (Device::shares_host_memory()) prefer_huge_pages(buffer.data_, bytes);
+  return buffer;
+}
+
+Buffer Buffer::on_device(const std::string& label, Index bytes) {
+  return allocate<DeviceMemory>("device", label, bytes);
+}
+
+Buffer Buffer::on_host(const std::string& label, Index bytes) {
+  return allocate<PinnedMemory>("host", label, bytes);
 }
 
 void fence(const ExecSpace& space) { space.instance.fence(); }
@@ -99,11 +121,6 @@ void fill_bytes(const ExecSpace& space, void* device, Index bytes, unsigned char
         const Index left = bytes - index * piece;
         memset(data + index * piece, value, left < piece ? left : piece);
       });
-}
-
-void copy_bytes(const ExecSpace& space, const void* source, void* device, Index bytes) {
-  Kokkos::deep_copy(space.instance, bytes_at<DeviceMemory>(device, bytes),
-                    bytes_at<DeviceMemory>(source, bytes));
 }
 
 void upload_bytes(const ExecSpace& space, const void* host, void* device, Index bytes) {

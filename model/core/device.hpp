@@ -31,20 +31,28 @@ class Device {
   std::unique_ptr<ExecSpace> space_;
 };
 
-/// Owns a labelled, uninitialised Kokkos view of device memory.
-class DeviceBuffer {
+/// What direct I/O needs of addresses, offsets and lengths.
+inline constexpr Index page_bytes = 4096;
+
+/// Owns a labelled, uninitialised Kokkos view, whose `data` starts on a page boundary.
+class Buffer {
  public:
-  DeviceBuffer(const std::string& label, Index bytes);
+  static Buffer on_device(const std::string& label, Index bytes);
+  /// Pinned in a CUDA build.
+  static Buffer on_host(const std::string& label, Index bytes);
+
   std::byte* data() const { return data_; }
 
  private:
+  template <class Memory>
+  static Buffer allocate(const char* place, const std::string& label, Index bytes);
+
   std::shared_ptr<void> view_;
   std::byte* data_ = nullptr;
 };
 
 void fence(const ExecSpace& space);
 void fill_bytes(const ExecSpace& space, void* device, Index bytes, unsigned char value);
-void copy_bytes(const ExecSpace& space, const void* source, void* device, Index bytes);
 
 /// Both return when the copy is complete.
 void upload_bytes(const ExecSpace& space, const void* host, void* device, Index bytes);

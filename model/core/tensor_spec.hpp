@@ -11,6 +11,8 @@ namespace lockstep {
 /// Norms and digests are taken per block of this many elements of a tensor, and shards are cut
 /// between blocks, so neither can tell how a tensor was sharded.
 inline constexpr Index block_size = 1024;
+/// A block's squares go into this many interleaved sums, which are then added in order.
+inline constexpr Index square_lanes = 32;
 
 /// Initial values are `mean + deviation * normal`, except in `zero_row`.
 struct Initializer {

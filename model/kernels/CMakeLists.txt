@@ -1,7 +1,17 @@
+function(lockstep_vectorised target)
+  target_link_libraries(${target} PRIVATE PkgConfig::highway)
+  # Neither flag changes a result; they let loops with square roots and rounding be vectorised.
+  target_compile_options(${target} PRIVATE -fno-math-errno -fno-trapping-math)
+  target_compile_definitions(${target} PRIVATE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4)")
+endfunction()
+
+lockstep_library(lockstep_host_kernels SOURCES host/optimizer.cpp PRIVATE PkgConfig::xxhash)
+lockstep_vectorised(lockstep_host_kernels)
+
 lockstep_library(lockstep_kernels KOKKOS
   SOURCES portable/portable.cpp portable/linear.cpp portable/rowwise.cpp portable/attention.cpp
           portable/optimizer.cpp
-  PUBLIC lockstep_core)
+  PUBLIC lockstep_core lockstep_host_kernels)
 
 if(LOCKSTEP_DEVICE STREQUAL "cuda")
   target_sources(lockstep_kernels PRIVATE untuned.cpp)
@@ -10,9 +20,6 @@ if(LOCKSTEP_DEVICE STREQUAL "cuda")
 else()
   target_sources(lockstep_kernels PRIVATE
     cpu/cpu.cpp cpu/linear.cpp cpu/rowwise.cpp cpu/attention.cpp cpu/optimizer.cpp)
-  target_link_libraries(lockstep_kernels PRIVATE
-    lockstep_onednn PkgConfig::highway PkgConfig::xxhash OpenMP::OpenMP_CXX)
-  # Neither flag changes a result; they let loops with square roots and rounding be vectorised.
-  target_compile_options(lockstep_kernels PRIVATE -fno-math-errno -fno-trapping-math)
-  target_compile_definitions(lockstep_kernels PRIVATE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4)")
+  target_link_libraries(lockstep_kernels PRIVATE lockstep_onednn OpenMP::OpenMP_CXX)
+  lockstep_vectorised(lockstep_kernels)
 endif()

@@ -107,8 +107,8 @@ struct Kernels {
   void (*cross_entropy)(const ExecSpace&, Matrix logits, const Token* targets, float scale,
                         float* losses, Matrix gradient);
 
-  void (*add_fixed)(const ExecSpace&, const Fixed* terms, Index count, Fixed* sums);
-  /// The sum of squares of each of `blocks` whole blocks, after rounding the totals to fp32.
+  /// The sum of squares of each of `blocks` whole blocks, after rounding the totals to fp32. This
+  /// and the next two must give the bits of their twins in host/optimizer.hpp.
   void (*block_squares)(const ExecSpace&, const Fixed* gradient, Index blocks, double* squares);
   void (*adamw)(const ExecSpace&, const AdamWStep&, const OptimizerSlice&);
   /// XXH64 of each block, the last of which may be short, seeded with `seed` plus its number.

@@ -48,9 +48,28 @@ TEST(Options, ALayoutThatCannotBeMetIsRefused) {
            {{"--zero", "0", "--shard-size", "2"}, "--zero 0 shards nothing"},
            {{"--zero", "4"}, "--zero"},
            {{"--device", "cuda"}, "--device: expected cpu"},
-           {{"--offload-params", "host"}, "--offload-params"}}) {
-    EXPECT_THAT(refusal([&] { Layout::read(Options(Command::train, entry.first), 6, 1); }),
-                HasSubstr(entry.second));
+           {{"--offload-params", "nvme"}, "--offload-params: expected none, host or disk"},
+           {{"--host-memory", "4000"}, "--host-memory: expected a size with a unit"},
+           {{"--host-memory", "0G"}, "--host-memory"},
+           {{"--device-memory", "-1G"}, "--device-memory"},
+           {{"--device-memory", "1.2.3G"}, "--device-memory"},
+           {{"--device-memory", "99999999T"}, "--device-memory"},
+           {{"--ranks", "2"}, "--ranks is an option of plan only"}}) {
+    EXPECT_THAT(
+        refusal([&] { Layout::read(Options(Command::train, entry.first), Command::train, 6, 1); }),
+        HasSubstr(entry.second));
+  }
+}
+
+TEST(Options, SizesAreInPowersOf1024) {
+  for (const auto& [typed, bytes] : std::map<std::string, Index>{{"512M", Index{512} << 20},
+                                                                 {"40g", Index{40} << 30},
+                                                                 {"1.5GiB", Index{3} << 29},
+                                                                 {"2TB", Index{2} << 40},
+                                                                 {"64K", 65536},
+                                                                 {"100B", 100}}) {
+    EXPECT_EQ(Options(Command::train, {"--host-memory", typed}).size("host-memory"), bytes)
+        << typed;
   }
 }
 

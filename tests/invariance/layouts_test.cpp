@@ -1,63 +1,8 @@
 // Every layout of the ranks that this program is started on, against one plain rank.
-#include <fmt/core.h>
-
-#include "tests/support/session.hpp"
+#include "tests/support/baseline.hpp"
 
 namespace lockstep::test {
 namespace {
-
-/// Every number that a run reports, as bits, and on rank 0 every weight.
-std::vector<std::uint64_t> bits_of_run(const Communicator& ranks, const Inputs& inputs,
-                                       const Setup& setup) {
-  Session session(ranks, inputs, setup);
-  std::vector<std::uint64_t> bits;
-  for (const StepResult& step : session.train()) {
-    bits.insert(bits.end(), {bits_as<std::uint64_t>(step.loss),
-                             bits_as<std::uint64_t>(step.gradient_norm), step.digest});
-  }
-  bits.push_back(bits_as<std::uint64_t>(session.mean_loss()));
-  for (const auto& tensor : session.weights()) {
-    for (const float weight : tensor.second) bits.push_back(bits_as<std::uint32_t>(weight));
-  }
-  return bits;
-}
-
-/// Runs a recipe on one plain rank, to compare other layouts with.
-class Baseline {
- public:
-  Baseline(const std::string& model, const Words& options, const Kernels& kernels = tuned_kernels())
-      : inputs_(read_inputs(fixture(model), options + Words{"--data", fixture("rows.jsonl"),
-                                                            "--lr=3e-3", "--weight-decay=0.1"})),
-        kernels_(&kernels),
-        bits_(bits_of_run(alone(), inputs_, {.kernels = kernels_})) {
-    if (world().rank() != 0) bits_.resize(3 * inputs_.recipe.steps + 1);
-  }
-
-  bool matches(Setup setup) const {
-    setup.kernels = kernels_;
-    return bits_of_run(world(), inputs_, setup) == bits_;
-  }
-
-  void expect_match(const Placement& placement) const {
-    EXPECT_TRUE(matches({placement}))
-        << fmt::format("--zero {} --shard-size {} --wave {} recompute {}", placement.zero,
-                       placement.shard_size, placement.wave, placement.recompute);
-  }
-
- private:
-  Inputs inputs_;
-  const Kernels* kernels_;
-  std::vector<std::uint64_t> bits_;
-};
-
-/// Every stage with every shard size.
-std::vector<Placement> shardings() {
-  std::vector<Placement> all{{}};
-  for (int size = 1; size <= world().size(); ++size) {
-    for (int zero = 1; zero <= 3 && world().size() % size == 0; ++zero) all.push_back({zero, size});
-  }
-  return all;
-}
 
 class Invariance : public testing::TestWithParam<std::tuple<std::string, std::string>> {
  protected:
@@ -69,7 +14,7 @@ class Invariance : public testing::TestWithParam<std::tuple<std::string, std::st
 Words uneven_steps() { return {"--global-batch=20", "--micro-batch=2", "--steps=3"}; }
 
 TEST_P(Invariance, EveryStageShardSizeWaveAndRecomputation) {
-  const Baseline baseline(model, precision + uneven_steps());
+  const Baseline baseline(fixture(model), precision + uneven_steps());
   for (Placement placement : shardings()) {
     for (const Index wave : {1, 3, 10}) {
       for (const bool recompute : {false, true}) {
@@ -82,18 +27,18 @@ TEST_P(Invariance, EveryStageShardSizeWaveAndRecomputation) {
 }
 
 TEST_P(Invariance, DelayedTransfersAndPoisonedBuffers) {
-  const Baseline baseline(model, precision + uneven_steps() + Words{"--init=random"});
+  const Baseline baseline(fixture(model), precision + uneven_steps() + Words{"--init=random"});
   std::uint64_t seed = 0;
   for (Placement placement : shardings()) {
-    placement.stress_seed = ++seed;
+    placement.stress = Stress{++seed};
     placement.recompute = seed % 2 == 0;
     baseline.expect_match(placement);
   }
 }
 
 TEST_P(Invariance, PortableKernels) {
-  Baseline(model, precision + Words{"--global-batch=5", "--steps=2"}, portable_kernels())
-      .expect_match({3, world().size(), 2, true, 1});
+  Baseline(fixture(model), precision + Words{"--global-batch=5", "--steps=2"}, portable_kernels())
+      .expect_match({3, world().size(), 2, true, {}, Stress{1}});
 }
 
 INSTANTIATE_TEST_SUITE_P(Llama, Invariance,
@@ -104,7 +49,8 @@ INSTANTIATE_TEST_SUITE_P(Llama, Invariance,
                          });
 
 TEST(InvarianceOverTime, HundredSteps) {
-  Baseline("tied", {"--global-batch=9", "--steps=100", "--lr-schedule=cosine", "--warmup-steps=5"})
+  Baseline(fixture("tied"),
+           {"--global-batch=9", "--steps=100", "--lr-schedule=cosine", "--warmup-steps=5"})
       .expect_match({3, world().size(), 2, true});
 }
 
@@ -140,11 +86,11 @@ class LateGathers : public MpiCollectives {
 
 TEST(InvarianceControl, AMissingWaitFails) {
   if (world().size() == 1) GTEST_SKIP() << "one rank gathers nothing";
-  const Baseline baseline("tied", uneven_steps());
+  const Baseline baseline(fixture("tied"), uneven_steps());
   const auto late = [](const Topology& topology) {
     return std::make_unique<LateGathers>(topology);
   };
-  const Placement stressed{3, world().size(), 1, false, 1};
+  const Placement stressed{3, world().size(), 1, false, {}, Stress{1}};
   EXPECT_THROW(baseline.matches({.placement = stressed, .collectives = late}), AgreedError);
 }
 
@@ -153,7 +99,7 @@ TEST(InvarianceControl, AFloatingPointReductionFails) {
   const auto float_sums = [](const Topology& topology) {
     return std::make_unique<FloatSums>(topology);
   };
-  EXPECT_FALSE(Baseline("tied", uneven_steps()).matches({.collectives = float_sums}));
+  EXPECT_FALSE(Baseline(fixture("tied"), uneven_steps()).matches({.collectives = float_sums}));
 }
 
 }  // namespace

@@ -4,8 +4,11 @@
 #include <algorithm>
 #include <deque>
 
+#include <numeric>
+
 #include "model/core/random.hpp"
 #include "model/core/tensor_spec.hpp"
+#include "model/kernels/host/optimizer.hpp"
 #include "model/kernels/kernels.hpp"
 #include "tests/support/runtime.hpp"
 
@@ -190,6 +193,45 @@ TEST(OptimizerKernels, TwinsAgreeInEveryBit) {
     return std::pair(make.contents(), hashes);
   };
   EXPECT_EQ(run(tuned_kernels()), run(portable_kernels()));
+}
+
+TEST(OptimizerKernels, TheHostHasTheBitsOfTheDevice) {
+  const Index count = 5 * block_size + 13;
+  Operands on_device;
+  Operands on_host;
+  const auto slice_in = [&](Operands& make) {
+    return OptimizerSlice{count,
+                          make.accumulator(6 * block_size).sums,
+                          make.floats(count),
+                          make.floats(count),
+                          make.matrix(DType::fp32, 1, count, 0).floats(),
+                          make.matrix(DType::bf16, 1, count)};
+  };
+  const OptimizerSlice device = slice_in(on_device);
+  const OptimizerSlice host = slice_in(on_host);
+  // Magnitudes from the smallest unit up, so that moments underflow and sums of squares round.
+  for (Index i = 0; i < count; ++i) {
+    device.gradient[i] = to_fixed(std::ldexp(RandomStream(1).normal(i), -(i % 45)));
+  }
+  std::vector<float> gradient(count);
+  host::round_totals(device.gradient, count, gradient.data());
+  std::vector<double> squares(5);
+  portable_kernels().block_squares(space(), device.gradient, 5, squares.data());
+  for (Index block = 0; block < 5; ++block) {
+    EXPECT_EQ(host::sum_of_squares(&gradient[block * block_size]), squares[block]);
+  }
+
+  const AdamWStep step({.weight_decay = 0.1}, 0.01, 2, 1e9, true);
+  portable_kernels().adamw(space(), step, device);
+  std::vector<std::uint64_t> hashes(6);
+  portable_kernels().block_hashes(space(), device.master, count, 7, hashes.data());
+  EXPECT_EQ(host::adamw_and_digest(step,
+                                   {count, gradient.data(), host.master, host.first_moment,
+                                    host.second_moment, host.compute},
+                                   7),
+            std::reduce(hashes.begin(), hashes.end()));
+  std::fill_n(host.gradient, count, 0);
+  EXPECT_EQ(on_host.contents(), on_device.contents());
 }
 
 class EachBackEnd : public testing::TestWithParam<const Kernels*> {};

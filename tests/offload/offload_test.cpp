@@ -1,25 +1,23 @@
-#include <gtest/gtest.h>
-
 #include <future>
 #include <numeric>
 
-#include "offload/arena.hpp"
-#include "offload/stream.hpp"
+#include "offload/team.hpp"
+#include "offload/window.hpp"
+#include "tests/support/files.hpp"
 #include "tests/support/runtime.hpp"
 
 namespace lockstep::test {
 namespace {
 
 TEST(Stream, RunsTasksInOrderWhileTheCallerGoesOn) {
-  Stream stream(7);
+  Stream stream(Stress{7});
   std::promise<void> go;
   std::vector<int> order;
-  stream.submit([&] { go.get_future().wait(); });
-  Event last;
-  for (int task = 0; task < 20; ++task) last = stream.submit([&, task] { order.push_back(task); });
+  stream.submit([&] { order.push_back(0); }, Event(go.get_future()));
+  for (int task = 1; task < 20; ++task) stream.submit([&, task] { order.push_back(task); });
   EXPECT_TRUE(order.empty());
   go.set_value();
-  stream.wait(last);
+  stream.end().wait();
   std::vector<int> wanted(20);
   std::iota(wanted.begin(), wanted.end(), 0);
   EXPECT_EQ(order, wanted);
@@ -27,23 +25,83 @@ TEST(Stream, RunsTasksInOrderWhileTheCallerGoesOn) {
 
 TEST(Stream, ReportsAFailureAndRunsNothingAfterIt) {
   bool ran = false;
-  {
-    Stream stream;
-    stream.submit([] { throw Error("broken"); });
-    stream.submit([&] { ran = true; });
-    EXPECT_THROW(stream.drain(), Error);
-  }
+  Stream stream;
+  Stream other;
+  const Event broken = stream.submit([] { throw Error("broken"); });
+  EXPECT_THROW(stream.submit([&] { ran = true; }).wait(), Error);
+  EXPECT_THROW(other.submit([&] { ran = true; }, broken).wait(), Error);
   EXPECT_FALSE(ran);
 }
 
-TEST(Arena, PoisonsFreshAndDiscardedMemory) {
-  Arena arena(space(), true);
-  EXPECT_TRUE(std::isnan(arena.region("a", 1024).matrix(DType::bf16, 1, 512).load(0, 511)));
-  auto* values = arena.zeros<float>("a", 64);
-  EXPECT_EQ(values[63], 0);
-  arena.discard(values, 256);
-  EXPECT_TRUE(std::isnan(values[63]));
-  EXPECT_EQ(arena.bytes_by_purpose().at("a"), 1280);
+TEST(Team, RunsEachTaskOnceOnThreadsOfItsOwn) {
+  Team team(3);
+  std::vector<int> runs(3);
+  std::atomic<int> started = 0;
+  team.run(3, [&](Index task) {
+    ++started;
+    while (started < 3) std::this_thread::yield();
+    ++runs[task];
+  });
+  EXPECT_THAT(runs, ElementsAre(1, 1, 1));
+}
+
+TEST(Arena, PoisonsFreshMemoryAndCountsWholePages) {
+  Arena arena(space(), {}, true);
+  for (const Tier tier : {Tier::device, Tier::host}) {
+    EXPECT_TRUE(std::isnan(arena.allocate(tier, "a", 1024).as<float>().back()));
+    EXPECT_EQ(arena.zeros(tier, "a", 4100).as<float>().back(), 0);
+    EXPECT_EQ(arena.footprint()[tier].at("a"), 3 * page_bytes);
+  }
+}
+
+TEST(Arena, KeepsItsBudgetAndAllocatesNothingLate) {
+  Arena arena(space(), {{2 * page_bytes, {}, {}}}, false);
+  arena.allocate(Tier::device, "a", 2 * page_bytes);
+  EXPECT_THROW(arena.allocate(Tier::device, "b", 1), Error);
+  arena.seal("");
+  EXPECT_THROW(arena.allocate(Tier::host, "c", 1), std::logic_error);
+}
+
+TEST(Channel, CarriesBytesThroughEveryPairOfTiers) {
+  const Scratch scratch;
+  Arena arena(space(), {}, true);
+  CopyEngine engine(arena, Stress{3});
+  Channel channel(engine, true);
+  const Index bytes = 9 * Mover::piece_bytes + page_bytes;
+  using enum Tier;
+  std::vector<Extent> stops;
+  for (const Tier tier : {host, disk, device, device, host, device, disk, host}) {
+    stops.push_back(arena.allocate(tier, "stops", bytes));
+  }
+  arena.seal(scratch / "offload");
+  const auto sent = stops.front().as<std::uint32_t>();
+  std::iota(sent.begin(), sent.end(), 0);
+  for (std::size_t i = 1; i < stops.size(); ++i) channel.copy({{stops[i - 1], stops[i]}}, {});
+  channel.end().wait();
+  EXPECT_TRUE(std::ranges::equal(sent, stops.back().as<std::uint32_t>()));
+  EXPECT_EQ(engine.traffic(), (Traffic{2 * bytes, 2 * bytes, 2 * bytes, 2 * bytes}));
+  EXPECT_TRUE(is_empty(scratch / "offload"));
+}
+
+TEST(Window, HoldsNeighboursAndWaitsForWhatItOverwrites) {
+  Arena arena(space(), {}, false);
+  CopyEngine engine(arena, {});
+  Window window(engine, "w", {8 * page_bytes, page_bytes, page_bytes, 8 * page_bytes}, Tier::host);
+  EXPECT_EQ(arena.footprint().total(Tier::device), 9 * page_bytes);
+
+  std::promise<void> left;
+  window.claim(0);
+  window.then(0, [&](const Event&) { return Event(left.get_future()); });
+  window.claim(1);
+  EXPECT_TRUE(window.holds(0) && window.holds(1));
+  window.clear(1, window.place_of(1)).wait();
+  // Item 3 reaches into the place of item 0, which item 2 has taken only a part of.
+  window.claim(2);
+  window.claim(3);
+  EXPECT_FALSE(window.holds(0) || window.holds(1));
+  auto cleared = std::async([done = window.clear(3, window.place_of(3))] { done.wait(); });
+  EXPECT_EQ(cleared.wait_for(std::chrono::milliseconds(50)), std::future_status::timeout);
+  left.set_value();
 }
 
 }  // namespace

@@ -13,7 +13,7 @@ TEST(ShardMap, PaddingMayFillLateShards) {
   const ShardMap map({{"w", {5}, true, {}, ""}}, {0}, 4, 2);
   std::vector<Index> counts(4);
   for (int shard = 0; shard < 4; ++shard) {
-    for (const Piece& piece : map.pieces(shard)) counts[shard] += piece.count;
+    for (const Piece& piece : map.pieces(shard, 0, 2)) counts[shard] += piece.count;
   }
   EXPECT_THAT(counts, ElementsAre(2, 2, 1, 0));
 }
@@ -52,99 +52,6 @@ TEST(FourRanksCommunicator, GivesEveryRankTheFirstError) {
   }
 }
 
-/// One tensor of five blocks less an element over four ranks, with gradients set by hand.
-class OneTensor : public testing::TestWithParam<DType> {
- protected:
-  static constexpr Index count = 5 * block_size - 1;
-
-  static Model make_model() {
-    Model made = read_inputs(fixture("tied"), {"--data", fixture("rows.jsonl")}).model;
-    made.tensors = {{"w", {count}, true, {}, ""}};
-    made.groups.assign(made.groups.size(), {});
-    made.groups[0] = {0};
-    return made;
-  }
-
-  void fill(float value) {
-    weights.load([&](const TensorSpec&, Index, std::span<float> values) {
-      std::ranges::fill(values, value);
-    });
-  }
-
-  void set_gradient(Index element, float value) {
-    for (const Piece& piece : rank.maps[0].pieces(rank.shard())) {
-      const Index at = element - piece.first;
-      if (at >= 0 && at < piece.count) gradients.shard(0)[piece.offset + at] = to_fixed(value);
-    }
-  }
-
-  std::vector<float> saved() {
-    std::vector<float> all;
-    weights.save([&](const TensorSpec&, Index, std::span<const float> values) {
-      all.insert(all.end(), values.begin(), values.end());
-    });
-    return all;
-  }
-
-  Model model = make_model();
-  Topology topology = Topology::create(world(), 4);
-  MpiCollectives collectives{topology};
-  RankContext rank{model, {space(), tuned_kernels(), GetParam()}, topology, collectives, {3, 4}};
-  WeightStore weights{rank};
-  GradientStore gradients{rank};
-};
-
-TEST_P(OneTensor, SavesExactlyWhatItLoaded) {
-  Index read = 0;
-  weights.load([&](const TensorSpec&, Index first, std::span<float> values) {
-    std::iota(values.begin(), values.end(), static_cast<float>(first));
-    read += std::ssize(values);
-  });
-  EXPECT_EQ(read, (std::array<Index, 4>{2048, 2048, 1023, 0}.at(world().rank())));
-  std::vector<float> wanted(world().rank() == 0 ? count : 0);
-  std::iota(wanted.begin(), wanted.end(), 0.0F);
-  EXPECT_EQ(saved(), wanted);
-}
-
-TEST_P(OneTensor, ClipsByTheNormOverAllRanks) {
-  // With a vast epsilon and an equal rate, a weight of zero becomes minus its clipped gradient.
-  Optimizer optimizer(rank, weights, gradients, {.epsilon = 1e9, .clip_norm = 1});
-  fill(0);
-  set_gradient(0, 3);
-  set_gradient(count - 1, 4);
-  const double norm = optimizer.gradient_norm();
-  EXPECT_EQ(norm, 5);
-  optimizer.update(1e9, norm);
-  const std::vector<float> result = saved();
-  if (world().rank() != 0) return;
-  EXPECT_NEAR(result.front(), -0.6, 1e-6);
-  EXPECT_NEAR(result.back(), -0.8, 1e-6);
-}
-
-TEST_P(OneTensor, MasterWeightsKeepSmallUpdates) {
-  Optimizer optimizer(rank, weights, gradients, {});
-  fill(1);
-  for (int step = 0; step < 100; ++step) {
-    set_gradient(0, 0.5F);
-    optimizer.update(1e-4, optimizer.gradient_norm());
-  }
-  const std::vector<float> result = saved();
-  if (world().rank() != 0) return;
-  EXPECT_NEAR(result.front(), 0.99, 1e-5);
-  EXPECT_EQ(weights.compute_shard(0).load(0, 0),
-            GetParam() == DType::bf16 ? 0.98828125F : result.front());
-}
-
-TEST_P(OneTensor, DigestSeesOneBitOfOneWeight) {
-  Optimizer optimizer(rank, weights, gradients, {});
-  fill(1);
-  const std::uint64_t before = optimizer.digest();
-  if (world().rank() == 2) weights.master(0)[1022] = std::nextafter(1.0F, 2.0F);
-  EXPECT_NE(optimizer.digest(), before);
-}
-
-INSTANTIATE_TEST_SUITE_P(FourRanks, OneTensor, testing::Values(DType::fp32, DType::bf16));
-
 TEST(FourRanksLoss, IsTheMeanOverTargetsNotOverMicroBatches) {
   const Scratch scratch;
   const Path rows =
@@ -176,7 +83,8 @@ TEST(FourRanksDivergence, OneInfinityOnOneRankStopsAllBeforeTheUpdate) {
   for (const char* precision : {"fp32", "bf16"}) {
     const Inputs inputs =
         read_inputs(fixture("untied"), {"--data", fixture("rows.jsonl"), "--precision", precision});
-    for (const Placement& placement : {Placement{}, {1, 4}, {2, 2}, {3, 4}}) {
+    for (const Placement& placement :
+         {Placement{}, {1, 4}, {2, 2}, {3, 4}, {3, 2, 1, false, {Tier::disk, Tier::host}}}) {
       Session session(world(), inputs, {placement, &faulty});
       const Tensors before = session.weights();
       try {
@@ -195,8 +103,9 @@ TEST(FourRanksExport, AFailingWriterEndsAllRanks) {
   const Inputs inputs = read_inputs(fixture("tied"), {"--data", fixture("rows.jsonl")});
   const Topology topology = Topology::create(world(), 2);
   MpiCollectives collectives(topology);
-  Engine engine(inputs.model, {space(), tuned_kernels(), DType::fp32}, topology, collectives,
-                {3, 2}, {1, 2}, {});
+  Waits waits;
+  Engine engine(workload_of(inputs), {3, 2},
+                {space(), tuned_kernels(), topology, collectives, waits});
   EXPECT_THROW(
       engine.save([](const TensorSpec&, Index, std::span<const float>) { throw Error("full"); }),
       AgreedError);
@@ -269,8 +178,9 @@ TEST(FourRanksLoading, EachRankReadsAndHoldsItsSliceOnly) {
   std::ofstream("/proc/self/clear_refs") << "5";  // Resets the peak.
   const Index held_before = process_figure("status", "VmHWM:");
   const Index read_before = process_figure("io", "rchar:");
-  Engine engine(model, {space(), tuned_kernels(), DType::fp32}, topology, collectives, {3, 4},
-                {1, 2}, {});
+  Waits waits;
+  Engine engine({model, DType::fp32, {1, 2}, {}}, {3, 4},
+                {space(), tuned_kernels(), topology, collectives, waits});
   engine.load(std::bind_front(&SafetensorsReader::read, &reader));
   EXPECT_NEAR(static_cast<double>(process_figure("io", "rchar:") - read_before), bytes / 4, 2e6);
   // Beside the slice there are two gathered blocks of 4 MB and a staging buffer.

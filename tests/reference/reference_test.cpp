@@ -61,7 +61,7 @@ TEST_P(Reference, TwelveSteps) {
   const Inputs inputs =
       read_inputs(fixture(model), data("rows.jsonl") + wanted["options"].get<Words>());
   Session session(alone(), inputs, {.kernels = &kernels});
-  const std::vector<StepResult> steps = session.train();
+  const std::vector<Step> steps = session.train();
   ASSERT_EQ(steps.size(), 12U);
   for (std::size_t i = 0; i < steps.size(); ++i) {
     const Json& step = wanted["steps"][i];

@@ -6,6 +6,28 @@
 
 namespace lockstep::test {
 
+namespace {
+
+class WaitsWithout : public Waits {
+ public:
+  explicit WaitsWithout(std::optional<Awaited> skipped) : skipped_(skipped) {}
+
+  void wait(const Event& event, Awaited what) override {
+    if (what != skipped_) Waits::wait(event, what);
+  }
+
+ private:
+  std::optional<Awaited> skipped_;
+};
+
+}  // namespace
+
+Workload workload_of(const Inputs& inputs) {
+  const Recipe& recipe = inputs.recipe;
+  return {inputs.model, recipe.precision, inputs.data.largest_batch(recipe.micro_batch),
+          recipe.adamw};
+}
+
 Inputs read_inputs(const Path& model, const Words& options) {
   const Options parsed(Command::train, Words{"--model", model} + options);
   return Inputs::read(Recipe::read(parsed, Command::train));
@@ -15,19 +37,25 @@ Session::Session(const Communicator& ranks, const Inputs& inputs, const Setup& s
     : inputs_(inputs),
       topology_(Topology::create(ranks, setup.placement.shard_size)),
       collectives_(setup.collectives(topology_)),
-      engine_(inputs.model, {space(), *setup.kernels, inputs.recipe.precision}, topology_,
-              *collectives_, setup.placement, inputs.data.largest_batch(inputs.recipe.micro_batch),
-              inputs.recipe.adamw) {
+      waits_(std::make_unique<WaitsWithout>(setup.skipped_wait)),
+      engine_(workload_of(inputs), setup.placement,
+              {space(), *setup.kernels, topology_, *collectives_, *waits_, 3, offload_folder(),
+               setup.budgets}) {
   engine_.load(setup.weights ? setup.weights : std::bind_front(&Inputs::initial_weights, &inputs));
 }
 
-std::vector<StepResult> Session::train() {
+std::vector<Step> Session::train() {
   const Recipe& recipe = inputs_.recipe;
   DataOrder order(inputs_.data.rows(), recipe.global_batch, recipe.shuffle, recipe.seed);
-  std::vector<StepResult> results;
+  std::vector<Step> results;
   for (Index step = 1; step <= recipe.steps; ++step) {
     const auto batches = inputs_.data.micro_batches(order.rows_of(step), recipe.micro_batch);
-    results.push_back(engine_.train_step(batches, recipe.schedule.rate(step, recipe.steps)));
+    const auto take_digest = [&] {
+      if (!results.empty()) results.back().digest = engine_.digest();
+    };
+    results.push_back(
+        {engine_.train_step(batches, recipe.schedule.rate(step, recipe.steps), take_digest)});
+    if (!engine_.updates_in_background() || step == recipe.steps) take_digest();
   }
   return results;
 }

@@ -15,12 +15,20 @@ using Tensors = std::map<std::string, std::vector<float>>;
 /// `options` are those of `lockstep train`, less `--model`.
 Inputs read_inputs(const Path& model, const Words& options);
 
+Workload workload_of(const Inputs& inputs);
+
 struct Setup {
   Placement placement = {};
   const Kernels* kernels = &tuned_kernels();
   std::function<std::unique_ptr<Collectives>(const Topology&)> collectives =
       [](const Topology& topology) { return std::make_unique<MpiCollectives>(topology); };
   TensorSource weights = nullptr;  ///< By default the recipe's.
+  std::optional<Awaited> skipped_wait = {};
+  Budgets budgets = {};
+};
+
+struct Step : StepResult {
+  std::uint64_t digest = 0;
 };
 
 /// An engine in the test's own process, where kernels and collectives can be swapped.
@@ -28,19 +36,24 @@ class Session {
  public:
   Session(const Communicator& ranks, const Inputs& inputs, const Setup& setup = {});
 
-  std::vector<StepResult> train();
+  /// As the program does it: an update in the background overlaps the next step.
+  std::vector<Step> train();
   /// The mean loss of each micro-batch of the data, in file order.
   std::vector<double> losses();
   double mean_loss();
   /// On rank 0 only.
   Tensors weights();
 
- private:
   std::vector<MicroBatch> all_batches() const;
+  Engine& engine() { return engine_; }
+  Path offload_folder() const { return scratch_ / "offload"; }
 
+ private:
   const Inputs& inputs_;
+  Scratch scratch_;
   Topology topology_;
   std::unique_ptr<Collectives> collectives_;
+  std::unique_ptr<Waits> waits_;
   Engine engine_;
 };
 

@@ -1,4 +1,4 @@
-// Passes over the training state: sums, norm, update and digest.
+// Passes over the training state: norm, update and digest.
 #include "model/core/tensor_spec.hpp"
 #include "model/kernels/portable/portable.hpp"
 
@@ -59,20 +59,19 @@ class FloatHash {
   }
 };
 
-void add_fixed(const ExecSpace& space, const Fixed* terms, Index count, Fixed* sums) {
-  for_each_index(
-      space, "add_fixed", count, KOKKOS_LAMBDA(Index i) { sums[i] += terms[i]; });
-}
-
 void block_squares(const ExecSpace& space, const Fixed* gradient, Index blocks, double* squares) {
   for_each_index(
       space, "block_squares", blocks, KOKKOS_LAMBDA(Index block) {
-        double sum = 0;
-        for (Index i = 0; i < block_size; ++i) {
-          const double value = from_fixed(gradient[block * block_size + i]);
-          sum += value * value;
+        double total = 0;
+        for (Index lane = 0; lane < square_lanes; ++lane) {
+          double sum = 0;
+          for (Index i = lane; i < block_size; i += square_lanes) {
+            const double value = from_fixed(gradient[block * block_size + i]);
+            sum += value * value;
+          }
+          total += sum;
         }
-        squares[block] = sum;
+        squares[block] = total;
       });
 }
 
@@ -101,7 +100,6 @@ void block_hashes(const ExecSpace& space, const float* values, Index count, std:
 }  // namespace
 
 void install_optimizer(Kernels& kernels) {
-  kernels.add_fixed = add_fixed;
   kernels.block_squares = block_squares;
   kernels.adamw = adamw;
   kernels.block_hashes = block_hashes;

@@ -1,0 +1,32 @@
+#include "app/demand.hpp"
+
+#include <algorithm>
+
+namespace lockstep {
+
+Demand Demand::of(const Recipe& recipe, const Model& model, bool trains, int ranks,
+                  const Dataset* data, const Dataset* eval_data) {
+  const Index round_rows = evaluation_round(ranks) * recipe.micro_batch;
+  Index rows = trains ? recipe.global_batch : round_rows;
+  if (data != nullptr) rows = std::min(rows, data->rows());
+  const Index pass_rows = std::min(recipe.micro_batch, rows);
+  BatchSize largest = data != nullptr ? data->largest_batch(pass_rows)
+                                      : BatchSize{pass_rows, pass_rows * recipe.seq_len};
+  Index tokens_at_once = rows * (largest.tokens / pass_rows);
+  if (eval_data != nullptr) {
+    const BatchSize other = eval_data->largest_batch(recipe.micro_batch);
+    largest = {std::max(largest.rows, other.rows), std::max(largest.tokens, other.tokens)};
+    tokens_at_once = std::max(tokens_at_once, eval_data->largest_batch(round_rows).tokens);
+  }
+
+  // A micro-batch holds three numbers per token, in vectors that may be twice as long.
+  Index data_bytes = tokens_at_once * 3 * 2 * Index{sizeof(Token)};
+  for (const Dataset* each : {data, eval_data}) {
+    if (each != nullptr) data_bytes += each->bytes() + each->rows() * Index{sizeof(Index)};
+  }
+  return {{model, recipe.precision, largest, trains ? std::optional(recipe.adamw) : std::nullopt},
+          ceil_div(rows, recipe.micro_batch),
+          data_bytes};
+}
+
+}  // namespace lockstep

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "app/recipe.hpp"
+#include "io/dataset.hpp"
+#include "parallel/rank_context.hpp"
+
+namespace lockstep {
+
+/// What a recipe asks of a job at its worst: for its longest rows and its fullest step.
+struct Demand {
+  Workload work;
+  Index micro_batches;  ///< In a step over all ranks, or in a round of evaluation.
+  Index data_bytes;     ///< Host memory of each rank for the rows, their order and one step.
+
+  /// With no `data`, every row is taken to be as long as the recipe allows.
+  static Demand of(const Recipe& recipe, const Model& model, bool trains, int ranks,
+                   const Dataset* data, const Dataset* eval_data);
+};
+
+/// Evaluation takes this many micro-batches at a time.
+inline Index evaluation_round(int ranks) { return Index{16} * ranks; }
+
+}  // namespace lockstep

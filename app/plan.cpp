@@ -1,0 +1,53 @@
+#include <fmt/core.h>
+
+#include "app/commands.hpp"
+#include "app/console.hpp"
+#include "app/inputs.hpp"
+#include "app/run_plan.hpp"
+#include "parallel/affinity.hpp"
+
+namespace lockstep {
+
+void run_plan(const Options& options) {
+  constexpr Index most_ranks = Index{1} << 20;
+  const auto ranks = static_cast<int>(options.integer("ranks", 1, most_ranks, 1));
+  const auto node_ranks = static_cast<int>(options.integer("ranks-per-node", 1, ranks, ranks));
+  const bool as_json = options.flag("json", false);
+  const Layout layout =
+      Layout::read(options, Command::plan, ranks, even_share_of_processors(node_ranks));
+  Site site = Site::survey(layout, node_ranks);
+
+  Recipe recipe = Recipe::read(options, Command::plan);
+  const ModelFolder source = ModelFolder::read(recipe);
+  std::optional<RecipeData> data;
+  try {
+    if (!recipe.data.empty()) data = RecipeData::read(recipe, source);
+  } catch (const InputError& error) {
+    std::error_code unreadable;
+    const bool config_alone = !exists(source.path / "tokenizer.json", unreadable);
+    if (!config_alone || strstr(error.what(), "tokenizer.json") == nullptr) throw;
+    say("warning: with no tokenizer.json to measure the rows, all count as --seq-len long");
+  }
+  const Demand demand = Demand::of(recipe, source.model, true, ranks, data ? &data->train : nullptr,
+                                   data && data->eval ? &*data->eval : nullptr);
+  site.count_process(demand.data_bytes);
+  const RunPlan plan(demand, layout, site);
+
+  std::vector<std::string> lines = plan.describe();
+  lines.insert(lines.begin(), fmt::format("model: {} parameters in {}, up to {} tokens in a pass",
+                                          source.model.parameter_count(), name_of(recipe.precision),
+                                          demand.work.largest.tokens));
+  if (as_json) lines = {plan.to_json().dump()};
+  for (const std::string& line : lines) {
+    if (!print_line(as_json ? line : printable(line)))
+      throw Error("cannot write to standard output");
+  }
+  if (layout.has_gpu && !layout.budgets[Tier::device]) {
+    say("warning: a plan does not see the GPU, so give its size with --device-memory");
+  }
+  const std::optional<std::string> warning = site.disk_warning(layout);
+  if (warning && plan.placement().homes.uses(Tier::disk)) say("warning: " + *warning);
+  plan.require_fit();
+}
+
+}  // namespace lockstep

@@ -1,0 +1,230 @@
+#include "app/run_plan.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace lockstep {
+namespace {
+
+using Object = nlohmann::ordered_json;
+
+std::string in_units(Index bytes) {
+  const auto exact = static_cast<double>(bytes);
+  if (bytes >= Index{1} << 30) return fmt::format("{:.2f} GiB", exact / 0x1p30);
+  if (bytes >= Index{1} << 20) return fmt::format("{:.1f} MiB", exact / 0x1p20);
+  return fmt::format("{} KiB", ceil_div(bytes, 1024));
+}
+
+const char* room_on(Tier tier) {
+  if (tier == Tier::disk) return "disk space";
+  return tier == Tier::device ? "device memory" : "host memory";
+}
+
+std::string with_underscores(std::string name) {
+  std::ranges::replace_if(
+      name, [](char letter) { return letter == '-' || letter == ' '; }, '_');
+  return name;
+}
+
+}  // namespace
+
+RunPlan::RunPlan(const Demand& demand, const Layout& layout, const Site& site)
+    : demand_(demand),
+      layout_(layout),
+      site_(site),
+      planner_(demand.work, demand.micro_batches, site.resources),
+      plan_(planner_.choose(layout.wishes)) {
+  plan_.placement.stress = layout.stress;
+}
+
+void RunPlan::require_fit() const {
+  if (plan_.fits()) return;
+  std::vector<std::string> shortfalls;
+  for (const Tier tier : all_tiers) {
+    if (plan_.shortfall[tier] == 0) continue;
+    shortfalls.push_back(fmt::format("needs {} of {} but has {} ({}), so it is {} short",
+                                     in_units(plan_.needs[tier]), room_on(tier),
+                                     in_units(plan_.needs[tier] - plan_.shortfall[tier]),
+                                     site_.sources[tier], in_units(plan_.shortfall[tier])));
+  }
+  throw InputError(fmt::format("the run does not fit: at best a rank {}. It would fit with {}",
+                               fmt::join(shortfalls, ", and "),
+                               fmt::join(remedies(), "; or with ")));
+}
+
+std::vector<std::string> RunPlan::remedies() const {
+  std::vector<std::string> all;
+  if (const std::optional<Plan> other = planner_.compromise(layout_.wishes)) {
+    const Settings wished = settings_of(layout_.wishes);
+    const Settings needed = settings_of(other->placement);
+    Settings changes;
+    for (std::size_t i = 0; i < wished.size(); ++i) {
+      if (!wished[i].second.empty() && wished[i] != needed[i]) changes.push_back(needed[i]);
+    }
+    if (other->placement.homes.uses(Tier::disk) && !layout_.wishes.has_disk) {
+      changes.emplace_back("offload-dir",
+                           fmt::format("DIR, a local folder with {} free for each rank",
+                                       in_units(other->needs[Tier::disk])));
+    }
+    all.push_back(as_typed(changes));
+  }
+  if (const std::optional<int> ranks = ranks_that_fit()) {
+    all.push_back(fmt::format("{} ranks that each have as much", *ranks));
+  }
+  std::vector<std::string> more;
+  for (const Tier tier : all_tiers) {
+    if (plan_.shortfall[tier] == 0) continue;
+    const Index mebibytes = ceil_div(plan_.needs[tier], Index{1} << 20);
+    if (tier == Tier::disk) {
+      more.emplace_back("an --offload-dir that has the space");
+    } else if (layout_.budgets[tier]) {
+      more.push_back(fmt::format("--{}-memory {}M", name_of(tier), mebibytes));
+    } else {
+      more.push_back(fmt::format("{} MiB of {} for each rank", mebibytes, room_on(tier)));
+    }
+  }
+  all.push_back(fmt::format("{}", fmt::join(more, " and ")));
+  if (all.size() == 1) all.back() += "; a smaller --micro-batch or --seq-len also needs less";
+  return all;
+}
+
+std::optional<int> RunPlan::ranks_that_fit() const {
+  constexpr int most_ranks = 1024;
+  Wishes wishes = layout_.wishes;
+  wishes.wave = wishes.wave.value_or(1);
+  Resources more = site_.resources;
+  for (more.ranks *= 2; more.ranks <= most_ranks; more.ranks *= 2) {
+    if (Planner(demand_.work, demand_.micro_batches, more).choose(wishes).fits()) return more.ranks;
+  }
+  return std::nullopt;
+}
+
+std::string RunPlan::reason_against(const Placement& plainer) const {
+  Placement shortest = plainer;
+  if (!layout_.wishes.wave) shortest.wave = 1;
+  const Plan other = planner_.assess(shortest);
+  for (const Tier tier : all_tiers) {
+    if (other.shortfall[tier] == 0) continue;
+    return fmt::format("without it a rank is {} short of {}", in_units(other.shortfall[tier]),
+                       room_on(tier));
+  }
+  return "it leaves room for a longer wave, which moves fewer bytes";
+}
+
+Settings RunPlan::reasons() const {
+  const Placement& chosen = placement();
+  const Wishes& wishes = layout_.wishes;
+  Settings all;
+  const auto explain = [&](const char* name, bool was_chosen, const auto& make_plainer) {
+    Placement plainer = chosen;
+    make_plainer(plainer);
+    if (was_chosen) all.emplace_back(name, reason_against(plainer));
+  };
+  const auto explain_tier = [&](const char* name, const auto& wish, Tier Homes::*home) {
+    explain(name, !wish && chosen.homes.*home != Tier::device,
+            [&](Placement& plainer) { plainer.homes.*home = Tier::device; });
+  };
+  explain("zero", !wishes.zero && chosen.zero > 1, [](Placement& plainer) { --plainer.zero; });
+  explain("recompute", !wishes.recompute && chosen.recompute,
+          [](Placement& plainer) { plainer.recompute = false; });
+  explain_tier("offload-optimizer", wishes.optimizer, &Homes::optimizer);
+  explain_tier("offload-params", wishes.weights, &Homes::weights);
+  explain_tier("offload-activations", wishes.activations, &Homes::activations);
+  if (!wishes.wave && chosen.wave > 1) {
+    all.emplace_back("wave", fmt::format("state then moves in {} waves a step instead of {}",
+                                         ceil_div(planner_.own_micro_batches(), chosen.wave),
+                                         planner_.own_micro_batches()));
+  }
+  return all;
+}
+
+std::vector<std::string> RunPlan::describe() const {
+  const Settings settings = settings_of(placement());
+  const bool uses_disk = placement().homes.uses(Tier::disk);
+  std::vector<std::string> lines{
+      fmt::format("layout: {} rank{}, --threads {} --device {} {}{}", layout_.ranks,
+                  layout_.ranks == 1 ? "" : "s", layout_.threads, layout_.has_gpu ? "cuda" : "cpu",
+                  as_typed(settings), uses_disk ? " --offload-dir " + layout_.offload_folder : "")};
+  const Settings why = reasons();
+  for (const auto& [name, reason] : why) {
+    const auto setting = std::ranges::find(settings, name, &Settings::value_type::first);
+    lines.push_back(fmt::format("chose --{} {}: {}", name, setting->second, reason));
+  }
+  if (why.empty() && plan_.fits()) {
+    lines.emplace_back("options that were left out have their plainest values, since those fit");
+  }
+
+  for (const Tier tier : all_tiers) {
+    if (tier == Tier::disk && !uses_disk) continue;
+    std::vector<std::string> shares;
+    for (const auto& [purpose, bytes] : plan_.footprint[tier]) {
+      shares.push_back(fmt::format("{} {}", purpose, in_units(bytes)));
+    }
+    if (tier == Tier::host) {
+      const Resources& resources = site_.resources;
+      shares.push_back("program and data about " + in_units(resources.process_bytes));
+      if (!resources.has_gpu) shares.emplace_back("and the device's share");
+      if (resources.disk_is_memory && uses_disk) shares.emplace_back("and the disk's");
+    }
+    const std::optional<Index> budget = site_.resources.budgets[tier];
+    lines.push_back(fmt::format(
+        "{} per rank: {}{}: {}", room_on(tier), in_units(plan_.needs[tier]),
+        budget ? fmt::format(" of {} ({})", in_units(*budget), site_.sources[tier]) : "",
+        fmt::join(shares, ", ")));
+  }
+
+  const Traffic moved = planner_.traffic(placement());
+  if (moved == Traffic{}) return lines;
+  lines.push_back(fmt::format(
+      "moved per step and rank: {} to the device, {} from it, {} read from disk, {} written, {} "
+      "sent to other ranks",
+      in_units(moved.to_device), in_units(moved.from_device), in_units(moved.disk_read),
+      in_units(moved.disk_written), in_units(moved.sent)));
+  return lines;
+}
+
+Object RunPlan::to_json() const {
+  Object layout{{"device", layout_.has_gpu ? "cuda" : "cpu"}, {"threads", layout_.threads}};
+  for (const auto& [name, value] : settings_of(placement())) {
+    const bool is_number = std::isdigit(static_cast<unsigned char>(value.front())) != 0;
+    layout[with_underscores(name)] = is_number ? Object(std::stoll(value)) : Object(value);
+  }
+  Object why = Object::object();
+  for (const auto& [name, reason] : reasons()) why[with_underscores(name)] = reason;
+  Object needs;
+  Object budgets;
+  for (const Tier tier : all_tiers) {
+    const std::optional<Index> budget = site_.resources.budgets[tier];
+    needs[name_of(tier)] = plan_.needs[tier];
+    budgets[name_of(tier)] = budget ? Object(*budget) : Object();
+  }
+  return {{"fits", plan_.fits()},
+          {"ranks", layout_.ranks},
+          {"parameters", demand_.work.model.parameter_count()},
+          {"layout", layout},
+          {"reasons", why},
+          {"arenas", as_json(plan_.footprint)},
+          {"needs", needs},
+          {"budgets", budgets},
+          {"moved_per_step", as_json(planner_.traffic(placement()))}};
+}
+
+Object as_json(const Traffic& traffic) {
+  return {{"to_device", traffic.to_device},
+          {"from_device", traffic.from_device},
+          {"disk_read", traffic.disk_read},
+          {"disk_written", traffic.disk_written},
+          {"sent", traffic.sent}};
+}
+
+Object as_json(const Footprint& footprint) {
+  Object tiers;
+  for (const Tier tier : all_tiers) {
+    Object& shares = tiers[name_of(tier)] = {{"total", footprint.total(tier)}};
+    for (const auto& [purpose, bytes] : footprint[tier]) shares[with_underscores(purpose)] = bytes;
+  }
+  return tiers;
+}
+
+}  // namespace lockstep

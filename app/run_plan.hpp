@@ -1,0 +1,41 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "app/demand.hpp"
+#include "app/site.hpp"
+
+namespace lockstep {
+
+/// The placement that a demand gets at a site, and how that is put to the user.
+class RunPlan {
+ public:
+  RunPlan(const Demand& demand, const Layout& layout, const Site& site);
+
+  const Workload& work() const { return demand_.work; }
+  const Placement& placement() const { return plan_.placement; }
+  /// Unless the plan fits, throws an error with the shortfall and what would make it fit.
+  void require_fit() const;
+
+  /// Lines for people.
+  std::vector<std::string> describe() const;
+  nlohmann::ordered_json to_json() const;
+
+ private:
+  /// For each option that was left out and did not get its plainest value.
+  Settings reasons() const;
+  std::string reason_against(const Placement& plainer) const;
+  std::vector<std::string> remedies() const;
+  std::optional<int> ranks_that_fit() const;
+
+  Demand demand_;
+  Layout layout_;
+  Site site_;
+  Planner planner_;
+  Plan plan_;
+};
+
+nlohmann::ordered_json as_json(const Traffic& traffic);
+nlohmann::ordered_json as_json(const Footprint& footprint);
+
+}  // namespace lockstep

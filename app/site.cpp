@@ -1,0 +1,84 @@
+#include "app/site.hpp"
+
+#include <fmt/core.h>
+
+#include <limits>
+
+#include "model/core/device_link.hpp"
+
+namespace lockstep {
+namespace {
+
+constexpr Index mebibyte = Index{1} << 20;
+// Bounds on what was measured of the CPU build beside its arena; docs/performance.md compares them.
+constexpr Index program_bytes = 64 * mebibyte;
+constexpr Index thread_bytes = 8 * mebibyte;
+constexpr Index peer_bytes = 4 * mebibyte;  ///< MPI's buffers for each rank of the node.
+/// An unmeasured allowance for CUDA's own use, on the host and on the GPU.
+constexpr Index cuda_bytes = 512 * mebibyte;
+
+std::string shared_by(const std::string& what, int ranks) {
+  return ranks == 1 ? what : fmt::format("{}, divided among {} ranks", what, ranks);
+}
+
+}  // namespace
+
+Site Site::survey(const Layout& layout, int node_ranks) {
+  Site site{
+      {layout.ranks, layout.threads, layout.has_gpu}, {}, FileSystem::of(layout.offload_folder)};
+  Resources& resources = site.resources;
+  resources.process_bytes = program_bytes + layout.threads * thread_bytes +
+                            std::min(node_ranks - 1, 16) * peer_bytes +
+                            (layout.has_gpu ? cuda_bytes : 0);
+  resources.budgets = layout.budgets;
+  if (layout.budgets[Tier::device]) site.sources[Tier::device] = "--device-memory";
+  if (layout.budgets[Tier::host]) {
+    site.sources[Tier::host] = "--host-memory";
+  } else if (const std::optional<MemoryLimit> limit = node_memory_limit()) {
+    resources.budgets[Tier::host] = limit->bytes / node_ranks;
+    site.sources[Tier::host] = shared_by(limit->source, node_ranks);
+  }
+  if (site.file_system && layout.wishes.has_disk) {
+    const FileSystem::Kind kind = site.file_system->kind;
+    const int users = kind == FileSystem::Kind::network ? layout.ranks : node_ranks;
+    resources.disk_is_memory = kind == FileSystem::Kind::memory;
+    resources.budgets[Tier::disk] = site.file_system->free_bytes / users;
+    site.sources[Tier::disk] = shared_by("the free space in " + layout.offload_folder, users);
+  }
+  return site;
+}
+
+void Site::survey_gpu() {
+  const std::optional<Index> free = free_device_memory();
+  if (!free || resources.budgets[Tier::device]) return;
+  resources.budgets[Tier::device] = std::max<Index>(*free - cuda_bytes, 0);
+  sources[Tier::device] = "the GPU's free memory";
+}
+
+void Site::count_process(Index data_bytes) { resources.process_bytes += data_bytes; }
+
+void Site::agree(const Communicator& world) {
+  constexpr Index unlimited = std::numeric_limits<Index>::max();
+  for (const Tier tier : all_tiers) {
+    std::optional<Index>& budget = resources.budgets[tier];
+    const Index lowest = world.lowest(budget.value_or(unlimited));
+    const auto tightest = static_cast<int>(
+        world.lowest(budget.value_or(unlimited) == lowest ? world.rank() : unlimited));
+    sources[tier] = world.broadcast(sources[tier], tightest);
+    if (lowest != unlimited) budget = lowest;
+  }
+  resources.threads = static_cast<int>(world.lowest(resources.threads));
+  resources.process_bytes = -world.lowest(-resources.process_bytes);
+  resources.disk_is_memory = world.lowest(resources.disk_is_memory ? 0 : 1) == 0;
+}
+
+std::optional<std::string> Site::disk_warning(const Layout& layout) const {
+  if (!file_system || file_system->kind == FileSystem::Kind::local) return std::nullopt;
+  return fmt::format("{} is on {}, {}; give --offload-dir a folder on the node's own disk",
+                     layout.offload_folder, file_system->name,
+                     file_system->kind == FileSystem::Kind::memory
+                         ? "so what is offloaded there still takes memory"
+                         : "which is slow and shared if it is a network file system");
+}
+
+}  // namespace lockstep

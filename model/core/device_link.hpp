@@ -1,0 +1,28 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "model/core/numbers.hpp"
+
+namespace lockstep {
+
+/// A path to device memory that runs beside the kernels. It is made on the computing thread and
+/// used by any one other, which Kokkos does not allow. Calls return when their work is complete.
+class DeviceLink {
+ public:
+  DeviceLink();
+
+  /// Either address may be the host's or the device's.
+  void copy(const void* from, void* to, Index bytes) const;
+  void fill(void* device, Index bytes, unsigned char value) const;
+
+ private:
+  struct Queue;
+  std::shared_ptr<Queue> queue_;
+};
+
+/// Needs a running Device. Empty where the device's memory is the host's.
+std::optional<Index> free_device_memory();
+
+}  // namespace lockstep

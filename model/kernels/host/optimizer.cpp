@@ -1,0 +1,95 @@
+// Plain loops, compiled once per instruction set.
+#include "model/kernels/host/optimizer.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "model/kernels/host/optimizer.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+#include <xxhash.h>
+
+#include <algorithm>
+#include <array>
+
+#include "model/core/tensor_spec.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace lockstep::host::HWY_NAMESPACE {
+namespace {
+
+void round_totals(const Fixed* totals, Index count, float* HWY_RESTRICT values) {
+  for (Index i = 0; i < count; ++i) values[i] = from_fixed(totals[i]);
+}
+
+double sum_of_squares(const float* values) {
+  std::array<double, square_lanes> sums{};
+  for (Index i = 0; i < block_size; i += square_lanes) {
+    for (Index lane = 0; lane < square_lanes; ++lane) {
+      sums[lane] += static_cast<double>(values[i + lane]) * values[i + lane];
+    }
+  }
+  double total = 0;
+  for (const double sum : sums) total += sum;
+  return total;
+}
+
+HWY_INLINE void update(const AdamWStep step, Index count, const float* HWY_RESTRICT gradient,
+                       float* HWY_RESTRICT master, float* HWY_RESTRICT first_moment,
+                       float* HWY_RESTRICT second_moment) {
+  for (Index i = 0; i < count; ++i) {
+    adamw_element(step, gradient[i], master[i], first_moment[i], second_moment[i]);
+  }
+}
+
+void adamw(const AdamWStep& step, const Slice& slice) {
+  const Index count = slice.count;
+  update(step, count, slice.gradient, slice.master, slice.first_moment, slice.second_moment);
+  if (slice.compute.empty()) return;
+  const float* master = slice.master;
+  auto* rounded = static_cast<std::uint16_t*>(slice.compute.data);
+  if (slice.compute.dtype == DType::bf16) {
+    for (Index i = 0; i < count; ++i) rounded[i] = to_bf16(master[i]);
+  } else {
+    for (Index i = 0; i < count; ++i) rounded[i] = to_fp16(master[i]);
+  }
+}
+
+}  // namespace
+}  // namespace lockstep::host::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace lockstep::host {
+
+HWY_EXPORT(round_totals);
+HWY_EXPORT(sum_of_squares);
+HWY_EXPORT(adamw);
+
+void round_totals(const Fixed* totals, Index count, float* values) {
+  HWY_DYNAMIC_DISPATCH(round_totals)(totals, count, values);
+}
+
+double sum_of_squares(const float* values) { return HWY_DYNAMIC_DISPATCH(sum_of_squares)(values); }
+
+void adamw(const AdamWStep& step, const Slice& slice) { HWY_DYNAMIC_DISPATCH(adamw)(step, slice); }
+
+std::uint64_t digest(const float* values, Index count, std::uint64_t seed) {
+  std::uint64_t sum = 0;
+  for (Index first = 0; first < count; first += block_size) {
+    sum += XXH64(values + first, std::min(block_size, count - first) * sizeof(float), seed++);
+  }
+  return sum;
+}
+
+std::uint64_t adamw_and_digest(const AdamWStep& step, const Slice& slice, std::uint64_t seed) {
+  std::uint64_t sum = 0;
+  for (Index first = 0; first < slice.count; first += block_size) {
+    const Index count = std::min(block_size, slice.count - first);
+    adamw(step, {count, slice.gradient + first, slice.master + first, slice.first_moment + first,
+                 slice.second_moment + first, slice.compute.column_range(first, count)});
+    sum += digest(slice.master + first, count, seed++);
+  }
+  return sum;
+}
+
+}  // namespace lockstep::host
+#endif

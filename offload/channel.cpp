@@ -1,0 +1,61 @@
+#include "offload/channel.hpp"
+
+#include "model/core/random.hpp"
+
+namespace lockstep {
+
+std::optional<Stress> CopyEngine::next_stress() {
+  if (stress_) stress_->seed = RandomStream(stress_->seed).bits(0);
+  return stress_;
+}
+
+void CopyEngine::count(const Traffic& moved) {
+  const std::lock_guard lock(mutex_);
+  traffic_.add(moved);
+}
+
+Traffic CopyEngine::traffic() const {
+  const std::lock_guard lock(mutex_);
+  return traffic_;
+}
+
+void CopyEngine::guard(const std::function<void()>& action) {
+  try {
+    if (!fault()) action();
+  } catch (const std::exception&) {
+    const std::lock_guard lock(mutex_);
+    if (!fault_) fault_ = std::current_exception();
+  }
+}
+
+std::exception_ptr CopyEngine::fault() const {
+  const std::lock_guard lock(mutex_);
+  return fault_;
+}
+
+Event Channel::copy(std::vector<Copy> copies, const Event& after, Narrowing narrow) {
+  if (copies.empty()) return after;
+  Traffic moved;
+  for (const Copy& each : copies) moved.add(Traffic::of(each));
+  return submit([this, all = std::move(copies), how = std::move(narrow)] { mover_.move(all, how); },
+                moved, after);
+}
+
+Event Channel::fill(const Extent& device, unsigned char value, const Event& after) {
+  return submit([this, device, value] { mover_.fill(device, value); }, {}, after);
+}
+
+Event Channel::submit(std::function<void()> task, const Traffic& moved, const Event& after) {
+  if (engine_.arena().is_dry()) {
+    engine_.count(moved);
+    return {};
+  }
+  engine_.arena().fence_kernels();
+  const auto run_and_count = [this, run = std::move(task), moved] {
+    run();
+    engine_.count(moved);
+  };
+  return stream_.submit([this, run_and_count] { engine_.guard(run_and_count); }, after);
+}
+
+}  // namespace lockstep

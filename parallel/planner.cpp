@@ -1,0 +1,181 @@
+#include "parallel/planner.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "parallel/engine.hpp"
+
+namespace lockstep {
+namespace {
+
+/// Round figures per second. They only rank placements, and no result depends on them.
+struct Rates {
+  double operations;
+  double host_link;
+  double disk;
+  double network;
+};
+constexpr Rates cpu_rates{80e9, 10e9, 2e9, 5e9};  // Operations are per thread.
+constexpr Rates gpu_rates{400e12, 25e9, 2e9, 25e9};
+
+/// A placement that is estimated to be this much slower than the best is as good.
+constexpr double tolerance = 1.02;
+
+template <class T>
+std::vector<T> options_for(const std::optional<T>& wish, std::vector<T> open) {
+  return wish ? std::vector<T>{*wish} : std::move(open);
+}
+
+template <class T>
+int overrules(const std::optional<T>& wish, const T& value) {
+  return wish && *wish != value ? 1 : 0;
+}
+
+/// Lower is closer to fitting. Device memory is the hardest to get more of.
+std::pair<Index, Index> distance(const Plan& plan) {
+  return {plan.shortfall[Tier::device], plan.shortfall[Tier::host] + plan.shortfall[Tier::disk]};
+}
+
+/// The first value from `low` to `high` that passes a test which all later ones pass too.
+template <class Test>
+Index first_passing(Index low, Index high, const Test& passes) {
+  while (low < high) {
+    const Index middle = std::midpoint(low, high);
+    if (passes(middle)) {
+      high = middle;
+    } else {
+      low = middle + 1;
+    }
+  }
+  return low;
+}
+
+}  // namespace
+
+Planner::Planner(const Workload& work, Index micro_batches, const Resources& resources)
+    : work_(work),
+      resources_(resources),
+      own_micro_batches_(ceil_div(micro_batches, resources.ranks)) {}
+
+Plan Planner::assess(const Placement& placement) const {
+  Plan plan{placement, Engine(work_, placement, resources_.ranks).footprint(), {}, {}};
+  for (const Tier tier : all_tiers) plan.needs[tier] = plan.footprint.total(tier);
+  plan.needs[Tier::host] += resources_.process_bytes;
+  if (!resources_.has_gpu) plan.needs[Tier::host] += plan.needs[Tier::device];
+  if (resources_.disk_is_memory) plan.needs[Tier::host] += plan.needs[Tier::disk];
+  for (const Tier tier : all_tiers) {
+    const Index need = plan.needs[tier];
+    plan.shortfall[tier] = std::max<Index>(0, need - resources_.budgets[tier].value_or(need));
+  }
+  return plan;
+}
+
+Traffic Planner::traffic(const Placement& placement) const {
+  return Engine(work_, placement, resources_.ranks).rehearse(own_micro_batches_);
+}
+
+// Transfers count in full, as if none were hidden: a hidden one still takes bandwidth and cores.
+double Planner::estimated_seconds(const Placement& placement) const {
+  const Rates& rates = resources_.has_gpu ? gpu_rates : cpu_rates;
+  const int passes = !work_.adamw ? 1 : placement.recompute ? 4 : 3;
+  const double operations = 2.0 * passes * static_cast<double>(work_.model.parameter_count()) *
+                            static_cast<double>(work_.largest.tokens * own_micro_batches_);
+  const Traffic moved = traffic(placement);
+  return operations / (rates.operations * (resources_.has_gpu ? 1 : resources_.threads)) +
+         static_cast<double>(moved.to_device + moved.from_device) / rates.host_link +
+         static_cast<double>(moved.disk_read + moved.disk_written) / rates.disk +
+         static_cast<double>(moved.sent) / rates.network;
+}
+
+/// Plainest first, each with the shortest wave that the wishes allow.
+std::vector<Placement> Planner::candidates(const Wishes& wishes) const {
+  const int ranks = resources_.ranks;
+  const bool trains = work_.adamw.has_value();
+  std::vector<Tier> open{Tier::device, Tier::host};
+  if (wishes.has_disk) open.push_back(Tier::disk);
+  // Evaluation holds nothing but weights.
+  const auto training_tiers = [&](const std::optional<Tier>& wish) {
+    return trains ? options_for(wish, open) : std::vector{Tier::device};
+  };
+  const auto stages = ranks == 1 ? std::vector{0} : std::vector{1, 2, 3};
+  const Index wave = std::min(wishes.wave.value_or(1), own_micro_batches_);
+
+  std::vector<Placement> all;
+  for (const Tier activations : training_tiers(wishes.activations)) {
+    for (const Tier weights : options_for(wishes.weights, open)) {
+      for (const Tier optimizer : training_tiers(wishes.optimizer)) {
+        for (const bool recompute : options_for(wishes.recompute, {false, true})) {
+          for (const int zero : options_for(wishes.zero, stages)) {
+            all.push_back({zero, wishes.shard_size.value_or(zero > 0 ? ranks : 1), wave, recompute,
+                           Homes{optimizer, weights, activations}});
+          }
+        }
+      }
+    }
+  }
+  return all;
+}
+
+Placement Planner::widened(Placement placement) const {
+  const Index fewest_waves = first_passing(1, own_micro_batches_, [&](Index waves) {
+    placement.wave = ceil_div(own_micro_batches_, waves);
+    return assess(placement).fits();
+  });
+  placement.wave = ceil_div(own_micro_batches_, fewest_waves);
+  return placement;
+}
+
+Placement Planner::narrowed(Placement placement, double seconds) const {
+  Placement trial = placement;
+  placement.wave = first_passing(1, placement.wave, [&](Index wave) {
+    trial.wave = wave;
+    return estimated_seconds(trial) <= seconds;
+  });
+  return placement;
+}
+
+Plan Planner::choose(const Wishes& wishes) const {
+  std::optional<Plan> closest;
+  std::vector<std::pair<Placement, double>> fitting;
+  for (const Placement& candidate : candidates(wishes)) {
+    const Plan plan = assess(candidate);
+    const bool is_first = !closest;
+    if (is_first || distance(plan) < distance(*closest)) closest = plan;
+    if (!plan.fits()) continue;
+    // The plainest is also the fastest, unless a longer wave would spare it transfers.
+    const bool moves_per_wave = candidate.homes.offloads() || candidate.shards_gradients();
+    if (is_first && (!moves_per_wave || wishes.wave || own_micro_batches_ == 1)) return plan;
+    const Placement widest = wishes.wave ? candidate : widened(candidate);
+    fitting.emplace_back(widest, estimated_seconds(widest));
+  }
+  if (fitting.empty()) return closest.value();
+
+  const auto seconds_of = [](const auto& entry) { return entry.second; };
+  const double enough = tolerance * std::ranges::min(fitting, {}, seconds_of).second;
+  const Placement best = std::ranges::find_if(
+                             fitting, [&](double seconds) { return seconds <= enough; }, seconds_of)
+                             ->first;
+  return assess(wishes.wave ? best : narrowed(best, enough));
+}
+
+std::optional<Plan> Planner::compromise(const Wishes& wishes) const {
+  const auto changes = [&](const Placement& placement) {
+    const Homes& homes = placement.homes;
+    return overrules(wishes.zero, placement.zero) +
+           overrules(wishes.shard_size, placement.shard_size) +
+           overrules(wishes.wave, placement.wave) +
+           overrules(wishes.recompute, placement.recompute) +
+           overrules(wishes.optimizer, homes.optimizer) + overrules(wishes.weights, homes.weights) +
+           overrules(wishes.activations, homes.activations) +
+           (homes.uses(Tier::disk) && !wishes.has_disk ? 1 : 0);
+  };
+  std::vector<Placement> all = candidates({.wave = wishes.wave, .has_disk = true});
+  std::ranges::copy(candidates({.has_disk = true}), std::back_inserter(all));
+  std::ranges::stable_sort(all, {}, changes);
+  for (const Placement& placement : all) {
+    if (Plan plan = assess(placement); plan.fits()) return plan;
+  }
+  return std::nullopt;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,130 @@
+// Every offload tier on the ranks that this program is started on, against one plain rank.
+#include "model/core/random.hpp"
+#include "tests/support/baseline.hpp"
+
+namespace lockstep::test {
+namespace {
+
+/// Deep enough that activations cannot all stay in their window.
+Path deep_model(const Scratch& scratch, const std::string& name) {
+  return scratch.copy_model(name, {{"num_hidden_layers", 4}});
+}
+
+// 23 rows make a step of 16 micro-batches and one of 7.
+Words accumulation_of_16() { return {"--init=random", "--global-batch=16", "--steps=2"}; }
+
+void expect_moves(const Placement& placement, const Traffic& moved) {
+  const Homes& homes = placement.homes;
+  EXPECT_EQ(moved.to_device > 0, homes.offloads());
+  EXPECT_EQ(moved.from_device > 0, homes.offloads());
+  EXPECT_EQ(moved.disk_read > 0, homes.uses(Tier::disk));
+  EXPECT_EQ(moved.disk_written > 0, homes.uses(Tier::disk));
+}
+
+class Tiers : public testing::TestWithParam<std::tuple<std::string, std::string>> {
+ protected:
+  Scratch scratch;
+  Path model = deep_model(scratch, std::get<0>(GetParam()));
+  Words precision{"--precision", std::get<1>(GetParam())};
+};
+
+// Each of the 27 combinations runs once, with a stage, wave and recomputation drawn for it; other
+// models, precisions and rank counts draw others.
+TEST_P(Tiers, EveryCombinationUnderStress) {
+  const Baseline baseline(model, precision + accumulation_of_16());
+  const std::vector<Placement> stages = shardings();
+  const RandomStream draws(
+      TensorSpec{model.filename().string() + precision[1], {}, true, {}, ""}.key() +
+      world().size());
+  std::uint64_t seed = 0;
+  for (const Homes& homes : all_homes()) {
+    const std::uint64_t drawn = draws.bits(++seed);
+    Placement placement = stages[(drawn >> 8) % stages.size()];
+    placement.wave = std::array{1, 3, 5, 16}[drawn % 4];
+    placement.recompute = (drawn >> 2) % 2 == 0;
+    placement.homes = homes;
+    placement.stress = Stress{seed};
+    SCOPED_TRACE(describe(placement));
+
+    const Footprint planned =
+        Engine(workload_of(baseline.inputs()), placement, world().size()).footprint();
+    test::Setup setup{placement};
+    for (const Tier tier : all_tiers) setup.budgets[tier] = planned.total(tier);
+    Session session(world(), baseline.inputs(), setup);
+    EXPECT_TRUE(baseline.matches(session));
+    EXPECT_EQ(session.engine().footprint(), planned);
+    expect_moves(placement, session.engine().traffic());
+  }
+}
+
+TEST_P(Tiers, EveryStageWithEverythingOnOneTier) {
+  const Baseline baseline(model, precision + accumulation_of_16());
+  for (Placement placement : shardings()) {
+    for (const Tier tier : {Tier::host, Tier::disk}) {
+      placement.homes = {tier, tier, tier};
+      placement.wave = tier == Tier::host ? 2 : 3;
+      baseline.expect_match(placement);
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Llama, Tiers,
+                         testing::Combine(testing::Values("tied", "untied"),
+                                          testing::Values("fp32", "bf16")),
+                         [](const auto& given) {
+                           return std::get<0>(given.param) + "_" + std::get<1>(given.param);
+                         });
+
+TEST(TiersOfLargeGroups, StreamThroughManyChunksAndPieces) {
+  const Scratch scratch;
+  // Every buffer of the update is used more than once for the embedding alone.
+  const Path model = scratch.copy_model("tied", {{"vocab_size", 100'003}});
+  for (const char* precision : {"fp32", "bf16"}) {
+    const Baseline baseline(model, {"--init=random", "--global-batch=2", "--steps=2",
+                                    "--seq-len=12", "--precision", precision});
+    for (const Homes& homes : {Homes{Tier::disk, Tier::disk}, Homes{Tier::device, Tier::disk},
+                               Homes{Tier::host, Tier::device}}) {
+      baseline.expect_match({world().size() % 2 + 1, world().size(), 1, false, homes, Stress{1}});
+    }
+  }
+}
+
+TEST(TiersOverTime, HundredSteps) {
+  Baseline(fixture("tied"), {"--global-batch=4", "--steps=100"})
+      .expect_match({3, world().size(), 2, true, {Tier::disk, Tier::disk, Tier::host}});
+}
+
+TEST(TiersDelayed, ByFiftyMillisecondsEach) {
+  const Stress slow{1, std::chrono::milliseconds(50)};
+  Baseline(fixture("untied"), {"--global-batch=2", "--steps=2", "--seq-len=12"})
+      .expect_match({3, world().size(), 23, false, {Tier::disk, Tier::host, Tier::host}, slow});
+}
+
+/// A missing wait leads to other numbers, or to a NaN that stops the run.
+bool goes_wrong(const Baseline& baseline, const Setup& setup) {
+  try {
+    return !baseline.matches(setup);
+  } catch (const AgreedError&) {
+    return true;
+  }
+}
+
+TEST(TiersControl, EachRemovedWaitFails) {
+  if (world().size() > 1) GTEST_SKIP() << "without its waits a rank could upset MPI itself";
+  const Scratch scratch;
+  const Baseline baseline(deep_model(scratch, "tied"), {"--init=random", "--steps=2"});
+  const Stress slow{1, std::chrono::milliseconds(5)};
+  for (const auto& [wait, homes] : {std::pair{Awaited::weights, Homes{.weights = Tier::host}},
+                                    {Awaited::gradients, {.optimizer = Tier::host}},
+                                    {Awaited::activations, {.activations = Tier::host}},
+                                    {Awaited::update, {.optimizer = Tier::host}}}) {
+    test::Setup setup{{0, 1, 8, false, homes, slow}};
+    SCOPED_TRACE(awaited_names.at(static_cast<int>(wait)));
+    EXPECT_FALSE(goes_wrong(baseline, setup));
+    setup.skipped_wait = wait;
+    EXPECT_TRUE(goes_wrong(baseline, setup));
+  }
+}
+
+}  // namespace
+}  // namespace lockstep::test

@@ -1,0 +1,169 @@
+// The stores and the optimizer with gradients set by hand, on four ranks and every tier.
+#include <numeric>
+
+#include "tests/support/session.hpp"
+
+namespace lockstep::test {
+namespace {
+
+/// One group of three tensors, the first five blocks less an element long.
+class OneGroup : public testing::TestWithParam<std::tuple<DType, Tier, Tier>> {
+ protected:
+  static constexpr Index count = 5 * block_size - 1;
+  static constexpr Index total = count + 3 + 1;
+
+  struct Term {
+    TensorId tensor;
+    Index element;
+    float value;
+  };
+
+  static Model make_model() {
+    Model made = read_inputs(fixture("untied"), {"--data", fixture("rows.jsonl")}).model;
+    made.tensors = {
+        {"w", {count}, true, {}, ""}, {"u", {3}, true, {}, ""}, {"v", {1}, false, {}, ""}};
+    made.groups.assign(made.groups.size(), {});
+    made.groups[0] = {0, 1, 2};
+    return made;
+  }
+
+  void start(const AdamWSettings& adamw, const TensorSource& source) {
+    const auto [dtype, optimizer_home, weights_home] = GetParam();
+    rank = std::make_unique<RankContext>(
+        Workload{model, dtype, {1, 2}, adamw},
+        Placement{3, 4, 1, false, {optimizer_home, weights_home}, Stress{1}}, 4, &machine);
+    weights = std::make_unique<WeightStore>(*rank);
+    gradients = std::make_unique<GradientStore>(*rank);
+    optimizer = std::make_unique<Optimizer>(*rank, *weights, *gradients);
+    rank->arena.seal(scratch / "offload");
+    loaded_digest = weights->load(source);
+  }
+
+  void start(const AdamWSettings& adamw, float weight) {
+    start(adamw, [&](const TensorSpec&, Index, std::span<float> values) {
+      std::ranges::fill(values, weight);
+    });
+  }
+
+  /// Each wave's terms come from another rank. Returns the norm.
+  double step(double rate, const std::vector<std::vector<Term>>& waves) {
+    gradients->begin_step({}, std::ssize(waves));
+    for (int wave = 0; wave < std::ssize(waves); ++wave) {
+      const auto& table = gradients->open(0);
+      for (const Term& term : wave % 4 == world().rank() ? waves[wave] : std::vector<Term>{}) {
+        table[term.tensor].sums[term.element] += to_fixed(term.value);
+      }
+      gradients->close(0);
+    }
+    const double norm = gradients->finish_step().norm;
+    optimizer->start_update(rate, norm);
+    return norm;
+  }
+
+  /// All tensors end to end, on every rank.
+  std::vector<float> saved() {
+    std::vector<float> all;
+    weights->save([&](const TensorSpec&, Index, std::span<const float> values) {
+      all.insert(all.end(), values.begin(), values.end());
+    });
+    EXPECT_EQ(std::ssize(all), world().rank() == 0 ? total : 0);
+    all.resize(4 * total);
+    world().gather_parts(std::as_writable_bytes(std::span(all)));
+    all.resize(total);
+    return all;
+  }
+
+  /// With this epsilon and a rate of 1e9, a weight of zero becomes minus its clipped gradient.
+  static AdamWSettings plain_descent(double clip_norm) {
+    return {.beta1 = 0, .epsilon = 1e9, .clip_norm = clip_norm};
+  }
+
+  Scratch scratch;
+  Model model = make_model();
+  Topology topology = Topology::create(world(), 4);
+  MpiCollectives collectives{topology};
+  Waits waits;
+  Machine machine{space(), tuned_kernels(), topology, collectives, waits, 2};
+  std::unique_ptr<RankContext> rank;
+  std::unique_ptr<WeightStore> weights;
+  std::unique_ptr<GradientStore> gradients;
+  std::unique_ptr<Optimizer> optimizer;
+  std::uint64_t loaded_digest = 0;
+};
+
+TEST_P(OneGroup, SavesExactlyWhatItLoaded) {
+  Index read = 0;
+  start({}, [&](const TensorSpec&, Index first, std::span<float> values) {
+    std::iota(values.begin(), values.end(), static_cast<float>(first));
+    read += std::ssize(values);
+  });
+  EXPECT_EQ(read, (std::array<Index, 4>{2048, 2048, 1023 + 3, 1}.at(world().rank())));
+  std::vector<float> wanted(count);
+  std::iota(wanted.begin(), wanted.end(), 0.0F);
+  wanted.insert(wanted.end(), {0, 1, 2, 0});
+  EXPECT_EQ(saved(), wanted);
+}
+
+TEST_P(OneGroup, ClipsByTheNormOverAllRanks) {
+  start(plain_descent(1), 0.0F);
+  EXPECT_EQ(step(1e9, {{{0, 0, 3}, {0, count - 1, 4}}}), 5);
+  const std::vector<float> result = saved();
+  EXPECT_NEAR(result[0], -0.6, 1e-6);
+  EXPECT_NEAR(result[count - 1], -0.8, 1e-6);
+}
+
+TEST_P(OneGroup, KeepsTheGradientsOfEarlierMicroBatches) {
+  start(plain_descent(0), 0.0F);
+  for (int steps = 1; steps <= 3; ++steps) {
+    const auto quarter = [](float value) { return std::vector<Term>{{0, 7, value / 4}}; };
+    EXPECT_EQ(step(1e9, {quarter(1), quarter(2), quarter(4), quarter(8)}), 3.75);
+    EXPECT_NEAR(saved()[7], -3.75 * steps, 1e-5);
+  }
+}
+
+TEST_P(OneGroup, MovesEveryTensorOfTheGroup) {
+  start(plain_descent(0), 0.0F);
+  step(1e9, {{{0, 0, 1}, {1, 2, 2}, {2, 0, 4}}});
+  std::vector<float> wanted(total);
+  wanted[0] = -1;
+  wanted[count + 2] = -2;
+  wanted[count + 3] = -4;
+  EXPECT_EQ(saved(), wanted);
+}
+
+TEST_P(OneGroup, DecaysWeightsAsAdamWDoes) {
+  start({.weight_decay = 0.1}, 1.0F);
+  step(0.1, {{}});
+  std::vector<float> wanted(total, 0.99F);
+  wanted.back() = 1;
+  EXPECT_EQ(saved(), wanted);
+}
+
+TEST_P(OneGroup, MasterWeightsKeepSmallUpdates) {
+  start({}, 1.0F);
+  for (int steps = 0; steps < 100; ++steps) {
+    optimizer->finish_update();
+    step(1e-4, {{{0, 0, 0.5F}}});
+  }
+  const float master = saved()[0];
+  EXPECT_NEAR(master, 0.99, 1e-5);
+  EXPECT_EQ(weights->acquire(0)[0].load(0, 0),
+            std::get<0>(GetParam()) == DType::bf16 ? 0.98828125F : master);
+}
+
+TEST_P(OneGroup, DigestSeesOneBitOfOneWeight) {
+  start(plain_descent(0), 1.0F);
+  step(1e9, {{}});
+  EXPECT_EQ(optimizer->finish_update(), loaded_digest);
+  step(1e9, {{{0, count - 1, 0x1p-24F}}});
+  EXPECT_EQ(optimizer->finish_update() != loaded_digest, world().rank() == 2);
+  EXPECT_EQ(saved()[count - 1], std::nextafter(1.0F, 0.0F));
+}
+
+INSTANTIATE_TEST_SUITE_P(FourRanks, OneGroup,
+                         testing::Combine(testing::Values(DType::fp32, DType::bf16),
+                                          testing::ValuesIn(all_tiers),
+                                          testing::ValuesIn(all_tiers)));
+
+}  // namespace
+}  // namespace lockstep::test
