@@ -3,6 +3,7 @@ project(Lockstep VERSION 0.1.0 LANGUAGES C CXX)
 
 option(LOCKSTEP_TESTS "Build the tests" ON)
 option(LOCKSTEP_WERROR "Treat compiler warnings as errors" OFF)
+set(LOCKSTEP_SANITIZE "" CACHE STRING "What to pass to -fsanitize, such as thread or address")
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -21,6 +22,7 @@ add_subdirectory(offload)
 add_subdirectory(parallel)
 add_subdirectory(io)
 add_subdirectory(app)
+add_subdirectory(jobs/benchmark)
 
 if(LOCKSTEP_TESTS)
   enable_testing()

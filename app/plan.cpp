@@ -11,7 +11,8 @@ namespace lockstep {
 void run_plan(const Options& options) {
   constexpr Index most_ranks = Index{1} << 20;
   const auto ranks = static_cast<int>(options.integer("ranks", 1, most_ranks, 1));
-  const auto node_ranks = static_cast<int>(options.integer("ranks-per-node", 1, ranks, ranks));
+  const auto node_ranks = static_cast<int>(
+      options.integer("ranks-per-node", 1, ranks, std::min(ranks, even_share_of_processors(1))));
   const bool as_json = options.flag("json", false);
   const Layout layout =
       Layout::read(options, Command::plan, ranks, even_share_of_processors(node_ranks));

@@ -116,6 +116,7 @@ Settings RunPlan::reasons() const {
   const Placement& chosen = placement();
   const Wishes& wishes = layout_.wishes;
   Settings all;
+  if (!plan_.fits()) return all;
   const auto explain = [&](const char* name, bool was_chosen, const auto& make_plainer) {
     Placement plainer = chosen;
     make_plainer(plainer);
@@ -132,9 +133,9 @@ Settings RunPlan::reasons() const {
   explain_tier("offload-params", wishes.weights, &Homes::weights);
   explain_tier("offload-activations", wishes.activations, &Homes::activations);
   if (!wishes.wave && chosen.wave > 1) {
-    all.emplace_back("wave", fmt::format("state then moves in {} waves a step instead of {}",
-                                         ceil_div(planner_.own_micro_batches(), chosen.wave),
-                                         planner_.own_micro_batches()));
+    const Index passes = planner_.own_micro_batches();
+    all.emplace_back("wave", fmt::format("state moves once a wave, and a step has {} instead of {}",
+                                         ceil_div(passes, chosen.wave), passes));
   }
   return all;
 }
@@ -151,7 +152,9 @@ std::vector<std::string> RunPlan::describe() const {
     const auto setting = std::ranges::find(settings, name, &Settings::value_type::first);
     lines.push_back(fmt::format("chose --{} {}: {}", name, setting->second, reason));
   }
-  if (why.empty() && plan_.fits()) {
+  if (!plan_.fits()) {
+    lines.emplace_back("no layout fits; this one comes closest");
+  } else if (why.empty()) {
     lines.emplace_back("options that were left out have their plainest values, since those fit");
   }
 

@@ -5,6 +5,11 @@ if(CMAKE_CXX_FLAGS MATCHES "-Ofast|-ffast-math|-funsafe-math-optimizations|-fass
     "remove them from CMAKE_CXX_FLAGS ('${CMAKE_CXX_FLAGS}')")
 endif()
 
+if(LOCKSTEP_SANITIZE)
+  add_compile_options(-fsanitize=${LOCKSTEP_SANITIZE} -fno-sanitize-recover=all -O1 -g1)
+  add_link_options(-fsanitize=${LOCKSTEP_SANITIZE})
+endif()
+
 function(lockstep_settings target)
   target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR})
   # A fused multiply-add that the compiler chooses could differ between a loop's body and its tail.

@@ -1,18 +1,22 @@
 #!/usr/bin/env bash
-# Installs what is missing and builds, into build/ or build-cuda/.
-# Usage: build.sh cpu|cuda [TARGET...]
+# Installs what is missing and builds, into build/ for cpu and build-KIND/ for the others. tsan and
+# asan are CPU builds with ThreadSanitizer, and with AddressSanitizer and UBSan.
+# Usage: build.sh cpu|cuda|tsan|asan [TARGET...]
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
+folder=build-${1:-} device=cpu backend=openmp options=(-DLOCKSTEP_TESTS=OFF)
 case ${1:-} in
-  cpu) folder=build backend=openmp options=() ;;
-  cuda) folder=build-cuda backend=cuda options=(-DLOCKSTEP_TESTS=OFF) ;;
+  cpu) folder=build options=() ;;
+  cuda) device=cuda backend=cuda ;;
+  tsan) options+=(-DLOCKSTEP_SANITIZE=thread) ;;
+  asan) options+=("-DLOCKSTEP_SANITIZE=address,undefined") ;;
   *)
-    echo "Usage: $0 cpu|cuda [TARGET...]" >&2
+    echo "Usage: $0 cpu|cuda|tsan|asan [TARGET...]" >&2
     exit 2
     ;;
 esac
-options+=("-DLOCKSTEP_REQUIRED_DEVICE=$1")
+options+=("-DLOCKSTEP_REQUIRED_DEVICE=$device")
 shift
 modules/debian.sh
 

@@ -6,18 +6,16 @@ Both get the same random weights, tokens and cores. The exit code is 1 if a targ
 import argparse
 import json
 import math
-import os
-import random
 import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-HERE = Path(__file__).resolve().parent
-LOCKSTEP = [str(HERE.parents[1] / "build/bin/lockstep"), "train", "--shuffle=false"]
+from runs import HERE, PROGRAM, execute, use_cores, write_rows
+
+LOCKSTEP = [PROGRAM, "train", "--shuffle=false"]
 PYTORCH = [sys.executable, str(HERE / "pytorch_eager.py")]
 ROWS = 4
 ROW_LENGTH = 512
@@ -43,26 +41,15 @@ class Summary:
 
 
 def measure(command: list[str]) -> Run:
-    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as messages:
-        process = subprocess.Popen(command, stdout=output, stderr=messages)
-        _, status, usage = os.wait4(process.pid, 0)
-        output.seek(0)
-        messages.seek(0)
-        if status != 0:
-            sys.exit(f"{' '.join(command)} failed:\n{messages.read()}")
-        steps = [json.loads(line) for line in output]
+    steps, peak_bytes = execute(command)
     # The first step warms up caches, allocators and generated code.
     speeds = [ROWS * ROW_LENGTH / step["seconds"] for step in steps[1:]]
-    return Run([step["loss"] for step in steps], speeds, usage.ru_maxrss * 1024)
+    return Run([step["loss"] for step in steps], speeds, peak_bytes)
 
 
 def prepare(folder: Path, steps: int) -> list[str]:
     """Writes tokens and weights, and returns the options that name them."""
-    vocabulary = json.loads((HERE / "config.json").read_text())["vocab_size"]
-    generator = random.Random(0)
-    rows = [generator.choices(range(vocabulary), k=ROW_LENGTH) for _ in range(ROWS * steps)]
-    data = folder / "rows.jsonl"
-    data.write_text("".join(json.dumps({"input_ids": row}) + "\n" for row in rows))
+    data = write_rows(folder / "rows.jsonl", HERE, ROWS * steps, ROW_LENGTH)
     unchanged = ["--init=random", "--lr=0", "--steps=1", "--global-batch=1", "--seq-len=2"]
     measure([*LOCKSTEP, *unchanged, f"--model={HERE}", f"--data={data}", f"--out={folder}/start"])
     return [f"--model={folder}/start/model", f"--data={data}"]
@@ -100,10 +87,9 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--steps", type=int, default=3, help="per run; the first is not timed")
     options = parser.parse_args()
-    cores = sorted(os.sched_getaffinity(0))
-    if not 1 <= options.cores <= len(cores) or options.steps < 2 or options.rounds < 1:
-        parser.error(f"expected 1 to {len(cores)} cores, at least 2 steps and at least 1 round")
-    os.sched_setaffinity(0, cores[: options.cores])
+    if options.steps < 2 or options.rounds < 1:
+        parser.error("expected at least 2 steps and at least 1 round")
+    use_cores(options.cores)
 
     summaries = []
     with tempfile.TemporaryDirectory() as name:

@@ -37,7 +37,7 @@ TEST_F(SevenBillion, CountsTheBytesPerParameterOfEachStage) {
 TEST_F(SevenBillion, TakesOnlyWhatItNeedsToFit) {
   EXPECT_THAT(describe(on_gpus(8, 140, 100).choose({}).placement),
               testing::StartsWith("--zero 1 --shard-size 8 --wave 1 --recompute none"));
-  const Plan sharded = on_gpus(8, 80, 100).choose({});
+  const Plan sharded = on_gpus(8, 40, 100).choose({});
   EXPECT_TRUE(sharded.fits() && sharded.placement.zero > 1 && !sharded.placement.homes.offloads());
 
   const Plan on_host = on_gpus(1, 80, 200).choose({.has_disk = true});

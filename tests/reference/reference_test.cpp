@@ -47,6 +47,7 @@ class Reference : public testing::TestWithParam<std::tuple<std::string, std::str
     const Inputs inputs = read_inputs(fixture(model), options);
     return Session(alone(), inputs, {.kernels = &kernels, .weights = weights}).mean_loss();
   }
+  void expect_twelve_steps(const Placement& placement) const;
 };
 
 TEST_P(Reference, EachTensorsGradient) { EXPECT_LT(gradient_error(model, kernels, "fp32"), 1e-4); }
@@ -57,10 +58,10 @@ TEST_P(Reference, EachTensorsGradientInBf16) {
   EXPECT_GT(error, 1e-3);
 }
 
-TEST_P(Reference, TwelveSteps) {
+void Reference::expect_twelve_steps(const Placement& placement) const {
   const Inputs inputs =
       read_inputs(fixture(model), data("rows.jsonl") + wanted["options"].get<Words>());
-  Session session(alone(), inputs, {.kernels = &kernels});
+  Session session(alone(), inputs, {placement, &kernels});
   const std::vector<Step> steps = session.train();
   ASSERT_EQ(steps.size(), 12U);
   for (std::size_t i = 0; i < steps.size(); ++i) {
@@ -71,6 +72,13 @@ TEST_P(Reference, TwelveSteps) {
     EXPECT_EQ(steps[i].targets, step["targets"]);
   }
   EXPECT_NEAR(session.mean_loss() / wanted["final_loss"].get<double>(), 1, 1e-4);
+}
+
+TEST_P(Reference, TwelveSteps) { expect_twelve_steps({}); }
+
+TEST_P(Reference, TwelveStepsWithOffload) {
+  expect_twelve_steps({.homes = {Tier::host, Tier::disk, Tier::host}});
+  expect_twelve_steps({.homes = {Tier::disk, Tier::host, Tier::disk}});
 }
 
 TEST_P(Reference, Bf16StaysCloseToFp32OnShortAndLongRows) {

@@ -1,0 +1,165 @@
+"""Measures offload against resident training, the host's AdamW against PyTorch's, and `plan`
+against what runs really take. The exit code is 1 if a target is missed.
+
+It needs 27 GB in --folder for the large model.
+"""
+
+import argparse
+import json
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from runs import BUILD, HERE, PROGRAM, Line, execute, use_cores, write_rows
+
+SPEED_TARGETS = {"host": 0.95, "disk": 0.85}
+DISK_PEAK_TARGET = 1000e6
+LARGE_PEAK_TARGET = 3e9
+
+
+@dataclass
+class Run:
+    steps: list[Line]
+    peak_bytes: int
+    plan: Line
+    resources: Line
+
+    def memory(self) -> Line:
+        planned = self.plan["needs"]["host"]
+        exact = self.plan["arenas"] == self.resources["arenas"]
+        return {
+            "peak_mb": round(self.peak_bytes / 1e6),
+            "planned_mb": round(planned / 1e6),
+            "plan_met": exact and abs(planned - self.peak_bytes) <= 0.05 * self.peak_bytes + 150e6,
+        }
+
+
+@dataclass
+class Bench:
+    folder: Path
+    cores: int
+    rounds: int
+
+    def train(self, model: Path, rows: int, length: int, steps: int, tier: str) -> Run:
+        data = write_rows(self.folder / "rows.jsonl", model, rows * steps, length)
+        options = [f"--model={model}", "--init=random", f"--data={data}", "--lr=1e-4"]
+        options += [f"--global-batch={rows}", f"--micro-batch={rows}", f"--threads={self.cores}"]
+        options += [f"--offload-optimizer={tier}", f"--offload-params={tier}", "--recompute=full"]
+        options += ["--offload-activations=none", f"--offload-dir={self.folder}"]
+        [plan], _ = execute([PROGRAM, "plan", "--json", *options])
+        out = self.folder / "run"
+        lines, peak_bytes = execute([PROGRAM, "train", *options, f"--out={out}"])
+        resources = json.loads((out / "resources.json").read_text())
+        shutil.rmtree(out)
+        return Run(lines, peak_bytes, plan, resources)
+
+    def speeds(self, rows: int, length: int, steps: int) -> Iterator[Line]:
+        runs: dict[str, list[Run]] = {"none": [], "host": [], "disk": []}
+        for _ in range(self.rounds):
+            for tier, of_tier in runs.items():
+                of_tier.append(self.train(HERE, rows, length, steps, tier))
+        if len({run.steps[-1]["digest"] for of_tier in runs.values() for run in of_tier}) != 1:
+            sys.exit("the digests differ")
+
+        # The first step has no update to wait for, and the last waits for two.
+        seconds = {
+            tier: [step["seconds"] for run in of_tier for step in run.steps[1:-1]]
+            for tier, of_tier in runs.items()
+        }
+        for tier, of_tier in runs.items():
+            median = statistics.median(seconds[tier])
+            largest = max(of_tier, key=lambda run: run.peak_bytes)
+            waited = largest.resources["seconds_waited"]
+            yield {
+                "step": f"{rows} x {length}",
+                "offload": tier,
+                "seconds": [round(s, 2) for s in (min(seconds[tier]), median, max(seconds[tier]))],
+                "tokens_per_second": round(rows * length / median, 1),
+                "of_resident": round(statistics.median(seconds["none"]) / median, 3),
+                "waited_per_step": round(sum(waited.values()) / steps, 2),
+                **largest.memory(),
+            }
+
+    def disk(self) -> Iterator[Line]:
+        file = self.folder / "bandwidth"
+        ends = {
+            "write": ["if=/dev/zero", f"of={file}", "oflag=direct"],
+            "read": [f"if={file}", "of=/dev/null", "iflag=direct"],
+        }
+        line = {}
+        for name, options in ends.items():
+            start = time.perf_counter()
+            subprocess.run(["dd", "bs=4M", "count=750", "status=none", *options], check=True)
+            gigabytes = file.stat().st_size / 1e9
+            line[f"disk_{name}_gb_per_second"] = round(gigabytes / (time.perf_counter() - start), 2)
+        file.unlink()
+        yield line
+
+    def step(self) -> Iterator[Line]:
+        for line in self.speeds(4, 512, 6):
+            small = line["offload"] != "disk" or line["peak_mb"] * 1e6 < DISK_PEAK_TARGET
+            fast = line["of_resident"] >= SPEED_TARGETS.get(line["offload"], 1)
+            yield line | {"met": small and fast}
+
+    def small_step(self) -> Iterator[Line]:
+        return self.speeds(1, 128, 8)
+
+    def adamw(self) -> Iterator[Line]:
+        programs = {
+            "lockstep": [str(BUILD / "jobs/benchmark/host_adamw")],
+            "pytorch": [sys.executable, str(HERE / "pytorch_adamw.py")],
+        }
+        rates: dict[str, list[float]] = {name: [] for name in programs}
+        for _ in range(self.rounds):
+            for name, program in programs.items():
+                lines, _peak = execute([*program, str(HERE / "config.json"), str(self.cores), "21"])
+                rates[name] += [line["parameters"] / line["seconds"] / 1e9 for line in lines[1:]]
+        ours, theirs = (statistics.median(rates[name]) for name in programs)
+        yield {
+            "adamw_billions_per_second": round(ours, 2),
+            "pytorch": round(theirs, 2),
+            "ratio": round(ours / theirs, 3),
+            "met": ours >= theirs,
+        }
+
+    def large(self) -> Iterator[Line]:
+        run = self.train(HERE / "1.1b", 4, 512, 3, "disk")
+        yield {
+            "parameters": run.plan["parameters"],
+            "disk_gb": round(run.plan["needs"]["disk"] / 1e9, 1),
+            "seconds": round(run.steps[1]["seconds"], 1),
+            **run.memory(),
+            "met": run.peak_bytes < LARGE_PEAK_TARGET,
+        }
+
+
+def main() -> int:
+    parts = ["disk", "step", "small_step", "adamw", "large"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--folder", type=Path, help="on the disk to measure (a temporary one)")
+    parser.add_argument("--cores", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    if options.rounds < 1:
+        parser.error("expected at least 1 round")
+    use_cores(options.cores)
+
+    met = True
+    with tempfile.TemporaryDirectory(dir=options.folder) as name:
+        bench = Bench(Path(name), options.cores, options.rounds)
+        for part in options.parts:
+            for line in getattr(bench, part)():
+                print(json.dumps(line), flush=True)
+                met = met and line.get("met", True) and line.get("plan_met", True)
+    return 0 if met else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,42 @@
+#!/usr/bin/env bash
+# Whole small runs on every tier, under ThreadSanitizer and under AddressSanitizer with UBSan.
+# Usage: sanitize.sh [tsan|asan]...
+set -euo pipefail
+cd "$(dirname "$0")/.."
+# shellcheck source=modules/local-mpi.sh
+source modules/local-mpi.sh
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+# Deep enough to offload activations, with an embedding of several chunks of the update.
+sed -E 's/("num_hidden_layers": )[0-9]+/\14/; s/("vocab_size": )[0-9]+/\1100003/' \
+  tests/fixtures/untied/config.json >"$work/config.json"
+recipe=(--model "$work" --init random --data tests/fixtures/rows.jsonl --seq-len 8 --global-batch 4
+  --steps 3 --eval-data tests/fixtures/long-rows.jsonl --eval-every 2 --offload-dir "$work")
+
+# Ranks, optimizer, params, activations, and other options.
+layouts=("1 none none none --precision bf16"
+  "1 host host host --precision bf16 --wave 3"
+  "1 disk disk disk --wave 2 --stress-seed 1"
+  "1 none disk host --recompute full --stress-seed 2"
+  "2 host none disk --zero 1 --wave 1 --stress-seed 3"
+  "2 disk host none --zero 2 --wave 1 --precision bf16"
+  "2 host disk host --zero 3 --wave 1 --stress-seed 4")
+
+# Open MPI leaks at exit, and the sanitizers cannot see through OpenMP's barriers or MPI's locks.
+export ASAN_OPTIONS=detect_leaks=0 TSAN_OPTIONS="halt_on_error=1 detect_deadlocks=0"
+(($# > 0)) || set -- tsan asan
+for kind in "$@"; do
+  modules/build.sh "$kind" lockstep >/dev/null
+  for layout in "${layouts[@]}"; do
+    read -r ranks optimizer params activations rest <<<"$layout"
+    read -ra others <<<"$rest"
+    echo "$kind: $layout"
+    rm -rf "$work/run"
+    # Older sanitizers cannot start in a fully randomised address space.
+    setarch --addr-no-randomize mpirun -n "$ranks" "build-$kind/bin/lockstep" train "${recipe[@]}" \
+      --offload-optimizer "$optimizer" --offload-params "$params" --threads 3 \
+      --offload-activations "$activations" "${others[@]}" --out "$work/run" >"$work/log" 2>&1 ||
+      { cat "$work/log" && exit 1; }
+  done
+done
