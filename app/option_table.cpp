@@ -58,7 +58,8 @@ constexpr auto table = std::to_array<OptionSpec>({
     {"export-dtype", "fp32|bf16|fp16", run, "Of the final weights (the source's)"},
 
     {"ranks", "N", planning, "Ranks of the job (1)"},
-    {"ranks-per-node", "N", planning, "Ranks that share a node like this one (as many as it has cores)"},
+    {"ranks-per-node", "N", planning,
+     "Ranks that share a node like this one (as many as it has cores)"},
     {"json", "", planning, "Print one JSON object"},
 });
 

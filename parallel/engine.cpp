@@ -167,7 +167,8 @@ std::vector<double> Engine::run_waves(std::span<const MicroBatch> batches,
   rank_.meet();
   world.sum(loss_bits);
   std::vector<double> losses(batches.size());
-  std::ranges::transform(loss_bits, losses.begin(), bits_as<double, std::int64_t>);
+  std::ranges::transform(loss_bits, losses.begin(),
+                         [](std::int64_t bits) { return bits_as<double>(bits); });
   return losses;
 }
 

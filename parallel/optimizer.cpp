@@ -10,7 +10,8 @@ namespace {
 
 constexpr Index staged_elements = Index{1} << 20;
 constexpr Index unstaged_elements = Index{1} << 26;
-constexpr Index task_elements = 32 * block_size;
+constexpr Index least_task_elements = 16 * block_size;
+constexpr Index tasks_per_thread = 4;
 
 /// Whether the update moves weights between the device and the disk.
 bool joins_device_and_disk(const Homes& homes) {
@@ -165,6 +166,8 @@ void Optimizer::update_on_device(const Chunk& chunk, const Operands& places, con
 }
 
 void Optimizer::update_on_host(const Chunk& chunk, const Operands& places, const Steps& steps) {
+  const Index tasks = tasks_per_thread * rank_.machine().host_threads;
+  const Index task_elements = round_up(ceil_div(chunk.count, tasks), least_task_elements);
   team_.value().run(ceil_div(chunk.count, task_elements), [&](Index task) {
     const Index start = task * task_elements;
     const Chunk part{chunk.group, chunk.first + start,

@@ -23,20 +23,24 @@ layouts=("1 none none none --precision bf16"
   "2 disk host none --zero 2 --wave 1 --precision bf16"
   "2 host disk host --zero 3 --wave 1 --stress-seed 4")
 
-# Open MPI leaks at exit, and the sanitizers cannot see through OpenMP's barriers or MPI's locks.
+# Older sanitizers cannot start in a fully randomised address space.
+quietly() { setarch --addr-no-randomize "$@" >"$work/log" 2>&1 || { cat "$work/log" && exit 1; }; }
+
+# Open MPI leaks at exit, and takes its own locks in several orders.
 export ASAN_OPTIONS=detect_leaks=0 TSAN_OPTIONS="halt_on_error=1 detect_deadlocks=0"
 (($# > 0)) || set -- tsan asan
 for kind in "$@"; do
-  modules/build.sh "$kind" lockstep >/dev/null
+  modules/build.sh "$kind" lockstep host_adamw
+  # ThreadSanitizer cannot see OpenMP's barriers, so there the update's threads get a run alone.
+  threads=$([[ $kind == tsan ]] && echo 1 || echo 3)
+  quietly "build-$kind/jobs/benchmark/host_adamw" "$work/config.json" 4 3
   for layout in "${layouts[@]}"; do
     read -r ranks optimizer params activations rest <<<"$layout"
     read -ra others <<<"$rest"
     echo "$kind: $layout"
     rm -rf "$work/run"
-    # Older sanitizers cannot start in a fully randomised address space.
-    setarch --addr-no-randomize mpirun -n "$ranks" "build-$kind/bin/lockstep" train "${recipe[@]}" \
-      --offload-optimizer "$optimizer" --offload-params "$params" --threads 3 \
-      --offload-activations "$activations" "${others[@]}" --out "$work/run" >"$work/log" 2>&1 ||
-      { cat "$work/log" && exit 1; }
+    quietly mpirun -n "$ranks" "build-$kind/bin/lockstep" train "${recipe[@]}" "${others[@]}" \
+      --offload-optimizer "$optimizer" --offload-params "$params" \
+      --offload-activations "$activations" --threads "$threads" --out "$work/run"
   done
 done

@@ -41,7 +41,8 @@ void time_updates(const Path& config, int threads, int updates) {
     optimizer.start_update(1e-4, 1);
     optimizer.finish_update();
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-    fmt::print("{{\"parameters\": {}, \"seconds\": {}}}\n", model.parameter_count(), elapsed.count());
+    fmt::print("{{\"parameters\": {}, \"seconds\": {}}}\n", model.parameter_count(),
+               elapsed.count());
   }
 }
 

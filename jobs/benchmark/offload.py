@@ -116,7 +116,7 @@ class Bench:
             "pytorch": [sys.executable, str(HERE / "pytorch_adamw.py")],
         }
         rates: dict[str, list[float]] = {name: [] for name in programs}
-        for _ in range(self.rounds):
+        for _ in range(3 * self.rounds):
             for name, program in programs.items():
                 lines, _peak = execute([*program, str(HERE / "config.json"), str(self.cores), "21"])
                 rates[name] += [line["parameters"] / line["seconds"] / 1e9 for line in lines[1:]]

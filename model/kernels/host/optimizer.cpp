@@ -5,6 +5,7 @@
 #define HWY_TARGET_INCLUDE "model/kernels/host/optimizer.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
+#define XXH_INLINE_ALL
 #include <xxhash.h>
 
 #include <algorithm>
@@ -40,7 +41,7 @@ HWY_INLINE void update(const AdamWStep step, Index count, const float* HWY_RESTR
   }
 }
 
-void adamw(const AdamWStep& step, const Slice& slice) {
+HWY_INLINE void update_and_round(const AdamWStep& step, const Slice& slice) {
   const Index count = slice.count;
   update(step, count, slice.gradient, slice.master, slice.first_moment, slice.second_moment);
   if (slice.compute.empty()) return;
@@ -53,6 +54,45 @@ void adamw(const AdamWStep& step, const Slice& slice) {
   }
 }
 
+void adamw(const AdamWStep& step, const Slice& slice) { update_and_round(step, slice); }
+
+HWY_INLINE Slice part_of(const Slice& slice, Index first, Index count) {
+  return {count,
+          slice.gradient + first,
+          slice.master + first,
+          slice.first_moment + first,
+          slice.second_moment + first,
+          slice.compute.column_range(first, count)};
+}
+
+// The update waits for memory and the hash for multiplications. In short turns, with the operands
+// fetched ahead, each runs while the other waits.
+std::uint64_t adamw_and_digest(const AdamWStep& step, const Slice& slice, std::uint64_t seed) {
+  constexpr Index turn = 32;
+  constexpr Index ahead = block_size;
+  constexpr Index per_line = 16;
+  std::uint64_t sum = 0;
+  Index done = 0;
+  for (; done + block_size <= slice.count; done += block_size) {
+    XXH64_state_t hash;
+    XXH64_reset(&hash, seed++);
+    for (Index first = done; first < done + block_size; first += turn) {
+      for (Index i = first + ahead; i < first + ahead + turn; i += per_line) {
+        __builtin_prefetch(slice.gradient + i);
+        __builtin_prefetch(slice.master + i);
+        __builtin_prefetch(slice.first_moment + i);
+        __builtin_prefetch(slice.second_moment + i);
+      }
+      update_and_round(step, part_of(slice, first, turn));
+      XXH64_update(&hash, slice.master + first, turn * sizeof(float));
+    }
+    sum += XXH64_digest(&hash);
+  }
+  const Slice rest = part_of(slice, done, slice.count - done);
+  update_and_round(step, rest);
+  return sum + digest(rest.master, rest.count, seed);
+}
+
 }  // namespace
 }  // namespace lockstep::host::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -63,6 +103,7 @@ namespace lockstep::host {
 HWY_EXPORT(round_totals);
 HWY_EXPORT(sum_of_squares);
 HWY_EXPORT(adamw);
+HWY_EXPORT(adamw_and_digest);
 
 void round_totals(const Fixed* totals, Index count, float* values) {
   HWY_DYNAMIC_DISPATCH(round_totals)(totals, count, values);
@@ -81,14 +122,7 @@ std::uint64_t digest(const float* values, Index count, std::uint64_t seed) {
 }
 
 std::uint64_t adamw_and_digest(const AdamWStep& step, const Slice& slice, std::uint64_t seed) {
-  std::uint64_t sum = 0;
-  for (Index first = 0; first < slice.count; first += block_size) {
-    const Index count = std::min(block_size, slice.count - first);
-    adamw(step, {count, slice.gradient + first, slice.master + first, slice.first_moment + first,
-                 slice.second_moment + first, slice.compute.column_range(first, count)});
-    sum += digest(slice.master + first, count, seed++);
-  }
-  return sum;
+  return HWY_DYNAMIC_DISPATCH(adamw_and_digest)(step, slice, seed);
 }
 
 }  // namespace lockstep::host
