@@ -36,6 +36,7 @@ RunPlan::RunPlan(const Demand& demand, const Layout& layout, const Site& site)
       planner_(demand.work, demand.micro_batches, site.resources),
       plan_(planner_.choose(layout.wishes)) {
   plan_.placement.stress = layout.stress;
+  if (layout_.wishes.wave) layout_.wishes.wave = plan_.placement.wave;  // At most a whole step.
 }
 
 void RunPlan::require_fit() const {
@@ -48,45 +49,51 @@ void RunPlan::require_fit() const {
                                      in_units(plan_.needs[tier] - plan_.shortfall[tier]),
                                      site_.sources[tier], in_units(plan_.shortfall[tier])));
   }
-  throw InputError(fmt::format("the run does not fit: at best a rank {}. It would fit with {}",
-                               fmt::join(shortfalls, ", and "),
-                               fmt::join(remedies(), "; or with ")));
+  throw InputError(
+      fmt::format("the run does not fit: with these options a rank at best {}. It would fit with "
+                  "{}. A smaller --micro-batch or --seq-len also needs less",
+                  fmt::join(shortfalls, ", and "), fmt::join(remedies(), "; or with ")));
 }
 
 std::vector<std::string> RunPlan::remedies() const {
   std::vector<std::string> all;
+  Wishes with_disk = layout_.wishes;
+  with_disk.has_disk = true;
   if (const std::optional<Plan> other = planner_.compromise(layout_.wishes)) {
-    const Settings wished = settings_of(layout_.wishes);
-    const Settings needed = settings_of(other->placement);
-    Settings changes;
-    for (std::size_t i = 0; i < wished.size(); ++i) {
-      if (!wished[i].second.empty() && wished[i] != needed[i]) changes.push_back(needed[i]);
-    }
-    if (other->placement.homes.uses(Tier::disk) && !layout_.wishes.has_disk) {
-      changes.emplace_back("offload-dir",
-                           fmt::format("DIR, a local folder with {} free for each rank",
-                                       in_units(other->needs[Tier::disk])));
-    }
-    all.push_back(as_typed(changes));
+    all.push_back(way_to(*other));
+  } else if (const Plan nearer = planner_.choose(with_disk);
+             !layout_.wishes.has_disk && nearer.placement.homes.uses(Tier::disk)) {
+    all.push_back(way_to(nearer));
   }
   if (const std::optional<int> ranks = ranks_that_fit()) {
     all.push_back(fmt::format("{} ranks that each have as much", *ranks));
   }
-  std::vector<std::string> more;
-  for (const Tier tier : all_tiers) {
-    if (plan_.shortfall[tier] == 0) continue;
-    const Index mebibytes = ceil_div(plan_.needs[tier], Index{1} << 20);
-    if (tier == Tier::disk) {
-      more.emplace_back("an --offload-dir that has the space");
-    } else if (layout_.budgets[tier]) {
-      more.push_back(fmt::format("--{}-memory {}M", name_of(tier), mebibytes));
-    } else {
-      more.push_back(fmt::format("{} MiB of {} for each rank", mebibytes, room_on(tier)));
-    }
-  }
-  all.push_back(fmt::format("{}", fmt::join(more, " and ")));
-  if (all.size() == 1) all.back() += "; a smaller --micro-batch or --seq-len also needs less";
+  all.push_back(way_to(plan_));
   return all;
+}
+
+std::string RunPlan::way_to(const Plan& plan) const {
+  const Settings wished = settings_of(layout_.wishes);
+  const Settings needed = settings_of(plan.placement);
+  Settings changes;
+  for (std::size_t i = 0; i < wished.size(); ++i) {
+    if (!wished[i].second.empty() && wished[i] != needed[i]) changes.push_back(needed[i]);
+  }
+  std::vector<std::string> steps;
+  if (!changes.empty()) steps.push_back(as_typed(changes));
+  for (const Tier tier : {Tier::device, Tier::host}) {
+    if (plan.shortfall[tier] == 0) continue;
+    const Index mebibytes = ceil_div(plan.needs[tier], Index{1} << 20);
+    steps.push_back(layout_.budgets[tier]
+                        ? fmt::format("--{}-memory {}M", name_of(tier), mebibytes)
+                        : fmt::format("{} MiB of {} for each rank", mebibytes, room_on(tier)));
+  }
+  if (plan.placement.homes.uses(Tier::disk) &&
+      (!layout_.wishes.has_disk || plan.shortfall[Tier::disk] > 0)) {
+    steps.push_back(fmt::format("--offload-dir DIR, a local folder with {} free for each rank",
+                                in_units(plan.needs[Tier::disk])));
+  }
+  return fmt::format("{}", fmt::join(steps, " and "));
 }
 
 std::optional<int> RunPlan::ranks_that_fit() const {
@@ -109,7 +116,10 @@ std::string RunPlan::reason_against(const Placement& plainer) const {
     return fmt::format("without it a rank is {} short of {}", in_units(other.shortfall[tier]),
                        room_on(tier));
   }
-  return "it leaves room for a longer wave, which moves fewer bytes";
+  if (!planner_.assess(plainer).fits()) {
+    return "it leaves room for a longer wave, which moves fewer bytes";
+  }
+  return "it is estimated to be as fast or faster, and takes less memory";
 }
 
 Settings RunPlan::reasons() const {

@@ -26,6 +26,8 @@ class RunPlan {
   Settings reasons() const;
   std::string reason_against(const Placement& plainer) const;
   std::vector<std::string> remedies() const;
+  /// The options to change and the room to find for a plan to run.
+  std::string way_to(const Plan& plan) const;
   std::optional<int> ranks_that_fit() const;
 
   Demand demand_;

@@ -26,10 +26,26 @@ Index Dataset::targets_in(Index row) const {
   return end - second - std::count(labels_.begin() + second, labels_.begin() + end, no_target);
 }
 
+Example Dataset::example(Index row) const {
+  const Index begin = starts_[row];
+  const Index end = starts_[row + 1];
+  return {{ids_.begin() + begin, ids_.begin() + end},
+          {labels_.begin() + begin, labels_.begin() + end}};
+}
+
 std::uint64_t Dataset::fingerprint() const {
-  std::uint64_t hash = XXH64(starts_.data(), starts_.size() * sizeof(Index), 0);
-  hash = XXH64(ids_.data(), ids_.size() * sizeof(Token), hash);
-  return XXH64(labels_.data(), labels_.size() * sizeof(Token), hash);
+  std::uint64_t hash = 0;
+  for (Index row = 0; row < rows(); ++row) {
+    const auto [ids, labels] = example(row);
+    hash = XXH64(ids.data(), ids.size() * sizeof(Token), hash);
+    hash = XXH64(labels.data(), labels.size() * sizeof(Token), hash);
+  }
+  return hash;
+}
+
+Index Dataset::bytes() const {
+  const Index contents = 2 * counts_.tokens * Index{sizeof(Token)} + rows() * Index{sizeof(Index)};
+  return contents + contents / 16;  // For the deques' maps and the allocator's headers.
 }
 
 std::vector<MicroBatch> Dataset::micro_batches(std::span<const Index> rows,
@@ -39,7 +55,8 @@ std::vector<MicroBatch> Dataset::micro_batches(std::span<const Index> rows,
     MicroBatch batch;
     for (const Index row : rows.subspan(first, std::min(group_size, std::ssize(rows) - first))) {
       if (targets_in(row) == 0) continue;
-      batch.add_row(&ids_[starts_[row]], &labels_[starts_[row]], starts_[row + 1] - starts_[row]);
+      const auto [ids, labels] = example(row);
+      batch.add_row(ids.data(), labels.data(), std::ssize(ids));
     }
     if (batch.targets() > 0) batches.push_back(std::move(batch));
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <span>
 #include <string>
 #include <vector>
@@ -35,9 +36,8 @@ class Dataset {
   Index rows() const { return std::ssize(starts_) - 1; }
   const DatasetCounts& counts() const { return counts_; }
   std::uint64_t fingerprint() const;
-  Index bytes() const {
-    return 2 * counts_.tokens * Index{sizeof(Token)} + rows() * Index{sizeof(Index)};
-  }
+  /// The memory that it takes.
+  Index bytes() const;
 
   /// Cuts `rows` into consecutive groups of `group_size`. Rows with no target are then left out,
   /// since they add nothing, and so are groups that this empties.
@@ -48,11 +48,13 @@ class Dataset {
 
  private:
   Index targets_in(Index row) const;
+  Example example(Index row) const;
 
   Index max_length_;
-  std::vector<Token> ids_;
-  std::vector<Token> labels_;
-  std::vector<Index> starts_{0};
+  // A vector that grows would for a moment take half as much again as the data.
+  std::deque<Token> ids_;
+  std::deque<Token> labels_;
+  std::deque<Index> starts_{0};
   DatasetCounts counts_;
 };
 

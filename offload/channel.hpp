@@ -12,7 +12,7 @@ namespace lockstep {
 
 /// What a rank's channels share: their memory, the count of what they moved, and their first fault.
 ///
-/// After a fault all copies end at once, without moving anything. The rank can so keep joining
+/// After a fault all copies and updates end at once, doing nothing. The rank can so keep joining
 /// collectives until all ranks agree to stop, which must happen before any result is used.
 class CopyEngine {
  public:

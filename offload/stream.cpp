@@ -12,15 +12,22 @@ std::chrono::microseconds delay_of(const Stress& stress, Index task) {
   return stress.least_delay + std::chrono::microseconds((drawn % 2000) >> (drawn >> 62));
 }
 
+bool has_succeeded(const std::shared_future<void>& task) {
+  if (task.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return false;
+  try {
+    task.get();
+    return true;
+  } catch (...) {
+    return false;
+  }
+}
+
 }  // namespace
 
 Event Event::operator+(const Event& other) const {
   Event both = *this;
   both.tasks_.insert(both.tasks_.end(), other.tasks_.begin(), other.tasks_.end());
-  // Sums of sums must not grow for ever. A failure stays visible at the end of its stream.
-  std::erase_if(both.tasks_, [](const std::shared_future<void>& task) {
-    return task.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
-  });
+  std::erase_if(both.tasks_, has_succeeded);  // Sums of sums must not grow for ever.
   return both;
 }
 

@@ -14,7 +14,7 @@ class Team {
   /// The caller of `run` is one of the `threads`.
   explicit Team(int threads);
 
-  /// Runs `task(i)`, which must not throw, for every i below `count`. Idle threads take the next.
+  /// Runs `task(i)` for every i below `count`, and rethrows a failure. Idle threads take the next.
   void run(Index count, const std::function<void(Index)>& task);
 
  private:

@@ -127,9 +127,10 @@ void Optimizer::start_writing(const Chunk& chunk, Stage& stage) {
 void Optimizer::start_updating(const Chunk& chunk, Stage& stage, const Steps& steps) {
   if (rank_.arena.is_dry()) return;
   const auto update = [this, chunk, steps, places = places_of(chunk, stage)] {
-    if (!rank_.computes()) return;
-    site_ == Tier::device ? update_on_device(chunk, places, steps)
-                          : update_on_host(chunk, places, steps);
+    rank_.copies.guard([&] {
+      site_ == Tier::device ? update_on_device(chunk, places, steps)
+                            : update_on_host(chunk, places, steps);
+    });
   };
   if (site_ == Tier::host) {
     stage.busy = host_updates_.submit(update, stage.busy);

@@ -15,7 +15,8 @@ struct Rates {
   double disk;
   double network;
 };
-constexpr Rates cpu_rates{80e9, 10e9, 2e9, 5e9};  // Operations are per thread.
+constexpr double host_updates_per_thread = 0.5e9;  ///< Parameters, with their rounding.
+constexpr Rates cpu_rates{80e9, 10e9, 2e9, 5e9};   // Operations are per thread.
 constexpr Rates gpu_rates{400e12, 25e9, 2e9, 25e9};
 
 /// A placement that is estimated to be this much slower than the best is as good.
@@ -81,7 +82,11 @@ double Planner::estimated_seconds(const Placement& placement) const {
   const double operations = 2.0 * passes * static_cast<double>(work_.model.parameter_count()) *
                             static_cast<double>(work_.largest.tokens * own_micro_batches_);
   const Traffic moved = traffic(placement);
-  return operations / (rates.operations * (resources_.has_gpu ? 1 : resources_.threads)) +
+  // On a CPU the update takes the same cores wherever its state is.
+  const bool host_updates = resources_.has_gpu && placement.homes.optimizer != Tier::device;
+  const Index updated = host_updates ? work_.model.parameter_count() / placement.shard_size : 0;
+  return static_cast<double>(updated) / (host_updates_per_thread * resources_.threads) +
+         operations / (rates.operations * (resources_.has_gpu ? 1 : resources_.threads)) +
          static_cast<double>(moved.to_device + moved.from_device) / rates.host_link +
          static_cast<double>(moved.disk_read + moved.disk_written) / rates.disk +
          static_cast<double>(moved.sent) / rates.network;
@@ -97,7 +102,11 @@ std::vector<Placement> Planner::candidates(const Wishes& wishes) const {
   const auto training_tiers = [&](const std::optional<Tier>& wish) {
     return trains ? options_for(wish, open) : std::vector{Tier::device};
   };
-  const auto stages = ranks == 1 ? std::vector{0} : std::vector{1, 2, 3};
+  // Offloaded sums travel every wave anyway, so whole copies of them on each rank gain little.
+  const auto stages = [&](Tier optimizer) {
+    if (ranks == 1) return std::vector{0};
+    return optimizer == Tier::device ? std::vector{1, 2, 3} : std::vector{2, 3, 1};
+  };
   const Index wave = std::min(wishes.wave.value_or(1), own_micro_batches_);
 
   std::vector<Placement> all;
@@ -105,7 +114,7 @@ std::vector<Placement> Planner::candidates(const Wishes& wishes) const {
     for (const Tier weights : options_for(wishes.weights, open)) {
       for (const Tier optimizer : training_tiers(wishes.optimizer)) {
         for (const bool recompute : options_for(wishes.recompute, {false, true})) {
-          for (const int zero : options_for(wishes.zero, stages)) {
+          for (const int zero : options_for(wishes.zero, stages(optimizer))) {
             all.push_back({zero, wishes.shard_size.value_or(zero > 0 ? ranks : 1), wave, recompute,
                            Homes{optimizer, weights, activations}});
           }
@@ -117,9 +126,13 @@ std::vector<Placement> Planner::candidates(const Wishes& wishes) const {
 }
 
 Placement Planner::widened(Placement placement) const {
+  // Others may need the host's memory too, so speed gets only half of what is spare there.
+  const Index least = assess(placement).needs[Tier::host];
+  const std::optional<Index> budget = resources_.budgets[Tier::host];
   const Index fewest_waves = first_passing(1, own_micro_batches_, [&](Index waves) {
     placement.wave = ceil_div(own_micro_batches_, waves);
-    return assess(placement).fits();
+    const Plan plan = assess(placement);
+    return plan.fits() && (!budget || plan.needs[Tier::host] <= std::midpoint(least, *budget));
   });
   placement.wave = ceil_div(own_micro_batches_, fewest_waves);
   return placement;
@@ -138,13 +151,12 @@ Plan Planner::choose(const Wishes& wishes) const {
   std::optional<Plan> closest;
   std::vector<std::pair<Placement, double>> fitting;
   for (const Placement& candidate : candidates(wishes)) {
-    const Plan plan = assess(candidate);
+    Plan plan = assess(candidate);
     const bool is_first = !closest;
     if (is_first || distance(plan) < distance(*closest)) closest = plan;
     if (!plan.fits()) continue;
-    // The plainest is also the fastest, unless a longer wave would spare it transfers.
-    const bool moves_per_wave = candidate.homes.offloads() || candidate.shards_gradients();
-    if (is_first && (!moves_per_wave || wishes.wave || own_micro_batches_ == 1)) return plan;
+    // Nothing is faster than a plainest placement that moves nothing with each wave.
+    if (is_first && !candidate.homes.offloads() && !candidate.shards_gradients()) return plan;
     const Placement widest = wishes.wave ? candidate : widened(candidate);
     fitting.emplace_back(widest, estimated_seconds(widest));
   }
@@ -163,14 +175,19 @@ std::optional<Plan> Planner::compromise(const Wishes& wishes) const {
     const Homes& homes = placement.homes;
     return overrules(wishes.zero, placement.zero) +
            overrules(wishes.shard_size, placement.shard_size) +
-           overrules(wishes.wave, placement.wave) +
+           (placement.wave < std::min(wishes.wave.value_or(1), own_micro_batches_) ? 1 : 0) +
            overrules(wishes.recompute, placement.recompute) +
            overrules(wishes.optimizer, homes.optimizer) + overrules(wishes.weights, homes.weights) +
            overrules(wishes.activations, homes.activations) +
            (homes.uses(Tier::disk) && !wishes.has_disk ? 1 : 0);
   };
-  std::vector<Placement> all = candidates({.wave = wishes.wave, .has_disk = true});
-  std::ranges::copy(candidates({.has_disk = true}), std::back_inserter(all));
+  std::vector<Placement> all;
+  for (const std::optional<Index>& wave : {wishes.wave, {}}) {
+    for (Wishes freer : {Wishes{wishes.zero, wishes.shard_size, wave}, Wishes{.wave = wave}}) {
+      freer.has_disk = true;
+      std::ranges::copy(candidates(freer), std::back_inserter(all));
+    }
+  }
   std::ranges::stable_sort(all, {}, changes);
   for (const Placement& placement : all) {
     if (Plan plan = assess(placement); plan.fits()) return plan;

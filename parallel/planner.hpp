@@ -58,7 +58,8 @@ class Planner {
 
  private:
   std::vector<Placement> candidates(const Wishes& wishes) const;
-  /// With the longest wave that fits, and then with the shortest that takes at most `seconds`.
+  /// With the longest wave that there is room for, and then with the shortest that takes at most
+  /// `seconds`.
   Placement widened(Placement placement) const;
   Placement narrowed(Placement placement, double seconds) const;
   double estimated_seconds(const Placement& placement) const;

@@ -100,8 +100,8 @@ void WeightStore::save(const TensorSink& sink) {
   for (GroupId group = 0; group < rank_.group_count() && topology.data.rank() == 0; ++group) {
     for (int owner = 0; owner < topology.shard.size(); ++owner) {
       if (!writes && owner != rank_.shard()) continue;
-      for (const Chunk& chunk : std::ranges::equal_range(chunks, group, {}, &Chunk::group)) {
-        save_chunk(chunk, owner);
+      for (const Chunk& chunk : chunks) {
+        if (chunk.group == group) save_chunk(chunk, owner);
       }
     }
   }

@@ -211,6 +211,11 @@ TEST(Plan, NeedsAConfigAndNeitherMpiNorAGpu) {
   const Outcome too_few = run(plan + Words{"--ranks=2"});
   EXPECT_THAT(too_few.output, HasSubstr("device memory per rank"));
   EXPECT_THAT(error_of(too_few, 2), AllOf(HasSubstr("--offload-dir DIR"), HasSubstr("16 ranks")));
+
+  // A budget that not even the disk can meet still gets the advice that comes nearest.
+  EXPECT_THAT(
+      error_of(run(program() + Words{"plan", "--model", scratch / "", "--host-memory=1G"}), 2),
+      testing::ContainsRegex("with --host-memory [0-9]{5}M and --offload-dir DIR"));
 }
 
 }  // namespace

@@ -56,7 +56,7 @@ const auto faults = std::to_array<Fault>({
 
 class DiskFault : public testing::TestWithParam<Fault> {
  protected:
-  void expect_stop(Session& session, const std::function<void()>& action) const {
+  static void expect_stop(Session& session, const std::function<void()>& action) {
     if (world().rank() == 2) GetParam().cause(descriptor_in(session.offload_folder()));
     const std::string folder = world().broadcast(session.offload_folder(), 2);
     try {

@@ -30,6 +30,7 @@ TEST(Stream, ReportsAFailureAndRunsNothingAfterIt) {
   const Event broken = stream.submit([] { throw Error("broken"); });
   EXPECT_THROW(stream.submit([&] { ran = true; }).wait(), Error);
   EXPECT_THROW(other.submit([&] { ran = true; }, broken).wait(), Error);
+  EXPECT_THROW((broken + Event()).wait(), Error);
   EXPECT_FALSE(ran);
 }
 
@@ -43,6 +44,7 @@ TEST(Team, RunsEachTaskOnceOnThreadsOfItsOwn) {
     ++runs[task];
   });
   EXPECT_THAT(runs, ElementsAre(1, 1, 1));
+  EXPECT_THROW(team.run(9, [](Index) { throw Error("broken"); }), Error);
 }
 
 TEST(Arena, PoisonsFreshMemoryAndCountsWholePages) {

@@ -56,13 +56,13 @@ TEST_F(SevenBillion, TakesOnlyWhatItNeedsToFit) {
 TEST_F(SevenBillion, KeepsEveryWishAndSuggestsTheSmallestChange) {
   const Planner planner = on_gpus(1, 80, 200);
   const Wishes wishes{
-      .wave = 1, .recompute = true, .optimizer = Tier::device, .weights = Tier::host};
+      .zero = 3, .wave = 1, .recompute = true, .optimizer = Tier::device, .weights = Tier::host};
   const Plan closest = planner.choose(wishes);
   EXPECT_EQ(closest.placement.homes.optimizer, Tier::device);
   EXPECT_EQ(closest.shortfall[Tier::device], closest.needs[Tier::device] - 80 * gibibyte);
-  EXPECT_THAT(
-      describe(planner.compromise(wishes).value().placement),
-      HasSubstr("--wave 1 --recompute full --offload-optimizer host --offload-params host"));
+  EXPECT_THAT(describe(planner.compromise(wishes).value().placement),
+              HasSubstr("--zero 3 --shard-size 1 --wave 1 --recompute full --offload-optimizer "
+                        "host --offload-params host"));
 }
 
 TEST(FourRanksPlan, ForetellsTheBytesThatAStepMoves) {

@@ -99,6 +99,17 @@ TEST(FourRanksDivergence, OneInfinityOnOneRankStopsAllBeforeTheUpdate) {
   }
 }
 
+TEST(FourRanksUpdate, AFailureOnOneRankEndsAllBeforeTheDigest) {
+  Kernels faulty = tuned_kernels();
+  if (world().rank() == 1) {
+    faulty.adamw = [](const ExecSpace&, const AdamWStep&, const OptimizerSlice&) {
+      throw std::bad_alloc();
+    };
+  }
+  const Inputs inputs = read_inputs(fixture("tied"), {"--data", fixture("rows.jsonl")});
+  EXPECT_THROW(Session(world(), inputs, {{1, 4}, &faulty}).train(), AgreedError);
+}
+
 TEST(FourRanksExport, AFailingWriterEndsAllRanks) {
   const Inputs inputs = read_inputs(fixture("tied"), {"--data", fixture("rows.jsonl")});
   const Topology topology = Topology::create(world(), 2);
