@@ -33,7 +33,7 @@ for kind in "$@"; do
   modules/build.sh "$kind" lockstep host_adamw
   # ThreadSanitizer cannot see OpenMP's barriers, so there the update's threads get a run alone.
   threads=$([[ $kind == tsan ]] && echo 1 || echo 3)
-  quietly "build-$kind/jobs/benchmark/host_adamw" "$work/config.json" 4 3
+  quietly "build-$kind/jobs/benchmark/host_adamw" "$work/config.json" 4 <<<$'\n\n'
   for layout in "${layouts[@]}"; do
     read -r ranks optimizer params activations rest <<<"$layout"
     read -ra others <<<"$rest"

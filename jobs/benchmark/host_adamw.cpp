@@ -1,8 +1,9 @@
 // Times the update of a model whose state is in host memory, digest included.
-// Usage: host_adamw CONFIG THREADS UPDATES
+// Usage: host_adamw CONFIG THREADS. Each line on standard input asks for one update.
 #include <fmt/core.h>
 
 #include <chrono>
+#include <iostream>
 
 #include "io/json.hpp"
 #include "model/core/random.hpp"
@@ -18,7 +19,7 @@ void fill(std::span<float> values) {
   }
 }
 
-void time_updates(const Path& config, int threads, int updates) {
+void time_updates(const Path& config, int threads) {
   const MpiSession mpi;
   const Device device(1);
   const Model model = build_model(read_json_object(config));
@@ -36,13 +37,14 @@ void time_updates(const Path& config, int threads, int updates) {
     fill(gradients.totals(group).as<float>());
   }
 
-  for (int update = 0; update < updates; ++update) {
+  for (std::string request; std::getline(std::cin, request);) {
     const auto start = std::chrono::steady_clock::now();
     optimizer.start_update(1e-4, 1);
     optimizer.finish_update();
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
     fmt::print("{{\"parameters\": {}, \"seconds\": {}}}\n", model.parameter_count(),
                elapsed.count());
+    std::fflush(stdout);
   }
 }
 
@@ -51,8 +53,8 @@ void time_updates(const Path& config, int threads, int updates) {
 
 int main(int argc, char** argv) {
   try {
-    if (argc != 4) throw std::invalid_argument("expected CONFIG THREADS UPDATES");
-    lockstep::time_updates(argv[1], std::stoi(argv[2]), std::stoi(argv[3]));
+    if (argc != 3) throw std::invalid_argument("expected CONFIG THREADS");
+    lockstep::time_updates(argv[1], std::stoi(argv[2]));
     return 0;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "host_adamw: %s\n", error.what());

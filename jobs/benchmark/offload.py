@@ -12,7 +12,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,6 +39,22 @@ class Run:
             "planned_mb": round(planned / 1e6),
             "plan_met": exact and abs(planned - self.peak_bytes) <= 0.05 * self.peak_bytes + 150e6,
         }
+
+
+@contextmanager
+def updater(command: list[str]) -> Iterator[Callable[[], float]]:
+    """Starts a program, and gives a call that times one update, in billions of parameters/s."""
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as process:
+
+        def update() -> float:
+            assert process.stdout is not None
+            time.sleep(0.3)  # Until the other's OpenMP threads have stopped spinning.
+            print(file=process.stdin, flush=True)
+            line = json.loads(process.stdout.readline())
+            return float(line["parameters"] / line["seconds"] / 1e9)
+
+        yield update
 
 
 @dataclass
@@ -111,21 +128,19 @@ class Bench:
         return self.speeds(1, 128, 8)
 
     def adamw(self) -> Iterator[Line]:
-        programs = {
-            "lockstep": [str(BUILD / "jobs/benchmark/host_adamw")],
-            "pytorch": [sys.executable, str(HERE / "pytorch_adamw.py")],
-        }
-        rates: dict[str, list[float]] = {name: [] for name in programs}
-        for _ in range(3 * self.rounds):
-            for name, program in programs.items():
-                lines, _peak = execute([*program, str(HERE / "config.json"), str(self.cores), "21"])
-                rates[name] += [line["parameters"] / line["seconds"] / 1e9 for line in lines[1:]]
-        ours, theirs = (statistics.median(rates[name]) for name in programs)
+        # Both run at the speed of memory, which changes within seconds, so they take short turns.
+        arguments = [str(HERE / "config.json"), str(self.cores)]
+        with (
+            updater([str(BUILD / "jobs/benchmark/host_adamw"), *arguments]) as ours,
+            updater([sys.executable, str(HERE / "pytorch_adamw.py"), *arguments]) as theirs,
+        ):
+            pairs = [(ours(), theirs()) for _ in range(1 + 40 * self.rounds)][1:]
+        low, ratio, high = statistics.quantiles([a / b for a, b in pairs])
         yield {
-            "adamw_billions_per_second": round(ours, 2),
-            "pytorch": round(theirs, 2),
-            "ratio": round(ours / theirs, 3),
-            "met": ours >= theirs,
+            "adamw_billions_per_second": round(statistics.median(a for a, _ in pairs), 2),
+            "pytorch": round(statistics.median(b for _, b in pairs), 2),
+            "ratio_quartiles": [round(value, 3) for value in (low, ratio, high)],
+            "met": ratio >= 1,
         }
 
     def large(self) -> Iterator[Line]:

@@ -9,7 +9,7 @@ import transformers
 
 
 def main() -> None:
-    config, threads, updates = sys.argv[1:]
+    config, threads = sys.argv[1:]
     torch.set_num_threads(int(threads))
     model = transformers.LlamaForCausalLM(transformers.LlamaConfig.from_json_file(config))
     parameters = list(model.parameters())
@@ -17,10 +17,10 @@ def main() -> None:
         parameter.grad = 0.01 * torch.randn_like(parameter)
     optimizer = torch.optim.AdamW(parameters, lr=1e-4, weight_decay=0.1, fused=True)
     count = sum(parameter.numel() for parameter in parameters)
-    for _ in range(int(updates)):
+    for _ in sys.stdin:
         start = time.perf_counter()
         optimizer.step()
-        print(json.dumps({"parameters": count, "seconds": time.perf_counter() - start}))
+        print(json.dumps({"parameters": count, "seconds": time.perf_counter() - start}), flush=True)
 
 
 if __name__ == "__main__":
