@@ -36,6 +36,8 @@ foreach(target lockstep_test_support library_tests program_tests with_plain_io)
   # Optimising the tests themselves would double the time of a build.
   target_compile_options(${target} PRIVATE -O0)
   set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  # Most of the time to compile or lint a test goes into its headers, so tests share them.
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 9)
 endforeach()
 
 function(lockstep_test name)

@@ -2,7 +2,6 @@ function(lockstep_vectorised target)
   target_link_libraries(${target} PRIVATE PkgConfig::highway)
   # Neither flag changes a result; they let loops with square roots and rounding be vectorised.
   target_compile_options(${target} PRIVATE -fno-math-errno -fno-trapping-math)
-  target_compile_definitions(${target} PRIVATE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4)")
 endfunction()
 
 lockstep_library(lockstep_host_kernels SOURCES host/optimizer.cpp PRIVATE PkgConfig::xxhash)
@@ -22,4 +21,5 @@ else()
     cpu/cpu.cpp cpu/linear.cpp cpu/rowwise.cpp cpu/attention.cpp cpu/optimizer.cpp)
   target_link_libraries(lockstep_kernels PRIVATE lockstep_onednn OpenMP::OpenMP_CXX)
   lockstep_vectorised(lockstep_kernels)
+  target_compile_definitions(lockstep_kernels PRIVATE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4)")
 endif()
