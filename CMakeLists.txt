@@ -24,6 +24,9 @@ add_subdirectory(io)
 add_subdirectory(app)
 add_subdirectory(jobs/benchmark)
 
+include(modules/Install.cmake)
+include(modules/Package.cmake)
+
 if(LOCKSTEP_TESTS)
   enable_testing()
   add_subdirectory(tests)

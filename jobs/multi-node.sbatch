@@ -1,0 +1,24 @@
+#!/bin/bash
+# Trains on the GPUs of several nodes, and requeues itself until the run is done. Options of sbatch,
+# such as --account and --partition, go before the script's name and override those below.
+#
+#   module load lockstep
+#   sbatch multi-node.sbatch --config recipe.yaml --out run
+#
+#SBATCH --job-name=lockstep
+#SBATCH --nodes=2
+# A rank for each GPU. Ranks see all GPUs of their node, which NCCL needs for its direct links.
+#SBATCH --gpus-per-node=4
+#SBATCH --ntasks-per-node=4
+#SBATCH --cpus-per-task=8
+#SBATCH --mem=0
+#SBATCH --time=04:00:00
+# The ranks save and stop on this warning. It must leave time for a step and a checkpoint.
+#SBATCH --signal=USR1@300
+#SBATCH --requeue
+#SBATCH --open-mode=append
+#SBATCH --output=%x-%j.log
+
+# Some versions of srun do not inherit --cpus-per-task.
+exec lockstep-requeue srun --mpi=pmix --kill-on-bad-exit --cpus-per-task="$SLURM_CPUS_PER_TASK" \
+  lockstep train "$@"

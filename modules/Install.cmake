@@ -1,0 +1,32 @@
+# What 'cmake --install' copies. Nothing installed names its prefix, so it can be moved or packed.
+
+if(NOT CMAKE_INSTALL_DOCDIR)
+  set(CMAKE_INSTALL_DOCDIR share/doc/lockstep)
+endif()
+include(GNUInstallDirs)
+set(data ${CMAKE_INSTALL_DATADIR})
+
+# The program keeps to the libraries that it was linked with, wherever they are.
+set_target_properties(lockstep PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS lockstep)
+
+# Beside the program in the build folder too, since the batch scripts look for both on PATH.
+configure_file(jobs/requeue.sh ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/lockstep-requeue COPYONLY)
+install(PROGRAMS jobs/requeue.sh TYPE BIN RENAME lockstep-requeue)
+install(FILES jobs/cpu.sbatch jobs/one-node.sbatch jobs/multi-node.sbatch
+  DESTINATION ${data}/lockstep/jobs)
+install(FILES README.md LICENSE TYPE DOC)
+install(DIRECTORY docs TYPE DOC)
+
+# Generated while installing, so they describe the very program that is installed.
+set(manual ${PROJECT_BINARY_DIR}/manual)
+file(MAKE_DIRECTORY ${manual})
+install(CODE "execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND bash
+  [==[${PROJECT_SOURCE_DIR}/modules/manual/generate.sh]==]
+  [==[$<TARGET_FILE:lockstep>]==] [==[${manual}]==])")
+install(FILES ${manual}/lockstep.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+install(FILES ${manual}/lockstep DESTINATION ${data}/bash-completion/completions)
+install(FILES ${manual}/_lockstep DESTINATION ${data}/zsh/site-functions)
+
+include(${CMAKE_CURRENT_LIST_DIR}/Modulefile.cmake)
+lockstep_install_modulefile()

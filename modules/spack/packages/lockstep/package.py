@@ -1,0 +1,64 @@
+# Spack's recipes get their vocabulary from a star import.
+# ruff: noqa: F403, F405
+from pathlib import Path
+
+from spack.package import *
+
+
+class Lockstep(CMakePackage, CudaPackage):
+    """Trains language models on MPI clusters, with the same bits on every layout."""
+
+    # The checkout that holds this recipe.
+    git = Path(__file__).resolve().parents[4].as_uri()
+    homepage = f"{git}/README.md"
+
+    license("Apache-2.0")
+
+    version("main", branch="main")
+
+    depends_on("c", type="build")
+    depends_on("cxx", type="build")
+    depends_on("cmake@3.20:", type="build")
+    depends_on("pkgconfig", type="build")
+    depends_on("nlohmann-json@3.11:", type="build")
+
+    depends_on("mpi")
+    depends_on("hdf5@1.10.2:")
+    depends_on("boost@1.74: +program_options")
+    depends_on("fmt")
+    depends_on("highway@1:")
+    depends_on("liburing")
+    depends_on("oniguruma")
+    depends_on("utf8proc")
+    depends_on("xxhash")
+    depends_on("yaml-cpp")
+    depends_on("googletest +gmock", type="test")
+
+    with when("~cuda"):
+        depends_on("kokkos@3.4: +openmp ~cuda")
+        depends_on("onednn@2.6: cpu_runtime=omp")
+
+    with when("+cuda"):
+        depends_on("cuda@12:")
+        depends_on("kokkos@4: +cuda +wrapper")
+        depends_on("cudnn@9:")
+        depends_on("cudnn-frontend", type="build")
+        depends_on("nccl")
+        for arch in CudaPackage.cuda_arch_values:
+            depends_on(f"kokkos cuda_arch={arch}", when=f"cuda_arch={arch}")
+            depends_on(f"nccl cuda_arch={arch}", when=f"cuda_arch={arch}")
+        conflicts("cuda_arch=none", msg="name the GPU's architecture, such as cuda_arch=90")
+
+    conflicts("%gcc@:11", msg="Lockstep needs the C++20 of GCC 12 or later")
+    requires("platform=linux")
+
+    def cmake_args(self) -> list:
+        return [
+            self.define("LOCKSTEP_REQUIRED_DEVICE", "cuda" if "+cuda" in self.spec else "cpu"),
+            self.define("LOCKSTEP_TESTS", self.run_tests),
+            # Spack's run paths already name every library.
+            self.define("LOCKSTEP_MODULES", ""),
+        ]
+
+    def setup_run_environment(self, env: "EnvironmentModifications") -> None:
+        env.set("LOCKSTEP_JOBS", self.prefix.share.lockstep.jobs)
