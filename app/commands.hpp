@@ -7,7 +7,9 @@ namespace lockstep {
 
 void run_train(const Communicator& world, const Options& options);
 void run_eval(const Communicator& world, const Options& options);
-/// Runs without MPI and Kokkos, which a login node may not allow.
+/// These run without MPI and Kokkos, which a login node may not allow.
 void run_plan(const Options& options);
+void run_inspect(const Options& options);
+void run_export(const Options& options);
 
 }  // namespace lockstep

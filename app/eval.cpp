@@ -6,6 +6,8 @@ namespace lockstep {
 
 void run_eval(const Communicator& world, const Options& options) {
   Job job(world, options, Command::eval);
+  job.start();
+  job.load_initial_weights();
   const nlohmann::ordered_json result = job.evaluate(job.inputs().data);
   world.together([&] {
     if (job.leads() && !print_line(result.dump())) throw Error("cannot write to standard output");

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "app/stop.hpp"
 #include "io/model_folder.hpp"
 
 namespace lockstep {
@@ -9,7 +10,7 @@ namespace {
 
 Dataset read_dataset(RecordReader& reader, const char* option, const std::vector<Path>& files,
                      const Recipe& recipe) {
-  Dataset dataset = reader.read(files, recipe.seq_len);
+  Dataset dataset = reader.read(files, recipe.seq_len, throw_if_stopping);
   if (dataset.rows() == 0) {
     throw InputError(fmt::format("{}: {} has no rows", option, files.front().string()));
   }
@@ -64,6 +65,7 @@ Inputs Inputs::read(Recipe recipe) {
 }
 
 void Inputs::initial_weights(const TensorSpec& tensor, Index first, std::span<float> values) const {
+  throw_if_stopping();
   if (checkpoint) return checkpoint->read(tensor, first, values);
   draw_initial_values(tensor, recipe.seed, first, std::ssize(values), values.data());
 }

@@ -34,6 +34,7 @@ void describe_data(const char* name, const Dataset& data, const Inputs& inputs) 
 
 Job::Job(const Communicator& world, const Options& options, Command command)
     : world_(world),
+      command_(command),
       processors_(share_of_processors(world)),
       layout_(world.make_together(
           [&] { return Layout::read(options, command, world.size(), processors_); })),
@@ -41,11 +42,18 @@ Job::Job(const Communicator& world, const Options& options, Command command)
       inputs_(world.make_together([&] { return Inputs::read(Recipe::read(options, command)); })) {
   return_free_memory();
   require_same_on_all_ranks();
-  plan(command);
-  world.require_same("the model's set of weights",
-                     world.make_together([&] { return inputs_.sample_of_weights(); }));
+}
+
+void Job::start() {
+  plan(command_);
+  world_.require_same("the model's set of weights",
+                      world_.make_together([&] { return inputs_.sample_of_weights(); }));
   start_engine();
   describe();
+}
+
+void Job::load_initial_weights() {
+  engine_->load(std::bind_front(&Inputs::initial_weights, &inputs_));
 }
 
 // Nodes can see different files under one name, and ranks that disagree would hang or drift apart.
@@ -82,7 +90,6 @@ void Job::start_engine() {
         Machine{device_.value().space(), tuned_kernels(), topology, collectives_.emplace(topology),
                 waits_, layout_.threads, layout_.offload_folder, site_.resources.budgets});
   });
-  engine_->load(std::bind_front(&Inputs::initial_weights, &inputs_));
 }
 
 void Job::describe() {
@@ -124,11 +131,13 @@ nlohmann::ordered_json Job::resources() const {
           {"seconds_waited", waited}};
 }
 
-nlohmann::ordered_json Job::evaluate(const Dataset& data) {
+nlohmann::ordered_json Job::evaluate(const Dataset& data,
+                                     const std::function<void()>& between_rounds) {
   const Index micro_batch = inputs_.recipe.micro_batch;
   const Index rows_at_once = micro_batch * evaluation_round(layout_.ranks);
   double loss = 0;
   for (Index first = 0; first < data.rows(); first += rows_at_once) {
+    between_rounds();
     std::vector<Index> rows(std::min(rows_at_once, data.rows() - first));
     std::iota(rows.begin(), rows.end(), first);
     // One running sum in the order of the rows, wherever the rounds happen to be cut.

@@ -10,18 +10,26 @@
 
 namespace lockstep {
 
-/// A recipe set up on a layout, with its weights loaded: what `train` and `eval` have in common.
-/// The constructor and `evaluate` are collective.
+/// A recipe set up on a layout: what `train` and `eval` have in common. All but the accessors are
+/// collective.
 class Job {
  public:
+  /// Reads the inputs, and allocates nothing large besides.
   Job(const Communicator& world, const Options& options, Command command);
+
+  /// Plans and allocates. The engine then has no weights yet.
+  void start();
+  void load_initial_weights();
 
   const Inputs& inputs() const { return inputs_; }
   Engine& engine() { return *engine_; }
   bool leads() const { return world_.rank() == 0; }
 
   /// The mean `loss` over all `targets` of the data's `examples`.
-  nlohmann::ordered_json evaluate(const Dataset& data);
+  nlohmann::ordered_json evaluate(
+      const Dataset& data, const std::function<void()>& between_rounds = [] {});
+
+  void warn(const std::optional<std::string>& own_warning) const;
 
   /// The plan, and what this rank has really allocated, moved and waited for so far.
   nlohmann::ordered_json resources() const;
@@ -31,9 +39,9 @@ class Job {
   void plan(Command command);
   void start_engine();
   void describe();
-  void warn(const std::optional<std::string>& own_warning) const;
 
   const Communicator& world_;
+  Command command_;
   int processors_;
   Layout layout_;
   Site site_;

@@ -24,6 +24,7 @@ Wishes read_wishes(const Options& options, int ranks) {
   // Scratch space is never assumed, since some nodes have none.
   wishes.has_disk = options.has("offload-dir") || wishes.optimizer == Tier::disk ||
                     wishes.weights == Tier::disk || wishes.activations == Tier::disk;
+  wishes.save_buffer_bytes = options.size("save-buffer");
   if (options.has("zero")) wishes.zero = options.integer("zero", 0, 3, 0);
   if (options.has("wave")) wishes.wave = options.integer("wave", 1, Index{1} << 24, 1);
   if (options.has("recompute"))
@@ -62,6 +63,7 @@ Layout Layout::read(const Options& options, Command command, int ranks, int proc
   layout.budgets[Tier::device] = options.size("device-memory");
   layout.budgets[Tier::host] = options.size("host-memory");
   layout.offload_folder = options.text("offload-dir", temporary_folder());
+  layout.saves_regularly = options.has("save-every");
   if (options.has("stress-seed")) {
     const Index seed = options.integer("stress-seed", 0, std::numeric_limits<Index>::max(), 0);
     layout.stress = Stress{static_cast<std::uint64_t>(seed)};
@@ -70,7 +72,8 @@ Layout Layout::read(const Options& options, Command command, int ranks, int proc
 }
 
 std::string Layout::shared_part() const {
-  return fmt::format("{} {}", as_typed(settings_of(wishes)), wishes.has_disk);
+  return fmt::format("{} {} {}", as_typed(settings_of(wishes)), wishes.has_disk,
+                     wishes.save_buffer_bytes.value_or(0));
 }
 
 Settings settings_of(const Wishes& wishes) {

@@ -18,6 +18,7 @@ struct Layout {
   Budgets budgets;  ///< Those that were given.
   std::string offload_folder;
   std::optional<Stress> stress;
+  bool saves_regularly = false;
 
   /// `processors` is this rank's share, the default number of threads.
   static Layout read(const Options& options, Command command, int ranks, int processors);

@@ -7,8 +7,12 @@
 
 #include "app/commands.hpp"
 #include "app/console.hpp"
+#include "app/launch.hpp"
+#include "app/stop.hpp"
 #include "app/version.hpp"
+#include "io/checkpoint/hdf5.hpp"
 #include "model/kernels/kernels.hpp"
+#include "parallel/watchdog.hpp"
 
 namespace lockstep {
 namespace {
@@ -31,7 +35,13 @@ constexpr std::array commands{
     CommandSpec{"eval", Command::eval, "--model DIR --data FILE...",
                 "Print a model's loss on the data as one JSON object", run_eval},
     CommandSpec{"plan", Command::plan, "--model DIR [--ranks N]",
-                "Print a layout that fits, with its memory and traffic", nullptr, run_plan}};
+                "Print a layout that fits, with its memory and traffic", nullptr, run_plan},
+    CommandSpec{"inspect", Command::inspect, "PATH",
+                "Check a checkpoint, or a run's newest, and describe it as one JSON object",
+                nullptr, run_inspect},
+    CommandSpec{"export", Command::export_model, "PATH --out DIR",
+                "Write a checkpoint, or a run's newest, as a Hugging Face folder", nullptr,
+                run_export}};
 
 const CommandSpec* find_command(const Arguments& arguments) {
   if (arguments.empty()) return nullptr;
@@ -86,7 +96,13 @@ ExitCode run_alone(const CommandSpec& command, const Arguments& arguments) {
   }
 }
 
-void run_command(const Communicator& world, const Arguments& arguments) {
+[[noreturn]] void end_hung_job(const std::string& report) {
+  say("error: " + report + "; --hang-timeout sets how long to wait");
+  MpiSession::abort(ExitCode::failed);
+}
+
+void run_command(const Communicator& world, const Arguments& arguments, Watchdog& watchdog) {
+  require_sound_launch(world);
   const CommandSpec* command = find_command(arguments);
   const Options options = world.make_together([&] {
     if (arguments.empty()) throw InputError("expected a command; see 'lockstep --help'");
@@ -98,6 +114,9 @@ void run_command(const Communicator& world, const Arguments& arguments) {
     }
     return Options(command->command, {arguments.begin() + 1, arguments.end()});
   });
+  world.together([&] {
+    watchdog.set_timeout(options.duration("hang-timeout").value_or(Watchdog::usual_timeout));
+  });
   world.require_same("the command", arguments.front());
   command->run(world, options);
 }
@@ -108,14 +127,18 @@ ExitCode run(const Arguments& arguments) {
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
   const CommandSpec* command = find_command(arguments);
+  if (command != nullptr && command->command == Command::train) catch_stop_signals();
+  hdf5::start();
   if (command != nullptr && command->run == nullptr) return run_alone(*command, arguments);
   const MpiSession mpi;
   const Communicator world = mpi.world();
+  Watchdog watchdog(world, {end_hung_job, wants_to_stop, request_stop});
   try {
-    run_command(world, arguments);
+    run_command(world, arguments, watchdog);
     return ExitCode::done;
   } catch (const AgreedError& error) {
-    if (world.rank() == 0) say(std::string("error: ") + error.what());
+    const std::string label = error.code() == exit_stopped ? "" : "error: ";
+    if (world.rank() == 0) say(label + error.what());
     return error.code();
   } catch (const std::exception& error) {
     say(fmt::format("error on rank {}: {}", world.rank(), error.what()));

@@ -51,9 +51,17 @@ constexpr auto table = std::to_array<OptionSpec>({
     {"offload-dir", "DIR", layout, "Node-local scratch for disk ($TMPDIR or /tmp)"},
     {"device-memory", "SIZE", layout, "Budget per rank, such as 40G (what the GPU has free)"},
     {"host-memory", "SIZE", layout, "Budget per rank for all of its RAM (its share of the job's)"},
+    {"save-buffer", "SIZE", layout,
+     "Host memory for saving (16M; on a GPU, up to a whole snapshot)"},
+    {"hang-timeout", "DURATION", layout, "End the job when a collective takes this long (30m)"},
     {"stress-seed", "N", layout, "Delay transfers at random and fill free buffers with NaN"},
 
-    {"out", "DIR", run, "Where the run is written; it must not hold another run"},
+    {"out", "DIR", run, "Where to write; train resumes the run that it holds"},
+    {"save-every", "N", run, "Steps between checkpoints, and one at the end (only at a stop)"},
+    {"keep", "N", run, "Delete all but the newest N checkpoints (keep all)"},
+    {"stop-after", "STEP", run, "Save and exit with 0 after this step; the schedule is unchanged"},
+    {"time-limit", "DURATION", run, "Save and exit with 75 after this long, such as 3h50m"},
+    {"allow-recipe-change", "", run, "Resume although the recipe or the data has changed"},
     {"eval-every", "N", run, "Steps between evaluations (only after the last step)"},
     {"export-dtype", "fp32|bf16|fp16", run, "Of the final weights (the source's)"},
 
@@ -61,6 +69,8 @@ constexpr auto table = std::to_array<OptionSpec>({
     {"ranks-per-node", "N", planning,
      "Ranks that share a node like this one (as many as it has cores)"},
     {"json", "", planning, "Print one JSON object"},
+
+    {"max-file-size", "SIZE", exporting, "Start another file of weights beyond this size (5G)"},
 });
 
 std::size_t edit_distance(std::string_view from, std::string_view to) {
@@ -96,7 +106,9 @@ std::string_view nearest_option(std::string_view typed) {
   for (const auto& [theirs, ours] : {std::pair{"learning-rate", "lr"},
                                      {"batch-size", "global-batch"},
                                      {"max-length", "seq-len"},
-                                     {"output-dir", "out"}}) {
+                                     {"output-dir", "out"},
+                                     {"save-steps", "save-every"},
+                                     {"save-total-limit", "keep"}}) {
     if (typed == theirs) return ours;
   }
   std::vector<std::string_view> names{"config", "help"};

@@ -6,8 +6,13 @@
 
 namespace lockstep {
 
-enum class Command { train, eval, plan };
-enum class Section { recipe, layout, run, planning };
+enum class Command { train, eval, plan, inspect, export_model };
+enum class Section { recipe, layout, run, planning, exporting };
+
+/// Whether it works on a checkpoint, whose PATH is given with no option's name.
+inline bool takes_path(Command command) {
+  return command == Command::inspect || command == Command::export_model;
+}
 
 struct OptionSpec {
   const char* name;
@@ -20,6 +25,12 @@ struct OptionSpec {
   /// `eval` takes the options of training and ignores them, so that one recipe serves both; only
   /// those that ask for an output would be a request that it does not meet.
   bool applies_to(Command command) const {
+    if (command == Command::inspect) return false;
+    if (command == Command::export_model) {
+      return section == Section::exporting || name == std::string_view("out") ||
+             name == std::string_view("export-dtype");
+    }
+    if (section == Section::exporting) return false;
     if (section == Section::planning) return command == Command::plan;
     return command != Command::eval ||
            (section != Section::run && name != std::string_view("eval-data"));

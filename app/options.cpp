@@ -9,6 +9,7 @@
 #include <set>
 #include <sstream>
 
+#include "app/duration.hpp"
 #include "io/text.hpp"
 #include "model/core/device.hpp"
 #include "model/core/errors.hpp"
@@ -20,14 +21,17 @@ namespace po = boost::program_options;
 
 po::options_description describe(Command command, bool for_help) {
   po::options_description all(100, 62);
-  all.add_options()("config", po::value<std::string>()->value_name("FILE"),
-                    "Flat YAML with the names below; the command line wins");
+  if (command != Command::inspect) {
+    all.add_options()("config", po::value<std::string>()->value_name("FILE"),
+                      "Flat YAML with the names below; the command line wins");
+  }
   for (const auto& [section, title] :
        {std::pair{Section::recipe, "Recipe: what to compute (defaults in brackets)"},
         {Section::layout,
          "Layout: none of these changes a result; left out, each is chosen to fit"},
         {Section::run, "Output"},
-        {Section::planning, "Plan"}}) {
+        {Section::planning, "Plan"},
+        {Section::exporting, "Export"}}) {
     po::options_description group(title, 100, 62);
     for (const OptionSpec& option : option_table()) {
       if (option.section != section || (for_help && !option.applies_to(command))) continue;
@@ -108,11 +112,20 @@ std::optional<Number> parse_number(std::string_view text) {
   return value;
 }
 
+const char* owner_of(const OptionSpec& option) {
+  if (option.section == Section::exporting) return "export";
+  return option.section == Section::planning ? "plan" : "train";
+}
+
 }  // namespace
 
 Options::Options(Command command, const std::vector<std::string>& arguments) {
   for (po::option& option : parse(command, arguments)) {
     const std::string& name = option.string_key;
+    if (name.empty() && takes_path(command) && !path_) {
+      path_ = option.original_tokens.front();
+      continue;
+    }
     if (name.empty()) {
       throw InputError(fmt::format("expected an option that starts with --, found '{}'",
                                    option.original_tokens.front()));
@@ -123,8 +136,7 @@ Options::Options(Command command, const std::vector<std::string>& arguments) {
     }
     const OptionSpec* spec = find_option(name);
     if (spec != nullptr && !spec->applies_to(command)) {
-      throw InputError(fmt::format("--{} is an option of {} only", name,
-                                   spec->applies_to(Command::train) ? "train" : "plan"));
+      throw InputError(fmt::format("--{} is an option of {} only", name, owner_of(*spec)));
     }
     if (option.value.empty()) option.value = {"true"};
     if (option.value.front().starts_with("--")) {
@@ -223,6 +235,18 @@ std::optional<Index> Options::size(const std::string& name) const {
     bytes *= 1024;
   }
   reject(name, "a size with a unit, such as 512M or 40G");
+}
+
+std::optional<std::chrono::duration<double>> Options::duration(const std::string& name) const {
+  if (!has(name)) return std::nullopt;
+  const std::optional<double> seconds = parse_duration(lower_case(text(name)));
+  if (!seconds) reject(name, "a duration with a unit, such as 90s, 3h50m or 03:50:00");
+  return std::chrono::duration<double>(*seconds);
+}
+
+std::string Options::path() const {
+  if (!path_) throw InputError("expected the PATH of a checkpoint or of a run");
+  return *path_;
 }
 
 bool Options::asks_for_gpu() const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <map>
 #include <optional>
 #include <string>
@@ -33,6 +34,10 @@ class Options {
   double real(const std::string& name, Range range, double fallback) const;
   /// In bytes. Units are powers of 1,024.
   std::optional<Index> size(const std::string& name) const;
+  /// From `90s`, `3h50m` or Slurm's `[DAYS-]HOURS:MINUTES:SECONDS` and `MINUTES:SECONDS`.
+  std::optional<std::chrono::duration<double>> duration(const std::string& name) const;
+  /// Of a command that `takes_path`.
+  std::string path() const;
   /// By `--device`, or else by the kind of build.
   bool asks_for_gpu() const;
   bool flag(const std::string& name, bool fallback) const;
@@ -51,6 +56,7 @@ class Options {
   void read_config(const std::string& path);
 
   std::map<std::string, Given> given_;
+  std::optional<std::string> path_;
 };
 
 }  // namespace lockstep

@@ -150,4 +150,20 @@ std::string Recipe::to_yaml() const {
   return std::string(yaml.c_str()) + "\n";
 }
 
+Json Recipe::to_json() const {
+  Json fields;
+  for (const auto& entry : YAML::Load(to_yaml())) {
+    const YAML::Node value = entry.second;
+    Json& field = fields[entry.first.Scalar()];
+    if (value.IsSequence()) {
+      field = value.as<std::vector<std::string>>();
+    } else {
+      const bool is_literal = value.Tag() == "?" && Json::accept(value.Scalar());
+      field = is_literal ? Json::parse(value.Scalar()) : Json(value.Scalar());
+    }
+  }
+  // A path may hold bytes that JSON cannot.
+  return Json::parse(fields.dump(-1, ' ', false, Json::error_handler_t::replace));
+}
+
 }  // namespace lockstep

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "app/options.hpp"
+#include "io/json.hpp"
 #include "io/record_reader.hpp"
 #include "model/kernels/adamw.hpp"
 #include "model/schedule.hpp"
@@ -32,6 +33,8 @@ struct Recipe {
 
   /// Usable as `--config`, from any working directory.
   std::string to_yaml() const;
+  /// The same names and values.
+  Json to_json() const;
 };
 
 }  // namespace lockstep

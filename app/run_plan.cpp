@@ -35,6 +35,10 @@ RunPlan::RunPlan(const Demand& demand, const Layout& layout, const Site& site)
       site_(site),
       planner_(demand.work, demand.micro_batches, site.resources),
       plan_(planner_.choose(layout.wishes)) {
+  // A GPU's step is over long before the disk has taken the state.
+  if (layout.has_gpu && layout.saves_regularly && !layout.wishes.save_buffer_bytes) {
+    plan_ = planner_.with_room_for_snapshot(plan_);
+  }
   plan_.placement.stress = layout.stress;
   if (layout_.wishes.wave) layout_.wishes.wave = plan_.placement.wave;  // At most a whole step.
 }

@@ -1,7 +1,10 @@
 lockstep_library(lockstep_io
-  SOURCES data_order.cpp dataset.cpp file.cpp host.cpp json.cpp model_folder.cpp record_reader.cpp
-          run_folder.cpp safetensors.cpp text.cpp text_encoder.cpp
+  SOURCES data_order.cpp dataset.cpp file.cpp folder_lock.cpp host.cpp json.cpp model_folder.cpp
+          record_reader.cpp run_folder.cpp safetensors.cpp text.cpp text_encoder.cpp
+          checkpoint/checkpoints.cpp checkpoint/hdf5.cpp checkpoint/manifest.cpp
+          checkpoint/reader.cpp checkpoint/shard_header.cpp checkpoint/shard_writer.cpp
           jinja/builtins.cpp jinja/lexer.cpp jinja/parser.cpp jinja/template.cpp jinja/value.cpp
           tokenizer/bpe.cpp tokenizer/regex.cpp tokenizer/tokenizer.cpp tokenizer/tokenizer_files.cpp
   PUBLIC lockstep_core nlohmann_json::nlohmann_json
-  PRIVATE fmt::fmt PkgConfig::oniguruma PkgConfig::utf8proc PkgConfig::xxhash)
+  PRIVATE fmt::fmt lockstep_hdf5 PkgConfig::oniguruma PkgConfig::utf8proc PkgConfig::xxhash
+          Threads::Threads)

@@ -21,10 +21,28 @@ void DataOrder::arrange(Index epoch) {
   }
 }
 
+void DataOrder::continue_from(Index step, DataPosition position) {
+  origin_step_ = step;
+  origin_ = position;
+}
+
+DataPosition DataOrder::position_after(Index step) const {
+  const Index steps = step - origin_step_;
+  const Index beyond = steps - ceil_div(std::ssize(order_) - origin_.row, global_batch_);
+  if (beyond < 0) return {origin_.epoch, origin_.row + steps * global_batch_};
+  return {origin_.epoch + 1 + beyond / steps_per_epoch(),
+          beyond % steps_per_epoch() * global_batch_};
+}
+
+double DataOrder::epochs_after(Index step) const {
+  const auto [epoch, row] = position_after(step);
+  return static_cast<double>(epoch * steps_per_epoch() + row / global_batch_) /
+         static_cast<double>(steps_per_epoch());
+}
+
 std::span<const Index> DataOrder::rows_of(Index step) {
-  const Index epoch = (step - 1) / steps_per_epoch();
+  const auto [epoch, first] = position_after(step - 1);
   if (epoch != epoch_) arrange(epoch);
-  const Index first = (step - 1) % steps_per_epoch() * global_batch_;
   return std::span(order_).subspan(first, std::min(global_batch_, std::ssize(order_) - first));
 }
 

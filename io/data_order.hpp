@@ -8,6 +8,12 @@
 
 namespace lockstep {
 
+/// A place in the data: whole passes over it, and rows of the next.
+struct DataPosition {
+  Index epoch = 0;
+  Index row = 0;
+};
+
 /// Which rows each step trains on, as a pure function of the recipe and the step.
 class DataOrder {
  public:
@@ -19,12 +25,20 @@ class DataOrder {
   /// `step` counts from 1. The result is valid until the next call.
   std::span<const Index> rows_of(Index step);
 
+  /// Makes the steps after `step` go on from `position`, whatever the batch size was up to there.
+  void continue_from(Index step, DataPosition position);
+  DataPosition position_after(Index step) const;
+  /// Passes over the data, counted in steps.
+  double epochs_after(Index step) const;
+
  private:
   void arrange(Index epoch);
 
   Index global_batch_;
   bool shuffle_;
   std::uint64_t seed_;
+  Index origin_step_ = 0;
+  DataPosition origin_;
   Index epoch_ = -1;
   std::vector<Index> order_;
 };

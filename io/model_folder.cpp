@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <cstdlib>
+#include <utility>
 
 namespace lockstep {
 namespace {
@@ -38,10 +39,27 @@ void repeat_rope_in_older_form(Json& config) {
 
 Path make_partial_folder(const Path& folder) {
   Path partial = folder.string() + ".partial";
-  std::error_code error;
-  create_directory(partial, error);
-  if (error) throw Error(fmt::format("cannot create {}: {}", partial.string(), error.message()));
+  if (is_present(partial)) {
+    throw InputError(partial.string() + " is in the way; delete it unless an export is running");
+  }
+  make_folder(partial);
   return partial;
+}
+
+std::vector<std::vector<TensorSpec>> cut_into_files(const std::vector<TensorSpec>& tensors,
+                                                    DType dtype, Index file_bytes) {
+  std::vector<std::vector<TensorSpec>> files;
+  Index room = 0;
+  for (const TensorSpec& tensor : tensors) {
+    const Index bytes = tensor.elements() * size_of(dtype);
+    if (bytes > room) {
+      files.emplace_back();
+      room = file_bytes;
+    }
+    files.back().push_back(tensor);
+    room -= bytes;
+  }
+  return files;
 }
 
 }  // namespace
@@ -70,26 +88,56 @@ DType declared_dtype(const Json& config) {
   return DType::fp32;
 }
 
-std::map<std::string, std::string> companion_files(const Path& source, Json config, DType dtype) {
-  std::map<std::string, std::string> files;
+SmallFiles companion_files(const Path& source, Json config, DType dtype) {
+  SmallFiles files;
   for (const char* name : {"tokenizer.json", "tokenizer_config.json", "tokenizer.model",
                            "special_tokens_map.json", "added_tokens.json", "vocab.json",
                            "merges.txt", "chat_template.jinja", "generation_config.json"}) {
     if (exists(source / name)) files[name] = read_bytes(source / name);
   }
-  config["dtype"] = config["torch_dtype"] = torch_name(dtype);
   repeat_rope_in_older_form(config);
-  files["config.json"] = config.dump(2) + "\n";
+  files["config.json"] = config.dump();
+  declare_dtype(files, dtype);
   return files;
 }
 
+void declare_dtype(SmallFiles& companions, DType dtype) {
+  Json config = parse_object(companions["config.json"]);
+  config["dtype"] = config["torch_dtype"] = torch_name(dtype);
+  companions["config.json"] = config.dump(2) + "\n";
+}
+
+ModelExport::Partial::~Partial() {
+  std::error_code ignored;
+  if (!path.empty()) remove_all(path, ignored);
+}
+
 ModelExport::ModelExport(Path folder, const std::vector<TensorSpec>& tensors, DType dtype,
-                         const std::map<std::string, std::string>& companions)
+                         const SmallFiles& companions, Index file_bytes)
     : folder_(std::move(folder)),
-      partial_(make_partial_folder(folder_)),
+      partial_{make_partial_folder(folder_)},
       dtype_(dtype),
-      weights_(partial_ / "model.safetensors", tensors, dtype) {
-  for (const auto& [name, contents] : companions) write_new_file(partial_ / name, contents);
+      files_(cut_into_files(tensors, dtype, file_bytes)) {
+  for (const auto& [name, contents] : companions) write_new_file(partial_.path / name, contents);
+  write_index();
+}
+
+std::string ModelExport::file_name(std::size_t number) const {
+  if (files_.size() == 1) return "model.safetensors";
+  return fmt::format("model-{:05}-of-{:05}.safetensors", number + 1, files_.size());
+}
+
+void ModelExport::write_index() const {
+  Json index;
+  Index bytes = 0;
+  for (std::size_t number = 0; number < files_.size(); ++number) {
+    for (const TensorSpec& tensor : files_[number]) {
+      index["weight_map"][tensor.name] = file_name(number);
+      bytes += tensor.elements() * size_of(dtype_);
+    }
+  }
+  index["metadata"]["total_size"] = bytes;
+  write_new_file(partial_.path / "model.safetensors.index.json", index.dump(2) + "\n");
 }
 
 void ModelExport::append(const TensorSpec& tensor, std::span<const float> values) {
@@ -101,17 +149,18 @@ void ModelExport::append(const TensorSpec& tensor, std::span<const float> values
         fmt::format("{} holds {}, which is not finite in {}", tensor.name, value, name_of(dtype_)),
         ExitCode::diverged);
   }
-  weights_.append(values);
+  if (next_file_ < files_.size() && tensor.name == files_[next_file_].front().name) {
+    if (weights_) weights_->finish();
+    weights_.emplace(partial_.path / file_name(next_file_), files_[next_file_], dtype_);
+    ++next_file_;
+  }
+  weights_.value().append(values);
 }
 
-void ModelExport::publish() const {
-  weights_.finish();
-  std::error_code error;
-  rename(partial_, folder_, error);
-  if (error) {
-    throw Error(fmt::format("cannot rename {}, which is complete, to {}: {}", partial_.string(),
-                            folder_.string(), error.message()));
-  }
+void ModelExport::publish() {
+  weights_.value().finish();
+  // From here on the folder is complete, and worth keeping under either name.
+  rename_durably(std::exchange(partial_.path, {}), folder_);
 }
 
 }  // namespace lockstep

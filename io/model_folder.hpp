@@ -16,25 +16,44 @@ Path find_model(const std::string& name);
 /// The type that a `config.json` declares for its weights; fp32 if it declares none.
 DType declared_dtype(const Json& config);
 
-/// The contents, by name, of the files that an export holds besides its weights: the source's
-/// tokenizer and generation settings, and its config as transformers 4 and 5 both read it.
-std::map<std::string, std::string> companion_files(const Path& source, Json config, DType dtype);
+/// Contents by name.
+using SmallFiles = std::map<std::string, std::string>;
+
+/// The files that an export holds besides its weights: the source's tokenizer and generation
+/// settings, and its config as transformers 4 and 5 both read it.
+SmallFiles companion_files(const Path& source, Json config, DType dtype);
+/// Makes their config declare another type.
+void declare_dtype(SmallFiles& companions, DType dtype);
 
 /// Writes a Hugging Face folder, which appears under its name only once it is complete.
 class ModelExport {
  public:
+  static constexpr Index usual_file_bytes = Index{5} << 30;
+
+  /// A file holds whole tensors, and exceeds `file_bytes` only if one of them does.
   ModelExport(Path folder, const std::vector<TensorSpec>& tensors, DType dtype,
-              const std::map<std::string, std::string>& companions);
+              const SmallFiles& companions, Index file_bytes = usual_file_bytes);
 
   /// Takes all elements of all tensors, in order, and refuses any that would not be finite.
   void append(const TensorSpec& tensor, std::span<const float> values);
-  void publish() const;
+  void publish();
 
  private:
+  /// Deletes what an export that failed has written.
+  struct Partial {
+    Path path;
+    ~Partial();
+  };
+
+  std::string file_name(std::size_t number) const;
+  void write_index() const;
+
   Path folder_;
-  Path partial_;
+  Partial partial_;
   DType dtype_;
-  SafetensorsWriter weights_;
+  std::vector<std::vector<TensorSpec>> files_;
+  std::size_t next_file_ = 0;
+  std::optional<SafetensorsWriter> weights_;
 };
 
 }  // namespace lockstep

@@ -153,10 +153,12 @@ Example RecordReader::example_of(const Json& record) {
   return example;
 }
 
-Dataset RecordReader::read(const std::vector<Path>& files, Index max_length) {
+Dataset RecordReader::read(const std::vector<Path>& files, Index max_length,
+                           const std::function<void()>& before_row) {
   Dataset dataset(max_length);
   for (const Path& file : files) {
     for_each_line(file, [&](std::string_view line, Index number) {
+      before_row();
       if (line[line.find_first_not_of(" \t")] != '{') {
         throw InputError(fmt::format("expected one JSON object on each line, found: {:.60}", line));
       }

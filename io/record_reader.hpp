@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -35,7 +36,10 @@ class RecordReader {
   RecordReader& operator=(const RecordReader&) = delete;
   ~RecordReader();
 
-  Dataset read(const std::vector<Path>& files, Index max_length);
+  /// `before_row` may throw to end the reading.
+  Dataset read(
+      const std::vector<Path>& files, Index max_length,
+      const std::function<void()>& before_row = [] {});
   Example example_of(const nlohmann::json& record);
 
  private:

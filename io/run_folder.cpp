@@ -2,49 +2,96 @@
 
 #include <fmt/core.h>
 
-#include "model/core/errors.hpp"
+#include <fstream>
 
 namespace lockstep {
 namespace {
 
-Path claim(const Path& folder, std::string_view recipe) {
-  RunFolder::require_free(folder);
-  std::error_code error;
-  create_directories(folder, error);
-  if (error) {
-    throw InputError(fmt::format("--out: cannot create {}: {}", folder.string(), error.message()));
-  }
+constexpr const char* identity_name = "identity.json";
+
+FolderLock create_and_lock(const Path& folder) {
   try {
-    write_new_file(folder / "recipe.yaml", recipe);
+    make_folder(folder);
+    return {folder, {}};
   } catch (const Error& failure) {
     throw InputError(fmt::format("--out: {}", failure.what()));
   }
-  return folder;
+}
+
+/// Cuts a log after its last whole line of a step up to `step`, and returns that line's step.
+Index cut_log(const Path& path, Index step) {
+  if (!is_present(path)) return 0;
+  const File file = File::update(path);
+  std::ifstream lines(path);
+  Index last_step = 0;
+  Index kept_bytes = 0;
+  Index bytes = 0;
+  for (std::string line; std::getline(lines, line) && !lines.eof();) {
+    bytes += std::ssize(line) + 1;
+    const Json fields = Json::parse(line, nullptr, false);
+    if (!fields.is_object() || !fields.value("step", Json()).is_number_integer()) continue;
+    if (fields["step"] > step) break;
+    last_step = fields["step"];
+    kept_bytes = bytes;
+  }
+  if (!lines.is_open() || lines.bad()) throw Error("cannot read " + path.string());
+  file.resize(kept_bytes);
+  return last_step;
 }
 
 }  // namespace
 
-void RunFolder::require_free(const Path& folder) {
+RunRecord RunRecord::read(const Path& folder) {
   std::error_code unreadable;
   if (exists(folder, unreadable) && !is_directory(folder, unreadable)) {
     throw InputError(fmt::format("--out: expected a folder, but {} is a file", folder.string()));
   }
-  for (const char* name : {"metrics.jsonl", "recipe.yaml", "eval.jsonl", "resources.json", "model",
-                           "model.partial", "checkpoints"}) {
-    if (exists(symlink_status(folder / name, unreadable))) {
-      throw InputError(
-          fmt::format("--out: {} already holds a run (it has {}); choose another folder",
-                      folder.string(), name));
-    }
+  if (is_present(folder / identity_name)) {
+    return {true, is_present(folder / "model"), read_json_object(folder / identity_name)};
   }
+  const bool has_checkpoints = !Checkpoints(folder).steps().empty();
+  for (const std::string name : {"metrics.jsonl", "recipe.yaml", "eval.jsonl", "resources.json",
+                                 "model", "model.partial", "checkpoints"}) {
+    if (!is_present(folder / name) || (has_checkpoints && name != "model")) continue;
+    throw InputError(
+        fmt::format("--out: {} already holds a run (it has {}) but no {} to resume it by; choose "
+                    "another folder",
+                    folder.string(), name, identity_name));
+  }
+  return {has_checkpoints, false, {}};
 }
 
-RunFolder::RunFolder(const Path& folder, std::string_view recipe)
-    : folder_(claim(folder, recipe)), metrics_(File::create(folder_ / "metrics.jsonl")) {}
+RunFolder::RunFolder(const Path& folder) : folder_(folder), lock_(create_and_lock(folder)) {}
 
-void RunFolder::log_evaluation(const std::string& line) {
-  if (!evaluations_) evaluations_.emplace(File::create(folder_ / "eval.jsonl"));
-  evaluations_->append(line + "\n");
+void RunFolder::begin(const Json& identity, const std::string& recipe, Index step) {
+  // The model goes first, or a kill could leave it looking like the new recipe's.
+  if (is_present(model_folder())) {
+    rename_durably(model_folder(), unused_name(folder_ / "earlier-model"));
+  }
+  remove_tree(folder_ / "model.partial");
+  Checkpoints(folder_).remove_partials();
+  const Path recipe_path = folder_ / "recipe.yaml";
+  if (step > 0 && is_present(recipe_path) && read_bytes(recipe_path) != recipe) {
+    rename_durably(recipe_path,
+                   unused_name(folder_ / fmt::format("recipe-until-step-{}.yaml", step)));
+  }
+  replace_file(folder_ / identity_name, identity.dump(2) + "\n");
+  replace_file(recipe_path, recipe);
+  File::update(folder_ / "metrics.jsonl");
+  last_logged_step_ = cut_log(folder_ / "metrics.jsonl", step);
+  last_evaluated_step_ = cut_log(folder_ / "eval.jsonl", step);
+}
+
+void RunFolder::log(const char* name, const std::string& line) const {
+  lock_.require_held();
+  File::update(folder_ / name).append(line + "\n");
+}
+
+void RunFolder::commit_logs() const {
+  lock_.require_held();
+  for (const char* name : {"metrics.jsonl", "eval.jsonl"}) {
+    if (is_present(folder_ / name)) File::update(folder_ / name).sync();
+  }
 }
 
 }  // namespace lockstep

@@ -3,33 +3,53 @@
 #include <optional>
 #include <string_view>
 
-#include "io/file.hpp"
+#include "io/checkpoint/checkpoints.hpp"
+#include "io/folder_lock.hpp"
 
 namespace lockstep {
+
+/// What an `--out` folder holds, seen without changing it.
+struct RunRecord {
+  bool has_run = false;
+  bool is_finished = false;
+  Json identity;  ///< Null if there are only checkpoints.
+
+  /// Refuses a folder with parts of a run that cannot be told apart from someone else's files.
+  static RunRecord read(const Path& folder);
+};
 
 /// The `--out` folder of a run, held by the one rank that writes it.
 class RunFolder {
  public:
-  /// Refuses a folder that holds any part of another run. It changes nothing.
-  static void require_free(const Path& folder);
+  /// Creates and locks the folder, and changes nothing else.
+  explicit RunFolder(const Path& folder);
 
-  /// Claims the folder by writing `recipe.yaml`; of two jobs that try at once, one fails.
-  RunFolder(const Path& folder, std::string_view recipe);
+  /// Makes it the folder of this run as it was after `step`: later lines of the logs go, and so
+  /// does whatever was left half written. What another recipe had finished is kept under new names.
+  void begin(const Json& identity, const std::string& recipe, Index step);
+  /// The steps of the last lines that `begin` kept; 0 for none.
+  Index last_logged_step() const { return last_logged_step_; }
+  Index last_evaluated_step() const { return last_evaluated_step_; }
 
   /// Each appends one line of JSON, unbuffered, so that a killed run keeps what it logged.
-  void log_step(const std::string& line) const { metrics_.append(line + "\n"); }
-  void log_evaluation(const std::string& line);
+  void log_step(const std::string& line) const { log("metrics.jsonl", line); }
+  void log_evaluation(const std::string& line) const { log("eval.jsonl", line); }
+  /// Must precede anything that claims the logged steps, since a resume will not repeat them.
+  void commit_logs() const;
 
   void write_resources(const std::string& line) const {
-    write_new_file(folder_ / "resources.json", line + "\n");
+    replace_file(folder_ / "resources.json", line + "\n");
   }
 
   Path model_folder() const { return folder_ / "model"; }
 
  private:
+  void log(const char* name, const std::string& line) const;
+
   Path folder_;
-  File metrics_;
-  std::optional<File> evaluations_;
+  FolderLock lock_;
+  Index last_logged_step_ = 0;
+  Index last_evaluated_step_ = 0;
 };
 
 }  // namespace lockstep

@@ -23,6 +23,11 @@ find_package(Boost 1.74 CONFIG REQUIRED COMPONENTS program_options)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 
+# Serial and parallel builds of HDF5 both serve; the headers of a parallel one include MPI's.
+find_package(HDF5 1.10.2 REQUIRED COMPONENTS C)
+add_library(lockstep_hdf5 INTERFACE IMPORTED)
+target_link_libraries(lockstep_hdf5 INTERFACE HDF5::HDF5 MPI::MPI_CXX)
+
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 pkg_check_modules(yaml REQUIRED IMPORTED_TARGET yaml-cpp)

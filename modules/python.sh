@@ -6,13 +6,15 @@ cd "$(dirname "$0")/.."
 
 environment=$PWD/.deps/python
 torch=2.13
-others=('transformers==5.17.*' 'ruff==0.16.*' 'mypy==1.20.*' 'pytest>=8')
+others=('transformers==5.17.*' 'h5py>=3' 'ruff==0.16.*' 'mypy==1.20.*' 'pytest>=8')
 wanted="$torch ${others[*]}"
-[[ $(cat "$environment/installed" 2>/dev/null) != "$wanted" ]] || exit 0
+[[ $(cat "$environment/wanted" 2>/dev/null) != "$wanted" ]] || exit 0
 
-rm -rf "$environment"
-if command -v micromamba >/dev/null; then
-  micromamba create --quiet --yes --prefix "$environment" --channel conda-forge \
+# An environment that exists is brought up to date, which spares most of the download.
+if command -v micromamba >/dev/null && [[ ! -f $environment/pyvenv.cfg ]]; then
+  action=create
+  [[ ! -d $environment/conda-meta ]] || action=install
+  micromamba "$action" --quiet --yes --prefix "$environment" --channel conda-forge \
     python=3.12 "pytorch-cpu=$torch" "${others[@]//==/=}"
 else
   # The PyPI build of PyTorch brings several gigabytes of CUDA libraries.
@@ -20,4 +22,4 @@ else
   python3 -m venv "$environment"
   "$environment/bin/pip" install --quiet "torch==$torch.*" "${others[@]}"
 fi
-echo "$wanted" >"$environment/installed"
+echo "$wanted" >"$environment/wanted"

@@ -1,5 +1,7 @@
 #include "offload/stream.hpp"
 
+#include <algorithm>
+
 #include "model/core/random.hpp"
 #include "offload/processors.hpp"
 
@@ -12,8 +14,12 @@ std::chrono::microseconds delay_of(const Stress& stress, Index task) {
   return stress.least_delay + std::chrono::microseconds((drawn % 2000) >> (drawn >> 62));
 }
 
+bool has_ended(const std::shared_future<void>& task) {
+  return task.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+}
+
 bool has_succeeded(const std::shared_future<void>& task) {
-  if (task.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return false;
+  if (!has_ended(task)) return false;
   try {
     task.get();
     return true;
@@ -23,6 +29,8 @@ bool has_succeeded(const std::shared_future<void>& task) {
 }
 
 }  // namespace
+
+bool Event::is_reached() const { return std::ranges::all_of(tasks_, has_ended); }
 
 Event Event::operator+(const Event& other) const {
   Event both = *this;

@@ -26,6 +26,8 @@ class Event {
     for (const auto& task : tasks_) task.get();
   }
 
+  bool is_reached() const;
+
   /// The end of both.
   Event operator+(const Event& other) const;
 

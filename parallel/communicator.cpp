@@ -9,6 +9,8 @@
 #include <thread>
 #include <vector>
 
+#include "parallel/watchdog.hpp"
+
 namespace lockstep {
 namespace {
 
@@ -23,27 +25,49 @@ void for_each_piece(std::size_t count, const Body& body) {
   }
 }
 
-/// Operations in flight. MPI's default error handler ends the job, so calls return only on success.
+/// The operations of one collective. MPI's default error handler ends the job, so calls return only
+/// on success.
 class Requests {
  public:
-  MPI_Request* add() { return &requests_.emplace_back(); }
+  explicit Requests(const char* name) : watch_(name) {}
+
+  /// Takes a non-blocking call of MPI, and all its arguments but the request.
+  template <class... Arguments>
+  void start(const auto& call, Arguments... arguments) {
+    const std::lock_guard turn(MpiSession::turn());
+    call(arguments..., &requests_.emplace_back());
+  }
 
   // MPI makes progress only while it is polled.
   void wait() {
     using Clock = std::chrono::steady_clock;
     const auto patience_ends = Clock::now() + std::chrono::microseconds(50);
-    while (true) {
-      int done = 0;
-      MPI_Testall(static_cast<int>(requests_.size()), requests_.data(), &done, MPI_STATUSES_IGNORE);
-      if (done != 0) break;
+    while (!are_done()) {
       if (Clock::now() > patience_ends) std::this_thread::sleep_for(std::chrono::microseconds(20));
     }
     requests_.clear();
   }
 
  private:
+  bool are_done() {
+    const std::lock_guard turn(MpiSession::turn());
+    int done = 0;
+    MPI_Testall(static_cast<int>(requests_.size()), requests_.data(), &done, MPI_STATUSES_IGNORE);
+    return done != 0;
+  }
+
+  InCollective watch_;
   std::vector<MPI_Request> requests_;
 };
+
+/// A blocking call keeps the watchdog from MPI, so it starts only once all ranks have come.
+void split_when_all_are_here(MPI_Comm comm, const std::function<void()>& split) {
+  Requests requests("the forming of groups");
+  requests.start(MPI_Ibarrier, comm);
+  requests.wait();
+  const std::lock_guard turn(MpiSession::turn());
+  split();
+}
 
 }  // namespace
 
@@ -53,39 +77,46 @@ struct Communicator::Handle {
   Handle() = default;
   Handle(const Handle&) = delete;
   Handle& operator=(const Handle&) = delete;
-  ~Handle() { MPI_Comm_free(&comm); }
+  ~Handle() {
+    const std::lock_guard turn(MpiSession::turn());
+    MPI_Comm_free(&comm);
+  }
 };
 
 Communicator::Communicator(std::shared_ptr<Handle> handle) : handle_(std::move(handle)) {
+  const std::lock_guard turn(MpiSession::turn());
   MPI_Comm_rank(handle_->comm, &rank_);
   MPI_Comm_size(handle_->comm, &size_);
 }
 
 Communicator Communicator::split(int colour, int key) const {
   auto part = std::make_shared<Handle>();
-  MPI_Comm_split(handle_->comm, colour, key, &part->comm);
+  split_when_all_are_here(handle_->comm,
+                          [&] { MPI_Comm_split(handle_->comm, colour, key, &part->comm); });
   return Communicator(part);
 }
 
 Communicator Communicator::node() const {
   auto part = std::make_shared<Handle>();
-  MPI_Comm_split_type(handle_->comm, MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &part->comm);
+  split_when_all_are_here(handle_->comm, [&] {
+    MPI_Comm_split_type(handle_->comm, MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &part->comm);
+  });
   return Communicator(part);
 }
 
 void Communicator::sum(std::span<std::int64_t> values) const {
   if (size_ == 1) return;
-  Requests requests;
+  Requests requests("the all-reduce of counts and checksums");
   for_each_piece<std::int64_t>(values.size(), [&](std::size_t first, int count) {
-    MPI_Iallreduce(MPI_IN_PLACE, &values[first], count, MPI_UINT64_T, MPI_SUM, handle_->comm,
-                   requests.add());
+    requests.start(MPI_Iallreduce, MPI_IN_PLACE, &values[first], count, MPI_UINT64_T, MPI_SUM,
+                   handle_->comm);
     requests.wait();
   });
 }
 
 std::int64_t Communicator::lowest(std::int64_t value) const {
-  Requests requests;
-  MPI_Iallreduce(MPI_IN_PLACE, &value, 1, MPI_INT64_T, MPI_MIN, handle_->comm, requests.add());
+  Requests requests("the agreement on a lowest value");
+  requests.start(MPI_Iallreduce, MPI_IN_PLACE, &value, 1, MPI_INT64_T, MPI_MIN, handle_->comm);
   requests.wait();
   return value;
 }
@@ -94,16 +125,16 @@ std::int64_t Communicator::lowest(std::int64_t value) const {
 void Communicator::sum_own_part(std::span<std::int64_t> parts) const {
   const std::size_t part = parts.size() / size_;
   std::vector<std::int64_t> received(std::min(part, piece_bytes / sizeof(std::int64_t)));
-  Requests receiving;
-  Requests sending;
+  Requests receiving("a reduce-scatter");
+  Requests sending("a reduce-scatter");
   for (int distance = 1; distance < size_; ++distance) {
     const int to = (rank_ + distance) % size_;
     const int from = (rank_ + size_ - distance) % size_;
     for_each_piece<std::int64_t>(part, [&](std::size_t first, int count) {
-      MPI_Isend(&parts[to * part + first], count, MPI_INT64_T, to, 0, handle_->comm, sending.add());
+      sending.start(MPI_Isend, &parts[to * part + first], count, MPI_INT64_T, to, 0, handle_->comm);
     });
     for_each_piece<std::int64_t>(part, [&](std::size_t first, int count) {
-      MPI_Irecv(received.data(), count, MPI_INT64_T, from, 0, handle_->comm, receiving.add());
+      receiving.start(MPI_Irecv, received.data(), count, MPI_INT64_T, from, 0, handle_->comm);
       receiving.wait();
       std::int64_t* own = &parts[rank_ * part + first];
       for (int i = 0; i < count; ++i) own[i] += received[i];
@@ -114,15 +145,15 @@ void Communicator::sum_own_part(std::span<std::int64_t> parts) const {
 
 void Communicator::gather_parts(std::span<std::byte> parts) const {
   const std::size_t part = parts.size() / size_;
-  Requests requests;
+  Requests requests("a gather");
   for (int distance = 1; distance < size_; ++distance) {
     const int to = (rank_ + distance) % size_;
     const int from = (rank_ + size_ - distance) % size_;
     for_each_piece<std::byte>(part, [&](std::size_t first, int count) {
-      MPI_Irecv(&parts[from * part + first], count, MPI_BYTE, from, 0, handle_->comm,
-                requests.add());
-      MPI_Isend(&parts[rank_ * part + first], count, MPI_BYTE, to, 0, handle_->comm,
-                requests.add());
+      requests.start(MPI_Irecv, &parts[from * part + first], count, MPI_BYTE, from, 0,
+                     handle_->comm);
+      requests.start(MPI_Isend, &parts[rank_ * part + first], count, MPI_BYTE, to, 0,
+                     handle_->comm);
     });
   }
   requests.wait();
@@ -130,12 +161,12 @@ void Communicator::gather_parts(std::span<std::byte> parts) const {
 
 void Communicator::transfer(std::span<std::byte> bytes, int from, int to) const {
   if (from == to) return;
-  Requests requests;
+  Requests requests("a transfer");
   for_each_piece<std::byte>(bytes.size(), [&](std::size_t first, int count) {
     if (rank_ == from) {
-      MPI_Isend(&bytes[first], count, MPI_BYTE, to, 0, handle_->comm, requests.add());
+      requests.start(MPI_Isend, &bytes[first], count, MPI_BYTE, to, 0, handle_->comm);
     } else {
-      MPI_Irecv(&bytes[first], count, MPI_BYTE, from, 0, handle_->comm, requests.add());
+      requests.start(MPI_Irecv, &bytes[first], count, MPI_BYTE, from, 0, handle_->comm);
     }
   });
   requests.wait();
@@ -145,12 +176,27 @@ std::string Communicator::broadcast(std::string text, int root) const {
   std::int64_t length = rank_ == root ? std::ssize(text) : 0;
   sum({&length, 1});
   text.resize(length);
-  Requests requests;
+  Requests requests("a broadcast");
   for_each_piece<char>(text.size(), [&](std::size_t first, int count) {
-    MPI_Ibcast(&text[first], count, MPI_CHAR, root, handle_->comm, requests.add());
+    requests.start(MPI_Ibcast, &text[first], count, MPI_CHAR, root, handle_->comm);
   });
   requests.wait();
   return text;
+}
+
+std::vector<std::string> Communicator::gather(std::string own) const {
+  std::vector<std::int64_t> lengths(size_);
+  lengths[rank_] = std::ssize(own);
+  sum(lengths);
+  if (rank_ != 0) {
+    transfer(std::as_writable_bytes(std::span(own)), rank_, 0);
+    return {};
+  }
+  std::vector<std::string> all{std::move(own)};
+  for (int from = 1; from < size_; ++from) {
+    transfer(std::as_writable_bytes(std::span(all.emplace_back(lengths[from], 0))), from, 0);
+  }
+  return all;
 }
 
 void Communicator::together(const std::function<void()>& action) const {
@@ -167,8 +213,8 @@ void Communicator::together(const std::function<void()>& action) const {
     outcome = {rank_, static_cast<int>(known != nullptr ? known->code() : ExitCode::failed)};
     message = error.what();
   }
-  Requests requests;
-  MPI_Iallreduce(MPI_IN_PLACE, &outcome, 1, MPI_2INT, MPI_MINLOC, handle_->comm, requests.add());
+  Requests requests("the check for errors");
+  requests.start(MPI_Iallreduce, MPI_IN_PLACE, &outcome, 1, MPI_2INT, MPI_MINLOC, handle_->comm);
   requests.wait();
   if (outcome.rank == size_) return;
   if (outcome.rank != 0) message = "on rank " + std::to_string(rank_) + ": " + message;
@@ -197,12 +243,27 @@ MpiSession::~MpiSession() { MPI_Finalize(); }
 // NOLINTNEXTLINE(readability-convert-member-functions-to-static): it needs a running session
 Communicator MpiSession::world() const {
   auto copy = std::make_shared<Communicator::Handle>();
+  const std::lock_guard lock(turn());
   MPI_Comm_dup(MPI_COMM_WORLD, &copy->comm);
   return Communicator(copy);
 }
 
+std::recursive_mutex& MpiSession::turn() {
+  static std::recursive_mutex mutex;
+  return mutex;
+}
+
+bool MpiSession::try_to_get_turn() {
+  for (int attempt = 0; attempt < 1000; ++attempt) {
+    if (turn().try_lock()) return true;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  return false;
+}
+
 void MpiSession::abort(ExitCode code) {
-  MPI_Abort(MPI_COMM_WORLD, static_cast<int>(code));
+  // If a thread is stuck inside MPI, the launcher ends the others when this process has gone.
+  if (try_to_get_turn()) MPI_Abort(MPI_COMM_WORLD, static_cast<int>(code));
   std::_Exit(static_cast<int>(code));
 }
 

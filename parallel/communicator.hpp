@@ -3,9 +3,11 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "model/core/errors.hpp"
 #include "model/core/numbers.hpp"
@@ -42,6 +44,10 @@ class Communicator {
   /// Copies `bytes` from one rank to another; no other rank calls it.
   void transfer(std::span<std::byte> bytes, int from, int to) const;
   std::string broadcast(std::string text, int root) const;
+  /// The texts of all ranks on rank 0, and none elsewhere.
+  std::vector<std::string> gather(std::string own) const;
+  /// Whether it is true on any rank.
+  bool any(bool own) const { return lowest(own ? 0 : 1) == 0; }
 
   /// Runs `action`, which must not communicate, on every rank. If it throws anywhere, every rank
   /// throws the first such rank's error as an AgreedError.
@@ -78,6 +84,10 @@ class MpiSession {
 
   Communicator world() const;
 
+  /// Whoever calls MPI holds this, which lets the watchdog call it beside one other thread.
+  static std::recursive_mutex& turn();
+  /// Locks `turn`, unless that takes over a second.
+  static bool try_to_get_turn();
   /// Ends all ranks now.
   [[noreturn]] static void abort(ExitCode code);
   static std::string library_version();

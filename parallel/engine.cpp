@@ -50,7 +50,10 @@ Engine::Engine(const Workload& work, const Placement& placement, int ranks, cons
   const auto allocate = [&](Index bytes) {
     return rank_.arena.allocate(Tier::device, "activations", bytes);
   };
-  if (work.adamw) optimizer_.emplace(rank_, weights_, gradients_.emplace(rank_));
+  if (work.adamw) {
+    Optimizer& optimizer = optimizer_.emplace(rank_, weights_, gradients_.emplace(rank_));
+    transfer_.emplace(rank_, weights_, optimizer);
+  }
 
   std::vector<Index> saved_bytes;
   Index scratch_bytes = 0;
@@ -82,12 +85,24 @@ std::string Engine::describe_disk() {
 
 void Engine::load(const TensorSource& source) {
   rank_.machine().topology.world.together([&] { loaded_digest_ = weights_.load(source); });
+  publish_weights();
+}
+
+void Engine::restore(const StateSource& source, Index updates, std::uint64_t digest) {
+  rank_.machine().topology.world.together([&] { transfer_.value().restore(source); });
+  optimizer_.value().set_updates(updates);
+  loaded_digest_ = rank_.shard() == 0 ? digest : 0;
+  publish_weights();
+}
+
+void Engine::publish_weights() {
   for (GroupId group = 0; group < rank_.group_count(); ++group) weights_.publish(group, {});
   rank_.meet();
 }
 
 StepResult Engine::train_step(std::span<const MicroBatch> batches, double rate,
-                              const std::function<void()>& after_previous) {
+                              const std::function<void()>& after_previous,
+                              const std::function<void()>& before_update) {
   const auto complete_previous = [&] {
     if (!updates_in_background()) return;
     optimizer_.value().finish_update();
@@ -96,6 +111,8 @@ StepResult Engine::train_step(std::span<const MicroBatch> batches, double rate,
   };
   if (batches.empty()) {
     complete_previous();
+    rank_.meet();
+    before_update();
     return {.loss = NAN};
   }
 
@@ -116,6 +133,8 @@ StepResult Engine::train_step(std::span<const MicroBatch> batches, double rate,
                                   rank_.model.tensors[*rejected].name),
                       ExitCode::diverged);
   }
+  rank_.wait(transfer_.value().copied(), Awaited::checkpoint);
+  before_update();
   optimizer_.value().start_update(rate, norm);
   loaded_digest_.reset();
   return result;

@@ -6,6 +6,7 @@
 #include "parallel/activation_store.hpp"
 #include "parallel/gradient_store.hpp"
 #include "parallel/optimizer.hpp"
+#include "parallel/state_transfer.hpp"
 #include "parallel/weight_store.hpp"
 
 namespace lockstep {
@@ -28,7 +29,19 @@ class Engine {
       : Engine(work, placement, ranks, nullptr) {}
 
   void load(const TensorSource& source);
-  void save(const TensorSink& sink) { weights_.save(sink); }
+  void save(
+      const TensorSink& sink, const std::function<void()>& between_groups = [] {}) {
+    weights_.save(sink, between_groups);
+  }
+
+  /// Takes up the state that an engine of any layout had after so many `updates`, with that
+  /// `digest`.
+  void restore(const StateSource& source, Index updates, std::uint64_t digest);
+  /// Saves the state in the background. It is the state after the last `train_step`.
+  StateTransfer& saves() { return transfer_.value(); }
+  Index updates() const { return optimizer_.value().updates(); }
+  /// The ranks that hold one copy of the state between them.
+  const Communicator& shard_group() const { return rank_.machine().topology.shard; }
 
   /// One update from the mean loss over all targets of `batches`, each of which must have some.
   /// With no batches, nothing changes. On a non-finite loss or gradient, throws before the update.
@@ -36,9 +49,11 @@ class Engine {
   /// The update may go on after this returns, and the caller must not communicate before it has
   /// called `digest`. If it `updates_in_background`, it had better start the next step instead,
   /// which calls `after_previous` once its first forward pass has seen that update complete.
+  /// Every step calls `before_update`, where communicating holds up nothing else.
   StepResult train_step(
       std::span<const MicroBatch> batches, double rate,
-      const std::function<void()>& after_previous = [] {});
+      const std::function<void()>& after_previous = [] {},
+      const std::function<void()>& before_update = [] {});
   bool updates_in_background() const { return rank_.placement.homes.optimizer != Tier::device; }
   /// The sum of the hashes of all blocks of all master weights, once the last update is complete.
   std::uint64_t digest();
@@ -68,6 +83,7 @@ class Engine {
 
   Engine(const Workload& work, const Placement& placement, int ranks, const Machine* machine);
 
+  void publish_weights();
   /// With a `loss_scale`, also back-propagates.
   std::vector<double> run_waves(std::span<const MicroBatch> batches,
                                 std::optional<float> loss_scale,
@@ -94,6 +110,7 @@ class Engine {
   WeightStore weights_;
   std::optional<GradientStore> gradients_;
   std::optional<Optimizer> optimizer_;
+  std::optional<StateTransfer> transfer_;
   ActivationStore inputs_;
   /// What layers save for their backward passes, unless they recompute it into `shared_saved_`.
   std::optional<ActivationStore> saved_;

@@ -186,7 +186,7 @@ void Optimizer::update_on_host(const Chunk& chunk, const Operands& places, const
 }
 
 std::uint64_t Optimizer::finish_update() {
-  rank_.wait(host_updates_.end() + writes_.end(), Awaited::update);
+  rank_.wait(end(), Awaited::update);
   return digest_;
 }
 

@@ -20,6 +20,15 @@ class Optimizer {
   void start_update(double rate, double gradient_norm);
   /// Waits for the last update, and returns this rank's part of the digest after it.
   std::uint64_t finish_update();
+  /// The end of all updates that were started.
+  Event end() const { return host_updates_.end() + writes_.end(); }
+
+  /// This rank's shard of a group's master weights, first moments and second moments.
+  std::array<Extent, 3> state(GroupId group) const {
+    return {homes_[group][master], homes_[group][first_moment], homes_[group][second_moment]};
+  }
+  Index updates() const { return updates_; }
+  void set_updates(Index count) { updates_ = count; }
 
  private:
   enum Operand { gradient, master, first_moment, second_moment, rounded, operand_count };

@@ -26,6 +26,8 @@ struct Placement {
   bool recompute = false;
   Homes homes = {};
   std::optional<Stress> stress = {};
+  /// Host memory that the state passes through on its way to and from a checkpoint.
+  Index save_buffer_bytes = Index{16} << 20;
 
   bool shards_gradients() const { return zero >= 2 && shard_size > 1; }
   bool shards_weights() const { return zero >= 3 && shard_size > 1; }

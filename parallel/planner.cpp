@@ -122,7 +122,19 @@ std::vector<Placement> Planner::candidates(const Wishes& wishes) const {
       }
     }
   }
+  for (Placement& placement : all) {
+    placement.save_buffer_bytes = wishes.save_buffer_bytes.value_or(placement.save_buffer_bytes);
+  }
   return all;
+}
+
+Plan Planner::with_room_for_snapshot(const Plan& plan) const {
+  const std::optional<Index> budget = resources_.budgets[Tier::host];
+  if (!plan.fits() || !budget) return plan;
+  Placement roomier = plan.placement;
+  roomier.save_buffer_bytes += (*budget - plan.needs[Tier::host]) / 2;
+  const Plan other = assess(roomier);
+  return other.fits() ? other : plan;
 }
 
 Placement Planner::widened(Placement placement) const {
@@ -185,6 +197,7 @@ std::optional<Plan> Planner::compromise(const Wishes& wishes) const {
   for (const std::optional<Index>& wave : {wishes.wave, {}}) {
     for (Wishes freer : {Wishes{wishes.zero, wishes.shard_size, wave}, Wishes{.wave = wave}}) {
       freer.has_disk = true;
+      freer.save_buffer_bytes = wishes.save_buffer_bytes;
       std::ranges::copy(candidates(freer), std::back_inserter(all));
     }
   }

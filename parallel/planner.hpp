@@ -18,6 +18,7 @@ struct Wishes {
   std::optional<Tier> activations = {};
   /// Whether what is left open may go to disk.
   bool has_disk = false;
+  std::optional<Index> save_buffer_bytes = {};
 };
 
 /// What each rank of a job has.
@@ -51,6 +52,9 @@ class Planner {
   Plan choose(const Wishes& wishes) const;
   /// The one that fits and goes against the fewest wishes, if any fits.
   std::optional<Plan> compromise(const Wishes& wishes) const;
+
+  /// With a save buffer that takes up to half of the host's spare memory, to hold a snapshot.
+  Plan with_room_for_snapshot(const Plan& plan) const;
 
   Plan assess(const Placement& placement) const;
   Traffic traffic(const Placement& placement) const;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "parallel/watchdog.hpp"
+
 namespace lockstep {
 namespace {
 
@@ -64,28 +66,39 @@ Extent RankContext::group_in(const Extent& place, int unit, GroupId group,
   return place.slice(before * element_bytes, maps[group].elements() * element_bytes);
 }
 
-Event RankContext::start(std::function<void()> collective, Index bytes_sent, const Event& after) {
+Event RankContext::start(const char* name, std::function<void()> collective, Index bytes_sent,
+                         const Event& after) {
   if (bytes_sent == 0) return after;
   copies.count({.sent = bytes_sent});
   if (!machine_) return {};
   arena.fence_kernels();
-  return collectives_.submit(std::move(collective), after);
+  const auto watched = [name, run = std::move(collective)] {
+    const InCollective watch(name);
+    run();
+  };
+  return collectives_.submit(watched, after);
 }
 
 Event RankContext::gather_shards(const Extent& whole, const Event& after) {
-  return start([this, whole] { machine().collectives.gather_shards(whole.as<std::byte>()); },
-               whole.bytes - own_shard(whole).bytes, after);
+  return start(
+      "the gather of weights",
+      [this, whole] { machine().collectives.gather_shards(whole.as<std::byte>()); },
+      whole.bytes - own_shard(whole).bytes, after);
 }
 
 Event RankContext::sum_into_shard(const Extent& whole, const Event& after) {
-  return start([this, whole] { machine().collectives.sum_into_shard(whole.as<Fixed>()); },
-               whole.bytes - own_shard(whole).bytes, after);
+  return start(
+      "the reduce-scatter of gradients",
+      [this, whole] { machine().collectives.sum_into_shard(whole.as<Fixed>()); },
+      whole.bytes - own_shard(whole).bytes, after);
 }
 
 Event RankContext::sum_replicas(const Extent& shard, const Event& after) {
   const int replicas = ranks / placement.shard_size;
-  return start([this, shard] { machine().collectives.sum_replicas(shard.as<Fixed>()); },
-               2 * shard.bytes * (replicas - 1) / replicas, after);
+  return start(
+      "the all-reduce of gradients",
+      [this, shard] { machine().collectives.sum_replicas(shard.as<Fixed>()); },
+      2 * shard.bytes * (replicas - 1) / replicas, after);
 }
 
 void RankContext::wait(const Event& event, Awaited what) const {

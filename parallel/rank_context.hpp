@@ -88,7 +88,8 @@ class RankContext {
   void meet();
 
  private:
-  Event start(std::function<void()> collective, Index bytes_sent, const Event& after);
+  Event start(const char* name, std::function<void()> collective, Index bytes_sent,
+              const Event& after);
 
   std::optional<Machine> machine_;
   Stream collectives_;

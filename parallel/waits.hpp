@@ -8,8 +8,9 @@
 namespace lockstep {
 
 /// What the computing thread can be held up by.
-enum class Awaited { weights, gradients, activations, update, ranks };
-inline constexpr std::array awaited_names{"weights", "gradients", "activations", "update", "ranks"};
+enum class Awaited { weights, gradients, activations, update, ranks, checkpoint };
+inline constexpr std::array awaited_names{"weights", "gradients", "activations",
+                                          "update",  "ranks",     "checkpoint"};
 
 /// Every wait of the computing thread for a stream goes through here, and is timed.
 class Waits {

@@ -55,26 +55,26 @@ std::uint64_t WeightStore::load(const TensorSource& source) {
       source(rank_.model.tensors[piece.tensor], piece.first, values);
       digest += host::digest(values.data(), piece.count, digest_seed(rank_.model, piece));
     }
-    load_chunk(chunk);
+    load_chunk(chunk, buffer_);
   }
   return digest;
 }
 
-void WeightStore::load_chunk(const Chunk& chunk) {
+void WeightStore::load_chunk(const Chunk& chunk, const Extent& buffer) {
   const Group& group = groups_[chunk.group];
   if (group.master.bytes > 0) {
-    copy_now(buffer_.slice(0, chunk.count * master_bytes), chunk.of(group.master, master_bytes));
+    copy_now(buffer.slice(0, chunk.count * master_bytes), chunk.of(group.master, master_bytes));
   }
   if (rank_.work.dtype == DType::fp32) return;
   for (Index i = 0; i < chunk.count; ++i) {
-    const float value = buffer_.as<float>()[i];
+    const float value = buffer.as<float>()[i];
     const std::uint16_t rounded = rank_.work.dtype == DType::bf16 ? to_bf16(value) : to_fp16(value);
-    memcpy(buffer_.data() + i * element_bytes_, &rounded, sizeof rounded);
+    memcpy(buffer.data() + i * element_bytes_, &rounded, sizeof rounded);
   }
-  copy_now(buffer_.slice(0, chunk.count * element_bytes_), chunk.of(group.shard, element_bytes_));
+  copy_now(buffer.slice(0, chunk.count * element_bytes_), chunk.of(group.shard, element_bytes_));
 }
 
-void WeightStore::save(const TensorSink& sink) {
+void WeightStore::save(const TensorSink& sink, const std::function<void()>& between_groups) {
   const Topology& topology = rank_.machine().topology;
   const bool writes = topology.world.rank() == 0;
   // A rank with a fault keeps sending and receiving, or the others would hang.
@@ -95,10 +95,11 @@ void WeightStore::save(const TensorSink& sink) {
   };
 
   for (const Group& group : groups_) rank_.wait(group.ready, Awaited::update);
-  rank_.meet();
   const std::vector<Chunk> chunks = rank_.chunks(buffer_elements);
-  for (GroupId group = 0; group < rank_.group_count() && topology.data.rank() == 0; ++group) {
-    for (int owner = 0; owner < topology.shard.size(); ++owner) {
+  for (GroupId group = 0; group < rank_.group_count(); ++group) {
+    rank_.meet();
+    between_groups();
+    for (int owner = 0; owner < topology.shard.size() && topology.data.rank() == 0; ++owner) {
       if (!writes && owner != rank_.shard()) continue;
       for (const Chunk& chunk : chunks) {
         if (chunk.group == group) save_chunk(chunk, owner);
@@ -136,9 +137,15 @@ void WeightStore::fetch(int unit, GroupId id) {
   window_->fetch(unit, {{group.shard, rank_.own_shard(whole)}}, group.ready);
   arrivals_[unit] =
       window_->then(unit, [&](const Event& own) { return rank_.gather_shards(whole, own); });
-  // Below stage 3 a group is gathered once a step, and kept whole at its home.
+  // Below stage 3 a group is gathered once a step, and kept whole at its home. The rank's own shard
+  // is there already, and a save may be reading it.
   if (group.home.bytes > group.shard.bytes) {
-    group.ready = window_->release(unit, {{whole, group.home}});
+    const Index before = group.shard.offset - group.home.offset;
+    const Index end = before + group.shard.bytes;
+    const auto part = [&](Index first, Index count) {
+      return Copy{whole.slice(first, count), group.home.slice(first, count)};
+    };
+    group.ready = window_->release(unit, {part(0, before), part(end, whole.bytes - end)});
     group.has_other_shards = true;
   }
 }

@@ -22,8 +22,11 @@ class WeightStore {
   /// Reads this rank's shard and nothing else; `publish` must follow. Returns its part of the
   /// digest.
   std::uint64_t load(const TensorSource& source);
-  /// Collective. Gives rank 0's sink every master weight, in the order of the model's tensors.
-  void save(const TensorSink& sink);
+  /// Takes a chunk's master weights from the start of a buffer on the host, which it overwrites.
+  void load_chunk(const Chunk& chunk, const Extent& buffer);
+  /// Collective. Gives rank 0's sink every master weight, in the order of the model's tensors. All
+  /// ranks call `between_groups`, and may communicate in it.
+  void save(const TensorSink& sink, const std::function<void()>& between_groups);
 
   /// Collective. Starts moving a unit's weights here, over those of any but its neighbours.
   void prefetch(int unit);
@@ -49,7 +52,6 @@ class WeightStore {
 
   void fetch(int unit, GroupId id);
   Extent place_of(int unit, GroupId group) const;
-  void load_chunk(const Chunk& chunk);
   void copy_now(const Extent& from, const Extent& to);
 
   RankContext& rank_;

@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include "io/checkpoint/hdf5.hpp"
+
 namespace lockstep::test {
 namespace {
 
@@ -24,6 +26,7 @@ const Communicator& alone() { return runtime->alone; }
 
 int main(int argc, char** argv) {
   testing::InitGoogleTest(&argc, argv);
+  lockstep::hdf5::start();
   const lockstep::test::Runtime started;
   lockstep::test::runtime = &started;
   const int status = RUN_ALL_TESTS();

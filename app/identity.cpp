@@ -1,0 +1,69 @@
+#include "app/identity.hpp"
+
+#include <fmt/core.h>
+
+#include <set>
+
+#include "io/checkpoint/manifest.hpp"
+
+namespace lockstep {
+namespace {
+
+std::string fingerprint_of(const Dataset& data) {
+  return fmt::format("{} rows, {} tokens, hash {}", data.rows(), data.counts().tokens,
+                     in_hex(data.fingerprint()));
+}
+
+bool names_files(const std::string& option) {
+  return option == "model" || option == "data" || option == "eval-data" || option == "template";
+}
+
+Json field_of(const Json& object, const std::string& name) {
+  return object.contains(name) ? object[name] : Json();
+}
+
+std::string shown(const Json& value) {
+  if (value.is_null()) return "not set";
+  return value.is_string() ? value.get<std::string>() : excerpt(value);
+}
+
+}  // namespace
+
+Json identity_of(const Inputs& inputs) {
+  Json fingerprints{{"data", fingerprint_of(inputs.data)}};
+  if (inputs.eval_data) fingerprints["eval-data"] = fingerprint_of(*inputs.eval_data);
+  if (const Path tokenizer = inputs.model_folder / "tokenizer.json"; exists(tokenizer)) {
+    fingerprints["tokenizer"] = in_hex(checksum_of(read_bytes(tokenizer)));
+  }
+  if (inputs.checkpoint) fingerprints["weights"] = in_hex(checksum_of(inputs.sample_of_weights()));
+  return {{"recipe", inputs.recipe.to_json()},
+          {"config", inputs.config},
+          {"fingerprints", fingerprints}};
+}
+
+std::vector<std::string> differences(const Json& before, const Json& now) {
+  std::vector<std::string> all;
+  for (const auto& [part, label] : {std::pair<std::string, const char*>{"recipe", "--"},
+                                    {"config", "config.json's "},
+                                    {"fingerprints", "the fingerprint of the "}}) {
+    const Json old_fields = field_of(before, part);
+    const Json new_fields = field_of(now, part);
+    std::set<std::string> names;
+    for (const Json* fields : {&old_fields, &new_fields}) {
+      for (const auto& field : fields->items()) names.insert(field.key());
+    }
+    for (const std::string& name : names) {
+      const Json was = field_of(old_fields, name);
+      const Json is = field_of(new_fields, name);
+      if (was == is || (part == "recipe" && names_files(name))) continue;
+      all.push_back(fmt::format("{}{} was {} and is {}", label, name, shown(was), shown(is)));
+    }
+  }
+  return all;
+}
+
+bool has_same_data(const Json& before, const Json& now) {
+  return field_of(before.at("fingerprints"), "data") == now.at("fingerprints").at("data");
+}
+
+}  // namespace lockstep

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "app/job.hpp"
+#include "app/resume.hpp"
+#include "app/run_options.hpp"
+#include "io/run_folder.hpp"
+
+namespace lockstep {
+
+/// A job together with its `--out` folder, brought to the step at which that folder's run stands.
+/// All but the accessors are collective. Nothing is written until all that can be refused has
+/// passed.
+class Run {
+ public:
+  /// Locks a folder that has a run to go on with, reads the inputs, and compares the two.
+  Run(const Communicator& world, const Options& options, RunOptions wishes);
+
+  bool is_finished() const { return is_finished_; }
+  /// Allocates, loads the newest checkpoint or else the initial weights, and readies the folder.
+  Progress start();
+
+  Job& job() { return job_; }
+  const RunOptions& options() const { return options_; }
+  const Json& identity() const { return identity_; }
+  /// On rank 0 only.
+  RunFolder& folder() { return folder_.value(); }
+
+  /// Only rank 0 writes, but all ranks learn if that fails.
+  void on_leader(const std::function<void()>& action) const;
+
+ private:
+  RunRecord examine_folder();
+  void require_same_run(const Json& earlier) const;
+  void accept(const Manifest& manifest) const;
+  void take_over(const Resumed& resumed, std::chrono::duration<double> loading) const;
+  void warn_of_folder() const;
+
+  const Communicator& world_;
+  RunOptions options_;
+  Checkpoints checkpoints_;
+  std::optional<RunFolder> folder_;
+  RunRecord record_;  ///< Rank 0's.
+  Job job_;
+  Json identity_;  ///< Rank 0's.
+  bool is_finished_ = false;
+};
+
+}  // namespace lockstep

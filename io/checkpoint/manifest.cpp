@@ -1,0 +1,200 @@
+#include "io/checkpoint/manifest.hpp"
+
+#include <fmt/core.h>
+#include <xxhash.h>
+
+#include <algorithm>
+#include <charconv>
+
+namespace lockstep {
+namespace {
+
+/// The manifest's first line, which holds the checksum of all the others.
+std::string first_line(std::string_view rest) {
+  return fmt::format("{{\"checksum\": \"{}\",\n", in_hex(checksum_of(rest)));
+}
+
+void require(bool holds, const std::string& problem) {
+  if (!holds) throw InputError(problem);
+}
+
+std::uint64_t from_hex(const std::string& text) {
+  std::uint64_t value = 0;
+  std::from_chars(text.data(), text.data() + text.size(), value, 16);
+  require(in_hex(value) == text, "a checksum is not 16 hexadecimal digits");
+  return value;
+}
+
+DType dtype_named(const std::string& name) {
+  for (const DType dtype : {DType::fp32, DType::bf16, DType::fp16}) {
+    if (name == name_of(dtype)) return dtype;
+  }
+  throw InputError("unknown type " + name);
+}
+
+Progress read_progress(const Json& fields) {
+  const Json& position = fields.at("data_position");
+  Progress progress{fields.at("step"), fields.at("updates"),
+                    DataPosition{position.at("epoch"), position.at("row")}};
+  if (const Json& scale = fields.at("loss_scale"); !scale.is_null()) {
+    progress.loss_scale = {scale.at("scale"), scale.at("steps_since_change")};
+  }
+  require(std::min({progress.step, progress.updates, progress.data.epoch, progress.data.row}) >= 0,
+          "a count is negative");
+  return progress;
+}
+
+void require_every_element_once(const Manifest& manifest) {
+  std::vector<StoredPiece> pieces;
+  for (const StoredShard& shard : manifest.shards) {
+    pieces.insert(pieces.end(), shard.pieces.begin(), shard.pieces.end());
+  }
+  std::ranges::sort(pieces, {}, &StoredPiece::first);
+  std::vector<Index> covered(manifest.tensors.size());
+  for (const StoredPiece& piece : pieces) {
+    require(piece.tensor >= 0 && piece.tensor < std::ssize(covered) && piece.count > 0 &&
+                piece.first % block_size == 0 && piece.first == covered[piece.tensor],
+            "its pieces overlap or leave a gap");
+    covered[piece.tensor] += piece.count;
+  }
+  for (std::size_t i = 0; i < covered.size(); ++i) {
+    const TensorSpec& tensor = manifest.tensors[i];
+    require(!tensor.shape.empty() && covered[i] > 0 && covered[i] == tensor.elements(),
+            "the pieces of " + tensor.name + " do not make up its shape");
+  }
+}
+
+Manifest from_json(const Json& fields) {
+  Manifest manifest;
+  manifest.progress = read_progress(fields);
+  for (const char* part : {"recipe", "config", "fingerprints"}) {
+    manifest.identity[part] = fields.at(part).get<Json::object_t>();
+  }
+  manifest.build = fields.at("build");
+  manifest.processor = fields.at("processor");
+  manifest.export_dtype = dtype_named(fields.at("export_dtype"));
+  for (const Json& entry : fields.at("tensors")) {
+    TensorSpec& tensor = manifest.tensors.emplace_back();
+    entry.at("name").get_to(tensor.name);
+    entry.at("shape").get_to(tensor.shape);
+  }
+  for (const Json& entry : fields.at("shards")) {
+    manifest.shards.push_back(StoredShard::from_json(entry));
+  }
+  require(!manifest.tensors.empty(), "it lists no tensor");
+  require_every_element_once(manifest);
+  return manifest;
+}
+
+}  // namespace
+
+std::string in_hex(std::uint64_t value) { return fmt::format("{:016x}", value); }
+
+std::uint64_t checksum_of(std::string_view bytes) { return XXH64(bytes.data(), bytes.size(), 0); }
+
+std::uint64_t checksum_of(const TensorSpec& tensor, Index first, std::span<const float> values) {
+  std::uint64_t seed = tensor.key() + first / block_size;
+  std::uint64_t sum = 0;
+  for (Index at = 0; at < std::ssize(values); at += block_size) {
+    const auto block = values.subspan(at, std::min(block_size, std::ssize(values) - at));
+    sum += XXH64(block.data(), block.size_bytes(), seed++);
+  }
+  return sum;
+}
+
+StoredShard StoredShard::from_json(const Json& fields) {
+  StoredShard shard{fields.at("file"), fields.at("bytes"), fields.at("header_bytes"),
+                    from_hex(fields.at("header_checksum"))};
+  require(Path(shard.file).filename() == shard.file, "a shard lies outside its folder");
+  require(shard.header_bytes > 0 && shard.header_bytes <= shard.bytes, "a size is impossible");
+  for (const Json& entry : fields.at("pieces")) {
+    StoredPiece piece{entry.at(0), entry.at(1), entry.at(2)};
+    for (std::size_t state = 0; state < state_names.size(); ++state) {
+      piece.checksums[state] = from_hex(entry.at(3 + state));
+    }
+    shard.pieces.push_back(piece);
+  }
+  return shard;
+}
+
+Json StoredShard::to_json() const {
+  Json entries = Json::array();
+  for (const StoredPiece& piece : pieces) {
+    Json& entry = entries.emplace_back(Json{piece.tensor, piece.first, piece.count});
+    for (const std::uint64_t checksum : piece.checksums) entry.push_back(in_hex(checksum));
+  }
+  return {{"file", file},
+          {"bytes", bytes},
+          {"header_bytes", header_bytes},
+          {"header_checksum", in_hex(header_checksum)},
+          {"pieces", entries}};
+}
+
+Manifest Manifest::read(const Path& checkpoint) {
+  const Path path = checkpoint / manifest_name;
+  if (!exists(path)) throw Damage(path.string() + " is missing");
+  const std::string text = read_bytes(path);
+  Index version = 0;
+  try {
+    std::optional<Manifest> manifest;
+    reading_json(path, [&] {
+      const Json fields = parse_object(text);
+      // The version comes first, since a newer one may have another kind of checksum.
+      version = fields.at("format_version");
+      require(version == checkpoint_version, "its format version is unknown");
+      require(text.starts_with(first_line(std::string_view(text).substr(text.find('\n') + 1))),
+              "it does not match its checksum");
+      manifest = from_json(fields);
+    });
+    return std::move(manifest).value();
+  } catch (const InputError& error) {
+    if (version <= checkpoint_version) throw Damage(error.what());
+  }
+  throw InputError(
+      fmt::format("{}: expected a format version up to {}, found {}; it needs a newer Lockstep",
+                  path.string(), checkpoint_version, version));
+}
+
+nlohmann::ordered_json Manifest::summary() const {
+  nlohmann::ordered_json scale;
+  if (progress.loss_scale) {
+    scale = {{"scale", progress.loss_scale->scale},
+             {"steps_since_change", progress.loss_scale->steps_since_change}};
+  }
+  nlohmann::ordered_json fields{
+      {"format_version", checkpoint_version},
+      {"step", progress.step},
+      {"digest", in_hex(digest())},
+      {"updates", progress.updates},
+      {"data_position", {{"epoch", progress.data.epoch}, {"row", progress.data.row}}},
+      {"loss_scale", scale},
+      {"build", build},
+      {"processor", processor},
+      {"export_dtype", name_of(export_dtype)}};
+  fields.update(identity);
+  return fields;
+}
+
+std::string Manifest::to_text() const {
+  nlohmann::ordered_json fields = summary();
+  for (const TensorSpec& tensor : tensors) {
+    fields["tensors"].push_back({{"name", tensor.name}, {"shape", tensor.shape}});
+  }
+  for (const StoredShard& shard : shards) fields["shards"].emplace_back(shard.to_json());
+  std::string rest;
+  for (const auto& [name, value] : fields.items()) {
+    rest += fmt::format("{}\"{}\": {}", rest.empty() ? "" : ",\n", name, value.dump());
+  }
+  rest += "}\n";
+  return first_line(rest) + rest;
+}
+
+std::uint64_t Manifest::digest() const {
+  std::uint64_t sum = 0;
+  for (const StoredShard& shard : shards) {
+    for (const StoredPiece& piece : shard.pieces) sum += piece.checksums[master_state];
+  }
+  return sum;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,147 @@
+#include "io/checkpoint/reader.hpp"
+
+#include <fmt/core.h>
+#include <sys/resource.h>
+
+#include <algorithm>
+
+namespace lockstep {
+namespace {
+
+/// One process may read the shards of thousands of ranks, and the usual soft limit is 1,024 files.
+void allow_many_open_files() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+/// A file that opens and then cannot be read is as lost as one that reads wrong.
+template <class Read>
+auto reading_contents(const Read& read) {
+  try {
+    return read();
+  } catch (const InputError& error) {
+    throw Damage(error.what());
+  }
+}
+
+}  // namespace
+
+CheckpointReader::CheckpointReader(Path folder)
+    : folder_(std::move(folder)),
+      manifest_(Manifest::read(folder_)),
+      entries_(manifest_.tensors.size()),
+      shards_(manifest_.shards.size()) {
+  allow_many_open_files();
+  for (std::size_t shard = 0; shard < shards_.size(); ++shard) {
+    const std::vector<StoredPiece>& pieces = manifest_.shards[shard].pieces;
+    for (std::size_t piece = 0; piece < pieces.size(); ++piece) {
+      entries_[pieces[piece].tensor].push_back({shard, piece, sums_.size()});
+      sums_.resize(sums_.size() + state_names.size());
+    }
+  }
+}
+
+void CheckpointReader::require_shard(const StoredShard& shard) const {
+  const Path path = folder_ / shard.file;
+  if (!exists(path)) throw Damage(path.string() + " is missing");
+  if (const auto bytes = static_cast<Index>(file_size(path)); bytes != shard.bytes) {
+    throw Damage(fmt::format("{}: expected {} bytes, found {}", path.string(), shard.bytes, bytes));
+  }
+}
+
+void CheckpointReader::require_all_shards() const {
+  for (const StoredShard& shard : manifest_.shards) require_shard(shard);
+}
+
+const CheckpointReader::OpenShard& CheckpointReader::open(std::size_t number) {
+  const std::lock_guard lock(mutex_);
+  std::optional<OpenShard>& opened = shards_[number];
+  if (opened) return *opened;
+  const StoredShard& shard = manifest_.shards[number];
+  require_shard(shard);
+  File file = File::open(folder_ / shard.file);
+  if (reading_contents([&] { return checksum_of_header(file, shard); }) != shard.header_checksum) {
+    throw Damage(file.path().string() + ": its header does not match its checksum");
+  }
+  file.prefer_direct_io();
+  Places places = read_places(file.path(), shard, manifest_.tensors);
+  return opened.emplace(OpenShard{std::move(file), std::move(places)});
+}
+
+void CheckpointReader::open_all_shards() {
+  for (std::size_t number = 0; number < shards_.size(); ++number) open(number);
+}
+
+SmallFiles CheckpointReader::small_files() { return read_small_files(open(0).file.path()); }
+
+void CheckpointReader::read(int state, Index tensor, Index first, std::span<float> values) {
+  for (const Entry& entry : entries_[tensor]) {
+    const StoredPiece& piece = piece_of(entry);
+    const Index begin = std::max(first, piece.first);
+    const Index end = std::min(first + std::ssize(values), piece.first + piece.count);
+    if (begin < end) read_part(state, entry, begin, values.subspan(begin - first, end - begin));
+  }
+}
+
+void CheckpointReader::read_part(int state, const Entry& entry, Index first,
+                                 std::span<float> values) {
+  const OpenShard& shard = open(entry.shard);
+  const StoredPiece& piece = piece_of(entry);
+  const TensorSpec& tensor = manifest_.tensors[piece.tensor];
+  const Index place =
+      shard.places[entry.piece][state] + (first - piece.first) * Index{sizeof(float)};
+  const auto whole = values.first(values.size() / block_size * block_size);
+  const auto rest = values.subspan(whole.size());
+  reading_contents([&] { shard.file.read_at(place, std::as_writable_bytes(whole)); });
+  if (!rest.empty()) {
+    Block last{};
+    reading_contents([&] {
+      shard.file.read_at(place + std::ssize(std::as_bytes(whole)),
+                         std::as_writable_bytes(std::span(last)));
+    });
+    std::copy_n(last.begin(), rest.size(), rest.begin());
+    if (std::ranges::any_of(std::as_bytes(std::span(last).subspan(rest.size())),
+                            [](std::byte byte) { return byte != std::byte{0}; })) {
+      throw Damage(fmt::format("{}: expected zeros after {}/{}", shard.file.path().string(),
+                               state_names[state], tensor.name));
+    }
+  }
+  const std::uint64_t checksum = checksum_of(tensor, first, values);
+  const std::lock_guard lock(mutex_);
+  std::int64_t& sum = sums_[entry.first_sum + state];
+  sum = static_cast<std::int64_t>(sum + checksum);
+}
+
+void CheckpointReader::verify(int state) const {
+  for (const std::vector<Entry>& of_tensor : entries_) {
+    for (const Entry& entry : of_tensor) {
+      const StoredPiece& piece = piece_of(entry);
+      const auto found = static_cast<std::uint64_t>(sums_[entry.first_sum + state]);
+      if (found == piece.checksums[state]) continue;
+      throw Damage(fmt::format("{}: {}/{}: expected the checksum {}, found {}",
+                               (folder_ / manifest_.shards[entry.shard].file).string(),
+                               state_names[state], manifest_.tensors[piece.tensor].name,
+                               in_hex(piece.checksums[state]), in_hex(found)));
+    }
+  }
+}
+
+void CheckpointReader::scan(int state, const Visit& visit) {
+  constexpr Index buffer_blocks = 1024;
+  std::vector<Block> blocks(buffer_blocks);
+  const std::span<float> buffer(reinterpret_cast<float*>(blocks.data()),
+                                buffer_blocks * block_size);
+  for (Index number = 0; number < std::ssize(manifest_.tensors); ++number) {
+    const TensorSpec& tensor = manifest_.tensors[number];
+    for (Index first = 0; first < tensor.elements(); first += std::ssize(buffer)) {
+      const auto values = buffer.first(std::min(std::ssize(buffer), tensor.elements() - first));
+      read(state, number, first, values);
+      visit(tensor, values);
+    }
+  }
+  verify(state);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,54 @@
+#include "io/checkpoint/shard_writer.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace lockstep {
+
+ShardWriter::ShardWriter(const Path& folder, int number, const std::vector<TensorSpec>& tensors,
+                         std::vector<StoredPiece> pieces)
+    : tensors_(tensors),
+      shard_{.file = fmt::format("shard-{:05}.h5", number), .pieces = std::move(pieces)},
+      path_(folder / shard_.file),
+      piece_of_tensor_(tensors.size(), shard_.pieces.size()) {
+  for (std::size_t piece = 0; piece < shard_.pieces.size(); ++piece) {
+    piece_of_tensor_[shard_.pieces[piece].tensor] = piece;
+  }
+}
+
+void ShardWriter::open(Index step, const SmallFiles& files) {
+  make_folder(path_.parent_path());
+  places_ = lay_out_shard(path_, shard_, tensors_, step, files);
+  const File& file = file_.emplace(File::update(path_));
+  // A direct write would otherwise wait for each page that HDF5 has left in the cache.
+  file.sync();
+  file.prefer_direct_io();
+}
+
+void ShardWriter::write(int state, Index tensor, Index first, std::span<const float> values) {
+  const std::size_t number = piece_of_tensor_[tensor];
+  StoredPiece& piece = shard_.pieces.at(number);
+  const Index place = places_[number][state] + (first - piece.first) * Index{sizeof(float)};
+  const std::uint64_t checksum = checksum_of(tensors_[tensor], first, values);
+  const auto whole = values.first(values.size() / block_size * block_size);
+  file_.value().write_at(place, std::as_bytes(whole));
+  if (whole.size() < values.size()) {
+    Block last{};
+    std::ranges::copy(values.subspan(whole.size()), last.begin());
+    file_.value().write_at(place + std::ssize(std::as_bytes(whole)),
+                           std::as_bytes(std::span(last)));
+  }
+  const std::lock_guard lock(mutex_);
+  piece.checksums[state] += checksum;
+}
+
+void ShardWriter::close() {
+  record_checksums(path_, shard_, tensors_);
+  file_.value().resize(shard_.bytes);  // HDF5 cuts off the zeros after the last value.
+  file_.value().sync();
+  file_.reset();
+  shard_.header_checksum = checksum_of_header(File::open(path_), shard_);
+}
+
+}  // namespace lockstep

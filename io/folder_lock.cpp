@@ -1,0 +1,123 @@
+#include "io/folder_lock.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <random>
+
+#include "model/core/errors.hpp"
+
+namespace lockstep {
+namespace {
+
+/// Each call opens the file anew, which makes a network file system look for changes.
+std::string contents_or_nothing(const Path& path) {
+  try {
+    return read_bytes(path);
+  } catch (const InputError&) {
+    return "";
+  }
+}
+
+/// A line that only processes under this running kernel have in common.
+std::string kernel_line() {
+  const std::string id = contents_or_nothing("/proc/sys/kernel/random/boot_id");
+  return id.empty() ? random_token() + "\n" : id;
+}
+
+std::string describe_this_process() {
+  std::array<char, 256> host{};
+  gethostname(host.data(), host.size() - 1);
+  return fmt::format("process {} on {}\n{}{}\n", getpid(), host.data(), kernel_line(),
+                     random_token());
+}
+
+std::string first_line(const std::string& text) { return text.substr(0, text.find('\n')); }
+
+bool still_has_its_name(const File& file) {
+  struct stat opened {};
+  struct stat named {};
+  return fstat(file.descriptor(), &opened) == 0 && stat(file.path().c_str(), &named) == 0 &&
+         opened.st_ino == named.st_ino;
+}
+
+}  // namespace
+
+std::string random_token() {
+  std::random_device source;
+  return fmt::format("{:08x}{:08x}", source(), source());
+}
+
+FolderLock::FolderLock(const Path& folder, Timing timing)
+    : path_(folder / ".lock"),
+      timing_(timing),
+      holder_(describe_this_process()),
+      file_(wait_for_turn()) {
+  beat(0);
+  heart_ = std::thread([this, released = released_.get_future()] {
+    for (Index count = 1; released.wait_for(timing_.heartbeat) != std::future_status::ready;) {
+      try {
+        if (is_held()) beat(count++);
+      } catch (const Error&) {
+        // The run's own writes report a file system that keeps failing.
+      }
+    }
+  });
+}
+
+FolderLock::~FolderLock() {
+  released_.set_value();
+  heart_.join();
+  if (is_held()) unlink(path_.c_str());
+}
+
+std::optional<File> FolderLock::try_kernel_lock() const {
+  File file = File::update(path_);
+  struct flock whole {};
+  whole.l_type = F_WRLCK;
+  // Any other failure means a file system without locks, where the heartbeat has to do.
+  const bool taken =
+      fcntl(file.descriptor(), F_OFD_SETLK, &whole) != 0 && (errno == EAGAIN || errno == EACCES);
+  if (taken || !still_has_its_name(file)) return std::nullopt;
+  return file;
+}
+
+File FolderLock::wait_for_turn() const {
+  const auto deadline = std::chrono::steady_clock::now() + timing_.patience;
+  for (std::string earlier;; std::this_thread::sleep_for(timing_.heartbeat / 10)) {
+    std::optional<File> file = try_kernel_lock();
+    const std::string now = contents_or_nothing(path_);
+    const bool timed_out = std::chrono::steady_clock::now() > deadline;
+    struct flock probe {};
+    const bool kernel_knows = file && fcntl(file->descriptor(), F_OFD_GETLK, &probe) == 0 &&
+                              now.find(kernel_line()) != std::string::npos;
+    const bool beats = !earlier.empty() && !now.empty() && now != earlier;
+    if (file && (now.empty() || kernel_knows || (timed_out && !beats))) return *std::move(file);
+    if (beats || timed_out) {
+      throw InputError(fmt::format("{} is in use by another job ({})", path_.parent_path().string(),
+                                   first_line(now)));
+    }
+    earlier = now;
+  }
+}
+
+bool FolderLock::is_held() const { return contents_or_nothing(path_).starts_with(holder_); }
+
+void FolderLock::beat(Index count) const {
+  const std::string text = fmt::format("{}{:20}\n", holder_, count);
+  // Closing a descriptor sends the change to the server; the one with the lock has to stay open.
+  const File file = File::update(path_);
+  file.write_at(0, std::as_bytes(std::span(text)));
+}
+
+void FolderLock::require_held() const {
+  const std::string now = contents_or_nothing(path_);
+  if (now.starts_with(holder_)) return;
+  throw Error(fmt::format("this job has lost {} {}", path_.string(),
+                          now.empty() ? "(it is gone)" : "to another (" + first_line(now) + ")"));
+}
+
+}  // namespace lockstep
