@@ -26,7 +26,8 @@ class WeightStore {
   void load_chunk(const Chunk& chunk, const Extent& buffer);
   /// Collective. Gives rank 0's sink every master weight, in the order of the model's tensors. All
   /// ranks call `between_groups`, and may communicate in it.
-  void save(const TensorSink& sink, const std::function<void()>& between_groups);
+  void save(
+      const TensorSink& sink, const std::function<void()>& between_groups = [] {});
 
   /// Collective. Starts moving a unit's weights here, over those of any but its neighbours.
   void prefetch(int unit);
