@@ -1,0 +1,239 @@
+#!/usr/bin/env bash
+# Runs an installed build on a real Slurm cluster of two nodes, which it starts and stops. Every run
+# must end with the bits of one plain rank. Without the rights to start a cluster it reports a skip.
+# Usage: slurm.sh [BUILD_FOLDER]
+set -euo pipefail
+# shellcheck source=tests/cluster/checks.sh
+source "$(dirname "$0")/checks.sh"
+
+build=$(realpath "${1:-$checkout/build}")
+[[ -x $build/bin/lockstep ]] || fail "found no $build/bin/lockstep; run modules/build.sh cpu"
+cluster() { "$checkout/tests/cluster/slurm-local.sh" "$1" "$work/cluster" "${@:2}"; }
+login() { cluster run "$@"; }
+
+trap 'cluster down 2>/dev/null || true; rm -rf "$work"' EXIT
+cluster up || {
+  (($? == 77)) || exit 1
+  skipped=1
+  finish
+  exit
+}
+
+cd "$work"
+cmake --install "$build" --prefix "$work/prefix" >/dev/null
+export PATH=$work/prefix/bin:$PATH
+jobs=$work/prefix/share/lockstep/jobs
+# Between nodes, the ranks talk through the link that can be throttled.
+export OMPI_MCA_btl=self,vader,tcp OMPI_MCA_btl_tcp_if_include=eth0
+
+readonly STEPS=40
+# So slow that a run on two nodes lasts minutes, and is sure to be running when it is disturbed.
+readonly CRAWL=2mbit
+write_recipe "$STEPS"
+recipe=(--config recipe.yaml --threads 1)
+lockstep train "${recipe[@]}" --out plain >/dev/null 2>plain.log || fail "$(cat plain.log)"
+
+await() {
+  local deadline=$((SECONDS + 120))
+  until "$@"; do
+    ((SECONDS < deadline)) || fail "gave up waiting for: $*"
+    sleep 0.2
+  done
+}
+
+field() { login scontrol --oneliner show job "$job" | grep -oE " $1=[^ ]*" | cut -d= -f2; }
+is_over() { [[ $(field JobState) == @(COMPLETED|FAILED|CANCELLED|TIMEOUT) ]]; }
+is_queued_again() {
+  ! is_over || fail "job $job ended instead of requeueing"
+  [[ $(field JobState) == PENDING ]]
+}
+queue() { login scontrol update PartitionName=local "State=$1"; }
+steps_in() { if [[ -e $1/metrics.jsonl ]]; then wc -l <"$1/metrics.jsonl"; else echo 0; fi; }
+has_a_step() {
+  ! is_over || fail "job $job ended early"
+  (($(steps_in "$1") > 0))
+}
+log() { cat "lockstep-$job.log"; }
+
+# Submits a job, whose log is shown if the check fails.
+submit() {
+  job=$(login sbatch --parsable "$@")
+  trap 'log || true; login scancel --me; cluster rate off; queue UP' EXIT
+}
+
+expect_end() {
+  await is_over
+  expect "$(field JobState), exit $(field ExitCode), $(field Restarts) restarts" "$1"
+}
+
+# Requires a run that is unfinished, and saved at its last step.
+expect_saved() {
+  local steps
+  steps=$(steps_in "$1")
+  ((steps > 0 && steps < STEPS))
+  [[ ! -e $1/model ]]
+  lockstep inspect "$1/checkpoints/$(printf 'step-%08d' "$steps")"
+}
+
+# The process of a rank on a node, among this cluster's own processes.
+rank_on() {
+  local pid
+  for pid in $(login pgrep -x lockstep); do
+    ! login grep -qxz "SLURMD_NODENAME=$1" "/proc/$pid/environ" || { echo "$pid" && return; }
+  done
+  fail "found no rank on $1"
+}
+
+plain_srun() {
+  login srun --mpi=pmix --nodes=2 --ntasks=3 lockstep train "${recipe[@]}" --zero 3 --out srun
+  expect_plain_bits srun
+}
+
+plain_mpirun() {
+  login salloc --nodes=2 --ntasks-per-node=1 \
+    mpirun lockstep train "${recipe[@]}" --zero 2 --out mpirun 2>&1 | tee mpirun.log
+  expect_text "$(cat mpirun.log)" "2 ranks"
+  expect_plain_bits mpirun
+}
+
+lone_tasks_are_refused() {
+  local status=0
+  login srun --mpi=none --nodes=2 lockstep train "${recipe[@]}" --out lone 2>lone.log || status=$?
+  cat lone.log
+  [[ $status != 0 && ! -e lone ]]
+  # Open MPI 4 aborts by itself. Later ones start each task as a job of its own.
+  [[ $(lockstep --version) != *"Open MPI v4"* ]] || return 0
+  expect "$status" 2
+  expect_text "$(cat lone.log)" --mpi=pmix
+}
+
+one_task_of_a_larger_job_trains() {
+  login salloc --nodes=2 --ntasks=4 srun --mpi=pmix --nodes=1 --ntasks=1 \
+    lockstep train "${recipe[@]}" --out one-task
+  expect_plain_bits one-task
+}
+
+script_trains() {
+  submit "$jobs/$1.sbatch" "${recipe[@]}" --out "$1 run's"
+  expect_end "COMPLETED, exit 0:0, 0 restarts"
+  expect_text "$(log)" "$2 ranks"
+  expect_plain_bits "$1 run's"
+}
+
+bad_input_is_not_requeued() {
+  submit "$jobs/cpu.sbatch" "${recipe[@]}" --data missing.jsonl --out bad
+  expect_end "FAILED, exit 2:0, 0 restarts"
+}
+
+# Leaves a job crawling along on two nodes. The queue is closed, so that it waits after a requeue.
+start_crawling() {
+  local out=$1
+  shift
+  cluster rate "$CRAWL"
+  submit --nodes=2 --ntasks-per-node=1 "$@" "${recipe[@]}" --zero 3 --out "$out"
+  await has_a_step "$out"
+  queue DOWN
+}
+
+expect_requeue_and_finish() {
+  await is_queued_again
+  expect_saved "$1"
+  login scontrol update "JobId=$job" TimeLimit=60
+  cluster rate off
+  queue UP
+  expect_end "COMPLETED, exit 0:0, 1 restarts"
+  expect_text "$(log)" "start 1,"
+  expect_text "$(log)" "start 2,"
+  expect_plain_bits "$1"
+}
+
+# This and the next wait for Slurm's next look at the clock, up to 30 s later.
+warned_job_requeues_itself() {
+  start_crawling warned "$jobs/multi-node.sbatch"
+  login scontrol update "JobId=$job" TimeLimit=5
+  expect_requeue_and_finish warned
+  expect_text "$(log)" "the run stopped before its end"
+}
+
+unwarned_job_requeues_at_its_time_limit() {
+  start_crawling late --signal=CONT@0 "$jobs/multi-node.sbatch"
+  login scontrol update "JobId=$job" EndTime=now+2
+  expect_requeue_and_finish late
+  expect_text "$(log)" "it reached its time limit"
+}
+
+signal_to_one_rank_requeues() {
+  start_crawling signalled "$jobs/cpu.sbatch"
+  login kill -USR1 "$(rank_on node2)"
+  expect_requeue_and_finish signalled
+}
+
+cancelled_job_saves_and_resumes_on_one_node() {
+  start_crawling cancelled "$jobs/multi-node.sbatch"
+  login scancel "$job"
+  await is_over
+  expect "$(field JobState) $(field Restarts)" "CANCELLED 0"
+  expect_saved cancelled
+  queue UP
+  submit --ntasks-per-node=3 "$jobs/one-node.sbatch" "${recipe[@]}" --zero 1 --out cancelled
+  expect_end "COMPLETED, exit 0:0, 0 restarts"
+  expect_plain_bits cancelled
+}
+
+one_node_resumes_on_two() {
+  submit "$jobs/cpu.sbatch" "${recipe[@]}" --stop-after 17 --out grown
+  expect_end "COMPLETED, exit 0:0, 0 restarts"
+  expect_saved grown
+  submit "$jobs/multi-node.sbatch" "${recipe[@]}" --zero 3 --shard-size 4 --out grown
+  expect_end "COMPLETED, exit 0:0, 0 restarts"
+  expect_text "$(log)" "8 ranks"
+  expect "$(log | grep -c '"digest"')" $((STEPS - 17))
+  expect_plain_bits grown
+}
+
+dead_rank_ends_the_job() {
+  local killed
+  start_crawling dead "$jobs/multi-node.sbatch"
+  login kill -KILL "$(rank_on node2)"
+  killed=$SECONDS
+  await is_over
+  expect "$(field JobState) $(field Restarts)" "FAILED 0"
+  ((SECONDS - killed < 30)) || fail "the job outlived Slurm's 10 s between TERM and KILL"
+}
+
+throttled_link_gives_one_nodes_bits() {
+  local held_back
+  cluster rate 50mbit
+  trap 'cluster rate off' EXIT
+  login srun --mpi=pmix --nodes=2 --ntasks=4 lockstep train "${recipe[@]}" --zero 3 --out throttled
+  held_back=$(login tc -n node1 -statistics qdisc show dev eth0 | grep -oE 'overlimits [0-9]+')
+  ((${held_back#* } > 0)) || fail "the limit held nothing back"
+  expect_plain_bits throttled
+}
+
+job_without_progress_gives_up() {
+  local restart status=0
+  for restart in 1 2 3 4; do
+    SLURM_JOB_ID=7 SLURM_RESTART_COUNT=$restart lockstep-requeue true --out stuck || status=$?
+    expect "$status" $((restart == 4))
+  done
+  mkdir -p stuck/checkpoints/step-00000001
+  SLURM_JOB_ID=7 SLURM_RESTART_COUNT=5 lockstep-requeue true --out stuck
+}
+
+check plain_srun
+check plain_mpirun
+check lone_tasks_are_refused
+check one_task_of_a_larger_job_trains
+check script_trains cpu 2
+check script_trains one-node 4
+check bad_input_is_not_requeued
+check job_without_progress_gives_up
+check warned_job_requeues_itself
+check cancelled_job_saves_and_resumes_on_one_node
+check unwarned_job_requeues_at_its_time_limit
+check signal_to_one_rank_requeues
+check one_node_resumes_on_two
+check dead_rank_ends_the_job
+check throttled_link_gives_one_nodes_bits
+finish
