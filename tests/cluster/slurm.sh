@@ -168,6 +168,13 @@ signal_to_one_rank_requeues() {
   expect_requeue_and_finish signalled
 }
 
+script_with_mpirun_requeues() {
+  printf '#!/bin/bash\nexec lockstep-requeue mpirun lockstep train "$@"\n' >mpirun.sbatch
+  start_crawling by-mpirun --open-mode=append --output=lockstep-%j.log mpirun.sbatch
+  login scancel --batch --signal=USR1 "$job"
+  expect_requeue_and_finish by-mpirun
+}
+
 cancelled_job_saves_and_resumes_on_one_node() {
   start_crawling cancelled "$jobs/multi-node.sbatch"
   login scancel "$job"
@@ -221,6 +228,7 @@ job_without_progress_gives_up() {
   SLURM_JOB_ID=7 SLURM_RESTART_COUNT=5 lockstep-requeue true --out stuck
 }
 
+# The order fills the two waits for Slurm's clock.
 check plain_srun
 check plain_mpirun
 check lone_tasks_are_refused
@@ -229,11 +237,12 @@ check script_trains cpu 2
 check script_trains one-node 4
 check bad_input_is_not_requeued
 check job_without_progress_gives_up
+check one_node_resumes_on_two
 check warned_job_requeues_itself
 check cancelled_job_saves_and_resumes_on_one_node
+check throttled_link_gives_one_nodes_bits
 check unwarned_job_requeues_at_its_time_limit
 check signal_to_one_rank_requeues
-check one_node_resumes_on_two
+check script_with_mpirun_requeues
 check dead_rank_ends_the_job
-check throttled_link_gives_one_nodes_bits
 finish
