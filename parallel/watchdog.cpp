@@ -113,7 +113,9 @@ void Watchdog::watch() {
     roll_call_ = 0;
     answers_ = {{world_.rank(), collective}};
     send_to_others(where_are_you);
-  } else if (++*roll_call_ == ticks_to_answer) {
+  } else if (++*roll_call_ == ticks_to_answer || std::ssize(answers_) == world_.size()) {
+    roll_call_.reset();
+    yielding_ = ticks_to_answer;
     duties_.on_hang(report(collective));
   }
 }

@@ -5,7 +5,7 @@ endif()
 find_package(GTest CONFIG REQUIRED)
 
 lockstep_library(lockstep_test_support
-  SOURCES support/files.cpp support/program.cpp
+  SOURCES support/background.cpp support/files.cpp support/program.cpp
   PUBLIC lockstep_io GTest::gmock)
 target_compile_definitions(lockstep_test_support PUBLIC
   LOCKSTEP_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures"
@@ -16,16 +16,19 @@ target_compile_definitions(lockstep_test_support PUBLIC
 add_executable(library_tests
   support/baseline.cpp support/runtime.cpp support/session.cpp
   app/options_test.cpp
-  invariance/layouts_test.cpp invariance/tiers_test.cpp
-  io/data_test.cpp io/host_test.cpp io/model_files_test.cpp io/text_test.cpp
+  invariance/layouts_test.cpp invariance/resumes_test.cpp invariance/tiers_test.cpp
+  io/checkpoint_test.cpp io/data_test.cpp io/host_test.cpp io/model_files_test.cpp
+  io/run_folder_test.cpp io/text_test.cpp
   model/config_test.cpp model/kernel_twins_test.cpp model/numbers_test.cpp
   offload/disk_faults_test.cpp offload/offload_test.cpp
   parallel/planner_test.cpp parallel/sharding_test.cpp parallel/stores_test.cpp
+  parallel/watchdog_test.cpp
   reference/reference_test.cpp)
 target_link_libraries(library_tests PRIVATE lockstep_test_support lockstep_app)
 
 add_executable(program_tests
-  app/commands_test.cpp app/offload_commands_test.cpp invariance/threads_test.cpp)
+  app/commands_test.cpp app/damage_test.cpp app/offload_commands_test.cpp app/resume_test.cpp
+  app/stops_test.cpp invariance/kills_test.cpp invariance/threads_test.cpp)
 target_link_libraries(program_tests PRIVATE lockstep_test_support GTest::gtest_main)
 add_executable(with_plain_io support/with_plain_io.cpp)
 target_compile_definitions(program_tests PRIVATE LOCKSTEP_PLAIN_IO="$<TARGET_FILE:with_plain_io>")
@@ -37,7 +40,7 @@ foreach(target lockstep_test_support library_tests program_tests with_plain_io)
   target_compile_options(${target} PRIVATE -O0)
   set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   # Most of the time to compile or lint a test goes into its headers, so tests share them.
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 9)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 11)
 endforeach()
 
 function(lockstep_test name)
@@ -51,8 +54,11 @@ set(invariance "*Invariance*")
 set(reference "*Reference*")
 set(four_ranks "FourRanks*")
 set(tiers "*Tiers*")
+set(resumes "Resumes.*")
+set(checkpoints "Resume.*:Damaged.*:Stops.*")
 
-lockstep_test(unit ${library} --gtest_filter=-${invariance}:${tiers}:${reference}:${four_ranks})
+lockstep_test(unit ${library}
+  --gtest_filter=-${invariance}:${tiers}:${resumes}:${reference}:${four_ranks})
 lockstep_test(reference ${library} --gtest_filter=${reference})
 # The same kernels as a processor without AVX-512 runs them.
 lockstep_test(avx2 env ONEDNN_MAX_CPU_ISA=AVX2 ${MPIEXEC_EXECUTABLE} -n 2 ${library}
@@ -67,6 +73,10 @@ foreach(ranks RANGE 1 4)
     ${MPIEXEC_EXECUTABLE} -n ${ranks} ${library} --gtest_filter=${tiers})
 endforeach()
 lockstep_test(invariance.threads $<TARGET_FILE:program_tests> --gtest_filter=*/Threads.*)
-lockstep_test(commands $<TARGET_FILE:program_tests> --gtest_filter=-*/Threads.*)
+lockstep_test(invariance.resumes ${MPIEXEC_EXECUTABLE} -n 4 ${library} --gtest_filter=${resumes})
+lockstep_test(invariance.kills $<TARGET_FILE:program_tests> --gtest_filter=Kills.*)
+lockstep_test(checkpoints $<TARGET_FILE:program_tests> --gtest_filter=${checkpoints})
+lockstep_test(commands $<TARGET_FILE:program_tests>
+  --gtest_filter=-*/Threads.*:Kills.*:${checkpoints})
 lockstep_test(conventions.includes
   ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -P ${CMAKE_CURRENT_SOURCE_DIR}/conventions/includes.cmake)

@@ -29,12 +29,17 @@ class OneGroup : public testing::TestWithParam<std::tuple<DType, Tier, Tier>> {
 
   void start(const AdamWSettings& adamw, const TensorSource& source) {
     const auto [dtype, optimizer_home, weights_home] = GetParam();
+    transfer.reset();
+    optimizer.reset();
+    gradients.reset();
+    weights.reset();
     rank = std::make_unique<RankContext>(
         Workload{model, dtype, {1, 2}, adamw},
         Placement{3, 4, 1, false, {optimizer_home, weights_home}, Stress{1}}, 4, &machine);
     weights = std::make_unique<WeightStore>(*rank);
     gradients = std::make_unique<GradientStore>(*rank);
     optimizer = std::make_unique<Optimizer>(*rank, *weights, *gradients);
+    transfer = std::make_unique<StateTransfer>(*rank, *weights, *optimizer);
     rank->arena.seal(scratch / "offload");
     loaded_digest = weights->load(source);
   }
@@ -88,6 +93,7 @@ class OneGroup : public testing::TestWithParam<std::tuple<DType, Tier, Tier>> {
   std::unique_ptr<WeightStore> weights;
   std::unique_ptr<GradientStore> gradients;
   std::unique_ptr<Optimizer> optimizer;
+  std::unique_ptr<StateTransfer> transfer;
   std::uint64_t loaded_digest = 0;
 };
 
@@ -160,6 +166,41 @@ TEST_P(OneGroup, DigestSeesOneBitOfOneWeight) {
   EXPECT_EQ(saved()[count - 1], std::nextafter(1.0F, 0.0F));
 }
 
+using OneGroupResumed = OneGroup;
+
+TEST_P(OneGroupResumed, KeepsTheSmallUpdatesOfItsMasterWeights) {
+  std::mutex mutex;
+  std::map<std::tuple<int, TensorId, Index>, std::vector<float>> stored;
+  const auto store = [&](int state, TensorId tensor, Index first, std::span<const float> values) {
+    const std::lock_guard lock(mutex);
+    stored[{state, tensor, first}].assign(values.begin(), values.end());
+  };
+  const auto resume = [&] {
+    transfer->start_save({[] {}, store, [] {}});
+    transfer->finish_save();
+    const Index updates = optimizer->updates();
+    start({}, 7.0F);
+    transfer->restore([&](int state, TensorId tensor, Index first, std::span<float> values) {
+      std::ranges::copy(stored.at({state, tensor, first}), values.begin());
+    });
+    optimizer->set_updates(updates);
+  };
+  const auto train = [&](bool resumes) {
+    start({}, 1.0F);
+    for (int steps = 1; steps <= 100; ++steps) {
+      step(1e-4, {{{0, 0, 0.5F}, {0, count - 1, 0.001F * static_cast<float>(steps)}}});
+      optimizer->finish_update();
+      if (resumes && steps % 10 == 0) resume();
+    }
+    return saved();
+  };
+  const std::vector<float> unbroken = train(false);
+  EXPECT_NEAR(unbroken[0], 0.99, 1e-5);
+  EXPECT_EQ(train(true), unbroken);
+}
+
+INSTANTIATE_TEST_SUITE_P(FourRanks, OneGroupResumed,
+                         testing::Values(std::tuple(DType::bf16, Tier::device, Tier::device)));
 INSTANTIATE_TEST_SUITE_P(FourRanks, OneGroup,
                          testing::Combine(testing::Values(DType::fp32, DType::bf16),
                                           testing::ValuesIn(all_tiers),

@@ -1,5 +1,6 @@
 #include "tests/support/files.hpp"
 
+#include <algorithm>
 #include <cstdlib>
 #include <fstream>
 #include <sstream>
@@ -21,6 +22,29 @@ std::vector<Json> parse_lines(const std::string& text) {
 }
 
 std::vector<Json> read_lines(const Path& path) { return parse_lines(read_bytes(path)); }
+
+std::vector<Json> logged_steps(const Path& run) {
+  std::vector<Json> lines = read_lines(run / "metrics.jsonl");
+  for (Json& line : lines) line.erase("seconds");
+  return lines;
+}
+
+Words names_in(const Path& folder) {
+  Words names;
+  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
+    names.push_back(entry.path().filename());
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
+void flip_byte(const Path& file, Index at) {
+  const File opened = File::update(file);
+  std::byte byte{};
+  opened.read_at(at, {&byte, 1});
+  byte ^= std::byte{0x10};
+  opened.write_at(at, {&byte, 1});
+}
 
 Words operator+(Words left, const Words& right) {
   left.insert(left.end(), right.begin(), right.end());

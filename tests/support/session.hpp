@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "app/inputs.hpp"
-#include "parallel/engine.hpp"
+#include "app/saver.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/runtime.hpp"
 
@@ -37,7 +37,9 @@ class Session {
   Session(const Communicator& ranks, const Inputs& inputs, const Setup& setup = {});
 
   /// As the program does it: an update in the background overlaps the next step.
-  std::vector<Step> train();
+  std::vector<Step> train() { return train(1, inputs_.recipe.steps, nullptr); }
+  /// A `saver` saves step `first` beside the steps after it.
+  std::vector<Step> train(Index first, Index last, Saver* saver);
   /// The mean loss of each micro-batch of the data, in file order.
   std::vector<double> losses();
   double mean_loss();

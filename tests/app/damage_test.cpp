@@ -1,0 +1,104 @@
+// Checkpoints that go wrong on the disk, or on the way there.
+#include "tests/support/resumable.hpp"
+
+namespace lockstep::test {
+namespace {
+
+class Damaged : public ResumableRun {
+ protected:
+  void save_steps_two_and_four(int ranks) {
+    succeed(ranks, train({"--save-every=2", "--stop-after=4"}));
+  }
+
+  void expect_fallback(int ranks, const testing::Matcher<std::string>& cause) {
+    EXPECT_THAT(error_of(run(program() + Words{"inspect", out}), 1), cause);
+    const Outcome outcome = succeed(ranks, train({"--save-every=2", "--keep=1"}));
+    EXPECT_THAT(outcome.messages, AllOf(HasSubstr("step 4 is damaged"), cause));
+    EXPECT_EQ(outcome.results().at(0)["step"], 3);
+    EXPECT_THAT(checkpoints(), ElementsAre("damaged-step-00000004", "step-00000006"));
+    expect_unbroken_result();
+  }
+};
+
+TEST_F(Damaged, AFlippedByteIsNamedAndKeptAndTheCheckpointBeforeIsUsed) {
+  save_steps_two_and_four(2);
+  const Path shard = checkpoint(4) / "shard-00001.h5";
+  flip_byte(shard, static_cast<Index>(file_size(shard)) - 4096);
+  expect_fallback(3, AllOf(HasSubstr(shard), HasSubstr("second_moment/model.")));
+}
+
+TEST_F(Damaged, AMissingShardIsNamed) {
+  save_steps_two_and_four(2);
+  remove(checkpoint(4) / "shard-00001.h5");
+  EXPECT_THAT(error_of(run(program() + Words{"export", out, "--out", scratch / "model"}), 1),
+              HasSubstr("shard-00001.h5 is missing"));
+  expect_fallback(2, HasSubstr("shard-00001.h5 is missing"));
+}
+
+TEST_F(Damaged, WeightsAreNotExportedAndARunWithNoWholeCheckpointIsNotStartedOver) {
+  save_steps_two_and_four(1);
+  const Json manifest = read_json_object(checkpoint(4) / "manifest.json");
+  flip_byte(checkpoint(4) / "shard-00000.h5", manifest["shards"][0]["header_bytes"]);
+  resize_file(checkpoint(2) / "shard-00000.h5", 100'000);
+  const auto before = contents();
+  EXPECT_THAT(error_of(run(program() + Words{"export", out, "--out", out / "export"}), 1),
+              HasSubstr("master/model.embed_tokens.weight: expected the checksum"));
+  EXPECT_THAT(error_of(run(program(2) + train()), 1),
+              AllOf(HasSubstr("no checkpoint of this run is whole"), HasSubstr(checkpoint(4))));
+  EXPECT_TRUE(contents() == before);
+}
+
+TEST_F(Damaged, ANewerFormatIsRefusedAndNotPassedOver) {
+  save_steps_two_and_four(1);
+  Json manifest = read_json_object(checkpoint(4) / "manifest.json");
+  manifest["format_version"] = 2;
+  replace_file(checkpoint(4) / "manifest.json", manifest.dump());
+  const auto before = contents();
+  for (const Words& command : {program(2) + train(), program() + Words{"inspect", out}}) {
+    EXPECT_THAT(error_of(run(command), 2), HasSubstr("format version up to 1, found 2"));
+  }
+  EXPECT_TRUE(contents() == before);
+}
+
+TEST_F(Damaged, ASaveThatFailsOnOneRankEndsAllAndSparesTheOnlyCheckpoint) {
+  // MPI's own files must fit under the limit, so the model is larger than they are.
+  const Words large{"--model",          scratch.copy_model("tied", {{"vocab_size", 30'000}}),
+                    "--init=random",    "--global-batch=1",
+                    "--eval-every=100", "--save-every=1",
+                    "--keep=1"};
+  succeed(1, train(large) + Words{"--stop-after=1"});
+  const Words limited = Words{":", "-n", "1", "prlimit", "--fsize=5000000"} + program();
+  const Outcome outcome =
+      run(Words{LOCKSTEP_MPIEXEC, "-n", "1"} + program() + train(large) + limited + train(large));
+  EXPECT_THAT(error_of(outcome, 1), AllOf(HasSubstr("checkpoint of step 2"), HasSubstr(out),
+                                          HasSubstr("shard-00001.h5: File too large")));
+  EXPECT_THAT(checkpoints(), ElementsAre("step-00000001"));
+  succeed(1, {"inspect", out});
+}
+
+TEST_F(Damaged, AFullDiskEndsTheRunAndSparesTheOnlyCheckpoint) {
+  const Words own_mounts{"unshare", "--map-root-user", "--mount"};
+  const Path disk = scratch / "disk";
+  create_directory(disk);
+  if (run(own_mounts + Words{"mount", "-t", "tmpfs", "none", disk}).exit_code != 0) {
+    GTEST_SKIP() << "no right to mount a small file system";
+  }
+  // There is room for a checkpoint and a half. With no fallocate, the second fails halfway.
+  const char* script = R"(
+    mount -t tmpfs -o size=900k none "$0" || exit 9
+    "$@" --out "$0/run"
+    status=$?
+    cp -r "$0/run" "$0/.." && exit $status)";
+  for (const Words& kernel : {Words{}, Words{LOCKSTEP_PLAIN_IO}}) {
+    remove_all(out);
+    const Outcome outcome = run(own_mounts + Words{"sh", "-c", script, disk} + kernel + program() +
+                                Words{"train", "--config", config, "--save-every=2", "--keep=1"});
+    EXPECT_THAT(error_of(outcome, 1), AllOf(HasSubstr(disk), HasSubstr("No space left on device")));
+    EXPECT_THAT(checkpoints(), ElementsAre("step-00000002"));
+  }
+  succeed(1, train());
+  expect_unbroken_result();
+}
+
+}  // namespace
+}  // namespace lockstep::test

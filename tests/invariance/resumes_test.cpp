@@ -1,0 +1,91 @@
+// A run that moves to another layout after every step, against one plain rank.
+#include <thread>
+
+#include "app/resume.hpp"
+#include "model/core/random.hpp"
+#include "tests/support/baseline.hpp"
+
+namespace lockstep::test {
+namespace {
+
+class Resumes : public testing::Test {
+ protected:
+  static Inputs inputs_for(const std::string& model, const std::string& precision, Index steps) {
+    return read_inputs(fixture(model), {"--data", fixture("rows.jsonl"), "--global-batch=3",
+                                        "--lr=3e-3", "--weight-decay=0.1", "--precision", precision,
+                                        "--steps", std::to_string(steps)});
+  }
+
+  Saver::Setup saving(const Inputs& inputs) const {
+    Saver::Setup setup{Checkpoints(folder), {}};
+    for (const char* part : {"recipe", "config", "fingerprints"}) {
+      setup.manifest.identity[part] = Json::object();
+    }
+    setup.manifest.tensors = inputs.model.tensors;
+    setup.keep = 1;
+    return setup;
+  }
+
+  /// Resumes, and saves `step` while the one after it runs.
+  std::vector<Step> take_leg(const Communicator& ranks, const Inputs& inputs,
+                             const Placement& placement, Index step) const {
+    Session session(ranks, inputs, {placement});
+    const auto resumed = restore_newest(ranks, session.engine(), inputs.model.tensors,
+                                        Checkpoints(folder), [](const Manifest&) {});
+    EXPECT_EQ(resumed ? resumed->manifest.progress.step : 0, step - 1);
+    Saver saver(ranks, session.engine(), saving(inputs));
+    std::vector<Step> steps = session.train(step, step + 1, &saver);
+    saver.advance(Saver::Until::published);
+    return steps;
+  }
+
+  void expect_every_tier_to_match(const std::string& model, const std::string& precision) {
+    const Inputs inputs = inputs_for(model, precision, 19);
+    const std::vector<Step> plain = Session(alone(), inputs).train();
+    const RandomStream draws(inputs.model.parameter_count());
+    for (Index step = 1; step < inputs.recipe.steps; ++step) {
+      const std::uint64_t drawn = draws.bits(step);
+      const int size = 1 + static_cast<int>(drawn % world().size());
+      const int zero = static_cast<int>((drawn >> 8) % 4);
+      const bool halves = size % 2 == 0 && (drawn >> 16) % 2 == 0;
+      const Placement placement{
+          .zero = zero,
+          .shard_size = zero == 0 ? 1 : size / (halves ? 2 : 1),
+          .homes = {all_tiers[step % 3], all_tiers[step / 3 % 3]},
+          .stress = Stress{drawn},
+          .save_buffer_bytes = std::array<Index, 3>{1, 70'000, 1 << 30}[(drawn >> 24) % 3]};
+      SCOPED_TRACE(describe(placement) + " on " + std::to_string(size));
+      const Communicator ranks = world().split(world().rank() < size ? 0 : 1, world().rank());
+      if (world().rank() >= size) continue;
+      const std::vector<Step> steps = take_leg(ranks, inputs, placement, step);
+      for (const Index later : {0, 1}) {
+        EXPECT_EQ(steps[later].loss, plain[step - 1 + later].loss);
+        EXPECT_EQ(steps[later].digest, plain[step - 1 + later].digest);
+      }
+    }
+  }
+
+  void TearDown() override { world().lowest(0); }
+
+  Scratch scratch;
+  Path folder = world().broadcast(scratch / "", 0);
+};
+
+TEST_F(Resumes, FromAndToEveryTierInFp32) { expect_every_tier_to_match("tied", "fp32"); }
+TEST_F(Resumes, FromAndToEveryTierInBf16) { expect_every_tier_to_match("untied", "bf16"); }
+
+TEST_F(Resumes, ControlAnUpdateThatDoesNotWaitForTheSaveIsCaughtBeforePublishing) {
+  const Inputs inputs = inputs_for("tied", "fp32", 4);
+  const Placement slow{.stress = Stress{1, std::chrono::milliseconds(20)}, .save_buffer_bytes = 1};
+  Session session(world(), inputs, {.placement = slow, .skipped_wait = Awaited::checkpoint});
+  Saver saver(world(), session.engine(), saving(inputs));
+  session.train(1, 4, &saver);
+  while (!session.engine().saves().is_saved())
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  EXPECT_THAT([&] { saver.advance(Saver::Until::published); },
+              testing::ThrowsMessage<AgreedError>(HasSubstr("expected weights with the digest")));
+  EXPECT_THAT(Checkpoints(folder).steps(), ElementsAre());
+}
+
+}  // namespace
+}  // namespace lockstep::test

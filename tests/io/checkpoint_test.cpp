@@ -1,0 +1,113 @@
+#include <numeric>
+
+#include "io/checkpoint/checkpoints.hpp"
+#include "io/checkpoint/reader.hpp"
+#include "io/checkpoint/shard_writer.hpp"
+#include "tests/support/files.hpp"
+
+namespace lockstep::test {
+namespace {
+
+/// One tensor of five blocks less an element, in shards of 2, 2, 1 and 0 blocks.
+class StoredCheckpoint : public testing::Test {
+ protected:
+  static constexpr Index count = 5 * block_size - 1;
+
+  static std::vector<float> values_of(int state) {
+    std::vector<float> values(count);
+    std::iota(values.begin(), values.end(), static_cast<float>(state * count));
+    return values;
+  }
+
+  void SetUp() override {
+    manifest.progress = {7, 6, {1, 2}, LossScale{1024, 3}};
+    for (const char* part : {"recipe", "config", "fingerprints"}) manifest.identity[part]["a"] = 1;
+    manifest.tensors = {{"w", {count}, true, {}, ""}};
+    const Path partial = checkpoints.partial(7, "job");
+    for (int shard = 0; shard < 4; ++shard) {
+      const Index first = shard * 2 * block_size;
+      std::vector<StoredPiece> pieces;
+      if (first < count) pieces.push_back({0, first, std::min(2 * block_size, count - first)});
+      ShardWriter writer(partial, shard, manifest.tensors, pieces);
+      writer.open(7, {{"config.json", "{}"}, {"empty", ""}});
+      for (const StoredPiece& piece : pieces) {
+        for (const int state : {2, 0, 1}) {
+          const std::vector<float> values = values_of(state);
+          writer.write(state, 0, first, std::span(values).subspan(first, piece.count));
+        }
+      }
+      writer.close();
+      manifest.shards.push_back(writer.shard());
+    }
+    checkpoints.publish(partial, manifest);
+  }
+
+  std::array<std::vector<float>, 3> read_all() const {
+    CheckpointReader reader(folder);
+    reader.open_all_shards();
+    std::array<std::vector<float>, 3> states;
+    for (int state = 0; state < 3; ++state) {
+      reader.scan(state, [&](const TensorSpec&, std::span<const float> values) {
+        states[state].insert(states[state].end(), values.begin(), values.end());
+      });
+    }
+    return states;
+  }
+
+  Scratch scratch;
+  Checkpoints checkpoints{scratch / ""};
+  Path folder = checkpoints.of_step(7);
+  Manifest manifest;
+};
+
+TEST_F(StoredCheckpoint, ReturnsExactlyWhatItsUnevenShardsWereGiven) {
+  EXPECT_THAT(read_all(), ElementsAre(values_of(0), values_of(1), values_of(2)));
+  CheckpointReader reader(folder);
+  EXPECT_EQ(reader.manifest().to_text(), manifest.to_text());
+  EXPECT_EQ(reader.manifest().progress.loss_scale.value().scale, 1024);
+  EXPECT_EQ(reader.small_files(), (SmallFiles{{"config.json", "{}"}, {"empty", ""}}));
+}
+
+TEST_F(StoredCheckpoint, VerifiesOnlyOnceEveryElementIsRead) {
+  CheckpointReader reader(folder);
+  std::vector<float> values(count);
+  reader.read(1, 0, 3 * block_size, std::span(values).subspan(3 * block_size));
+  EXPECT_THROW(reader.verify(1), Damage);
+  reader.read(1, 0, 0, std::span(values).first(3 * block_size));
+  reader.verify(1);
+  EXPECT_EQ(values, values_of(1));
+}
+
+TEST_F(StoredCheckpoint, NamesTheFileOfAFlippedByteWhereverItIs) {
+  for (const auto& [name, stride] : {std::pair{"manifest.json", 7}, {"shard-00002.h5", 381}}) {
+    const Path file = folder / name;
+    for (Index at = static_cast<Index>(file_size(file)) - 1; at >= 0; at -= stride) {
+      flip_byte(file, at);
+      EXPECT_THAT([&] { read_all(); }, testing::ThrowsMessage<Damage>(HasSubstr(file))) << at;
+      flip_byte(file, at);
+    }
+  }
+}
+
+TEST_F(StoredCheckpoint, IsNotPublishedWithAShardThatAnotherNodeKeptToItself) {
+  const Path partial = checkpoints.partial(8, "job");
+  copy(folder, partial);
+  remove(partial / manifest_name);
+  remove(partial / "shard-00001.h5");
+  manifest.progress.step = 8;
+  EXPECT_THAT([&] { checkpoints.publish(partial, manifest); },
+              testing::ThrowsMessage<Error>(HasSubstr("that all nodes share")));
+  EXPECT_THAT(checkpoints.steps(), ElementsAre(7));
+}
+
+TEST_F(StoredCheckpoint, OnlyOlderOnesAreDeleted) {
+  for (const char* name : {"step-00000003", "step-100000000", "step-00000002.copy", "step-1"}) {
+    create_directory(scratch / "checkpoints" / name);
+  }
+  checkpoints.keep_newest(2);
+  EXPECT_THAT(names_in(scratch / "checkpoints"),
+              ElementsAre("step-00000002.copy", "step-00000007", "step-1", "step-100000000"));
+}
+
+}  // namespace
+}  // namespace lockstep::test

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include "tests/support/program.hpp"
+
+namespace lockstep::test {
+
+/// The program on some ranks, running beside the test. What is left of it is killed at the end.
+class Background {
+ public:
+  Background(int ranks, const Words& arguments);
+  Background(const Background&) = delete;
+  Background& operator=(const Background&) = delete;
+  ~Background();
+
+  /// Waits until `condition` holds, and says so; false if the job ends first.
+  bool await(const std::function<bool()>& condition);
+  /// Until it has printed this many steps.
+  bool await_steps(Index count);
+  /// Waits until the rank has a process.
+  void signal(int rank, int number);
+  /// Waits for the end. A job that a signal ends has 128 and its number as the exit code.
+  Outcome finish();
+
+ private:
+  bool has_ended();
+  pid_t process_of(int rank) const;
+
+  Scratch scratch_;
+  int ranks_;
+  pid_t launcher_ = 0;
+  std::optional<int> exit_code_;
+};
+
+}  // namespace lockstep::test
