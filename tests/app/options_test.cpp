@@ -41,6 +41,28 @@ TEST(Options, ErrorsNameTheOptionAndTheValue) {
   EXPECT_THAT(refusal([] { recipe_of({"--out", "o"}, Command::eval); }), HasSubstr("train only"));
 }
 
+TEST(Options, DurationsHaveUnitsOrSlurmsForm) {
+  const auto seconds = [](const std::string& typed) {
+    return Options(Command::train, {"--time-limit=" + typed})
+        .duration("time-limit")
+        .value()
+        .count();
+  };
+  for (const auto& [typed, wanted] : std::map<std::string, double>{{"90s", 90},
+                                                                   {"1.5H", 5400},
+                                                                   {"3h 50m", 13800},
+                                                                   {"2d1min", 172860},
+                                                                   {"59:30", 3570},
+                                                                   {"03:50:00", 13800},
+                                                                   {"1-00:00:08", 86408}}) {
+    EXPECT_EQ(seconds(typed), wanted) << typed;
+  }
+  for (const char* typed :
+       {"90", "0s", "-1s", "1h30", "5ms", "1,5h", "1-12:00", "1:", "1:2:3:4", "h"}) {
+    EXPECT_THAT(refusal([&] { seconds(typed); }), HasSubstr("expected a duration")) << typed;
+  }
+}
+
 TEST(Options, ALayoutThatCannotBeMetIsRefused) {
   for (const auto& entry : std::map<Words, std::string>{
            {{"--shard-size", "4"}, "a divisor of the 6 ranks"},

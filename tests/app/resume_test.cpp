@@ -43,7 +43,8 @@ TEST_F(Resume, NeedsNothingOfTheOffloadFolderNorDirectIo) {
   succeed(2, train({"--precision=bf16", "--stop-after=2"}) + on_disk);
   EXPECT_EQ(remove_all(scratch / "offload"), 1U);
   const Words plainly = Words{LOCKSTEP_PLAIN_IO} + program() + train({"--precision=bf16"});
-  EXPECT_EQ(run(plainly + Words{"--stop-after=4"}).exit_code, 0);
+  const Outcome outcome = run(plainly + Words{"--stop-after=4"});
+  EXPECT_EQ(outcome.exit_code, 0) << outcome.messages;
   succeed(1, train({"--precision=bf16"}));
   expect_unbroken_result({"--precision=bf16"});
 }
@@ -114,7 +115,10 @@ TEST_F(Resume, KeepsASecondJobOutUntilTheFirstIsKilled) {
   const Words endless{"--steps=1000000", "--eval-every=1000000"};
   Background first(1, train(endless));
   ASSERT_TRUE(first.await_steps(1));
-  EXPECT_THAT(error_of(run(program() + train(endless)), 2), HasSubstr("in use by another job"));
+  for (const Words& kernel : {Words{}, Words{LOCKSTEP_PLAIN_IO}}) {
+    EXPECT_THAT(error_of(run(kernel + program() + train(endless)), 2),
+                HasSubstr("in use by another job"));
+  }
   first.signal(0, SIGKILL);
   EXPECT_EQ(first.finish().exit_code, 128 + SIGKILL);
   EXPECT_THAT(succeed(1, train(endless) + Words{"--stop-after=2"}).messages,

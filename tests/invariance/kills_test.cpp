@@ -37,9 +37,12 @@ class Kills : public ResumableRun {
     const bool early = below(5) == 0;
     if (!early) job.await_steps(1 + below(4));
     std::this_thread::sleep_for(std::chrono::microseconds(below(early ? 400'000 : 30'000)));
-    const int victim = below(ranks + 1);
-    for (int rank = 0; rank < ranks; ++rank) {
-      if (rank == victim || victim == ranks) job.signal(rank, SIGKILL);
+    // mpirun itself can hang when a rank dies while connecting to it, so early kills take it too.
+    if (early || below(3) == 0) {
+      for (int rank = 0; rank < ranks; ++rank) job.signal(rank, 0);
+      job.kill_all();
+    } else {
+      job.signal(below(ranks), SIGKILL);
     }
     return job.finish();
   }

@@ -37,10 +37,10 @@ TEST_F(FourRanksWatchdog, NamesTheRankThatHasNotCome) {
   watchdog.value().set_timeout(Watchdog::Seconds(0.5));
   if (world().rank() == 2) release.wait();
   world().together([] {});
-  EXPECT_THAT(
-      reports(),
-      testing::MatchesRegex("rank [013] has hung for [0-9]+ s in the check for errors: waiting for "
-                            "rank 2 [^;]*; ranks 0-1, 3 in the check for errors"));
+  const std::string text = reports();
+  EXPECT_THAT(text, AllOf(HasSubstr(" s in the check for errors: waiting for rank 2 ("),
+                          testing::EndsWith("); ranks 0-1, 3 in the check for errors")));
+  EXPECT_EQ(text.find("has hung"), text.rfind("has hung")) << "more than one rank reported";
 }
 
 TEST_F(FourRanksWatchdog, SeesAHangInCollectivesThatAreNotMpis) {

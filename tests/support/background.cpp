@@ -34,12 +34,16 @@ Background::Background(int ranks, const Words& arguments) : ranks_(ranks) {
 }
 
 Background::~Background() {
+  kill_all();
+  if (!has_ended()) waitpid(launcher_, nullptr, 0);
+}
+
+void Background::kill_all() {
   if (has_ended()) return;
+  kill(launcher_, SIGKILL);
   for (int rank = 0; rank < ranks_; ++rank) {
     if (const pid_t process = process_of(rank); process > 0) kill(process, SIGKILL);
   }
-  kill(launcher_, SIGKILL);
-  waitpid(launcher_, nullptr, 0);
 }
 
 bool Background::has_ended() {

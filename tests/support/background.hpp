@@ -22,6 +22,8 @@ class Background {
   void signal(int rank, int number);
   /// Waits for the end. A job that a signal ends has 128 and its number as the exit code.
   Outcome finish();
+  /// Kills all ranks and their launcher.
+  void kill_all();
 
  private:
   bool has_ended();
