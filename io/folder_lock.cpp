@@ -37,6 +37,11 @@ std::string describe_this_process() {
 
 std::string first_line(const std::string& text) { return text.substr(0, text.find('\n')); }
 
+bool has_locks(const File& file) {
+  struct flock probe {};
+  return fcntl(file.descriptor(), F_OFD_GETLK, &probe) == 0;
+}
+
 bool still_has_its_name(const File& file) {
   struct stat opened {};
   struct stat named {};
@@ -90,17 +95,18 @@ File FolderLock::wait_for_turn() const {
   for (std::string earlier;; std::this_thread::sleep_for(timing_.heartbeat / 10)) {
     std::optional<File> file = try_kernel_lock();
     const std::string now = contents_or_nothing(path_);
-    const bool timed_out = std::chrono::steady_clock::now() > deadline;
-    struct flock probe {};
-    const bool kernel_knows = file && fcntl(file->descriptor(), F_OFD_GETLK, &probe) == 0 &&
-                              now.find(kernel_line()) != std::string::npos;
+    const bool is_from_here = now.find(kernel_line()) != std::string::npos;
+    if (file && (now.empty() || (is_from_here && has_locks(*file)))) return *std::move(file);
+
     const bool beats = !earlier.empty() && !now.empty() && now != earlier;
-    if (file && (now.empty() || kernel_knows || (timed_out && !beats))) return *std::move(file);
-    if (beats || timed_out) {
+    earlier = now;
+    if (!beats && std::chrono::steady_clock::now() < deadline) continue;
+    // A file server keeps the lock of a dead node for minutes, so the file itself has to go.
+    const bool is_abandoned = !beats && (file || !is_from_here);
+    if (!is_abandoned || unlink(path_.c_str()) != 0) {
       throw InputError(fmt::format("{} is in use by another job ({})", path_.parent_path().string(),
                                    first_line(now)));
     }
-    earlier = now;
   }
 }
 

@@ -17,11 +17,11 @@ recipe=(--model "$work" --init random --data tests/fixtures/rows.jsonl --seq-len
 # Ranks, optimizer, params, activations, and other options.
 layouts=("1 none none none --precision bf16"
   "1 host host host --precision bf16 --wave 3"
-  "1 disk disk disk --wave 2 --stress-seed 1"
+  "1 disk disk disk --wave 2 --stress-seed 1 --save-every 2"
   "1 none disk host --recompute full --stress-seed 2"
   "2 host none disk --zero 1 --wave 1 --stress-seed 3"
   "2 disk host none --zero 2 --wave 1 --precision bf16"
-  "2 host disk host --zero 3 --wave 1 --stress-seed 4")
+  "2 host disk host --zero 3 --wave 1 --stress-seed 4 --save-every 2")
 
 # Older sanitizers cannot start in a fully randomised address space.
 quietly() { setarch --addr-no-randomize "$@" >"$work/log" 2>&1 || { cat "$work/log" && exit 1; }; }
@@ -43,4 +43,8 @@ for kind in "$@"; do
       --offload-optimizer "$optimizer" --offload-params "$params" \
       --offload-activations "$activations" --threads "$threads" --out "$work/run"
   done
+  echo "$kind: the last run again from its checkpoint of step 2"
+  rm -r "$work/run/model" "$work/run/checkpoints/step-00000003"
+  quietly "build-$kind/bin/lockstep" train "${recipe[@]}" --threads "$threads" --out "$work/run"
+  grep -q "resumed after step 2" "$work/log"
 done

@@ -12,8 +12,9 @@ PIECE = 4 << 20
 
 def bytes_per_second(path: Path, size: int, threads: int) -> tuple[float, float]:
     """Writes and syncs, and then reads, random bytes with direct I/O into reserved space."""
-    buffers = [mmap.mmap(-1, PIECE) for _ in range(threads)]
+    buffers = [mmap.mmap(-1, PIECE, mmap.MAP_PRIVATE) for _ in range(threads)]
     for buffer in buffers:
+        buffer.madvise(mmap.MADV_HUGEPAGE)  # On small pages, the kernel splits each request.
         buffer.write(os.urandom(PIECE))
     size -= size % PIECE
     file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_DIRECT)

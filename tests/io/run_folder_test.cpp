@@ -49,6 +49,14 @@ TEST_F(OutFolder, IsNotTakenFromAJobOnAnotherNodeUntilItsHeartStops) {
   EXPECT_THAT(names_in(folder), ElementsAre());
 }
 
+TEST_F(OutFolder, IsTakenFromADeadNodeWhoseLockLingersButNotFromASilentJobHere) {
+  const FolderLock silent(folder, {milliseconds(100'000), milliseconds(0)});
+  const FolderLock::Timing brief{milliseconds(10), milliseconds(30)};
+  EXPECT_THAT(refusal([&] { FolderLock(folder, brief); }), HasSubstr("in use by another job"));
+  beat_elsewhere(0);
+  FolderLock(folder, brief).require_held();
+}
+
 TEST_F(OutFolder, ThatAnotherJobHasTakenIsNoLongerWritten) {
   {
     const FolderLock lock(folder, {milliseconds(100'000), milliseconds(0)});
