@@ -23,6 +23,7 @@ add_subdirectory(parallel)
 add_subdirectory(io)
 add_subdirectory(app)
 add_subdirectory(jobs/benchmark)
+add_subdirectory(jobs/gpu-check)
 
 include(modules/Install.cmake)
 include(modules/Package.cmake)

@@ -1,7 +1,8 @@
 lockstep_library(lockstep_app
-  SOURCES checkpoint_commands.cpp demand.cpp duration.cpp eval.cpp identity.cpp inputs.cpp job.cpp
-          launch.cpp layout.cpp option_table.cpp options.cpp plan.cpp recipe.cpp resume.cpp
-          run.cpp run_options.cpp run_plan.cpp saver.cpp site.cpp stop.cpp train.cpp
+  SOURCES binding.cpp checkpoint_commands.cpp demand.cpp duration.cpp eval.cpp identity.cpp
+          inputs.cpp job.cpp launch.cpp layout.cpp option_table.cpp options.cpp plan.cpp
+          recipe.cpp resume.cpp run.cpp run_options.cpp run_plan.cpp saver.cpp site.cpp stop.cpp
+          train.cpp
   PUBLIC lockstep_parallel lockstep_io fmt::fmt
   PRIVATE Boost::program_options PkgConfig::yaml)
 

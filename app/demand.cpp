@@ -4,18 +4,20 @@
 
 namespace lockstep {
 
-Demand Demand::of(const Recipe& recipe, const Model& model, bool trains, int ranks,
+Demand Demand::of(const Recipe& recipe, const Model& model, bool trains, const Layout& layout,
                   const Dataset* data, const Dataset* eval_data) {
-  const Index round_rows = evaluation_round(ranks) * recipe.micro_batch;
+  const Index round_rows = evaluation_round(layout.ranks) * recipe.micro_batch;
   Index rows = trains ? recipe.global_batch : round_rows;
   if (data != nullptr) rows = std::min(rows, data->rows());
   const Index pass_rows = std::min(recipe.micro_batch, rows);
-  BatchSize largest = data != nullptr ? data->largest_batch(pass_rows)
-                                      : BatchSize{pass_rows, pass_rows * recipe.seq_len};
+  BatchSize largest = data != nullptr
+                          ? data->largest_batch(pass_rows)
+                          : BatchSize{pass_rows, pass_rows * recipe.seq_len, recipe.seq_len};
   Index tokens_at_once = rows * (largest.tokens / pass_rows);
   if (eval_data != nullptr) {
     const BatchSize other = eval_data->largest_batch(recipe.micro_batch);
-    largest = {std::max(largest.rows, other.rows), std::max(largest.tokens, other.tokens)};
+    largest = {std::max(largest.rows, other.rows), std::max(largest.tokens, other.tokens),
+               std::max(largest.longest_row, other.longest_row)};
     tokens_at_once = std::max(tokens_at_once, eval_data->largest_batch(round_rows).tokens);
   }
 
@@ -24,7 +26,8 @@ Demand Demand::of(const Recipe& recipe, const Model& model, bool trains, int ran
   for (const Dataset* each : {data, eval_data}) {
     if (each != nullptr) data_bytes += each->bytes() + each->rows() * Index{sizeof(Index)};
   }
-  return {{model, recipe.precision, largest, trains ? std::optional(recipe.adamw) : std::nullopt},
+  return {{model, recipe.precision, largest, trains ? std::optional(recipe.adamw) : std::nullopt,
+           layout.has_gpu ? BackEnd::gpu : BackEnd::cpu},
           ceil_div(rows, recipe.micro_batch),
           data_bytes};
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "app/layout.hpp"
 #include "app/recipe.hpp"
 #include "io/dataset.hpp"
 #include "parallel/rank_context.hpp"
@@ -13,7 +14,7 @@ struct Demand {
   Index data_bytes;     ///< Host memory of each rank for the rows, their order and one step.
 
   /// With no `data`, every row is taken to be as long as the recipe allows.
-  static Demand of(const Recipe& recipe, const Model& model, bool trains, int ranks,
+  static Demand of(const Recipe& recipe, const Model& model, bool trains, const Layout& layout,
                    const Dataset* data, const Dataset* eval_data);
 };
 

@@ -38,6 +38,9 @@ Job::Job(const Communicator& world, const Options& options, Command command)
       processors_(share_of_processors(world)),
       layout_(world.make_together(
           [&] { return Layout::read(options, command, world.size(), processors_); })),
+      binding_(Binding::choose(world)),
+      device_(world.make_together(
+          [&] { return std::make_unique<Device>(layout_.threads, binding_.gpu); })),
       site_(survey(world, layout_)),
       inputs_(world.make_together([&] { return Inputs::read(Recipe::read(options, command)); })) {
   return_free_memory();
@@ -64,18 +67,15 @@ void Job::require_same_on_all_ranks() const {
   world_.require_same("the data", fmt::format("{} {}", inputs_.data.fingerprint(),
                                               eval_data ? eval_data->fingerprint() : 0));
   world_.require_same("the recipe", inputs_.recipe.to_yaml());
-  world_.require_same("the kind of processor", describe_tuned_kernels());
+  warn(require_one_kind(world_, layout_.allows_mixed_processors));
 }
 
 void Job::plan(Command command) {
   const Demand demand =
-      Demand::of(inputs_.recipe, inputs_.model, command == Command::train, layout_.ranks,
-                 &inputs_.data, inputs_.eval_data ? &*inputs_.eval_data : nullptr);
+      Demand::of(inputs_.recipe, inputs_.model, command == Command::train, layout_, &inputs_.data,
+                 inputs_.eval_data ? &*inputs_.eval_data : nullptr);
   site_.count_process(demand.data_bytes);
-  world_.together([&] {
-    device_.emplace(layout_.threads);
-    site_.survey_gpu();
-  });
+  world_.together([&] { site_.survey_gpu(binding_.gpu_users); });
   site_.agree(world_);
   world_.together([&] { plan_.emplace(demand, layout_, site_).require_fit(); });
 }
@@ -84,11 +84,12 @@ void Job::start_engine() {
   const RunPlan& plan = plan_.value();
   const Topology& topology =
       topology_.emplace(Topology::create(world_, plan.placement().shard_size));
+  collectives_ = make_collectives(topology, binding_.gpus_are_shared);
   world_.together([&] {
     engine_ = std::make_unique<Engine>(
         plan.work(), plan.placement(),
-        Machine{device_.value().space(), tuned_kernels(), topology, collectives_.emplace(topology),
-                waits_, layout_.threads, layout_.offload_folder, site_.resources.budgets});
+        Machine{device_->space(), tuned_kernels(), topology, *collectives_, waits_, layout_.threads,
+                layout_.offload_folder, site_.resources.budgets});
   });
 }
 
@@ -103,6 +104,12 @@ void Job::describe() {
     if (inputs_.eval_data) describe_data("evaluation data", *inputs_.eval_data, inputs_);
     for (const std::string& line : plan_.value().describe()) say(line);
     if (const std::string disk = engine_->describe_disk(); !disk.empty()) say("disk: " + disk);
+  }
+  if (!binding_.description.empty()) say(binding_.description);
+  warn(binding_.warning);
+  if (binding_.gpus_are_shared && leads()) {
+    say("warning: ranks share a GPU, which NCCL refuses, so weights and gradients go through MPI "
+        "and host memory; for speed, start one rank for each GPU");
   }
   if (homes.uses(Tier::disk)) warn(site_.disk_warning(layout_));
   if (homes.offloads()) {

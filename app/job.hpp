@@ -4,6 +4,7 @@
 
 #include <memory>
 
+#include "app/binding.hpp"
 #include "app/inputs.hpp"
 #include "app/run_plan.hpp"
 #include "parallel/engine.hpp"
@@ -44,12 +45,13 @@ class Job {
   Command command_;
   int processors_;
   Layout layout_;
+  Binding binding_;
+  std::unique_ptr<Device> device_;
   Site site_;
   Inputs inputs_;
-  std::optional<Device> device_;
   std::optional<RunPlan> plan_;
   std::optional<Topology> topology_;
-  std::optional<MpiCollectives> collectives_;
+  std::unique_ptr<Collectives> collectives_;
   Waits waits_;
   std::unique_ptr<Engine> engine_;
 };

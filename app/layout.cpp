@@ -55,10 +55,7 @@ Layout Layout::read(const Options& options, Command command, int ranks, int proc
   layout.threads = static_cast<int>(options.integer("threads", 1, 512, std::min(processors, 512)));
   layout.has_gpu = options.asks_for_gpu();
   if (command != Command::plan) options.choice("device", {Device::kind()});
-  if (command != Command::plan && layout.has_gpu && ranks > 1) {
-    throw InputError(
-        fmt::format("a CUDA build has no collectives: expected 1 rank, found {}", ranks));
-  }
+  layout.allows_mixed_processors = options.flag("allow-mixed-processors", false);
   layout.wishes = read_wishes(options, ranks);
   layout.budgets[Tier::device] = options.size("device-memory");
   layout.budgets[Tier::host] = options.size("host-memory");

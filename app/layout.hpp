@@ -14,6 +14,7 @@ struct Layout {
   int ranks = 1;
   int threads = 1;
   bool has_gpu = false;
+  bool allows_mixed_processors = false;  ///< The one exception: it gives up the promise.
   Wishes wishes;
   Budgets budgets;  ///< Those that were given.
   std::string offload_folder;

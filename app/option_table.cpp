@@ -37,9 +37,11 @@ constexpr auto table = std::to_array<OptionSpec>({
     {"weight-decay", "X", recipe, "Decoupled decay; never on norm weights (0)"},
     {"clip-norm", "X", recipe, "Limit on the global gradient norm; 0 is off (1)"},
     {"precision", "fp32|bf16", recipe,
-     "Of matrix products; master weights are fp32 (fp32; bf16 on a GPU)"},
+     "Of matrix products; master weights are fp32 (fp32; bf16 on a GPU that has it)"},
 
     {"device", "cpu|cuda", layout, "Must be what this build is for, except in a plan"},
+    {"allow-mixed-processors", "BOOL", layout,
+     "Run on GPUs or CPUs of several kinds; bits then follow the layout"},
     {"threads", "N", layout, "Per rank (its share of its CPU affinity)"},
     {"zero", "0|1|2|3", layout, "Shard nothing, optimizer state, also gradients, also weights"},
     {"shard-size", "N", layout, "Ranks that share one copy of the state (all)"},

@@ -29,8 +29,9 @@ void run_plan(const Options& options) {
     if (!config_alone || strstr(error.what(), "tokenizer.json") == nullptr) throw;
     say("warning: with no tokenizer.json to measure the rows, all count as --seq-len long");
   }
-  const Demand demand = Demand::of(recipe, source.model, true, ranks, data ? &data->train : nullptr,
-                                   data && data->eval ? &*data->eval : nullptr);
+  const Demand demand =
+      Demand::of(recipe, source.model, true, layout, data ? &data->train : nullptr,
+                 data && data->eval ? &*data->eval : nullptr);
   site.count_process(demand.data_bytes);
   const RunPlan plan(demand, layout, site);
 

@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "model/core/errors.hpp"
+#include "model/core/gpus.hpp"
 
 namespace lockstep {
 namespace {
@@ -74,6 +75,22 @@ std::vector<Path> read_paths(const Options& options, const std::string& name) {
   return in_context("--" + name, [&] { return expand_data_paths(names); });
 }
 
+DType read_precision(const Options& options) {
+  // A build runs on one generation of GPU, so it knows without looking.
+  const int architecture = built_architecture().value_or(first_bf16_architecture);
+  const bool lacks_bf16 = options.asks_for_gpu() && architecture < first_bf16_architecture;
+  if (!options.has("precision")) {
+    return options.asks_for_gpu() && !lacks_bf16 ? DType::bf16 : DType::fp32;
+  }
+  if (options.choice("precision", {"fp32", "bf16"}) == 0) return DType::fp32;
+  if (lacks_bf16) {
+    options.reject("precision", fmt::format("fp32, since this build is for sm_{} GPUs such as the "
+                                            "V100, and bf16 needs an A100 or later",
+                                            architecture));
+  }
+  return DType::bf16;
+}
+
 }  // namespace
 
 Recipe Recipe::read(const Options& options, Command command) {
@@ -100,9 +117,7 @@ Recipe Recipe::read(const Options& options, Command command) {
   read_length(options, recipe);
   recipe.schedule = read_schedule(options);
   recipe.adamw = read_adamw(options);
-  const bool narrow = options.has("precision") ? options.choice("precision", {"fp32", "bf16"}) == 1
-                                               : options.asks_for_gpu();
-  recipe.precision = narrow ? DType::bf16 : DType::fp32;
+  recipe.precision = read_precision(options);
   return recipe;
 }
 

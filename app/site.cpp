@@ -14,8 +14,10 @@ constexpr Index mebibyte = Index{1} << 20;
 constexpr Index program_bytes = 64 * mebibyte;
 constexpr Index thread_bytes = 8 * mebibyte;
 constexpr Index peer_bytes = 4 * mebibyte;  ///< MPI's buffers for each rank of the node.
-/// An unmeasured allowance for CUDA's own use, on the host and on the GPU.
-constexpr Index cuda_bytes = 512 * mebibyte;
+// Unmeasured allowances for what NVIDIA's libraries take beside the arena.
+constexpr Index cuda_host_bytes = 2048 * mebibyte;
+constexpr Index cuda_device_bytes = 1024 * mebibyte;
+constexpr Index nccl_device_bytes = 1024 * mebibyte;
 
 std::string shared_by(const std::string& what, int ranks) {
   return ranks == 1 ? what : fmt::format("{}, divided among {} ranks", what, ranks);
@@ -29,7 +31,7 @@ Site Site::survey(const Layout& layout, int node_ranks) {
   Resources& resources = site.resources;
   resources.process_bytes = program_bytes + layout.threads * thread_bytes +
                             std::min(node_ranks - 1, 16) * peer_bytes +
-                            (layout.has_gpu ? cuda_bytes : 0);
+                            (layout.has_gpu ? cuda_host_bytes : 0);
   resources.budgets = layout.budgets;
   if (layout.budgets[Tier::device]) site.sources[Tier::device] = "--device-memory";
   if (layout.budgets[Tier::host]) {
@@ -48,11 +50,12 @@ Site Site::survey(const Layout& layout, int node_ranks) {
   return site;
 }
 
-void Site::survey_gpu() {
+void Site::survey_gpu(int users) {
   const std::optional<Index> free = free_device_memory();
   if (!free || resources.budgets[Tier::device]) return;
-  resources.budgets[Tier::device] = std::max<Index>(*free - cuda_bytes, 0);
-  sources[Tier::device] = "the GPU's free memory";
+  const Index reserved = cuda_device_bytes + (resources.ranks > 1 ? nccl_device_bytes : 0);
+  resources.budgets[Tier::device] = std::max<Index>(*free / users - reserved, 0);
+  sources[Tier::device] = shared_by("the GPU's free memory", users);
 }
 
 void Site::count_process(Index data_bytes) { resources.process_bytes += data_bytes; }

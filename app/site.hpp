@@ -14,8 +14,8 @@ struct Site {
   /// Looks at this machine, which `node_ranks` ranks share. It needs neither Kokkos nor MPI, so it
   /// does not see a GPU.
   static Site survey(const Layout& layout, int node_ranks);
-  /// Needs a running Device.
-  void survey_gpu();
+  /// Needs a running Device, on a GPU that so many ranks use.
+  void survey_gpu(int users);
   /// Adds the memory that a rank holds outside its arena.
   void count_process(Index data_bytes);
   /// Collective. Takes the least that any rank has, so that all make the same plan.

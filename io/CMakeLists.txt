@@ -1,6 +1,6 @@
 lockstep_library(lockstep_io
   SOURCES data_order.cpp dataset.cpp file.cpp folder_lock.cpp host.cpp json.cpp model_folder.cpp
-          record_reader.cpp run_folder.cpp safetensors.cpp text.cpp text_encoder.cpp
+          numa.cpp record_reader.cpp run_folder.cpp safetensors.cpp text.cpp text_encoder.cpp
           checkpoint/checkpoints.cpp checkpoint/hdf5.cpp checkpoint/manifest.cpp
           checkpoint/reader.cpp checkpoint/shard_header.cpp checkpoint/shard_writer.cpp
           jinja/builtins.cpp jinja/lexer.cpp jinja/parser.cpp jinja/template.cpp jinja/value.cpp

@@ -65,7 +65,7 @@ std::vector<MicroBatch> Dataset::micro_batches(std::span<const Index> rows,
 
 BatchSize Dataset::largest_batch(Index group_size) const {
   const Index most_rows = std::min(group_size, rows());
-  return {most_rows, most_rows * counts_.longest_row};
+  return {most_rows, most_rows * counts_.longest_row, counts_.longest_row};
 }
 
 }  // namespace lockstep

@@ -28,7 +28,7 @@ class DecoderBlock : public Layer {
   DecoderBlock(GroupId group, const DecoderShape& shape, const DecoderParts& parts)
       : Layer({group}), shape_(shape), parts_(parts) {}
 
-  MemoryNeed memory_need(BatchSize size, DType dtype) const override;
+  MemoryNeed memory_need(BatchSize size, Arithmetic arithmetic) const override;
   void forward(Pass pass, const Matrix& input, const Matrix& output) const override;
   void backward(Pass pass, const Matrix& input, const Matrix& gradient) const override;
 

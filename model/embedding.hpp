@@ -1,7 +1,7 @@
 #pragma once
 
 #include <algorithm>
-#include <unordered_map>
+#include <vector>
 
 #include "model/unit.hpp"
 
@@ -14,14 +14,17 @@ class Embedding : public Layer {
   Embedding(GroupId group, TensorId table, Token padding_token)
       : Layer({group}), table_(table), padding_token_(padding_token) {}
 
-  MemoryNeed memory_need(BatchSize /*size*/, DType /*dtype*/) const override { return {}; }
+  MemoryNeed memory_need(BatchSize /*size*/, Arithmetic /*arithmetic*/) const override {
+    return {};
+  }
 
   bool backward_needs_weights() const override { return false; }
 
   /// The count of the most frequent token.
   Index gradient_terms(const MicroBatch& batch) const override {
-    std::unordered_map<Token, Index> counts;
-    Index most = 0;
+    if (batch.tokens.empty()) return 0;
+    std::vector<std::int32_t> counts(std::ranges::max(batch.tokens) + 1);
+    std::int32_t most = 0;
     for (const Token token : batch.tokens) most = std::max(most, ++counts[token]);
     return most;
   }

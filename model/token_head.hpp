@@ -8,7 +8,10 @@ namespace lockstep {
 /// projected, a chunk at a time, so the logits of a whole micro-batch never exist.
 class TokenHead : public Head {
  public:
-  static constexpr Index chunk_targets = 256;
+  /// A CPU's chunk stays in cache; a GPU's is long enough to keep its matrix units busy.
+  static constexpr Index chunk_targets(BackEnd back_end) {
+    return back_end == BackEnd::gpu ? 2048 : 256;
+  }
 
   TokenHead(std::vector<GroupId> groups, RmsNorm norm, Linear projection, Index hidden,
             Index vocabulary)
@@ -18,9 +21,9 @@ class TokenHead : public Head {
         hidden_(hidden),
         vocabulary_(vocabulary) {}
 
-  MemoryNeed memory_need(BatchSize size, DType dtype) const override;
+  MemoryNeed memory_need(BatchSize size, Arithmetic arithmetic) const override;
   Index gradient_terms(const MicroBatch& batch) const override {
-    return ceil_div(batch.targets(), chunk_targets);
+    return ceil_div(batch.targets(), chunk_targets(BackEnd::cpu));
   }
   void score(Pass pass, const Matrix& input, float* losses, float scale,
              const Matrix& gradient) const override;

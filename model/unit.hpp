@@ -12,12 +12,26 @@ namespace lockstep {
 using TensorId = int;
 using GroupId = int;
 
-/// Where and how arithmetic is done. `dtype` is that of weights and of the inputs of matrix
-/// products; the residual stream, sums and weight gradients are always fp32.
-struct Compute {
+/// The kind of kernels that work is cut for. Like the precision, it decides memory and bits.
+enum class BackEnd { cpu, gpu };
+
+inline BackEnd native_back_end() {
+  return Device::shares_host_memory() ? BackEnd::cpu : BackEnd::gpu;
+}
+
+/// `dtype` is that of weights and of the inputs of matrix products; the residual stream, sums and
+/// weight gradients are always fp32.
+struct Arithmetic {
+  DType dtype;
+  BackEnd back_end;
+};
+
+/// How arithmetic is done, and where.
+struct Compute : Arithmetic {
   const ExecSpace& space;
   const Kernels& kernels;
-  DType dtype;
+
+  Arithmetic arithmetic() const { return {dtype, back_end}; }
 };
 
 /// A micro-batch in device memory.
@@ -39,6 +53,7 @@ struct Pass : Compute {
   const std::vector<Accumulator>& gradients;  ///< By TensorId.
   Carver saved;                               ///< Kept from forward to backward.
   Carver scratch;                             ///< Kept for one call.
+  Carver workspace = {nullptr, 0};  ///< Kept for one operation; a unit cuts it from `scratch`.
 };
 
 struct MemoryNeed {
@@ -57,7 +72,7 @@ class Unit {
   const std::vector<GroupId>& groups() const { return groups_; }
 
   /// Bytes that suffice for any micro-batch up to `size`.
-  virtual MemoryNeed memory_need(BatchSize size, DType dtype) const = 0;
+  virtual MemoryNeed memory_need(BatchSize size, Arithmetic arithmetic) const = 0;
 
   /// The most terms that one micro-batch adds to any one gradient element.
   virtual Index gradient_terms(const MicroBatch& /*batch*/) const { return 1; }

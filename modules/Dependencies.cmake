@@ -44,3 +44,5 @@ if(LOCKSTEP_DEVICE STREQUAL "cpu")
   target_include_directories(lockstep_onednn INTERFACE ${ONEDNN_INCLUDE_DIR})
   target_link_libraries(lockstep_onednn INTERFACE ${ONEDNN_LIBRARY})
 endif()
+
+include(${CMAKE_CURRENT_LIST_DIR}/Cuda.cmake)

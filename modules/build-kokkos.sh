@@ -6,7 +6,7 @@ set -euo pipefail
 backend=${1:?usage: build-kokkos.sh openmp|cuda PREFIX [KOKKOS_ARCH]}
 prefix=$(realpath -m "${2:?give the folder to install into}")
 architecture=${3:-HOPPER90}
-sources=$(dirname "$prefix")/kokkos-source
+sources=$(dirname "$prefix")/kokkos-debian
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
@@ -29,13 +29,14 @@ download() {
     --wildcards '*/packages/kokkos/*'
 }
 
-# Kokkos 3.4 predates Hopper and CUDA 13.
+# Kokkos 3.4 predates Ada, Hopper and CUDA 13.
 adapt_to_current_cuda() {
   cd "$work/kokkos"
   sed -i 's/^default_arch="sm_35"/default_arch="sm_80"/' bin/nvcc_wrapper
-  sed -i -E '/^(KOKKOS_ARCH_OPTION|CHECK_CUDA_ARCH)\(AMPERE86/{p;s/AMPERE86/HOPPER90/;s/sm_86/sm_90/;s/Ampere.*8\.6/Hopper generation CC 9.0/}' \
+  local known='^(KOKKOS_ARCH_OPTION|CHECK_CUDA_ARCH)\(AMPERE86'
+  sed -i -E "/$known/{p;s/AMPERE86/ADA89/;s/sm_86/sm_89/;p;s/ADA89/HOPPER90/;s/sm_89/sm_90/}" \
     cmake/kokkos_arch.cmake
-  sed -i 's/case 86: return 8;/case 86: case 90: return 8;/' \
+  sed -i 's/case 86: return 8;/case 86: case 89: case 90: return 8;/' \
     core/src/Cuda/Kokkos_Cuda_BlockSize_Deduction.hpp
   sed -i 's/^#if (CUDA_VERSION < 11100)/#if 1/' core/src/Cuda/Kokkos_Cuda_Half.hpp
   sed -i 's/cudaMemPrefetchAsync(ptr, bytes, space.cuda_device(),/cudaMemPrefetchAsync(ptr, bytes,\n#if CUDA_VERSION >= 13000\ncudaMemLocation{cudaMemLocationTypeDevice, space.cuda_device()}, 0,\n#else\nspace.cuda_device(),\n#endif\n/' \
@@ -44,24 +45,25 @@ adapt_to_current_cuda() {
 
 if [[ ! -d $sources ]]; then
   download
-  (adapt_to_current_cuda)
   mkdir -p "$(dirname "$sources")"
   mv "$work/kokkos" "$sources"
 fi
+cp -r "$sources" "$work/kokkos"
+(adapt_to_current_cuda)
 
 options=(-DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_STANDARD=17 -DCMAKE_POSITION_INDEPENDENT_CODE=ON
   "-DCMAKE_INSTALL_PREFIX=$prefix")
 case $backend in
   openmp) options+=(-DKokkos_ENABLE_OPENMP=ON) ;;
   cuda) options+=(-DKokkos_ENABLE_CUDA=ON -DKokkos_ENABLE_CUDA_LAMBDA=ON -DKokkos_ENABLE_SERIAL=ON
-    "-DKokkos_ARCH_$architecture=ON" "-DCMAKE_CXX_COMPILER=$sources/bin/nvcc_wrapper") ;;
+    "-DKokkos_ARCH_$architecture=ON" "-DCMAKE_CXX_COMPILER=$work/kokkos/bin/nvcc_wrapper") ;;
   *)
     echo "build-kokkos.sh: expected the back end openmp or cuda, found '$backend'" >&2
     exit 2
     ;;
 esac
 
-if ! { cmake -S "$sources" -B "$work/build" "${options[@]}" &&
+if ! { cmake -S "$work/kokkos" -B "$work/build" "${options[@]}" &&
   cmake --build "$work/build" --parallel "$(nproc)" &&
   cmake --install "$work/build"; } >"$work/log" 2>&1; then
   tail -n 40 "$work/log" >&2

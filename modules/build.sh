@@ -1,14 +1,16 @@
 #!/usr/bin/env bash
 # Installs what is missing and builds, into build/ for cpu and build-KIND/ for the others. tsan and
 # asan are CPU builds with ThreadSanitizer, and with AddressSanitizer and UBSan.
+# KOKKOS_ARCH names the GPU of a cuda build: VOLTA70, AMPERE80, AMPERE86, ADA89 or HOPPER90.
 # Usage: build.sh cpu|cuda|tsan|asan [TARGET...]
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-folder=build-${1:-} device=cpu backend=openmp options=(-DLOCKSTEP_TESTS=OFF)
+folder=build-${1:-} device=cpu backend=openmp
+kokkos=openmp architecture=${KOKKOS_ARCH:-HOPPER90} options=(-DLOCKSTEP_TESTS=OFF)
 case ${1:-} in
   cpu) folder=build options=() ;;
-  cuda) device=cuda backend=cuda ;;
+  cuda) device=cuda backend=cuda kokkos=cuda-$architecture options=() ;;
   tsan) options+=(-DLOCKSTEP_SANITIZE=thread) ;;
   asan) options+=("-DLOCKSTEP_SANITIZE=address,undefined") ;;
   *)
@@ -22,8 +24,17 @@ modules/debian.sh
 
 options+=(-S . -B "$folder" "-DLOCKSTEP_WERROR=${LOCKSTEP_WERROR:-OFF}" --log-level=WARNING)
 export CMAKE_GENERATOR=Ninja
-own_kokkos=$PWD/.deps/kokkos-$backend
-[[ ! -d $own_kokkos ]] || options+=("-DKokkos_ROOT=$own_kokkos")
+own_kokkos=$PWD/.deps/kokkos-$kokkos
+[[ ! -d $own_kokkos ]] || options+=(-UKokkos_DIR "-DKokkos_ROOT=$own_kokkos")
+if [[ $device == cuda ]]; then
+  command -v nvcc >/dev/null || {
+    echo "Found no nvcc; load or install the CUDA toolkit, cuDNN and NCCL (see docs/gpu.md)" >&2
+    exit 1
+  }
+  frontend=${CUDNN_FRONTEND_ROOT:-$PWD/.deps/cudnn-frontend}
+  [[ -d $frontend/include ]] || modules/cudnn-frontend.sh "$frontend"
+  options+=("-DCUDNN_FRONTEND_ROOT=$frontend" "-DLOCKSTEP_REQUIRED_ARCH=${KOKKOS_ARCH:-}")
+fi
 
 # An installed Kokkos with the right back end comes first; Debian's sources are the fallback.
 if ! log=$(cmake "${options[@]}" 2>&1); then
@@ -32,7 +43,7 @@ if ! log=$(cmake "${options[@]}" 2>&1); then
     exit 1
   fi
   echo "Found no installed Kokkos for $backend; building one in $own_kokkos" >&2
-  modules/build-kokkos.sh "$backend" "$own_kokkos" "${KOKKOS_ARCH:-HOPPER90}"
+  modules/build-kokkos.sh "$backend" "$own_kokkos" "$architecture"
   cmake "${options[@]}" -UKokkos_DIR "-DKokkos_ROOT=$own_kokkos"
 fi
 cmake --build "$folder" --parallel "$(nproc)" --target "${@:-all}"

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "model/core/device_link.hpp"
 #include "model/core/errors.hpp"
 
 namespace lockstep {
@@ -58,6 +59,13 @@ void Arena::seal(const std::string& folder) {
 
 void Arena::fence_kernels() const {
   if (!is_dry()) fence(*space_);
+}
+
+std::function<void()> Arena::after_kernels(std::function<void()> task) const {
+  return [wait = mark_kernels(*space_), run = std::move(task)] {
+    wait();
+    run();
+  };
 }
 
 }  // namespace lockstep

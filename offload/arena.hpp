@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -39,6 +40,8 @@ class Arena {
   bool poisons() const { return poison_; }
   /// Waits for the kernels launched so far.
   void fence_kernels() const;
+  /// Makes a task for another thread wait for them instead.
+  std::function<void()> after_kernels(std::function<void()> task) const;
 
   /// Null unless the arena is sealed and has something on disk.
   DiskFile* disk() { return disk_ ? &*disk_ : nullptr; }

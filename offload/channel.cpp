@@ -50,8 +50,7 @@ Event Channel::submit(std::function<void()> task, const Traffic& moved, const Ev
     engine_.count(moved);
     return {};
   }
-  engine_.arena().fence_kernels();
-  const auto run_and_count = [this, run = std::move(task), moved] {
+  const auto run_and_count = [this, run = engine_.arena().after_kernels(std::move(task)), moved] {
     run();
     engine_.count(moved);
   };

@@ -4,3 +4,13 @@ lockstep_library(lockstep_parallel
           state_transfer.cpp watchdog.cpp weight_store.cpp
   PUBLIC lockstep_model lockstep_offload
   PRIVATE MPI::MPI_CXX OpenMP::OpenMP_CXX fmt::fmt)
+target_sources(lockstep_parallel PRIVATE gpu_assignment.cpp staged_collectives.cpp)
+
+if(LOCKSTEP_DEVICE STREQUAL "cuda")
+  lockstep_library(lockstep_nccl
+    SOURCES collectives_cuda.cpp
+    PRIVATE lockstep_parallel lockstep_nvidia_headers ${NCCL_LIBRARY} CUDA::cudart fmt::fmt)
+  target_link_libraries(lockstep_parallel PRIVATE lockstep_nccl)
+else()
+  target_sources(lockstep_parallel PRIVATE collectives_cpu.cpp)
+endif()

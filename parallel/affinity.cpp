@@ -8,6 +8,9 @@
 #include "offload/processors.hpp"
 
 namespace lockstep {
+
+std::vector<int> own_processors() { return allowed_processors(); }
+
 int share_of_processors(const Communicator& world) {
   const std::vector<int> allowed = allowed_processors();
   std::vector<std::int64_t> users(max_processors);

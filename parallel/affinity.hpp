@@ -1,8 +1,13 @@
 #pragma once
 
+#include <vector>
+
 #include "parallel/communicator.hpp"
 
 namespace lockstep {
+
+/// The processors that this rank may run on, in ascending order.
+std::vector<int> own_processors();
 
 /// Collective. This rank's share of the processors that it may run on, each of which is divided
 /// among the ranks of the node that may run on it too. At least 1.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <span>
 
 #include "model/core/fixed_point.hpp"
@@ -33,6 +34,10 @@ class Collectives {
   virtual void sum_into_shard(std::span<Fixed> group) = 0;
   virtual void sum_replicas(std::span<Fixed> shard) = 0;
 };
+
+/// Collective. CMake chooses the source that defines it: MPI on a CPU, and NCCL on GPUs, unless
+/// ranks share them. An error may come on some ranks only, so it must end the job.
+std::unique_ptr<Collectives> make_collectives(const Topology& topology, bool gpus_are_shared);
 
 /// For builds whose device memory is the host's.
 class MpiCollectives : public Collectives {

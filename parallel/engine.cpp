@@ -58,7 +58,7 @@ Engine::Engine(const Workload& work, const Placement& placement, int ranks, cons
   std::vector<Index> saved_bytes;
   Index scratch_bytes = 0;
   for (int unit = 0; unit < model.unit_count(); ++unit) {
-    const MemoryNeed need = model.unit(unit).memory_need(work.largest, work.dtype);
+    const MemoryNeed need = model.unit(unit).memory_need(work.largest, work.arithmetic());
     saved_bytes.push_back(need.saved);
     scratch_bytes = std::max(scratch_bytes, need.scratch);
   }
@@ -258,7 +258,8 @@ void Engine::release_activations(Wave wave, int unit) {
   std::vector<Index> saved;
   for (const Lane& lane : wave) {
     outputs.push_back(residual_bytes(rank_.model, lane.batch.size.tokens));
-    saved.push_back(rank_.model.unit(unit).memory_need(lane.batch.size, rank_.work.dtype).saved);
+    saved.push_back(
+        rank_.model.unit(unit).memory_need(lane.batch.size, rank_.work.arithmetic()).saved);
   }
   inputs_.release(unit + 1, outputs);
   if (saved_) saved_->release(unit, saved);

@@ -27,7 +27,7 @@ RankContext::RankContext(const Workload& given_work, const Placement& given_plac
                 : Arena(machine->space, machine->budgets, placement.stress.has_value())),
       copies(arena, stress_of_rank(placement.stress, machine)),
       collectives_(copies.next_stress()) {
-  if (machine != nullptr) machine_.emplace(*machine);
+  if (machine != nullptr) machine_.emplace(*machine).kernels.prepare(machine->space);
   const Index blocks_per_page = ceil_div(page_bytes, block_size * size_of(work.dtype));
   for (const auto& group : model.groups) {
     maps.emplace_back(model.tensors, group, placement.shard_size, block_size,
@@ -71,12 +71,11 @@ Event RankContext::start(const char* name, std::function<void()> collective, Ind
   if (bytes_sent == 0) return after;
   copies.count({.sent = bytes_sent});
   if (!machine_) return {};
-  arena.fence_kernels();
   const auto watched = [name, run = std::move(collective)] {
     const InCollective watch(name);
     run();
   };
-  return collectives_.submit(watched, after);
+  return collectives_.submit(arena.after_kernels(watched), after);
 }
 
 Event RankContext::gather_shards(const Extent& whole, const Event& after) {

@@ -16,8 +16,11 @@ namespace lockstep {
 struct Workload {
   const Model& model;
   DType dtype;
-  BatchSize largest;                   ///< Bounds every micro-batch to come.
-  std::optional<AdamWSettings> adamw;  ///< With none, the engine can only evaluate.
+  BatchSize largest;                     ///< Bounds every micro-batch to come.
+  std::optional<AdamWSettings> adamw;    ///< With none, the engine can only evaluate.
+  BackEnd back_end = native_back_end();  ///< Only a dry run may have another.
+
+  Arithmetic arithmetic() const { return {dtype, back_end}; }
 };
 
 /// What one rank's engine runs on.
@@ -59,7 +62,7 @@ class RankContext {
   CopyEngine copies;
 
   const Machine& machine() const { return machine_.value(); }
-  Compute compute() const { return {machine().space, machine().kernels, work.dtype}; }
+  Compute compute() const { return {work.arithmetic(), machine().space, machine().kernels}; }
   /// False in a dry run, and after a fault, when the rank only keeps up with the collectives.
   bool computes() const { return machine_ && !copies.fault(); }
 

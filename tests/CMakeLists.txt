@@ -1,30 +1,57 @@
-if(NOT LOCKSTEP_DEVICE STREQUAL "cpu")
-  message(STATUS "The tests read device memory from the host, so they are left out of this build")
-  return()
-endif()
 find_package(GTest CONFIG REQUIRED)
 
 lockstep_library(lockstep_test_support
   SOURCES support/background.cpp support/files.cpp support/program.cpp
   PUBLIC lockstep_io GTest::gmock)
-target_compile_definitions(lockstep_test_support PUBLIC
-  LOCKSTEP_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures"
-  LOCKSTEP_PROGRAM="$<TARGET_FILE:lockstep>"
-  LOCKSTEP_MPIEXEC="${MPIEXEC_EXECUTABLE}")
+# Not definitions: the compiler launcher of a CUDA Kokkos drops quotes from command lines.
+file(GENERATE OUTPUT paths.hpp CONTENT "#pragma once
+#define LOCKSTEP_FIXTURES \"${CMAKE_CURRENT_SOURCE_DIR}/fixtures\"
+#define LOCKSTEP_PROGRAM \"$<TARGET_FILE:lockstep>\"
+#define LOCKSTEP_MPIEXEC \"${MPIEXEC_EXECUTABLE}\"
+")
+target_include_directories(lockstep_test_support PUBLIC ${PROJECT_BINARY_DIR})
+
+function(lockstep_test_settings)
+  foreach(target ${ARGN})
+    lockstep_settings(${target})
+    # Optimising the tests themselves would double the time of a build.
+    target_compile_options(${target} PRIVATE -O0)
+    # Most of the time to compile or lint a test goes into its headers, so tests share them.
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 9
+      RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  endforeach()
+endfunction()
+
+function(lockstep_test name)
+  add_test(NAME ${name} COMMAND bash -c ". \"$0\" && exec \"$@\""
+    ${PROJECT_SOURCE_DIR}/modules/local-mpi.sh ${ARGN})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900 ENVIRONMENT OMP_WAIT_POLICY=passive)
+endfunction()
+
+# Tests that never touch device memory from the host, and so run on every back end.
+add_library(device_tests OBJECT
+  support/baseline.cpp support/runtime.cpp support/session.cpp
+  invariance/layouts_test.cpp invariance/resumes_test.cpp invariance/tiers_test.cpp
+  model/exact_kernels_test.cpp model/kernel_twins_test.cpp
+  reference/reference_test.cpp)
+target_link_libraries(device_tests PUBLIC lockstep_test_support lockstep_app)
+lockstep_test_settings(lockstep_test_support device_tests)
+
+add_subdirectory(gpu)
+if(LOCKSTEP_DEVICE STREQUAL "cuda")
+  return()
+endif()
 
 # Tests that run inside an MPI process, and tests that start the program.
 add_executable(library_tests
-  support/baseline.cpp support/runtime.cpp support/session.cpp
   app/options_test.cpp
-  invariance/layouts_test.cpp invariance/resumes_test.cpp invariance/tiers_test.cpp
   io/checkpoint_test.cpp io/data_test.cpp io/host_test.cpp io/model_files_test.cpp
   io/run_folder_test.cpp io/text_test.cpp
-  model/config_test.cpp model/kernel_twins_test.cpp model/numbers_test.cpp
+  model/config_test.cpp model/numbers_test.cpp
   offload/disk_faults_test.cpp offload/offload_test.cpp
-  parallel/planner_test.cpp parallel/sharding_test.cpp parallel/stores_test.cpp
-  parallel/watchdog_test.cpp
-  reference/reference_test.cpp)
-target_link_libraries(library_tests PRIVATE lockstep_test_support lockstep_app)
+  parallel/binding_test.cpp parallel/planner_test.cpp parallel/sharding_test.cpp
+  parallel/stores_test.cpp parallel/watchdog_test.cpp)
+target_link_libraries(library_tests PRIVATE device_tests)
 
 add_executable(program_tests
   app/commands_test.cpp app/damage_test.cpp app/offload_commands_test.cpp app/resume_test.cpp
@@ -34,20 +61,7 @@ add_executable(with_plain_io support/with_plain_io.cpp)
 target_compile_definitions(program_tests PRIVATE LOCKSTEP_PLAIN_IO="$<TARGET_FILE:with_plain_io>")
 add_dependencies(program_tests lockstep with_plain_io)
 
-foreach(target lockstep_test_support library_tests program_tests with_plain_io)
-  lockstep_settings(${target})
-  # Optimising the tests themselves would double the time of a build.
-  target_compile_options(${target} PRIVATE -O0)
-  set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-  # Most of the time to compile or lint a test goes into its headers, so tests share them.
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 11)
-endforeach()
-
-function(lockstep_test name)
-  add_test(NAME ${name} COMMAND bash -c ". \"$0\" && exec \"$@\""
-    ${PROJECT_SOURCE_DIR}/modules/local-mpi.sh ${ARGN})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 900 ENVIRONMENT OMP_WAIT_POLICY=passive)
-endfunction()
+lockstep_test_settings(library_tests program_tests with_plain_io)
 
 set(library $<TARGET_FILE:library_tests> --gtest_brief=1)
 set(invariance "*Invariance*")

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -16,6 +17,7 @@ inline constexpr Token no_target = -100;
 struct BatchSize {
   Index rows = 0;
   Index tokens = 0;
+  Index longest_row = 0;
 };
 
 /// Rows laid end to end. There is no padding: attention is told where each row starts.
@@ -38,7 +40,12 @@ struct MicroBatch {
   }
 
   BatchSize size() const {
-    return {static_cast<Index>(row_starts.size()) - 1, static_cast<Index>(tokens.size())};
+    const auto rows = static_cast<Index>(row_starts.size()) - 1;
+    Index longest = 0;
+    for (Index row = 0; row < rows; ++row) {
+      longest = std::max<Index>(longest, row_starts[row + 1] - row_starts[row]);
+    }
+    return {rows, static_cast<Index>(tokens.size()), longest};
   }
   Index targets() const { return static_cast<Index>(target_tokens.size()); }
 };

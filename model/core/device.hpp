@@ -6,6 +6,8 @@
 
 #include "model/core/numbers.hpp"
 
+struct CUstream_st;
+
 namespace lockstep {
 
 /// An instance of the build's Kokkos execution space. It is defined in kokkos.hpp, so that only
@@ -15,16 +17,18 @@ struct ExecSpace;
 /// Starts Kokkos and stops it again; one per process.
 class Device {
  public:
-  explicit Device(int threads);
+  /// `gpu` counts among the visible ones.
+  explicit Device(int threads, int gpu = 0);
   Device(const Device&) = delete;
   Device& operator=(const Device&) = delete;
   ~Device();
 
   const ExecSpace& space() const { return *space_; }
 
-  /// "cpu" or "cuda". These three need no running Kokkos.
-  static const char* kind();
+  /// "cpu" or "cuda". These four need no running Kokkos.
+  static const char* kind() { return shares_host_memory() ? "cpu" : "cuda"; }
   static bool shares_host_memory();
+  static bool is_running();
   static std::string runtime_version();
 
  private:
@@ -41,20 +45,23 @@ class Buffer {
   /// Pinned in a CUDA build.
   static Buffer on_host(const std::string& label, Index bytes);
 
-  std::byte* data() const { return data_; }
+  std::byte* data() const { return data_.get(); }
 
  private:
-  template <class Memory>
-  static Buffer allocate(const char* place, const std::string& label, Index bytes);
+  explicit Buffer(std::shared_ptr<std::byte> data) : data_(std::move(data)) {}
 
-  std::shared_ptr<void> view_;
-  std::byte* data_ = nullptr;
+  std::shared_ptr<std::byte> data_;
 };
 
+/// The stream of the space's kernels. Only a CUDA build defines it.
+CUstream_st* cuda_stream_of(const ExecSpace& space);
+
+/// Waits for the kernels launched so far.
 void fence(const ExecSpace& space);
+/// Runs in order with the kernels.
 void fill_bytes(const ExecSpace& space, void* device, Index bytes, unsigned char value);
 
-/// Both return when the copy is complete.
+/// Both wait for earlier kernels, and return when the copy is complete.
 void upload_bytes(const ExecSpace& space, const void* host, void* device, Index bytes);
 void download_bytes(const ExecSpace& space, const void* device, void* host, Index bytes);
 

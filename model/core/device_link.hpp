@@ -1,9 +1,10 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 
-#include "model/core/numbers.hpp"
+#include "model/core/device.hpp"
 
 namespace lockstep {
 
@@ -21,6 +22,10 @@ class DeviceLink {
   struct Queue;
   std::shared_ptr<Queue> queue_;
 };
+
+/// Returns a function with which any thread can wait for the kernels launched so far. The
+/// computing thread goes on launching meanwhile, so a GPU does not run dry.
+std::function<void()> mark_kernels(const ExecSpace& space);
 
 /// Needs a running Device. Empty where the device's memory is the host's.
 std::optional<Index> free_device_memory();

@@ -2,6 +2,8 @@
 
 #include <Kokkos_Core.hpp>
 
+#include <functional>
+
 #include "model/core/device.hpp"
 
 namespace lockstep {
@@ -13,11 +15,35 @@ struct ExecSpace {
   DeviceExecution instance;
 };
 
+/// Starts Kokkos. `gpu` counts among the visible ones, and only a CUDA build reads it.
+void start_kokkos(int threads, int gpu);
+
+/// Every launch goes through here. On a CPU it is a function in device.cpp that runs the kernel at
+/// once, so that tests can link one that runs it later, as a GPU does.
+#ifdef KOKKOS_ENABLE_CUDA
+template <class Launch>
+void submit_kernel(const Launch& launch) {
+  launch();
+}
+#else
+void submit_kernel(const std::function<void()>& launch);
+#endif
+
+/// Kokkos passes large kernel arguments through constant memory, which makes the host wait for the
+/// previous kernel. This has them passed directly.
+template <class Policy>
+auto without_waiting(const Policy& policy) {
+  return Kokkos::Experimental::require(policy,
+                                       Kokkos::Experimental::WorkItemProperty::HintLightWeight);
+}
+
 /// Runs `body(i)` for every i below `count`, in no particular order.
 template <class Body>
 void for_each_index(const ExecSpace& space, const char* label, Index count, const Body& body) {
   using Policy = Kokkos::RangePolicy<DeviceExecution, Kokkos::IndexType<Index>>;
-  Kokkos::parallel_for(label, Policy(space.instance, 0, count), body);
+  submit_kernel([&space, label, count, body] {
+    Kokkos::parallel_for(label, without_waiting(Policy(space.instance, 0, count)), body);
+  });
 }
 
 }  // namespace lockstep

@@ -14,6 +14,8 @@ void draw_initial_values(const TensorSpec& tensor, std::uint64_t seed, Index fir
   const Initializer& rule = tensor.initializer;
   const Index zeros_begin = rule.zero_row * tensor.columns();
   const Index zeros_end = zeros_begin + tensor.columns();
+  // A GPU would otherwise wait minutes for the weights of a large model.
+#pragma omp parallel for if (count >= Index{1} << 16)
   for (Index element = first; element < first + count; ++element) {
     const bool is_zero = zeros_begin <= element && element < zeros_end;
     values[element - first] = is_zero ? 0 : rule.mean + rule.deviation * stream.normal(element);

@@ -12,10 +12,29 @@ lockstep_library(lockstep_kernels KOKKOS
           portable/optimizer.cpp
   PUBLIC lockstep_core lockstep_host_kernels)
 
+# A CPU build compiles these only for its tests.
+lockstep_library(lockstep_gpu_kernels KOKKOS
+  SOURCES gpu/attention.cpp gpu/elementwise.cpp gpu/optimizer.cpp gpu/rowwise.cpp
+          gpu/tiled_attention.cpp
+  PUBLIC lockstep_core)
+set_target_properties(lockstep_gpu_kernels PROPERTIES EXCLUDE_FROM_ALL ON)
+
 if(LOCKSTEP_DEVICE STREQUAL "cuda")
-  target_sources(lockstep_kernels PRIVATE untuned.cpp)
+  lockstep_library(lockstep_cuda_kernels
+    SOURCES cuda/cublas.cpp cuda/cuda.cpp cuda/cudnn.cpp
+    PRIVATE lockstep_kernels lockstep_gpu_kernels lockstep_nvidia_headers lockstep_cudnn
+            CUDA::cublasLt fmt::fmt)
+  target_link_libraries(lockstep_kernels PRIVATE lockstep_cuda_kernels)
+  target_link_libraries(lockstep_gpu_kernels PRIVATE lockstep_cuda_kernels)
+  # The front end is slow to optimise, and does little once a graph is built.
+  set_source_files_properties(cuda/cudnn.cpp PROPERTIES COMPILE_OPTIONS -O0)
   # Host and device must round AdamW alike.
-  set_source_files_properties(portable/optimizer.cpp PROPERTIES COMPILE_OPTIONS "--fmad=false")
+  set_source_files_properties(portable/optimizer.cpp gpu/optimizer.cpp
+    PROPERTIES COMPILE_OPTIONS --fmad=false)
+  # The tests read the PTX that this leaves behind.
+  set(LOCKSTEP_PTX_FOLDER ${PROJECT_BINARY_DIR}/ptx CACHE INTERNAL "")
+  file(MAKE_DIRECTORY ${LOCKSTEP_PTX_FOLDER})
+  target_compile_options(lockstep_gpu_kernels PRIVATE --keep --keep-dir=${LOCKSTEP_PTX_FOLDER})
 else()
   target_sources(lockstep_kernels PRIVATE
     cpu/cpu.cpp cpu/linear.cpp cpu/rowwise.cpp cpu/attention.cpp cpu/optimizer.cpp)

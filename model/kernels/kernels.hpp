@@ -4,6 +4,7 @@
 #include <string>
 
 #include "model/core/batch.hpp"
+#include "model/core/carver.hpp"
 #include "model/core/device.hpp"
 #include "model/core/fixed_point.hpp"
 #include "model/core/matrix.hpp"
@@ -36,6 +37,8 @@ struct Attention {
   Index head_size = 0;
   Index rows = 0;
   const std::int32_t* row_starts = nullptr;
+  Index longest_row = 0;
+  Carver workspace = {nullptr, 0};  ///< For the GPU kernels: `gpu::attention_workspace_bytes`.
 
   LOCKSTEP_INLINE Index heads() const { return queries.columns / head_size; }
   LOCKSTEP_INLINE Index heads_per_key() const { return queries.columns / keys.columns; }
@@ -47,7 +50,9 @@ struct AttentionGradients {
   Matrix queries;
   Matrix keys;
   Matrix values;
-  Matrix scratch;  ///< fp32, two rows per token, as wide as the queries.
+  /// fp32, a value per token and head. The CPU kernels need two rows per token, as wide as the
+  /// queries.
+  Matrix scratch;
 };
 
 /// A run of one tensor's elements that starts on a block boundary.
@@ -64,11 +69,16 @@ struct OptimizerSlice {
 /// fp32 or wider. A result depends on the values and shapes of the arguments alone, never on the
 /// number of threads.
 struct Kernels {
+  /// Starts the libraries that the kernels call, so that the first step need not.
+  void (*prepare)(const ExecSpace&);
+
   /// out = a b + addend. The addend is fp32, and may be empty or `out` itself.
   void (*matmul)(const ExecSpace&, Operand a, Operand b, Matrix addend, Matrix out);
   /// Adds transpose(output_gradient) input as one term.
   void (*add_weight_gradient)(const ExecSpace&, Matrix output_gradient, Matrix input,
                               Accumulator weight);
+  /// Adds an fp32 matrix as one term.
+  void (*add_term)(const ExecSpace&, Matrix term, Accumulator weight);
 
   void (*convert)(const ExecSpace&, Matrix source, Matrix out);
   /// out[i] = table[indices[i]]
@@ -82,7 +92,7 @@ struct Kernels {
   /// The input is fp32.
   void (*rms_norm)(const ExecSpace&, Matrix input, Matrix weight, float epsilon, Matrix out);
   /// Adds to `input_gradient`, and one term to `weight_gradient`. All but the weight are fp32;
-  /// `scratch` holds a float per row.
+  /// `scratch` is from `RmsNorm::carve_scratch`.
   void (*rms_norm_backward)(const ExecSpace&, Matrix input, Matrix weight, float epsilon,
                             Matrix output_gradient, float* scratch, Matrix input_gradient,
                             Accumulator weight_gradient);
@@ -99,8 +109,9 @@ struct Kernels {
 
   /// out = silu(gate) * up
   void (*swiglu)(const ExecSpace&, Matrix gate, Matrix up, Matrix out);
-  void (*swiglu_backward)(const ExecSpace&, Matrix gate, Matrix up, Matrix output_gradient,
-                          Matrix gate_gradient, Matrix up_gradient);
+  /// Also writes `out` again, which a GPU gets for the same reads.
+  void (*swiglu_backward)(const ExecSpace&, Matrix gate, Matrix up, Matrix out,
+                          Matrix output_gradient, Matrix gate_gradient, Matrix up_gradient);
 
   /// Writes each row's loss and, unless `gradient` is empty, `scale` times its gradient. The fp32
   /// logits are overwritten, and `gradient` may be the same memory.
@@ -120,7 +131,7 @@ struct Kernels {
 const Kernels& portable_kernels();
 
 /// The fastest kernels of this build on this processor. CMake chooses the source that defines
-/// these.
+/// these. The description names all that the bits depend on, but the GPU only once a Device runs.
 const Kernels& tuned_kernels();
 std::string describe_tuned_kernels();
 

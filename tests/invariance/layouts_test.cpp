@@ -1,4 +1,5 @@
 // Every layout of the ranks that this program is started on, against one plain rank.
+#include "parallel/staged_collectives.hpp"
 #include "tests/support/baseline.hpp"
 
 namespace lockstep::test {
@@ -41,8 +42,18 @@ TEST_P(Invariance, PortableKernels) {
       .expect_match({3, world().size(), 2, true, {}, Stress{1}});
 }
 
+TEST_P(Invariance, CollectivesStagedInManyPieces) {
+  const Baseline baseline(fixture(model), precision + Words{"--global-batch=7", "--steps=2"});
+  const auto staged = [](const Topology& topology) {
+    return std::make_unique<StagedCollectives>(topology, 50'000);
+  };
+  for (const Placement& placement : {Placement{}, Placement{3, world().size()}}) {
+    EXPECT_TRUE(baseline.matches({.placement = placement, .collectives = staged}));
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Llama, Invariance,
-                         testing::Combine(testing::Values("tied", "untied"),
+                         testing::Combine(testing::ValuesIn(distinct_models()),
                                           testing::Values("fp32", "bf16")),
                          [](const auto& given) {
                            return std::get<0>(given.param) + "_" + std::get<1>(given.param);
@@ -55,29 +66,34 @@ TEST(InvarianceOverTime, HundredSteps) {
 }
 
 /// Adds the ranks' gradients in fp32, as other trainers do.
-class FloatSums : public MpiCollectives {
+class FloatSums : public StagedCollectives {
  public:
-  explicit FloatSums(const Topology& topology) : MpiCollectives(topology), ranks_(topology.data) {}
+  explicit FloatSums(const Topology& topology)
+      : StagedCollectives(topology), ranks_(topology.data) {}
 
-  void sum_replicas(std::span<Fixed> shard) override {
+  void sum_replicas(std::span<Fixed> on_device) override {
+    std::vector<Fixed> shard(on_device.size());
+    link_.copy(on_device.data(), shard.data(), std::ssize(std::as_bytes(on_device)));
     std::vector<float> all(shard.size() * ranks_.size());
     std::ranges::transform(shard, &all[shard.size() * ranks_.rank()], from_fixed);
     ranks_.gather_parts(std::as_writable_bytes(std::span(all)));
     for (std::size_t i = shard.size(); i < all.size(); ++i) all[i % shard.size()] += all[i];
     std::ranges::transform(std::span(all).first(shard.size()), shard.begin(), to_fixed);
+    link_.copy(shard.data(), on_device.data(), std::ssize(std::as_bytes(on_device)));
   }
 
  private:
   const Communicator& ranks_;
+  DeviceLink link_;
 };
 
 /// Returns from each gather before its data has come, as if the wait for it were missing.
-class LateGathers : public MpiCollectives {
+class LateGathers : public StagedCollectives {
  public:
-  using MpiCollectives::MpiCollectives;
+  using StagedCollectives::StagedCollectives;
 
   void gather_shards(std::span<std::byte> group) override {
-    MpiCollectives::gather_shards(std::exchange(late_, group));
+    StagedCollectives::gather_shards(std::exchange(late_, group));
   }
 
  private:

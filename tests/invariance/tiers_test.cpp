@@ -69,7 +69,7 @@ TEST_P(Tiers, EveryStageWithEverythingOnOneTier) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Llama, Tiers,
-                         testing::Combine(testing::Values("tied", "untied"),
+                         testing::Combine(testing::ValuesIn(distinct_models()),
                                           testing::Values("fp32", "bf16")),
                          [](const auto& given) {
                            return std::get<0>(given.param) + "_" + std::get<1>(given.param);

@@ -60,14 +60,14 @@ TEST(Config, TiesTheHeadOnlyWhenAsked) {
 
 TEST(Head, NeverHoldsTheLogitsOfAllTokens) {
   const Model model = model_with(R"({"vocab_size": 50000})");
-  EXPECT_EQ(model.head->memory_need({1, 100'000}, DType::fp32).scratch,
-            model.head->memory_need({1, 1000}, DType::fp32).scratch);
+  EXPECT_EQ(model.head->memory_need({1, 100'000}, {DType::fp32, BackEnd::cpu}).scratch,
+            model.head->memory_need({1, 1000}, {DType::fp32, BackEnd::cpu}).scratch);
 }
 
 TEST(Block, NeedsMemoryLinearInTheRowLength) {
   const Model model = model_with("{}");
-  const MemoryNeed shorter = model.layers[1]->memory_need({1, 1024}, DType::fp32);
-  const MemoryNeed longer = model.layers[1]->memory_need({1, 10240}, DType::fp32);
+  const MemoryNeed shorter = model.layers[1]->memory_need({1, 1024}, {DType::fp32, BackEnd::cpu});
+  const MemoryNeed longer = model.layers[1]->memory_need({1, 10240}, {DType::fp32, BackEnd::cpu});
   EXPECT_EQ(longer.saved + longer.scratch, 10 * (shorter.saved + shorter.scratch));
 }
 

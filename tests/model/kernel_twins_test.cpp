@@ -1,90 +1,50 @@
-// Each tuned kernel against its portable twin, in shapes with several tiles and ragged tails.
+// Each tuned kernel against its portable twin, in shapes with several tiles: once with ragged
+// tails, and once in whole, aligned packs.
 #include <gtest/gtest.h>
 
-#include <algorithm>
-#include <deque>
-
-#include <numeric>
-
-#include "model/core/random.hpp"
-#include "model/core/tensor_spec.hpp"
-#include "model/kernels/host/optimizer.hpp"
-#include "model/kernels/kernels.hpp"
-#include "tests/support/runtime.hpp"
+#include "model/core/gpus.hpp"
+#include "model/kernels/gpu/workspace.hpp"
+#include "model/unit.hpp"
+#include "tests/support/operands.hpp"
 
 namespace lockstep::test {
 namespace {
 
-/// Makes the arguments of a kernel; two of them make the same ones.
-class Operands {
- public:
-  /// Rows have a gap between them, so that a kernel which ignores the stride shows.
-  Matrix matrix(DType dtype, Index rows, Index columns, float deviation = 1, Index gap = 3) {
-    std::vector<float>& memory = floats_.emplace_back(rows * (columns + gap));
-    const Matrix whole = Matrix::dense(memory.data(), dtype, rows, columns + gap);
-    const RandomStream stream(floats_.size());
-    for (Index i = 0; i < std::ssize(memory); ++i) {
-      store_number(whole.data, dtype, i, deviation * stream.normal(i));
-    }
-    matrices_.push_back(whole);
-    return whole.column_range(0, columns);
-  }
-
-  float* floats(Index count) { return matrix(DType::fp32, 1, count).floats(); }
-
-  Accumulator accumulator(Index count) {
-    return {sums_.emplace_back(count, to_fixed(0.5F)).data(), term_limit(1), &rejected};
-  }
-
-  /// Memory whose contents are not compared.
-  Matrix scratch(Index rows, Index columns) {
-    return Matrix::dense(floats_.emplace_back(rows * columns, NAN).data(), DType::fp32, rows,
-                         columns);
-  }
-
-  std::vector<std::vector<float>> contents() const {
-    std::vector<std::vector<float>> all;
-    for (const Matrix& whole : matrices_) {
-      std::vector<float>& values = all.emplace_back(whole.rows * whole.columns);
-      for (Index i = 0; i < std::ssize(values); ++i)
-        values[i] = load_number(whole.data, whole.dtype, i);
-    }
-    for (const auto& sums : sums_)
-      std::ranges::transform(sums, std::back_inserter(all.emplace_back()), from_fixed);
-    return all;
-  }
-
-  std::int32_t rejected = 0;
-
- private:
-  std::deque<std::vector<float>> floats_;
-  std::deque<std::vector<Fixed>> sums_;
-  std::vector<Matrix> matrices_;
-};
-
-class Twins : public testing::TestWithParam<DType> {
+class Twins : public testing::TestWithParam<std::tuple<DType, bool>> {
  protected:
-  static void compare(const std::function<void(const Kernels&, Operands&)>& call) {
-    Operands plain;
-    Operands tuned;
+  /// An element may be off by `spread` times the largest of its operand, and by its own rounding.
+  void compare(const std::function<void(const Kernels&, Operands&)>& call,
+               float spread = 1e-5F) const {
+    Operands plain(fit(3));
+    Operands tuned(fit(3));
     call(portable_kernels(), plain);
     call(tuned_kernels(), tuned);
-    EXPECT_EQ(plain.rejected + tuned.rejected, 0);
+    EXPECT_FALSE(plain.rejected() || tuned.rejected());
     const auto wanted = plain.contents();
     const auto found = tuned.contents();
-    // Results that differ in their last fp32 bits may round to neighbouring bf16 values.
-    const float rounding = GetParam() == DType::fp32 ? 0 : 0x1p-7F;
     for (std::size_t which = 0; which < wanted.size(); ++which) {
       const float scale = std::ranges::max(wanted[which], {}, [](float x) { return std::abs(x); });
       for (std::size_t i = 0; i < wanted[which].size(); ++i) {
         const float value = wanted[which][i];
-        ASSERT_NEAR(found[which][i], value, 1e-5F * std::abs(scale) + rounding * std::abs(value))
-            << "operand " << which << ", element " << i;
+        const float allowed = spread * std::abs(scale) + rounding() * std::abs(value);
+        if (std::abs(found[which][i] - value) <= allowed) continue;
+        FAIL() << "operand " << which << ", element " << i << ": expected " << value << " within "
+               << allowed << ", found " << found[which][i];
       }
     }
   }
 
-  const DType type = GetParam();
+  /// Results that differ in their last fp32 bits may round to neighbouring narrow values.
+  float rounding() const {
+    if (type == DType::fp32) return 0;
+    return type == DType::bf16 ? 0x1p-7F : 0x1p-10F;
+  }
+  Index fit(Index columns) const {
+    return std::get<1>(GetParam()) ? round_up(columns, 8) : columns;
+  }
+  void compare_attention(const std::vector<std::int32_t>& starts, Index size) const;
+
+  const DType type = std::get<0>(GetParam());
   const DType wide = DType::fp32;
 };
 
@@ -92,208 +52,154 @@ TEST_P(Twins, Matmul) {
   for (const auto& shape :
        {std::array<Index, 3>{1, 1, 1}, {1, 50, 9}, {261, 390, 19}, {19, 35, 1601}}) {
     compare([&](const Kernels& kernels, Operands& make) {
-      const auto [m, n, k] = shape;
+      const auto [m, n, k] = std::array{shape[0], fit(shape[1]), fit(shape[2])};
       const Operand x = plain(make.matrix(type, m, k));
       const Matrix sum = make.matrix(wide, m, n);
       kernels.matmul(space(), x, transposed(make.matrix(type, n, k)), {}, make.matrix(type, m, n));
       kernels.matmul(space(), x, plain(make.matrix(type, k, n)), sum, make.matrix(wide, m, n));
       kernels.matmul(space(), x, plain(make.matrix(type, k, n)), sum, sum);
-      kernels.add_weight_gradient(space(), make.matrix(type, k, m), make.matrix(type, k, n),
-                                  make.accumulator(m * n));
+      const Matrix dy = make.matrix(type, k, fit(m));
+      const Matrix input = make.matrix(type, k, n);
+      kernels.add_weight_gradient(space(), dy, input, make.accumulator(fit(m) * n));
+      if (native_back_end() == BackEnd::gpu) {
+        kernels.matmul(space(), transposed(dy), plain(input), {}, make.matrix(wide, fit(m), n));
+      }
+      kernels.add_term(space(), make.matrix(wide, m, n), make.accumulator(m * n));
       kernels.convert(space(), make.matrix(wide, m, n), make.matrix(type, m, n));
     });
   }
 }
 
-TEST_P(Twins, RmsNorm) {
+TEST_P(Twins, LookUps) {
   compare([&](const Kernels& kernels, Operands& make) {
-    const Matrix x = make.matrix(wide, 171, 205, 0.1F);
-    const Matrix weight = make.matrix(type, 1, 205);
-    kernels.rms_norm(space(), x, weight, 1e-3F, make.matrix(type, 171, 205));
-    kernels.rms_norm_backward(space(), x, weight, 1e-3F, make.matrix(wide, 171, 205),
-                              make.scratch(1, 171).floats(), make.matrix(wide, 171, 205),
-                              make.accumulator(205));
+    const Index width = fit(75);
+    const Token* repeated = make.array<Token>({4, 0, 4, 2, 6, 4});
+    kernels.gather_rows(space(), make.matrix(type, 7, width), repeated,
+                        make.matrix(wide, 6, width));
+    kernels.scatter_rows(space(), make.matrix(wide, 3, width), make.array<Token>({5, 0, 2}),
+                         make.matrix(wide, 7, width));
+    kernels.add_embedding_gradient(space(), make.matrix(wide, 6, width), repeated, 2,
+                                   make.accumulator(7 * width));
   });
+}
+
+TEST_P(Twins, RmsNorm) {
+  for (const auto& shape : {std::pair<Index, Index>{299, fit(205)}, {3, fit(1101)}}) {
+    compare([&](const Kernels& kernels, Operands& make) {
+      const auto [rows, width] = shape;
+      const Matrix x = make.matrix(wide, rows, width, 0.1F);
+      const Matrix weight = make.matrix(type, 1, width);
+      kernels.rms_norm(space(), x, weight, 1e-3F, make.matrix(type, rows, width));
+      kernels.rms_norm_backward(space(), x, weight, 1e-3F, make.matrix(wide, rows, width),
+                                make.scratch(ceil_div(rows, gpu::norm_strip_rows), width).floats(),
+                                make.matrix(wide, rows, width), make.accumulator(width));
+    });
+  }
 }
 
 TEST_P(Twins, Rotate) {
   compare([&](const Kernels& kernels, Operands& make) {
     for (const float direction : {1.0F, -1.0F}) {
-      kernels.rotate(space(), make.matrix(wide, 150, 42), direction, make.matrix(type, 150, 126));
+      kernels.rotate(space(), make.matrix(wide, 150, 2 * fit(21)), direction,
+                     make.matrix(type, 150, 6 * fit(21)));
     }
   });
 }
 
 TEST_P(Twins, Swiglu) {
   compare([&](const Kernels& kernels, Operands& make) {
+    const auto matrix = [&](float deviation = 1) {
+      return make.matrix(type, 90, fit(211), deviation);
+    };
     for (const float deviation : {1.0F, 100.0F}) {
-      const Matrix gate = make.matrix(type, 90, 211, deviation);
-      const Matrix up = make.matrix(type, 90, 211);
-      kernels.swiglu(space(), gate, up, make.matrix(type, 90, 211));
-      kernels.swiglu_backward(space(), gate, up, make.matrix(type, 90, 211),
-                              make.matrix(type, 90, 211), make.matrix(type, 90, 211));
+      const Matrix gate = matrix(deviation);
+      const Matrix up = matrix();
+      kernels.swiglu(space(), gate, up, matrix());
+      kernels.swiglu_backward(space(), gate, up, matrix(), matrix(), matrix(), matrix());
     }
   });
 }
 
 TEST_P(Twins, CrossEntropy) {
   compare([&](const Kernels& kernels, Operands& make) {
-    const std::vector<Token> targets{0, 2502, 77};
-    for (const float deviation : {1.0F, 60.0F}) {
-      const Matrix logits = make.scratch(3, 2503);
-      kernels.convert(space(), make.matrix(wide, 3, 2503, deviation), logits);
-      kernels.cross_entropy(space(), logits, targets.data(), 0.25F, make.floats(3),
-                            make.matrix(type, 3, 2503));
+    for (const Index width : {fit(2503), fit(78)}) {
+      const Token* targets = make.array<Token>({0, static_cast<Token>(width) - 1, 77});
+      for (const float deviation : {1.0F, 60.0F}) {
+        const Matrix logits = make.scratch(3, width);
+        kernels.convert(space(), make.matrix(wide, 3, width, deviation), logits);
+        kernels.cross_entropy(space(), logits, targets, 0.25F, make.floats(3),
+                              make.matrix(type, 3, width));
+      }
     }
+    const Matrix in_place = make.matrix(wide, 2, fit(2503));
+    kernels.cross_entropy(space(), in_place, make.array<Token>({5, 2000}), 1, make.floats(2),
+                          in_place);
   });
 }
 
-TEST_P(Twins, Attention) {
-  const std::vector<std::int32_t> starts{0, 1, 66, 600};
-  const Index tokens = starts.back();
-  for (const Index size : {6, 64}) {
-    compare([&](const Kernels& kernels, Operands& make) {
-      const auto heads = [&](Index count) { return make.matrix(type, tokens, count * size); };
-      Attention attention{heads(4), heads(2), heads(2),     heads(4), make.matrix(wide, 4, tokens),
-                          size,     3,        starts.data()};
-      kernels.attention(space(), attention);
-      // Both backward passes start from the same rounded output.
-      attention.output = heads(4);
-      portable_kernels().attention(space(), attention);
-      kernels.attention_backward(
-          space(), attention,
-          {heads(4), heads(4), heads(2), heads(2), make.scratch(2 * tokens, 4 * size)});
-    });
-  }
+void Twins::compare_attention(const std::vector<std::int32_t>& starts, Index size) const {
+  SCOPED_TRACE("heads of " + std::to_string(size));
+  MicroBatch batch{std::vector<Token>(starts.back()), starts, {}, {}};
+  const BatchSize shape = batch.size();
+  const Index tokens = shape.tokens;
+  // cuDNN rounds every probability to the narrow type, so its errors follow the largest term of a
+  // sum and not the sum.
+  const bool rounds_terms = native_back_end() == BackEnd::gpu && gpu::may_use_library(type, size);
+  compare(
+      [&](const Kernels& kernels, Operands& make) {
+        const auto heads = [&](Index count) { return make.matrix(type, tokens, count * size); };
+        const auto side_by_side = [&](const Matrix& all) {
+          return std::array{all.column_range(0, 4 * size), all.column_range(4 * size, 2 * size),
+                            all.column_range(6 * size, 2 * size)};
+        };
+        const auto [queries, keys, values] = side_by_side(heads(8));
+        Attention attention{
+            queries,
+            keys,
+            values,
+            heads(4),
+            make.matrix(wide, 4, tokens),
+            size,
+            shape.rows,
+            make.array(starts),
+            shape.longest_row,
+            make.workspace(gpu::attention_workspace_bytes(type, shape, 4, 2, size))};
+        kernels.attention(space(), attention);
+        // Both backward passes start from the same rounded output.
+        attention.output = heads(4);
+        attention.log_sums = make.scratch(4, tokens);
+        portable_kernels().attention(space(), attention);
+        const auto [d_queries, d_keys, d_values] = side_by_side(heads(8));
+        kernels.attention_backward(
+            space(), attention,
+            {heads(4), d_queries, d_keys, d_values, make.scratch(2 * tokens, 4 * size)});
+      },
+      rounds_terms ? rounding() : 1e-5F);
 }
 
-INSTANTIATE_TEST_SUITE_P(Kernels, Twins, testing::Values(DType::fp32, DType::bf16),
-                         [](const auto& given) { return name_of(given.param); });
-
-TEST(OptimizerKernels, TwinsAgreeInEveryBit) {
-  const Index count = 37 * block_size + 13;
-  const auto run = [&](const Kernels& kernels) {
-    Operands make;
-    const OptimizerSlice slice{count,
-                               make.accumulator(count).sums,
-                               make.floats(count),
-                               make.floats(count),
-                               make.matrix(DType::fp32, 1, count, 0).floats(),
-                               make.matrix(DType::bf16, 1, count)};
-    for (Index update = 1; update <= 3; ++update) {
-      for (Index i = 0; i < count; ++i)
-        slice.gradient[i] += to_fixed(RandomStream(update).normal(i));
-      kernels.adamw(space(), AdamWStep({.weight_decay = 0.1}, 0.01, update, 3, true), slice);
-    }
-    // Every length of tail that XXH64 treats differently.
-    std::vector<std::uint64_t> hashes(40);
-    for (Index tail = 1; tail <= 19; ++tail) {
-      kernels.block_hashes(space(), slice.master, block_size + tail, tail, &hashes[2 * tail]);
-    }
-    return std::pair(make.contents(), hashes);
-  };
-  EXPECT_EQ(run(tuned_kernels()), run(portable_kernels()));
+TEST_P(Twins, AttentionOnUnequalRows) {
+  compare_attention({0, 1, 66, 600}, fit(6));
+  compare_attention({0, 3, 290}, fit(62));
 }
 
-TEST(OptimizerKernels, TheHostHasTheBitsOfTheDevice) {
-  const Index count = 5 * block_size + 13;
-  Operands on_device;
-  Operands on_host;
-  const auto slice_in = [&](Operands& make) {
-    return OptimizerSlice{count,
-                          make.accumulator(6 * block_size).sums,
-                          make.floats(count),
-                          make.floats(count),
-                          make.matrix(DType::fp32, 1, count, 0).floats(),
-                          make.matrix(DType::bf16, 1, count)};
-  };
-  const OptimizerSlice device = slice_in(on_device);
-  const OptimizerSlice host = slice_in(on_host);
-  // Magnitudes from the smallest unit up, so that moments underflow and sums of squares round.
-  for (Index i = 0; i < count; ++i) {
-    device.gradient[i] = to_fixed(std::ldexp(RandomStream(1).normal(i), -(i % 45)));
-  }
-  std::vector<float> gradient(count);
-  host::round_totals(device.gradient, count, gradient.data());
-  std::vector<double> squares(5);
-  portable_kernels().block_squares(space(), device.gradient, 5, squares.data());
-  for (Index block = 0; block < 5; ++block) {
-    EXPECT_EQ(host::sum_of_squares(&gradient[block * block_size]), squares[block]);
-  }
+TEST_P(Twins, AttentionOnEqualRows) { compare_attention({0, 128, 256}, fit(14)); }
 
-  const AdamWStep step({.weight_decay = 0.1}, 0.01, 2, 1e9, true);
-  portable_kernels().adamw(space(), step, device);
-  std::vector<std::uint64_t> hashes(6);
-  portable_kernels().block_hashes(space(), device.master, count, 7, hashes.data());
-  EXPECT_EQ(host::adamw_and_digest(step,
-                                   {count, gradient.data(), host.master, host.first_moment,
-                                    host.second_moment, host.compute},
-                                   7),
-            std::reduce(hashes.begin(), hashes.end()));
-  std::fill_n(host.gradient, count, 0);
-  EXPECT_EQ(on_host.contents(), on_device.contents());
+TEST_P(Twins, AttentionWithLargeHeads) {
+  for (const Index size : {fit(122), fit(250)}) compare_attention({0, 2, 70}, size);
 }
 
-class EachBackEnd : public testing::TestWithParam<const Kernels*> {};
-
-TEST_P(EachBackEnd, WeightDecayIsDecoupled) {
-  for (const bool decays : {true, false}) {
-    Fixed gradient = 0;
-    float weight = 1;
-    float first = 0;
-    float second = 0;
-    GetParam()->adamw(space(), AdamWStep({.weight_decay = 0.1}, 0.1, 1, 0, decays),
-                      {1, &gradient, &weight, &first, &second, {}});
-    EXPECT_EQ(weight, decays ? 0.99F : 1.0F);
-  }
+std::vector<DType> kernel_types() {
+  if (native_back_end() == BackEnd::cpu) return {DType::fp32, DType::bf16};
+  if (built_architecture() < first_bf16_architecture) return {DType::fp32, DType::fp16};
+  return {DType::fp32, DType::bf16, DType::fp16};
 }
 
-TEST_P(EachBackEnd, SumsTheSquaresOfEachBlock) {
-  std::vector<Fixed> gradient(2 * block_size, to_fixed(-0.5F));
-  gradient.back() = to_fixed(3);
-  std::vector<double> squares(2);
-  GetParam()->block_squares(space(), gradient.data(), 2, squares.data());
-  EXPECT_EQ(squares, (std::vector<double>{256, 264.75}));
-}
-
-TEST_P(EachBackEnd, RoundsEveryTermToTheNearestEvenUnit) {
-  std::vector<float> terms;
-  std::vector<Fixed> wanted;
-  for (const auto& [units, whole] : {std::pair{0.5F, Fixed{0}},
-                                     {1.5F, 2},
-                                     {-2.5F, -2},
-                                     {-0.75F, -1},
-                                     {0x1.8p60F, Fixed{3} << 59}}) {
-    terms.insert(terms.end(), 9, units * 0x1p-44F);
-    wanted.insert(wanted.end(), 9, whole + 7);
-  }
-  std::vector<Fixed> sums(terms.size(), 7);
-  std::int32_t rejected = 0;
-  float one = 1;
-  GetParam()->add_weight_gradient(space(), Matrix::dense(&one, DType::fp32, 1, 1),
-                                  Matrix::dense(terms.data(), DType::fp32, 1, std::ssize(terms)),
-                                  {sums.data(), term_limit(1), &rejected});
-  EXPECT_EQ(sums, wanted);
-}
-
-TEST_P(EachBackEnd, RejectsTermsThatAreNotFiniteOrTooLarge) {
-  for (const float term : {NAN, INFINITY, -0x1p19F}) {
-    Operands make;
-    const Matrix gradient = make.matrix(DType::fp32, 1, 40);
-    const Matrix ones = make.scratch(1, 1);
-    gradient.store(0, 37, term);
-    ones.store(0, 0, 1);
-    GetParam()->add_weight_gradient(space(), ones, gradient, make.accumulator(40));
-    EXPECT_EQ(std::exchange(make.rejected, 0), 1);
-    const Token token = 0;
-    GetParam()->add_embedding_gradient(space(), gradient, &token, -1, make.accumulator(40));
-    EXPECT_EQ(make.rejected, 1);
-  }
-}
-
-INSTANTIATE_TEST_SUITE_P(Kernels, EachBackEnd,
-                         testing::Values(&portable_kernels(), &tuned_kernels()),
-                         [](const auto& given) { return given.index == 0 ? "portable" : "tuned"; });
+INSTANTIATE_TEST_SUITE_P(Kernels, Twins,
+                         testing::Combine(testing::ValuesIn(kernel_types()), testing::Bool()),
+                         [](const auto& given) {
+                           return std::string(name_of(std::get<0>(given.param))) +
+                                  (std::get<1>(given.param) ? "_aligned" : "_ragged");
+                         });
 
 }  // namespace
 }  // namespace lockstep::test

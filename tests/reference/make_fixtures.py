@@ -80,6 +80,7 @@ RECIPES = {
     "untied": peer.Recipe(
         7, 3, 12, 2e-3, "linear", beta1=0.8, beta2=0.95, eps=1e-6, weight_decay=0.5, clip_norm=0
     ),
+    "aligned": peer.Recipe(6, 3, 12, 2e-3, "constant"),
 }
 
 
@@ -103,7 +104,7 @@ def write_lines(name: str, rows: list[peer.Row]) -> None:
 
 def save_model(name: str, dtype: torch.dtype, shard_size: str, **settings: object) -> None:
     torch.manual_seed(len(name))
-    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**SHAPE, **settings))
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**SHAPE | settings))
     with torch.no_grad():
         for weight in model.parameters():
             if weight.dim() == 1:
@@ -166,6 +167,17 @@ def main() -> None:
         rope_parameters=LLAMA3_ROPE | {"rope_theta": 500000.0},
     )
     save_model("untied", torch.float16, "60KB", num_attention_heads=2, rms_norm_eps=1e-3)
+    # Round sizes, for which a GPU joins projections, moves whole packs and calls cuDNN.
+    round_sizes = {"vocab_size": 400, "hidden_size": 32, "intermediate_size": 64, "head_dim": 16}
+    save_model(
+        "aligned",
+        torch.bfloat16,
+        "1GB",
+        num_attention_heads=4,
+        num_key_value_heads=2,
+        tie_word_embeddings=True,
+        **round_sizes,
+    )
     expected = {name: training_reference(name, rows, long_rows) for name in RECIPES}
     expected["rope"] = {name: rope_reference(c, long_rows) for name, c in ROPE_CHANGES.items()}
     expected["schedules"] = [

@@ -1,4 +1,5 @@
 // Lockstep against what PyTorch and transformers computed in make_fixtures.py.
+#include "model/token_head.hpp"
 #include "tests/support/session.hpp"
 
 namespace lockstep::test {
@@ -7,13 +8,13 @@ namespace {
 Words data(const std::string& name) { return {"--data", fixture(name)}; }
 
 /// The largest error of any tensor's gradient, relative to that gradient's largest element.
-double gradient_error(const std::string& model, const Kernels& kernels, const char* precision) {
+double gradient_error(const std::string& model, const Kernels& kernels, const char* precision,
+                      const Words& batches = {"--global-batch=26", "--micro-batch=4"}) {
   // With a vast epsilon, AdamW's first step moves each weight by lr / eps times its gradient.
-  const Inputs inputs =
-      read_inputs(fixture(model),
-                  data("rows.jsonl") + data("long-rows.jsonl") +
-                      Words{"--global-batch=26", "--micro-batch=4", "--steps=1", "--clip-norm=0",
-                            "--eps=1e12", "--lr=1e18", "--precision", precision});
+  const Inputs inputs = read_inputs(
+      fixture(model),
+      data("rows.jsonl") + data("long-rows.jsonl") + batches +
+          Words{"--steps=1", "--clip-norm=0", "--eps=1e12", "--lr=1e18", "--precision", precision});
   Session session(alone(), inputs, {.kernels = &kernels});
   const Tensors before = session.weights();
   session.train();
@@ -105,11 +106,20 @@ TEST_P(Reference, Bf16CannotSeeChangesBelowItsResolution) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Llama, Reference,
-                         testing::Combine(testing::Values("tied", "untied"),
+                         testing::Combine(testing::Values("tied", "untied", "aligned"),
                                           testing::Values("tuned", "portable")),
                          [](const auto& given) {
                            return std::get<0>(given.param) + "_" + std::get<1>(given.param);
                          });
+
+// The same rows twice have the same mean gradient, and more targets than a GPU's chunk.
+TEST(ReferenceHead, SeveralChunksOfOneMicroBatch) {
+  const Words twice =
+      data("rows.jsonl") + data("long-rows.jsonl") + Words{"--global-batch=52", "--micro-batch=52"};
+  ASSERT_GT(2 * read_inputs(fixture("untied"), twice).data.counts().targets,
+            TokenHead::chunk_targets(BackEnd::gpu));
+  EXPECT_LT(gradient_error("untied", tuned_kernels(), "fp32", twice), 1e-4);
+}
 
 TEST(ReferenceRotary, EveryScalingType) {
   ASSERT_EQ(expected()["rope"].size(), 7U);

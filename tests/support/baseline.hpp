@@ -24,6 +24,9 @@ class Baseline {
 
 std::string describe(const Placement& placement);
 
+/// The fixtures that take different paths through this build's kernels.
+Words distinct_models();
+
 /// Every stage with every shard size.
 std::vector<Placement> shardings();
 /// Every tier for each of optimizer, weights and activations.

@@ -7,7 +7,11 @@
 
 namespace lockstep::test {
 
-Path fixture(const std::string& name) { return Path(LOCKSTEP_FIXTURES) / name; }
+Path fixture(const std::string& name) {
+  // A bundle of the tests runs far from the sources.
+  const char* moved = std::getenv("LOCKSTEP_FIXTURES");
+  return Path(moved != nullptr ? moved : LOCKSTEP_FIXTURES) / name;
+}
 
 const Json& expected() {
   static const Json values = read_json_object(fixture("expected.json"));

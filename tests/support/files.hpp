@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "io/json.hpp"
+#include "tests/paths.hpp"
 
 namespace lockstep::test {
 

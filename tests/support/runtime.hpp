@@ -1,7 +1,7 @@
 #pragma once
 
 #include "model/core/device.hpp"
-#include "parallel/communicator.hpp"
+#include "parallel/collectives.hpp"
 
 namespace lockstep::test {
 
@@ -11,5 +11,8 @@ const ExecSpace& space();
 const Communicator& world();
 /// This rank alone.
 const Communicator& alone();
+
+/// Those that the program would use on these ranks.
+std::unique_ptr<Collectives> native_collectives(const Topology& topology);
 
 }  // namespace lockstep::test

@@ -29,7 +29,11 @@ Workload workload_of(const Inputs& inputs) {
 }
 
 Inputs read_inputs(const Path& model, const Words& options) {
-  const Options parsed(Command::train, Words{"--model", model} + options);
+  // The default precision follows the build, and a test's must not.
+  const bool has_precision = std::ranges::any_of(
+      options, [](const auto& word) { return word.starts_with("--precision"); });
+  const Words precision = has_precision ? Words{} : Words{"--precision=fp32"};
+  const Options parsed(Command::train, Words{"--model", model} + options + precision);
   return Inputs::read(Recipe::read(parsed, Command::train));
 }
 

@@ -12,7 +12,7 @@ namespace lockstep::test {
 
 using Tensors = std::map<std::string, std::vector<float>>;
 
-/// `options` are those of `lockstep train`, less `--model`.
+/// `options` are those of `lockstep train`, less `--model`. The default precision is fp32.
 Inputs read_inputs(const Path& model, const Words& options);
 
 Workload workload_of(const Inputs& inputs);
@@ -20,8 +20,7 @@ Workload workload_of(const Inputs& inputs);
 struct Setup {
   Placement placement = {};
   const Kernels* kernels = &tuned_kernels();
-  std::function<std::unique_ptr<Collectives>(const Topology&)> collectives =
-      [](const Topology& topology) { return std::make_unique<MpiCollectives>(topology); };
+  std::function<std::unique_ptr<Collectives>(const Topology&)> collectives = native_collectives;
   TensorSource weights = nullptr;  ///< By default the recipe's.
   std::optional<Awaited> skipped_wait = {};
   Budgets budgets = {};

@@ -120,8 +120,9 @@ void swiglu(const ExecSpace& space, Matrix gate, Matrix up, Matrix out) {
   });
 }
 
-void swiglu_backward(const ExecSpace& space, Matrix gate, Matrix up, Matrix output_gradient,
-                     Matrix gate_gradient, Matrix up_gradient) {
+void swiglu_backward(const ExecSpace& space, Matrix gate, Matrix up, Matrix out,
+                     Matrix output_gradient, Matrix gate_gradient, Matrix up_gradient) {
+  swiglu(space, gate, up, out);
   for_each_row<5>(space, "swiglu_backward", gate, [&](Index row, const auto& buffers) HWY_ATTR {
     const float* g = read_row(gate, row, buffers[0]);
     const float* u = read_row(up, row, buffers[1]);

@@ -35,6 +35,14 @@ void add_weight_gradient(const ExecSpace& space, Matrix output_gradient, Matrix 
       });
 }
 
+void add_term(const ExecSpace& space, Matrix term, Accumulator weight) {
+  for_each_index(
+      space, "add_term", term.rows * term.columns, KOKKOS_LAMBDA(Index index) {
+        weight.sums[index] +=
+            checked_term(weight, term.load(index / term.columns, index % term.columns));
+      });
+}
+
 void convert(const ExecSpace& space, Matrix source, Matrix out) {
   for_each_index(
       space, "convert", out.rows * out.columns, KOKKOS_LAMBDA(Index index) {
@@ -71,10 +79,7 @@ void add_embedding_gradient(const ExecSpace& space, Matrix gradient, const Token
         const Index row = index / gradient.columns;
         const Index column = index % gradient.columns;
         if (tokens[row] == frozen_token) return;
-        // CUDA has a native 64-bit atomic addition for this type only; the bits are the same.
-        using Word = unsigned long long;
-        auto* sum = reinterpret_cast<Word*>(table.sums + tokens[row] * gradient.columns + column);
-        Kokkos::atomic_add(sum, static_cast<Word>(checked_term(table, gradient.load(row, column))));
+        add_atomically(table, tokens[row] * gradient.columns + column, gradient.load(row, column));
       });
 }
 
@@ -83,6 +88,7 @@ void add_embedding_gradient(const ExecSpace& space, Matrix gradient, const Token
 void install_linear(Kernels& kernels) {
   kernels.matmul = matmul;
   kernels.add_weight_gradient = add_weight_gradient;
+  kernels.add_term = add_term;
   kernels.convert = convert;
   kernels.gather_rows = gather_rows;
   kernels.scatter_rows = scatter_rows;

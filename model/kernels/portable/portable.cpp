@@ -5,6 +5,7 @@ namespace lockstep {
 const Kernels& portable_kernels() {
   static const Kernels table = [] {
     Kernels kernels{};
+    kernels.prepare = [](const ExecSpace& /*space*/) {};
     portable::install_linear(kernels);
     portable::install_rowwise(kernels);
     portable::install_attention(kernels);

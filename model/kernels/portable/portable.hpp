@@ -17,6 +17,13 @@ LOCKSTEP_INLINE Fixed checked_term(const Accumulator& accumulator, float term) {
   return 0;
 }
 
+LOCKSTEP_INLINE void add_atomically(const Accumulator& accumulator, Index index, float term) {
+  // CUDA has a native 64-bit atomic addition for this type only; the bits are the same.
+  using Word = unsigned long long;
+  Kokkos::atomic_add(reinterpret_cast<Word*>(accumulator.sums + index),
+                     static_cast<Word>(checked_term(accumulator, term)));
+}
+
 /// The row of the batch that holds `token`.
 LOCKSTEP_INLINE Index row_of(const std::int32_t* row_starts, Index rows, Index token) {
   Index low = 0;

@@ -90,8 +90,9 @@ void swiglu(const ExecSpace& space, Matrix gate, Matrix up, Matrix out) {
       });
 }
 
-void swiglu_backward(const ExecSpace& space, Matrix gate, Matrix up, Matrix output_gradient,
-                     Matrix gate_gradient, Matrix up_gradient) {
+void swiglu_backward(const ExecSpace& space, Matrix gate, Matrix up, Matrix out,
+                     Matrix output_gradient, Matrix gate_gradient, Matrix up_gradient) {
+  swiglu(space, gate, up, out);
   for_each_index(
       space, "swiglu_backward", gate.rows * gate.columns, KOKKOS_LAMBDA(Index index) {
         const Index row = index / gate.columns;

@@ -1,0 +1,20 @@
+#!/usr/bin/env bash
+# Trains a model that is large enough for the libraries to split their sums, on three layouts and
+# across a resume, and compares the digests. Usage: same-bits.sh PROGRAM FIXTURES WORK_FOLDER
+set -euo pipefail
+program=$1 fixtures=$2 work=$3/same-bits
+mkdir "$work"
+width=${WIDTH:-512}
+sed -E "s/(\"hidden_size\": )[0-9]+/\1$width/; s/(\"intermediate_size\": )[0-9]+/\1$((3 * width))/
+        s/(\"head_dim\": )[0-9]+/\1$((width / 4))/; s/(\"num_hidden_layers\": )[0-9]+/\14/" \
+  "$fixtures/aligned/config.json" >"$work/config.json"
+train=(train --model "$work" --init random --data "$fixtures/long-rows.jsonl" --seq-len 1024
+  --global-batch 3 --micro-batch 2 --steps 4 --lr 1e-4)
+
+"$program" "${train[@]}" --out "$work/plain"
+mpirun -n 2 "$program" "${train[@]}" --zero 3 --recompute full --stop-after 2 --out "$work/resumed"
+"$program" "${train[@]}" --offload-optimizer host --offload-params host --wave 2 --out "$work/resumed"
+
+digests() { grep -o '"digest":"[0-9a-f]*"' "$work/$1/metrics.jsonl"; }
+(($(digests plain | sort -u | wc -l) == 4))
+diff <(digests plain) <(digests resumed)

@@ -1,0 +1,126 @@
+// Matrix products through cuBLASLt. Its bits repeat for one version on one kind of GPU as long as
+// its heuristic is asked the same question, so nothing in the question may follow the layout.
+#include <cublasLt.h>
+#include <fmt/core.h>
+
+#include <array>
+#include <stdexcept>
+
+#include "model/core/cuda/stream.hpp"
+#include "model/kernels/cuda/cuda.hpp"
+
+namespace lockstep::cuda {
+namespace {
+
+/// What NVIDIA recommends for Hopper, and more than earlier GPUs use.
+constexpr std::size_t workspace_bytes = std::size_t{32} << 20;
+
+void check(cublasStatus_t status, const char* action) {
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  throw Error(fmt::format("cuBLASLt cannot {}: {}", action, cublasLtGetStatusString(status)));
+}
+
+/// It lasts as long as the process, since CUDA may be gone when static objects are destroyed.
+struct Library {
+  cublasLtHandle_t handle = nullptr;
+  void* workspace = nullptr;
+};
+
+const Library& library() {
+  static const Library started = [] {
+    Library made;
+    check(cublasLtCreate(&made.handle), "start");
+    cuda::check(cudaMalloc(&made.workspace, workspace_bytes), "allocate cuBLASLt's workspace");
+    return made;
+  }();
+  return started;
+}
+
+/// cuBLAS is column-major, so it sees a matrix as its transpose.
+cublasLtMatrixLayoutOpaque_t layout_of(const Matrix& matrix) {
+  constexpr std::array types{CUDA_R_32F, CUDA_R_16BF, CUDA_R_16F};  // By DType.
+  cublasLtMatrixLayoutOpaque_t layout{};
+  check(cublasLtMatrixLayoutInit(&layout, types.at(static_cast<std::size_t>(matrix.dtype)),
+                                 matrix.columns, matrix.rows, matrix.stride),
+        "describe a matrix");
+  return layout;
+}
+
+cublasLtMatmulDescOpaque_t product_of(const Operand& first, const Operand& second) {
+  cublasLtMatmulDescOpaque_t product{};
+  // Not one of the FAST types, so fp32 inputs are not rounded to TF32.
+  check(cublasLtMatmulDescInit(&product, CUBLAS_COMPUTE_32F, CUDA_R_32F), "describe a product");
+  const auto set = [&](cublasLtMatmulDescAttributes_t attribute, bool transposed) {
+    const std::int32_t operation = transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
+    check(cublasLtMatmulDescSetAttribute(&product, attribute, &operation, sizeof operation),
+          "describe a product");
+  };
+  set(CUBLASLT_MATMUL_DESC_TRANSA, first.transposed);
+  set(CUBLASLT_MATMUL_DESC_TRANSB, second.transposed);
+  return product;
+}
+
+/// Of every row. No kernel needs more than 16 bytes, and more could vary with the allocation.
+std::uint32_t alignment_of(const Matrix& matrix) {
+  const auto bits = reinterpret_cast<std::uintptr_t>(matrix.data) |
+                    static_cast<std::uintptr_t>(matrix.stride * size_of(matrix.dtype)) | 16U;
+  return static_cast<std::uint32_t>(bits & (0 - bits));
+}
+
+cublasLtMatmulPreferenceOpaque_t preference_for(const std::array<Matrix, 4>& matrices) {
+  cublasLtMatmulPreferenceOpaque_t preference{};
+  check(cublasLtMatmulPreferenceInit(&preference), "describe a preference");
+  const auto set = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
+    check(cublasLtMatmulPreferenceSetAttribute(&preference, attribute, &value, sizeof value),
+          "describe a preference");
+  };
+  set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, std::uint64_t{workspace_bytes});
+  // The other ways to split a sum round its parts to the output's type.
+  set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+      std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(matrices[0]));
+  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(matrices[1]));
+  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(matrices[2]));
+  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(matrices[3]));
+  return preference;
+}
+
+}  // namespace
+
+void start_cublas() { library(); }
+
+std::string cublas_version() {
+  const std::size_t version = cublasLtGetVersion();
+  return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+}
+
+// transpose(out) = transpose(b) transpose(a), so the factors change places.
+void matmul(const ExecSpace& space, Operand a, Operand b, Matrix addend, Matrix out) {
+  const float one = 1;
+  const float keep = addend.empty() ? 0 : 1;
+  if (addend.empty()) addend = out;
+  if (addend.dtype != out.dtype) throw std::logic_error("an addend needs an fp32 result");
+
+  cublasLtMatmulDescOpaque_t product = product_of(b, a);
+  cublasLtMatmulPreferenceOpaque_t preference = preference_for({b.matrix, a.matrix, addend, out});
+  auto [first, second, added, result] =
+      std::array{layout_of(b.matrix), layout_of(a.matrix), layout_of(addend), layout_of(out)};
+
+  // The first suggestion is taken; a choice by timing would differ from run to run.
+  cublasLtMatmulHeuristicResult_t choice{};
+  int choices = 0;
+  const cublasStatus_t status =
+      cublasLtMatmulAlgoGetHeuristic(library().handle, &product, &first, &second, &added, &result,
+                                     &preference, 1, &choice, &choices);
+  if (status != CUBLAS_STATUS_SUCCESS || choices == 0) {
+    throw Error(fmt::format("cuBLASLt has no kernel for a {} product of {} x {} and {} x {}: {}",
+                            name_of(a.matrix.dtype), a.rows(), a.columns(), b.rows(), b.columns(),
+                            cublasLtGetStatusString(status)));
+  }
+  check(cublasLtMatmul(library().handle, &product, &one, b.matrix.data, &first, a.matrix.data,
+                       &second, &keep, addend.data, &added, out.data, &result, &choice.algo,
+                       library().workspace, workspace_bytes, cuda_stream_of(space)),
+        "multiply");
+}
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,170 @@
+// Kernels in which each thread takes one pack. They are bound by memory bandwidth.
+#include "model/kernels/gpu/gpu.hpp"
+#include "model/kernels/gpu/pack.hpp"
+#include "model/kernels/portable/portable.hpp"
+
+namespace lockstep::gpu {
+namespace {
+
+/// Null indices leave the rows in order.
+struct CopyRows {
+  Matrix source, out;
+  const std::int32_t *source_rows, *out_rows;
+
+  template <int width>
+  LOCKSTEP_INLINE void run(Index row, Index column) const {
+    store(out, out_rows == nullptr ? row : out_rows[row], column,
+          load<width>(source, source_rows == nullptr ? row : source_rows[row], column));
+  }
+
+  void launch(const ExecSpace& space, const char* label, Index rows) const {
+    for_each_pack<4>(space, label, rows, out.columns, has_packs(4, {source, out}), *this);
+  }
+};
+
+void convert(const ExecSpace& space, Matrix source, Matrix out) {
+  CopyRows{source, out, nullptr, nullptr}.launch(space, "convert", out.rows);
+}
+
+void gather_rows(const ExecSpace& space, Matrix table, const std::int32_t* indices, Matrix out) {
+  CopyRows{table, out, indices, nullptr}.launch(space, "gather_rows", out.rows);
+}
+
+void scatter_rows(const ExecSpace& space, Matrix source, const std::int32_t* indices,
+                  Matrix table) {
+  CopyRows{source, table, nullptr, indices}.launch(space, "scatter_rows", source.rows);
+}
+
+struct AddTerm {
+  Matrix term;
+  Accumulator accumulator;
+
+  template <int width>
+  LOCKSTEP_INLINE void run(Index row, Index column) const {
+    auto& place = pack_at<width>(accumulator.sums + row * term.columns + column);
+    const Floats<width> values = pack_at<width>(term.floats(row) + column);
+    Pack<Fixed, width> sums = place;
+    for (int i = 0; i < width; ++i) sums[i] += portable::checked_term(accumulator, values[i]);
+    place = sums;
+  }
+};
+
+void add_term(const ExecSpace& space, Matrix term, Accumulator accumulator) {
+  const bool packed = has_packs(2, {term}) && is_aligned(accumulator.sums, 16);
+  for_each_pack<2>(space, "add_term", term.rows, term.columns, packed, AddTerm{term, accumulator});
+}
+
+/// One element a thread, so that a warp's atomic additions fall on neighbouring words.
+struct AddEmbeddingGradient {
+  Matrix gradient;
+  const Token* tokens;
+  Token frozen_token;
+  Accumulator table;
+
+  template <int width>
+  LOCKSTEP_INLINE void run(Index row, Index column) const {
+    const Index token = tokens[row];
+    if (token == frozen_token) return;
+    portable::add_atomically(table, token * gradient.columns + column, gradient.load(row, column));
+  }
+};
+
+void add_embedding_gradient(const ExecSpace& space, Matrix gradient, const Token* tokens,
+                            Token frozen_token, Accumulator table) {
+  for_each_pack<1>(space, "add_embedding_gradient", gradient.rows, gradient.columns,
+                   AddEmbeddingGradient{gradient, tokens, frozen_token, table});
+}
+
+/// Its columns are the first halves of all heads.
+struct Rotate {
+  Matrix table, heads;
+  float direction;
+
+  template <int width>
+  LOCKSTEP_INLINE void run(Index token, Index half_column) const {
+    const auto pairs = static_cast<std::uint32_t>(table.columns / 2);
+    const std::uint32_t pair = static_cast<std::uint32_t>(half_column) % pairs;
+    const Index column = 2 * half_column - pair;
+    const Floats<width> cosine = pack_at<width>(table.floats(token) + pair);
+    const Floats<width> sine = pack_at<width>(table.floats(token) + pairs + pair);
+    const Floats<width> x = load<width>(heads, token, column);
+    const Floats<width> y = load<width>(heads, token, column + pairs);
+    Floats<width> new_x;
+    Floats<width> new_y;
+    for (int i = 0; i < width; ++i) {
+      new_x[i] = x[i] * cosine[i] - y[i] * (sine[i] * direction);
+      new_y[i] = y[i] * cosine[i] + x[i] * (sine[i] * direction);
+    }
+    store(heads, token, column, new_x);
+    store(heads, token, column + pairs, new_y);
+  }
+};
+
+void rotate(const ExecSpace& space, Matrix table, float direction, Matrix heads) {
+  const bool packed = has_packs(8, {table.column_range(0, table.columns / 2), heads});
+  for_each_pack<8>(space, "rotate", heads.rows, heads.columns / 2, packed,
+                   Rotate{table, heads, direction});
+}
+
+LOCKSTEP_INLINE float sigmoid(float x) { return quick_reciprocal(1.0F + quick_exp(-x)); }
+
+struct Swiglu {
+  Matrix gate, up, out;
+
+  template <int width>
+  LOCKSTEP_INLINE void run(Index row, Index column) const {
+    const Floats<width> x = load<width>(gate, row, column);
+    Floats<width> y = load<width>(up, row, column);
+    for (int i = 0; i < width; ++i) y[i] *= x[i] * sigmoid(x[i]);
+    store(out, row, column, y);
+  }
+};
+
+void swiglu(const ExecSpace& space, Matrix gate, Matrix up, Matrix out) {
+  for_each_pack<8>(space, "swiglu", out.rows, out.columns, has_packs(8, {gate, up, out}),
+                   Swiglu{gate, up, out});
+}
+
+struct SwigluBackward {
+  Matrix gate, up, out, output_gradient, gate_gradient, up_gradient;
+
+  template <int width>
+  LOCKSTEP_INLINE void run(Index row, Index column) const {
+    const Floats<width> x = load<width>(gate, row, column);
+    const Floats<width> given = load<width>(output_gradient, row, column);
+    Floats<width> y = load<width>(up, row, column);
+    Floats<width> d_gate;
+    Floats<width> d_up;
+    for (int i = 0; i < width; ++i) {
+      const float s = sigmoid(x[i]);
+      d_gate[i] = given[i] * y[i] * s * (1 + x[i] * (1 - s));
+      d_up[i] = given[i] * x[i] * s;
+      y[i] *= x[i] * s;
+    }
+    store(out, row, column, y);
+    store(gate_gradient, row, column, d_gate);
+    store(up_gradient, row, column, d_up);
+  }
+};
+
+void swiglu_backward(const ExecSpace& space, Matrix gate, Matrix up, Matrix out,
+                     Matrix output_gradient, Matrix gate_gradient, Matrix up_gradient) {
+  const bool packed = has_packs(8, {gate, up, out, output_gradient, gate_gradient, up_gradient});
+  for_each_pack<8>(space, "swiglu_backward", gate.rows, gate.columns, packed,
+                   SwigluBackward{gate, up, out, output_gradient, gate_gradient, up_gradient});
+}
+
+}  // namespace
+
+void install_elementwise(Kernels& kernels) {
+  kernels.convert = convert;
+  kernels.gather_rows = gather_rows;
+  kernels.scatter_rows = scatter_rows;
+  kernels.add_term = add_term;
+  kernels.add_embedding_gradient = add_embedding_gradient;
+  kernels.rotate = rotate;
+  kernels.swiglu = swiglu;
+  kernels.swiglu_backward = swiglu_backward;
+}
+
+}  // namespace lockstep::gpu

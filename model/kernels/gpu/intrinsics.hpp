@@ -1,0 +1,47 @@
+#pragma once
+
+// The few places where a GPU runs other code than a CPU does for the same kernel.
+
+#include "model/core/numbers.hpp"
+
+#ifdef __CUDACC__
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#endif
+
+#ifdef __CUDA_ARCH__
+#define LOCKSTEP_UNROLL _Pragma("unroll")
+#else
+#define LOCKSTEP_UNROLL
+#endif
+
+namespace lockstep::gpu {
+
+/// Both round to nearest, ties to even; they differ only in which NaN they give.
+LOCKSTEP_INLINE std::uint16_t narrow(DType dtype, float value) {
+#ifdef __CUDA_ARCH__
+  return dtype == DType::bf16 ? __bfloat16_as_ushort(__float2bfloat16_rn(value))
+                              : __half_as_ushort(__float2half_rn(value));
+#else
+  return dtype == DType::bf16 ? to_bf16(value) : to_fp16(value);
+#endif
+}
+
+/// These two are approximate on a GPU, and the same every time. They are not for AdamW.
+LOCKSTEP_INLINE float quick_exp(float x) {
+#ifdef __CUDA_ARCH__
+  return __expf(x);
+#else
+  return expf(x);
+#endif
+}
+
+LOCKSTEP_INLINE float quick_reciprocal(float x) {
+#ifdef __CUDA_ARCH__
+  return __fdividef(1.0F, x);
+#else
+  return 1.0F / x;
+#endif
+}
+
+}  // namespace lockstep::gpu

@@ -1,0 +1,74 @@
+set(on_any_gpu "Gpu*:Cudnn.*:FarRows.*:*Twins*:*EachBackEnd*")
+
+if(LOCKSTEP_DEVICE STREQUAL "cuda")
+  # jobs/gpu-check.sh runs this one; those that CTest runs here need no GPU.
+  add_executable(gpu_tests kernels_test.cpp)
+  target_link_libraries(gpu_tests PRIVATE device_tests)
+  add_executable(cudnn_graph_tests cudnn_graphs_test.cpp)
+  target_link_libraries(cudnn_graph_tests PRIVATE lockstep_kernels GTest::gmock_main)
+  lockstep_test_settings(gpu_tests cudnn_graph_tests)
+
+  lockstep_test(cuda.cudnn-graphs $<TARGET_FILE:cudnn_graph_tests>)
+  lockstep_test(cuda.compiled ${CMAKE_CURRENT_SOURCE_DIR}/compiled.sh ${LOCKSTEP_PTX_FOLDER}
+    ${LOCKSTEP_CUDA_ARCHITECTURE} ${CUDAToolkit_BIN_DIR}/ptxas)
+  lockstep_test(cuda.no-driver ${CMAKE_CURRENT_SOURCE_DIR}/no-driver.sh $<TARGET_FILE:lockstep>
+    ${PROJECT_SOURCE_DIR}/tests/fixtures)
+  return()
+endif()
+
+if(NOT TARGET lockstep_nvidia_headers)
+  message(STATUS "Without the headers of CUDA and NCCL, the tests on a simulated GPU are left out")
+  return()
+endif()
+
+# The CUDA build's own sources, and doubles for what they call. Objects come before libraries in a
+# link, so these take the place of the CPU's back ends.
+set(root ${PROJECT_SOURCE_DIR})
+add_library(simulated_gpu OBJECT
+  ${root}/model/core/cuda/device_link.cpp ${root}/model/kernels/cuda/cublas.cpp
+  ${root}/model/kernels/cuda/cuda.cpp ${root}/parallel/collectives_cuda.cpp
+  simulated/cublas.cpp simulated/cudnn.cpp simulated/device.cpp simulated/gpus.cpp
+  simulated/memory.cpp simulated/nccl.cpp simulated/streams.cpp)
+lockstep_settings(simulated_gpu)
+target_link_libraries(simulated_gpu PUBLIC lockstep_gpu_kernels lockstep_app lockstep_nvidia_headers
+  PRIVATE Kokkos::kokkos)
+
+function(simulate target architecture)
+  if(NOT TARGET built_for_${architecture})
+    add_library(built_for_${architecture} OBJECT ${root}/model/core/cuda/gpus.cpp)
+    lockstep_settings(built_for_${architecture})
+    target_compile_definitions(built_for_${architecture} PRIVATE
+      LOCKSTEP_CUDA_ARCHITECTURE=${architecture})
+    target_link_libraries(built_for_${architecture} PRIVATE lockstep_nvidia_headers fmt::fmt)
+  endif()
+  target_link_libraries(${target} PRIVATE simulated_gpu built_for_${architecture})
+  set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+endfunction()
+
+add_executable(gpu_tests kernels_test.cpp simulation_test.cpp)
+target_link_libraries(gpu_tests PRIVATE device_tests)
+simulate(gpu_tests 90)
+foreach(architecture 70 90)
+  add_executable(simulated_sm_${architecture} $<TARGET_OBJECTS:lockstep>)
+  simulate(simulated_sm_${architecture} ${architecture})
+endforeach()
+
+add_executable(gpu_program_tests commands_test.cpp)
+target_link_libraries(gpu_program_tests PRIVATE lockstep_test_support GTest::gtest_main)
+target_compile_definitions(gpu_program_tests PRIVATE
+  LOCKSTEP_SIMULATED_PROGRAM="$<TARGET_FILE:simulated_sm_90>"
+  LOCKSTEP_SIMULATED_VOLTA_PROGRAM="$<TARGET_FILE:simulated_sm_70>")
+add_dependencies(gpu_program_tests lockstep simulated_sm_70 simulated_sm_90)
+lockstep_test_settings(gpu_tests gpu_program_tests)
+
+set(simulated $<TARGET_FILE:gpu_tests> --gtest_brief=1)
+lockstep_test(simulated-gpu.kernels ${simulated} --gtest_filter=${on_any_gpu}:Optimizer*:Simulated*)
+# The kernels have had teams of two threads above; their barriers would slow the rest.
+set(simulated env OMP_THREAD_LIMIT=1 ${simulated})
+lockstep_test(simulated-gpu.reference ${simulated} --gtest_filter=*Reference*tuned:ReferenceHead.*)
+lockstep_test(simulated-gpu.tiers ${simulated} --gtest_filter=*Tiers.EveryCombination*/untied_bf16)
+lockstep_test(simulated-gpu.nccl ${MPIEXEC_EXECUTABLE} -n 4 ${simulated}
+  --gtest_filter=*Invariance.Delayed*/aligned_bf16:*Invariance.Delayed*/tied_fp32:SimulatedNetwork.*)
+lockstep_test(simulated-gpu.shared env SIMULATED_GPUS=0:90:132 ${MPIEXEC_EXECUTABLE} -n 2 ${simulated}
+  --gtest_filter=*Tiers.EveryStage*/aligned_bf16:InvarianceControl.*:SimulatedWave.*)
+lockstep_test(simulated-gpu.commands $<TARGET_FILE:gpu_program_tests>)

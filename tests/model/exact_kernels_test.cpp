@@ -1,0 +1,143 @@
+// Kernels whose every bit is prescribed: the integers and the optimizer.
+#include <gtest/gtest.h>
+
+#include <numeric>
+
+#include "model/core/tensor_spec.hpp"
+#include "model/kernels/host/optimizer.hpp"
+#include "tests/support/operands.hpp"
+
+namespace lockstep::test {
+namespace {
+
+TEST(OptimizerKernels, TwinsAgreeInEveryBit) {
+  const Index count = 67 * block_size + 13;
+  const auto run = [&](const Kernels& kernels) {
+    Operands make;
+    const OptimizerSlice slice{count,
+                               make.accumulator(count).sums,
+                               make.floats(count),
+                               make.floats(count),
+                               make.floats(count, 0),
+                               make.matrix(DType::bf16, 1, count)};
+    for (Index update = 1; update <= 3; ++update) {
+      kernels.add_term(space(), make.matrix(DType::fp32, 1, count),
+                       {slice.gradient, term_limit(1), make.array<std::int32_t>({0})});
+      kernels.adamw(space(), AdamWStep({.weight_decay = 0.1}, 0.01, update, 3, true), slice);
+    }
+    std::uint64_t* hashes = make.array(std::vector<std::uint64_t>(108));
+    // Every length of tail that XXH64 treats differently.
+    for (Index tail = 1; tail <= 19; ++tail) {
+      kernels.block_hashes(space(), slice.master, block_size + tail, tail, hashes + 2 * tail);
+    }
+    kernels.block_hashes(space(), slice.master, count, 0, hashes + 40);
+    return std::pair(make.contents(), downloaded(hashes, 108));
+  };
+  EXPECT_EQ(run(tuned_kernels()), run(portable_kernels()));
+}
+
+class EachBackEnd : public testing::TestWithParam<const Kernels*> {
+ protected:
+  const Kernels& kernels = *GetParam();
+  Operands make;
+};
+
+TEST_P(EachBackEnd, TheHostHasTheBitsOfTheDevice) {
+  const Index blocks = 69;
+  const Index count = blocks * block_size + 13;
+  std::vector<Fixed> totals(count);
+  // Magnitudes from the smallest unit up, so that moments underflow and sums of squares round.
+  for (Index i = 0; i < count; ++i) {
+    totals[i] = to_fixed(std::ldexp(RandomStream(1).normal(i), -(i % 45)));
+  }
+  const OptimizerSlice device{count,
+                              make.array(totals),
+                              make.floats(count),
+                              make.floats(count),
+                              make.floats(count, 0),
+                              make.matrix(DType::bf16, 1, count)};
+  std::vector<float> gradient(count);
+  host::round_totals(totals.data(), count, gradient.data());
+  double* squares = make.array(std::vector<double>(blocks));
+  kernels.block_squares(space(), device.gradient, blocks, squares);
+  for (Index block = 0; const double found : downloaded(squares, blocks)) {
+    EXPECT_EQ(host::sum_of_squares(&gradient[block++ * block_size]), found);
+  }
+
+  const AdamWStep step({.weight_decay = 0.1}, 0.01, 2, 1e9, true);
+  std::array state{downloaded(device.master, count), downloaded(device.first_moment, count),
+                   downloaded(device.second_moment, count)};
+  std::vector<std::uint16_t> rounded(count);
+  const std::uint64_t digest = host::adamw_and_digest(
+      step,
+      {count, gradient.data(), state[0].data(), state[1].data(), state[2].data(),
+       Matrix::dense(rounded.data(), DType::bf16, 1, count)},
+      7);
+  kernels.adamw(space(), step, device);
+  std::uint64_t* hashes = make.array(std::vector<std::uint64_t>(blocks + 1));
+  kernels.block_hashes(space(), device.master, count, 7, hashes);
+  const std::vector<std::uint64_t> found = downloaded(hashes, blocks + 1);
+  EXPECT_EQ(std::reduce(found.begin(), found.end()), digest);
+  EXPECT_EQ(downloaded(device.master, count), state[0]);
+  EXPECT_EQ(downloaded(device.first_moment, count), state[1]);
+  EXPECT_EQ(downloaded(device.second_moment, count), state[2]);
+  EXPECT_EQ(downloaded(static_cast<std::uint16_t*>(device.compute.data), count), rounded);
+  EXPECT_EQ(downloaded(device.gradient, count), std::vector<Fixed>(count));
+}
+
+TEST_P(EachBackEnd, WeightDecayIsDecoupled) {
+  for (const bool decays : {true, false}) {
+    float* weight = make.array<float>({1});
+    kernels.adamw(space(), AdamWStep({.weight_decay = 0.1}, 0.1, 1, 0, decays),
+                  {1, make.array<Fixed>({0}), weight, make.floats(1, 0), make.floats(1, 0), {}});
+    EXPECT_EQ(downloaded(weight, 1).front(), decays ? 0.99F : 1.0F);
+  }
+}
+
+TEST_P(EachBackEnd, SumsTheSquaresOfEachBlock) {
+  std::vector<Fixed> gradient(2 * block_size, to_fixed(-0.5F));
+  gradient.back() = to_fixed(3);
+  double* squares = make.array<double>({0, 0});
+  kernels.block_squares(space(), make.array(gradient), 2, squares);
+  EXPECT_EQ(downloaded(squares, 2), (std::vector<double>{256, 264.75}));
+}
+
+TEST_P(EachBackEnd, RoundsEveryTermToTheNearestEvenUnit) {
+  std::vector<float> terms;
+  std::vector<Fixed> wanted;
+  for (const auto& [units, whole] : {std::pair{0.5F, Fixed{0}},
+                                     {1.5F, 2},
+                                     {-2.5F, -2},
+                                     {-0.75F, -1},
+                                     {0x1.8p60F, Fixed{3} << 59}}) {
+    terms.insert(terms.end(), 10, units * 0x1p-44F);
+    wanted.insert(wanted.end(), 10, whole + 7);
+  }
+  const Accumulator of_product = make.accumulator(std::vector<Fixed>(terms.size(), 7));
+  const Accumulator of_term = make.accumulator(std::vector<Fixed>(terms.size(), 7));
+  kernels.add_weight_gradient(space(), make.row({1}), make.row(terms), of_product);
+  kernels.add_term(space(), make.row(terms), of_term);
+  EXPECT_EQ(downloaded(of_product.sums, 50), wanted);
+  EXPECT_EQ(downloaded(of_term.sums, 50), wanted);
+}
+
+TEST_P(EachBackEnd, RejectsTermsThatAreNotFiniteOrTooLarge) {
+  for (const float term : {NAN, INFINITY, -0x1p19F}) {
+    std::vector<float> values(40, 1);
+    values[37] = term;
+    const Matrix gradient = make.row(values);
+    std::array<Operands, 3> of;
+    kernels.add_weight_gradient(space(), make.row({1}), gradient, of[0].accumulator(40));
+    kernels.add_term(space(), gradient, of[1].accumulator(40));
+    kernels.add_embedding_gradient(space(), gradient, make.array<Token>({0}), -1,
+                                   of[2].accumulator(40));
+    for (const Operands& each : of) EXPECT_TRUE(each.rejected());
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Kernels, EachBackEnd,
+                         testing::Values(&portable_kernels(), &tuned_kernels()),
+                         [](const auto& given) { return given.index == 0 ? "portable" : "tuned"; });
+
+}  // namespace
+}  // namespace lockstep::test
