@@ -70,5 +70,5 @@ lockstep_test(simulated-gpu.tiers ${simulated} --gtest_filter=*Tiers.EveryCombin
 lockstep_test(simulated-gpu.nccl ${MPIEXEC_EXECUTABLE} -n 4 ${simulated}
   --gtest_filter=*Invariance.Delayed*/aligned_bf16:*Invariance.Delayed*/tied_fp32:SimulatedNetwork.*)
 lockstep_test(simulated-gpu.shared env SIMULATED_GPUS=0:90:132 ${MPIEXEC_EXECUTABLE} -n 2 ${simulated}
-  --gtest_filter=*Tiers.EveryStage*/aligned_bf16:InvarianceControl.*:SimulatedWave.*)
+  --gtest_filter=*Tiers.EveryStage*/aligned_bf16:Resumes.*Bf16:InvarianceControl.*:SimulatedWave.*)
 lockstep_test(simulated-gpu.commands $<TARGET_FILE:gpu_program_tests>)
