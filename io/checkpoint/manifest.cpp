@@ -6,6 +6,10 @@
 #include <algorithm>
 #include <charconv>
 
+#if defined(__x86_64__) && __has_include(<xxh_x86dispatch.h>)
+#include <xxh_x86dispatch.h>
+#endif
+
 namespace lockstep {
 namespace {
 
@@ -92,12 +96,15 @@ std::string in_hex(std::uint64_t value) { return fmt::format("{:016x}", value); 
 
 std::uint64_t checksum_of(std::string_view bytes) { return XXH64(bytes.data(), bytes.size(), 0); }
 
-std::uint64_t checksum_of(const TensorSpec& tensor, Index first, std::span<const float> values) {
+std::uint64_t checksum_of(int state, const TensorSpec& tensor, Index first,
+                          std::span<const float> values) {
   std::uint64_t seed = tensor.key() + first / block_size;
   std::uint64_t sum = 0;
   for (Index at = 0; at < std::ssize(values); at += block_size) {
     const auto block = values.subspan(at, std::min(block_size, std::ssize(values) - at));
-    sum += XXH64(block.data(), block.size_bytes(), seed++);
+    // The weights take the digest's hash, and the moments one that is several times as fast.
+    sum += state == master_state ? XXH64(block.data(), block.size_bytes(), seed++)
+                                 : XXH3_64bits_withSeed(block.data(), block.size_bytes(), seed++);
   }
   return sum;
 }

@@ -81,7 +81,8 @@ struct Manifest {
 };
 
 /// A sum over blocks, so the checksums of a piece's parts add up to the piece's, however it is cut.
-std::uint64_t checksum_of(const TensorSpec& tensor, Index first, std::span<const float> values);
+std::uint64_t checksum_of(int state, const TensorSpec& tensor, Index first,
+                          std::span<const float> values);
 std::uint64_t checksum_of(std::string_view bytes);
 std::string in_hex(std::uint64_t value);
 

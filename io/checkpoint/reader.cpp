@@ -108,7 +108,7 @@ void CheckpointReader::read_part(int state, const Entry& entry, Index first,
                                state_names[state], tensor.name));
     }
   }
-  const std::uint64_t checksum = checksum_of(tensor, first, values);
+  const std::uint64_t checksum = checksum_of(state, tensor, first, values);
   const std::lock_guard lock(mutex_);
   std::int64_t& sum = sums_[entry.first_sum + state];
   sum = static_cast<std::int64_t>(sum + checksum);

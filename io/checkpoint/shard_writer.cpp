@@ -30,7 +30,7 @@ void ShardWriter::write(int state, Index tensor, Index first, std::span<const fl
   const std::size_t number = piece_of_tensor_[tensor];
   StoredPiece& piece = shard_.pieces.at(number);
   const Index place = places_[number][state] + (first - piece.first) * Index{sizeof(float)};
-  const std::uint64_t checksum = checksum_of(tensors_[tensor], first, values);
+  const std::uint64_t checksum = checksum_of(state, tensors_[tensor], first, values);
   const auto whole = values.first(values.size() / block_size * block_size);
   file_.value().write_at(place, std::as_bytes(whole));
   if (whole.size() < values.size()) {
