@@ -96,9 +96,13 @@ ExitCode run_alone(const CommandSpec& command, const Arguments& arguments) {
   }
 }
 
-[[noreturn]] void end_hung_job(const std::string& report) {
-  say("error: " + report + "; --hang-timeout sets how long to wait");
+[[noreturn]] void end_job(const std::string& report) {
+  if (!report.empty()) say("error: " + report);
   MpiSession::abort(ExitCode::failed);
+}
+
+[[noreturn]] void end_hung_job(const std::string& report) {
+  end_job(report + "; --hang-timeout sets how long to wait");
 }
 
 void run_command(const Communicator& world, const Arguments& arguments, Watchdog& watchdog) {
@@ -132,7 +136,7 @@ ExitCode run(const Arguments& arguments) {
   if (command != nullptr && command->run == nullptr) return run_alone(*command, arguments);
   const MpiSession mpi;
   const Communicator world = mpi.world();
-  Watchdog watchdog(world, {end_hung_job, wants_to_stop, request_stop});
+  Watchdog watchdog(world, {end_hung_job, end_job, wants_to_stop, request_stop});
   try {
     run_command(world, arguments, watchdog);
     return ExitCode::done;

@@ -11,8 +11,9 @@ namespace {
 
 constexpr std::chrono::milliseconds tick_length{100};
 constexpr Index ticks_to_answer = 30;
+constexpr Index ticks_to_deny_death = 10;
 
-enum Kind { stop, where_are_you, here };
+enum Kind { stop, where_are_you, here, ending };
 
 /// One per process, like MPI: whichever thread communicates, the whole rank waits for it.
 struct Activity {
@@ -53,7 +54,7 @@ InCollective::~InCollective() {
 }
 
 Watchdog::Watchdog(const Communicator& world, Duties duties)
-    : world_(world), duties_(std::move(duties)) {
+    : world_(world), duties_(std::move(duties)), lifeline_(world) {
   thread_ = start_helper_thread([this, closing = closing_.get_future().share()] {
     while (closing.wait_for(tick_length) != std::future_status::ready) tick();
   });
@@ -69,7 +70,8 @@ Watchdog::~Watchdog() {
 void Watchdog::tick() {
   while (const std::optional<Mailbox::Note> note = mailbox_.receive()) take(*note);
   if (duties_.wants_to_stop()) pass_on_stop();
-  watch();
+  watch_next_rank();
+  watch_own_rank();
 }
 
 void Watchdog::send_to_others(int kind) {
@@ -88,8 +90,13 @@ void Watchdog::pass_on_stop() {
 
 void Watchdog::take(const Mailbox::Note& note) {
   if (note.kind == stop) return pass_on_stop();
+  if (note.kind == ending) {
+    next_is_ending_ = true;
+    return;
+  }
   if (note.kind == here) {
     answers_[note.from] = note.text.data();
+    if (note.from == lifeline_.next_rank()) lifeline_broken_.reset();
     return;
   }
   const char* collective = current_activity().first;
@@ -100,7 +107,22 @@ void Watchdog::take(const Mailbox::Note& note) {
   yielding_ = 3 * ticks_to_answer;
 }
 
-void Watchdog::watch() {
+// A firewall can break a connection too, so the rank gets a chance to answer.
+void Watchdog::watch_next_rank() {
+  if (lifeline_.has_broken()) {
+    lifeline_broken_ = 0;
+    mailbox_.send(lifeline_.next_rank(), where_are_you);
+  }
+  if (!lifeline_broken_) return;
+  const Ticks silence = ++*lifeline_broken_;
+  if (silence == ticks_to_deny_death / 2) {
+    mailbox_.send((world_.rank() + world_.size() - 1) % world_.size(), ending);
+  } else if (silence == ticks_to_deny_death) {
+    duties_.on_death(next_is_ending_ ? "" : fmt::format("rank {} on {} has died", lifeline_.next_rank(), lifeline_.next_host()));
+  }
+}
+
+void Watchdog::watch_own_rank() {
   const auto [collective, progress] = current_activity();
   if (yielding_ > 0) --yielding_;
   if (collective == nullptr || std::exchange(progress_seen_, progress) != progress) {

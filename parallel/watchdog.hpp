@@ -6,6 +6,7 @@
 #include <map>
 #include <thread>
 
+#include "parallel/lifeline.hpp"
 #include "parallel/mailbox.hpp"
 
 namespace lockstep {
@@ -23,16 +24,18 @@ class InCollective {
 /// A thread on each rank that stays in touch with the others whatever their ranks are doing.
 ///
 /// When its rank has been in one collective for too long, it asks all ranks where they are, and
-/// reports those that are not in a collective or do not answer. It also passes on a request to
-/// stop.
+/// reports those that are not in a collective or do not answer. It also reports the death of the
+/// next rank, and passes on a request to stop.
 class Watchdog {
  public:
   using Seconds = std::chrono::duration<double>;
   static constexpr Seconds usual_timeout{1800};
 
   struct Duties {
-    /// Gets the report of a hang on one rank, and should end the job.
+    /// These get a report on one rank, and should end the job. A death that only follows from
+    /// another has an empty report.
     std::function<void(const std::string&)> on_hang;
+    std::function<void(const std::string&)> on_death;
     /// Once the first is true on any rank, the second is called on all.
     std::function<bool()> wants_to_stop;
     std::function<void()> on_stop;
@@ -53,14 +56,18 @@ class Watchdog {
   void tick();
   void take(const Mailbox::Note& note);
   void pass_on_stop();
-  void watch();
+  void watch_own_rank();
+  void watch_next_rank();
   void send_to_others(int kind);
   std::string report(const char* collective) const;
 
   const Communicator& world_;
   Duties duties_;
   Mailbox mailbox_;
+  Lifeline lifeline_;
+  std::optional<Ticks> lifeline_broken_;
   std::atomic<Seconds> timeout_{usual_timeout};
+  bool next_is_ending_ = false;
   bool stop_passed_on_ = false;
   Index progress_seen_ = 0;
   Ticks waited_ = 0;

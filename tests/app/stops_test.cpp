@@ -86,6 +86,16 @@ TEST_F(Stops, TheWatchdogNamesARankThatIsFrozen) {
               testing::ContainsRegex("has hung for [0-9]+ s in [a-z -]+: no answer from rank 1 "));
 }
 
+TEST_F(Stops, ADeadRankEndsTheJobAlsoUnderALauncherThatWouldCarryOn) {
+  if (succeed(1, {"--version"}).output.find("Open MPI v4") == std::string::npos) {
+    GTEST_SKIP() << "only the mpirun of Open MPI 4 has this setting";
+  }
+  Background job(2, endless(), {"OMPI_MCA_orte_enable_recovery=1"});
+  ASSERT_TRUE(job.await_steps(2));
+  job.signal(1, SIGKILL);
+  EXPECT_THAT(job.finish().messages, testing::ContainsRegex("error: rank 1 on .* has died"));
+}
+
 TEST_F(Stops, TasksOfASlurmStepThatMpiDidNotJoinAreRefused) {
   const Words allocation{"env", "SLURM_NTASKS=4"};
   const Words third_of_four{"SLURM_STEP_NUM_TASKS=4", "SLURM_PROCID=2"};

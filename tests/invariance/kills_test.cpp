@@ -64,8 +64,10 @@ TEST_F(Kills, OfOneRankOrAllAtFiftyMomentsChangeNoBit) {
     remove_all(out);
     while (kills < 50 && !exists(out / "model")) {
       const Outcome outcome = run_and_kill();
-      ASSERT_THAT(outcome.messages, AllOf(testing::Not(HasSubstr("lockstep: error")),
-                                          testing::Not(HasSubstr("damaged"))));
+      ASSERT_THAT(outcome.messages, testing::Not(HasSubstr("damaged")));
+      if (outcome.messages.find("lockstep: error") != std::string::npos) {
+        ASSERT_THAT(outcome.messages, HasSubstr("has died"));
+      }
       kills += outcome.exit_code != 0 ? 1 : 0;
       during_saves += has_partial_checkpoint() ? 1 : 0;
       resumes += outcome.messages.find("resumed after") != std::string::npos ? 1 : 0;

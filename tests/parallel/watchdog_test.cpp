@@ -13,8 +13,9 @@ class FourRanksWatchdog : public testing::Test {
       report = text;
       has_reported = true;
     };
-    watchdog.emplace(world(), Watchdog::Duties{on_hang, [this] { return has_reported.load(); },
-                                               [this] { reported.set_value(); }});
+    watchdog.emplace(world(),
+                     Watchdog::Duties{on_hang, on_hang, [this] { return has_reported.load(); },
+                                      [this] { reported.set_value(); }});
   }
 
   /// Those of all ranks, on rank 0.

@@ -11,11 +11,13 @@
 
 namespace lockstep::test {
 
-Background::Background(int ranks, const Words& arguments) : ranks_(ranks) {
+Background::Background(int ranks, const Words& arguments, const Words& environment)
+    : ranks_(ranks) {
   // mpirun would give the other ranks of a failed job seconds to end, and litter after a kill.
   Words command{"env", "OMPI_MCA_odls_base_sigkill_timeout=0",
                 "OMPI_MCA_orte_tmpdir_base=" + (scratch_ / "").string(),
                 "OMPI_MCA_btl_vader_backing_directory=" + (scratch_ / "").string()};
+  command = command + environment;
   if (ranks > 1) command = command + Words{LOCKSTEP_MPIEXEC, "-n", std::to_string(ranks)};
   const char* note_process = R"(echo $$ >"$0${PMIX_RANK:-0}"; exec "$@")";
   command = command + Words{"sh", "-c", note_process, scratch_ / "rank"} + program() + arguments;

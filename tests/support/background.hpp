@@ -9,7 +9,7 @@ namespace lockstep::test {
 /// The program on some ranks, running beside the test. What is left of it is killed at the end.
 class Background {
  public:
-  Background(int ranks, const Words& arguments);
+  Background(int ranks, const Words& arguments, const Words& environment = {});
   Background(const Background&) = delete;
   Background& operator=(const Background&) = delete;
   ~Background();
