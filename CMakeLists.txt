@@ -16,6 +16,10 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 include(modules/Dependencies.cmake)
 include(modules/Targets.cmake)
+if(fmt_VERSION VERSION_GREATER_EQUAL 12)
+  # Keeps fmt::format in fmt/core.h, which in older versions is the lighter header to compile.
+  add_compile_definitions(FMT_DEPRECATED_HEAVY_CORE)
+endif()
 
 add_subdirectory(model)
 add_subdirectory(offload)

@@ -1,6 +1,7 @@
 #include "app/resume.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <map>
 

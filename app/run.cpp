@@ -1,6 +1,7 @@
 #include "app/run.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "app/console.hpp"
 #include "app/identity.hpp"

@@ -1,6 +1,7 @@
 #include "io/record_reader.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <glob.h>
 
 #include <algorithm>

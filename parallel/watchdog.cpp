@@ -1,6 +1,7 @@
 #include "parallel/watchdog.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <utility>
 
