@@ -11,7 +11,7 @@ class CudnnFrontend(Package):
 
     license("MIT")
 
-    version("1.23.0", tag="v1.23.0")
+    version("1.23.0", tag="v1.23.0", commit="fb682ce761a2705e40f9b5d528737a3e0eb33cec")
 
     def install(self, spec: Spec, prefix: "Prefix") -> None:
         install_tree("include", prefix.include)

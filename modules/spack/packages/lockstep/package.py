@@ -40,7 +40,7 @@ class Lockstep(CMakePackage, CudaPackage):
 
     with when("+cuda"):
         depends_on("cuda@12:")
-        depends_on("kokkos@4: +cuda +wrapper")
+        depends_on("kokkos@4.1: +cuda +wrapper")
         depends_on("cudnn@9:")
         depends_on("cudnn-frontend", type="build")
         depends_on("nccl")
@@ -52,13 +52,22 @@ class Lockstep(CMakePackage, CudaPackage):
     conflicts("%gcc@:11", msg="Lockstep needs the C++20 of GCC 12 or later")
     requires("platform=linux")
 
-    def cmake_args(self) -> list:
-        return [
+    def cmake_args(self) -> "list[str]":
+        arguments = [
             self.define("LOCKSTEP_REQUIRED_DEVICE", "cuda" if "+cuda" in self.spec else "cpu"),
             self.define("LOCKSTEP_TESTS", self.run_tests),
             # Spack's run paths already name every library.
             self.define("LOCKSTEP_MODULES", ""),
         ]
+        if "+cuda" in self.spec:
+            for root, package in [
+                ("CUDAToolkit_ROOT", "cuda"),
+                ("CUDNN_ROOT", "cudnn"),
+                ("CUDNN_FRONTEND_ROOT", "cudnn-frontend"),
+                ("NCCL_ROOT", "nccl"),
+            ]:
+                arguments.append(self.define(root, self.spec[package].prefix))
+        return arguments
 
     def setup_run_environment(self, env: "EnvironmentModifications") -> None:
         env.set("LOCKSTEP_JOBS", self.prefix.share.lockstep.jobs)
