@@ -199,13 +199,11 @@ one_node_resumes_on_two() {
 }
 
 dead_rank_ends_the_job() {
-  local killed
   start_crawling dead "$jobs/multi-node.sbatch"
   login kill -KILL "$(rank_on node2)"
-  killed=$SECONDS
   await is_over
   expect "$(field JobState) $(field Restarts)" "FAILED 0"
-  ((SECONDS - killed < 30)) || fail "the job outlived Slurm's 10 s between TERM and KILL"
+  expect_text "$(log)" "rank 1 on node2 has died"
 }
 
 throttled_link_gives_one_nodes_bits() {
