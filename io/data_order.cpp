@@ -36,8 +36,8 @@ DataPosition DataOrder::position_after(Index step) const {
 
 double DataOrder::epochs_after(Index step) const {
   const auto [epoch, row] = position_after(step);
-  return static_cast<double>(epoch * steps_per_epoch() + row / global_batch_) /
-         static_cast<double>(steps_per_epoch());
+  const Index steps = epoch * steps_per_epoch() + row / global_batch_;
+  return static_cast<double>(steps) / static_cast<double>(steps_per_epoch());
 }
 
 std::span<const Index> DataOrder::rows_of(Index step) {

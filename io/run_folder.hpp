@@ -9,6 +9,7 @@
 namespace lockstep {
 
 /// What an `--out` folder holds, seen without changing it.
+// NOLINTNEXTLINE(bugprone-exception-escape): the null Json that it starts with cannot throw
 struct RunRecord {
   bool has_run = false;
   bool is_finished = false;

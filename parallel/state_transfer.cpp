@@ -15,7 +15,7 @@ constexpr int file_threads = 4;
 Index chunk_elements_for(const RankContext& rank) {
   const Index largest_shard =
       std::ranges::max(rank.maps, {}, &ShardMap::shard_elements).shard_elements();
-  const Index elements = rank.placement.save_buffer_bytes / element_bytes / (2 * file_threads);
+  const Index elements = rank.placement.save_buffer_bytes / element_bytes / file_threads / 2;
   // Two blocks are a whole page also when they are rounded to 16 bits for the disk.
   const Index share = std::max<Index>(elements / (2 * block_size), 1) * 2 * block_size;
   return std::min({longest_chunk, largest_shard, share});

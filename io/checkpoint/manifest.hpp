@@ -61,6 +61,7 @@ struct Progress {
 };
 
 /// What a checkpoint holds and where.
+// NOLINTNEXTLINE(bugprone-exception-escape): the null Json that it starts with cannot throw
 struct Manifest {
   Progress progress;
   Json identity;  ///< What decides the run's bits: its `recipe`, `config` and `fingerprints`.
