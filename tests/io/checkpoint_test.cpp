@@ -25,7 +25,7 @@ class StoredCheckpoint : public testing::Test {
     manifest.tensors = {{"w", {count}, true, {}, ""}};
     const Path partial = checkpoints.partial(7, "job");
     for (int shard = 0; shard < 4; ++shard) {
-      const Index first = shard * 2 * block_size;
+      const Index first = 2 * block_size * shard;
       std::vector<StoredPiece> pieces;
       if (first < count) pieces.push_back({0, first, std::min(2 * block_size, count - first)});
       ShardWriter writer(partial, shard, manifest.tensors, pieces);
