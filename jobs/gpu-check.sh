@@ -84,10 +84,11 @@ suite=("$tests" --gtest_brief=1)
 
 # shellcheck disable=SC2016
 check host 10 bash -c 'uname -srm; nproc; free -g; nvidia-smi; nvidia-smi topo -m; "$0" --version' "$program"
-check kernels 40 "${suite[@]}" "$(of 'Gpu*:Cudnn.*:FarRows.*:*Twins*')"
+check kernels 60 "${suite[@]}" "$(of 'Gpu*:FarRows.*:*Twins*')"
+check cudnn 40 "${suite[@]}" "$(of 'Cudnn.*')"
 check host-adamw 10 "${suite[@]}" "$(of 'Optimizer*:*EachBackEnd*')"
 check reference 40 "${suite[@]}" "$(of '*Reference*tuned:ReferenceHead.*')"
-check invariance 40 "${suite[@]}" "$(of '*Invariance.*:*Tiers.EveryCombination*/aligned*:TiersOfLarge*')"
+check invariance 60 "${suite[@]}" "$(of '*Invariance.*:*Tiers.EveryCombination*/aligned*:TiersOfLarge*:Resumes.From*')"
 if ((gpus > 1)); then
   check nccl 50 mpirun -n $((gpus < 4 ? gpus : 4)) "${suite[@]}" "$(of "$layouts")"
 else

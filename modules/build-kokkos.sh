@@ -41,6 +41,11 @@ adapt_to_current_cuda() {
   sed -i 's/^#if (CUDA_VERSION < 11100)/#if 1/' core/src/Cuda/Kokkos_Cuda_Half.hpp
   sed -i 's/cudaMemPrefetchAsync(ptr, bytes, space.cuda_device(),/cudaMemPrefetchAsync(ptr, bytes,\n#if CUDA_VERSION >= 13000\ncudaMemLocation{cudaMemLocationTypeDevice, space.cuda_device()}, 0,\n#else\nspace.cuda_device(),\n#endif\n/' \
     core/src/Cuda/Kokkos_CudaSpace.cpp
+  # Its smallest blocks and its preference for cache would fill a quarter of an A100 or H100.
+  sed -i 's/(threads_per_sm >= opt_threads_per_sm)/(threads_per_sm >= opt_threads_per_sm + (block_size < 256))/' \
+    core/src/Cuda/Kokkos_Cuda_BlockSize_Deduction.hpp
+  sed -i -E 's/cudaFuncCachePrefer(Shared|L1)/cudaFuncCachePreferNone/g' \
+    core/src/Cuda/Kokkos_Cuda_{KernelLaunch.hpp,Instance.cpp}
 }
 
 if [[ ! -d $sources ]]; then

@@ -7,7 +7,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 folder=build-${1:-} device=cpu backend=openmp
-kokkos=openmp architecture=${KOKKOS_ARCH:-HOPPER90} options=(-DLOCKSTEP_TESTS=OFF)
+kokkos=openmp architecture=${KOKKOS_ARCH:-HOPPER90} options=(-DLOCKSTEP_TESTS=OFF -DCMAKE_UNITY_BUILD=ON)
 case ${1:-} in
   cpu) folder=build options=() ;;
   cuda) device=cuda backend=cuda kokkos=cuda-$architecture options=() ;;

@@ -17,8 +17,8 @@ function(lockstep_test_settings)
     # Optimising the tests themselves would double the time of a build.
     target_compile_options(${target} PRIVATE -O0)
     # Most of the time to compile or lint a test goes into its headers, so tests share them.
-    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 9
-      RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE BATCH
+      UNITY_BUILD_BATCH_SIZE 13      RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   endforeach()
 endfunction()
 

@@ -11,8 +11,6 @@
 namespace lockstep::jinja {
 namespace {
 
-using Kind = Lexeme::Kind;
-
 constexpr std::string_view digits = "0123456789";
 constexpr std::string_view name_characters =
     "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789";
@@ -26,12 +24,12 @@ class Lexer {
       read_text();
       if (!rest_.empty()) read_tag();
     }
-    emit(Kind::end, "the end of the template");
+    emit(Lexeme::Kind::end, "the end of the template");
     return std::move(lexemes_);
   }
 
  private:
-  void emit(Kind kind, std::string_view text) {
+  void emit(Lexeme::Kind kind, std::string_view text) {
     lexemes_.push_back({kind, std::string(text), line_});
   }
 
@@ -62,7 +60,7 @@ class Lexer {
         text = text.substr(0, last_line);
       }
     }
-    if (!text.empty()) emit(Kind::text, text);
+    if (!text.empty()) emit(Lexeme::Kind::text, text);
   }
 
   void read_tag() {
@@ -70,11 +68,11 @@ class Lexer {
     if (!accept("-")) accept("+");
     if (type == '#') return skip_comment();
     const std::string closer = type == '{' ? "}}" : "%}";
-    emit(type == '{' ? Kind::open_output : Kind::open_statement, "a tag");
+    emit(type == '{' ? Lexeme::Kind::open_output : Lexeme::Kind::open_statement, "a tag");
     for (int open_braces = 0;;) {
       take(rest_.find_first_not_of(" \t\n"));
       if (rest_.empty()) fail_at(line_, "expected " + closer + ", found the end of the template");
-      if (open_braces == 0 && accept_closer(closer)) return emit(Kind::close, closer);
+      if (open_braces == 0 && accept_closer(closer)) return emit(Lexeme::Kind::close, closer);
       open_braces +=
           static_cast<int>(rest_.front() == '{') - static_cast<int>(rest_.front() == '}');
       read_lexeme();
@@ -104,15 +102,15 @@ class Lexer {
     const char first = rest_.front();
     if (first == '"' || first == '\'') return read_string();
     if (digits.find(first) != std::string_view::npos) {
-      return emit(Kind::integer, take(rest_.find_first_not_of(digits)));
+      return emit(Lexeme::Kind::integer, take(rest_.find_first_not_of(digits)));
     }
     if (name_characters.find(first) != std::string_view::npos) {
-      return emit(Kind::name, take(rest_.find_first_not_of(name_characters)));
+      return emit(Lexeme::Kind::name, take(rest_.find_first_not_of(name_characters)));
     }
     for (const std::string_view pair : {"==", "!=", "<=", ">=", "//", "**"}) {
-      if (accept(pair)) return emit(Kind::symbol, pair);
+      if (accept(pair)) return emit(Lexeme::Kind::symbol, pair);
     }
-    emit(Kind::symbol, take(1));
+    emit(Lexeme::Kind::symbol, take(1));
   }
 
   void read_string() {
@@ -133,7 +131,7 @@ class Lexer {
       }
       value += meanings[which];
     }
-    emit(Kind::string, value);
+    emit(Lexeme::Kind::string, value);
   }
 
   std::string_view rest_;

@@ -6,6 +6,8 @@ endfunction()
 
 lockstep_library(lockstep_host_kernels SOURCES host/optimizer.cpp PRIVATE PkgConfig::xxhash)
 lockstep_vectorised(lockstep_host_kernels)
+# Highway has a file include itself.
+set_target_properties(lockstep_host_kernels PROPERTIES UNITY_BUILD OFF)
 
 lockstep_library(lockstep_kernels KOKKOS
   SOURCES portable/portable.cpp portable/linear.cpp portable/rowwise.cpp portable/attention.cpp

@@ -30,6 +30,7 @@ add_library(simulated_gpu OBJECT
   simulated/cublas.cpp simulated/cudnn.cpp simulated/device.cpp simulated/gpus.cpp
   simulated/memory.cpp simulated/nccl.cpp simulated/streams.cpp)
 lockstep_settings(simulated_gpu)
+set_target_properties(simulated_gpu PROPERTIES UNITY_BUILD OFF)
 target_link_libraries(simulated_gpu PUBLIC lockstep_gpu_kernels lockstep_app lockstep_nvidia_headers
   PRIVATE Kokkos::kokkos)
 

@@ -4,6 +4,7 @@
 #include "model/core/device_link.hpp"
 #include "model/core/gpus.hpp"
 #include "model/kernels/gpu/dense_attention.hpp"
+#include "model/kernels/gpu/gpu.hpp"
 #include "tests/support/operands.hpp"
 
 namespace lockstep::test {
@@ -80,6 +81,52 @@ TEST_F(Cudnn, PartsOfRowsAndHeadsMakeTheWhole) {
       // Another shape may get another kernel; a misplaced part is off by about 1.
       EXPECT_THAT(found[which], testing::Pointwise(testing::FloatNear(0.05F), wanted[which]));
     }
+  }
+}
+
+// Sums over many tiles of keys are where an attention's backward pass would lose its order.
+TEST_F(Cudnn, RepeatsItsBitsOnLongRowsAndAgreesWithTheTiledKernel) {
+  const bool is_simulated = !Device::runtime_version().ends_with("Cuda");
+  const BatchSize size = is_simulated ? BatchSize{1, 128, 128} : BatchSize{4, 4096, 1024};
+  const auto run = [&](const auto& forward, const auto& backward) {
+    Operands make(0);
+    const auto heads = [&](Index count) {
+      return make.matrix(DType::bf16, size.tokens, count * 64);
+    };
+    std::vector<std::int32_t> starts;
+    for (int token = 0; token <= size.tokens; token += size.longest_row) starts.push_back(token);
+    const Matrix all = heads(18);
+    const Matrix d_all = heads(18);
+    const Attention attention{
+        all.column_range(0, 896),
+        all.column_range(896, 128),
+        all.column_range(1024, 128),
+        heads(14),
+        make.matrix(DType::fp32, 14, size.tokens),
+        64,
+        size.rows,
+        make.array(starts),
+        size.longest_row,
+        make.workspace(gpu::attention_workspace_bytes(DType::bf16, size, 14, 2, 64))};
+    forward(space(), attention);
+    backward(space(), attention,
+             {heads(14), d_all.column_range(0, 896), d_all.column_range(896, 128),
+              d_all.column_range(1024, 128), make.scratch(size.tokens, 14)});
+    return make.contents();
+  };
+  const auto found = run(gpu::attention, gpu::attention_backward);
+  EXPECT_TRUE(run(gpu::attention, gpu::attention_backward) == found);
+
+  const auto wanted = run(gpu::tiled_attention, gpu::tiled_attention_backward);
+  EXPECT_FALSE(wanted == found) << "cuDNN did not run";
+  for (std::size_t which = 0; which < wanted.size(); ++which) {
+    double error = 0;
+    double norm = 0;
+    for (std::size_t i = 0; i < wanted[which].size(); ++i) {
+      error += std::pow(found[which][i] - wanted[which][i], 2);
+      norm += std::pow(wanted[which][i], 2);
+    }
+    EXPECT_LT(std::sqrt(error / norm), 1e-2) << "operand " << which;
   }
 }
 

@@ -103,10 +103,15 @@ std::string plan(Graph& graph, Index workspace_bytes) {
   frontend::error_t status = graph.validate();
   if (status.is_good()) status = graph.build_operation_graph(handle());
   if (status.is_good()) status = graph.create_execution_plans({frontend::HeurMode_t::A});
-  if (status.is_good())
-    status = graph.deselect_workspace_greater_than(workspace_bytes).check_support();
-  if (status.is_bad())
-    return "it says: " + status.get_message().substr(0, status.get_message().find('\n'));
+  if (status.is_good()) {
+    status = graph.deselect_numeric_notes({frontend::NumericalNote_t::NONDETERMINISTIC})
+                 .deselect_workspace_greater_than(workspace_bytes)
+                 .check_support();
+  }
+  if (status.is_bad()) {
+    const std::string message = status.get_message();
+    return "it says: " + message.substr(0, message.find('\n'));
+  }
 
   check(graph.build_plans(), "build an attention kernel (it needs NVRTC's library at run time)");
   std::int64_t needed = 0;

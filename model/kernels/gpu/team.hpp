@@ -54,7 +54,8 @@ template <class Kernel>
 struct KernelOfTeam {
   using Shared = typename Kernel::Shared;
   static constexpr int alignment = 16;
-  static constexpr int scratch_bytes = sizeof(Shared) + alignment;
+  // Kokkos rounds a request up, but on a GPU not the reservation.
+  static constexpr int scratch_bytes = round_up(sizeof(Shared), alignment) + alignment;
   static_assert(scratch_bytes <= 32 * 1024, "more scratch memory than every back end has");
 
   Kernel kernel;
