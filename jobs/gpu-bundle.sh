@@ -31,7 +31,7 @@ for file in "${programs[@]}" "$mpi"/{bin,ompi,pmix}/*; do ldd "$file"; done |
 for file in "${programs[@]/#/$bundle/}" "$mpi"/{bin,lib,ompi,pmix}/*; do
   chmod u+w "$file"
   strip "$file"
-  patchelf --set-rpath "\$ORIGIN/$(realpath --relative-to "$(dirname "$file")" "$mpi/lib")" "$file"
+  patchelf --force-rpath --set-rpath "\$ORIGIN/$(realpath --relative-to "$(dirname "$file")" "$mpi/lib")" "$file"
 done
 cat >"$mpi/env.sh" <<'END'
 OPAL_PREFIX=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)

@@ -26,9 +26,8 @@ function(lockstep_library target)
   target_link_libraries(${target} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
   # With CMAKE_UNITY_BUILD a library is one file, whose name has clang's analyser look inside it.
   set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
-  if(NOT ARG_KOKKOS)
-    set_source_files_properties(${ARG_SOURCES} PROPERTIES UNITY_GROUP UnifiedSource)
-  else()
+  set_source_files_properties(${ARG_SOURCES} PROPERTIES UNITY_GROUP UnifiedSource)
+  if(ARG_KOKKOS)
     target_link_libraries(${target} PRIVATE Kokkos::kokkos)
     if(LOCKSTEP_DEVICE STREQUAL "cuda")
       # Behind a launcher such as ccache, Kokkos would not put nvcc in the compiler's place.

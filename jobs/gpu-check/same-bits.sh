@@ -4,7 +4,7 @@
 set -euo pipefail
 program=$1 fixtures=$2 work=$3/same-bits
 mkdir "$work"
-width=${WIDTH:-512}
+width=512
 sed -E "s/(\"hidden_size\": )[0-9]+/\1$width/; s/(\"intermediate_size\": )[0-9]+/\1$((3 * width))/
         s/(\"head_dim\": )[0-9]+/\1$((width / 4))/; s/(\"num_hidden_layers\": )[0-9]+/\14/" \
   "$fixtures/aligned/config.json" >"$work/config.json"

@@ -33,7 +33,8 @@ if(LOCKSTEP_DEVICE STREQUAL "cuda")
   # Host and device must round AdamW alike.
   set_source_files_properties(portable/optimizer.cpp gpu/optimizer.cpp
     PROPERTIES COMPILE_OPTIONS --fmad=false)
-  # The tests read the PTX that this leaves behind.
+  # The tests read the PTX that this leaves behind, file by file.
+  set_target_properties(lockstep_gpu_kernels PROPERTIES UNITY_BUILD OFF)
   set(LOCKSTEP_PTX_FOLDER ${PROJECT_BINARY_DIR}/ptx CACHE INTERNAL "")
   file(MAKE_DIRECTORY ${LOCKSTEP_PTX_FOLDER})
   target_compile_options(lockstep_gpu_kernels PRIVATE --keep --keep-dir=${LOCKSTEP_PTX_FOLDER})

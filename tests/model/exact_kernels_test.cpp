@@ -87,7 +87,7 @@ TEST_P(EachBackEnd, TheHostHasTheBitsOfTheDevice) {
 
 TEST_P(EachBackEnd, WeightDecayIsDecoupled) {
   for (const bool decays : {true, false}) {
-    float* weight = make.array<float>({1});
+    auto* weight = make.array<float>({1});
     kernels.adamw(space(), AdamWStep({.weight_decay = 0.1}, 0.1, 1, 0, decays),
                   {1, make.array<Fixed>({0}), weight, make.floats(1, 0), make.floats(1, 0), {}});
     EXPECT_EQ(downloaded(weight, 1).front(), decays ? 0.99F : 1.0F);
@@ -97,7 +97,7 @@ TEST_P(EachBackEnd, WeightDecayIsDecoupled) {
 TEST_P(EachBackEnd, SumsTheSquaresOfEachBlock) {
   std::vector<Fixed> gradient(2 * block_size, to_fixed(-0.5F));
   gradient.back() = to_fixed(3);
-  double* squares = make.array<double>({0, 0});
+  auto* squares = make.array<double>({0, 0});
   kernels.block_squares(space(), make.array(gradient), 2, squares);
   EXPECT_EQ(downloaded(squares, 2), (std::vector<double>{256, 264.75}));
 }

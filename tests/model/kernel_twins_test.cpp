@@ -39,7 +39,7 @@ class Twins : public testing::TestWithParam<std::tuple<DType, bool>> {
     if (type == DType::fp32) return 0;
     return type == DType::bf16 ? 0x1p-7F : 0x1p-10F;
   }
-  Index fit(Index columns) const {
+  static Index fit(Index columns) {
     return std::get<1>(GetParam()) ? round_up(columns, 8) : columns;
   }
   void compare_attention(const std::vector<std::int32_t>& starts, Index size) const;

@@ -65,7 +65,8 @@ struct ncclComm {
   /// `in_place` is how far after the start of the larger buffer the smaller must lie, if inside it.
   ncclResult_t start(Call call, std::span<const char> sent, std::span<const char> received,
                      std::size_t in_place, cudaStream_t stream, std::function<void()> receive) {
-    const auto [small, large] = std::ranges::minmax({sent, received}, {}, &decltype(sent)::size);
+    const auto [small, large] =
+        sent.size() < received.size() ? std::pair(sent, received) : std::pair(received, sent);
     const bool apart =
         small.data() >= large.data() + large.size() || large.data() >= small.data() + small.size();
     require(apart || small.data() == large.data() + in_place, "NCCL's buffers overlap");
