@@ -23,7 +23,7 @@ const char* stored_name(DType dtype) {
   return dtype == DType::bf16 ? "BF16" : "F16";
 }
 
-std::optional<DType> dtype_named(const std::string& name) {
+std::optional<DType> stored_type_named(const std::string& name) {
   for (const DType dtype : {DType::fp32, DType::bf16, DType::fp16}) {
     if (name == stored_name(dtype)) return dtype;
   }
@@ -121,7 +121,7 @@ void SafetensorsReader::check_entry(const std::string& name, const Entry& entry,
     throw refuse(fmt::format("expected the shape [{}] from config.json, found [{}]",
                              fmt::join(tensor.shape, ", "), fmt::join(entry.shape, ", ")));
   }
-  const std::optional<DType> dtype = dtype_named(entry.dtype);
+  const std::optional<DType> dtype = stored_type_named(entry.dtype);
   if (!dtype) throw refuse("expected the type F32, BF16 or F16, found " + entry.dtype);
   const Index bytes = tensor.elements() * size_of(*dtype);
   if (entry.bytes != bytes)
@@ -150,7 +150,7 @@ void SafetensorsReader::check(const std::vector<TensorSpec>& expected,
 }
 
 void SafetensorsReader::read_entry(const Entry& entry, Index first, std::span<float> values) const {
-  const DType dtype = dtype_named(entry.dtype).value();
+  const DType dtype = stored_type_named(entry.dtype).value();
   const Index offset = entry.offset + first * size_of(dtype);
   if (dtype == DType::fp32)
     return files_[entry.file].read_at(offset, std::as_writable_bytes(values));
@@ -183,7 +183,7 @@ DType SafetensorsReader::common_dtype(const std::vector<TensorSpec>& tensors) co
   const std::string& first = entry_of(tensors.front()).dtype;
   const bool uniform = std::ranges::all_of(
       tensors, [&](const TensorSpec& tensor) { return entry_of(tensor).dtype == first; });
-  return uniform ? dtype_named(first).value() : DType::fp32;
+  return uniform ? stored_type_named(first).value() : DType::fp32;
 }
 
 SafetensorsWriter::SafetensorsWriter(const Path& path, const std::vector<TensorSpec>& tensors,
