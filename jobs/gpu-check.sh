@@ -43,7 +43,7 @@ unset "${!SLURM_@}" "${!PMIX_@}"
 source "$root/modules/local-mpi.sh"
 # shellcheck source=/dev/null
 [[ ! -f $root/mpi/env.sh ]] || source "$root/mpi/env.sh"
-export LOCKSTEP_FIXTURES=$root/tests/fixtures
+export LOCKSTEP_FIXTURES=$root/tests/fixtures GTEST_COLOR=no
 
 # Without a toolkit, NVIDIA's libraries may lie inside a PyTorch install.
 if [[ $(ldd "$program") == *'not found'* ]]; then
