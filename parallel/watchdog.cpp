@@ -119,7 +119,9 @@ void Watchdog::watch_next_rank() {
   if (silence == ticks_to_deny_death / 2) {
     mailbox_.send((world_.rank() + world_.size() - 1) % world_.size(), ending);
   } else if (silence == ticks_to_deny_death) {
-    duties_.on_death(next_is_ending_ ? "" : fmt::format("rank {} on {} has died", lifeline_.next_rank(), lifeline_.next_host()));
+    duties_.on_death(next_is_ending_ ? ""
+                                     : fmt::format("rank {} on {} has died", lifeline_.next_rank(),
+                                                   lifeline_.next_host()));
   }
 }
 
