@@ -141,7 +141,7 @@ ExitCode run(const Arguments& arguments) {
     run_command(world, arguments, watchdog);
     return ExitCode::done;
   } catch (const AgreedError& error) {
-    const std::string label = error.code() == exit_stopped ? "" : "error: ";
+    const std::string label = error.code() == ExitCode::stopped ? "" : "error: ";
     if (world.rank() == 0) say(label + error.what());
     return error.code();
   } catch (const std::exception& error) {

@@ -36,7 +36,7 @@ void request_stop() { requested = true; }
 bool wants_to_stop() { return received_signal != 0 || requested || is_out_of_time(); }
 
 void throw_if_stopping() {
-  if (wants_to_stop()) throw Error("stopped by " + stop_reason(), exit_stopped);
+  if (wants_to_stop()) throw Error("stopped by " + stop_reason(), ExitCode::stopped);
 }
 
 std::string stop_reason() {

@@ -9,9 +9,6 @@
 /// agree before they act on it.
 namespace lockstep {
 
-/// EX_TEMPFAIL: run the same command again.
-inline constexpr auto exit_stopped = static_cast<ExitCode>(75);
-
 /// Makes USR1 and TERM such requests, however often they come.
 void catch_stop_signals();
 /// Counted from the start of the process.

@@ -48,7 +48,7 @@ class Training {
     } catch (const AgreedError& error) {
       // A save in flight is of a step before the one that diverged.
       if (error.code() != ExitCode::failed) saver_.advance(Saver::Until::published);
-      if (error.code() != exit_stopped) throw;
+      if (error.code() != ExitCode::stopped) throw;
     }
     if (saved_step_ < step_) start_save();
     saver_.advance(Saver::Until::published);
@@ -102,7 +102,7 @@ class Training {
     previous_step_end_ = Clock::now();
     try {
       for (;; is_evaluated = false) {
-        if (stopping_) throw AgreedError("stopped", exit_stopped);
+        if (stopping_) throw AgreedError("stopped", ExitCode::stopped);
         if (evaluation_is_due() && !is_evaluated) evaluate();
         if (is_over()) return;
         train_step();
@@ -236,11 +236,11 @@ void run_train(const Communicator& world, const Options& options) {
     if (training.run()) return;
     when = fmt::format("with step {} saved", training.step());
   } catch (const AgreedError& error) {
-    if (error.code() != exit_stopped) throw;
+    if (error.code() != ExitCode::stopped) throw;
   }
   throw AgreedError(
       fmt::format("stopped by {} {}; the same command goes on from there", stop_reason(), when),
-      exit_stopped);
+      ExitCode::stopped);
 }
 
 }  // namespace lockstep

@@ -8,3 +8,10 @@ lockstep_library(lockstep_io
   PUBLIC lockstep_core nlohmann_json::nlohmann_json
   PRIVATE fmt::fmt lockstep_hdf5 PkgConfig::oniguruma PkgConfig::utf8proc PkgConfig::xxhash
           Threads::Threads)
+
+include(CheckCXXSymbolExists)
+set(CMAKE_REQUIRED_LIBRARIES PkgConfig::xxhash)
+check_cxx_symbol_exists(XXH3_64bits_withSeed_dispatch xxh_x86dispatch.h LOCKSTEP_XXHASH_DISPATCHES)
+if(LOCKSTEP_XXHASH_DISPATCHES)
+  target_compile_definitions(lockstep_io PRIVATE LOCKSTEP_XXHASH_DISPATCHES)
+endif()

@@ -139,31 +139,50 @@ void StateTransfer::finish_save() {
   if (const std::exception_ptr failure = take_failure()) std::rethrow_exception(failure);
 }
 
+bool StateTransfer::is_read_in_place(const Load& load) const {
+  // Weights that also have to be rounded go through the buffer.
+  if (load.state == 0 && rank_.work.dtype != DType::fp32) return false;
+  const Tier tier = home_of(load).tier;
+  return tier == Tier::host || (tier == Tier::device && Device::shares_host_memory());
+}
+
+void StateTransfer::read(const StateSource& source, const Load& load, const Extent& place) const {
+  const std::span<float> floats = place.as<float>();
+  auto padding = floats.begin();
+  for (const Piece& piece : rank_.pieces(load.chunk)) {
+    const std::span<float> values = floats.subspan(piece.offset, piece.count);
+    std::fill(padding, values.begin(), 0.0F);
+    source(load.state, piece.tensor, piece.first, values);
+    padding = values.end();
+  }
+  std::fill(padding, floats.end(), 0.0F);
+}
+
 void StateTransfer::restore(const StateSource& source) {
-  const std::vector<Load> all = loads([&](GroupId group) {
+  const auto start_reading_into = [&](const Load& load, const Extent& place) {
+    return submit(next_file_stream(), [=, this, &source] { read(source, load, place); }, {});
+  };
+  const auto whole_shard = [&](GroupId group) {
     return Chunk{group, 0, rank_.maps[group].shard_elements()};
-  });
+  };
+  rank_.arena.fence_kernels();
+  std::vector<Load> buffered;
+  for (const Load& load : loads(whole_shard)) {
+    if (is_read_in_place(load)) {
+      start_reading_into(load, home_of(load));
+    } else {
+      buffered.push_back({load.state, load.chunk, buffered.size() % slots_});
+    }
+  }
+
   std::vector<Event> filled(slots_);
   const auto start_reading = [&](const Load& load) {
-    const auto read = [this, load, &source] {
-      const std::span<float> buffer = buffer_of(load).as<float>();
-      auto padding = buffer.begin();
-      for (const Piece& piece : rank_.pieces(load.chunk)) {
-        const std::span<float> values = buffer.subspan(piece.offset, piece.count);
-        std::fill(padding, values.begin(), 0.0F);
-        source(load.state, piece.tensor, piece.first, values);
-        padding = values.end();
-      }
-      std::fill(padding, buffer.end(), 0.0F);
-    };
-    filled[load.slot] = submit(next_file_stream(), read, {});
+    filled[load.slot] = start_reading_into(load, buffer_of(load));
   };
-
-  rank_.arena.fence_kernels();
-  const auto ahead = std::min(static_cast<std::size_t>(slots_), all.size());
-  for (std::size_t i = 0; i < ahead; ++i) start_reading(all[i]);
-  for (std::size_t i = 0; i < all.size(); ++i) {
-    const Load& load = all[i];
+  const auto ahead = std::min(static_cast<std::size_t>(slots_), buffered.size());
+  for (std::size_t i = 0; i < ahead; ++i) start_reading(buffered[i]);
+  for (std::size_t i = 0; i < buffered.size(); ++i) {
+    const Load& load = buffered[i];
     filled[load.slot].wait();
     // The reads in flight use `source`, so a failure must not leave this loop.
     unless_failed([&] {
@@ -171,8 +190,9 @@ void StateTransfer::restore(const StateSource& source) {
       const Copy to_home{buffer_of(load), home_of(load)};
       mover_.move({&to_home, 1});
     });
-    if (i + ahead < all.size()) start_reading(all[i + ahead]);
+    if (i + ahead < buffered.size()) start_reading(buffered[i + ahead]);
   }
+  for (const Stream& stream : file_streams_) stream.end().wait();
   if (const std::exception_ptr failure = take_failure()) std::rethrow_exception(failure);
 }
 

@@ -50,6 +50,9 @@ class StateTransfer {
   std::vector<Load> loads(const std::function<Chunk(GroupId)>& part_of) const;
   Extent home_of(const Load& load) const;
   Extent buffer_of(const Load& load) const;
+  /// A copy out of the buffer would cost about as much as the reading itself.
+  bool is_read_in_place(const Load& load) const;
+  void read(const StateSource& source, const Load& load, const Extent& place) const;
   /// A failure is kept instead of thrown, and the tasks after it do nothing.
   void unless_failed(const std::function<void()>& task);
   Event submit(Stream& stream, std::function<void()> task, const Event& after);

@@ -2,6 +2,9 @@
 
 #include <fmt/core.h>
 #include <xxhash.h>
+#ifdef LOCKSTEP_XXHASH_DISPATCHES
+#include <xxh_x86dispatch.h>  // The same hashes, with the widest vectors that the processor has.
+#endif
 
 #include <algorithm>
 #include <charconv>

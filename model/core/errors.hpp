@@ -5,7 +5,7 @@
 
 namespace lockstep {
 
-enum class ExitCode { done = 0, failed = 1, bad_input = 2, diverged = 3 };
+enum class ExitCode { done = 0, failed = 1, bad_input = 2, diverged = 3, stopped = 75 };
 
 /// A failure whose message is written for the user, with the exit code that it leads to.
 class Error : public std::runtime_error {

@@ -149,8 +149,10 @@ def schedule_reference(name: str, warmup: int) -> dict:
 
 
 def main() -> None:
-    shutil.rmtree(FIXTURES, ignore_errors=True)
-    FIXTURES.mkdir()
+    # Checkpoints of released formats must stay as they were written.
+    for folder in FIXTURES.iterdir():
+        if folder.is_dir() and not folder.name.startswith("checkpoint-"):
+            shutil.rmtree(folder)
     rows = make_rows([2, *random.Random(0).sample(range(3, 72), 22)], seed=1)
     long_rows = make_rows([900, 65, 333], seed=2)
     write_lines("rows.jsonl", rows)
