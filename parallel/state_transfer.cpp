@@ -10,7 +10,7 @@ constexpr int state_count = 3;
 constexpr Index element_bytes = sizeof(float);
 constexpr Index longest_chunk = Index{1} << 19;
 /// Each waits for the disk most of the time; together they keep it busy.
-constexpr int file_threads = 4;
+constexpr int file_threads = 8;
 
 Index chunk_elements_for(const RankContext& rank) {
   const Index largest_shard =
