@@ -92,5 +92,7 @@ lockstep_test(invariance.kills $<TARGET_FILE:program_tests> --gtest_filter=Kills
 lockstep_test(checkpoints $<TARGET_FILE:program_tests> --gtest_filter=${checkpoints})
 lockstep_test(commands $<TARGET_FILE:program_tests>
   --gtest_filter=-*/Threads.*:Kills.*:${checkpoints})
-lockstep_test(conventions.includes
-  ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -P ${CMAKE_CURRENT_SOURCE_DIR}/conventions/includes.cmake)
+foreach(convention includes private-names)
+  lockstep_test(conventions.${convention} ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}
+    -P ${CMAKE_CURRENT_SOURCE_DIR}/conventions/${convention}.cmake)
+endforeach()

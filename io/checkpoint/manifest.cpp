@@ -17,7 +17,7 @@ namespace lockstep {
 namespace {
 
 /// The manifest's first line, which holds the checksum of all the others.
-std::string first_line(std::string_view rest) {
+std::string checksum_line(std::string_view rest) {
   return fmt::format("{{\"checksum\": \"{}\",\n", in_hex(checksum_of(rest)));
 }
 
@@ -152,7 +152,7 @@ Manifest Manifest::read(const Path& checkpoint) {
       // The version comes first, since a newer one may have another kind of checksum.
       version = fields.at("format_version");
       require(version == checkpoint_version, "its format version is unknown");
-      require(text.starts_with(first_line(std::string_view(text).substr(text.find('\n') + 1))),
+      require(text.starts_with(checksum_line(std::string_view(text).substr(text.find('\n') + 1))),
               "it does not match its checksum");
       manifest = from_json(fields);
     });
@@ -196,7 +196,7 @@ std::string Manifest::to_text() const {
     rest += fmt::format("{}\"{}\": {}", rest.empty() ? "" : ",\n", name, value.dump());
   }
   rest += "}\n";
-  return first_line(rest) + rest;
+  return checksum_line(rest) + rest;
 }
 
 std::uint64_t Manifest::digest() const {

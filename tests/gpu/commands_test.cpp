@@ -93,6 +93,19 @@ TEST_F(SimulatedProgram, ACpuBuildPlansWhatTheGpuAllocates) {
   EXPECT_EQ(plan.at("arenas"), resources.at("arenas"));
 }
 
+TEST_F(SimulatedProgram, RegularSavesGetRoomForTheWholeState) {
+  const Path model = scratch.copy_model("aligned", {{"vocab_size", 100'000}});
+  const auto plan = [&](const Words& more) {
+    const Words options{"plan",          "--model",          model,
+                        "--device=cuda", "--host-memory=8G", "--json=true"};
+    return Json::parse(succeed(1, options + more).output);
+  };
+  const Json saving = plan({"--save-every=5"});
+  const Index state_bytes = 12 * saving["parameters"].get<Index>();
+  EXPECT_GE(saving["arenas"]["host"]["save_buffer"], state_bytes);
+  EXPECT_LT(plan({})["arenas"]["host"]["save_buffer"], state_bytes / 2);
+}
+
 TEST_F(SimulatedProgram, ResumesWithEqualBitsAndTradesCheckpointsWithACpu) {
   const Words fp32{"--precision=fp32"};
   const std::vector<Json> wanted = on({"0:90:132"}, train("unbroken") + fp32).results();
