@@ -11,7 +11,7 @@ namespace {
 
 constexpr Index mebibyte = Index{1} << 20;
 // Bounds on what was measured of the CPU build beside its arena; docs/performance.md compares them.
-constexpr Index program_bytes = 64 * mebibyte;
+constexpr Index program_bytes = 96 * mebibyte;
 constexpr Index thread_bytes = 8 * mebibyte;
 constexpr Index peer_bytes = 4 * mebibyte;  ///< MPI's buffers for each rank of the node.
 // Unmeasured allowances for what NVIDIA's libraries take beside the arena.
