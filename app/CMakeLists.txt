@@ -1,10 +1,12 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
 lockstep_library(lockstep_app
-  SOURCES binding.cpp checkpoint_commands.cpp demand.cpp duration.cpp eval.cpp identity.cpp
-          inputs.cpp job.cpp launch.cpp layout.cpp option_table.cpp options.cpp plan.cpp
-          recipe.cpp resume.cpp run.cpp run_options.cpp run_plan.cpp saver.cpp site.cpp stop.cpp
-          train.cpp
+  SOURCES ${sources}
   PUBLIC lockstep_parallel lockstep_io fmt::fmt
   PRIVATE Boost::program_options PkgConfig::yaml)
+
+# Nothing here runs once per token or weight, and full optimisation would double the compile time.
+target_compile_options(lockstep_app PRIVATE $<$<CONFIG:Release>:-O1>)
 
 add_executable(lockstep main.cpp)
 lockstep_settings(lockstep)

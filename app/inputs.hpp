@@ -2,30 +2,13 @@
 
 #include <optional>
 
-#include "app/recipe.hpp"
-#include "io/dataset.hpp"
+#include "app/model_source.hpp"
+#include "app/recipe_data.hpp"
 #include "io/json.hpp"
 #include "io/safetensors.hpp"
 #include "model/model.hpp"
 
 namespace lockstep {
-
-/// A recipe's model, from its `config.json` alone.
-struct ModelFolder {
-  Path path;
-  Json config;
-  Model model;
-
-  /// Also resolves the recipe's length of rows.
-  static ModelFolder read(Recipe& recipe);
-};
-
-struct RecipeData {
-  Dataset train;
-  std::optional<Dataset> eval;
-
-  static RecipeData read(const Recipe& recipe, const ModelFolder& source);
-};
 
 /// What a recipe's files hold, checked. Of the weights, only headers are read here.
 struct Inputs {

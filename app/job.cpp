@@ -15,21 +15,6 @@ Site survey(const Communicator& world, const Layout& layout) {
   return world.make_together([&] { return Site::survey(layout, node_ranks); });
 }
 
-void describe_data(const char* name, const Dataset& data, const Inputs& inputs) {
-  const DatasetCounts& counts = data.counts();
-  say(fmt::format("{}: {} examples, {} tokens, {} targets; {} rows cut to {} tokens", name,
-                  data.rows(), counts.tokens, counts.targets, counts.cut_rows,
-                  inputs.recipe.seq_len));
-  if (counts.rows_without_target > 0) {
-    say(fmt::format("warning: {} rows have no target and add nothing; the first is {}",
-                    counts.rows_without_target, counts.first_without_target));
-  }
-  if (counts.longest_row > inputs.model.max_positions) {
-    say(fmt::format("warning: rows have up to {} tokens, but max_position_embeddings is {}",
-                    counts.longest_row, inputs.model.max_positions));
-  }
-}
-
 }  // namespace
 
 Job::Job(const Communicator& world, const Options& options, Command command)
@@ -100,8 +85,10 @@ void Job::describe() {
                     inputs_.model.parameter_count(),
                     inputs_.recipe.random_init ? "random values" : inputs_.model_folder.string(),
                     name_of(inputs_.recipe.precision), describe_tuned_kernels()));
-    describe_data("data", inputs_.data, inputs_);
-    if (inputs_.eval_data) describe_data("evaluation data", *inputs_.eval_data, inputs_);
+    describe_data("data", inputs_.data, inputs_.recipe, inputs_.model);
+    if (inputs_.eval_data) {
+      describe_data("evaluation data", *inputs_.eval_data, inputs_.recipe, inputs_.model);
+    }
     for (const std::string& line : plan_.value().describe()) say(line);
     if (const std::string disk = engine_->describe_disk(); !disk.empty()) say("disk: " + disk);
   }

@@ -5,23 +5,15 @@
 #include <numeric>
 #include <vector>
 
+#include "app/data_recipe.hpp"
+#include "app/model_recipe.hpp"
+
 namespace lockstep {
 namespace {
 
 using enum Section;
 
 constexpr auto table = std::to_array<OptionSpec>({
-    {"model", "DIR", recipe, "Hugging Face folder, or the name of a model in the local hub cache"},
-    {"init", "pretrained|random", recipe, "random needs only config.json (pretrained)"},
-    {"task", "lm", recipe, "Next-token prediction (lm)"},
-    {"data", "FILE...", recipe, "JSON lines; a folder or pattern means its files in sorted order"},
-    {"eval-data", "FILE...", recipe, "JSON lines to evaluate on while training"},
-    {"text-field", "NAME", recipe, "The field of plain text (text)"},
-    {"prompt-field", "NAME", recipe, "The field of the prompt (prompt)"},
-    {"response-field", "NAME", recipe, "The field of the response (response or completion)"},
-    {"template", "auto|none|FILE", recipe, "Chat template; auto is the model's, if any (auto)"},
-    {"seq-len", "N", recipe, "Longer rows lose their end (the model's context, at most 2048)"},
-    {"pack", "false", recipe, "One example to a row (false)"},
     {"shuffle", "BOOL", recipe, "Shuffle the rows anew each epoch (true)"},
     {"seed", "N", recipe, "For the data order and random weights (0)"},
     {"global-batch", "N", recipe, "Rows per step, over all ranks (8)"},
@@ -91,11 +83,20 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
 
 }  // namespace
 
-std::span<const OptionSpec> option_table() { return table; }
+std::span<const OptionSpec> option_table() {
+  static const std::vector<OptionSpec> all = [] {
+    std::vector<OptionSpec> joined;
+    for (const auto part : {model_options(), data_options(), std::span<const OptionSpec>(table)}) {
+      joined.insert(joined.end(), part.begin(), part.end());
+    }
+    return joined;
+  }();
+  return all;
+}
 
 const OptionSpec* find_option(std::string_view name) {
-  const auto* found = std::ranges::find(table, name, &OptionSpec::name);
-  return found == table.end() ? nullptr : found;
+  const auto found = std::ranges::find(option_table(), name, &OptionSpec::name);
+  return found == option_table().end() ? nullptr : &*found;
 }
 
 std::string_view nearest(std::string_view typed, std::span<const std::string_view> names) {
@@ -114,7 +115,7 @@ std::string_view nearest_option(std::string_view typed) {
     if (typed == theirs) return ours;
   }
   std::vector<std::string_view> names{"config", "help"};
-  for (const OptionSpec& option : table) names.emplace_back(option.name);
+  for (const OptionSpec& option : option_table()) names.emplace_back(option.name);
   return nearest(typed, names);
 }
 

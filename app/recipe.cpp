@@ -16,30 +16,6 @@ constexpr Index most_steps = Index{1} << 40;
 
 std::vector<std::string> decay_names() { return {"constant", "linear", "cosine", "polynomial"}; }
 
-RecordFormat read_format(const Options& options) {
-  RecordFormat format{options.text("text-field", ""), options.text("prompt-field", ""),
-                      options.text("response-field", ""), options.text("template", "auto")};
-  const bool names_pair = !format.prompt_field.empty() || !format.response_field.empty();
-  if (!format.text_field.empty() && names_pair) {
-    // The command line wins over the config file's way of reading records too.
-    const bool typed_pair =
-        options.on_command_line("prompt-field") || options.on_command_line("response-field");
-    if (typed_pair == options.on_command_line("text-field")) {
-      throw InputError("--text-field cannot be combined with --prompt-field or --response-field");
-    }
-    if (typed_pair) {
-      format.text_field = "";
-    } else {
-      format.prompt_field = format.response_field = "";
-    }
-  }
-  std::error_code unreadable;
-  if (format.uses_template_file() && !is_regular_file(Path(format.chat_template), unreadable)) {
-    options.reject("template", "auto, none or a Jinja file");
-  }
-  return format;
-}
-
 void read_length(const Options& options, Recipe& recipe) {
   recipe.steps = options.integer("steps", 1, most_steps, 0);
   recipe.epochs = options.real("epochs", Range::positive, 1);
@@ -70,11 +46,6 @@ AdamWSettings read_adamw(const Options& options) {
           options.real("clip-norm", Range::not_negative, usual.clip_norm)};
 }
 
-std::vector<Path> read_paths(const Options& options, const std::string& name) {
-  const std::vector<std::string> names = options.list(name);
-  return in_context("--" + name, [&] { return expand_data_paths(names); });
-}
-
 DType read_precision(const Options& options) {
   // A build runs on one generation of GPU, so it knows without looking.
   const int architecture = built_architecture().value_or(first_bf16_architecture);
@@ -95,21 +66,8 @@ DType read_precision(const Options& options) {
 
 Recipe Recipe::read(const Options& options, Command command) {
   Recipe recipe;
-  recipe.model = options.text("model");
-  recipe.random_init = options.choice("init", {"pretrained", "random"}) == 1;
-  // `eval --config run/recipe.yaml --model run/model` means the trained weights.
-  if (command == Command::eval && options.on_command_line("model") &&
-      !options.on_command_line("init")) {
-    recipe.random_init = false;
-  }
-  options.choice("task", {"lm"});
-  options.choice("pack", {"false"});
-  if (command != Command::plan || options.has("data")) recipe.data = read_paths(options, "data");
-  if (command != Command::eval && options.has("eval-data")) {
-    recipe.eval_data = read_paths(options, "eval-data");
-  }
-  recipe.format = read_format(options);
-  recipe.seq_len = options.integer("seq-len", 2, Index{1} << 24, 0);
+  recipe.read_model(options, command);
+  recipe.read_data(options, command);
   recipe.shuffle = options.flag("shuffle", recipe.shuffle);
   recipe.seed = options.integer("seed", 0, std::numeric_limits<Index>::max(), recipe.seed);
   recipe.global_batch = options.integer("global-batch", 1, most_rows, recipe.global_batch);
@@ -122,31 +80,10 @@ Recipe Recipe::read(const Options& options, Command command) {
 }
 
 std::string Recipe::to_yaml() const {
-  YAML::Emitter yaml;
-  const auto put = [&](const char* name, const auto& value) {
-    yaml << YAML::Key << name << YAML::Value << fmt::format("{}", value);
-  };
-  const auto put_text = [&](const char* name, const std::string& text) {
-    if (!text.empty()) yaml << YAML::Key << name << YAML::Value << YAML::DoubleQuoted << text;
-  };
-  const auto put_paths = [&](const char* name, const std::vector<Path>& paths) {
-    if (paths.empty()) return;
-    yaml << YAML::Key << name << YAML::Value << YAML::BeginSeq;
-    for (const Path& path : paths) yaml << YAML::DoubleQuoted << absolute(path).string();
-    yaml << YAML::EndSeq;
-  };
-
-  yaml << YAML::BeginMap;
-  put_text("model", is_directory(Path(model)) ? absolute(Path(model)).string() : model);
-  put("init", random_init ? "random" : "pretrained");
-  put_paths("data", data);
-  put_paths("eval-data", eval_data);
-  put_text("text-field", format.text_field);
-  put_text("prompt-field", format.prompt_field);
-  put_text("response-field", format.response_field);
-  put_text("template", format.uses_template_file() ? absolute(Path(format.chat_template)).string()
-                                                   : format.chat_template);
-  put("seq-len", seq_len);
+  RecipeWriter writer;
+  const auto put = [&](const char* name, const auto& value) { writer.put(name, value); };
+  write_model(writer);
+  write_data(writer);
   put("shuffle", shuffle);
   put("seed", seed);
   put("global-batch", global_batch);
@@ -161,8 +98,7 @@ std::string Recipe::to_yaml() const {
   put("weight-decay", adamw.weight_decay);
   put("clip-norm", adamw.clip_norm);
   put("precision", name_of(precision));
-  yaml << YAML::EndMap;
-  return std::string(yaml.c_str()) + "\n";
+  return writer.yaml();
 }
 
 Json Recipe::to_json() const {

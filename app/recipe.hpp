@@ -1,24 +1,17 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
-#include "app/options.hpp"
+#include "app/data_recipe.hpp"
+#include "app/model_recipe.hpp"
 #include "io/json.hpp"
-#include "io/record_reader.hpp"
 #include "model/kernels/adamw.hpp"
 #include "model/schedule.hpp"
 
 namespace lockstep {
 
 /// What to compute. With one build on one kind of processor, it decides every bit of a run.
-struct Recipe {
-  std::string model;
-  bool random_init = false;
-  std::vector<Path> data;
-  std::vector<Path> eval_data;
-  RecordFormat format;
-  Index seq_len = 0;  ///< 0 until it is resolved from the model.
+struct Recipe : ModelRecipe, DataRecipe {
   bool shuffle = true;
   Index seed = 0;
   Index global_batch = 8;

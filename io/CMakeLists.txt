@@ -1,13 +1,9 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 lockstep_library(lockstep_io
-  SOURCES data_order.cpp dataset.cpp file.cpp folder_lock.cpp host.cpp json.cpp model_folder.cpp
-          numa.cpp record_reader.cpp run_folder.cpp safetensors.cpp text.cpp text_encoder.cpp
-          checkpoint/checkpoints.cpp checkpoint/hdf5.cpp checkpoint/manifest.cpp
-          checkpoint/reader.cpp checkpoint/shard_header.cpp checkpoint/shard_writer.cpp
-          jinja/builtins.cpp jinja/lexer.cpp jinja/parser.cpp jinja/template.cpp jinja/value.cpp
-          tokenizer/bpe.cpp tokenizer/regex.cpp tokenizer/tokenizer.cpp tokenizer/tokenizer_files.cpp
+  SOURCES ${sources}
   PUBLIC lockstep_core nlohmann_json::nlohmann_json
   PRIVATE fmt::fmt lockstep_hdf5 PkgConfig::oniguruma PkgConfig::utf8proc PkgConfig::xxhash
-          Threads::Threads)
+          PkgConfig::sentencepiece Threads::Threads)
 
 include(CheckCXXSymbolExists)
 set(CMAKE_REQUIRED_LIBRARIES PkgConfig::xxhash)

@@ -56,7 +56,7 @@ std::vector<MicroBatch> Dataset::micro_batches(std::span<const Index> rows,
     for (const Index row : rows.subspan(first, std::min(group_size, std::ssize(rows) - first))) {
       if (targets_in(row) == 0) continue;
       const auto [ids, labels] = example(row);
-      batch.add_row(ids.data(), labels.data(), std::ssize(ids));
+      batch.add_row(ids.data(), labels.data(), std::ssize(ids), row);
     }
     if (batch.targets() > 0) batches.push_back(std::move(batch));
   }

@@ -6,15 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "model/core/batch.hpp"
+#include "io/example.hpp"
 
 namespace lockstep {
-
-/// Labels are aligned with the ids, as in transformers.
-struct Example {
-  std::vector<Token> ids;
-  std::vector<Token> labels;
-};
 
 struct DatasetCounts {
   Index tokens = 0;

@@ -6,7 +6,8 @@ cd "$(dirname "$0")/.."
 
 environment=$PWD/.deps/python
 torch=2.13
-others=('transformers==5.17.*' 'h5py>=3' 'ruff==0.16.*' 'mypy==1.20.*' 'pytest>=8')
+others=('transformers==5.17.*' 'h5py>=3' 'ruff==0.16.*' 'mypy==1.20.*' 'pytest>=8'
+  'peft>=0.18' 'sentencepiece>=0.2' 'protobuf>=4' 'tiktoken>=0.7' 'rouge-score>=0.1')
 wanted="$torch ${others[*]}"
 [[ $(cat "$environment/wanted" 2>/dev/null) != "$wanted" ]] || exit 0
 

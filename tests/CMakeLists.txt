@@ -1,4 +1,5 @@
 find_package(GTest CONFIG REQUIRED)
+option(LOCKSTEP_JOIN_TESTS "Compile tests in batches: faster from scratch, slower after one edit" ON)
 
 lockstep_library(lockstep_test_support
   SOURCES support/background.cpp support/files.cpp support/program.cpp
@@ -17,8 +18,8 @@ function(lockstep_test_settings)
     # Optimising the tests themselves would double the time of a build.
     target_compile_options(${target} PRIVATE -O0)
     # Most of the time to compile or lint a test goes into its headers, so tests share them.
-    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE BATCH
-      UNITY_BUILD_BATCH_SIZE 13      RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ${LOCKSTEP_JOIN_TESTS}
+      UNITY_BUILD_MODE BATCH UNITY_BUILD_BATCH_SIZE 16 RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   endforeach()
 endfunction()
 
@@ -43,19 +44,15 @@ if(LOCKSTEP_DEVICE STREQUAL "cuda")
 endif()
 
 # Tests that run inside an MPI process, and tests that start the program.
+file(GLOB library_sources CONFIGURE_DEPENDS io/*_test.cpp offload/*_test.cpp parallel/*_test.cpp)
 add_executable(library_tests
-  app/options_test.cpp
-  io/checkpoint_test.cpp io/data_test.cpp io/host_test.cpp io/model_files_test.cpp
-  io/run_folder_test.cpp io/text_test.cpp
-  model/config_test.cpp model/numbers_test.cpp
-  offload/disk_faults_test.cpp offload/offload_test.cpp
-  parallel/binding_test.cpp parallel/planner_test.cpp parallel/sharding_test.cpp
-  parallel/stores_test.cpp parallel/watchdog_test.cpp)
+  app/options_test.cpp model/config_test.cpp model/numbers_test.cpp ${library_sources})
 target_link_libraries(library_tests PRIVATE device_tests)
 
+file(GLOB program_sources CONFIGURE_DEPENDS app/*_test.cpp)
+list(FILTER program_sources EXCLUDE REGEX "/options_test\\.cpp$")
 add_executable(program_tests
-  app/commands_test.cpp app/damage_test.cpp app/offload_commands_test.cpp app/resume_test.cpp
-  app/stops_test.cpp invariance/kills_test.cpp invariance/threads_test.cpp)
+  invariance/kills_test.cpp invariance/threads_test.cpp ${program_sources})
 target_link_libraries(program_tests PRIVATE lockstep_test_support GTest::gtest_main)
 add_executable(with_plain_io support/with_plain_io.cpp)
 target_compile_definitions(program_tests PRIVATE LOCKSTEP_PLAIN_IO="$<TARGET_FILE:with_plain_io>")

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "model/core/numbers.hpp"
@@ -20,23 +21,43 @@ struct BatchSize {
   Index longest_row = 0;
 };
 
-/// Rows laid end to end. There is no padding: attention is told where each row starts.
+enum class Task { language_model, classify };
+
+/// Rows laid end to end. There is no padding: attention is told where each row starts. Each
+/// example of a packed row is a row here.
 struct MicroBatch {
   std::vector<Token> tokens;
   std::vector<std::int32_t> row_starts{0};  ///< Ends with the number of tokens.
+  std::vector<Index> examples;              ///< By row, its number in the data; it keys dropout.
   std::vector<std::int32_t> target_positions;
-  std::vector<Token> target_tokens;  ///< What each target position must predict.
+  std::vector<Token> target_tokens;          ///< What each target position must predict.
+  std::vector<std::int32_t> first_lengths;   ///< To classify: by row, the tokens of its first text.
+  std::optional<std::uint64_t> dropout_key;  ///< From the seed and the step; none turns it off.
 
   /// `labels` is aligned with `ids`: position i predicts label i + 1.
-  void add_row(const Token* ids, const Token* labels, Index length) {
+  void add_row(const Token* ids, const Token* labels, Index length, Index example = 0) {
     const auto start = static_cast<Index>(tokens.size());
     for (Index position = 0; position + 1 < length; ++position) {
       if (labels[position + 1] == no_target) continue;
       target_positions.push_back(static_cast<std::int32_t>(start + position));
       target_tokens.push_back(labels[position + 1]);
     }
+    add_tokens(ids, length, example);
+  }
+
+  /// A text or a pair to classify. Its one target is its first position.
+  void add_labelled_row(const Token* ids, Index length, Index first_length, Token label,
+                        Index example) {
+    target_positions.push_back(row_starts.back());
+    target_tokens.push_back(label);
+    first_lengths.push_back(static_cast<std::int32_t>(first_length));
+    add_tokens(ids, length, example);
+  }
+
+  void add_tokens(const Token* ids, Index length, Index example) {
     tokens.insert(tokens.end(), ids, ids + length);
     row_starts.push_back(static_cast<std::int32_t>(tokens.size()));
+    examples.push_back(example);
   }
 
   BatchSize size() const {

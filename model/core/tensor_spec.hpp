@@ -27,6 +27,8 @@ struct TensorSpec {
   bool decays = true;
   Initializer initializer;
   std::string tied_name;  ///< Another name under which a checkpoint may hold the same values.
+  /// Has no gradient, master copy or optimizer state. A group is frozen as a whole or not at all.
+  bool frozen = false;
 
   Index rows() const { return shape.size() == 1 ? 1 : shape.front(); }
   Index columns() const { return shape.back(); }
