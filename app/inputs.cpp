@@ -20,7 +20,7 @@ Inputs Inputs::read(Recipe recipe) {
   ModelFolder source = ModelFolder::read(recipe);
   std::optional<SafetensorsReader> checkpoint;
   if (!recipe.random_init) {
-    checkpoint.emplace(source.path).check(source.model.tensors, source.model.ignored_suffixes);
+    checkpoint.emplace(source.path).check(source.model.tensors, source.model.ignored_names);
   }
   RecipeData data = RecipeData::read(recipe, source);
   if (recipe.steps == 0) recipe.steps = steps_for_epochs(recipe, data.train.rows());
@@ -31,7 +31,7 @@ Inputs Inputs::read(Recipe recipe) {
 
 void Inputs::initial_weights(const TensorSpec& tensor, Index first, std::span<float> values) const {
   throw_if_stopping();
-  if (checkpoint) return checkpoint->read(tensor, first, values);
+  if (checkpoint && checkpoint->holds(tensor)) return checkpoint->read(tensor, first, values);
   draw_initial_values(tensor, recipe.seed, first, std::ssize(values), values.data());
 }
 

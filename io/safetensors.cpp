@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <fnmatch.h>
 
 #include <algorithm>
 #include <bit>
@@ -103,10 +104,17 @@ void SafetensorsReader::add_file(const Path& path) {
   });
 }
 
-const SafetensorsReader::Entry& SafetensorsReader::entry_of(const TensorSpec& tensor) const {
+const SafetensorsReader::Entry* SafetensorsReader::find_entry(const TensorSpec& tensor) const {
   auto found = entries_.find(tensor.name);
+  for (const std::string& name : tensor.other_names) {
+    if (found == entries_.end()) found = entries_.find(name);
+  }
   if (found == entries_.end() && !tensor.tied_name.empty()) found = entries_.find(tensor.tied_name);
-  if (found != entries_.end()) return found->second;
+  return found == entries_.end() ? nullptr : &found->second;
+}
+
+const SafetensorsReader::Entry& SafetensorsReader::entry_of(const TensorSpec& tensor) const {
+  if (const Entry* entry = find_entry(tensor)) return *entry;
   throw InputError(fmt::format("{}: tensor {} of shape [{}] is missing", folder_.string(),
                                tensor.name, fmt::join(tensor.shape, ", ")));
 }
@@ -129,19 +137,25 @@ void SafetensorsReader::check_entry(const std::string& name, const Entry& entry,
 }
 
 void SafetensorsReader::check(const std::vector<TensorSpec>& expected,
-                              const std::vector<std::string>& ignored_suffixes) const {
+                              const std::vector<std::string>& ignored_patterns) const {
   std::map<std::string, const TensorSpec*> by_name;
   for (const TensorSpec& tensor : expected) {
-    entry_of(tensor);
+    if (tensor.may_be_new && !holds(tensor)) continue;
+    const Entry& entry = entry_of(tensor);
     by_name[tensor.name] = &tensor;
+    for (const std::string& name : tensor.other_names) {
+      // A second copy under another name would go unread, so it stays unexpected.
+      if (entries_.contains(name) && &entries_.at(name) == &entry) by_name[name] = &tensor;
+    }
     if (!tensor.tied_name.empty()) by_name[tensor.tied_name] = &tensor;
   }
   for (const auto& stored : entries_) {
     const std::string& name = stored.first;
     if (const auto found = by_name.find(name); found != by_name.end()) {
       check_entry(name, stored.second, *found->second);
-    } else if (std::ranges::none_of(ignored_suffixes,
-                                    [&](const std::string& end) { return name.ends_with(end); })) {
+    } else if (std::ranges::none_of(ignored_patterns, [&](const std::string& pattern) {
+                 return fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+               })) {
       throw InputError(
           fmt::format("{}: tensor {} is not part of the model that config.json describes",
                       files_[stored.second.file].path().string(), name));
@@ -181,8 +195,9 @@ void SafetensorsReader::read(const TensorSpec& tensor, Index first, std::span<fl
 
 DType SafetensorsReader::common_dtype(const std::vector<TensorSpec>& tensors) const {
   const std::string& first = entry_of(tensors.front()).dtype;
-  const bool uniform = std::ranges::all_of(
-      tensors, [&](const TensorSpec& tensor) { return entry_of(tensor).dtype == first; });
+  const bool uniform = std::ranges::all_of(tensors, [&](const TensorSpec& tensor) {
+    return !holds(tensor) || entry_of(tensor).dtype == first;
+  });
   return uniform ? stored_type_named(first).value() : DType::fp32;
 }
 

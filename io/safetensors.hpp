@@ -18,7 +18,8 @@ class SafetensorsReader {
 
   /// Refuses tensors that are missing, misshapen, or neither expected nor ignored.
   void check(const std::vector<TensorSpec>& expected,
-             const std::vector<std::string>& ignored_suffixes) const;
+             const std::vector<std::string>& ignored_patterns) const;
+  bool holds(const TensorSpec& tensor) const { return find_entry(tensor) != nullptr; }
 
   /// Reads the elements from `first` on, and nothing else. They must be finite and, if the file
   /// holds a tied tensor twice, the same in both.
@@ -37,6 +38,7 @@ class SafetensorsReader {
   };
 
   void add_file(const Path& path);
+  const Entry* find_entry(const TensorSpec& tensor) const;
   const Entry& entry_of(const TensorSpec& tensor) const;
   void check_entry(const std::string& name, const Entry& entry, const TensorSpec& tensor) const;
   void read_entry(const Entry& entry, Index first, std::span<float> values) const;

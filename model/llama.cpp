@@ -59,7 +59,7 @@ Model build_llama(const Config& config) {
   const Token padding_token = read_padding_token(config, vocabulary);
 
   Model model{hidden, vocabulary, max_positions, Rotary(config, shape.head_size, max_positions)};
-  model.ignored_suffixes = {"rotary_emb.inv_freq"};
+  model.ignored_names = {"*rotary_emb.inv_freq"};
   const auto linear = [&](const std::string& name, Index outputs, Index inputs) {
     return Linear{
         model.add_tensor({name + ".weight", {outputs, inputs}, true, {0, deviation}, ""})};

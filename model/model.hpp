@@ -21,8 +21,14 @@ struct Model {
   std::vector<std::vector<TensorId>> groups = {};
   std::vector<std::unique_ptr<Layer>> layers = {};
   std::unique_ptr<Head> head = {};
-  /// Endings of the names of checkpoint entries that are not weights.
-  std::vector<std::string> ignored_suffixes = {};
+  /// Shell patterns for the entries of a checkpoint that this model does not use.
+  std::vector<std::string> ignored_names = {};
+  /// With learned positions, no row may be longer than `max_positions`.
+  bool has_position_limit = false;
+  std::vector<Token> forbidden_targets = {};  ///< Sorted. The model gives them no probability.
+  /// These two are PEFT's `target_modules` and `fan_in_fan_out`.
+  std::vector<std::string> adapted_modules = {};
+  bool stores_inputs_first = false;
 
   /// Opens the group that `add_tensor` adds to.
   GroupId add_group();

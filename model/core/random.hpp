@@ -19,6 +19,11 @@ class RandomStream {
     return mix(key_ + (counter + 1) * 0x9e3779b97f4a7c15ULL);
   }
 
+  /// From 0 up to, but not including, 1.
+  LOCKSTEP_INLINE double uniform(std::uint64_t counter) const {
+    return static_cast<double>(bits(counter) >> 11) * 0x1p-53;
+  }
+
   /// Standard normal, by the Box-Muller transform.
   LOCKSTEP_INLINE float normal(std::uint64_t counter) const {
     const std::uint64_t drawn = bits(counter);
@@ -38,6 +43,11 @@ class RandomStream {
 };
 
 /// The first branch taken from a recipe's seed.
-enum RandomPurpose : std::uint64_t { for_initial_weights = 1, for_data_order = 2 };
+enum RandomPurpose : std::uint64_t {
+  for_initial_weights = 1,
+  for_data_order = 2,
+  for_dropout = 3,
+  for_sampling = 4
+};
 
 }  // namespace lockstep

@@ -18,7 +18,11 @@ void draw_initial_values(const TensorSpec& tensor, std::uint64_t seed, Index fir
 #pragma omp parallel for if (count >= Index{1} << 16)
   for (Index element = first; element < first + count; ++element) {
     const bool is_zero = zeros_begin <= element && element < zeros_end;
-    values[element - first] = is_zero ? 0 : rule.mean + rule.deviation * stream.normal(element);
+    const float value =
+        rule.uniform_bound > 0
+            ? rule.uniform_bound * static_cast<float>(2 * stream.uniform(element) - 1)
+            : rule.mean + rule.deviation * stream.normal(element);
+    values[element - first] = is_zero ? 0 : value;
   }
 }
 

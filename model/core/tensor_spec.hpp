@@ -19,6 +19,7 @@ struct Initializer {
   float mean = 0;
   float deviation = 0;
   Index zero_row = -1;
+  float uniform_bound = 0;  ///< If set, they are uniform between it and its negative instead.
 };
 
 struct TensorSpec {
@@ -29,6 +30,9 @@ struct TensorSpec {
   std::string tied_name;  ///< Another name under which a checkpoint may hold the same values.
   /// Has no gradient, master copy or optimizer state. A group is frozen as a whole or not at all.
   bool frozen = false;
+  /// A new head or an adapter: if a checkpoint lacks it, it starts from its initializer.
+  bool may_be_new = false;
+  std::vector<std::string> other_names = {};  ///< What older and headless checkpoints call it.
 
   Index rows() const { return shape.size() == 1 ? 1 : shape.front(); }
   Index columns() const { return shape.back(); }
