@@ -28,9 +28,15 @@ LOCKSTEP_INLINE float from_fixed(Fixed total) { return static_cast<float>(total)
 /// Where the gradient terms of one tensor are added. A term past the limit adds nothing and raises
 /// `rejected`, since NaNs and infinities would become integers that can cancel.
 struct Accumulator {
-  Fixed* sums = nullptr;
+  Fixed* sums = nullptr;  ///< Null for a frozen tensor.
   float limit = 0;
   std::int32_t* rejected = nullptr;
+  /// `fixed_units` over the loss scale: terms arrive scaled, and the sums are not.
+  float units = fixed_units;
+
+  LOCKSTEP_INLINE Fixed convert(float term) const {
+    return static_cast<Fixed>(rintf(term * units));
+  }
 };
 
 }  // namespace lockstep
