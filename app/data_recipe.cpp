@@ -63,8 +63,9 @@ std::span<const OptionSpec> data_options() {
 
 void DataRecipe::read_data(const Options& options, Command command) {
   options.choice("pack", {"false"});
-  if (command != Command::plan || options.has("data")) data = read_paths(options, "data");
-  if (command != Command::eval && options.has("eval-data")) {
+  const bool needs_data = command != Command::plan && command != Command::generate;
+  if (needs_data || options.has("data")) data = read_paths(options, "data");
+  if (!only_infers(command) && options.has("eval-data")) {
     eval_data = read_paths(options, "eval-data");
   }
   format = read_format(options);

@@ -15,7 +15,8 @@ std::string fingerprint_of(const Dataset& data) {
 }
 
 bool names_files(const std::string& option) {
-  return option == "model" || option == "data" || option == "eval-data" || option == "template";
+  return option == "model" || option == "adapter" || option == "data" || option == "eval-data" ||
+         option == "template";
 }
 
 Json field_of(const Json& object, const std::string& name) {

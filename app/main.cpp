@@ -12,6 +12,7 @@
 #include "app/version.hpp"
 #include "io/checkpoint/hdf5.hpp"
 #include "model/kernels/kernels.hpp"
+#include "parallel/affinity.hpp"
 #include "parallel/watchdog.hpp"
 
 namespace lockstep {
@@ -58,7 +59,7 @@ std::string help(const CommandSpec* command) {
       "Lockstep trains language models, with the same bits on every layout.\n\n"
       "Usage: [mpirun -n N | srun] lockstep COMMAND [options]\n\n";
   for (const CommandSpec& each : commands)
-    text += fmt::format("  {:8}{}\n", each.name, each.summary);
+    text += fmt::format("  {:10}{}\n", each.name, each.summary);
   return text +
          "\n'lockstep COMMAND --help' lists the options; 'lockstep --version' names the build.";
 }
@@ -87,7 +88,8 @@ bool answer_question(const Arguments& arguments) {
 ExitCode run_alone(const CommandSpec& command, const Arguments& arguments) {
   try {
     if (is_first_process()) {
-      command.run_alone(Options(command.command, {arguments.begin() + 1, arguments.end()}));
+      command.run_alone(Options(command.command, {arguments.begin() + 1, arguments.end()},
+                                even_share_of_processors(1)));
     }
     return ExitCode::done;
   } catch (const Error& error) {
@@ -108,6 +110,7 @@ ExitCode run_alone(const CommandSpec& command, const Arguments& arguments) {
 void run_command(const Communicator& world, const Arguments& arguments, Watchdog& watchdog) {
   require_sound_launch(world);
   const CommandSpec* command = find_command(arguments);
+  const int processors = share_of_processors(world);
   const Options options = world.make_together([&] {
     if (arguments.empty()) throw InputError("expected a command; see 'lockstep --help'");
     if (command == nullptr) {
@@ -116,7 +119,7 @@ void run_command(const Communicator& world, const Arguments& arguments, Watchdog
       throw InputError(fmt::format("unknown command '{}'; the nearest is '{}'", arguments.front(),
                                    nearest(arguments.front(), names)));
     }
-    return Options(command->command, {arguments.begin() + 1, arguments.end()});
+    return Options(command->command, {arguments.begin() + 1, arguments.end()}, processors);
   });
   world.together([&] {
     watchdog.set_timeout(options.duration("hang-timeout").value_or(Watchdog::usual_timeout));

@@ -6,12 +6,12 @@
 
 namespace lockstep {
 
-enum class Command { train, eval, plan, inspect, export_model };
-enum class Section { recipe, layout, run, planning, exporting };
+enum class Command { train, eval, generate, plan, prepare, import_config, inspect, export_model };
+enum class Section { recipe, generation, layout, run, planning, preparing, exporting };
 
-/// Whether it works on a checkpoint, whose PATH is given with no option's name.
-inline bool takes_path(Command command) {
-  return command == Command::inspect || command == Command::export_model;
+/// Whether it runs a model without training it.
+inline bool only_infers(Command command) {
+  return command == Command::eval || command == Command::generate;
 }
 
 struct OptionSpec {
@@ -22,18 +22,19 @@ struct OptionSpec {
 
   bool is_list() const { return std::string_view(value).ends_with("..."); }
   bool is_switch() const { return *value == 0; }
-  /// `eval` takes the options of training and ignores them, so that one recipe serves both; only
-  /// those that ask for an output would be a request that it does not meet.
+  /// Commands take the options of training that they ignore, so that one recipe serves all; only
+  /// those that ask for an output would be a request that `eval` or `generate` does not meet.
   bool applies_to(Command command) const {
-    if (command == Command::inspect) return false;
+    const std::string_view own = name;
+    if (command == Command::inspect || command == Command::import_config) return false;
     if (command == Command::export_model) {
-      return section == Section::exporting || name == std::string_view("out") ||
-             name == std::string_view("export-dtype");
+      return section == Section::exporting || own == "out" || own == "export-dtype" ||
+             own == "model";
     }
     if (section == Section::exporting) return false;
     if (section == Section::planning) return command == Command::plan;
-    return command != Command::eval ||
-           (section != Section::run && name != std::string_view("eval-data"));
+    if (section == Section::preparing) return command == Command::prepare;
+    return !only_infers(command) || (section != Section::run && own != "eval-data");
   }
 };
 

@@ -22,16 +22,18 @@ namespace po = boost::program_options;
 
 po::options_description describe(Command command, bool for_help) {
   po::options_description all(100, 62);
-  if (command != Command::inspect) {
+  if (command != Command::inspect && command != Command::import_config) {
     all.add_options()("config", po::value<std::string>()->value_name("FILE"),
                       "Flat YAML with the names below; the command line wins");
   }
   for (const auto& [section, title] :
        {std::pair{Section::recipe, "Recipe: what to compute (defaults in brackets)"},
+        {Section::generation, "Generation"},
         {Section::layout,
          "Layout: none of these changes a result; left out, each is chosen to fit"},
         {Section::run, "Output"},
         {Section::planning, "Plan"},
+        {Section::preparing, "Prepare"},
         {Section::exporting, "Export"}}) {
     po::options_description group(title, 100, 62);
     for (const OptionSpec& option : option_table()) {
@@ -115,16 +117,24 @@ std::optional<Number> parse_number(std::string_view text) {
 
 const char* owner_of(const OptionSpec& option) {
   if (option.section == Section::exporting) return "export";
+  if (option.section == Section::preparing) return "prepare";
   return option.section == Section::planning ? "plan" : "train";
+}
+
+/// Whether it takes a word with no option's name, after so many of them.
+bool takes_path(Command command, std::size_t earlier) {
+  return command == Command::import_config ||
+         (earlier == 0 && (command == Command::inspect || command == Command::export_model));
 }
 
 }  // namespace
 
-Options::Options(Command command, const std::vector<std::string>& arguments) {
+Options::Options(Command command, const std::vector<std::string>& arguments, int processors)
+    : processors_(processors) {
   for (po::option& option : parse(command, arguments)) {
     const std::string& name = option.string_key;
-    if (name.empty() && takes_path(command) && !path_) {
-      path_ = option.original_tokens.front();
+    if (name.empty() && takes_path(command, paths_.size())) {
+      paths_.push_back(option.original_tokens.front());
       continue;
     }
     if (name.empty()) {
@@ -246,8 +256,13 @@ std::optional<std::chrono::duration<double>> Options::duration(const std::string
 }
 
 std::string Options::path() const {
-  if (!path_) throw InputError("expected the PATH of a checkpoint or of a run");
-  return *path_;
+  if (paths_.empty()) throw InputError("expected the PATH of a checkpoint or of a run");
+  return paths_.front();
+}
+
+int Options::threads() const {
+  constexpr int most = 512;
+  return static_cast<int>(integer("threads", 1, most, std::min(processors_, most)));
 }
 
 bool Options::asks_for_gpu() const {

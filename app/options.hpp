@@ -19,8 +19,8 @@ enum class Range { positive, not_negative, fraction };
 /// its error says where the value came from.
 class Options {
  public:
-  /// `arguments` follow the command's name.
-  Options(Command command, const std::vector<std::string>& arguments);
+  /// `arguments` follow the command's name. `processors` is this rank's share of them.
+  Options(Command command, const std::vector<std::string>& arguments, int processors = 1);
 
   static std::string help(Command command);
 
@@ -36,8 +36,11 @@ class Options {
   std::optional<Index> size(const std::string& name) const;
   /// From `90s`, `3h50m` or Slurm's `[DAYS-]HOURS:MINUTES:SECONDS` and `MINUTES:SECONDS`.
   std::optional<std::chrono::duration<double>> duration(const std::string& name) const;
-  /// Of a command that `takes_path`.
+  /// The checkpoint that is given with no option's name.
   std::string path() const;
+  const std::vector<std::string>& paths() const { return paths_; }
+  /// By `--threads`, or else one for each processor.
+  int threads() const;
   /// By `--device`, or else by the kind of build.
   bool asks_for_gpu() const;
   bool flag(const std::string& name, bool fallback) const;
@@ -56,7 +59,8 @@ class Options {
   void read_config(const std::string& path);
 
   std::map<std::string, Given> given_;
-  std::optional<std::string> path_;
+  std::vector<std::string> paths_;
+  int processors_;
 };
 
 }  // namespace lockstep

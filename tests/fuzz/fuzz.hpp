@@ -1,0 +1,57 @@
+#pragma once
+
+#include <unistd.h>
+
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <fstream>
+#include <string_view>
+
+#include "io/file.hpp"
+#include "model/core/errors.hpp"
+
+/// Each fuzzer defines `try_input`. It may return or throw an InputError; all else is a finding.
+namespace lockstep::fuzz {
+
+void try_input(std::string_view input);
+
+inline void require(bool holds, const char* property) {
+  if (holds) return;
+  std::fprintf(stderr, "Expected that %s\n", property);
+  std::abort();
+}
+
+/// A folder in memory that lasts as long as the process.
+inline const Path& folder() {
+  static const struct Folder {
+    Path path = "/dev/shm/lockstep-fuzz-" + std::to_string(getpid());
+    Folder() { create_directory(path); }
+    ~Folder() { remove_all(path); }
+  } own;
+  return own.path;
+}
+
+inline Path write(const std::string& name, std::string_view contents) {
+  std::ofstream(folder() / name, std::ios::binary) << contents;
+  return folder() / name;
+}
+
+/// Removes and returns what precedes `separator`, to make several inputs of one.
+inline std::string_view take_until(std::string_view& input, std::string_view separator) {
+  const std::string_view part = input.substr(0, input.find(separator));
+  input.remove_prefix(std::min(input.size(), part.size() + separator.size()));
+  return part;
+}
+
+}  // namespace lockstep::fuzz
+
+// NOLINTNEXTLINE(misc-definitions-in-headers): a fuzzer is one file
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* bytes, std::size_t size) {
+  try {
+    lockstep::fuzz::try_input({reinterpret_cast<const char*>(bytes), size});
+  } catch (const lockstep::InputError&) {
+    return 0;
+  }
+  return 0;
+}
