@@ -2,6 +2,7 @@
 
 #include "app/commands.hpp"
 #include "app/console.hpp"
+#include "app/exports.hpp"
 #include "app/run_options.hpp"
 #include "io/checkpoint/checkpoints.hpp"
 #include "io/checkpoint/reader.hpp"
@@ -53,17 +54,7 @@ void run_export(const Options& options) {
   SmallFiles companions = reader.small_files();
   declare_dtype(companions, dtype);
   ModelExport model(folder, manifest.tensors, dtype, companions, file_bytes);
-  // A value that the export refuses may come from damage, which is then the better explanation.
-  std::exception_ptr refusal;
-  reader.scan(master_state, [&](const TensorSpec& tensor, std::span<const float> values) {
-    try {
-      if (!refusal) model.append(tensor, values);
-    } catch (const Error& error) {
-      if (error.code() != ExitCode::diverged) throw;
-      refusal = std::current_exception();
-    }
-  });
-  if (refusal) std::rethrow_exception(refusal);
+  copy_weights(reader, model);
   model.publish();
   say(fmt::format("wrote step {} to {} in {}", manifest.progress.step, folder.string(),
                   name_of(dtype)));

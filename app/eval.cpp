@@ -1,6 +1,6 @@
 #include "app/commands.hpp"
 #include "app/console.hpp"
-#include "app/job.hpp"
+#include "app/evaluation.hpp"
 
 namespace lockstep {
 
@@ -8,7 +8,7 @@ void run_eval(const Communicator& world, const Options& options) {
   Job job(world, options, Command::eval);
   job.start();
   job.load_initial_weights();
-  const nlohmann::ordered_json result = job.evaluate(job.inputs().data);
+  const nlohmann::ordered_json result = evaluate(job, job.inputs().data, {});
   world.together([&] {
     if (job.leads() && !print_line(result.dump())) throw Error("cannot write to standard output");
   });

@@ -6,15 +6,6 @@
 #include "io/model_folder.hpp"
 
 namespace lockstep {
-namespace {
-
-Index steps_for_epochs(const Recipe& recipe, Index rows) {
-  const double exact = recipe.epochs * static_cast<double>(ceil_div(rows, recipe.global_batch));
-  // 1.1 epochs of 50 steps are 55, though the product of the doubles is a little more.
-  return static_cast<Index>(std::ceil(exact * (1 - 1e-14)));
-}
-
-}  // namespace
 
 Inputs Inputs::read(Recipe recipe) {
   ModelFolder source = ModelFolder::read(recipe);
@@ -23,7 +14,7 @@ Inputs Inputs::read(Recipe recipe) {
     checkpoint.emplace(source.path).check(source.model.tensors, source.model.ignored_names);
   }
   RecipeData data = RecipeData::read(recipe, source);
-  if (recipe.steps == 0) recipe.steps = steps_for_epochs(recipe, data.train.rows());
+  recipe.resolve_length(data.train.rows());
   return {std::move(recipe),       std::move(source.path), std::move(source.config),
           std::move(source.model), std::move(checkpoint),  std::move(data.train),
           std::move(data.eval)};

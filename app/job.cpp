@@ -2,10 +2,9 @@
 
 #include <fmt/format.h>
 
-#include <numeric>
-
 #include "app/console.hpp"
 #include "parallel/affinity.hpp"
+#include "parallel/trained_tensors.hpp"
 
 namespace lockstep {
 namespace {
@@ -42,6 +41,10 @@ void Job::start() {
 
 void Job::load_initial_weights() {
   engine_->load(std::bind_front(&Inputs::initial_weights, &inputs_));
+}
+
+void Job::load_frozen_weights() {
+  engine_->load_frozen(std::bind_front(&Inputs::initial_weights, &inputs_));
 }
 
 // Nodes can see different files under one name, and ranks that disagree would hang or drift apart.
@@ -85,6 +88,10 @@ void Job::describe() {
                     inputs_.model.parameter_count(),
                     inputs_.recipe.random_init ? "random values" : inputs_.model_folder.string(),
                     name_of(inputs_.recipe.precision), describe_tuned_kernels()));
+    const Index trained = count_elements(trained_tensors(inputs_.model.tensors));
+    if (command_ == Command::train && trained < inputs_.model.parameter_count()) {
+      say(fmt::format("{} parameters are trained, and the others are frozen", trained));
+    }
     describe_data("data", inputs_.data, inputs_.recipe, inputs_.model);
     if (inputs_.eval_data) {
       describe_data("evaluation data", *inputs_.eval_data, inputs_.recipe, inputs_.model);
@@ -123,26 +130,6 @@ nlohmann::ordered_json Job::resources() const {
           {"peak_resident", peak_resident_bytes()},
           {"moved", as_json(engine_->traffic())},
           {"seconds_waited", waited}};
-}
-
-nlohmann::ordered_json Job::evaluate(const Dataset& data,
-                                     const std::function<void()>& between_rounds) {
-  const Index micro_batch = inputs_.recipe.micro_batch;
-  const Index rows_at_once = micro_batch * evaluation_round(layout_.ranks);
-  double loss = 0;
-  for (Index first = 0; first < data.rows(); first += rows_at_once) {
-    between_rounds();
-    std::vector<Index> rows(std::min(rows_at_once, data.rows() - first));
-    std::iota(rows.begin(), rows.end(), first);
-    // One running sum in the order of the rows, wherever the rounds happen to be cut.
-    for (const double sum : engine_->evaluate(data.micro_batches(rows, micro_batch))) loss += sum;
-  }
-  if (!std::isfinite(loss))
-    throw AgreedError("the evaluation loss is not finite", ExitCode::diverged);
-  const Index targets = data.counts().targets;
-  return {{"loss", loss / static_cast<double>(targets)},
-          {"targets", targets},
-          {"examples", data.rows()}};
 }
 
 }  // namespace lockstep

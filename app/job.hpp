@@ -21,14 +21,13 @@ class Job {
   /// Plans and allocates. The engine then has no weights yet.
   void start();
   void load_initial_weights();
+  /// Those that a checkpoint does not hold.
+  void load_frozen_weights();
 
+  const Communicator& world() const { return world_; }
   const Inputs& inputs() const { return inputs_; }
   Engine& engine() { return *engine_; }
   bool leads() const { return world_.rank() == 0; }
-
-  /// The mean `loss` over all `targets` of the data's `examples`.
-  nlohmann::ordered_json evaluate(
-      const Dataset& data, const std::function<void()>& between_rounds = [] {});
 
   void warn(const std::optional<std::string>& own_warning) const;
 

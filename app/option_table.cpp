@@ -15,7 +15,7 @@ using enum Section;
 
 constexpr auto table = std::to_array<OptionSpec>({
     {"shuffle", "BOOL", recipe, "Shuffle the rows anew each epoch (true)"},
-    {"seed", "N", recipe, "For the data order and random weights (0)"},
+    {"seed", "N", recipe, "For the data order, random weights and dropout (0)"},
     {"global-batch", "N", recipe, "Rows per step, over all ranks (8)"},
     {"micro-batch", "N", recipe, "Rows per pass through the model (1)"},
     {"steps", "N", recipe, "Length of the run in steps"},
@@ -23,13 +23,21 @@ constexpr auto table = std::to_array<OptionSpec>({
     {"lr", "X", recipe, "Peak learning rate (5e-5)"},
     {"lr-schedule", "NAME", recipe, "constant, linear, cosine or polynomial (constant)"},
     {"warmup-steps", "N", recipe, "Steps of linear warm-up from zero (0)"},
+    {"warmup-ratio", "X", recipe, "The same as a share of the run's steps, rounded up"},
+    {"lr-floor", "X", recipe, "The rate at which the decay ends (0; 1e-7 for polynomial)"},
     {"beta1", "X", recipe, "AdamW's first-moment decay (0.9)"},
     {"beta2", "X", recipe, "AdamW's second-moment decay (0.999)"},
     {"eps", "X", recipe, "AdamW's epsilon (1e-8)"},
-    {"weight-decay", "X", recipe, "Decoupled decay; never on norm weights (0)"},
+    {"weight-decay", "X", recipe, "Decoupled decay; never on biases and norm weights (0)"},
     {"clip-norm", "X", recipe, "Limit on the global gradient norm; 0 is off (1)"},
-    {"precision", "fp32|bf16", recipe,
-     "Of matrix products; master weights are fp32 (fp32; bf16 on a GPU that has it)"},
+    {"clip-warmup-steps", "N", recipe, "First steps that have another limit on the norm (0)"},
+    {"clip-warmup-factor", "X", recipe, "Their limit, as a multiple of --clip-norm"},
+    {"precision", "fp32|bf16|fp16", recipe,
+     "Of matrix products; master weights are fp32 (fp32; bf16 on a GPU, fp16 on a V100)"},
+    {"loss-scale", "X", recipe, "For fp16: the first loss scale (65536)"},
+    {"loss-scale-window", "N", recipe, "Clean steps in a row that double it; 0 is never (1000)"},
+    {"loss-scale-hysteresis", "N", recipe, "From this overflow on, each one halves it (2)"},
+    {"loss-scale-floor", "X", recipe, "Its least value, where overflows end the run (1)"},
 
     {"device", "cpu|cuda", layout, "Must be what this build is for, except in a plan"},
     {"allow-mixed-processors", "BOOL", layout,
@@ -51,12 +59,15 @@ constexpr auto table = std::to_array<OptionSpec>({
     {"stress-seed", "N", layout, "Delay transfers at random and fill free buffers with NaN"},
 
     {"out", "DIR", run, "Where to write; train resumes the run that it holds"},
-    {"save-every", "N", run, "Steps between checkpoints, and one at the end (only at a stop)"},
+    {"save-every", "N|epoch", run,
+     "Steps between checkpoints, and one at the end (only at a stop)"},
     {"keep", "N", run, "Delete all but the newest N checkpoints (keep all)"},
+    {"keep-best", "METRIC", run,
+     "Keep the checkpoint with the best loss, accuracy, f1, rouge_l or exact_match; export it"},
     {"stop-after", "STEP", run, "Save and exit with 0 after this step; the schedule is unchanged"},
     {"time-limit", "DURATION", run, "Save and exit with 75 after this long, such as 3h50m"},
     {"allow-recipe-change", "", run, "Resume although the recipe or the data has changed"},
-    {"eval-every", "N", run, "Steps between evaluations (only after the last step)"},
+    {"eval-every", "N|epoch", run, "Steps between evaluations (only after the last step)"},
     {"export-dtype", "fp32|bf16|fp16", run, "Of the final weights (the source's)"},
 
     {"ranks", "N", planning, "Ranks of the job (1)"},
@@ -111,7 +122,9 @@ std::string_view nearest_option(std::string_view typed) {
                                      {"max-length", "seq-len"},
                                      {"output-dir", "out"},
                                      {"save-steps", "save-every"},
-                                     {"save-total-limit", "keep"}}) {
+                                     {"save-total-limit", "keep"},
+                                     {"min-lr", "lr-floor"},
+                                     {"metric-for-best-model", "keep-best"}}) {
     if (typed == theirs) return ours;
   }
   std::vector<std::string_view> names{"config", "help"};

@@ -16,22 +16,36 @@ constexpr Index most_steps = Index{1} << 40;
 
 std::vector<std::string> decay_names() { return {"constant", "linear", "cosine", "polynomial"}; }
 
+/// Of two options that say the same in two ways, whether the second counts. The command line wins.
+bool takes_second(const Options& options, const char* first, const char* second) {
+  if (!options.has(first) || !options.has(second)) return options.has(second);
+  if (options.on_command_line(first) == options.on_command_line(second)) {
+    throw InputError(fmt::format("give either --{} or --{}, not both", first, second));
+  }
+  return options.on_command_line(second);
+}
+
 void read_length(const Options& options, Recipe& recipe) {
   recipe.steps = options.integer("steps", 1, most_steps, 0);
   recipe.epochs = options.real("epochs", Range::positive, 1);
   if (recipe.epochs > 1e6) options.reject("epochs", "at most a million");
-  if (!options.has("steps") || !options.has("epochs")) return;
-  if (options.on_command_line("steps") == options.on_command_line("epochs")) {
-    throw InputError("give either --steps or --epochs, not both");
-  }
-  if (options.on_command_line("epochs")) recipe.steps = 0;
+  if (takes_second(options, "steps", "epochs")) recipe.steps = 0;
+  if (!takes_second(options, "warmup-steps", "warmup-ratio")) return;
+  recipe.schedule.warmup_steps = 0;
+  recipe.warmup_ratio = options.real("warmup-ratio", Range::not_negative, 0);
+  if (recipe.warmup_ratio > 1) options.reject("warmup-ratio", "a number from 0 to 1");
 }
 
 Schedule read_schedule(const Options& options) {
-  const Schedule schedule{options.real("lr", Range::not_negative, 5e-5),
-                          static_cast<Decay>(options.choice("lr-schedule", decay_names())),
-                          options.integer("warmup-steps", 0, most_steps, 0)};
-  if (schedule.decay == Decay::polynomial && schedule.peak <= Schedule::polynomial_floor) {
+  Schedule schedule{options.real("lr", Range::not_negative, 5e-5),
+                    static_cast<Decay>(options.choice("lr-schedule", decay_names())),
+                    options.integer("warmup-steps", 0, most_steps, 0)};
+  if (options.has("lr-floor") && schedule.decay != Decay::constant) {
+    schedule.floor = options.real("lr-floor", Range::not_negative, 0);
+    if (schedule.end() > schedule.peak) options.reject("lr-floor", "at most --lr");
+  } else if (options.on_command_line("lr-floor")) {
+    throw InputError("--lr-floor needs an --lr-schedule that decays");
+  } else if (schedule.decay == Decay::polynomial && schedule.peak <= schedule.end()) {
     options.reject("lr", "a rate above 1e-7, where the polynomial schedule ends");
   }
   return schedule;
@@ -46,20 +60,46 @@ AdamWSettings read_adamw(const Options& options) {
           options.real("clip-norm", Range::not_negative, usual.clip_norm)};
 }
 
+ClipWarmup read_clip_warmup(const Options& options) {
+  if (options.has("clip-warmup-steps") != options.has("clip-warmup-factor")) {
+    throw InputError("--clip-warmup-steps and --clip-warmup-factor need each other");
+  }
+  return {options.integer("clip-warmup-steps", 0, most_steps, 0),
+          options.real("clip-warmup-factor", Range::positive, 1)};
+}
+
+LossScaling read_loss_scaling(const Options& options) {
+  const LossScaling usual;
+  const LossScaling scaling{
+      options.real("loss-scale", Range::positive, usual.initial),
+      options.integer("loss-scale-window", 0, most_steps, usual.window),
+      options.integer("loss-scale-hysteresis", 1, most_steps, usual.hysteresis),
+      options.real("loss-scale-floor", Range::positive, usual.floor)};
+  if (scaling.floor < 1 / LossScaling::ceiling)
+    options.reject("loss-scale-floor", "at least 2^-64");
+  if (scaling.initial > LossScaling::ceiling) options.reject("loss-scale", "at most 2^64");
+  if (scaling.initial < scaling.floor) {
+    throw InputError(fmt::format("--loss-scale is {}, which is under the --loss-scale-floor of {}",
+                                 scaling.initial, scaling.floor));
+  }
+  return scaling;
+}
+
 DType read_precision(const Options& options) {
   // A build runs on one generation of GPU, so it knows without looking.
   const int architecture = built_architecture().value_or(first_bf16_architecture);
   const bool lacks_bf16 = options.asks_for_gpu() && architecture < first_bf16_architecture;
   if (!options.has("precision")) {
-    return options.asks_for_gpu() && !lacks_bf16 ? DType::bf16 : DType::fp32;
+    if (!options.asks_for_gpu()) return DType::fp32;
+    return lacks_bf16 ? DType::fp16 : DType::bf16;
   }
-  if (options.choice("precision", {"fp32", "bf16"}) == 0) return DType::fp32;
-  if (lacks_bf16) {
-    options.reject("precision", fmt::format("fp32, since this build is for sm_{} GPUs such as the "
-                                            "V100, and bf16 needs an A100 or later",
+  const auto precision = static_cast<DType>(options.choice("precision", {"fp32", "bf16", "fp16"}));
+  if (precision == DType::bf16 && lacks_bf16) {
+    options.reject("precision", fmt::format("fp16 or fp32, since this build is for sm_{} GPUs such "
+                                            "as the V100, and bf16 needs an A100 or later",
                                             architecture));
   }
-  return DType::bf16;
+  return precision;
 }
 
 }  // namespace
@@ -72,11 +112,24 @@ Recipe Recipe::read(const Options& options, Command command) {
   recipe.seed = options.integer("seed", 0, std::numeric_limits<Index>::max(), recipe.seed);
   recipe.global_batch = options.integer("global-batch", 1, most_rows, recipe.global_batch);
   recipe.micro_batch = options.integer("micro-batch", 1, most_rows, recipe.micro_batch);
-  read_length(options, recipe);
   recipe.schedule = read_schedule(options);
+  read_length(options, recipe);
   recipe.adamw = read_adamw(options);
+  recipe.clip_warmup = read_clip_warmup(options);
   recipe.precision = read_precision(options);
+  recipe.loss_scaling = read_loss_scaling(options);
   return recipe;
+}
+
+void Recipe::resolve_length(Index rows) {
+  if (steps == 0) {
+    const double exact = epochs * static_cast<double>(ceil_div(rows, global_batch));
+    // 1.1 epochs of 50 steps are 55, though the product of the doubles is a little more.
+    steps = static_cast<Index>(std::ceil(exact * (1 - 1e-14)));
+  }
+  if (warmup_ratio == 0) return;
+  // Exactly as transformers rounds it.
+  schedule.warmup_steps = static_cast<Index>(std::ceil(static_cast<double>(steps) * warmup_ratio));
 }
 
 std::string Recipe::to_yaml() const {
@@ -92,12 +145,23 @@ std::string Recipe::to_yaml() const {
   put("lr", schedule.peak);
   put("lr-schedule", decay_names()[static_cast<int>(schedule.decay)]);
   put("warmup-steps", schedule.warmup_steps);
+  if (schedule.floor) put("lr-floor", *schedule.floor);
   put("beta1", adamw.beta1);
   put("beta2", adamw.beta2);
   put("eps", adamw.epsilon);
   put("weight-decay", adamw.weight_decay);
   put("clip-norm", adamw.clip_norm);
+  if (clip_warmup.steps > 0) {
+    put("clip-warmup-steps", clip_warmup.steps);
+    put("clip-warmup-factor", clip_warmup.factor);
+  }
   put("precision", name_of(precision));
+  if (precision == DType::fp16) {
+    put("loss-scale", loss_scaling.initial);
+    put("loss-scale-window", loss_scaling.window);
+    put("loss-scale-hysteresis", loss_scaling.hysteresis);
+    put("loss-scale-floor", loss_scaling.floor);
+  }
   return writer.yaml();
 }
 

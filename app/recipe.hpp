@@ -5,6 +5,7 @@
 #include "app/data_recipe.hpp"
 #include "app/model_recipe.hpp"
 #include "io/json.hpp"
+#include "model/core/loss_scale.hpp"
 #include "model/kernels/adamw.hpp"
 #include "model/schedule.hpp"
 
@@ -19,10 +20,15 @@ struct Recipe : ModelRecipe, DataRecipe {
   Index steps = 0;  ///< 0 until it is resolved from `epochs` and the data.
   double epochs = 1;
   Schedule schedule;
+  double warmup_ratio = 0;  ///< It becomes the schedule's steps of warm-up.
   AdamWSettings adamw;
+  ClipWarmup clip_warmup;
   DType precision = DType::fp32;
+  LossScaling loss_scaling;  ///< Only fp16 uses it.
 
   static Recipe read(const Options& options, Command command);
+  /// Settles what depends on the number of rows in the data.
+  void resolve_length(Index rows);
 
   /// Usable as `--config`, from any working directory.
   std::string to_yaml() const;

@@ -11,7 +11,7 @@
 namespace lockstep {
 namespace {
 
-/// The number of each of the model's tensors in the checkpoint.
+/// The number of each of the model's tensors in the checkpoint; a frozen one has none.
 std::vector<Index> match_tensors(const std::vector<TensorSpec>& tensors,
                                  const CheckpointReader& reader) {
   const std::vector<TensorSpec>& stored = reader.manifest().tensors;
@@ -24,6 +24,10 @@ std::vector<Index> match_tensors(const std::vector<TensorSpec>& tensors,
   }
   std::vector<Index> numbers;
   for (const TensorSpec& tensor : tensors) {
+    if (tensor.frozen) {
+      numbers.push_back(-1);
+      continue;
+    }
     const auto match = unmatched.extract(tensor.name);
     if (match.empty()) throw refuse("it has no tensor " + tensor.name);
     if (const auto& shape = stored[match.mapped()].shape; shape != tensor.shape) {

@@ -13,7 +13,7 @@ struct Resumed {
 
 /// Collective. Restores the newest checkpoint that is whole, and changes no file. Empty if there
 /// are none at all; an error if all are damaged. `accept` may throw to refuse one before it is
-/// read.
+/// read. Frozen tensors are left as they are.
 std::optional<Resumed> restore_newest(const Communicator& world, Engine& engine,
                                       const std::vector<TensorSpec>& tensors,
                                       const Checkpoints& checkpoints,

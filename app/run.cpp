@@ -4,9 +4,11 @@
 #include <fmt/ranges.h>
 
 #include "app/console.hpp"
+#include "app/evaluation.hpp"
 #include "app/identity.hpp"
 #include "app/launch.hpp"
 #include "app/stop.hpp"
+#include "parallel/trained_tensors.hpp"
 
 namespace lockstep {
 
@@ -17,6 +19,7 @@ Run::Run(const Communicator& world, const Options& options, RunOptions wishes)
       record_(examine_folder()),
       job_(world, options, Command::train) {
   on_leader([&] {
+    require_best_metric();
     if (!record_.has_run) return;
     identity_ = identity_of(job_.inputs());
     if (record_.identity.is_null()) return;
@@ -50,6 +53,15 @@ RunRecord Run::examine_folder() {
   return record;
 }
 
+void Run::require_best_metric() const {
+  const std::vector<std::string> metrics = evaluation_metrics(job_);
+  const std::string& wanted = options_.best_metric;
+  if (wanted.empty() || std::ranges::count(metrics, wanted) > 0) return;
+  throw InputError(
+      fmt::format("--keep-best: expected a metric that this run evaluates ({}), found {}",
+                  fmt::join(metrics, ", "), wanted));
+}
+
 void Run::require_same_run(const Json& earlier) const {
   const std::vector<std::string> changes = differences(earlier, identity_);
   if (changes.empty() || options_.allows_recipe_change) return;
@@ -77,7 +89,7 @@ Progress Run::start() {
     resumed = restore_newest(world_, job_.engine(), inputs.model.tensors, checkpoints_,
                              std::bind_front(&Run::accept, this));
   }
-  if (!resumed) job_.load_initial_weights();
+  resumed ? job_.load_frozen_weights() : job_.load_initial_weights();
   const auto loading = std::chrono::steady_clock::now() - loading_starts;
 
   Progress progress = resumed ? resumed->manifest.progress : Progress{};
@@ -136,7 +148,8 @@ void Run::take_over(const Resumed& resumed, std::chrono::duration<double> loadin
 // What would make the first save fail is better known before hours of training.
 void Run::warn_of_folder() const {
   const std::string name = options_.folder.string();
-  const Index bytes = job_.inputs().model.parameter_count() * std::ssize(state_names) * 4;
+  const Index bytes =
+      count_elements(trained_tensors(job_.inputs().model.tensors)) * std::ssize(state_names) * 4;
   const std::optional<FileSystem> file_system = FileSystem::of(options_.folder);
   std::optional<std::string> warning;
   if (!is_present(options_.folder)) {

@@ -22,6 +22,7 @@ class Run {
   Job& job() { return job_; }
   const RunOptions& options() const { return options_; }
   const Json& identity() const { return identity_; }
+  const Checkpoints& checkpoints() const { return checkpoints_; }
   /// On rank 0 only.
   RunFolder& folder() { return folder_.value(); }
 
@@ -30,6 +31,7 @@ class Run {
 
  private:
   RunRecord examine_folder();
+  void require_best_metric() const;
   void require_same_run(const Json& earlier) const;
   void accept(const Manifest& manifest) const;
   void take_over(const Resumed& resumed, std::chrono::duration<double> loading) const;

@@ -3,6 +3,26 @@
 #include "model/core/errors.hpp"
 
 namespace lockstep {
+namespace {
+
+constexpr Index largest_count = Index{1} << 40;
+
+Cadence read_cadence(const Options& options, const char* name) {
+  const std::string typed = options.text(name, "1");
+  if (typed == "epoch") return {.each_epoch = true};
+  if (std::isalpha(static_cast<unsigned char>(typed.front())) != 0) {
+    options.reject(name, "a number of steps, or epoch");
+  }
+  return {.steps = options.integer(name, 1, largest_count, 0)};
+}
+
+std::string read_best_metric(const Options& options) {
+  if (!options.has("keep-best")) return "";
+  const std::vector<std::string> names{"loss", "accuracy", "f1", "rouge_l", "exact_match"};
+  return names[options.choice("keep-best", names)];
+}
+
+}  // namespace
 
 std::optional<DType> read_export_dtype(const Options& options) {
   if (!options.has("export-dtype")) return std::nullopt;
@@ -10,13 +30,17 @@ std::optional<DType> read_export_dtype(const Options& options) {
 }
 
 RunOptions RunOptions::read(const Options& options) {
-  const auto count = [&](const char* name) { return options.integer(name, 1, Index{1} << 40, 0); };
-  if (options.has("eval-every") && !options.has("eval-data")) {
-    throw InputError("--eval-every needs --eval-data");
+  const auto count = [&](const char* name) { return options.integer(name, 1, largest_count, 0); };
+  const bool evaluates = options.has("eval-data") || options.has("eval-fraction");
+  for (const std::string name : {"eval-every", "keep-best"}) {
+    if (options.has(name) && !evaluates) {
+      throw InputError("--" + name + " needs --eval-data or --eval-fraction");
+    }
   }
   return {.folder = options.text("out"),
-          .eval_every = count("eval-every"),
-          .save_every = count("save-every"),
+          .eval_every = read_cadence(options, "eval-every"),
+          .save_every = read_cadence(options, "save-every"),
+          .best_metric = read_best_metric(options),
           .keep = count("keep"),
           .stop_after = count("stop-after"),
           .time_limit = options.duration("time-limit"),
@@ -25,8 +49,9 @@ RunOptions RunOptions::read(const Options& options) {
 }
 
 std::vector<std::pair<std::string, std::string>> RunOptions::shared_part() const {
-  return {{"--eval-every", std::to_string(eval_every)},
-          {"--save-every", std::to_string(save_every)},
+  return {{"--eval-every", eval_every.text()},
+          {"--save-every", save_every.text()},
+          {"--keep-best", best_metric},
           {"--stop-after", std::to_string(stop_after)}};
 }
 

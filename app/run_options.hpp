@@ -5,12 +5,25 @@
 
 namespace lockstep {
 
+/// How often something happens during a run.
+struct Cadence {
+  Index steps = 0;
+  bool each_epoch = false;
+
+  bool is_set() const { return steps > 0 || each_epoch; }
+  bool falls_on(Index step, bool ends_epoch) const {
+    return (steps > 0 && step % steps == 0) || (each_epoch && ends_epoch);
+  }
+  std::string text() const { return each_epoch ? "epoch" : std::to_string(steps); }
+};
+
 /// When a run evaluates, saves and stops, and where it writes. None of it changes a result.
 struct RunOptions {
   Path folder;
+  Cadence eval_every;
+  Cadence save_every;
+  std::string best_metric;  ///< Empty if the last step is the one to export.
   /// For these counts, 0 means that the option is left out.
-  Index eval_every = 0;
-  Index save_every = 0;
   Index keep = 0;
   Index stop_after = 0;
   std::optional<std::chrono::duration<double>> time_limit;

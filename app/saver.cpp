@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "io/folder_lock.hpp"
+#include "parallel/trained_tensors.hpp"
 
 namespace lockstep {
 namespace {
@@ -11,28 +12,43 @@ std::string failure_to_save(Index step, const std::exception& error) {
   return fmt::format("the checkpoint of step {} failed: {}", step, error.what());
 }
 
+std::vector<Index> stored_numbers(const std::vector<TensorSpec>& tensors) {
+  std::vector<Index> numbers;
+  numbers.reserve(tensors.size());
+  Index next = 0;
+  for (const TensorSpec& tensor : tensors) numbers.push_back(tensor.frozen ? -1 : next++);
+  return numbers;
+}
+
 }  // namespace
 
 Saver::Saver(const Communicator& world, Engine& engine, Setup setup)
     : world_(world),
       engine_(engine),
-      setup_(std::make_shared<Setup>(std::move(setup))),
-      job_(world.broadcast(random_token(), 0)) {}
+      stored_numbers_(stored_numbers(setup.manifest.tensors)),
+      job_(world.broadcast(random_token(), 0)) {
+  setup.manifest.tensors = trained_tensors(std::move(setup.manifest.tensors));
+  setup_ = std::make_shared<Setup>(std::move(setup));
+}
 
 void Saver::start(const Progress& progress) {
   if (writing_) throw std::logic_error("a save was started before the last was written");
   std::vector<StoredPiece> pieces;
   for (const Piece& piece : engine_.saves().saved_pieces()) {
-    pieces.push_back({piece.tensor, piece.first, piece.count});
+    pieces.push_back({stored_numbers_[piece.tensor], piece.first, piece.count});
   }
   const auto writer =
       std::make_shared<ShardWriter>(setup_->checkpoints.partial(progress.step, job_), world_.rank(),
                                     setup_->manifest.tensors, std::move(pieces));
   writing_ = {progress, writer};
   expect_digest(last_digest_.first, last_digest_.second);
+  const auto write = [writer, numbers = stored_numbers_](int state, TensorId tensor, Index first,
+                                                         std::span<const float> values) {
+    writer->write(state, numbers[tensor], first, values);
+  };
   engine_.saves().start_save(
-      {[writer, setup = setup_, step = progress.step] { writer->open(step, setup->files); },
-       std::bind_front(&ShardWriter::write, writer), std::bind_front(&ShardWriter::close, writer)});
+      {[writer, setup = setup_, step = progress.step] { writer->open(step, setup->files); }, write,
+       std::bind_front(&ShardWriter::close, writer)});
 }
 
 void Saver::expect_digest(Index step, std::uint64_t digest) {
@@ -58,16 +74,17 @@ void Saver::hand_over(const Save& save) {
   collect_publication(true);
   std::vector<std::string> shards = world_.gather(save.writer->shard().to_json().dump());
   if (world_.rank() != 0) return;
-  publication_ = std::async(std::launch::async, [this, save, all = std::move(shards)] {
+  const Index spared = setup_->spared();
+  publication_ = std::async(std::launch::async, [this, save, spared, all = std::move(shards)] {
     try {
-      publish(save, all);
+      publish(save, all, spared);
     } catch (const std::exception& error) {
       throw Error(failure_to_save(save.progress.step, error));
     }
   });
 }
 
-void Saver::publish(const Save& save, const std::vector<std::string>& shards) const {
+void Saver::publish(const Save& save, const std::vector<std::string>& shards, Index spared) const {
   const Checkpoints& checkpoints = setup_->checkpoints;
   const Index step = save.progress.step;
   Manifest manifest = setup_->manifest;
@@ -82,7 +99,7 @@ void Saver::publish(const Save& save, const std::vector<std::string>& shards) co
   setup_->before_publishing();
   checkpoints.publish(checkpoints.partial(step, job_), manifest);
   setup_->report(fmt::format("saved {}", checkpoints.of_step(step).string()));
-  if (setup_->keep > 0) checkpoints.keep_newest(setup_->keep);
+  if (setup_->keep > 0) checkpoints.keep_newest(setup_->keep, spared);
 }
 
 void Saver::collect_publication(bool waits) {

@@ -15,11 +15,13 @@ class Saver {
   /// Only rank 0's `manifest`, `files`, `keep` and calls matter.
   struct Setup {
     Checkpoints checkpoints;
-    Manifest manifest;  ///< Less its progress and its shards.
+    Manifest manifest;  ///< Less its progress and its shards; with all the model's tensors.
     SmallFiles files = {};
     Index keep = 0;  ///< 0 keeps all.
     std::function<void()> before_publishing = [] {};
     std::function<void(const std::string&)> report = [](const std::string&) {};
+    /// The step of a checkpoint that `keep` does not delete; 0 for none.
+    std::function<Index()> spared = [] { return Index{0}; };
   };
 
   /// Collective.
@@ -42,11 +44,12 @@ class Saver {
   };
 
   void hand_over(const Save& save);
-  void publish(const Save& save, const std::vector<std::string>& shards) const;
+  void publish(const Save& save, const std::vector<std::string>& shards, Index spared) const;
   void collect_publication(bool waits);
 
   const Communicator& world_;
   Engine& engine_;
+  std::vector<Index> stored_numbers_;   ///< By TensorId: its number among the trained tensors.
   std::shared_ptr<const Setup> setup_;  ///< A save that is cut short may outlive the Saver.
   std::string job_;
   std::optional<Save> writing_;

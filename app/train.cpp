@@ -1,13 +1,19 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <chrono>
 
+#include "app/best_step.hpp"
 #include "app/commands.hpp"
 #include "app/console.hpp"
+#include "app/evaluation.hpp"
+#include "app/exports.hpp"
 #include "app/launch.hpp"
 #include "app/run.hpp"
 #include "app/saver.hpp"
+#include "app/stepper.hpp"
 #include "app/stop.hpp"
+#include "parallel/trained_tensors.hpp"
 
 namespace lockstep {
 namespace {
@@ -23,15 +29,16 @@ class Training {
         options_(run.options()),
         inputs_(run.job().inputs()),
         recipe_(inputs_.recipe),
-        order_(inputs_.data.rows(), recipe_.global_batch, recipe_.shuffle, recipe_.seed),
         export_dtype_(options_.export_dtype.value_or(inputs_.stored_dtype())),
         companions_(world.make_together([&] { return read_companions(); })),
         origin_(run.start()),
         engine_(run.job().engine()),
         saver_(world, engine_, saver_setup()),
-        step_(origin_.step),
-        saved_step_(step_) {
-    order_.continue_from(step_, origin_.data);
+        stepper_(inputs_, engine_, origin_),
+        best_(options_.best_metric),
+        saved_step_(origin_.step) {
+    run_.on_leader(
+        [&] { best_.recall(run_.folder().evaluations(), run_.checkpoints(), run_.identity()); });
   }
 
   /// False if a signal or the time limit has stopped it, with its last step saved.
@@ -39,10 +46,10 @@ class Training {
     try {
       train();
       saver_.advance(Saver::Until::published);
-      if (step_ == recipe_.steps) {
+      if (step() == recipe_.steps) {
         export_model();
       } else if (run_.job().leads()) {
-        say(fmt::format("stopped by --stop-after with step {} saved", step_));
+        say(fmt::format("stopped by --stop-after with step {} saved", step()));
       }
       return true;
     } catch (const AgreedError& error) {
@@ -50,12 +57,12 @@ class Training {
       if (error.code() != ExitCode::failed) saver_.advance(Saver::Until::published);
       if (error.code() != ExitCode::stopped) throw;
     }
-    if (saved_step_ < step_) start_save();
+    if (saved_step_ < step()) start_save();
     saver_.advance(Saver::Until::published);
     return false;
   }
 
-  Index step() const { return step_; }
+  Index step() const { return stepper_.step(); }
 
  private:
   /// Read at the start: by the end of a long run the source may be gone.
@@ -80,44 +87,42 @@ class Training {
             companions_,
             options_.keep,
             [this] { run_.folder().commit_logs(); },
-            say};
+            say,
+            [this] { return best_.step(); }};
   }
 
-  bool is_due(Index every) const {
-    return step_ > 0 && (step_ == recipe_.steps || (every > 0 && step_ % every == 0));
+  bool is_due(const Cadence& every) const {
+    return step() > 0 && (step() == recipe_.steps || every.falls_on(step(), stepper_.ends_epoch()));
   }
   bool evaluation_is_due() const { return inputs_.eval_data && is_due(options_.eval_every); }
   bool save_is_due() const {
-    return stopping_ || step_ == options_.stop_after ||
-           (options_.save_every > 0 && is_due(options_.save_every));
+    return stopping_ || step() == options_.stop_after ||
+           (options_.save_every.is_set() && is_due(options_.save_every));
   }
   bool is_over() const {
-    return step_ == recipe_.steps || (options_.stop_after > 0 && step_ >= options_.stop_after);
+    return step() == recipe_.steps || (options_.stop_after > 0 && step() >= options_.stop_after);
   }
 
   void train() {
     // A stop may have come between a step and the end of its evaluation.
     bool is_evaluated =
-        !world_.any(run_.job().leads() && run_.folder().last_evaluated_step() < step_);
+        !world_.any(run_.job().leads() && run_.folder().last_evaluated_step() < step());
     previous_step_end_ = Clock::now();
     try {
       for (;; is_evaluated = false) {
         if (stopping_) throw AgreedError("stopped", ExitCode::stopped);
-        if (evaluation_is_due() && !is_evaluated) evaluate();
+        if (evaluation_is_due() && !is_evaluated) evaluate_step();
         if (is_over()) return;
         train_step();
       }
     } catch (const AgreedError& error) {
-      throw AgreedError(fmt::format("step {}: {}", step_, error.what()), error.code());
+      throw AgreedError(fmt::format("step {}: {}", step(), error.what()), error.code());
     }
   }
 
   /// Unless the run pauses after it, a step whose update is in the background is logged during the
   /// next one, when its digest is known.
   void train_step() {
-    const std::span<const Index> rows = order_.rows_of(++step_);
-    const std::vector<MicroBatch> batches = inputs_.data.micro_batches(rows, recipe_.micro_batch);
-    const double rate = recipe_.schedule.rate(step_, recipe_.steps);
     const auto after_previous = [&] {
       if (unlogged_) log_step(engine_.digest());
     };
@@ -125,7 +130,7 @@ class Training {
       stopping_ = world_.any(wants_to_stop());
       saver_.advance(save_is_due() ? Saver::Until::written : Saver::Until::now);
     };
-    const StepResult result = engine_.train_step(batches, rate, after_previous, before_update);
+    const TakenStep taken = stepper_.take_step(after_previous, before_update);
     if (save_is_due()) start_save();
     const bool pauses = stopping_ || evaluation_is_due() || is_over();
     std::optional<std::uint64_t> digest;
@@ -133,19 +138,30 @@ class Training {
 
     const Clock::time_point now = Clock::now();
     const std::chrono::duration<double> elapsed = now - std::exchange(previous_step_end_, now);
-    Index tokens = 0;
-    for (const MicroBatch& batch : batches) tokens += batch.size().tokens;
-    unlogged_ = Line{{"step", step_},
-                     {"loss", result.loss},
-                     {"grad_norm", result.gradient_norm},
-                     {"lr", rate},
-                     {"targets", result.targets},
-                     {"digest", nullptr},
-                     {"seconds", elapsed.count()},
-                     {"examples", rows.size()},
-                     {"tokens", tokens},
-                     {"epoch", order_.epochs_after(step_)}};
+    unlogged_ = line_of(taken, elapsed.count());
+    if (taken.overflow && run_.job().leads()) {
+      say(fmt::format("step {} is skipped at the loss scale {}: {}", step(),
+                      taken.settings.loss_scale.value(), *taken.overflow));
+    }
     if (digest) log_step(*digest);
+  }
+
+  Line line_of(const TakenStep& taken, double seconds) const {
+    Line line{{"step", step()},
+              {"loss", taken.loss},
+              {"grad_norm", taken.gradient_norm},
+              {"lr", taken.settings.rate},
+              {"targets", taken.targets},
+              {"digest", nullptr},
+              {"seconds", seconds},
+              {"examples", taken.examples},
+              {"tokens", taken.tokens},
+              {"epoch", stepper_.epochs()}};
+    if (taken.settings.loss_scale) {
+      line["loss_scale"] = *taken.settings.loss_scale;
+      line["skipped"] = taken.overflow.has_value();
+    }
+    return line;
   }
 
   void log_step(std::uint64_t digest) {
@@ -159,8 +175,8 @@ class Training {
   }
 
   void start_save() {
-    saver_.start({step_, engine_.updates(), order_.position_after(step_)});
-    saved_step_ = step_;
+    saver_.start(stepper_.progress());
+    saved_step_ = step();
   }
 
   /// For long work between two steps.
@@ -169,35 +185,63 @@ class Training {
     world_.together(throw_if_stopping);
   }
 
-  void evaluate() {
-    Line line{{"step", step_}};
-    line.update(
-        run_.job().evaluate(inputs_.eval_data.value(), [&] { attend_to_saves_and_stops(); }));
+  void evaluate_step() {
+    Line line{{"step", step()}};
+    line.update(evaluate(run_.job(), inputs_.eval_data.value(),
+                         {step(), options_.folder, [&] { attend_to_saves_and_stops(); }}));
     run_.on_leader([&] {
       run_.folder().log_evaluation(line.dump());
-      say(fmt::format("step {}: evaluation loss {:.4f}", step_, line["loss"].get<double>()));
+      std::vector<std::string> figures;
+      for (const std::string& metric : evaluation_metrics(run_.job())) {
+        figures.push_back(fmt::format("{} {:.4f}", metric, line.at(metric).get<double>()));
+      }
+      say(fmt::format("step {}: evaluation {}", step(), fmt::join(figures, ", ")));
     });
+    if (!world_.any(run_.job().leads() && best_.is_beaten_by(line))) return;
+    if (saved_step_ < step()) {
+      // The save before this one still spares the step that was best until now.
+      saver_.advance(Saver::Until::written);
+      start_save();
+    }
+    if (run_.job().leads()) best_.take(line);
   }
 
   void export_model() {
     std::optional<ModelExport> model;
     run_.on_leader([&] {
-      model.emplace(run_.folder().model_folder(), inputs_.model.tensors, export_dtype_,
-                    companions_);
+      model.emplace(run_.folder().model_folder(), trained_tensors(inputs_.model.tensors),
+                    export_dtype_, companions_);
     });
-    const auto append = [&](const TensorSpec& tensor, Index /*first*/,
-                            std::span<const float> values) {
-      model.value().append(tensor, values);
-    };
-    engine_.save(append, [&] { attend_to_saves_and_stops(); });
+    if (world_.any(best_.step() > 0 && best_.step() < step())) {
+      run_.on_leader([&] {
+        CheckpointReader checkpoint(run_.checkpoints().of_step(best_.step()));
+        copy_weights(checkpoint, model.value(), throw_if_stopping);
+      });
+    } else {
+      const auto append = [&](const TensorSpec& tensor, Index /*first*/,
+                              std::span<const float> values) {
+        model.value().append(tensor, values);
+      };
+      engine_.save(append, [&] { attend_to_saves_and_stops(); });
+    }
     // The model's folder marks the run as finished, so it comes last.
     run_.on_leader([&] {
       run_.folder().commit_logs();
       run_.folder().write_resources(run_.job().resources().dump());
+      if (best_.step() > 0) record_best();
       model.value().publish();
       say(fmt::format("wrote {} in {}", run_.folder().model_folder().string(),
                       name_of(export_dtype_)));
     });
+  }
+
+  void record_best() {
+    // The last save may have been published before its evaluation was known.
+    if (options_.keep > 0) run_.checkpoints().keep_newest(options_.keep, best_.step());
+    const std::string& metric = options_.best_metric;
+    run_.folder().write_best(Line{{"step", best_.step()}, {metric, best_.value()}}.dump());
+    say(fmt::format("step {} has the best {}, {:.4f}, so it is the model", best_.step(), metric,
+                    best_.value()));
   }
 
   const Communicator& world_;
@@ -205,13 +249,13 @@ class Training {
   const RunOptions& options_;
   const Inputs& inputs_;
   const Recipe& recipe_;
-  DataOrder order_;
   DType export_dtype_;
   SmallFiles companions_;
   Progress origin_;
   Engine& engine_;
   Saver saver_;
-  Index step_;
+  Stepper stepper_;
+  BestStep best_;  ///< Rank 0's.
   Index saved_step_;
   bool stopping_ = false;
   std::optional<Line> unlogged_;

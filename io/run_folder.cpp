@@ -18,6 +18,10 @@ FolderLock create_and_lock(const Path& folder) {
   }
 }
 
+bool has_step(const Json& line) {
+  return line.is_object() && line.value("step", Json()).is_number_integer();
+}
+
 /// Cuts a log after its last whole line of a step up to `step`, and returns that line's step.
 Index cut_log(const Path& path, Index step) {
   if (!is_present(path)) return 0;
@@ -29,7 +33,7 @@ Index cut_log(const Path& path, Index step) {
   for (std::string line; std::getline(lines, line) && !lines.eof();) {
     bytes += std::ssize(line) + 1;
     const Json fields = Json::parse(line, nullptr, false);
-    if (!fields.is_object() || !fields.value("step", Json()).is_number_integer()) continue;
+    if (!has_step(fields)) continue;
     if (fields["step"] > step) break;
     last_step = fields["step"];
     kept_bytes = bytes;
@@ -51,7 +55,7 @@ RunRecord RunRecord::read(const Path& folder) {
   }
   const bool has_checkpoints = !Checkpoints(folder).steps().empty();
   for (const std::string name : {"metrics.jsonl", "recipe.yaml", "eval.jsonl", "resources.json",
-                                 "model", "model.partial", "checkpoints"}) {
+                                 "best.json", "model", "model.partial", "checkpoints"}) {
     if (!is_present(folder / name) || (has_checkpoints && name != "model")) continue;
     throw InputError(
         fmt::format("--out: {} already holds a run (it has {}) but no {} to resume it by; choose "
@@ -69,6 +73,7 @@ void RunFolder::begin(const Json& identity, const std::string& recipe, Index ste
     rename_durably(model_folder(), unused_name(folder_ / "earlier-model"));
   }
   remove_tree(folder_ / "model.partial");
+  remove_tree(folder_ / "best.json");
   Checkpoints(folder_).remove_partials();
   const Path recipe_path = folder_ / "recipe.yaml";
   if (step > 0 && is_present(recipe_path) && read_bytes(recipe_path) != recipe) {
@@ -80,6 +85,16 @@ void RunFolder::begin(const Json& identity, const std::string& recipe, Index ste
   File::update(folder_ / "metrics.jsonl");
   last_logged_step_ = cut_log(folder_ / "metrics.jsonl", step);
   last_evaluated_step_ = cut_log(folder_ / "eval.jsonl", step);
+}
+
+std::vector<Json> RunFolder::evaluations() const {
+  std::vector<Json> all;
+  std::ifstream lines(folder_ / "eval.jsonl");
+  for (std::string line; std::getline(lines, line);) {
+    Json fields = Json::parse(line, nullptr, false);
+    if (has_step(fields)) all.push_back(std::move(fields));
+  }
+  return all;
 }
 
 void RunFolder::log(const char* name, const std::string& line) const {

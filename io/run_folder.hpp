@@ -32,6 +32,9 @@ class RunFolder {
   Index last_logged_step() const { return last_logged_step_; }
   Index last_evaluated_step() const { return last_evaluated_step_; }
 
+  /// The lines of `eval.jsonl`.
+  std::vector<Json> evaluations() const;
+
   /// Each appends one line of JSON, unbuffered, so that a killed run keeps what it logged.
   void log_step(const std::string& line) const { log("metrics.jsonl", line); }
   void log_evaluation(const std::string& line) const { log("eval.jsonl", line); }
@@ -40,6 +43,11 @@ class RunFolder {
 
   void write_resources(const std::string& line) const {
     replace_file(folder_ / "resources.json", line + "\n");
+  }
+
+  /// Says which step the model's folder holds, if it was chosen by a metric.
+  void write_best(const std::string& line) const {
+    replace_file(folder_ / "best.json", line + "\n");
   }
 
   Path model_folder() const { return folder_ / "model"; }

@@ -39,10 +39,17 @@ std::vector<Index> input_bytes(const Workload& work) {
   return bytes;
 }
 
+int first_trained_unit(const RankContext& rank) {
+  int unit = 0;
+  while (unit < rank.model.unit_count() && rank.groups_of(unit, Groups::trained).empty()) ++unit;
+  return unit;
+}
+
 }  // namespace
 
 Engine::Engine(const Workload& work, const Placement& placement, int ranks, const Machine* machine)
     : rank_(work, placement, ranks, machine),
+      first_trained_unit_(first_trained_unit(rank_)),
       weights_(rank_),
       inputs_(rank_, input_bytes(work),
               work.adamw ? std::optional(placement.homes.activations) : std::nullopt) {
@@ -85,22 +92,27 @@ std::string Engine::describe_disk() {
 
 void Engine::load(const TensorSource& source) {
   rank_.machine().topology.world.together([&] { loaded_digest_ = weights_.load(source); });
-  publish_weights();
+  publish_weights(Groups::all);
+}
+
+void Engine::load_frozen(const TensorSource& source) {
+  rank_.machine().topology.world.together([&] { weights_.load(source, Groups::frozen); });
+  publish_weights(Groups::frozen);
 }
 
 void Engine::restore(const StateSource& source, Index updates, std::uint64_t digest) {
   rank_.machine().topology.world.together([&] { transfer_.value().restore(source); });
   optimizer_.value().set_updates(updates);
   loaded_digest_ = rank_.shard() == 0 ? digest : 0;
-  publish_weights();
+  publish_weights(Groups::trained);
 }
 
-void Engine::publish_weights() {
-  for (GroupId group = 0; group < rank_.group_count(); ++group) weights_.publish(group, {});
+void Engine::publish_weights(Groups which) {
+  for (const GroupId group : rank_.groups(which)) weights_.publish(group, {});
   rank_.meet();
 }
 
-StepResult Engine::train_step(std::span<const MicroBatch> batches, double rate,
+StepResult Engine::train_step(std::span<const MicroBatch> batches, const StepSettings& settings,
                               const std::function<void()>& after_previous,
                               const std::function<void()>& before_update) {
   const auto complete_previous = [&] {
@@ -120,22 +132,29 @@ StepResult Engine::train_step(std::span<const MicroBatch> batches, double rate,
   for (const MicroBatch& batch : batches) result.targets += batch.targets();
   const auto targets = static_cast<double>(result.targets);
 
-  gradients_.value().begin_step(batches, wave_count(batches));
+  const double loss_scale = settings.loss_scale.value_or(1);
+  gradients_.value().begin_step(batches, wave_count(batches), loss_scale);
   const std::vector<double> losses =
-      run_waves(batches, static_cast<float>(1 / targets), complete_previous);
+      run_waves(batches, static_cast<float>(loss_scale / targets), complete_previous);
   const auto [norm, rejected] = gradients_.value().finish_step();
 
   result.loss = std::accumulate(losses.begin(), losses.end(), 0.0) / targets;
-  result.gradient_norm = norm;
-  if (!std::isfinite(result.loss)) throw AgreedError("the loss is not finite", ExitCode::diverged);
-  if (rejected) {
-    throw AgreedError(fmt::format("the gradient of {} is not finite, or too large to add up",
-                                  rank_.model.tensors[*rejected].name),
-                      ExitCode::diverged);
+  if (!std::isfinite(result.loss)) {
+    result.overflow = "the loss is not finite";
+  } else if (rejected) {
+    result.overflow = fmt::format("the gradient of {} is not finite, or too large to add up",
+                                  rank_.model.tensors[*rejected].name);
+  }
+  result.gradient_norm = result.overflow ? NAN : norm;
+  if (result.overflow) {
+    if (!settings.loss_scale) throw AgreedError(*result.overflow, ExitCode::diverged);
+    gradients_.value().discard_step();
+    before_update();
+    return result;
   }
   rank_.wait(transfer_.value().copied(), Awaited::checkpoint);
   before_update();
-  optimizer_.value().start_update(rate, norm);
+  optimizer_.value().start_update(settings.rate, norm, settings.clip_factor);
   loaded_digest_.reset();
   return result;
 }
@@ -279,6 +298,7 @@ void Engine::score(Wave wave, std::optional<float> loss_scale) {
 }
 
 void Engine::prefetch_backward(int unit) {
+  if (unit < first_trained_unit_) return;
   if (rank_.model.layers[unit]->backward_needs_weights()) weights_.prefetch(unit);
   gradients_.value().prefetch(unit);
   inputs_.prefetch(unit);
@@ -286,13 +306,13 @@ void Engine::prefetch_backward(int unit) {
 }
 
 void Engine::backward(Wave wave) {
-  for (int unit = head_unit() - 1; unit >= 0; --unit) {
+  for (int unit = head_unit() - 1; unit >= first_trained_unit_; --unit) {
     const Layer& layer = *rank_.model.layers[unit];
     const auto& weights = layer.backward_needs_weights() ? weights_.acquire(unit) : no_weights;
     const auto& gradients = gradients_.value().open(unit);
     inputs_.acquire(unit);
     if (saved_) saved_->acquire(unit);
-    if (unit > 0) prefetch_backward(unit - 1);
+    prefetch_backward(unit - 1);
     for (const Lane& lane : computed(wave)) {
       const Pass pass = pass_of(lane, unit, weights, gradients);
       if (!saved_) layer.forward(pass, input_of(unit, lane), {});

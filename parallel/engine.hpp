@@ -11,10 +11,20 @@
 
 namespace lockstep {
 
+/// What changes from one step of a recipe to the next.
+struct StepSettings {
+  double rate = 0;
+  double clip_factor = 1;  ///< On the recipe's limit for the norm.
+  /// With one, a loss or gradient that is not finite skips the update and is no error.
+  std::optional<double> loss_scale = {};
+};
+
 struct StepResult {
   double loss = 0;  ///< The mean over targets; NaN when there are none.
   double gradient_norm = 0;
   Index targets = 0;
+  /// What made the step skip its update, in words. Its norm is then NaN.
+  std::optional<std::string> overflow = {};
 };
 
 /// Runs a model on one rank of a job, in waves. Every rank passes the same micro-batches to the
@@ -29,6 +39,9 @@ class Engine {
       : Engine(work, placement, ranks, nullptr) {}
 
   void load(const TensorSource& source);
+  /// What `restore` leaves out.
+  void load_frozen(const TensorSource& source);
+  /// All tensors that are not frozen.
   void save(
       const TensorSink& sink, const std::function<void()>& between_groups = [] {}) {
     weights_.save(sink, between_groups);
@@ -51,7 +64,7 @@ class Engine {
   /// which calls `after_previous` once its first forward pass has seen that update complete.
   /// Every step calls `before_update`, where communicating holds up nothing else.
   StepResult train_step(
-      std::span<const MicroBatch> batches, double rate,
+      std::span<const MicroBatch> batches, const StepSettings& settings,
       const std::function<void()>& after_previous = [] {},
       const std::function<void()>& before_update = [] {});
   bool updates_in_background() const { return rank_.placement.homes.optimizer != Tier::device; }
@@ -83,7 +96,7 @@ class Engine {
 
   Engine(const Workload& work, const Placement& placement, int ranks, const Machine* machine);
 
-  void publish_weights();
+  void publish_weights(Groups which);
   /// With a `loss_scale`, also back-propagates.
   std::vector<double> run_waves(std::span<const MicroBatch> batches,
                                 std::optional<float> loss_scale,
@@ -107,6 +120,8 @@ class Engine {
   int head_unit() const { return rank_.model.unit_count() - 1; }
 
   RankContext rank_;
+  /// The backward pass ends here, since nothing before it is trained.
+  int first_trained_unit_;
   WeightStore weights_;
   std::optional<GradientStore> gradients_;
   std::optional<Optimizer> optimizer_;

@@ -13,31 +13,33 @@ constexpr Index sum_bytes = sizeof(Fixed);
 
 GradientStore::GradientStore(RankContext& rank)
     : rank_(rank),
+      groups_(rank.group_count()),
       terms_by_unit_(rank.model.unit_count()),
       table_(rank.model.tensors.size()),
       rejected_(rank.arena.zeros(Tier::device, "gradients",
                                  std::ssize(table_) * Index{sizeof(std::int32_t)})) {
   const Tier tier = rank.placement.homes.optimizer;
   const bool sharded = rank.placement.shards_gradients();
-  Index most_blocks = 0;
-  for (const ShardMap& map : rank.maps) {
-    Group& group = groups_.emplace_back();
+  for (const GroupId id : rank.groups(Groups::trained)) {
+    const ShardMap& map = rank.maps[id];
+    Group& group = groups_[id];
     const Index bytes = (sharded ? map.shard_elements() : map.elements()) * sum_bytes;
     group.home = sharded || offloaded() ? rank.arena.allocate(tier, "gradients", bytes)
                                         : rank.arena.zeros(tier, "gradients", bytes);
     group.shard = sharded ? group.home : rank.own_shard(group.home);
-    most_blocks = std::max(most_blocks, map.shard_elements() / block_size);
   }
   for (int unit = 0; unit < rank.model.unit_count(); ++unit) {
-    for (const GroupId group : rank.model.unit(unit).groups()) ++groups_[group].users;
+    trained_by_unit_.push_back(rank.groups_of(unit, Groups::trained));
+    for (const GroupId group : trained_by_unit_.back()) ++groups_[group].users;
   }
   if (!offloaded()) {
-    const Index bytes = most_blocks * Index{sizeof(double)};
+    const Index bytes = rank.largest_shard(Groups::trained) / block_size * Index{sizeof(double)};
     block_squares_ = rank.arena.allocate(Tier::device, "gradients", bytes);
     block_squares_on_host_ = rank.arena.allocate(Tier::host, "transfer buffers", bytes);
   }
   if (sharded || offloaded()) {
-    window_.emplace(rank.copies, "transfer buffers", rank.unit_bytes(sum_bytes), tier, offloaded());
+    window_.emplace(rank.copies, "transfer buffers", rank.unit_bytes(Groups::trained, sum_bytes),
+                    tier, offloaded());
   }
 }
 
@@ -47,17 +49,20 @@ Extent GradientStore::totals(GroupId group) const {
 
 Extent GradientStore::place_of(int unit, GroupId group) const {
   if (!window_) return groups_[group].home;
-  return rank_.group_in(window_->place_of(unit), unit, group, sum_bytes);
+  return rank_.group_in(window_->place_of(unit), unit, Groups::trained, group, sum_bytes);
 }
 
 Extent GradientStore::kept_of(const Extent& whole) const {
   return rank_.placement.shards_gradients() ? rank_.own_shard(whole) : whole;
 }
 
-void GradientStore::begin_step(std::span<const MicroBatch> batches, Index waves) {
+void GradientStore::begin_step(std::span<const MicroBatch> batches, Index waves,
+                               double loss_scale) {
+  loss_scale_ = loss_scale;
   for (int number = 0; number < rank_.model.unit_count(); ++number) {
     const Unit& unit = rank_.model.unit(number);
     terms_by_unit_[number] = 0;
+    if (trained_by_unit_[number].empty()) continue;
     for (const MicroBatch& batch : batches) terms_by_unit_[number] += unit.gradient_terms(batch);
   }
   for (Group& group : groups_) {
@@ -68,11 +73,10 @@ void GradientStore::begin_step(std::span<const MicroBatch> batches, Index waves)
 }
 
 void GradientStore::prefetch(int unit) {
-  if (!window_ || window_->holds(unit)) return;
-  const std::vector<GroupId>& ids = rank_.model.unit(unit).groups();
+  const std::vector<GroupId>& ids = trained_by_unit_[unit];
+  if (!window_ || ids.empty() || window_->holds(unit)) return;
   // Sums that the open unit is still adding to cannot be fetched yet.
-  if (open_unit_ &&
-      std::ranges::find_first_of(ids, rank_.model.unit(*open_unit_).groups()) != ids.end()) {
+  if (open_unit_ && std::ranges::find_first_of(ids, trained_by_unit_[*open_unit_]) != ids.end()) {
     return;
   }
   window_->claim(unit);
@@ -85,16 +89,18 @@ void GradientStore::prefetch(int unit) {
 }
 
 const std::vector<Accumulator>& GradientStore::open(int unit) {
+  if (trained_by_unit_[unit].empty()) return table_;
   prefetch(unit);
   open_unit_ = unit;
   if (window_) rank_.wait(window_->end_of(unit), Awaited::gradients);
-  for (const GroupId group : rank_.model.unit(unit).groups()) {
+  const auto scale = static_cast<float>(loss_scale_);
+  for (const GroupId group : trained_by_unit_[unit]) {
     const Extent whole = place_of(unit, group);
     // The units that use a group get equal shares of the integers' range.
     const float limit = term_limit(terms_by_unit_[unit] * groups_[group].users);
     for (const ShardMap::Entry& entry : rank_.maps[group].entries()) {
-      table_[entry.tensor] = {whole.elements<Fixed>(entry.offset), limit,
-                              rejected_.elements<std::int32_t>(entry.tensor)};
+      table_[entry.tensor] = {whole.elements<Fixed>(entry.offset), limit * scale,
+                              rejected_.elements<std::int32_t>(entry.tensor), fixed_units / scale};
     }
   }
   return table_;
@@ -106,8 +112,9 @@ Event GradientStore::sum_over_ranks(const Extent& whole, bool last_pass, Event a
 }
 
 void GradientStore::close(int unit) {
+  if (trained_by_unit_[unit].empty()) return;
   open_unit_.reset();
-  for (const GroupId id : rank_.model.unit(unit).groups()) {
+  for (const GroupId id : trained_by_unit_[unit]) {
     Group& group = groups_[id];
     const Extent whole = place_of(unit, id);
     const bool last_pass = --group.passes_left == 0;
@@ -157,7 +164,7 @@ GradientStore::Outcome GradientStore::finish_step() {
   if (window_) rank_.wait(window_->end(), Awaited::gradients);
   rank_.meet();
   if (!offloaded()) {
-    for (const Group& group : groups_) finish_on_device(group);
+    for (const GroupId id : rank_.groups(Groups::trained)) finish_on_device(groups_[id]);
   }
   machine.topology.shard.sum(squares_.digits());
   Outcome outcome{std::sqrt(squares_.value()), {}};
@@ -170,6 +177,16 @@ GradientStore::Outcome GradientStore::finish_step() {
     if (ranks_rejecting[tensor] != 0) outcome.rejected = tensor;
   }
   return outcome;
+}
+
+void GradientStore::discard_step() {
+  const ExecSpace& space = rank_.machine().space;
+  fill_bytes(space, rejected_.data(), rejected_.bytes, 0);
+  // Sums that pass through a window are cleared there.
+  if (window_) return;
+  for (const GroupId id : rank_.groups(Groups::trained)) {
+    fill_bytes(space, groups_[id].shard.data(), groups_[id].shard.bytes, 0);
+  }
 }
 
 }  // namespace lockstep

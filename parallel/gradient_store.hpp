@@ -10,14 +10,15 @@
 namespace lockstep {
 
 /// A rank's integer gradient sums. Unless they are whole and on the device, they pass through a
-/// window. Each step calls `begin_step`, then `open` and `close` around each unit's backward pass
-/// of each wave, then `finish_step`.
+/// window; frozen groups have none. Each step calls `begin_step`, then `open` and `close` around
+/// each unit's backward pass of each wave, then `finish_step`.
 class GradientStore {
  public:
   explicit GradientStore(RankContext& rank);
 
-  /// `batches` is the whole step's, over all ranks; it sets how large a term may be.
-  void begin_step(std::span<const MicroBatch> batches, Index waves);
+  /// `batches` is the whole step's, over all ranks; it sets how large a term may be. Terms will
+  /// arrive multiplied by `loss_scale`.
+  void begin_step(std::span<const MicroBatch> batches, Index waves, double loss_scale = 1);
   /// Starts making room for a unit's sums, over those of any but its neighbours.
   void prefetch(int unit);
   /// A table by TensorId that holds the accumulators of this unit's groups.
@@ -31,6 +32,8 @@ class GradientStore {
   };
   /// Collective. Completes the sums.
   Outcome finish_step();
+  /// Takes the place of an update, for a step that is skipped.
+  void discard_step();
 
   /// This rank's shard of the step's totals. On the device they are integers, which their consumer
   /// must leave as zeros. Elsewhere they are rounded to fp32 already, which halves their traffic.
@@ -56,7 +59,9 @@ class GradientStore {
 
   RankContext& rank_;
   std::vector<Group> groups_;
+  std::vector<std::vector<GroupId>> trained_by_unit_;
   std::vector<Index> terms_by_unit_;
+  double loss_scale_ = 1;
   std::vector<Accumulator> table_;
   Extent rejected_;
   Extent block_squares_;

@@ -25,28 +25,28 @@ Optimizer::Optimizer(RankContext& rank, WeightStore& weights, GradientStore& gra
       weights_(weights),
       site_(rank.placement.homes.optimizer == Tier::device ? Tier::device : Tier::host),
       element_bytes_{site_ == Tier::device ? 8 : 4, 4, 4, 4, size_of(rank.work.dtype)},
+      homes_(rank.group_count()),
       reads_(rank.copies,
              joins_device_and_disk(rank.placement.homes) && rank.work.dtype == DType::fp32),
       host_updates_(rank.copies.next_stress()),
       writes_(rank.copies, joins_device_and_disk(rank.placement.homes)) {
   Arena& arena = rank.arena;
-  for (GroupId group = 0; group < rank.group_count(); ++group) {
+  for (const GroupId group : rank.groups(Groups::trained)) {
     const auto moments = [&] {
       return arena.zeros(rank.placement.homes.optimizer, "optimizer", weights.master(group).bytes);
     };
-    homes_.push_back({gradients.totals(group), weights.master(group), moments(), moments(),
-                      rank.work.dtype == DType::fp32 ? Extent{} : weights.compute_shard(group)});
+    homes_[group] = {gradients.totals(group), weights.master(group), moments(), moments(),
+                     rank.work.dtype == DType::fp32 ? Extent{} : weights.compute_shard(group)};
   }
 
   const auto staged = [&](int operand) {
     return std::ranges::any_of(homes_, [&](const Operands& of) { return is_staged(of[operand]); });
   };
   const bool stages = staged(gradient) || staged(master) || staged(rounded);
-  const Index largest_shard =
-      std::ranges::max(rank.maps, {}, &ShardMap::shard_elements).shard_elements();
+  const Index largest_shard = rank.largest_shard(Groups::trained);
   const Index longest = std::min(largest_shard, stages ? staged_elements : unstaged_elements);
   // A dry run moves the same bytes in whole shards, which keeps the plans of large models quick.
-  chunks_ = rank.chunks(arena.is_dry() ? largest_shard : longest);
+  chunks_ = rank.chunks(Groups::trained, arena.is_dry() ? largest_shard : longest);
   for (int operand = 0; operand < operand_count; ++operand) {
     const Index bytes = staged(operand) ? longest * element_bytes_[operand] : 0;
     for (Stage& stage : stages_) {
@@ -81,9 +81,10 @@ Optimizer::Operands Optimizer::places_of(const Chunk& chunk, const Stage& stage)
   return places;
 }
 
-void Optimizer::start_update(double rate, double gradient_norm) {
+void Optimizer::start_update(double rate, double gradient_norm, double clip_factor) {
   ++updates_;
-  const AdamWSettings& settings = rank_.work.adamw.value();
+  AdamWSettings settings = rank_.work.adamw.value();
+  settings.clip_norm *= clip_factor;
   const Steps steps{AdamWStep(settings, rate, updates_, gradient_norm, false),
                     AdamWStep(settings, rate, updates_, gradient_norm, true)};
   finish_update();

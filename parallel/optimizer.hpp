@@ -17,7 +17,8 @@ class Optimizer {
   Optimizer(RankContext& rank, WeightStore& weights, GradientStore& gradients);
 
   /// Starts to clip and update the groups in the order of a forward pass, and publishes each.
-  void start_update(double rate, double gradient_norm);
+  /// The limit on the norm is `clip_factor` times the recipe's.
+  void start_update(double rate, double gradient_norm, double clip_factor = 1);
   /// Waits for the last update, and returns this rank's part of the digest after it.
   std::uint64_t finish_update();
   /// The end of all updates that were started.
@@ -54,7 +55,7 @@ class Optimizer {
   WeightStore& weights_;
   Tier site_;
   std::array<Index, operand_count> element_bytes_;
-  std::vector<Operands> homes_;  ///< By GroupId.
+  std::vector<Operands> homes_;  ///< By GroupId; empty for a frozen group.
   std::vector<Chunk> chunks_;
   std::array<Stage, 3> stages_;
   Extent block_hashes_;

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "parallel/engine.hpp"
+#include "parallel/trained_tensors.hpp"
 
 namespace lockstep {
 namespace {
@@ -78,13 +79,16 @@ Traffic Planner::traffic(const Placement& placement) const {
 // Transfers count in full, as if none were hidden: a hidden one still takes bandwidth and cores.
 double Planner::estimated_seconds(const Placement& placement) const {
   const Rates& rates = resources_.has_gpu ? gpu_rates : cpu_rates;
-  const int passes = !work_.adamw ? 1 : placement.recompute ? 4 : 3;
-  const double operations = 2.0 * passes * static_cast<double>(work_.model.parameter_count()) *
+  // Frozen weights take part in every pass but that for the weights' gradients.
+  const Index trained = work_.adamw ? count_elements(trained_tensors(work_.model.tensors)) : 0;
+  const int passes = !work_.adamw ? 1 : placement.recompute ? 3 : 2;
+  const double operations = 2.0 *
+                            static_cast<double>(passes * work_.model.parameter_count() + trained) *
                             static_cast<double>(work_.largest.tokens * own_micro_batches_);
   const Traffic moved = traffic(placement);
   // On a CPU the update takes the same cores wherever its state is.
   const bool host_updates = resources_.has_gpu && placement.homes.optimizer != Tier::device;
-  const Index updated = host_updates ? work_.model.parameter_count() / placement.shard_size : 0;
+  const Index updated = host_updates ? trained / placement.shard_size : 0;
   return static_cast<double>(updated) / (host_updates_per_thread * resources_.threads) +
          operations / (rates.operations * (resources_.has_gpu ? 1 : resources_.threads)) +
          static_cast<double>(moved.to_device + moved.from_device) / rates.host_link +

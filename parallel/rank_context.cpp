@@ -30,14 +30,48 @@ RankContext::RankContext(const Workload& given_work, const Placement& given_plac
   if (machine != nullptr) machine_.emplace(*machine).kernels.prepare(machine->space);
   const Index blocks_per_page = ceil_div(page_bytes, block_size * size_of(work.dtype));
   for (const auto& group : model.groups) {
+    const auto differ = [&](TensorId one, TensorId next) {
+      return model.tensors[one].frozen != model.tensors[next].frozen;
+    };
+    if (std::ranges::adjacent_find(group, differ) != group.end()) {
+      throw std::logic_error("a group is frozen in part");
+    }
     maps.emplace_back(model.tensors, group, placement.shard_size, block_size,
                       placement.homes.weights == Tier::disk ? blocks_per_page : 1);
   }
 }
 
-std::vector<Chunk> RankContext::chunks(Index most_elements) const {
-  std::vector<Chunk> all;
+bool RankContext::is_among(GroupId group, Groups which) const {
+  const std::vector<TensorId>& tensors = model.groups[group];
+  const bool is_frozen = !tensors.empty() && model.tensors[tensors.front()].frozen;
+  return which == Groups::all || is_frozen == (which == Groups::frozen);
+}
+
+std::vector<GroupId> RankContext::groups(Groups which) const {
+  std::vector<GroupId> chosen;
   for (GroupId group = 0; group < group_count(); ++group) {
+    if (is_among(group, which)) chosen.push_back(group);
+  }
+  return chosen;
+}
+
+std::vector<GroupId> RankContext::groups_of(int unit, Groups which) const {
+  std::vector<GroupId> chosen = model.unit(unit).groups();
+  std::erase_if(chosen, [&](GroupId group) { return !is_among(group, which); });
+  return chosen;
+}
+
+Index RankContext::largest_shard(Groups which) const {
+  Index largest = 0;
+  for (const GroupId group : groups(which)) {
+    largest = std::max(largest, maps[group].shard_elements());
+  }
+  return largest;
+}
+
+std::vector<Chunk> RankContext::chunks(Groups which, Index most_elements) const {
+  std::vector<Chunk> all;
+  for (const GroupId group : groups(which)) {
     const Index elements = maps[group].shard_elements();
     for (Index first = 0; first < elements; first += most_elements) {
       all.push_back({group, first, std::min(most_elements, elements - first)});
@@ -46,20 +80,20 @@ std::vector<Chunk> RankContext::chunks(Index most_elements) const {
   return all;
 }
 
-std::vector<Index> RankContext::unit_bytes(Index element_bytes) const {
+std::vector<Index> RankContext::unit_bytes(Groups which, Index element_bytes) const {
   std::vector<Index> bytes(model.unit_count());
   for (int unit = 0; unit < model.unit_count(); ++unit) {
-    for (const GroupId group : model.unit(unit).groups()) {
+    for (const GroupId group : groups_of(unit, which)) {
       bytes[unit] += maps[group].elements() * element_bytes;
     }
   }
   return bytes;
 }
 
-Extent RankContext::group_in(const Extent& place, int unit, GroupId group,
+Extent RankContext::group_in(const Extent& place, int unit, Groups which, GroupId group,
                              Index element_bytes) const {
   Index before = 0;
-  for (const GroupId other : model.unit(unit).groups()) {
+  for (const GroupId other : groups_of(unit, which)) {
     if (other == group) break;
     before += maps[other].elements();
   }

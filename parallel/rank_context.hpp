@@ -46,6 +46,9 @@ struct Chunk {
   }
 };
 
+/// Which of a model's groups are meant.
+enum class Groups { all, trained, frozen };
+
 /// What the parts of one rank's engine share. With no machine it is a dry run of rank 0, in which
 /// memory and transfers are counted and nothing else happens.
 class RankContext {
@@ -69,15 +72,21 @@ class RankContext {
   int group_count() const { return static_cast<int>(maps.size()); }
   int shard() const { return machine_ ? machine_->topology.shard.rank() : 0; }
   Extent own_shard(const Extent& whole) const { return whole.part(shard(), placement.shard_size); }
-  /// Cuts all shards, in order.
-  std::vector<Chunk> chunks(Index most_elements) const;
+  bool is_among(GroupId group, Groups which) const;
+  /// In order: those of the model, and those of one unit.
+  std::vector<GroupId> groups(Groups which) const;
+  std::vector<GroupId> groups_of(int unit, Groups which) const;
+  Index largest_shard(Groups which) const;
+  /// Cuts their shards, in order.
+  std::vector<Chunk> chunks(Groups which, Index most_elements) const;
   std::vector<Piece> pieces(const Chunk& chunk) const {
     return maps[chunk.group].pieces(shard(), chunk.first, chunk.count);
   }
 
-  /// The bytes of all groups of each unit, and where a group lies among those of its unit.
-  std::vector<Index> unit_bytes(Index element_bytes) const;
-  Extent group_in(const Extent& place, int unit, GroupId group, Index element_bytes) const;
+  /// The bytes of such groups of each unit, and where a group lies among those of its unit.
+  std::vector<Index> unit_bytes(Groups which, Index element_bytes) const;
+  Extent group_in(const Extent& place, int unit, Groups which, GroupId group,
+                  Index element_bytes) const;
 
   /// Collectives on device memory. They run in one order on one stream, each after its event and
   /// after the kernels launched before it.

@@ -13,8 +13,7 @@ constexpr Index longest_chunk = Index{1} << 19;
 constexpr int file_threads = 8;
 
 Index chunk_elements_for(const RankContext& rank) {
-  const Index largest_shard =
-      std::ranges::max(rank.maps, {}, &ShardMap::shard_elements).shard_elements();
+  const Index largest_shard = rank.largest_shard(Groups::trained);
   const Index elements = rank.placement.save_buffer_bytes / element_bytes / file_threads / 2;
   // Two blocks are a whole page also when they are rounded to 16 bits for the disk.
   const Index share = std::max<Index>(elements / (2 * block_size), 1) * 2 * block_size;
@@ -25,8 +24,8 @@ Index chunk_elements_for(const RankContext& rank) {
 Index slots_for(const RankContext& rank, Index chunk_elements) {
   Index chunks = 0;
   const int replicas = rank.ranks / rank.placement.shard_size;
-  for (const ShardMap& map : rank.maps) {
-    chunks += ceil_div(map.shard_elements(), replicas * chunk_elements);
+  for (const GroupId group : rank.groups(Groups::trained)) {
+    chunks += ceil_div(rank.maps[group].shard_elements(), replicas * chunk_elements);
   }
   return std::clamp<Index>(rank.placement.save_buffer_bytes / element_bytes / chunk_elements, 1,
                            state_count * chunks);
@@ -59,7 +58,7 @@ Chunk StateTransfer::saved_part(GroupId group) const {
 
 std::vector<Piece> StateTransfer::saved_pieces() const {
   std::vector<Piece> all;
-  for (GroupId group = 0; group < rank_.group_count(); ++group) {
+  for (const GroupId group : rank_.groups(Groups::trained)) {
     std::ranges::copy(rank_.pieces(saved_part(group)), std::back_inserter(all));
   }
   return all;
@@ -69,7 +68,7 @@ std::vector<StateTransfer::Load> StateTransfer::loads(
     const std::function<Chunk(GroupId)>& part_of) const {
   std::vector<Load> all;
   for (int state = 0; state < state_count; ++state) {
-    for (GroupId group = 0; group < rank_.group_count(); ++group) {
+    for (const GroupId group : rank_.groups(Groups::trained)) {
       const Chunk part = part_of(group);
       for (Index done = 0; done < part.count; done += chunk_elements_) {
         const Chunk chunk{group, part.first + done, std::min(chunk_elements_, part.count - done)};

@@ -21,12 +21,16 @@ WeightStore::WeightStore(RankContext& rank)
       mover_(rank.arena, false) {
   const Homes& homes = rank.placement.homes;
   const bool sharded = rank.placement.shards_weights();
-  for (const ShardMap& map : rank.maps) {
+  for (GroupId id = 0; id < rank.group_count(); ++id) {
+    const ShardMap& map = rank.maps[id];
     Group& group = groups_.emplace_back();
     const Index elements = sharded ? map.shard_elements() : map.elements();
     group.home = rank.arena.allocate(homes.weights, "weights", elements * element_bytes_);
     group.shard = sharded ? group.home : rank.own_shard(group.home);
-    if (rank.work.dtype == DType::fp32) {
+    if (rank.is_among(id, Groups::frozen)) {
+      // A rehearsal stands for a later step, by which the group has had its one gather.
+      group.has_other_shards = rank.arena.is_dry() && !sharded;
+    } else if (rank.work.dtype == DType::fp32) {
       group.master = group.shard;
     } else if (rank.work.adamw) {
       group.master =
@@ -34,7 +38,7 @@ WeightStore::WeightStore(RankContext& rank)
     }
   }
   if (sharded || homes.weights != Tier::device) {
-    window_.emplace(rank.copies, "transfer buffers", rank.unit_bytes(element_bytes_),
+    window_.emplace(rank.copies, "transfer buffers", rank.unit_bytes(Groups::all, element_bytes_),
                     homes.weights);
   }
 }
@@ -45,14 +49,15 @@ void WeightStore::copy_now(const Extent& from, const Extent& to) {
   mover_.move({&copy, 1});
 }
 
-std::uint64_t WeightStore::load(const TensorSource& source) {
+std::uint64_t WeightStore::load(const TensorSource& source, Groups which) {
   const std::span<float> buffer = buffer_.as<float>();
   std::uint64_t digest = 0;
-  for (const Chunk& chunk : rank_.chunks(buffer_elements)) {
+  for (const Chunk& chunk : rank_.chunks(which, buffer_elements)) {
     std::ranges::fill(buffer.first(chunk.count), 0.0F);
     for (const Piece& piece : rank_.pieces(chunk)) {
       const std::span<float> values = buffer.subspan(piece.offset, piece.count);
       source(rank_.model.tensors[piece.tensor], piece.first, values);
+      if (rank_.is_among(chunk.group, Groups::frozen)) continue;
       digest += host::digest(values.data(), piece.count, digest_seed(rank_.model, piece));
     }
     load_chunk(chunk, buffer_);
@@ -62,10 +67,9 @@ std::uint64_t WeightStore::load(const TensorSource& source) {
 
 void WeightStore::load_chunk(const Chunk& chunk, const Extent& buffer) {
   const Group& group = groups_[chunk.group];
-  if (group.master.bytes > 0) {
-    copy_now(buffer.slice(0, chunk.count * master_bytes), chunk.of(group.master, master_bytes));
-  }
-  if (rank_.work.dtype == DType::fp32) return;
+  const Extent exact = buffer.slice(0, chunk.count * master_bytes);
+  if (rank_.work.dtype == DType::fp32) return copy_now(exact, chunk.of(group.shard, master_bytes));
+  if (group.master.bytes > 0) copy_now(exact, chunk.of(group.master, master_bytes));
   for (Index i = 0; i < chunk.count; ++i) {
     const float value = buffer.as<float>()[i];
     const std::uint16_t rounded = rank_.work.dtype == DType::bf16 ? to_bf16(value) : to_fp16(value);
@@ -95,8 +99,8 @@ void WeightStore::save(const TensorSink& sink, const std::function<void()>& betw
   };
 
   for (const Group& group : groups_) rank_.wait(group.ready, Awaited::update);
-  const std::vector<Chunk> chunks = rank_.chunks(buffer_elements);
-  for (GroupId group = 0; group < rank_.group_count(); ++group) {
+  const std::vector<Chunk> chunks = rank_.chunks(Groups::trained, buffer_elements);
+  for (const GroupId group : rank_.groups(Groups::trained)) {
     rank_.meet();
     between_groups();
     for (int owner = 0; owner < topology.shard.size() && topology.data.rank() == 0; ++owner) {
@@ -118,7 +122,7 @@ void WeightStore::publish(GroupId id, const Event& changed) {
 
 Extent WeightStore::place_of(int unit, GroupId group) const {
   if (!window_) return groups_[group].home;
-  return rank_.group_in(window_->place_of(unit), unit, group, element_bytes_);
+  return rank_.group_in(window_->place_of(unit), unit, Groups::all, group, element_bytes_);
 }
 
 void WeightStore::prefetch(int unit) {

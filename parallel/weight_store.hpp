@@ -13,15 +13,16 @@ using TensorSource = std::function<void(const TensorSpec&, Index first, std::spa
 using TensorSink =
     std::function<void(const TensorSpec&, Index first, std::span<const float> values)>;
 
-/// A rank's weights: its shard of the fp32 masters, and the copies that units compute with. Unless
-/// these are whole and on the device, they pass through a window.
+/// A rank's weights: its shard of the fp32 masters, and the copies that units compute with, which
+/// are all that a frozen group has. Unless these are whole and on the device, they pass through a
+/// window.
 class WeightStore {
  public:
   explicit WeightStore(RankContext& rank);
 
   /// Reads this rank's shard and nothing else; `publish` must follow. Returns its part of the
   /// digest.
-  std::uint64_t load(const TensorSource& source);
+  std::uint64_t load(const TensorSource& source, Groups which = Groups::all);
   /// Takes a chunk's master weights from the start of a buffer on the host, which it overwrites.
   void load_chunk(const Chunk& chunk, const Extent& buffer);
   /// Collective. Gives rank 0's sink every master weight, in the order of the model's tensors. All

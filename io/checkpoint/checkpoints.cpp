@@ -74,9 +74,10 @@ void Checkpoints::publish(const Path& partial, const Manifest& manifest) const {
   rename_durably(partial, of_step(manifest.progress.step));
 }
 
-void Checkpoints::keep_newest(Index count) const {
+void Checkpoints::keep_newest(Index count, Index spared) const {
   const std::vector<Index> all = steps();
   for (Index older = count; older < std::ssize(all); ++older) {
+    if (all[older] == spared) continue;
     const Path doomed = unused_name(partial(all[older], "deleted"));
     rename_durably(of_step(all[older]), doomed);
     // On NFS this fails while someone reads the files, which is no reason to end a run.

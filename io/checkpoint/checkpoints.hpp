@@ -21,7 +21,8 @@ class Checkpoints {
 
   /// Adds the manifest to shards that are on the storage device, and renames their folder.
   void publish(const Path& partial, const Manifest& manifest) const;
-  void keep_newest(Index count) const;
+  /// Deletes the others, but for that of the step `spared`.
+  void keep_newest(Index count, Index spared = 0) const;
   /// Renames a damaged checkpoint so that it is neither used nor deleted, and returns its new path.
   Path set_aside(Index step) const;
   /// Deletes what killed jobs left half written or half deleted, as far as it can.

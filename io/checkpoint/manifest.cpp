@@ -44,7 +44,9 @@ Progress read_progress(const Json& fields) {
   Progress progress{fields.at("step"), fields.at("updates"),
                     DataPosition{position.at("epoch"), position.at("row")}};
   if (const Json& scale = fields.at("loss_scale"); !scale.is_null()) {
-    progress.loss_scale = {scale.at("scale"), scale.at("steps_since_change")};
+    progress.loss_scale = {scale.at("scale"), scale.at("steps_since_change"),
+                           scale.at("overflows")};
+    require(progress.loss_scale->scale > 0, "its loss scale is not positive");
   }
   require(std::min({progress.step, progress.updates, progress.data.epoch, progress.data.row}) >= 0,
           "a count is negative");
@@ -169,7 +171,8 @@ nlohmann::ordered_json Manifest::summary() const {
   nlohmann::ordered_json scale;
   if (progress.loss_scale) {
     scale = {{"scale", progress.loss_scale->scale},
-             {"steps_since_change", progress.loss_scale->steps_since_change}};
+             {"steps_since_change", progress.loss_scale->steps_since_change},
+             {"overflows", progress.loss_scale->overflows}};
   }
   nlohmann::ordered_json fields{
       {"format_version", checkpoint_version},

@@ -8,6 +8,7 @@
 
 #include "io/data_order.hpp"
 #include "io/json.hpp"
+#include "model/core/loss_scale.hpp"
 #include "model/core/tensor_spec.hpp"
 
 namespace lockstep {
@@ -45,12 +46,6 @@ struct StoredShard {
 
   static StoredShard from_json(const Json& fields);
   Json to_json() const;
-};
-
-/// The state of a dynamic loss scaler.
-struct LossScale {
-  double scale = 1;
-  Index steps_since_change = 0;
 };
 
 struct Progress {

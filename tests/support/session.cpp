@@ -2,8 +2,6 @@
 
 #include <numeric>
 
-#include "io/data_order.hpp"
-
 namespace lockstep::test {
 
 namespace {
@@ -48,18 +46,19 @@ Session::Session(const Communicator& ranks, const Inputs& inputs, const Setup& s
   engine_.load(setup.weights ? setup.weights : std::bind_front(&Inputs::initial_weights, &inputs));
 }
 
-std::vector<Step> Session::train(Index first, Index last, Saver* saver) {
+std::vector<Step> Session::train(Index first, Index last, Saver* saver,
+                                 std::optional<LossScale> loss_scale) {
   const Recipe& recipe = inputs_.recipe;
-  DataOrder order(inputs_.data.rows(), recipe.global_batch, recipe.shuffle, recipe.seed);
+  const DataOrder order(inputs_.data.rows(), recipe.global_batch, recipe.shuffle, recipe.seed);
+  Stepper stepper(inputs_, engine_,
+                  {first - 1, engine_.updates(), order.position_after(first - 1), loss_scale});
   std::vector<Step> results;
   for (Index step = first; step <= last; ++step) {
-    const auto batches = inputs_.data.micro_batches(order.rows_of(step), recipe.micro_batch);
     const auto take_digest = [&] {
       if (!results.empty()) results.back().digest = engine_.digest();
     };
-    results.push_back(
-        {engine_.train_step(batches, recipe.schedule.rate(step, recipe.steps), take_digest)});
-    if (saver != nullptr && step == first) saver->start({step, engine_.updates()});
+    results.push_back({stepper.take_step(take_digest, [] {})});
+    if (saver != nullptr && step == first) saver->start(stepper.progress());
     if (!engine_.updates_in_background() || step == last) take_digest();
   }
   if (saver != nullptr) saver->expect_digest(first, results.front().digest);

@@ -5,6 +5,7 @@
 
 #include "app/inputs.hpp"
 #include "app/saver.hpp"
+#include "app/stepper.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/runtime.hpp"
 
@@ -26,7 +27,7 @@ struct Setup {
   Budgets budgets = {};
 };
 
-struct Step : StepResult {
+struct Step : TakenStep {
   std::uint64_t digest = 0;
 };
 
@@ -38,7 +39,8 @@ class Session {
   /// As the program does it: an update in the background overlaps the next step.
   std::vector<Step> train() { return train(1, inputs_.recipe.steps, nullptr); }
   /// A `saver` saves step `first` beside the steps after it.
-  std::vector<Step> train(Index first, Index last, Saver* saver);
+  std::vector<Step> train(Index first, Index last, Saver* saver,
+                          std::optional<LossScale> loss_scale = {});
   /// The mean loss of each micro-batch of the data, in file order.
   std::vector<double> losses();
   double mean_loss();

@@ -152,7 +152,7 @@ HWY_INLINE Matrix widened_copy(const Matrix& tile, float* buffer) {
   return copy;
 }
 
-/// Adds `to_fixed` of each term to the accumulator from `offset` on, and overwrites the terms.
+/// Converts each term, adds it to the accumulator from `offset` on, and overwrites it.
 HWY_INLINE void add_terms(float* HWY_RESTRICT terms, Index count, const Accumulator& target,
                           Index offset) {
   // Rounding is a pass of its own, because GCC does not vectorise it joined to the conversion.
@@ -161,7 +161,7 @@ HWY_INLINE void add_terms(float* HWY_RESTRICT terms, Index count, const Accumula
   for_each_vector(count, [&](auto at) HWY_ATTR {
     const Vector term = at.load(terms);
     inside = hn::And(inside, hn::Lt(hn::Abs(term), limit));
-    at.store(hn::Round(hn::Mul(term, splat(fixed_units))), terms);
+    at.store(hn::Round(hn::Mul(term, splat(target.units))), terms);
   });
   if (!hn::AllTrue(Floats(), inside)) {
     __atomic_store_n(target.rejected, 1, __ATOMIC_RELAXED);

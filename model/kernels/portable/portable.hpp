@@ -12,7 +12,7 @@ void install_attention(Kernels& kernels);
 void install_optimizer(Kernels& kernels);
 
 LOCKSTEP_INLINE Fixed checked_term(const Accumulator& accumulator, float term) {
-  if (within(term, accumulator.limit)) return to_fixed(term);
+  if (within(term, accumulator.limit)) return accumulator.convert(term);
   Kokkos::atomic_fetch_or(accumulator.rejected, 1);
   return 0;
 }

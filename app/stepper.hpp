@@ -1,0 +1,45 @@
+#pragma once
+
+#include "app/inputs.hpp"
+#include "io/checkpoint/manifest.hpp"
+#include "parallel/engine.hpp"
+
+namespace lockstep {
+
+struct TakenStep : StepResult {
+  StepSettings settings = {};
+  Index examples = 0;
+  Index tokens = 0;
+};
+
+/// Takes an engine through the steps of a recipe: their rows, dropout, rates and loss scales. All
+/// of them follow from the recipe and from results that the ranks share, so every rank has its own.
+class Stepper {
+ public:
+  Stepper(const Inputs& inputs, Engine& engine, const Progress& origin);
+
+  /// Collective, with the rules and the calls of `Engine::train_step`. Throws on all ranks if a
+  /// step overflows when the loss scale can fall no further.
+  TakenStep take_step(const std::function<void()>& after_previous,
+                      const std::function<void()>& before_update);
+
+  /// The step that is being taken, or else the last one.
+  Index step() const { return step_; }
+  bool ends_epoch() const { return order_.position_after(step_).row == 0; }
+  double epochs() const { return order_.epochs_after(step_); }
+  Progress progress() const {
+    return {step_, engine_.updates(), order_.position_after(step_), loss_scale_};
+  }
+
+ private:
+  void adjust_loss_scale(const StepResult& result);
+
+  const Recipe& recipe_;
+  const Dataset& data_;
+  Engine& engine_;
+  DataOrder order_;
+  Index step_;
+  std::optional<LossScale> loss_scale_;
+};
+
+}  // namespace lockstep
