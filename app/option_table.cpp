@@ -14,6 +14,11 @@ namespace {
 using enum Section;
 
 constexpr auto table = std::to_array<OptionSpec>({
+    {"lora-rank", "N", recipe, "Freeze the model and train LoRA adapters of this rank (0: none)"},
+    {"lora-alpha", "X", recipe, "An adapter's output is scaled by this over the rank (8)"},
+    {"lora-dropout", "X", recipe, "Dropout on the adapters' inputs (0)"},
+    {"lora-targets", "NAME,...", recipe,
+     "The modules to adapt, such as q_proj,v_proj (all-linear)"},
     {"shuffle", "BOOL", recipe, "Shuffle the rows anew each epoch (true)"},
     {"seed", "N", recipe, "For the data order, random weights and dropout (0)"},
     {"global-batch", "N", recipe, "Rows per step, over all ranks (8)"},

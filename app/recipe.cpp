@@ -107,6 +107,7 @@ DType read_precision(const Options& options) {
 Recipe Recipe::read(const Options& options, Command command) {
   Recipe recipe;
   recipe.read_model(options, command);
+  recipe.read_lora(options);
   recipe.read_data(options, command);
   recipe.shuffle = options.flag("shuffle", recipe.shuffle);
   recipe.seed = options.integer("seed", 0, std::numeric_limits<Index>::max(), recipe.seed);
@@ -136,6 +137,7 @@ std::string Recipe::to_yaml() const {
   RecipeWriter writer;
   const auto put = [&](const char* name, const auto& value) { writer.put(name, value); };
   write_model(writer);
+  write_lora(writer);
   write_data(writer);
   put("shuffle", shuffle);
   put("seed", seed);

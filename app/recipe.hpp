@@ -3,6 +3,7 @@
 #include <string>
 
 #include "app/data_recipe.hpp"
+#include "app/lora_recipe.hpp"
 #include "app/model_recipe.hpp"
 #include "io/json.hpp"
 #include "model/core/loss_scale.hpp"
@@ -12,7 +13,7 @@
 namespace lockstep {
 
 /// What to compute. With one build on one kind of processor, it decides every bit of a run.
-struct Recipe : ModelRecipe, DataRecipe {
+struct Recipe : ModelRecipe, LoraRecipe, DataRecipe {
   bool shuffle = true;
   Index seed = 0;
   Index global_batch = 8;
