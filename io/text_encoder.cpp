@@ -1,109 +1,218 @@
 #include "io/text_encoder.hpp"
 
+#include <fmt/core.h>
+#include <xxhash.h>
+
 #include <algorithm>
 
-#include "io/text.hpp"
+#include "io/tokenizer/chat_template.hpp"
+#include "io/tokenizer/targets.hpp"
+#include "io/tokenizer/tokenizer_files.hpp"
+#include "model/core/errors.hpp"
 
 namespace lockstep {
 namespace {
 
-/// `chat_template` is one template, or a list of named ones.
-std::optional<std::string> default_template(const Json& templates) {
-  if (templates.is_null()) return std::nullopt;
-  if (!templates.is_array()) return templates.get<std::string>();
-  for (const Json& named : templates) {
-    if (named.at("name") == "default") return named.at("template").get<std::string>();
+void append_tokens(Example& example, std::span<const Token> ids, bool are_targets) {
+  example.ids.insert(example.ids.end(), ids.begin(), ids.end());
+  for (const Token id : ids) example.labels.push_back(are_targets ? id : no_target);
+}
+
+std::string alpaca_preamble(bool has_input) {
+  return fmt::format(
+      "Below is an instruction that describes a task{}. Write a response that appropriately "
+      "completes the request.",
+      has_input ? ", paired with an input that provides further context" : "");
+}
+
+/// What precedes an answer where there is no Jinja template: the turns since the last answer.
+std::string plain_prompt(std::span<const Message> turns, bool is_alpaca, bool is_first) {
+  const bool has_system = !turns.empty() && turns.front().role == "system";
+  std::string text = is_alpaca && is_first && !has_system ? alpaca_preamble(false) : "";
+  for (const Message& turn : turns) {
+    if (!is_alpaca) {
+      text += &turn == turns.data() ? "" : "\n";
+    } else if (turn.role != "system") {
+      text += "\n\n### Instruction:\n";
+    } else if (!is_first || &turn != turns.data()) {
+      text += "\n\n";
+    }
+    text += turn.content;
   }
-  throw InputError("chat_template has no entry named default; choose one with --template FILE");
+  return is_alpaca ? text + "\n\n### Response:\n" : text;
+}
+
+/// The lengths that transformers leaves of two texts: the longer one loses tokens first.
+std::array<Index, 2> longest_first(Index first, Index second, Index room) {
+  if (first + second <= room) return {first, second};
+  const Index shorter = std::min({first, second, room / 2});
+  if (first > second) return {room - shorter, shorter};
+  return {shorter, room - shorter};
 }
 
 }  // namespace
 
-TextEncoder::TextEncoder(const Path& model_folder, std::string chat_template)
-    : folder_(model_folder),
-      files_(read_tokenizer_files(model_folder)),
-      template_choice_(std::move(chat_template)) {}
-
-// Plain text must not depend on a template that it never uses, so this waits for a first prompt.
-void TextEncoder::load_template() {
-  template_loaded_ = true;
-  if (template_choice_ == "none") return;
-  Path origin =
-      template_choice_ == "auto" ? folder_ / "chat_template.jinja" : Path(template_choice_);
-  std::optional<std::string> source;
-  if (template_choice_ != "auto" || exists(origin)) {
-    source = read_text(origin);
-  } else {
-    origin = folder_ / "tokenizer_config.json";
-    source = reading_json(origin, [&] { return default_template(files_.chat_templates); });
+struct TextEncoder::Parts {
+  Parts(const Path& model_folder, std::string choice, bool parses_special)
+      : files(read_tokenizer_files(model_folder)),
+        template_choice(std::move(choice)),
+        chat_template(model_folder, template_choice, files),
+        parses_special_tokens(parses_special),
+        start(files.tokenizer.framing().before_text()),
+        end(files.tokenizer.framing().after_text()) {
+    if (files.end_token && (end.empty() || end.back() != *files.end_token)) {
+      end.push_back(*files.end_token);
+    }
   }
-  template_origin_ = "chat template in " + origin.string();
-  if (source) in_context(template_origin_, [&] { template_.emplace(*source); });
-}
 
-std::string TextEncoder::render(const jinja::Value& messages, bool add_generation_prompt) const {
-  jinja::Value variables = files_.named_tokens;
-  variables["messages"] = messages;
-  variables["add_generation_prompt"] = add_generation_prompt;
-  variables["tools"] = variables["documents"] = nullptr;
-  return in_context(template_origin_, [&] { return template_->render(variables); });
-}
-
-Example TextEncoder::joined(const std::string& prompt, const std::string& whole) const {
-  const std::vector<Token> prompt_ids = files_.tokenizer.encode(prompt);
-  Example example{files_.tokenizer.encode(whole), {}};
-  if (std::ranges::mismatch(prompt_ids, example.ids).in1 != prompt_ids.end()) {
-    // A token spans the boundary. At inference the model sees the prompt's own tokens, so they
-    // stay.
-    const std::vector<Token> response_ids = files_.tokenizer.encode(whole.substr(prompt.size()));
-    example.ids = prompt_ids;
-    example.ids.insert(example.ids.end(), response_ids.begin(), response_ids.end());
+  std::string marked(const std::string& text) const {
+    return parses_special_tokens ? text : files.tokenizer.as_plain_text(text);
   }
-  example.labels = example.ids;
-  std::fill_n(example.labels.begin(), prompt_ids.size(), no_target);
-  return example;
-}
 
-void TextEncoder::add_start_and_end(Example& example, bool start_is_target) const {
-  const std::vector<Token>& start = files_.tokenizer.start_tokens();
-  example.ids.insert(example.ids.begin(), start.begin(), start.end());
-  example.labels.insert(example.labels.begin(), start.begin(), start.end());
-  if (!start_is_target) std::fill_n(example.labels.begin(), start.size(), no_target);
+  std::vector<Message> marked(std::span<const Message> messages) const {
+    std::vector<Message> result;
+    for (const Message& turn : messages)
+      result.push_back({marked(turn.role), marked(turn.content)});
+    return result;
+  }
 
-  std::vector<Token> end = files_.tokenizer.end_tokens();
-  const std::optional<Token>& last = files_.end_token;
-  if (last && (end.empty() || end.back() != *last)) end.push_back(*last);
-  example.ids.insert(example.ids.end(), end.begin(), end.end());
-  example.labels.insert(example.labels.end(), end.begin(), end.end());
-}
+  /// Text that spells out the start or end tokens itself does not get them twice.
+  void open(Example& example, bool start_is_target) const {
+    if (parses_special_tokens && example.ids.size() >= start.size() &&
+        std::equal(start.begin(), start.end(), example.ids.begin())) {
+      return;
+    }
+    example.ids.insert(example.ids.begin(), start.begin(), start.end());
+    example.labels.insert(example.labels.begin(), start.begin(), start.end());
+    if (!start_is_target) std::fill_n(example.labels.begin(), start.size(), no_target);
+  }
 
-Example TextEncoder::text(const std::string& text) const {
-  Example example{files_.tokenizer.encode(files_.tokenizer.as_plain_text(text)), {}};
-  example.labels = example.ids;
-  add_start_and_end(example, true);
-  return example;
-}
+  void close(Example& example) const {
+    const bool is_closed = parses_special_tokens && !end.empty() && !example.labels.empty() &&
+                           example.labels.back() == end.back();
+    if (!is_closed) append_tokens(example, end, true);
+  }
 
-Example TextEncoder::exchange(const std::string& prompt, const std::string& response) {
-  if (!template_loaded_) load_template();
-  const std::string question = files_.tokenizer.as_plain_text(prompt);
-  const std::string answer = files_.tokenizer.as_plain_text(response);
-  if (!template_) {
-    Example example = joined(question, question + answer);
-    add_start_and_end(example, false);
+  Example plain_chat(std::span<const Message> messages, bool asks_for_answer) const {
+    const bool is_alpaca = template_choice == "alpaca";
+    Example example;
+    std::size_t first = 0;
+    const auto prompt_until = [&](std::size_t last) {
+      return plain_prompt(messages.subspan(first, last - first), is_alpaca, first == 0);
+    };
+    for (std::size_t turn = 0; turn < messages.size(); ++turn) {
+      if (messages[turn].role != "assistant") continue;
+      const std::string prompt = prompt_until(turn);
+      const std::string whole = prompt + messages[turn].content;
+      const Example part = with_targets(files.tokenizer, {whole, {{prompt.size(), whole.size()}}});
+      example.ids.insert(example.ids.end(), part.ids.begin(), part.ids.end());
+      example.labels.insert(example.labels.end(), part.labels.begin(), part.labels.end());
+      close(example);
+      first = turn + 1;
+    }
+    if (asks_for_answer || first < messages.size()) {
+      append_tokens(example, files.tokenizer.encode(prompt_until(messages.size())), false);
+    }
+    open(example, false);
     return example;
   }
+
+  TokenizerFiles files;
+  std::string template_choice;
+  ChatTemplate chat_template;
+  bool parses_special_tokens;
+  std::vector<Token> start;
+  std::vector<Token> end;
+};
+
+TextEncoder::TextEncoder(const Path& model_folder, std::string chat_template,
+                         bool parses_special_tokens)
+    : parts_(std::make_shared<const Parts>(model_folder, std::move(chat_template),
+                                           parses_special_tokens)) {}
+
+Example TextEncoder::text(const std::string& text) const {
+  Example example{parts_->files.tokenizer.encode(parts_->marked(text)), {}};
+  example.labels = example.ids;
+  parts_->close(example);
+  parts_->open(example, true);
+  return example;
+}
+
+Example TextEncoder::exchange(const std::string& prompt, const std::string& response) const {
+  return chat(std::array{Message{"user", prompt}, Message{"assistant", response}});
+}
+
+Example TextEncoder::chat(std::span<const Message> messages) const {
+  const std::vector<Message> turns = parts_->marked(messages);
+  if (!parts_->chat_template.exists()) return parts_->plain_chat(turns, false);
   // As in transformers, a template writes all special tokens itself.
-  jinja::Value messages = jinja::Value::array({{{"role", "user"}, {"content", question}}});
-  const std::string before = render(messages, true);
-  messages.push_back({{"role", "assistant"}, {"content", answer}});
-  const std::string whole = render(messages, false);
-  if (!whole.starts_with(before)) {
-    throw InputError(template_origin_ +
-                     ": a finished chat does not start with the text of its prompt, so the "
-                     "response cannot be told from it");
+  return with_targets(parts_->files.tokenizer, parts_->chat_template.finished(turns));
+}
+
+Example TextEncoder::instruction(const std::string& instruction, const std::string& input,
+                                 const std::string& output,
+                                 const std::optional<std::string>& system) const {
+  const bool is_alpaca = parts_->template_choice == "alpaca";
+  std::vector<Message> messages;
+  if (system && !system->empty()) {
+    messages.push_back({"system", *system});
+  } else if (is_alpaca) {
+    messages.push_back({"system", alpaca_preamble(!input.empty())});
   }
-  return joined(before, whole);
+  const char* separator = is_alpaca ? "\n\n### Input:\n" : "\n";
+  messages.push_back({"user", input.empty() ? instruction : instruction + separator + input});
+  messages.push_back({"assistant", output});
+  return chat(messages);
+}
+
+std::vector<Token> TextEncoder::prompt(std::span<const Message> messages) const {
+  const std::vector<Message> turns = parts_->marked(messages);
+  if (!parts_->chat_template.exists()) return parts_->plain_chat(turns, true).ids;
+  return parts_->files.tokenizer.encode(parts_->chat_template.render(turns, true));
+}
+
+Example TextEncoder::to_classify(const std::string& first, const std::string* second,
+                                 Index max_length, bool& was_cut) const {
+  const Tokenizer& tokenizer = parts_->files.tokenizer;
+  const Framing::Layout& layout =
+      second != nullptr ? tokenizer.framing().pair : tokenizer.framing().single;
+  std::array<std::vector<Token>, 2> texts{tokenizer.encode(parts_->marked(first))};
+  if (second != nullptr) texts[1] = tokenizer.encode(parts_->marked(*second));
+
+  Index added = 0;
+  for (const Framing::Part& part : layout) added += std::ssize(part.ids);
+  if (max_length <= added) {
+    throw InputError(fmt::format(
+        "a length of {} leaves no room for text beside the tokenizer's {} special tokens",
+        max_length, added));
+  }
+  const Index wanted = std::ssize(texts[0]) + std::ssize(texts[1]);
+  const auto kept = longest_first(std::ssize(texts[0]), std::ssize(texts[1]), max_length - added);
+  was_cut = kept[0] + kept[1] < wanted;
+
+  Example example;
+  for (const Framing::Part& part : layout) {
+    const std::span<const Token> ids =
+        part.text ? std::span<const Token>(texts.at(*part.text)).first(kept.at(*part.text))
+                  : part.ids;
+    const bool follows_type_0 = example.first_length == std::ssize(example.ids);
+    example.ids.insert(example.ids.end(), ids.begin(), ids.end());
+    if (part.type == 0 && follows_type_0) example.first_length = std::ssize(example.ids);
+  }
+  return example;
+}
+
+std::string TextEncoder::decode(std::span<const Token> ids, bool skips_special) const {
+  return parts_->files.tokenizer.decode(ids, skips_special);
+}
+
+std::optional<Token> TextEncoder::end_token() const { return parts_->files.end_token; }
+
+std::uint64_t TextEncoder::fingerprint() const {
+  const std::string settings =
+      fmt::format("{} {} {}", parts_->template_choice == "alpaca", parts_->parses_special_tokens,
+                  parts_->chat_template.source());
+  return XXH3_64bits_withSeed(settings.data(), settings.size(), parts_->files.fingerprint);
 }
 
 }  // namespace lockstep

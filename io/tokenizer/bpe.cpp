@@ -46,6 +46,7 @@ ByteLevelBpe::ByteLevelBpe(const Json& model)
     : prefers_whole_words_(model.value("ignore_merges", false)) {
   refuse_variants(model);
   for (const auto& entry : model.at("vocab").items()) {
+    spellings_.emplace(entry.value().get<Token>(), entry.key());
     vocabulary_.emplace(entry.key(), entry.value().get<Token>());
   }
   std::int32_t rank = 0;
@@ -79,6 +80,20 @@ void ByteLevelBpe::add_merge(const Json& pair, std::int32_t rank) {
 std::optional<Token> ByteLevelBpe::id_of(const std::string& spelling) const {
   const auto found = vocabulary_.find(spelling);
   return found == vocabulary_.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::string ByteLevelBpe::bytes_of(Token id) const {
+  const auto found = spellings_.find(id);
+  std::string bytes;
+  if (found == spellings_.end()) return bytes;
+  for (std::string_view rest = found->second; !rest.empty();) {
+    int byte = 0;
+    while (byte < 256 && !rest.starts_with(byte_spellings()[byte])) ++byte;
+    if (byte == 256) return found->second;
+    bytes += static_cast<char>(byte);
+    rest.remove_prefix(byte_spellings()[byte].size());
+  }
+  return bytes;
 }
 
 const ByteLevelBpe::Merge* ByteLevelBpe::merge_of(Token left, Token right) const {

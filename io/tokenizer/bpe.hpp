@@ -25,6 +25,8 @@ class ByteLevelBpe {
   /// `spelling` is as in the vocabulary, with a printable character standing for each byte.
   std::optional<Token> id_of(const std::string& spelling) const;
 
+  std::string bytes_of(Token id) const;
+
  private:
   struct Merge {
     std::int32_t rank;
@@ -37,6 +39,7 @@ class ByteLevelBpe {
   std::unordered_map<std::string, Token> vocabulary_;
   std::unordered_map<std::uint64_t, Merge> merges_;
   std::array<std::optional<Token>, 256> byte_tokens_;
+  std::unordered_map<Token, std::string> spellings_;
   bool prefers_whole_words_;
 };
 

@@ -41,12 +41,12 @@ std::string compose_marked(std::string_view text) {
 
 }  // namespace
 
-Tokenizer::Tokenizer(const Json& description) : bpe_(description.at("model")) {
+Tokenizer::Tokenizer(const Json& description)
+    : bpe_(description.at("model")), framing_(description.value("post_processor", Json())) {
   for (const Json& token : description.value("added_tokens", Json::array())) add_token(token);
 
   read_normalizer(description.value("normalizer", Json()));
   read_pre_tokenizer(description.value("pre_tokenizer", Json()));
-  read_post_processor(description.value("post_processor", Json()));
   if (!is_byte_level_) throw InputError("expected a ByteLevel pre_tokenizer, found none");
 }
 
@@ -63,12 +63,13 @@ void Tokenizer::add_token(const Json& token) {
   if (const auto known = std::ranges::find(tokens, spelling, &AddedToken::spelling);
       known != tokens.end()) {
     known->special = known->special || special;
+    added_by_id_[known->id] = *known;
     return;
   }
   const auto shorter = std::ranges::find_if(
       tokens, [&](const AddedToken& other) { return other.spelling.size() < spelling.size(); });
-  tokens.insert(shorter,
-                {spelling, token.at("id").get<Token>(), special, token.value("normalized", false)});
+  added_by_id_[token.at("id").get<Token>()] = *tokens.insert(
+      shorter, {spelling, token.at("id").get<Token>(), special, token.value("normalized", false)});
 }
 
 void Tokenizer::read_normalizer(const Json& normalizer) {
@@ -108,24 +109,26 @@ void Tokenizer::read_pre_tokenizer(const Json& step) {
   }
 }
 
-void Tokenizer::read_post_processor(const Json& processor) {
-  if (processor.is_null() || processor.at("type") == "ByteLevel") return;
-  if (processor.at("type") == "Sequence") {
-    for (const Json& step : processor.at("processors")) read_post_processor(step);
-    return;
+bool Tokenizer::is_special(Token id) const {
+  const auto found = added_by_id_.find(id);
+  return found != added_by_id_.end() && found->second.special;
+}
+
+std::string Tokenizer::decode(std::span<const Token> ids, bool skips_special) const {
+  std::string bytes;
+  for (const Token id : ids) {
+    if (skips_special && is_special(id)) continue;
+    const auto added = added_by_id_.find(id);
+    bytes += added != added_by_id_.end() ? added->second.spelling : bpe_.bytes_of(id);
   }
-  if (processor.at("type") != "TemplateProcessing") refuse("post_processor", processor);
-  std::vector<Token> before;
-  std::vector<Token>* side = &before;
-  for (const Json& item : processor.at("single")) {
-    if (item.contains("Sequence")) {
-      side = &end_tokens_;
-      continue;
-    }
-    const auto name = item.at("SpecialToken").at("id").get<std::string>();
-    for (const Json& id : processor.at("special_tokens").at(name).at("ids")) side->push_back(id);
+  std::string text;
+  for (std::string_view rest = bytes; !rest.empty();) {
+    char32_t ignored = 0;
+    const std::size_t length = first_character(rest, ignored);
+    text += length > 0 ? rest.substr(0, length) : "\ufffd";
+    rest.remove_prefix(std::max<std::size_t>(length, 1));
   }
-  start_tokens_.insert(start_tokens_.begin(), before.begin(), before.end());
+  return text;
 }
 
 std::optional<Token> Tokenizer::id_of(const std::string& spelling) const {
@@ -193,7 +196,7 @@ void Tokenizer::encode_words(std::string text, std::vector<Token>& ids) const {
   for (const std::string& word : pieces) bpe_.encode(word, ids);
 }
 
-std::vector<Token> Tokenizer::encode(std::string_view text) const {
+std::vector<Token> Tokenizer::encode(std::string_view text, bool /*continues*/) const {
   std::vector<Token> ids;
   cut_at_added_tokens(text, false, ids, [&](std::string_view raw) {
     const std::string normalised = composes_ ? compose_marked(raw) : std::string(raw);

@@ -4,11 +4,13 @@
 
 #include <array>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "io/tokenizer/bpe.hpp"
+#include "io/tokenizer/framing.hpp"
 #include "io/tokenizer/regex.hpp"
 
 namespace lockstep {
@@ -19,7 +21,9 @@ class Tokenizer {
   explicit Tokenizer(const nlohmann::json& description);
 
   /// Adds no tokens of its own. Spellings of added tokens become those tokens.
-  std::vector<Token> encode(std::string_view text) const;
+  std::vector<Token> encode(std::string_view text, bool continues = false) const;
+  std::string decode(std::span<const Token> ids, bool skips_special) const;
+  bool is_special(Token id) const;
 
   /// Marks users' text, which must be UTF-8, so that `encode` takes the spellings of special tokens
   /// in it as ordinary text, wherever a template puts it.
@@ -31,8 +35,7 @@ class Tokenizer {
   void add_token(const nlohmann::json& token);
 
   /// What the post-processor puts around a text.
-  const std::vector<Token>& start_tokens() const { return start_tokens_; }
-  const std::vector<Token>& end_tokens() const { return end_tokens_; }
+  const Framing& framing() const { return framing_; }
 
  private:
   struct AddedToken {
@@ -49,7 +52,6 @@ class Tokenizer {
 
   void read_normalizer(const nlohmann::json& normalizer);
   void read_pre_tokenizer(const nlohmann::json& step);
-  void read_post_processor(const nlohmann::json& processor);
 
   template <class Accept>
   const AddedToken* added_token_at(std::string_view text, const Accept& accept) const;
@@ -63,8 +65,8 @@ class Tokenizer {
   bool composes_ = false;
   bool is_byte_level_ = false;
   std::vector<Splitter> splitters_;
-  std::vector<Token> start_tokens_;
-  std::vector<Token> end_tokens_;
+  Framing framing_;
+  std::unordered_map<Token, AddedToken> added_by_id_;
 };
 
 }  // namespace lockstep

@@ -1,6 +1,10 @@
 #include "io/tokenizer/tokenizer_files.hpp"
 
+#include <xxhash.h>
+
 #include <charconv>
+
+#include "io/text_encoder.hpp"
 
 namespace lockstep {
 namespace {
@@ -58,6 +62,8 @@ void add_numbered_tokens(Tokenizer& tokenizer, const Json& by_id) {
 
 }  // namespace
 
+bool has_tokenizer(const Path& model_folder) { return exists(model_folder / "tokenizer.json"); }
+
 TokenizerFiles read_tokenizer_files(const Path& model_folder) {
   TokenizerFiles files{read_tokenizer(model_folder / "tokenizer.json")};
   const Path settings_path = model_folder / "tokenizer_config.json";
@@ -75,6 +81,9 @@ TokenizerFiles read_tokenizer_files(const Path& model_folder) {
     files.end_token = files.tokenizer.id_of(end->second);
   }
   files.chat_templates = settings.value("chat_template", Json());
+  settings.erase("chat_template");
+  const std::string all = read_bytes(model_folder / "tokenizer.json") + settings.dump();
+  files.fingerprint = XXH3_64bits(all.data(), all.size());
   return files;
 }
 

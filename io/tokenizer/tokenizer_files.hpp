@@ -16,6 +16,8 @@ struct TokenizerFiles {
   std::map<std::string, std::string> named_tokens = {};
   std::optional<Token> end_token = {};
   Json chat_templates = {};
+  /// Of everything but the templates.
+  std::uint64_t fingerprint = 0;
 };
 
 TokenizerFiles read_tokenizer_files(const Path& model_folder);

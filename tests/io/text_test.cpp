@@ -1,5 +1,7 @@
 // Tokenizers, templates and the examples that they make.
+#include "io/jinja/template.hpp"
 #include "io/text_encoder.hpp"
+#include "io/tokenizer/tokenizer.hpp"
 #include "tests/support/files.hpp"
 
 namespace lockstep::test {
@@ -29,7 +31,7 @@ TEST(Tokenizer, RefusesUnknownComponentsByName) {
            {R"({"normalizer": {"type": "Lowercase"}})", "Lowercase"},
            {R"({"pre_tokenizer": {"type": "Metaspace"}})", "Metaspace"},
            {R"({"pre_tokenizer": null})", "ByteLevel"},
-           {R"({"post_processor": {"type": "BertProcessing"}})", "BertProcessing"}}) {
+           {R"({"post_processor": {"type": "Other"}})", "Other"}}) {
     Json description = read_json_object(fixture("text/prefix.json"));
     description.merge_patch(Json::parse(entry.first));
     EXPECT_THAT(refusal([&] { Tokenizer{description}; }), HasSubstr(entry.second));

@@ -1,0 +1,133 @@
+#include "io/tokenizer/chat_template.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "io/jinja/template.hpp"
+#include "io/text.hpp"
+#include "io/tokenizer/tokenizer_files.hpp"
+
+namespace lockstep {
+namespace {
+
+/// `chat_template` is one template, or a list of named ones.
+std::optional<std::string> default_template(const Json& templates) {
+  if (templates.is_null()) return std::nullopt;
+  if (!templates.is_array()) return templates.get<std::string>();
+  for (const Json& named : templates) {
+    if (named.at("name") == "default") return named.at("template").get<std::string>();
+  }
+  throw InputError("chat_template has no entry named default; choose one with --template FILE");
+}
+
+/// The bytes of the whole characters that both texts start with.
+std::size_t shared_start(std::string_view left, std::string_view right) {
+  std::size_t length = std::ranges::mismatch(left, right).in1 - left.begin();
+  while (length > 0 && length < left.size() && (left[length] & 0xc0) == 0x80) --length;
+  return length;
+}
+
+}  // namespace
+
+ChatTemplate::ChatTemplate(const Path& model_folder, const std::string& choice,
+                           const TokenizerFiles& files)
+    : named_tokens_(files.named_tokens) {
+  if (choice == "none" || choice == "alpaca") return;
+  try {
+    load(model_folder, choice, files);
+  } catch (const InputError& error) {
+    problem_ = error.what();
+  }
+}
+
+void ChatTemplate::load(const Path& model_folder, const std::string& choice,
+                        const TokenizerFiles& files) {
+  Path path = choice == "auto" ? model_folder / "chat_template.jinja" : Path(choice);
+  std::optional<std::string> source;
+  if (choice != "auto" || is_present(path)) {
+    source = read_text(path);
+  } else {
+    path = model_folder / "tokenizer_config.json";
+    source = reading_json(path, [&] { return default_template(files.chat_templates); });
+  }
+  if (!source) return;
+  origin_ = "chat template in " + path.string();
+  source_ = with_plain_line_ends(*source);
+  template_ = in_context(origin_, [&] { return std::make_shared<jinja::Template>(source_); });
+}
+
+std::string ChatTemplate::render(std::span<const Message> messages,
+                                 bool add_generation_prompt) const {
+  if (!problem_.empty()) throw InputError(problem_);
+  jinja::Value variables = named_tokens_;
+  jinja::Value turns = jinja::Value::array();
+  for (const Message& turn : messages) {
+    turns.push_back({{"role", turn.role}, {"content", turn.content}});
+  }
+  variables["messages"] = std::move(turns);
+  variables["add_generation_prompt"] = add_generation_prompt;
+  variables["tools"] = variables["documents"] = nullptr;
+  return in_context(origin_, [&] { return template_->render(variables); });
+}
+
+void ChatTemplate::refuse_turn(std::size_t turn) const {
+  throw InputError(
+      fmt::format("{}: a finished chat does not start with the text of its prompt, and the answer "
+                  "in turn {} cannot be found in it",
+                  origin_, turn + 1));
+}
+
+std::pair<std::string, std::string> ChatTemplate::surroundings(std::span<const Message> messages,
+                                                               std::size_t turn) const {
+  constexpr std::string_view probe = "\uf8f0\uf8f1\uf8f0";  // Characters for private use.
+  std::vector<Message> probed(messages.begin(), messages.end());
+  probed[turn].content = probe;
+  const std::string text = render(probed, false);
+  const std::size_t at = text.find(probe);
+  if (at == std::string::npos || at != text.rfind(probe)) refuse_turn(turn);
+  return {text.substr(0, at), text.substr(at + probe.size())};
+}
+
+// An answer is what its turn adds to the prompt. Some templates write a turn differently when it is
+// the last, so that the shorter chats are not prefixes; there a stand-in for the content is
+// located.
+ChatText::Answer ChatTemplate::find_answer(std::span<const Message> messages, std::size_t turn,
+                                           const std::string& whole) const {
+  ChatText::Answer answer{0, whole.size()};
+  // Many templates look at the first message, and fail without one.
+  const std::string prompt = turn > 0 ? render(messages.first(turn), true) : "";
+  if (turn > 0 && whole.starts_with(prompt)) {
+    answer.begin = prompt.size();
+  } else {
+    std::string head = surroundings(messages, turn).first;
+    head.erase(head.find_last_not_of(' ') + 1);  // A space belongs to the word after it.
+    if (!whole.starts_with(head)) refuse_turn(turn);
+    answer.begin = head.size();
+  }
+  if (turn + 1 == messages.size()) return answer;
+
+  const std::span<const Message> so_far = messages.first(turn + 1);
+  if (const std::string text = render(so_far, false); whole.starts_with(text)) {
+    answer.end = text.size();
+  } else {
+    const std::string tail = surroundings(messages, turn).second;
+    if (!whole.ends_with(tail)) refuse_turn(turn);
+    answer.end += shared_start(surroundings(so_far, turn).second, tail) - tail.size();
+  }
+  return answer;
+}
+
+ChatText ChatTemplate::finished(std::span<const Message> messages) const {
+  ChatText chat{render(messages, false), {}};
+  for (std::size_t turn = 0; turn < messages.size(); ++turn) {
+    if (messages[turn].role != "assistant") continue;
+    const ChatText::Answer answer = find_answer(messages, turn, chat.text);
+    const std::size_t earliest = chat.answers.empty() ? 0 : chat.answers.back().end;
+    if (answer.begin < earliest || answer.end < answer.begin) refuse_turn(turn);
+    chat.answers.push_back(answer);
+  }
+  return chat;
+}
+
+}  // namespace lockstep

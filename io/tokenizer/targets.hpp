@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "io/example.hpp"
+
+namespace lockstep {
+
+class Tokenizer;
+
+/// A chat as text, and the bytes of it that the assistant writes, in order.
+struct ChatText {
+  struct Answer {
+    std::size_t begin;
+    std::size_t end;
+  };
+
+  std::string text;
+  std::vector<Answer> answers;
+};
+
+/// The tokens of the whole text, with those of the answers as targets. A token that would span a
+/// prompt and its answer is not formed: at inference the model sees the prompt's own tokens.
+Example with_targets(const Tokenizer& tokenizer, const ChatText& chat);
+
+}  // namespace lockstep
