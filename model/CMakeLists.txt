@@ -1,7 +1,8 @@
 add_subdirectory(core)
 add_subdirectory(kernels)
 
+file(GLOB sources CONFIGURE_DEPENDS *.cpp families/*.cpp parts/*.cpp)
 lockstep_library(lockstep_model
-  SOURCES config.cpp decoder_block.cpp llama.cpp model.cpp parts.cpp rotary.cpp token_head.cpp
+  SOURCES ${sources}
   PUBLIC lockstep_kernels nlohmann_json::nlohmann_json
   PRIVATE fmt::fmt)

@@ -28,6 +28,8 @@ void Config::reject(const std::string& key, const std::string& expected) const {
                                value == nullptr ? "nothing" : value->dump()));
 }
 
+bool Config::names(const std::string& key) const { return object_->contains(key); }
+
 bool Config::empty() const { return object_->empty(); }
 
 Config Config::section(const std::string& key) const {
@@ -57,6 +59,29 @@ double Config::positive(const std::string& key, std::optional<double> fallback) 
   return value->get<double>();
 }
 
+double Config::number(const std::string& key, double fallback) const {
+  const nlohmann::json* value = find(key);
+  if (value == nullptr) return fallback;
+  if (!value->is_number()) reject(key, "a number");
+  return value->get<double>();
+}
+
+double Config::fraction(const std::string& key, double fallback) const {
+  const double value = number(key, fallback);
+  if (value < 0 || static_cast<float>(value) >= 1) reject(key, "at least 0 and under 1");
+  return value;
+}
+
+std::vector<std::string> Config::texts(const std::string& key) const {
+  const nlohmann::json* value = find(key);
+  if (value == nullptr) return {};
+  const auto is_text = [](const nlohmann::json& item) { return item.is_string(); };
+  if (!value->is_array() || !std::all_of(value->begin(), value->end(), is_text)) {
+    reject(key, "a list of strings");
+  }
+  return value->get<std::vector<std::string>>();
+}
+
 std::vector<double> Config::positives(const std::string& key, Index count) const {
   const nlohmann::json* value = find(key);
   if (value == nullptr || !value->is_array() || std::ssize(*value) != count ||
@@ -80,10 +105,10 @@ std::string Config::text(const std::string& key, std::optional<std::string> fall
   return value->get<std::string>();
 }
 
-void Config::only(const std::string& key, const nlohmann::json& supported) const {
+void Config::only(const std::string& key, const char* supported) const {
   const nlohmann::json* value = find(key);
-  if (value == nullptr || *value == supported) return;
-  reject(key, fmt::format("{}, the only value that Lockstep implements", supported.dump()));
+  if (value == nullptr || *value == nlohmann::json::parse(supported)) return;
+  reject(key, fmt::format("{}, the only value that Lockstep implements", supported));
 }
 
 }  // namespace lockstep

@@ -17,6 +17,8 @@ class Config {
   explicit Config(const nlohmann::json& object, std::string prefix = "");
 
   bool has(const std::string& key) const { return find(key) != nullptr; }
+  /// Unlike `has`, it counts a null, for the fields where that differs from the default.
+  bool names(const std::string& key) const;
   bool empty() const;
   Config section(const std::string& key) const;
 
@@ -24,13 +26,18 @@ class Config {
                 std::optional<Index> fallback = {}) const;
   /// A positive extent.
   Index size(const std::string& key, std::optional<Index> fallback = {}) const;
+  double number(const std::string& key, double fallback) const;
   double positive(const std::string& key, std::optional<double> fallback = {}) const;
+  /// From 0 up to, but not including, 1.
+  double fraction(const std::string& key, double fallback) const;
+  std::vector<std::string> texts(const std::string& key) const;
   std::vector<double> positives(const std::string& key, Index count) const;
   bool flag(const std::string& key, bool fallback) const;
   std::string text(const std::string& key, std::optional<std::string> fallback = {}) const;
 
-  /// Refuses any value but `supported`, for a field that would change the mathematics.
-  void only(const std::string& key, const nlohmann::json& supported) const;
+  /// Refuses any value but `supported`, which is JSON, for a field that would change the
+  /// mathematics.
+  void only(const std::string& key, const char* supported) const;
 
   [[noreturn]] void reject(const std::string& key, const std::string& expected) const;
 

@@ -1,47 +1,38 @@
 #pragma once
 
-#include <algorithm>
-#include <vector>
-
-#include "model/unit.hpp"
+#include "model/parts/linear.hpp"
+#include "model/parts/norm.hpp"
 
 namespace lockstep {
 
-/// Starts the residual stream with each token's row of a table.
+/// factor * dropout(norm(projection(tokens' rows) + types' rows + positions' rows))
+struct EmbeddingParts {
+  TensorId tokens = -1;
+  Token padding_token = -1;  ///< Its look-ups add no gradient, as with PyTorch's `padding_idx`.
+  Index hidden = 0;
+  std::optional<Linear> projection = {};
+  TensorId types = -1;
+  TensorId positions = -1;
+  Index first_position_row = 0;
+  std::optional<Norm> norm = {};
+  DropoutSite dropout = {};
+  float factor = 1;
+};
+
+/// Starts the residual stream.
 class Embedding : public Layer {
  public:
-  /// Look-ups of `padding_token` add no gradient, as with PyTorch's `padding_idx`; -1 is none.
-  Embedding(GroupId group, TensorId table, Token padding_token)
-      : Layer({group}), table_(table), padding_token_(padding_token) {}
+  Embedding(std::vector<GroupId> groups, const EmbeddingParts& parts)
+      : Layer(std::move(groups)), parts_(parts) {}
 
-  MemoryNeed memory_need(BatchSize /*size*/, Arithmetic /*arithmetic*/) const override {
-    return {};
-  }
-
-  bool backward_needs_weights() const override { return false; }
-
-  /// The count of the most frequent token.
-  Index gradient_terms(const MicroBatch& batch) const override {
-    if (batch.tokens.empty()) return 0;
-    std::vector<std::int32_t> counts(std::ranges::max(batch.tokens) + 1);
-    std::int32_t most = 0;
-    for (const Token token : batch.tokens) most = std::max(most, ++counts[token]);
-    return most;
-  }
-
-  void forward(Pass pass, const Matrix& /*input*/, const Matrix& output) const override {
-    if (output.empty()) return;
-    pass.kernels.gather_rows(pass.space, pass.weights[table_], pass.batch.tokens, output);
-  }
-
-  void backward(Pass pass, const Matrix& /*input*/, const Matrix& gradient) const override {
-    pass.kernels.add_embedding_gradient(pass.space, gradient, pass.batch.tokens, padding_token_,
-                                        pass.gradients[table_]);
-  }
+  MemoryNeed memory_need(BatchSize size, Arithmetic arithmetic) const override;
+  bool backward_needs_weights() const override { return parts_.norm || parts_.projection; }
+  Index gradient_terms(const MicroBatch& batch) const override;
+  void forward(Pass pass, const Matrix& input, const Matrix& output) const override;
+  void backward(Pass pass, const Matrix& input, const Matrix& gradient) const override;
 
  private:
-  TensorId table_;
-  Token padding_token_;
+  EmbeddingParts parts_;
 };
 
 }  // namespace lockstep

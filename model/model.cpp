@@ -1,33 +1,75 @@
 #include "model/model.hpp"
 
-#include "model/llama.hpp"
-
 namespace lockstep {
 namespace {
 
-DeviceBatch carve_batch(Carver& memory, BatchSize size, Index head_size) {
-  return {.size = size,
-          .tokens = memory.array<Token>(size.tokens),
-          .row_starts = memory.array<std::int32_t>(size.rows + 1),
-          .target_positions = memory.array<std::int32_t>(size.tokens),
-          .target_tokens = memory.array<Token>(size.tokens),
-          .rotary_frequencies = memory.matrix(DType::fp32, size.rows, head_size / 2),
-          .rotary_table = memory.matrix(DType::fp32, size.tokens, head_size)};
+DeviceBatch carve_batch(Carver& memory, const Model& model, BatchSize size) {
+  DeviceBatch batch{.size = size,
+                    .tokens = memory.array<Token>(size.tokens),
+                    .row_starts = memory.array<std::int32_t>(size.rows + 1),
+                    .target_positions = memory.array<std::int32_t>(size.tokens),
+                    .target_tokens = memory.array<Token>(size.tokens),
+                    .positions = memory.array<std::int32_t>(size.tokens),
+                    .cache_slots = memory.array<std::int32_t>(size.tokens)};
+  if (model.has_token_types) batch.token_types = memory.array<std::int32_t>(size.tokens);
+  if (model.has_dropout) {
+    batch.dropout_keys = memory.array<std::uint64_t>(size.tokens);
+    batch.target_dropout_keys = memory.array<std::uint64_t>(size.tokens);
+  }
+  if (model.rotary) {
+    const Index head_size = model.rotary->head_size();
+    batch.rotary_frequencies = memory.matrix(DType::fp32, size.rows, head_size / 2 + 1);
+    batch.rotary_table = memory.matrix(DType::fp32, size.tokens, head_size);
+  }
+  return batch;
+}
+
+Index earlier_tokens(const MicroBatch& batch, std::size_t row) {
+  return batch.cached_lengths.empty() ? 0 : batch.cached_lengths[row];
+}
+
+/// `value(row, position)` for every token.
+template <class T, class Value>
+std::vector<T> by_token(const MicroBatch& batch, const Value& value) {
+  std::vector<T> values;
+  values.reserve(batch.tokens.size());
+  for (std::size_t row = 0; row + 1 < batch.row_starts.size(); ++row) {
+    const Index first = earlier_tokens(batch, row);
+    const Index length = batch.row_starts[row + 1] - batch.row_starts[row];
+    for (Index i = 0; i < length; ++i) values.push_back(static_cast<T>(value(row, first + i)));
+  }
+  return values;
+}
+
+void stage_dropout(const Compute& compute, const MicroBatch& batch,
+                   const std::vector<std::int32_t>& targets, const DeviceBatch& staged) {
+  const RandomStream stream(batch.dropout_key.value());
+  const auto keys = by_token<std::uint64_t>(batch, [&](std::size_t row, Index position) {
+    return stream.branch(batch.examples[row]).bits(position);
+  });
+  std::vector<std::uint64_t> target_keys;
+  target_keys.reserve(targets.size());
+  for (const std::int32_t target : targets) target_keys.push_back(keys[target]);
+  upload(compute.space, keys, staged.dropout_keys);
+  upload(compute.space, target_keys, staged.target_dropout_keys);
+}
+
+void stage_rotation(const Compute& compute, const Rotary& rotary, const MicroBatch& batch,
+                    const DeviceBatch& staged) {
+  std::vector<float> frequencies;
+  for (Index row = 0; row < staged.size.rows; ++row) {
+    const Index length =
+        earlier_tokens(batch, row) + batch.row_starts[row + 1] - batch.row_starts[row];
+    const std::vector<float> of_row = rotary.frequencies(length);
+    frequencies.insert(frequencies.end(), of_row.begin(), of_row.end());
+    frequencies.push_back(rotary.amplitude(length));
+  }
+  upload(compute.space, frequencies, staged.rotary_frequencies.floats());
+  compute.kernels.rotary_table(compute.space, staged.rotary_frequencies, staged.row_starts,
+                               staged.positions, staged.rotary_table);
 }
 
 }  // namespace
-
-GroupId Model::add_group() {
-  groups.emplace_back();
-  return static_cast<GroupId>(groups.size()) - 1;
-}
-
-TensorId Model::add_tensor(TensorSpec tensor) {
-  const auto id = static_cast<TensorId>(tensors.size());
-  tensors.push_back(std::move(tensor));
-  groups.back().push_back(id);
-  return id;
-}
 
 const Unit& Model::unit(int number) const {
   if (number < std::ssize(layers)) return *layers[number];
@@ -42,37 +84,44 @@ Index Model::parameter_count() const {
 
 Index Model::staging_bytes(BatchSize size) const {
   Carver counter;
-  carve_batch(counter, size, rotary.head_size());
+  carve_batch(counter, *this, size);
   return counter.used();
 }
 
 DeviceBatch Model::stage(const Compute& compute, const MicroBatch& batch, Carver memory) const {
-  DeviceBatch staged = carve_batch(memory, batch.size(), rotary.head_size());
+  DeviceBatch staged = carve_batch(memory, *this, batch.size());
   staged.targets = batch.targets();
+  staged.continues_cache = !batch.cached_lengths.empty();
+  const auto upload_by_token = [&](std::int32_t* device, const auto& value) {
+    upload(compute.space, by_token<std::int32_t>(batch, value), device);
+  };
+
+  std::vector<std::int32_t> targets = batch.target_positions;
+  for (std::size_t row = 0; classifies_by_last_token && row < targets.size(); ++row) {
+    targets[row] = batch.row_starts[row + 1] - 1;
+  }
   upload(compute.space, batch.tokens, staged.tokens);
   upload(compute.space, batch.row_starts, staged.row_starts);
-  upload(compute.space, batch.target_positions, staged.target_positions);
+  upload(compute.space, targets, staged.target_positions);
   upload(compute.space, batch.target_tokens, staged.target_tokens);
-
-  std::vector<float> frequencies;
-  for (Index row = 0; row < staged.size.rows; ++row) {
-    const auto of_row = rotary.frequencies(batch.row_starts[row + 1] - batch.row_starts[row]);
-    frequencies.insert(frequencies.end(), of_row.begin(), of_row.end());
+  upload_by_token(staged.positions, [](std::size_t /*row*/, Index position) { return position; });
+  if (has_token_types) {
+    upload_by_token(staged.token_types, [&](std::size_t row, Index position) {
+      return position >= batch.first_lengths[row];
+    });
   }
-  upload(compute.space, frequencies, staged.rotary_frequencies.floats());
-  compute.kernels.rotary_table(compute.space, staged.rotary_frequencies, staged.row_starts,
-                               rotary.amplitude(), staged.rotary_table);
+  if (!batch.cache_starts.empty()) {
+    upload_by_token(staged.cache_slots, [&](std::size_t row, Index position) {
+      return batch.cache_starts[row] + position;
+    });
+  }
+  if (has_dropout && batch.dropout_key) {
+    stage_dropout(compute, batch, targets, staged);
+  } else {
+    staged.dropout_keys = staged.target_dropout_keys = nullptr;
+  }
+  if (rotary) stage_rotation(compute, *rotary, batch, staged);
   return staged;
-}
-
-Model build_model(const nlohmann::json& config) {
-  const Config fields(config);
-  if (fields.text("model_type") != "llama") {
-    fields.reject("model_type", "a supported architecture (llama)");
-  }
-  if (fields.has("auto_map")) fields.reject("auto_map", "no custom model code");
-  if (fields.has("quantization_config")) fields.reject("quantization_config", "no quantisation");
-  return build_llama(fields);
 }
 
 }  // namespace lockstep

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "model/core/tensor_spec.hpp"
+#include "model/lora.hpp"
 #include "model/rotary.hpp"
 #include "model/unit.hpp"
 
@@ -15,7 +16,7 @@ struct Model {
   Index hidden = 0;
   Index vocabulary = 0;
   Index max_positions = 0;
-  Rotary rotary;
+  std::optional<Rotary> rotary = {};
 
   std::vector<TensorSpec> tensors = {};
   std::vector<std::vector<TensorId>> groups = {};
@@ -29,10 +30,10 @@ struct Model {
   /// These two are PEFT's `target_modules` and `fan_in_fan_out`.
   std::vector<std::string> adapted_modules = {};
   bool stores_inputs_first = false;
-
-  /// Opens the group that `add_tensor` adds to.
-  GroupId add_group();
-  TensorId add_tensor(TensorSpec tensor);
+  std::string class_name = {};  ///< In transformers.
+  bool has_token_types = false;
+  bool has_dropout = false;
+  bool classifies_by_last_token = false;
 
   /// Units are numbered in forward order: the layers, then the head.
   int unit_count() const { return static_cast<int>(layers.size()) + 1; }
@@ -44,7 +45,16 @@ struct Model {
   Index staging_bytes(BatchSize size) const;
 };
 
+/// What a recipe decides of a model.
+struct ModelChoices {
+  Task task = Task::language_model;
+  Index labels = 2;
+  bool has_trained_head = false;  ///< Or else a classifier is new.
+  bool drops = true;              ///< As the config says, or else only in adapters.
+  LoraSettings lora = {};
+};
+
 /// The model that a Hugging Face `config.json` describes.
-Model build_model(const nlohmann::json& config);
+Model build_model(const nlohmann::json& config, const ModelChoices& choices = {});
 
 }  // namespace lockstep

@@ -28,18 +28,19 @@ float blend(float frequency, double factor, double kept) {
 
 }  // namespace
 
-Rotary::Rotary(const Config& config, Index head_size, Index max_positions)
-    : head_size_(head_size), original_positions_(max_positions) {
+Rotary::Rotary(const Config& config, Index head_size, Index max_positions, Dialect dialect)
+    : Rotary(head_size, max_positions) {
   const Config scaling = scaling_section(config);
-  config.only("partial_rotary_factor", 1);
-  config.only("rope_interleaved", false);
-  scaling.only("partial_rotary_factor", 1);
-  scaling.only("full_attention", nullptr);
+  config.only("partial_rotary_factor", "1");
+  config.only("rope_interleaved", "false");
+  scaling.only("partial_rotary_factor", "1");
+  scaling.only("full_attention", "null");
   base_ = scaling.positive("rope_theta", config.positive("rope_theta", 10000));
   frequencies_ = unscaled(base_);
 
   const char* type_key = scaling.has("rope_type") ? "rope_type" : "type";
-  const std::string type = scaling.text(type_key, "default");
+  std::string type = scaling.text(type_key, "default");
+  if (dialect == Dialect::phi3 && (type == "su" || type == "yarn")) type = "longrope";
   if (type == "default") return;
   if (type == "linear") {
     for (float& frequency : frequencies_)
@@ -51,7 +52,8 @@ Rotary::Rotary(const Config& config, Index head_size, Index max_positions)
     return;
   }
   const char* original_key = "original_max_position_embeddings";
-  original_positions_ = config.size(original_key, scaling.size(original_key, max_positions));
+  original_positions_ = config.size(
+      original_key, dialect == Dialect::phi3 ? 4096 : scaling.size(original_key, max_positions));
   const double stretch =
       static_cast<double>(max_positions) / static_cast<double>(original_positions_);
   if (type == "llama3") {
@@ -63,6 +65,28 @@ Rotary::Rotary(const Config& config, Index head_size, Index max_positions)
   } else {
     scaling.reject(type_key, "default, linear, dynamic, llama3, yarn or longrope");
   }
+}
+
+Rotary Rotary::of_phi3_small(const Config& config, Index head_size, Index max_positions) {
+  Rotary rotary(head_size, max_positions);
+  rotary.base_ = config.positive("rope_embedding_base", 1e6);
+  if (!config.has("rope_scaling")) {
+    const auto scale = static_cast<float>(config.positive("rope_position_scale", 1));
+    rotary.frequencies_ = rotary.unscaled(rotary.base_);
+    for (float& frequency : rotary.frequencies_) frequency *= scale;
+    return rotary;
+  }
+  const Config scaling = config.section("rope_scaling");
+  const std::string type = scaling.text("type");
+  if (type != "su" && type != "longrope") scaling.reject("type", "su or longrope");
+  rotary.original_positions_ = scaling.size("original_max_position_embeddings");
+  rotary.scale_like_longrope(scaling, static_cast<double>(max_positions) /
+                                          static_cast<double>(rotary.original_positions_));
+  const double short_scale = scaling.number("short_mscale", 0);
+  const double long_scale = scaling.number("long_mscale", 0);
+  rotary.short_amplitude_ = short_scale > 0 ? short_scale : 1;
+  if (long_scale > 0) rotary.amplitude_ = long_scale;
+  return rotary;
 }
 
 // In fp32 like transformers, whose rounding shows in the angles of late positions.

@@ -42,8 +42,15 @@ struct DeviceBatch {
   std::int32_t* row_starts = nullptr;
   std::int32_t* target_positions = nullptr;
   Token* target_tokens = nullptr;
-  Matrix rotary_frequencies;
-  Matrix rotary_table;
+  std::int32_t* positions = nullptr;    ///< By token, in its sequence.
+  std::int32_t* token_types = nullptr;  ///< 1 in the second text of a pair.
+  std::int32_t* cache_slots = nullptr;
+  bool continues_cache = false;
+  /// By token and by target. Both are null when nothing is dropped.
+  std::uint64_t* dropout_keys = nullptr;
+  std::uint64_t* target_dropout_keys = nullptr;
+  Matrix rotary_frequencies = {};
+  Matrix rotary_table = {};
 };
 
 /// All that a unit sees of one micro-batch. Only the tensors of its own groups are present.
@@ -52,8 +59,13 @@ struct Pass : Compute {
   const std::vector<Matrix>& weights;         ///< By TensorId.
   const std::vector<Accumulator>& gradients;  ///< By TensorId.
   Carver saved;                               ///< Kept from forward to backward.
-  Carver scratch;                             ///< Kept for one call.
-  Carver workspace = {nullptr, 0};  ///< Kept for one operation; a unit cuts it from `scratch`.
+  /// Kept for one call. A part takes what it needs, and leaves the rest to the parts that it calls.
+  Carver scratch;
+  Matrix cache = {};  ///< While generating: the layer's keys and values, a row per token.
+
+  Matrix weight(TensorId id) const { return id < 0 ? Matrix{} : weights[id]; }
+  /// It has no sums if the tensor is absent or frozen.
+  Accumulator gradient(TensorId id) const { return id < 0 ? Accumulator{} : gradients[id]; }
 };
 
 struct MemoryNeed {
@@ -93,6 +105,7 @@ class Layer : public Unit {
   virtual void backward(Pass pass, const Matrix& input, const Matrix& gradient) const = 0;
 
   virtual bool backward_needs_weights() const { return true; }
+  virtual Index cache_columns() const { return 0; }
 };
 
 /// The last unit. It does its backward pass along with its forward pass, so it saves nothing.
@@ -104,6 +117,11 @@ class Head : public Unit {
   /// their sum into it and into the head's weights.
   virtual void score(Pass pass, const Matrix& input, float* losses, float scale,
                      const Matrix& gradient) const = 0;
+
+  /// A row of fp32 logits for each of up to `most_logit_rows` targets, in the pass's scratch
+  /// memory.
+  virtual Matrix logits(Pass pass, const Matrix& input) const = 0;
+  static constexpr Index most_logit_rows = 256;
 };
 
 }  // namespace lockstep

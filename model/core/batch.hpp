@@ -33,6 +33,10 @@ struct MicroBatch {
   std::vector<Token> target_tokens;          ///< What each target position must predict.
   std::vector<std::int32_t> first_lengths;   ///< To classify: by row, the tokens of its first text.
   std::optional<std::uint64_t> dropout_key;  ///< From the seed and the step; none turns it off.
+  /// To generate: by row, where its sequence starts in the key-value cache.
+  std::vector<std::int32_t> cache_starts = {};
+  /// If the rows continue sequences, by one token each: the tokens that the cache holds of each.
+  std::vector<std::int32_t> cached_lengths = {};
 
   /// `labels` is aligned with `ids`: position i predicts label i + 1.
   void add_row(const Token* ids, const Token* labels, Index length, Index example = 0) {

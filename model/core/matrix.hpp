@@ -38,6 +38,11 @@ struct Matrix {
     return static_cast<float*>(data) + row * stride;
   }
 
+  /// The same elements in rows of another width. The matrix must be dense.
+  Matrix with_columns(Index count) const {
+    return dense(data, dtype, rows * columns / count, count);
+  }
+
   Matrix row_range(Index first, Index count) const {
     return {empty() ? nullptr : address(first, 0), dtype, count, columns, stride};
   }

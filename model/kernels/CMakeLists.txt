@@ -11,13 +11,13 @@ set_target_properties(lockstep_host_kernels PROPERTIES UNITY_BUILD OFF)
 
 lockstep_library(lockstep_kernels KOKKOS
   SOURCES portable/portable.cpp portable/linear.cpp portable/rowwise.cpp portable/attention.cpp
-          portable/optimizer.cpp
+          portable/elementwise.cpp portable/optimizer.cpp
   PUBLIC lockstep_core lockstep_host_kernels)
 
 # A CPU build compiles these only for its tests.
 lockstep_library(lockstep_gpu_kernels KOKKOS
-  SOURCES gpu/attention.cpp gpu/elementwise.cpp gpu/optimizer.cpp gpu/rowwise.cpp
-          gpu/tiled_attention.cpp
+  SOURCES gpu/activations.cpp gpu/attention.cpp gpu/cached_attention.cpp gpu/elementwise.cpp
+          gpu/loss.cpp gpu/norm.cpp gpu/optimizer.cpp gpu/tiled_attention.cpp
   PUBLIC lockstep_core)
 set_target_properties(lockstep_gpu_kernels PROPERTIES EXCLUDE_FROM_ALL ON)
 
@@ -40,7 +40,8 @@ if(LOCKSTEP_DEVICE STREQUAL "cuda")
   target_compile_options(lockstep_gpu_kernels PRIVATE --keep --keep-dir=${LOCKSTEP_PTX_FOLDER})
 else()
   target_sources(lockstep_kernels PRIVATE
-    cpu/cpu.cpp cpu/linear.cpp cpu/rowwise.cpp cpu/attention.cpp cpu/optimizer.cpp)
+    cpu/cpu.cpp cpu/linear.cpp cpu/elementwise.cpp cpu/rowwise.cpp cpu/attention.cpp
+    cpu/optimizer.cpp)
   target_link_libraries(lockstep_kernels PRIVATE lockstep_onednn OpenMP::OpenMP_CXX)
   lockstep_vectorised(lockstep_kernels)
   target_compile_definitions(lockstep_kernels PRIVATE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4)")

@@ -8,7 +8,10 @@
 #include "model/core/device.hpp"
 #include "model/core/fixed_point.hpp"
 #include "model/core/matrix.hpp"
+#include "model/kernels/activation.hpp"
 #include "model/kernels/adamw.hpp"
+#include "model/kernels/dropout.hpp"
+#include "model/kernels/sight.hpp"
 
 namespace lockstep {
 
@@ -24,9 +27,26 @@ struct Operand {
 inline Operand plain(const Matrix& matrix) { return {matrix, false}; }
 inline Operand transposed(const Matrix& matrix) { return {matrix, true}; }
 
+/// addend + factor * dropout(source + bias), element by element. The bias is one row.
+struct Blend {
+  Matrix source;
+  Matrix bias = {};
+  float factor = 1;
+  Dropout dropout = {};
+  Matrix addend = {};
+};
+
+/// RMSNorm, or with `centres` LayerNorm. The weight and the bias are one row each, or empty.
+struct Norming {
+  Matrix weight;
+  float epsilon = 0;
+  bool centres = false;
+  Matrix bias = {};
+};
+
 inline constexpr Index max_head_size = 256;
 
-/// Causal grouped-query attention over rows laid end to end. Matrices have a row per token, with
+/// Grouped-query attention over rows laid end to end. Matrices have a row per token, with
 /// the heads side by side.
 struct Attention {
   Matrix queries;
@@ -39,9 +59,29 @@ struct Attention {
   const std::int32_t* row_starts = nullptr;
   Index longest_row = 0;
   Carver workspace = {nullptr, 0};  ///< For the GPU kernels: `gpu::attention_workspace_bytes`.
+  Sight sight = {};
+  Dropout dropout = {};  ///< Of the probabilities. An element is a key's position in its row.
 
   LOCKSTEP_INLINE Index heads() const { return queries.columns / head_size; }
   LOCKSTEP_INLINE Index heads_per_key() const { return queries.columns / keys.columns; }
+  LOCKSTEP_INLINE float scale() const { return 1.0F / sqrtf(static_cast<float>(head_size)); }
+};
+
+/// One new token of each sequence attends to a cache that already holds its own key and value.
+struct CachedAttention {
+  Matrix queries;
+  Matrix keys;  ///< A sequence's lie in consecutive rows.
+  Matrix values;
+  Matrix output;
+  Index head_size = 0;
+  const std::int32_t* positions = nullptr;  ///< By query, in its sequence.
+  const std::int32_t* slots = nullptr;      ///< By query, its row of the cache.
+  Sight sight = {};
+
+  LOCKSTEP_INLINE Index heads() const { return queries.columns / head_size; }
+  LOCKSTEP_INLINE Index key_column(Index head) const {
+    return head / (queries.columns / keys.columns) * head_size;
+  }
   LOCKSTEP_INLINE float scale() const { return 1.0F / sqrtf(static_cast<float>(head_size)); }
 };
 
@@ -72,14 +112,19 @@ struct Kernels {
   /// Starts the libraries that the kernels call, so that the first step need not.
   void (*prepare)(const ExecSpace&);
 
-  /// out = a b + addend. The addend is fp32, and may be empty or `out` itself.
+  /// out = a b + addend. The addend has the type of `out`, and may be empty or `out` itself.
   void (*matmul)(const ExecSpace&, Operand a, Operand b, Matrix addend, Matrix out);
   /// Adds transpose(output_gradient) input as one term.
   void (*add_weight_gradient)(const ExecSpace&, Matrix output_gradient, Matrix input,
                               Accumulator weight);
   /// Adds an fp32 matrix as one term.
   void (*add_term)(const ExecSpace&, Matrix term, Accumulator weight);
+  /// Adds the sum of the rows as one term.
+  void (*add_row_sum)(const ExecSpace&, Matrix rows, Accumulator bias);
 
+  void (*fill)(const ExecSpace&, float value, Matrix out);
+  /// `out` may be the source or the addend.
+  void (*blend)(const ExecSpace&, const Blend&, Matrix out);
   void (*convert)(const ExecSpace&, Matrix source, Matrix out);
   /// out[i] = table[indices[i]]
   void (*gather_rows)(const ExecSpace&, Matrix table, const std::int32_t* indices, Matrix out);
@@ -90,23 +135,27 @@ struct Kernels {
                                  Token frozen_token, Accumulator table);
 
   /// The input is fp32.
-  void (*rms_norm)(const ExecSpace&, Matrix input, Matrix weight, float epsilon, Matrix out);
-  /// Adds to `input_gradient`, and one term to `weight_gradient`. All but the weight are fp32;
-  /// `scratch` is from `RmsNorm::carve_scratch`.
-  void (*rms_norm_backward)(const ExecSpace&, Matrix input, Matrix weight, float epsilon,
-                            Matrix output_gradient, float* scratch, Matrix input_gradient,
-                            Accumulator weight_gradient);
+  void (*norm)(const ExecSpace&, Matrix input, const Norming&, Matrix out);
+  /// Adds to `input_gradient`, and one term to `weight_gradient` if that has sums. All matrices are
+  /// fp32; `scratch` has `norm_scratch_floats`.
+  void (*norm_backward)(const ExecSpace&, Matrix input, const Norming&, Matrix output_gradient,
+                        float* scratch, Matrix input_gradient, Accumulator weight_gradient);
 
-  /// Writes each token's cosines, then sines, times `amplitude`. `frequencies` has a row for each
-  /// row of the batch.
+  /// Writes each token's cosines, then sines. `frequencies` has a row for each row of the batch,
+  /// which ends with a factor on them all.
   void (*rotary_table)(const ExecSpace&, Matrix frequencies, const std::int32_t* row_starts,
-                       float amplitude, Matrix table);
+                       const std::int32_t* positions, Matrix table);
   /// Turns every head in place: forwards for a direction of 1, back for -1.
   void (*rotate)(const ExecSpace&, Matrix table, float direction, Matrix heads);
 
   void (*attention)(const ExecSpace&, const Attention&);
   void (*attention_backward)(const ExecSpace&, const Attention&, const AttentionGradients&);
+  void (*cached_attention)(const ExecSpace&, const CachedAttention&);
 
+  void (*activate)(const ExecSpace&, Activation, Matrix input, Matrix out);
+  /// Also writes `out` again, unless that is empty.
+  void (*activate_backward)(const ExecSpace&, Activation, Matrix input, Matrix out,
+                            Matrix output_gradient, Matrix input_gradient);
   /// out = silu(gate) * up
   void (*swiglu)(const ExecSpace&, Matrix gate, Matrix up, Matrix out);
   /// Also writes `out` again, which a GPU gets for the same reads.

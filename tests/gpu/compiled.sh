@@ -21,15 +21,15 @@ done
 for operation in div.rn.f32 sqrt.rn.f32; do
   (($(count optimizer AdamW $operation) > 0)) || fault "AdamW has no $operation"
 done
-(($(count elementwise Swiglu "$inexact") > 0)) || fault "the search misses Swiglu's approximations"
+(($(count activations Swiglu "$inexact") > 0)) || fault "the search misses Swiglu's approximations"
 
-for pair in elementwise:{CopyRows,Rotate,Swiglu}  rowwise:{RmsNorm,RmsNormBackward,CrossEntropy} \
-  optimizer:AdamW attention:CopyHeads; do
+for pair in elementwise:{CopyRows,Rotate,BlendPacks} activations:{Swiglu,Activate} \
+  norm:{NormForward,NormBackward} loss:CrossEntropy optimizer:AdamW attention:CopyHeads; do
   (($(count "${pair%:*}" "${pair#*:}" 'ld\.(global\.)?(nc\.)?(v4\.[a-z]32|v2\.[a-z]64)') > 0)) ||
     fault "$pair has no 16-byte loads"
 done
 
-for file in attention elementwise optimizer rowwise tiled_attention; do
+for file in activations attention cached_attention elementwise loss norm optimizer tiled_attention; do
   (($(count $file . '\b(atom|red)\.[a-z.]*f(16|32|64)') == 0)) || fault "$file has floating-point atomics"
   report=$("$ptxas" --gpu-name "sm_$architecture" --verbose --output-file /dev/null "$folder/$file.ptx" 2>&1)
   kernels=0

@@ -1,8 +1,9 @@
-// Attention in tiles of scores that stay in cache. Keys after a tile's last query are skipped.
+// Attention in tiles of scores that stay in cache. Keys out of a tile's sight are skipped.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "model/kernels/cpu/attention.cpp"
 #include <hwy/foreach_target.h>
 
+#include <cfloat>
 #include <utility>
 #include <vector>
 
@@ -40,23 +41,68 @@ class TileMemory {
   float* next_;
 };
 
-/// Scores of a tile, in rows padded to whole vectors. Keys after the query score minus infinity.
-Matrix masked_scores(const Attention& a, const Span& queries, const Matrix& q, const Span& keys,
-                     const Matrix& k, float* buffer) {
+/// A row of the batch.
+struct Row {
+  Index start;
+  Index length;
+
+  Row(const Attention& a, Index number)
+      : start(a.row_starts[number]), length(a.row_starts[number + 1] - start) {}
+
+  Index end() const { return start + length; }
+  Index first_key(const Attention& a, Index query) const {
+    return start + a.sight.first_key(query - start);
+  }
+  Index end_of_keys(const Attention& a, Index query) const {
+    return start + a.sight.last_key(query - start, length) + 1;
+  }
+  /// A tile of the keys that any of the queries sees; it is empty after the last.
+  Span keys_from(const Attention& a, Index first, const Span& queries) const {
+    return {first, std::min(key_tile, end_of_keys(a, queries.end() - 1) - first),
+            queries.head / a.heads_per_key()};
+  }
+  Span first_keys(const Attention& a, const Span& queries) const {
+    return keys_from(a, first_key(a, queries.first), queries);
+  }
+};
+
+/// Scores of a tile, in rows padded to whole vectors. Keys out of sight score minus infinity.
+Matrix masked_scores(const Attention& a, const Row& row, const Span& queries, const Matrix& q,
+                     const Span& keys, const Matrix& k, float* buffer) {
   const Matrix scores{buffer, DType::fp32, queries.count, keys.count, round_up(keys.count, 16)};
   sgemm(a.scale(), plain(q), transposed(k), 0, scores);
-  for (Index i = 0; i < queries.count; ++i) {
-    const Index visible = std::clamp<Index>(queries.first + i + 1 - keys.first, 0, keys.count);
-    std::fill(scores.floats(i) + visible, scores.floats(i) + scores.stride, -INFINITY);
+  for (Index query = queries.first; query < queries.end(); ++query) {
+    float* line = scores.floats(query - queries.first);
+    const auto at = [&](Index key) {
+      return line + std::clamp<Index>(key - keys.first, 0, keys.count);
+    };
+    std::fill(line, at(row.first_key(a, query)), -INFINITY);
+    std::fill(at(row.end_of_keys(a, query)), line + scores.stride, -INFINITY);
+    const Index block = a.sight.block;
+    if (block == 0) continue;
+    for (Index key = keys.first - (keys.first - row.start) % block; key < keys.end();
+         key += block) {
+      if (a.sight.skips(queries.head, query - row.start, key - row.start)) {
+        std::fill(at(key), at(key + block), -INFINITY);
+      }
+    }
   }
   return scores;
 }
 
-Span keys_from(const Attention& a, Index first, const Span& queries) {
-  return {first, std::min(key_tile, queries.end() - first), queries.head / a.heads_per_key()};
+void drop(const Attention& a, const Row& row, const Span& queries, const Span& keys,
+          const Matrix& tile) {
+  if (!a.dropout.is_on()) return;
+  const auto first = static_cast<std::int32_t>(keys.first - row.start);
+  const auto count = static_cast<std::int32_t>(keys.count);
+  for (Index i = 0; i < queries.count; ++i) {
+    const DropoutMask mask = a.dropout.mask(queries.first + i, queries.head);
+    float* line = tile.floats(i);
+    for (std::int32_t j = 0; j < count; ++j) line[j] *= mask.factor(first + j);
+  }
 }
 
-void attend(const Attention& a, Index row_start, const Span& queries) {
+void attend(const Attention& a, const Row& row, const Span& queries) {
   const Index size = a.head_size;
   TileMemory memory(size);
   float* score_buffer = memory.take(query_tile, key_tile);
@@ -65,15 +111,16 @@ void attend(const Attention& a, Index row_start, const Span& queries) {
   const Matrix out = Matrix::dense(memory.take(query_tile, size), DType::fp32, queries.count, size);
   std::array<float, query_tile> highest;
   std::array<float, query_tile> sums{};
-  highest.fill(-INFINITY);
+  highest.fill(-FLT_MAX);  // Finite, since a query may see none of a tile's keys.
 
-  for (Index first = row_start; first < queries.end(); first += key_tile) {
-    const Span keys = keys_from(a, first, queries);
+  const Span first_keys = row.first_keys(a, queries);
+  for (Span keys = first_keys; keys.count > 0; keys = row.keys_from(a, keys.end(), queries)) {
+    const bool adds = keys.first > first_keys.first;
     const Matrix k = widened_copy(keys.of(a.keys, size), key_buffer);
-    const Matrix weights = masked_scores(a, queries, q, keys, k, score_buffer);
+    const Matrix weights = masked_scores(a, row, queries, q, keys, k, score_buffer);
     for (Index i = 0; i < queries.count; ++i) {
       const float raised = std::max(highest[i], highest_of(weights.floats(i), weights.stride));
-      if (first > row_start && raised > highest[i]) {
+      if (adds && raised > highest[i]) {
         const float shrink = std::exp(highest[i] - raised);
         sums[i] *= shrink;
         scale_row(out.floats(i), shrink, size, out.floats(i));
@@ -81,8 +128,9 @@ void attend(const Attention& a, Index row_start, const Span& queries) {
       highest[i] = raised;
       sums[i] += exponentiate(weights.floats(i), raised, weights.stride);
     }
+    drop(a, row, queries, keys, weights);
     const Matrix v = widened_copy(keys.of(a.values, size), key_buffer);
-    sgemm(1, plain(weights), plain(v), first > row_start ? 1 : 0, out);
+    sgemm(1, plain(weights), plain(v), adds ? 1 : 0, out);
   }
   for (Index i = 0; i < queries.count; ++i) {
     scale_row(out.floats(i), 1 / sums[i], size, out.floats(i));
@@ -93,7 +141,7 @@ void attend(const Attention& a, Index row_start, const Span& queries) {
 
 void attention(const ExecSpace& space, const Attention& a) {
   struct Task {
-    Index row_start;
+    Row row;
     Index first;
     Index count;
   };
@@ -101,14 +149,14 @@ void attention(const ExecSpace& space, const Attention& a) {
   for (Index row = 0; row < a.rows; ++row) {
     const Index end = a.row_starts[row + 1];
     for (Index first = a.row_starts[row]; first < end; first += query_tile) {
-      tasks.push_back({a.row_starts[row], first, std::min(query_tile, end - first)});
+      tasks.push_back({Row(a, row), first, std::min(query_tile, end - first)});
     }
   }
   const auto count = static_cast<Index>(tasks.size());
   run_tasks(space, "attention", count * a.heads(), [&](Index index) HWY_ATTR {
     // Late tiles see the most keys, so they go first.
     const Task& task = tasks[count - 1 - index % count];
-    attend(a, task.row_start, {task.first, task.count, index / count});
+    attend(a, task.row, {task.first, task.count, index / count});
   });
 }
 
@@ -125,7 +173,7 @@ struct HeadShare {
   }
 };
 
-void attend_backward(const Attention& a, const AttentionGradients& d, Index row_start,
+void attend_backward(const Attention& a, const AttentionGradients& d, const Row& row,
                      const Span& queries) {
   const Index size = a.head_size;
   TileMemory memory(size);
@@ -144,14 +192,16 @@ void attend_backward(const Attention& a, const AttentionGradients& d, Index row_
     mean_slopes[i] = dot(d_out.floats(i), out, size);
   }
 
-  for (Index first = row_start; first < queries.end(); first += key_tile) {
-    const Span keys = keys_from(a, first, queries);
+  const Span first_keys = row.first_keys(a, queries);
+  for (Span keys = first_keys; keys.count > 0; keys = row.keys_from(a, keys.end(), queries)) {
+    const bool adds = keys.first > first_keys.first;
     const Matrix k = widened_copy(keys.of(a.keys, size), key_buffer);
     const Matrix v = widened_copy(keys.of(a.values, size), value_buffer);
-    const Matrix weights = masked_scores(a, queries, q, keys, k, weight_buffer);
+    const Matrix weights = masked_scores(a, row, queries, q, keys, k, weight_buffer);
     Matrix slopes = weights;
     slopes.data = slope_buffer;
     sgemm(1, plain(d_out), transposed(v), 0, slopes);
+    drop(a, row, queries, keys, slopes);
     for (Index i = 0; i < queries.count; ++i) {
       float* weight = weights.floats(i);
       float* slope = slopes.floats(i);
@@ -160,9 +210,10 @@ void attend_backward(const Attention& a, const AttentionGradients& d, Index row_
         at.store(hn::Mul(at.load(weight), hn::Sub(at.load(slope), splat(mean_slopes[i]))), slope);
       });
     }
-    sgemm(a.scale(), plain(slopes), plain(k), first > row_start ? 1 : 0, dq);
-    sgemm(a.scale(), transposed(slopes), plain(q), 1, share.keys.row_range(first, keys.count));
-    sgemm(1, transposed(weights), plain(d_out), 1, share.values.row_range(first, keys.count));
+    sgemm(a.scale(), plain(slopes), plain(k), adds ? 1 : 0, dq);
+    sgemm(a.scale(), transposed(slopes), plain(q), 1, share.keys.row_range(keys.first, keys.count));
+    drop(a, row, queries, keys, weights);
+    sgemm(1, transposed(weights), plain(d_out), 1, share.values.row_range(keys.first, keys.count));
   }
   for (Index i = 0; i < queries.count; ++i) write_row(dq.floats(i), queries.of(d.queries, size), i);
 }
@@ -191,13 +242,14 @@ void sum_shares(const Attention& a, const AttentionGradients& d, const Span& key
 void attention_backward(const ExecSpace& space, const Attention& a, const AttentionGradients& d) {
   run_tasks(space, "attention_backward.heads", a.rows * a.heads(), [&](Index index) HWY_ATTR {
     const Index head = index % a.heads();
-    const Index start = a.row_starts[index / a.heads()];
-    const Index end = a.row_starts[index / a.heads() + 1];
+    const Row row(a, index / a.heads());
+    const Index start = row.start;
+    const Index end = row.end();
     const HeadShare share(a, d, head);
     std::fill(share.keys.floats(start), share.keys.floats(end), 0.0F);
     std::fill(share.values.floats(start), share.values.floats(end), 0.0F);
     for (Index first = start; first < end; first += query_tile) {
-      attend_backward(a, d, start, {first, std::min(query_tile, end - first), head});
+      attend_backward(a, d, row, {first, std::min(query_tile, end - first), head});
     }
   });
   const auto sum_tokens = [&](Index begin, Index end) HWY_ATTR {
@@ -208,9 +260,40 @@ void attention_backward(const ExecSpace& space, const Attention& a, const Attent
   run_ranges(space, "attention_backward.sum", a.keys.rows, query_tile, sum_tokens);
 }
 
+void cached_attention(const ExecSpace& space, const CachedAttention& a) {
+  const Index size = a.head_size;
+  run_tasks(space, "cached_attention", a.queries.rows * a.heads(), [&](Index index) HWY_ATTR {
+    const Index head = index % a.heads();
+    const Span query{index / a.heads(), 1, head};
+    const Index own = a.positions[query.first];
+    const Index first = a.sight.first_key(own);
+    const Span seen{a.slots[query.first] - own + first, own - first + 1, a.key_column(head) / size};
+    const Matrix keys = seen.of(a.keys, size);
+    const Matrix values = seen.of(a.values, size);
+    float* out = thread_scratch(3 * size + seen.count);
+    float* buffer = out + size;
+    const float* q = read_row(query.of(a.queries, size), 0, out + 2 * size);
+    float* weights = out + 3 * size;
+    for (Index i = 0; i < seen.count; ++i) {
+      weights[i] = a.sight.skips(head, own, first + i)
+                       ? -INFINITY
+                       : dot(q, read_row(keys, i, buffer), size) * a.scale();
+    }
+    const float sum = exponentiate(weights, highest_of(weights, seen.count), seen.count);
+    std::fill_n(out, size, 0.0F);
+    for (Index i = 0; i < seen.count; ++i) {
+      const float* value = read_row(values, i, buffer);
+      for (Index j = 0; j < size; ++j) out[j] += weights[i] * value[j];
+    }
+    scale_row(out, 1 / sum, size, out);
+    write_row(out, query.of(a.output, size), 0);
+  });
+}
+
 void install(Kernels& kernels) {
   kernels.attention = attention;
   kernels.attention_backward = attention_backward;
+  kernels.cached_attention = cached_attention;
 }
 
 }  // namespace

@@ -88,6 +88,7 @@ const Kernels& tuned_kernels() {
     match_instruction_sets();
     Kernels kernels = portable_kernels();
     cpu::install_linear(kernels);
+    cpu::install_elementwise(kernels);
     cpu::install_rowwise(kernels);
     cpu::install_attention(kernels);
     cpu::install_optimizer(kernels);

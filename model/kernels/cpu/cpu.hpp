@@ -8,6 +8,7 @@ namespace lockstep::cpu {
 
 /// Each replaces the kernels that its file tunes, for the best instruction set of this processor.
 void install_linear(Kernels& kernels);
+void install_elementwise(Kernels& kernels);
 void install_rowwise(Kernels& kernels);
 void install_attention(Kernels& kernels);
 void install_optimizer(Kernels& kernels);

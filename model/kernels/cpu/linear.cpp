@@ -90,7 +90,9 @@ void matmul(const ExecSpace& space, Operand a, Operand b, Matrix addend, Matrix 
   for_each_tile(space, "matmul", out.rows, out.columns, [&](const Tile& tile) HWY_ATTR {
     const TileWorker worker(a, b, tile);
     const Matrix result = out.dtype == DType::fp32 ? tile.of(out) : worker.own_result();
-    if (!addend.empty()) copy_rows(tile.of(addend), result);
+    for (Index row = 0; !addend.empty() && row < tile.rows; ++row) {
+      write_row(read_row(tile.of(addend), row, result.floats(row)), result, row);
+    }
     worker.multiply(!addend.empty(), result);
     copy_rows(result, tile.of(out));
   });

@@ -1,91 +1,123 @@
-// Operations that treat each token on its own: norm, rotation, activation and loss.
+// Operations that treat each token on its own: norm, rotation and loss.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "model/kernels/cpu/rowwise.cpp"
 #include <hwy/foreach_target.h>
 
-#include "model/kernels/cpu/vectors-inl.hpp"
+#include "model/kernels/cpu/rows-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
 namespace {
 
-/// Runs `body(row, buffers)`, with `Buffers` fp32 rows of the thread's own, each as wide as
-/// `shape`.
-template <std::size_t Buffers, class Body>
-void for_each_row(const ExecSpace& space, const char* label, const Matrix& shape,
-                  const Body& body) {
-  const Index width = round_up(shape.columns, 16);
-  const Index grain = ceil_div(16384, width);
-  run_ranges(space, label, shape.rows, grain, [&](Index begin, Index end) HWY_ATTR {
-    float* memory = thread_scratch(width * Index{Buffers});
-    std::array<float*, Buffers> buffers;
-    for (std::size_t i = 0; i < Buffers; ++i) buffers[i] = memory + i * width;
-    for (Index row = begin; row < end; ++row) body(row, buffers);
-  });
+HWY_INLINE float mean_of(const float* x, Index count) {
+  Vector sum = splat(0);
+  for_each_vector(count, [&](auto at) HWY_ATTR { sum = hn::Add(sum, at.load(x)); });
+  return sum_of(sum) / static_cast<float>(count);
 }
 
-HWY_INLINE float inverse_rms(const float* x, Index count, float epsilon) {
-  return 1.0F / std::sqrt(dot(x, x, count) / static_cast<float>(count) + epsilon);
+/// A row of the input, less its mean if the norm centres it.
+struct Centred {
+  const float* values;
+  float mean = 0;
+  float scale;
+
+  HWY_INLINE Centred(const Matrix& input, Index row, const Norming& norming, float* buffer)
+      : values(input.floats(row)) {
+    const Index count = input.columns;
+    if (norming.centres) {
+      mean = mean_of(values, count);
+      for (Index i = 0; i < count; ++i) buffer[i] = values[i] - mean;
+      values = buffer;
+    }
+    scale =
+        1.0F / std::sqrt(dot(values, values, count) / static_cast<float>(count) + norming.epsilon);
+  }
+};
+
+HWY_INLINE const float* weights_of(const Norming& norming, Index count, float* buffer) {
+  if (!norming.weight.empty()) return read_row(norming.weight, 0, buffer);
+  std::fill_n(buffer, count, 1.0F);
+  return buffer;
 }
 
-HWY_INLINE Vector sigmoid(Vector x) {
-  const Vector small = exp_of_negative(hn::Neg(hn::Abs(x)));
-  return hn::Div(hn::IfThenElse(hn::Lt(x, splat(0)), small, splat(1)), hn::Add(splat(1), small));
-}
-
-void rms_norm(const ExecSpace& space, Matrix input, Matrix weight, float epsilon, Matrix out) {
-  for_each_row<2>(space, "rms_norm", input, [&](Index row, const auto& buffers) HWY_ATTR {
-    const float* x = input.floats(row);
-    const float* w = read_row(weight, 0, buffers[0]);
-    float* y = row_to_write(out, row, buffers[1]);
-    const Vector scale = splat(inverse_rms(x, input.columns, epsilon));
-    for_each_vector(input.columns, [&](auto at) HWY_ATTR {
-      at.store(hn::Mul(hn::Mul(at.load(x), scale), at.load(w)), y);
+void norm(const ExecSpace& space, Matrix input, const Norming& norming, Matrix out) {
+  const Index width = input.columns;
+  for_each_row<3>(space, "norm", input, [&](Index row, const auto& buffers) HWY_ATTR {
+    const Centred x(input, row, norming, buffers[0]);
+    const float* w = weights_of(norming, width, buffers[1]);
+    float* y = row_to_write(out, row, buffers[2]);
+    for_each_vector(width, [&](auto at) HWY_ATTR {
+      at.store(hn::Mul(hn::Mul(at.load(x.values), splat(x.scale)), at.load(w)), y);
     });
+    if (!norming.bias.empty()) {
+      const float* bias = read_row(norming.bias, 0, buffers[1]);
+      for (Index i = 0; i < width; ++i) y[i] += bias[i];
+    }
     write_row(y, out, row);
   });
 }
 
+constexpr Index strip = 96;
+
 void add_norm_weight_gradient(const ExecSpace& space, const Matrix& input,
-                              const Matrix& output_gradient, const float* scales,
-                              const Accumulator& weight) {
-  constexpr Index strip = 96;
+                              const Matrix& output_gradient, const float* means,
+                              const float* scales, const Accumulator& weight) {
   const auto sum_strip = [&](Index begin, Index end) HWY_ATTR {
     std::array<float, strip> terms{};
     for (Index row = 0; row < input.rows; ++row) {
       const float* x = input.floats(row) + begin;
       const float* dy = output_gradient.floats(row) + begin;
       for_each_vector(end - begin, [&](auto at) HWY_ATTR {
-        const Vector normed = hn::Mul(at.load(x), splat(scales[row]));
+        const Vector normed = hn::Mul(hn::Sub(at.load(x), splat(means[row])), splat(scales[row]));
         at.store(hn::MulAdd(at.load(dy), normed, at.load(terms.data())), terms.data());
       });
     }
     add_terms(terms.data(), end - begin, weight, begin);
   };
-  run_ranges(space, "rms_norm_backward.weight", input.columns, strip, sum_strip);
+  run_ranges(space, "norm_backward.weight", input.columns, strip, sum_strip);
 }
 
-void rms_norm_backward(const ExecSpace& space, Matrix input, Matrix weight, float epsilon,
-                       Matrix output_gradient, float* scales, Matrix input_gradient,
-                       Accumulator weight_gradient) {
+void norm_backward(const ExecSpace& space, Matrix input, const Norming& norming,
+                   Matrix output_gradient, float* scratch, Matrix input_gradient,
+                   Accumulator weight_gradient) {
   const Index width = input.columns;
+  float* means = scratch;
+  float* scales = scratch + input.rows;
   const auto backward_row = [&](Index row, const auto& buffers) HWY_ATTR {
-    const float* x = input.floats(row);
+    const Centred x(input, row, norming, buffers[0]);
     const float* dy = output_gradient.floats(row);
-    const float* w = read_row(weight, 0, buffers[0]);
-    float* direct = buffers[1];
+    const float* w = weights_of(norming, width, buffers[1]);
+    float* direct = buffers[2];
     float* dx = input_gradient.floats(row);
-    const float scale = scales[row] = inverse_rms(x, width, epsilon);
+    means[row] = x.mean;
+    scales[row] = x.scale;
     for_each_vector(width,
                     [&](auto at) HWY_ATTR { at.store(hn::Mul(at.load(dy), at.load(w)), direct); });
-    const Vector along = splat(dot(direct, x, width) * scale * scale / static_cast<float>(width));
+    const Vector along =
+        splat(dot(direct, x.values, width) * x.scale * x.scale / static_cast<float>(width));
+    const Vector shift = splat(norming.centres ? mean_of(direct, width) : 0);
     for_each_vector(width, [&](auto at) HWY_ATTR {
-      const Vector across = hn::NegMulAdd(along, at.load(x), at.load(direct));
-      at.store(hn::MulAdd(splat(scale), across, at.load(dx)), dx);
+      const Vector across =
+          hn::NegMulAdd(along, at.load(x.values), hn::Sub(at.load(direct), shift));
+      at.store(hn::MulAdd(splat(x.scale), across, at.load(dx)), dx);
     });
   };
-  for_each_row<2>(space, "rms_norm_backward.input", input, backward_row);
-  add_norm_weight_gradient(space, input, output_gradient, scales, weight_gradient);
+  for_each_row<3>(space, "norm_backward.input", input, backward_row);
+  if (weight_gradient.sums == nullptr) return;
+  add_norm_weight_gradient(space, input, output_gradient, means, scales, weight_gradient);
+}
+
+void add_row_sum(const ExecSpace& space, Matrix rows, Accumulator bias) {
+  run_ranges(space, "add_row_sum", rows.columns, strip, [&](Index begin, Index end) HWY_ATTR {
+    const Matrix part = rows.column_range(begin, end - begin);
+    std::array<float, strip> terms{};
+    std::array<float, strip> buffer;
+    for (Index row = 0; row < part.rows; ++row) {
+      const float* values = read_row(part, row, buffer.data());
+      for (Index i = 0; i < part.columns; ++i) terms[i] += values[i];
+    }
+    add_terms(terms.data(), part.columns, bias, begin);
+  });
 }
 
 void rotate(const ExecSpace& space, Matrix table, float direction, Matrix heads) {
@@ -104,41 +136,6 @@ void rotate(const ExecSpace& space, Matrix table, float direction, Matrix heads)
       });
     }
     write_row(values, heads, row);
-  });
-}
-
-void swiglu(const ExecSpace& space, Matrix gate, Matrix up, Matrix out) {
-  for_each_row<3>(space, "swiglu", out, [&](Index row, const auto& buffers) HWY_ATTR {
-    const float* g = read_row(gate, row, buffers[0]);
-    const float* u = read_row(up, row, buffers[1]);
-    float* y = row_to_write(out, row, buffers[2]);
-    for_each_vector(out.columns, [&](auto at) HWY_ATTR {
-      const Vector x = at.load(g);
-      at.store(hn::Mul(hn::Mul(x, sigmoid(x)), at.load(u)), y);
-    });
-    write_row(y, out, row);
-  });
-}
-
-void swiglu_backward(const ExecSpace& space, Matrix gate, Matrix up, Matrix out,
-                     Matrix output_gradient, Matrix gate_gradient, Matrix up_gradient) {
-  swiglu(space, gate, up, out);
-  for_each_row<5>(space, "swiglu_backward", gate, [&](Index row, const auto& buffers) HWY_ATTR {
-    const float* g = read_row(gate, row, buffers[0]);
-    const float* u = read_row(up, row, buffers[1]);
-    const float* dy = read_row(output_gradient, row, buffers[2]);
-    float* dg = row_to_write(gate_gradient, row, buffers[3]);
-    float* du = row_to_write(up_gradient, row, buffers[4]);
-    for_each_vector(gate.columns, [&](auto at) HWY_ATTR {
-      const Vector x = at.load(g);
-      const Vector s = sigmoid(x);
-      const Vector gated = hn::Mul(at.load(dy), s);
-      const Vector slope = hn::MulAdd(x, hn::Sub(splat(1), s), splat(1));
-      at.store(hn::Mul(hn::Mul(gated, at.load(u)), slope), dg);
-      at.store(hn::Mul(gated, x), du);
-    });
-    write_row(dg, gate_gradient, row);
-    write_row(du, up_gradient, row);
   });
 }
 
@@ -163,11 +160,10 @@ void cross_entropy(const ExecSpace& space, Matrix logits, const Token* targets, 
 }
 
 void install(Kernels& kernels) {
-  kernels.rms_norm = rms_norm;
-  kernels.rms_norm_backward = rms_norm_backward;
+  kernels.norm = norm;
+  kernels.norm_backward = norm_backward;
+  kernels.add_row_sum = add_row_sum;
   kernels.rotate = rotate;
-  kernels.swiglu = swiglu;
-  kernels.swiglu_backward = swiglu_backward;
   kernels.cross_entropy = cross_entropy;
 }
 

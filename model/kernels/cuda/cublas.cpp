@@ -99,7 +99,7 @@ void matmul(const ExecSpace& space, Operand a, Operand b, Matrix addend, Matrix 
   const float one = 1;
   const float keep = addend.empty() ? 0 : 1;
   if (addend.empty()) addend = out;
-  if (addend.dtype != out.dtype) throw std::logic_error("an addend needs an fp32 result");
+  if (addend.dtype != out.dtype) throw std::logic_error("an addend must have the result's type");
 
   cublasLtMatmulDescOpaque_t product = product_of(b, a);
   cublasLtMatmulPreferenceOpaque_t preference = preference_for({b.matrix, a.matrix, addend, out});

@@ -10,7 +10,10 @@ const Kernels& tuned_kernels() {
   static const Kernels table = [] {
     Kernels kernels = portable_kernels();
     gpu::install_elementwise(kernels);
-    gpu::install_rowwise(kernels);
+    gpu::install_activations(kernels);
+    gpu::install_norm(kernels);
+    gpu::install_loss(kernels);
+    gpu::install_cached_attention(kernels);
     gpu::install_optimizer(kernels);
     kernels.attention = gpu::attention;
     kernels.attention_backward = gpu::attention_backward;

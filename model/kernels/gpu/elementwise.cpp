@@ -106,52 +106,31 @@ void rotate(const ExecSpace& space, Matrix table, float direction, Matrix heads)
                    Rotate{table, heads, direction});
 }
 
-LOCKSTEP_INLINE float sigmoid(float x) { return quick_reciprocal(1.0F + quick_exp(-x)); }
-
-struct Swiglu {
-  Matrix gate, up, out;
-
-  template <int width>
-  LOCKSTEP_INLINE void run(Index row, Index column) const {
-    const Floats<width> x = load<width>(gate, row, column);
-    Floats<width> y = load<width>(up, row, column);
-    for (int i = 0; i < width; ++i) y[i] *= x[i] * sigmoid(x[i]);
-    store(out, row, column, y);
-  }
-};
-
-void swiglu(const ExecSpace& space, Matrix gate, Matrix up, Matrix out) {
-  for_each_pack<8>(space, "swiglu", out.rows, out.columns, has_packs(8, {gate, up, out}),
-                   Swiglu{gate, up, out});
-}
-
-struct SwigluBackward {
-  Matrix gate, up, out, output_gradient, gate_gradient, up_gradient;
+struct BlendPacks {
+  Blend of;
+  Matrix out;
 
   template <int width>
   LOCKSTEP_INLINE void run(Index row, Index column) const {
-    const Floats<width> x = load<width>(gate, row, column);
-    const Floats<width> given = load<width>(output_gradient, row, column);
-    Floats<width> y = load<width>(up, row, column);
-    Floats<width> d_gate;
-    Floats<width> d_up;
-    for (int i = 0; i < width; ++i) {
-      const float s = sigmoid(x[i]);
-      d_gate[i] = given[i] * y[i] * s * (1 + x[i] * (1 - s));
-      d_up[i] = given[i] * x[i] * s;
-      y[i] *= x[i] * s;
+    Floats<width> y = load<width>(of.source, row, column);
+    if (!of.bias.empty()) {
+      const Floats<width> bias = load<width>(of.bias, 0, column);
+      for (int i = 0; i < width; ++i) y[i] += bias[i];
     }
+    if (of.dropout.is_on()) {
+      const DropoutMask mask = of.dropout.mask(row);
+      for (int i = 0; i < width; ++i) y[i] *= mask.factor(column + i);
+    }
+    const Floats<width> addend =
+        of.addend.empty() ? Floats<width>{} : load<width>(of.addend, row, column);
+    for (int i = 0; i < width; ++i) y[i] = y[i] * of.factor + addend[i];
     store(out, row, column, y);
-    store(gate_gradient, row, column, d_gate);
-    store(up_gradient, row, column, d_up);
   }
 };
 
-void swiglu_backward(const ExecSpace& space, Matrix gate, Matrix up, Matrix out,
-                     Matrix output_gradient, Matrix gate_gradient, Matrix up_gradient) {
-  const bool packed = has_packs(8, {gate, up, out, output_gradient, gate_gradient, up_gradient});
-  for_each_pack<8>(space, "swiglu_backward", gate.rows, gate.columns, packed,
-                   SwigluBackward{gate, up, out, output_gradient, gate_gradient, up_gradient});
+void blend(const ExecSpace& space, const Blend& of, Matrix out) {
+  for_each_pack<8>(space, "blend", out.rows, out.columns,
+                   has_packs(8, {of.source, of.bias, of.addend, out}), BlendPacks{of, out});
 }
 
 }  // namespace
@@ -163,8 +142,7 @@ void install_elementwise(Kernels& kernels) {
   kernels.add_term = add_term;
   kernels.add_embedding_gradient = add_embedding_gradient;
   kernels.rotate = rotate;
-  kernels.swiglu = swiglu;
-  kernels.swiglu_backward = swiglu_backward;
+  kernels.blend = blend;
 }
 
 }  // namespace lockstep::gpu

@@ -7,7 +7,10 @@ namespace lockstep::gpu {
 
 /// Each fills in the kernels that its file defines.
 void install_elementwise(Kernels& kernels);
-void install_rowwise(Kernels& kernels);
+void install_activations(Kernels& kernels);
+void install_norm(Kernels& kernels);
+void install_loss(Kernels& kernels);
+void install_cached_attention(Kernels& kernels);
 void install_optimizer(Kernels& kernels);
 
 /// For any type and head size, without tensor cores.

@@ -89,6 +89,13 @@ void for_each_team(const ExecSpace& space, const char* label, Index count, const
   });
 }
 
+/// The first column of a worker's share of a row; the next is as many packs on as there are
+/// sharers.
+template <int width>
+LOCKSTEP_INLINE Index first_column(int sharer) {
+  return Index{sharer} * width;
+}
+
 /// One value from each worker of a warp, which all of them then add up in the same order.
 struct WarpValues {
   Array<Floats<warp>, workers / warp> of_warp;

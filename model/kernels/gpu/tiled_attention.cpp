@@ -12,6 +12,7 @@ namespace {
 /// The tokens that a token attends to, or that attend to it.
 struct Reach {
   std::int32_t first, last;
+  std::int32_t row_start;
 
   LOCKSTEP_INLINE bool has(Index token) const { return first <= token && token <= last; }
 };
@@ -42,16 +43,30 @@ struct Tiles {
     return {matrix, first_token, head * a.head_size + first_column, a.head_size - first_column};
   }
 
-  /// Both are empty past the last token.
+  LOCKSTEP_INLINE Index last_of_tile(Index first) const {
+    return (first + tile < tokens() ? first + tile : tokens()) - 1;
+  }
+
+  /// Both are empty past the last token, and neither end falls as the token rises.
   LOCKSTEP_INLINE Reach keys_of(Index query) const {
-    if (query >= tokens()) return {0, -1};
-    return {a.row_starts[portable::row_of(a.row_starts, a.rows, query)],
-            static_cast<std::int32_t>(query)};
+    if (query >= tokens()) return {0, -1, 0};
+    const std::int32_t* row = a.row_starts + portable::row_of(a.row_starts, a.rows, query);
+    return {static_cast<std::int32_t>(*row + a.sight.first_key(query - *row)),
+            static_cast<std::int32_t>(*row + a.sight.last_key(query - *row, row[1] - *row)), *row};
   }
   LOCKSTEP_INLINE Reach queries_of(Index key) const {
-    if (key >= tokens()) return {0, -1};
-    return {static_cast<std::int32_t>(key),
-            a.row_starts[portable::row_of(a.row_starts, a.rows, key) + 1] - 1};
+    if (key >= tokens()) return {0, -1, 0};
+    const std::int32_t* row = a.row_starts + portable::row_of(a.row_starts, a.rows, key);
+    return {static_cast<std::int32_t>(*row + a.sight.first_query(key - *row)),
+            static_cast<std::int32_t>(*row + a.sight.last_query(key - *row, row[1] - *row)), *row};
+  }
+
+  /// These two are for a query and a key of one row.
+  LOCKSTEP_INLINE bool skips(const Reach& row, Index head, Index query, Index key) const {
+    return a.sight.skips(head, query - row.row_start, key - row.row_start);
+  }
+  LOCKSTEP_INLINE float kept(const Reach& row, Index head, Index query, Index key) const {
+    return a.dropout.is_on() ? a.dropout.mask(query, head).factor(key - row.row_start) : 1.0F;
   }
 };
 
@@ -66,12 +81,16 @@ struct Forward : Tiles {
   };
   using Rows = Array<Softmax, 4>;
 
-  LOCKSTEP_INLINE void mask(Shared& shared, int worker, Index first_key, const Rows& rows,
-                            Square& scores) const {
+  LOCKSTEP_INLINE void mask(Shared& shared, int worker, const Share& share, Index first_key,
+                            const Rows& rows, Square& scores) const {
+    LOCKSTEP_UNROLL
     for (int i = 0; i < 4; ++i) {
+      const Index query = share.first + square_row(worker) + i;
       float highest = -FLT_MAX;
+      LOCKSTEP_UNROLL
       for (int j = 0; j < 4; ++j) {
-        const bool seen = rows[i].keys.has(first_key + square_column(worker) + j);
+        const Index key = first_key + square_column(worker) + j;
+        const bool seen = rows[i].keys.has(key) && !skips(rows[i].keys, share.head, query, key);
         scores[i][j] = seen ? scores[i][j] * a.scale() : -INFINITY;
         highest = fmaxf(highest, scores[i][j]);
       }
@@ -97,6 +116,17 @@ struct Forward : Tiles {
     }
   }
 
+  LOCKSTEP_INLINE void drop(int worker, const Share& share, Index first_key, const Rows& rows,
+                            Square& weights) const {
+    LOCKSTEP_UNROLL
+    for (int cell = 0; cell < 16; ++cell) {
+      const Index query = share.first + square_row(worker) + cell / 4;
+      if (query >= tokens()) continue;
+      weights[cell / 4][cell % 4] *= kept(rows[cell / 4].keys, share.head, query,
+                                          first_key + square_column(worker) + cell % 4);
+    }
+  }
+
   LOCKSTEP_INLINE void operator()(const TileTeam& team) const {
     Shared& shared = team.shared;
     const Share share = share_of(team.number());
@@ -113,11 +143,15 @@ struct Forward : Tiles {
         rows[worker][i] = {keys_of(first + square_row(worker) + i), -FLT_MAX, 0};
       }
     });
-    for (Index key = Index{keys_of(first).first} / tile * tile; key <= first; key += tile) {
+    const Index last_key = keys_of(last_of_tile(first)).last;
+    for (Index key = Index{keys_of(first).first} / tile * tile; key <= last_key; key += tile) {
       dot_products(team, of(a.queries, first, head), of(a.keys, key, key_head), scores);
-      team.step([&](int worker) { mask(shared, worker, key, rows[worker], scores[worker]); });
       team.step(
-          [&](int worker) { exponentiate(shared, worker, rows[worker], scores[worker], output); });
+          [&](int worker) { mask(shared, worker, share, key, rows[worker], scores[worker]); });
+      team.step([&](int worker) {
+        exponentiate(shared, worker, rows[worker], scores[worker], output);
+        if (a.dropout.is_on()) drop(worker, share, key, rows[worker], scores[worker]);
+      });
       output.add(team, scores, of(a.values, key, key_head, share.first_column));
     }
     team.step([&](int worker) {
@@ -160,11 +194,17 @@ struct GradientTiles : Tiles {
   using Shared = TileScratch;
   AttentionGradients d;
 
-  /// Turns a score into its probability, and that probability's gradient into the score's.
-  LOCKSTEP_INLINE void differentiate(bool seen, Index query, Index head, float& score,
-                                     float& gradient) const {
-    score = seen ? quick_exp(score * a.scale() - a.log_sums.floats(head)[query]) : 0.0F;
-    gradient = seen ? score * (gradient - d.scratch.floats(query)[head]) * a.scale() : 0.0F;
+  /// Turns a score into the weight of its value, and that weight's gradient into the score's.
+  LOCKSTEP_INLINE void differentiate(bool is_in_reach, const Reach& row, Index head, Index query,
+                                     Index key, float& score, float& gradient) const {
+    if (!is_in_reach || skips(row, head, query, key)) {
+      score = gradient = 0;
+      return;
+    }
+    const float probability = quick_exp(score * a.scale() - a.log_sums.floats(head)[query]);
+    const float factor = kept(row, head, query, key);
+    score = probability * factor;
+    gradient = probability * (gradient * factor - d.scratch.floats(query)[head]) * a.scale();
   }
 };
 
@@ -185,7 +225,8 @@ struct QueryGradients : GradientTiles {
       LOCKSTEP_UNROLL
       for (int i = 0; i < 4; ++i) keys[worker][i] = keys_of(first + square_row(worker) + i);
     });
-    for (Index key = Index{keys_of(first).first} / tile * tile; key <= first; key += tile) {
+    const Index last_key = keys_of(last_of_tile(first)).last;
+    for (Index key = Index{keys_of(first).first} / tile * tile; key <= last_key; key += tile) {
       dot_products(team, of(a.queries, first, head), of(a.keys, key, key_head), scores);
       dot_products(team, of(d.output, first, head), of(a.values, key, key_head), gradients);
       team.step([&](int worker) {
@@ -193,8 +234,9 @@ struct QueryGradients : GradientTiles {
         for (int cell = 0; cell < 16; ++cell) {
           const int i = cell / 4;
           const int j = cell % 4;
-          differentiate(keys[worker][i].has(key + square_column(worker) + j),
-                        first + square_row(worker) + i, head, scores[worker][i][j],
+          const Index other = key + square_column(worker) + j;
+          differentiate(keys[worker][i].has(other), keys[worker][i], head,
+                        first + square_row(worker) + i, other, scores[worker][i][j],
                         gradients[worker][i][j]);
         }
       });
@@ -212,8 +254,8 @@ struct KeyGradients : GradientTiles {
     const Share share = share_of(team.number());
     const Index key_head = share.head;
     const Index first = share.first;
-    const Index last_query =
-        queries_of((first + tile < tokens() ? first + tile : tokens()) - 1).last;
+    const Index first_query = Index{queries_of(first).first} / tile * tile;
+    const Index last_query = queries_of(last_of_tile(first)).last;
     PerWorker<Array<Reach, 4>> queries;
     PerWorker<Square> scores;
     PerWorker<Square> gradients;
@@ -227,7 +269,7 @@ struct KeyGradients : GradientTiles {
     });
     const Index group = a.heads_per_key();
     for (Index head = key_head * group; head < (key_head + 1) * group; ++head) {
-      for (Index query = first; query <= last_query; query += tile) {
+      for (Index query = first_query; query <= last_query; query += tile) {
         dot_products(team, of(a.keys, first, key_head), of(a.queries, query, head), scores);
         dot_products(team, of(a.values, first, key_head), of(d.output, query, head), gradients);
         team.step([&](int worker) {
@@ -236,7 +278,8 @@ struct KeyGradients : GradientTiles {
             const int i = cell / 4;
             const int j = cell % 4;
             const Index other = query + square_column(worker) + j;
-            differentiate(queries[worker][i].has(other), other, head, scores[worker][i][j],
+            differentiate(queries[worker][i].has(other), queries[worker][i], head, other,
+                          first + square_row(worker) + i, scores[worker][i][j],
                           gradients[worker][i][j]);
           }
         });

@@ -12,6 +12,11 @@ namespace lockstep::gpu {
 /// The norm's backward pass writes a row of partial sums for each strip of this many rows.
 inline constexpr Index norm_strip_rows = 8;
 
+/// What `Kernels::norm_backward` needs on any back end.
+inline Index norm_scratch_floats(Index rows, Index columns, bool on_gpu) {
+  return std::max(2 * rows, on_gpu ? ceil_div(rows, norm_strip_rows) * columns : 0);
+}
+
 /// What cuDNN takes at all. Whether it takes a given shape on a given GPU, it says itself.
 inline bool may_use_library(DType dtype, Index head_size) {
   return dtype != DType::fp32 && head_size % 8 == 0;

@@ -36,28 +36,45 @@ LOCKSTEP_INLINE float dot(Index size, const Matrix& a, Head x, const Matrix& b, 
   return sum;
 }
 
-LOCKSTEP_INLINE float score(const Attention& a, Head query, Head key) {
-  return dot(a.head_size, a.queries, query, a.keys, key) * a.scale();
-}
+/// The tokens of a row, and what its heads make of each other.
+struct Row {
+  const Attention& a;
+  Index start, length;
 
-LOCKSTEP_INLINE float probability(const Attention& a, Head query, Head key) {
-  return expf(score(a, query, key) - a.log_sums.load(query.column / a.head_size, query.token));
-}
+  LOCKSTEP_INLINE static Row of(const Attention& a, Index token) {
+    const Index row = row_of(a.row_starts, a.rows, token);
+    return {a, a.row_starts[row], a.row_starts[row + 1] - a.row_starts[row]};
+  }
 
-/// The gradient of a score, less the factor of its probability.
-LOCKSTEP_INLINE float surprise(const Attention& a, const AttentionGradients& d, Head query,
-                               Head key) {
-  return dot(a.head_size, d.output, query, a.values, key) -
-         d.scratch.load(query.token, query.column / a.head_size);
-}
+  LOCKSTEP_INLINE Index number_of(Head query) const { return query.column / a.head_size; }
+  LOCKSTEP_INLINE Head first_key(Head query) const {
+    return {start + a.sight.first_key(query.token - start),
+            number_of(query) / a.heads_per_key() * a.head_size};
+  }
+  LOCKSTEP_INLINE Index last_key(Head query) const {
+    return start + a.sight.last_key(query.token - start, length);
+  }
+
+  LOCKSTEP_INLINE float score(Head query, Head key) const {
+    if (a.sight.skips(number_of(query), query.token - start, key.token - start)) return -INFINITY;
+    return dot(a.head_size, a.queries, query, a.keys, key) * a.scale();
+  }
+  LOCKSTEP_INLINE float probability(Head query, Head key) const {
+    return expf(score(query, key) - a.log_sums.load(number_of(query), query.token));
+  }
+  LOCKSTEP_INLINE float kept(Head query, Head key) const {
+    if (!a.dropout.is_on()) return 1;
+    return a.dropout.mask(query.token, number_of(query)).factor(key.token - start);
+  }
+  /// The gradient of a score, less the factor of its probability.
+  LOCKSTEP_INLINE float surprise(const AttentionGradients& d, Head query, Head key) const {
+    return kept(query, key) * dot(a.head_size, d.output, query, a.values, key) -
+           d.scratch.load(query.token, number_of(query));
+  }
+};
 
 LOCKSTEP_INLINE Head query_at(const Attention& a, Index index) {
   return {index / a.heads(), index % a.heads() * a.head_size};
-}
-
-LOCKSTEP_INLINE Head first_key_of(const Attention& a, Head query) {
-  return {a.row_starts[row_of(a.row_starts, a.rows, query.token)],
-          query.column / a.head_size / a.heads_per_key() * a.head_size};
 }
 
 void attention(const ExecSpace& space, const Attention& arguments) {
@@ -65,16 +82,17 @@ void attention(const ExecSpace& space, const Attention& arguments) {
   for_each_index(
       space, "attention", a.queries.rows * a.heads(), KOKKOS_LAMBDA(Index index) {
         const Head query = query_at(a, index);
+        const Row row = Row::of(a, query.token);
         float highest = -INFINITY;
-        for (Head key = first_key_of(a, query); key.token <= query.token; ++key.token) {
-          highest = fmaxf(highest, score(a, query, key));
+        for (Head key = row.first_key(query); key.token <= row.last_key(query); ++key.token) {
+          highest = fmaxf(highest, row.score(query, key));
         }
         float sum = 0;
         HeadSum output(a.head_size);
-        for (Head key = first_key_of(a, query); key.token <= query.token; ++key.token) {
-          const float weight = expf(score(a, query, key) - highest);
+        for (Head key = row.first_key(query); key.token <= row.last_key(query); ++key.token) {
+          const float weight = expf(row.score(query, key) - highest);
           sum += weight;
-          output.add(weight, a.values, key);
+          output.add(weight * row.kept(query, key), a.values, key);
         }
         output.store(1 / sum, a.output, query);
         a.log_sums.store(index % a.heads(), query.token, highest + logf(sum));
@@ -88,11 +106,12 @@ void attention_backward(const ExecSpace& space, const Attention& arguments,
   for_each_index(
       space, "attention_backward.queries", a.queries.rows * a.heads(), KOKKOS_LAMBDA(Index index) {
         const Head query = query_at(a, index);
+        const Row row = Row::of(a, query.token);
         d.scratch.store(query.token, index % a.heads(),
                         dot(a.head_size, d.output, query, a.output, query));
         HeadSum sum(a.head_size);
-        for (Head key = first_key_of(a, query); key.token <= query.token; ++key.token) {
-          sum.add(probability(a, query, key) * surprise(a, d, query, key), a.keys, key);
+        for (Head key = row.first_key(query); key.token <= row.last_key(query); ++key.token) {
+          sum.add(row.probability(query, key) * row.surprise(d, query, key), a.keys, key);
         }
         sum.store(a.scale(), d.queries, query);
       });
@@ -100,19 +119,48 @@ void attention_backward(const ExecSpace& space, const Attention& arguments,
   for_each_index(
       space, "attention_backward.keys", a.keys.rows * key_heads, KOKKOS_LAMBDA(Index index) {
         const Head key{index / key_heads, index % key_heads * a.head_size};
-        const Index row_end = a.row_starts[row_of(a.row_starts, a.rows, key.token) + 1];
+        const Row row = Row::of(a, key.token);
+        const Index first = row.start + a.sight.first_query(key.token - row.start);
+        const Index last = row.start + a.sight.last_query(key.token - row.start, row.length);
         HeadSum key_sum(a.head_size);
         HeadSum value_sum(a.head_size);
         for (Index member = 0; member < a.heads_per_key(); ++member) {
           const Index column = key.column * a.heads_per_key() + member * a.head_size;
-          for (Head query{key.token, column}; query.token < row_end; ++query.token) {
-            const float weight = probability(a, query, key);
-            key_sum.add(weight * surprise(a, d, query, key), a.queries, query);
-            value_sum.add(weight, d.output, query);
+          for (Head query{first, column}; query.token <= last; ++query.token) {
+            const float weight = row.probability(query, key);
+            key_sum.add(weight * row.surprise(d, query, key), a.queries, query);
+            value_sum.add(weight * row.kept(query, key), d.output, query);
           }
         }
         key_sum.store(a.scale(), d.keys, key);
         value_sum.store(1, d.values, key);
+      });
+}
+
+void cached_attention(const ExecSpace& space, const CachedAttention& arguments) {
+  const CachedAttention a = arguments;
+  for_each_index(
+      space, "cached_attention", a.queries.rows * a.heads(), KOKKOS_LAMBDA(Index index) {
+        const Index head = index % a.heads();
+        const Head query{index / a.heads(), head * a.head_size};
+        const Index own = a.positions[query.token];
+        const auto key_at = [&](Index position) {
+          return Head{a.slots[query.token] - own + position, a.key_column(head)};
+        };
+        const auto score = [&](Index position) {
+          if (a.sight.skips(head, own, position)) return -INFINITY;
+          return dot(a.head_size, a.queries, query, a.keys, key_at(position)) * a.scale();
+        };
+        float highest = -INFINITY;
+        for (Index i = a.sight.first_key(own); i <= own; ++i) highest = fmaxf(highest, score(i));
+        float sum = 0;
+        HeadSum output(a.head_size);
+        for (Index i = a.sight.first_key(own); i <= own; ++i) {
+          const float weight = expf(score(i) - highest);
+          sum += weight;
+          output.add(weight, a.values, key_at(i));
+        }
+        output.store(1 / sum, a.output, query);
       });
 }
 
@@ -121,6 +169,7 @@ void attention_backward(const ExecSpace& space, const Attention& arguments,
 void install_attention(Kernels& kernels) {
   kernels.attention = attention;
   kernels.attention_backward = attention_backward;
+  kernels.cached_attention = cached_attention;
 }
 
 }  // namespace lockstep::portable

@@ -43,6 +43,15 @@ void add_term(const ExecSpace& space, Matrix term, Accumulator weight) {
       });
 }
 
+void add_row_sum(const ExecSpace& space, Matrix rows, Accumulator bias) {
+  for_each_index(
+      space, "add_row_sum", rows.columns, KOKKOS_LAMBDA(Index column) {
+        float term = 0;
+        for (Index row = 0; row < rows.rows; ++row) term += rows.load(row, column);
+        bias.sums[column] += checked_term(bias, term);
+      });
+}
+
 void convert(const ExecSpace& space, Matrix source, Matrix out) {
   for_each_index(
       space, "convert", out.rows * out.columns, KOKKOS_LAMBDA(Index index) {
@@ -89,6 +98,7 @@ void install_linear(Kernels& kernels) {
   kernels.matmul = matmul;
   kernels.add_weight_gradient = add_weight_gradient;
   kernels.add_term = add_term;
+  kernels.add_row_sum = add_row_sum;
   kernels.convert = convert;
   kernels.gather_rows = gather_rows;
   kernels.scatter_rows = scatter_rows;

@@ -7,6 +7,7 @@ namespace lockstep::portable {
 
 /// Each fills in the kernels that its file defines.
 void install_linear(Kernels& kernels);
+void install_elementwise(Kernels& kernels);
 void install_rowwise(Kernels& kernels);
 void install_attention(Kernels& kernels);
 void install_optimizer(Kernels& kernels);

@@ -1,63 +1,87 @@
-// Operations that treat each token on its own: norm, rotation, activation and loss.
+// Operations that treat each token on its own: norm, rotation and loss.
 #include "model/kernels/portable/portable.hpp"
 
 namespace lockstep::portable {
 namespace {
 
-LOCKSTEP_INLINE float inverse_rms(const Matrix& input, Index row, float epsilon) {
+/// Takes an element to (x - mean) * scale.
+struct Standard {
+  float mean, scale;
+
+  LOCKSTEP_INLINE float operator()(float x) const { return (x - mean) * scale; }
+};
+
+LOCKSTEP_INLINE Standard standard_of(const Matrix& input, Index row, const Norming& norming) {
+  const auto count = static_cast<float>(input.columns);
+  float sum = 0;
+  for (Index i = 0; norming.centres && i < input.columns; ++i) sum += input.load(row, i);
+  const float mean = sum / count;
   float squares = 0;
-  for (Index i = 0; i < input.columns; ++i) squares += input.load(row, i) * input.load(row, i);
-  return 1.0F / sqrtf(squares / static_cast<float>(input.columns) + epsilon);
+  for (Index i = 0; i < input.columns; ++i) {
+    squares += (input.load(row, i) - mean) * (input.load(row, i) - mean);
+  }
+  return {mean, 1.0F / sqrtf(squares / count + norming.epsilon)};
 }
 
-LOCKSTEP_INLINE float sigmoid(float x) { return 1.0F / (1.0F + expf(-x)); }
+LOCKSTEP_INLINE float weighted(float x, const Norming& norming, Index i) {
+  return norming.weight.empty() ? x : x * norming.weight.load(0, i);
+}
 
-void rms_norm(const ExecSpace& space, Matrix input, Matrix weight, float epsilon, Matrix out) {
+void norm(const ExecSpace& space, Matrix input, const Norming& given, Matrix out) {
+  const Norming norming = given;
   for_each_index(
-      space, "rms_norm", input.rows, KOKKOS_LAMBDA(Index row) {
-        const float scale = inverse_rms(input, row, epsilon);
+      space, "norm", input.rows, KOKKOS_LAMBDA(Index row) {
+        const Standard standard = standard_of(input, row, norming);
         for (Index i = 0; i < input.columns; ++i) {
-          out.store(row, i, input.load(row, i) * scale * weight.load(0, i));
+          const float y = weighted(standard(input.load(row, i)), norming, i);
+          out.store(row, i, norming.bias.empty() ? y : y + norming.bias.load(0, i));
         }
       });
 }
 
-void rms_norm_backward(const ExecSpace& space, Matrix input, Matrix weight, float epsilon,
-                       Matrix output_gradient, float* scales, Matrix input_gradient,
-                       Accumulator weight_gradient) {
+void norm_backward(const ExecSpace& space, Matrix input, const Norming& given,
+                   Matrix output_gradient, float* scratch, Matrix input_gradient,
+                   Accumulator weight_gradient) {
+  const Norming norming = given;
+  auto* standards = reinterpret_cast<Standard*>(scratch);
   for_each_index(
-      space, "rms_norm_backward.input", input.rows, KOKKOS_LAMBDA(Index row) {
-        const float scale = scales[row] = inverse_rms(input, row, epsilon);
+      space, "norm_backward.input", input.rows, KOKKOS_LAMBDA(Index row) {
+        const Standard standard = standards[row] = standard_of(input, row, norming);
+        float sum = 0;
         float dot = 0;
         for (Index i = 0; i < input.columns; ++i) {
-          dot += output_gradient.load(row, i) * weight.load(0, i) * input.load(row, i);
+          const float direct = weighted(output_gradient.load(row, i), norming, i);
+          sum += norming.centres ? direct : 0;
+          dot += direct * standard(input.load(row, i));
         }
-        const float along_input = dot * scale * scale / static_cast<float>(input.columns);
         for (Index i = 0; i < input.columns; ++i) {
-          const float direct = output_gradient.load(row, i) * weight.load(0, i);
-          input_gradient.floats(row)[i] += scale * (direct - along_input * input.load(row, i));
+          const float direct = weighted(output_gradient.load(row, i), norming, i);
+          const float shared = sum + dot * standard(input.load(row, i));
+          input_gradient.floats(row)[i] +=
+              standard.scale * (direct - shared / static_cast<float>(input.columns));
         }
       });
+  if (weight_gradient.sums == nullptr) return;
   for_each_index(
-      space, "rms_norm_backward.weight", input.columns, KOKKOS_LAMBDA(Index i) {
+      space, "norm_backward.weight", input.columns, KOKKOS_LAMBDA(Index i) {
         float term = 0;
         for (Index row = 0; row < input.rows; ++row) {
-          term += output_gradient.load(row, i) * input.load(row, i) * scales[row];
+          term += output_gradient.load(row, i) * standards[row](input.load(row, i));
         }
         weight_gradient.sums[i] += checked_term(weight_gradient, term);
       });
 }
 
 void rotary_table(const ExecSpace& space, Matrix frequencies, const std::int32_t* row_starts,
-                  float amplitude, Matrix table) {
-  const Index pairs = frequencies.columns;
+                  const std::int32_t* positions, Matrix table) {
+  const Index pairs = table.columns / 2;
   for_each_index(
       space, "rotary_table", table.rows * pairs, KOKKOS_LAMBDA(Index index) {
         const Index token = index / pairs;
         const Index pair = index % pairs;
         const Index row = row_of(row_starts, frequencies.rows, token);
-        const auto position = static_cast<float>(token - row_starts[row]);
-        const float angle = position * frequencies.load(row, pair);
+        const float angle = static_cast<float>(positions[token]) * frequencies.load(row, pair);
+        const float amplitude = frequencies.load(row, pairs);
         table.store(token, pair, cosf(angle) * amplitude);
         table.store(token, pairs + pair, sinf(angle) * amplitude);
       });
@@ -77,31 +101,6 @@ void rotate(const ExecSpace& space, Matrix table, float direction, Matrix heads)
         const float y = heads.load(token, column + pairs);
         heads.store(token, column, x * cosine - y * sine);
         heads.store(token, column + pairs, y * cosine + x * sine);
-      });
-}
-
-void swiglu(const ExecSpace& space, Matrix gate, Matrix up, Matrix out) {
-  for_each_index(
-      space, "swiglu", out.rows * out.columns, KOKKOS_LAMBDA(Index index) {
-        const Index row = index / out.columns;
-        const Index i = index % out.columns;
-        const float x = gate.load(row, i);
-        out.store(row, i, x * sigmoid(x) * up.load(row, i));
-      });
-}
-
-void swiglu_backward(const ExecSpace& space, Matrix gate, Matrix up, Matrix out,
-                     Matrix output_gradient, Matrix gate_gradient, Matrix up_gradient) {
-  swiglu(space, gate, up, out);
-  for_each_index(
-      space, "swiglu_backward", gate.rows * gate.columns, KOKKOS_LAMBDA(Index index) {
-        const Index row = index / gate.columns;
-        const Index i = index % gate.columns;
-        const float x = gate.load(row, i);
-        const float s = sigmoid(x);
-        const float given = output_gradient.load(row, i);
-        gate_gradient.store(row, i, given * up.load(row, i) * s * (1 + x * (1 - s)));
-        up_gradient.store(row, i, given * x * s);
       });
 }
 
@@ -127,12 +126,10 @@ void cross_entropy(const ExecSpace& space, Matrix logits, const Token* targets, 
 }  // namespace
 
 void install_rowwise(Kernels& kernels) {
-  kernels.rms_norm = rms_norm;
-  kernels.rms_norm_backward = rms_norm_backward;
+  kernels.norm = norm;
+  kernels.norm_backward = norm_backward;
   kernels.rotary_table = rotary_table;
   kernels.rotate = rotate;
-  kernels.swiglu = swiglu;
-  kernels.swiglu_backward = swiglu_backward;
   kernels.cross_entropy = cross_entropy;
 }
 

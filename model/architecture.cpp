@@ -1,0 +1,175 @@
+#include "model/architecture.hpp"
+
+#include "model/embedding.hpp"
+#include "model/logit_head.hpp"
+#include "model/parts/feed_forward.hpp"
+#include "model/tensor_maker.hpp"
+
+namespace lockstep {
+namespace {
+
+/// Makes parts in the order of the forward pass, which numbers the sites of dropout.
+class Assembly {
+ public:
+  Assembly(Model& model, const Architecture& architecture, const ModelChoices& choices)
+      : model_(model),
+        of_(architecture),
+        names_(architecture.names),
+        choices_(choices),
+        make_(model, architecture, choices) {}
+
+  void run() {
+    add_embedding();
+    for (Index block = 0; block < of_.blocks; ++block) add_block(block);
+    add_head();
+    make_.finish();
+  }
+
+ private:
+  std::string module(const std::string& name) const { return prefix_ + name; }
+  std::vector<std::string> modules(std::vector<std::string> names) const {
+    for (std::string& name : names) name = module(name);
+    return names;
+  }
+  std::optional<Norm> norm_if_named(const std::string& name, Index columns) {
+    return name.empty() ? std::nullopt : std::optional(make_.norm(module(name), columns));
+  }
+  Index embedding_width() const {
+    return names_.embedding_projection.empty() ? of_.hidden : of_.embedding_width;
+  }
+
+  void add_embedding() {
+    prefix_ = names_.base;
+    tokens_ =
+        make_.table(module(names_.tokens), of_.vocabulary, embedding_width(), of_.padding_token);
+    if (of_.is_tied) model_.tensors[tokens_].tied_name = "lm_head.weight";
+    // A tied head fetches this group too, so it holds nothing else.
+    std::vector<GroupId> groups = make_.close_groups();
+    token_group_ = groups.front();
+
+    EmbeddingParts parts{tokens_, of_.padding_token, of_.hidden};
+    if (!names_.embedding_projection.empty()) {
+      parts.projection =
+          make_.linear(module(names_.embedding_projection), of_.hidden, embedding_width(), false);
+    }
+    if (!names_.positions.empty()) {
+      parts.first_position_row = of_.first_position_row;
+      parts.positions = make_.table(module(names_.positions),
+                                    of_.first_position_row + of_.max_positions, of_.hidden);
+    }
+    if (!names_.token_types.empty())
+      parts.types = make_.table(module(names_.token_types), of_.token_types, of_.hidden);
+    parts.norm = norm_if_named(names_.embedding_norm, of_.hidden);
+    parts.dropout = make_.dropout(of_.dropout.embedding);
+    parts.factor = static_cast<float>(of_.embedding_factor);
+    for (const GroupId group : make_.close_groups()) groups.push_back(group);
+    model_.layers.push_back(std::make_unique<Embedding>(groups, parts));
+  }
+
+  std::unique_ptr<Transform> attention(Index block) {
+    const AttentionShape& shape = of_.heads;
+    const std::vector<Index> widths =
+        names_.query_key_value.size() == 1
+            ? std::vector{shape.whole_width()}
+            : std::vector{shape.query_width(), shape.key_width(), shape.key_width()};
+    const BlockAttention own = of_.attention(block);
+    return std::make_unique<SelfAttention>(AttentionParts{
+        .shape = shape,
+        .projections = make_.projections(modules(names_.query_key_value), widths, of_.hidden,
+                                         of_.biases.query_key_value),
+        .is_grouped = of_.groups_by_key_head,
+        .query_norm = norm_if_named(names_.query_norm,
+                                    of_.norms_each_head ? shape.head_size : shape.query_width()),
+        .key_norm = norm_if_named(names_.key_norm,
+                                  of_.norms_each_head ? shape.head_size : shape.key_width()),
+        .clip = of_.clip,
+        .rotates = of_.rotary.has_value(),
+        .score_factor = static_cast<float>(own.score_factor),
+        .sight = own.sight,
+        .dropout = make_.dropout(of_.dropout.probabilities),
+        .output = make_.linear(module(names_.attention_output), of_.hidden, shape.query_width(),
+                               of_.biases.attention_output, of_.output_deviation_factor)});
+  }
+
+  std::unique_ptr<Transform> feed_forward() {
+    const Index width =
+        of_.intermediate * (of_.activation ? of_.activation->inputs_per_output() : 2);
+    const std::vector<Index> widths(names_.up.size(), width / std::ssize(names_.up));
+    Projections up =
+        make_.projections(modules(names_.up), widths, of_.hidden, of_.biases.feed_forward);
+    const Linear down = make_.linear(module(names_.down), of_.hidden, of_.intermediate,
+                                     of_.biases.feed_forward, of_.output_deviation_factor);
+    return std::make_unique<FeedForward>(std::move(up), of_.activation, down);
+  }
+
+  void add_block(Index block) {
+    prefix_ = names_.base + names_.blocks + std::to_string(block) + ".";
+    Residual first{of_.norm_place, make_.norm(module(names_.attention_norm), of_.hidden),
+                   attention(block), make_.dropout(of_.dropout.attention_output)};
+    Residual second{of_.norm_place, make_.norm(module(names_.feed_forward_norm), of_.hidden),
+                    feed_forward(), make_.dropout(of_.dropout.feed_forward)};
+    model_.layers.push_back(
+        std::make_unique<Block>(make_.close_groups(), std::move(first), std::move(second)));
+  }
+
+  void mask_dummy_tokens(HeadParts& parts) {
+    for (const auto& [first, last] : of_.dummy_tokens) {
+      const Index end = std::min<Index>(last + 1, of_.vocabulary);
+      if (first < end) parts.masked.emplace_back(first, end - first);
+      for (Token token = first; token < end; ++token) model_.forbidden_targets.push_back(token);
+    }
+  }
+
+  void add_head() {
+    prefix_ = names_.base;
+    const Index width = embedding_width();
+    HeadParts parts{of_.hidden, norm_if_named(names_.final_norm, of_.hidden)};
+    if (!names_.head_inner.empty())
+      parts.inner = make_.linear(module(names_.head_inner), width, of_.hidden, of_.is_encoder());
+    if (of_.is_encoder()) parts.activation = {Activation::tanh};
+
+    const bool classifies = choices_.task == Task::classify;
+    if (classifies) {
+      parts.dropout = make_.dropout(of_.dropout.classifier);
+      parts.projection = make_.classifier(names_.classifier, width, of_.is_encoder());
+      model_.ignored_names.emplace_back("lm_head.*");
+    } else {
+      parts.factor = static_cast<float>(of_.logit_factor);
+      parts.projection =
+          of_.is_tied ? Linear{tokens_, of_.vocabulary, width, model_.tensors[tokens_].frozen}
+                      : make_.token_projection(width);
+      mask_dummy_tokens(parts);
+    }
+    std::vector<GroupId> groups = make_.close_groups();
+    if (of_.is_tied && !classifies) groups.push_back(token_group_);
+    model_.head = std::make_unique<LogitHead>(groups, std::move(parts));
+  }
+
+  Model& model_;
+  const Architecture& of_;
+  const ModuleNames& names_;
+  const ModelChoices& choices_;
+  TensorMaker make_;
+  std::string prefix_;
+  TensorId tokens_ = -1;
+  GroupId token_group_ = -1;
+};
+
+}  // namespace
+
+Model assemble(const Architecture& architecture, const ModelChoices& choices) {
+  const bool classifies = choices.task == Task::classify;
+  Model model{architecture.hidden, architecture.vocabulary, architecture.max_positions,
+              architecture.rotary};
+  model.ignored_names = architecture.ignored_names;
+  model.has_position_limit = !architecture.names.positions.empty();
+  model.stores_inputs_first = architecture.stores_inputs_first;
+  model.class_name = architecture.family +
+                     (classifies ? "ForSequenceClassification" : architecture.language_model);
+  model.has_token_types = !architecture.names.token_types.empty();
+  model.classifies_by_last_token = classifies && !architecture.is_encoder();
+  Assembly(model, architecture, choices).run();
+  return model;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,96 @@
+#include "model/embedding.hpp"
+
+#include <algorithm>
+
+namespace lockstep {
+namespace {
+
+struct EmbeddingScratch {
+  Matrix sum, other;
+  Matrix narrow, d_narrow, dy;
+
+  EmbeddingScratch(Carver& memory, const EmbeddingParts& parts, DType dtype, Index tokens) {
+    if (parts.norm) sum = memory.matrix(DType::fp32, tokens, parts.hidden);
+    if (parts.norm || parts.positions >= 0)
+      other = memory.matrix(DType::fp32, tokens, parts.hidden);
+    if (!parts.projection) return;
+    narrow = memory.matrix(dtype, tokens, parts.projection->inputs);
+    d_narrow = memory.matrix(DType::fp32, tokens, parts.projection->inputs);
+    dy = carve_rounded(memory, dtype, tokens, parts.hidden);
+  }
+};
+
+void look_up(const Pass& pass, const EmbeddingParts& parts, const EmbeddingScratch& scratch,
+             const Matrix& sum) {
+  const auto add_rows = [&](TensorId tensor, Index first, const std::int32_t* indices) {
+    if (tensor < 0) return;
+    const Matrix table = pass.weight(tensor);
+    pass.kernels.gather_rows(pass.space, table.row_range(first, table.rows - first), indices,
+                             scratch.other);
+    pass.kernels.blend(pass.space, {.source = scratch.other, .addend = sum}, sum);
+  };
+  pass.kernels.gather_rows(pass.space, pass.weight(parts.tokens), pass.batch.tokens,
+                           parts.projection ? scratch.narrow : sum);
+  if (parts.projection) parts.projection->forward(pass, scratch.narrow, sum);
+  add_rows(parts.types, 0, pass.batch.token_types);
+  add_rows(parts.positions, parts.first_position_row, pass.batch.positions);
+}
+
+}  // namespace
+
+MemoryNeed Embedding::memory_need(BatchSize size, Arithmetic arithmetic) const {
+  Carver scratch;
+  [[maybe_unused]] const EmbeddingScratch counted(scratch, parts_, arithmetic.dtype, size.tokens);
+  return {0,
+          scratch.used() + std::max(scratch_bytes_of(parts_.norm, arithmetic, size.tokens),
+                                    scratch_bytes_of(parts_.projection, arithmetic, size.tokens))};
+}
+
+// Each look-up of a row is a term of its gradient.
+Index Embedding::gradient_terms(const MicroBatch& batch) const {
+  if (batch.tokens.empty() || parts_.types >= 0) return std::ssize(batch.tokens);
+  std::vector<Index> counts(std::ranges::max(batch.tokens) + 1);
+  Index most = parts_.positions >= 0 ? batch.size().rows : 0;
+  for (const Token token : batch.tokens) most = std::max(most, ++counts[token]);
+  return most;
+}
+
+void Embedding::forward(Pass pass, const Matrix& /*input*/, const Matrix& output) const {
+  if (output.empty()) return;
+  const EmbeddingScratch scratch(pass.scratch, parts_, pass.dtype, output.rows);
+  look_up(pass, parts_, scratch, parts_.norm ? scratch.sum : output);
+  if (parts_.norm) parts_.norm->forward(pass, scratch.sum, output);
+  parts_.dropout.apply(pass, parts_.factor, output);
+}
+
+void Embedding::backward(Pass pass, const Matrix& /*input*/, const Matrix& gradient) const {
+  const EmbeddingScratch scratch(pass.scratch, parts_, pass.dtype, gradient.rows);
+  const auto add_to_rows = [&](TensorId tensor, Index first, const Matrix& rows,
+                               const std::int32_t* indices, Token skipped) {
+    Accumulator table = pass.gradient(tensor);
+    if (table.sums == nullptr) return;
+    table.sums += first * rows.columns;
+    pass.kernels.add_embedding_gradient(pass.space, rows, indices, skipped, table);
+  };
+
+  parts_.dropout.apply(pass, parts_.factor, gradient);
+  Matrix d_sum = gradient;
+  if (parts_.norm) {
+    look_up(pass, parts_, scratch, scratch.sum);
+    d_sum = scratch.other;
+    parts_.norm->backward_into(pass, scratch.sum, gradient, d_sum);
+  }
+  add_to_rows(parts_.types, 0, d_sum, pass.batch.token_types, -1);
+  add_to_rows(parts_.positions, parts_.first_position_row, d_sum, pass.batch.positions, -1);
+  if (parts_.projection) {
+    const Matrix dy = rounded(pass, d_sum, scratch.dy);
+    pass.kernels.gather_rows(pass.space, pass.weight(parts_.tokens), pass.batch.tokens,
+                             scratch.narrow);
+    parts_.projection->add_weight_gradients(pass, scratch.narrow, dy);
+    parts_.projection->input_gradient(pass, dy, scratch.d_narrow);
+    d_sum = scratch.d_narrow;
+  }
+  add_to_rows(parts_.tokens, 0, d_sum, pass.batch.tokens, parts_.padding_token);
+}
+
+}  // namespace lockstep

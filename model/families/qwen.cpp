@@ -1,0 +1,47 @@
+#include "model/families/families.hpp"
+
+namespace lockstep::families {
+namespace {
+
+Architecture like_qwen(const char* family, const Config& config, Index head_size) {
+  Architecture model =
+      like_llama(family, config, {.max_positions = 32768, .key_heads = 32, .head_size = head_size});
+  const Sight window =
+      config.flag("use_sliding_window", false) ? read_window(config, 4096) : Sight{};
+  const Index first_sliding = config.integer("max_window_layers", 0, 1 << 24, 28);
+  const std::vector<std::string> types = config.texts("layer_types");
+  const auto is_known = [&](const std::string& type) {
+    return type == "full_attention" || (type == "sliding_attention" && window.window > 0);
+  };
+  if (!types.empty() &&
+      (std::ssize(types) != model.blocks || !std::ranges::all_of(types, is_known))) {
+    config.reject("layer_types",
+                  "full_attention, or with a window sliding_attention, for each layer");
+  }
+  model.attention = [=](Index block) {
+    const bool slides =
+        types.empty() ? block >= first_sliding : types[block] == "sliding_attention";
+    return BlockAttention{slides ? window : Sight{}};
+  };
+  return model;
+}
+
+}  // namespace
+
+Architecture qwen2(const Config& config) {
+  Architecture model = like_qwen("Qwen2", config, 0);
+  model.biases.query_key_value = true;
+  return model;
+}
+
+Architecture qwen3(const Config& config) {
+  Architecture model = like_qwen("Qwen3", config, 128);
+  model.biases.query_key_value = model.biases.attention_output =
+      config.flag("attention_bias", false);
+  model.names.query_norm = "self_attn.q_norm";
+  model.names.key_norm = "self_attn.k_norm";
+  model.norms_each_head = true;
+  return model;
+}
+
+}  // namespace lockstep::families

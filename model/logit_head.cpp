@@ -1,0 +1,161 @@
+#include "model/logit_head.hpp"
+
+#include <algorithm>
+
+namespace lockstep {
+namespace {
+
+struct ChunkMemory {
+  Matrix selected, normed, inner, features, logits;
+  Matrix rounded_d_logits, d_features, d_inner, d_normed, d_selected;
+
+  ChunkMemory(Carver& memory, const HeadParts& parts, Arithmetic arithmetic, Index targets) {
+    const DType dtype = arithmetic.dtype;
+    const Index classes = parts.projection.outputs;
+    const Index width = parts.projection.inputs;
+    // Tensor cores need rows that start on 16 bytes.
+    const Index stride = round_up(classes, arithmetic.back_end == BackEnd::gpu ? 8 : 1);
+    selected = memory.matrix(DType::fp32, targets, parts.hidden);
+    features = normed = memory.matrix(dtype, targets, parts.hidden);
+    logits = memory.matrix(DType::fp32, targets, stride).column_range(0, classes);
+    rounded_d_logits = carve_rounded(memory, dtype, targets, stride).column_range(0, classes);
+    d_features = d_normed = memory.matrix(DType::fp32, targets, parts.hidden);
+    d_selected = memory.matrix(DType::fp32, targets, parts.hidden);
+    if (!parts.inner) return;
+    inner = memory.matrix(dtype, targets, width);
+    features = parts.activation ? memory.matrix(dtype, targets, width) : inner;
+    d_features = memory.matrix(DType::fp32, targets, width);
+    d_inner = memory.matrix(dtype, targets, width);
+  }
+
+  Matrix d_logits() const { return rounded_d_logits.empty() ? logits : rounded_d_logits; }
+};
+
+/// Consecutive targets of a micro-batch, on their way through the head.
+class TargetChunk {
+ public:
+  TargetChunk(const Pass& pass, const HeadParts& parts, Index first, Index count)
+      : batch_(targets_of(pass.batch, first)),
+        pass_{pass, batch_, pass.weights, pass.gradients, pass.saved, pass.scratch},
+        parts_(parts),
+        memory_(pass_.scratch, parts, pass.arithmetic(), count) {}
+  TargetChunk(const TargetChunk&) = delete;
+  TargetChunk& operator=(const TargetChunk&) = delete;
+
+  const ChunkMemory& memory() const { return memory_; }
+
+  void forward(const Matrix& input) const {
+    const Kernels& kernels = pass_.kernels;
+    kernels.gather_rows(pass_.space, input, batch_.target_positions,
+                        parts_.norm ? memory_.selected : memory_.normed);
+    if (parts_.norm) parts_.norm->forward(pass_, memory_.selected, memory_.normed);
+    if (parts_.inner) parts_.inner->forward(pass_, memory_.normed, memory_.inner);
+    if (parts_.activation)
+      kernels.activate(pass_.space, *parts_.activation, memory_.inner, memory_.features);
+    drop_and_scale(memory_.features);
+    parts_.projection.forward(pass_, memory_.features, memory_.logits);
+    for (const auto& [first, count] : parts_.masked) {
+      kernels.fill(pass_.space, -INFINITY, memory_.logits.column_range(first, count));
+    }
+  }
+
+  void add_projection_gradient() const {
+    parts_.projection.add_weight_gradients(pass_, memory_.features, memory_.d_logits());
+  }
+
+  /// All but the gradient of the projection's own weights.
+  void backward(const Matrix& gradient) const {
+    const Kernels& kernels = pass_.kernels;
+    parts_.projection.input_gradient(pass_, memory_.d_logits(), memory_.d_features);
+    drop_and_scale(memory_.d_features);
+    if (parts_.inner) {
+      if (parts_.activation) {
+        kernels.activate_backward(pass_.space, *parts_.activation, memory_.inner, {},
+                                  memory_.d_features, memory_.d_inner);
+      } else {
+        kernels.convert(pass_.space, memory_.d_features, memory_.d_inner);
+      }
+      parts_.inner->add_weight_gradients(pass_, memory_.normed, memory_.d_inner);
+      parts_.inner->input_gradient(pass_, memory_.d_inner, memory_.d_normed);
+    }
+    if (parts_.norm)
+      parts_.norm->backward_into(pass_, memory_.selected, memory_.d_normed, memory_.d_selected);
+    kernels.scatter_rows(pass_.space, parts_.norm ? memory_.d_selected : memory_.d_normed,
+                         batch_.target_positions, gradient);
+  }
+
+ private:
+  /// Here a row of a matrix is a target, so the targets' keys take the place of the tokens'.
+  static DeviceBatch targets_of(DeviceBatch batch, Index first) {
+    batch.target_positions += first;
+    if (batch.dropout_keys != nullptr) batch.dropout_keys = batch.target_dropout_keys + first;
+    return batch;
+  }
+
+  void drop_and_scale(const Matrix& matrix) const {
+    parts_.dropout.apply(pass_, parts_.factor, matrix);
+  }
+
+  DeviceBatch batch_;
+  Pass pass_;
+  const HeadParts& parts_;
+  ChunkMemory memory_;
+};
+
+/// On a GPU, turning each chunk's gradient into integers would cost as much as computing it. The
+/// chunks of a micro-batch are therefore added in fp32, in order, to make one term.
+bool sums_chunks(const Linear& projection, BackEnd back_end) {
+  return back_end == BackEnd::gpu && !projection.is_frozen && projection.bias < 0;
+}
+
+}  // namespace
+
+MemoryNeed LogitHead::memory_need(BatchSize size, Arithmetic arithmetic) const {
+  Carver scratch;
+  const Index targets = std::min(size.tokens, chunk_targets(arithmetic.back_end));
+  [[maybe_unused]] const ChunkMemory counted(scratch, parts_, arithmetic, targets);
+  return {0, scratch.used() + parts_.projection.scratch_bytes(arithmetic, targets) +
+                 std::max(scratch_bytes_of(parts_.norm, arithmetic, targets),
+                          scratch_bytes_of(parts_.inner, arithmetic, targets))};
+}
+
+void LogitHead::score(Pass pass, const Matrix& input, float* losses, float scale,
+                      const Matrix& gradient) const {
+  const DeviceBatch& batch = pass.batch;
+  const Linear& projection = parts_.projection;
+  const bool training = !gradient.empty();
+  if (training) fill_zeros(pass.space, gradient.floats(), gradient.rows * gradient.columns);
+  const Matrix term = sums_chunks(projection, pass.back_end)
+                          ? pass.scratch.matrix(DType::fp32, projection.outputs, projection.inputs)
+                          : Matrix{};
+
+  // Near-equal chunks: a short last one would cost a whole pass over the weights.
+  const Index chunks = ceil_div(batch.targets, chunk_targets(pass.back_end));
+  for (Index number = 0; number < chunks; ++number) {
+    const Index first = batch.targets * number / chunks;
+    const TargetChunk chunk(pass, parts_, first, batch.targets * (number + 1) / chunks - first);
+    const ChunkMemory& memory = chunk.memory();
+    chunk.forward(input);
+    pass.kernels.cross_entropy(pass.space, memory.logits, batch.target_tokens + first, scale,
+                               losses + first, training ? memory.d_logits() : Matrix{});
+    if (!training) continue;
+
+    if (term.empty()) {
+      chunk.add_projection_gradient();
+    } else {
+      pass.kernels.matmul(pass.space, transposed(memory.d_logits()), plain(memory.features),
+                          number == 0 ? Matrix{} : term, term);
+      if (number + 1 == chunks)
+        pass.kernels.add_term(pass.space, term, pass.gradient(projection.weight));
+    }
+    chunk.backward(gradient);
+  }
+}
+
+Matrix LogitHead::logits(Pass pass, const Matrix& input) const {
+  const TargetChunk chunk(pass, parts_, 0, pass.batch.targets);
+  chunk.forward(input);
+  return chunk.memory().logits;
+}
+
+}  // namespace lockstep

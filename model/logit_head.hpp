@@ -1,0 +1,45 @@
+#pragma once
+
+#include "model/parts/linear.hpp"
+#include "model/parts/norm.hpp"
+
+namespace lockstep {
+
+/// logits = projection(factor * dropout(activation(inner(norm(x)))))
+struct HeadParts {
+  Index hidden = 0;
+  std::optional<Norm> norm = {};
+  std::optional<Linear> inner = {};
+  std::optional<Activation> activation = {};
+  DropoutSite dropout = {};
+  float factor = 1;
+  Linear projection = {};
+  /// Stretches of logits that are minus infinity, as their first and their count.
+  std::vector<std::pair<Index, Index>> masked = {};
+};
+
+/// Logits of tokens or of labels, and their cross-entropy. Only positions with a target are
+/// projected, a chunk at a time, so the logits of a whole micro-batch never exist.
+class LogitHead : public Head {
+ public:
+  /// A CPU's chunk stays in cache; a GPU's is long enough to keep its matrix units busy.
+  static constexpr Index chunk_targets(BackEnd back_end) {
+    return back_end == BackEnd::gpu ? 2048 : most_logit_rows;
+  }
+
+  LogitHead(std::vector<GroupId> groups, HeadParts parts)
+      : Head(std::move(groups)), parts_(std::move(parts)) {}
+
+  MemoryNeed memory_need(BatchSize size, Arithmetic arithmetic) const override;
+  Index gradient_terms(const MicroBatch& batch) const override {
+    return ceil_div(batch.targets(), chunk_targets(BackEnd::cpu));
+  }
+  void score(Pass pass, const Matrix& input, float* losses, float scale,
+             const Matrix& gradient) const override;
+  Matrix logits(Pass pass, const Matrix& input) const override;
+
+ private:
+  HeadParts parts_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,76 @@
+#include "model/parts/feed_forward.hpp"
+
+namespace lockstep {
+
+/// Only the results of `up` are saved: the activation is cheaper to repeat than to keep.
+struct FeedForward::Scratch {
+  Matrix activated, d_activated;
+  std::vector<Matrix> d_up;
+
+  Scratch(Carver& memory, const FeedForward& owner, Arithmetic arithmetic, Index tokens)
+      : activated(memory.matrix(arithmetic.dtype, tokens, owner.down_.inputs)),
+        d_activated(memory.matrix(arithmetic.dtype, tokens, owner.down_.inputs)),
+        d_up(owner.carve_up(memory, arithmetic, tokens)) {}
+};
+
+// A GPU wants them side by side, to compute them in one product.
+std::vector<Matrix> FeedForward::carve_up(Carver& memory, Arithmetic arithmetic,
+                                          Index tokens) const {
+  if (arithmetic.back_end == BackEnd::gpu) {
+    return up_.split(memory.matrix(arithmetic.dtype, tokens, up_.outputs()));
+  }
+  std::vector<Matrix> outputs;
+  outputs.reserve(up_.layers.size());
+  for (const Linear& layer : up_.layers) {
+    outputs.push_back(memory.matrix(arithmetic.dtype, tokens, layer.outputs));
+  }
+  return outputs;
+}
+
+std::pair<Matrix, Matrix> FeedForward::gate_and_linear(const std::vector<Matrix>& up) const {
+  const Index width = down_.inputs;
+  return {up.front().column_range(0, width),
+          up.back().column_range(up.back().columns - width, width)};
+}
+
+MemoryNeed FeedForward::memory_need(BatchSize size, Arithmetic arithmetic) const {
+  Carver saved;
+  Carver scratch;
+  carve_up(saved, arithmetic, size.tokens);
+  [[maybe_unused]] const Scratch counted(scratch, *this, arithmetic, size.tokens);
+  return {saved.used(), scratch.used() + std::max(up_.scratch_bytes(arithmetic, size.tokens),
+                                                  down_.scratch_bytes(arithmetic, size.tokens))};
+}
+
+void FeedForward::forward(Pass pass, const Matrix& x, const Matrix& addend, const Matrix& y) const {
+  const std::vector<Matrix> up = carve_up(pass.saved, pass.arithmetic(), x.rows);
+  const Scratch scratch(pass.scratch, *this, pass.arithmetic(), x.rows);
+  up_.forward(pass, x, up);
+  if (y.empty()) return;
+  if (activation_) {
+    pass.kernels.activate(pass.space, *activation_, up.front(), scratch.activated);
+  } else {
+    const auto [gate, linear] = gate_and_linear(up);
+    pass.kernels.swiglu(pass.space, gate, linear, scratch.activated);
+  }
+  down_.forward(pass, scratch.activated, y, addend);
+}
+
+void FeedForward::backward(Pass pass, const Matrix& x, const Matrix& dy, const Matrix& dx) const {
+  const std::vector<Matrix> up = carve_up(pass.saved, pass.arithmetic(), x.rows);
+  const Scratch scratch(pass.scratch, *this, pass.arithmetic(), x.rows);
+  down_.input_gradient(pass, dy, scratch.d_activated);
+  if (activation_) {
+    pass.kernels.activate_backward(pass.space, *activation_, up.front(), scratch.activated,
+                                   scratch.d_activated, scratch.d_up.front());
+  } else {
+    const auto [gate, linear] = gate_and_linear(up);
+    const auto [d_gate, d_linear] = gate_and_linear(scratch.d_up);
+    pass.kernels.swiglu_backward(pass.space, gate, linear, scratch.activated, scratch.d_activated,
+                                 d_gate, d_linear);
+  }
+  down_.add_weight_gradients(pass, scratch.activated, dy);
+  up_.backward(pass, x, scratch.d_up, dx);
+}
+
+}  // namespace lockstep

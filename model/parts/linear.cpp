@@ -1,0 +1,220 @@
+#include "model/parts/linear.hpp"
+
+namespace lockstep {
+namespace {
+
+/// cuBLAS cannot write integers, so on a GPU a weight's gradient passes through fp32 memory.
+Matrix carve_weight_term(Carver& memory, BackEnd back_end, Index rows, Index columns) {
+  return back_end == BackEnd::gpu ? memory.matrix(DType::fp32, rows, columns) : Matrix{};
+}
+
+/// Adds transpose(left) right as one term.
+void add_product(const Pass& pass, Carver memory, const Matrix& left, const Matrix& right,
+                 TensorId tensor) {
+  const Matrix term = carve_weight_term(memory, pass.back_end, left.columns, right.columns);
+  if (term.empty()) {
+    return pass.kernels.add_weight_gradient(pass.space, left, right, pass.gradient(tensor));
+  }
+  pass.kernels.matmul(pass.space, transposed(left), plain(right), {}, term);
+  pass.kernels.add_term(pass.space, term, pass.gradient(tensor));
+}
+
+/// An adapter at work. Its inner activations are so cheap that each use computes them anew.
+class Adaptation {
+ public:
+  struct Memory {
+    Matrix inner, dropped;
+
+    Memory(Carver& memory, const Linear& layer, DType dtype, Index rows) {
+      inner = memory.matrix(dtype, rows, layer.adapter->rank);
+      if (layer.adapter->dropout.rate > 0) dropped = memory.matrix(dtype, rows, layer.inputs);
+    }
+  };
+
+  Adaptation(const Pass& pass, const Linear& layer, Index rows)
+      : pass_(pass),
+        adapter_(*layer.adapter),
+        rest_(pass.scratch),
+        memory_(rest_, layer, pass.dtype, rows),
+        dropout_(adapter_.dropout.by_token(pass)) {}
+
+  void add_output(const Matrix& x, const Matrix& y) const {
+    multiply(inner(dropped(x), transposed(a())), transposed(b()), y, y);
+  }
+
+  void add_input_gradient(const Matrix& dy, const Matrix& dx) const {
+    if (!dropout_.is_on()) return multiply(inner(dy, plain(b())), plain(a()), dx, dx);
+    multiply(inner(dy, plain(b())), plain(a()), {}, memory_.dropped);
+    pass_.kernels.blend(pass_.space, {.source = memory_.dropped, .dropout = dropout_, .addend = dx},
+                        dx);
+  }
+
+  void add_weight_gradients(const Matrix& x, const Matrix& dy) const {
+    const Matrix input = dropped(x);
+    add_product(pass_, rest_, dy, inner(input, transposed(a())), adapter_.b);
+    add_product(pass_, rest_, inner(dy, plain(b())), input, adapter_.a);
+  }
+
+ private:
+  Matrix a() const { return pass_.weight(adapter_.a); }
+  Matrix b() const { return pass_.weight(adapter_.b); }
+
+  void multiply(const Matrix& left, Operand right, const Matrix& addend, const Matrix& out) const {
+    pass_.kernels.matmul(pass_.space, plain(left), right, addend, out);
+  }
+
+  Matrix dropped(const Matrix& x) const {
+    if (!dropout_.is_on()) return x;
+    pass_.kernels.blend(pass_.space, {.source = x, .dropout = dropout_}, memory_.dropped);
+    return memory_.dropped;
+  }
+
+  /// The scale goes here, where there are the fewest elements.
+  Matrix inner(const Matrix& left, Operand right) const {
+    multiply(left, right, {}, memory_.inner);
+    pass_.kernels.blend(pass_.space, {.source = memory_.inner, .factor = adapter_.scale},
+                        memory_.inner);
+    return memory_.inner;
+  }
+
+  const Pass& pass_;
+  const Adapter& adapter_;
+  Carver rest_;
+  Memory memory_;
+  Dropout dropout_;
+};
+
+// Each of these three completes the work of the weight's own matrix product.
+
+void complete_output(const Pass& pass, const Linear& layer, const Matrix& x, const Matrix& y) {
+  if (layer.bias >= 0) pass.kernels.blend(pass.space, {y, pass.weight(layer.bias)}, y);
+  if (layer.adapter) Adaptation(pass, layer, x.rows).add_output(x, y);
+}
+
+void complete_input_gradient(const Pass& pass, const Linear& layer, const Matrix& dy,
+                             const Matrix& dx) {
+  if (layer.adapter) Adaptation(pass, layer, dy.rows).add_input_gradient(dy, dx);
+}
+
+void complete_weight_gradients(const Pass& pass, const Linear& layer, const Matrix& x,
+                               const Matrix& dy) {
+  if (layer.bias >= 0 && !layer.is_frozen) {
+    pass.kernels.add_row_sum(pass.space, dy, pass.gradient(layer.bias));
+  }
+  if (layer.adapter) Adaptation(pass, layer, x.rows).add_weight_gradients(x, dy);
+}
+
+struct Joined {
+  Matrix weights, outputs;
+};
+
+/// Layers as one, if their weights follow each other and their outputs lie side by side. A group is
+/// laid out alike in every layout, so this follows from the shapes.
+std::optional<Joined> joined(const Pass& pass, const std::vector<Linear>& layers,
+                             const std::vector<Matrix>& outputs) {
+  if (pass.back_end != BackEnd::gpu || layers.size() == 1) return std::nullopt;
+  Joined all{pass.weight(layers.front().weight).row_range(0, 0),
+             outputs.front().column_range(0, 0)};
+  for (std::size_t i = 0; i < layers.size(); ++i) {
+    if (pass.weight(layers[i].weight).data != all.weights.address(all.weights.rows, 0) ||
+        outputs[i].data != all.outputs.address(0, all.outputs.columns)) {
+      return std::nullopt;
+    }
+    all.weights.rows += layers[i].outputs;
+    all.outputs.columns += layers[i].outputs;
+  }
+  return all;
+}
+
+}  // namespace
+
+void Linear::forward(const Pass& pass, const Matrix& x, const Matrix& y,
+                     const Matrix& addend) const {
+  pass.kernels.matmul(pass.space, plain(x), {pass.weight(weight), !stores_inputs_first}, addend, y);
+  complete_output(pass, *this, x, y);
+}
+
+void Linear::input_gradient(const Pass& pass, const Matrix& dy, const Matrix& dx,
+                            const Matrix& addend) const {
+  pass.kernels.matmul(pass.space, plain(dy), {pass.weight(weight), stores_inputs_first}, addend,
+                      dx);
+  complete_input_gradient(pass, *this, dy, dx);
+}
+
+void Linear::add_weight_gradients(const Pass& pass, const Matrix& x, const Matrix& dy) const {
+  if (!is_frozen) {
+    add_product(pass, pass.scratch, stores_inputs_first ? x : dy, stores_inputs_first ? dy : x,
+                weight);
+  }
+  complete_weight_gradients(pass, *this, x, dy);
+}
+
+Index Linear::scratch_bytes(Arithmetic arithmetic, Index rows) const {
+  Carver counter;
+  if (!is_frozen) carve_weight_term(counter, arithmetic.back_end, outputs, inputs);
+  if (adapter) {
+    [[maybe_unused]] const Adaptation::Memory counted(counter, *this, arithmetic.dtype, rows);
+    carve_weight_term(counter, arithmetic.back_end, adapter->rank, std::max(outputs, inputs));
+  }
+  return counter.used();
+}
+
+Index Projections::outputs() const {
+  Index sum = 0;
+  for (const Linear& layer : layers) sum += layer.outputs;
+  return sum;
+}
+
+std::vector<Matrix> Projections::split(const Matrix& all) const {
+  std::vector<Matrix> parts;
+  Index first = 0;
+  for (const Linear& layer : layers) {
+    parts.push_back(all.column_range(first, layer.outputs));
+    first += layer.outputs;
+  }
+  return parts;
+}
+
+void Projections::forward(const Pass& pass, const Matrix& x, const std::vector<Matrix>& ys) const {
+  const std::optional<Joined> all = joined(pass, layers, ys);
+  if (all) pass.kernels.matmul(pass.space, plain(x), transposed(all->weights), {}, all->outputs);
+  for (std::size_t i = 0; i < layers.size(); ++i) {
+    all ? complete_output(pass, layers[i], x, ys[i]) : layers[i].forward(pass, x, ys[i]);
+  }
+}
+
+void Projections::backward(const Pass& pass, const Matrix& x, const std::vector<Matrix>& dys,
+                           const Matrix& dx) const {
+  const std::optional<Joined> all = joined(pass, layers, dys);
+  if (!all) {
+    for (std::size_t i = 0; i < layers.size(); ++i) {
+      layers[i].add_weight_gradients(pass, x, dys[i]);
+      layers[i].input_gradient(pass, dys[i], dx, i == 0 ? Matrix{} : dx);
+    }
+    return;
+  }
+  if (!layers.front().is_frozen) {
+    const Matrix terms = Carver(pass.scratch).matrix(DType::fp32, outputs(), x.columns);
+    pass.kernels.matmul(pass.space, transposed(all->outputs), plain(x), {}, terms);
+    Index first = 0;
+    for (const Linear& layer : layers) {
+      pass.kernels.add_term(pass.space, terms.row_range(first, layer.outputs),
+                            pass.gradient(layer.weight));
+      first += layer.outputs;
+    }
+  }
+  pass.kernels.matmul(pass.space, plain(all->outputs), plain(all->weights), {}, dx);
+  for (std::size_t i = 0; i < layers.size(); ++i) {
+    complete_weight_gradients(pass, layers[i], x, dys[i]);
+    complete_input_gradient(pass, layers[i], dys[i], dx);
+  }
+}
+
+Index Projections::scratch_bytes(Arithmetic arithmetic, Index rows) const {
+  const Linear& first = layers.front();
+  Index most = Linear{-1, outputs(), first.inputs, first.is_frozen}.scratch_bytes(arithmetic, rows);
+  for (const Linear& layer : layers) most = std::max(most, layer.scratch_bytes(arithmetic, rows));
+  return most;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,165 @@
+#include "model/tensor_maker.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <set>
+
+#include "model/core/errors.hpp"
+
+namespace lockstep {
+namespace {
+
+bool targets_module(const std::string& target, const std::string& module) {
+  return target == "all-linear" || module == target || module.ends_with("." + target);
+}
+
+}  // namespace
+
+TensorSpec TensorMaker::describe(const std::string& name, std::vector<Index> shape,
+                                 Initializer initializer) const {
+  const bool decays = shape.size() > 1;
+  TensorSpec tensor{name, std::move(shape), decays, initializer, "", freezes()};
+  const std::string& base = architecture_.names.base;
+  if (!name.starts_with(base)) return tensor;
+  std::vector<std::string> spellings{name};
+  // The first BERT checkpoints, which are still the published ones, have TensorFlow's names.
+  if (name.ends_with("LayerNorm.weight") || name.ends_with("LayerNorm.bias")) {
+    spellings.push_back(name.substr(0, name.rfind('.')) +
+                        (name.ends_with("bias") ? ".beta" : ".gamma"));
+  }
+  for (const std::string& spelling : spellings) {
+    if (spelling != name) tensor.other_names.push_back(spelling);
+    tensor.other_names.push_back(spelling.substr(base.size()));
+  }
+  return tensor;
+}
+
+TensorId TensorMaker::add(TensorSpec tensor) {
+  GroupId& group = tensor.frozen ? frozen_group_ : trained_group_;
+  if (group < 0) {
+    group = static_cast<GroupId>(model_.groups.size());
+    model_.groups.emplace_back();
+  }
+  const auto id = static_cast<TensorId>(model_.tensors.size());
+  model_.tensors.push_back(std::move(tensor));
+  model_.groups[group].push_back(id);
+  return id;
+}
+
+std::vector<GroupId> TensorMaker::close_groups() {
+  std::vector<GroupId> groups;
+  for (GroupId* group : {&frozen_group_, &trained_group_}) {
+    if (*group >= 0) groups.push_back(std::exchange(*group, -1));
+  }
+  return groups;
+}
+
+TensorId TensorMaker::table(const std::string& module, Index rows, Index columns, Token zero_row) {
+  return add(describe(module + ".weight", {rows, columns},
+                      {0, static_cast<float>(architecture_.deviation), zero_row}));
+}
+
+Norm TensorMaker::norm(const std::string& module, Index columns) {
+  const NormKind kind = architecture_.norm;
+  Norm made{columns, static_cast<float>(architecture_.epsilon), kind != NormKind::rms};
+  if (kind != NormKind::layer_without_weights)
+    made.weight = add(describe(module + ".weight", {columns}, {1, 0}));
+  if (kind == NormKind::layer) made.bias = add(describe(module + ".bias", {columns}, {}));
+  return made;
+}
+
+Linear TensorMaker::linear(const std::string& module, Index outputs, Index inputs, bool has_bias,
+                           double deviation_factor) {
+  return projections({module}, {outputs}, inputs, has_bias, deviation_factor).layers.front();
+}
+
+Projections TensorMaker::projections(const std::vector<std::string>& modules,
+                                     const std::vector<Index>& outputs, Index inputs, bool has_bias,
+                                     double deviation_factor) {
+  const bool inputs_first = architecture_.stores_inputs_first;
+  const Initializer initializer{0, static_cast<float>(architecture_.deviation * deviation_factor)};
+  Projections all;
+  for (std::size_t i = 0; i < modules.size(); ++i) {
+    std::vector<Index> shape{outputs[i], inputs};
+    if (inputs_first) std::ranges::reverse(shape);
+    all.layers.push_back({add(describe(modules[i] + ".weight", shape, initializer)), outputs[i],
+                          inputs, freezes(), inputs_first});
+  }
+  for (std::size_t i = 0; i < modules.size(); ++i) {
+    if (has_bias) all.layers[i].bias = add(describe(modules[i] + ".bias", {outputs[i]}, {}));
+    all.layers[i].adapter = adapt(modules[i], all.layers[i]);
+  }
+  return all;
+}
+
+Linear TensorMaker::token_projection(Index inputs) {
+  return {table("lm_head", architecture_.vocabulary, inputs), architecture_.vocabulary, inputs,
+          freezes()};
+}
+
+Linear TensorMaker::classifier(const std::string& module, Index inputs, bool has_bias) {
+  const auto add_trained = [&](TensorSpec tensor) {
+    tensor.frozen = false;
+    tensor.may_be_new = !choices_.has_trained_head;
+    return add(std::move(tensor));
+  };
+  const Index labels = choices_.labels;
+  Linear layer{add_trained(describe(module + ".weight", {labels, inputs},
+                                    {0, static_cast<float>(architecture_.deviation)})),
+               labels, inputs};
+  if (has_bias) layer.bias = add_trained(describe(module + ".bias", {labels}, {}));
+  return layer;
+}
+
+std::optional<Adapter> TensorMaker::adapt(const std::string& module, const Linear& layer) {
+  const LoraSettings& lora = choices_.lora;
+  linear_modules_.push_back(module);
+  const auto matches = [&](const std::string& target) { return targets_module(target, module); };
+  if (lora.rank == 0 || (!lora.targets.empty() && std::ranges::none_of(lora.targets, matches)))
+    return std::nullopt;
+
+  const auto matrix = [&](const char* letter, Index rows, Index columns, float bound) {
+    return add({.name = fmt::format("base_model.model.{}.lora_{}.weight", module, letter),
+                .shape = {rows, columns},
+                .initializer = {.uniform_bound = bound},
+                .tied_name = "",
+                .may_be_new = true});
+  };
+  return Adapter{
+      matrix("A", lora.rank, layer.inputs, 1 / std::sqrt(static_cast<float>(layer.inputs))),
+      matrix("B", layer.outputs, lora.rank, 0), lora.rank,
+      static_cast<float>(lora.alpha / static_cast<double>(lora.rank)),
+      site(lora.dropout, next_adapter_site_)};
+}
+
+DropoutSite TensorMaker::dropout(double rate) {
+  return site(choices_.drops ? rate : 0, next_site_);
+}
+
+DropoutSite TensorMaker::site(double rate, std::uint32_t& counter) {
+  if (rate == 0) return {};
+  model_.has_dropout = true;
+  return {static_cast<float>(rate), counter++};
+}
+
+void TensorMaker::finish() {
+  if (!freezes()) return;
+  std::set<std::string> endings;
+  for (const std::string& module : linear_modules_)
+    endings.insert(module.substr(module.rfind('.') + 1));
+  const std::vector<std::string>& targets = choices_.lora.targets;
+  for (const std::string& target : targets) {
+    const auto matches = [&](const std::string& module) { return targets_module(target, module); };
+    if (std::ranges::any_of(linear_modules_, matches)) continue;
+    throw InputError(
+        fmt::format("the LoRA target '{}' matches no layer that can take an adapter; the choices "
+                    "are {} and all-linear",
+                    target, fmt::join(endings, ", ")));
+  }
+  const bool takes_all = targets.empty() || std::ranges::count(targets, "all-linear") > 0;
+  model_.adapted_modules = takes_all ? std::vector(endings.begin(), endings.end()) : targets;
+}
+
+}  // namespace lockstep

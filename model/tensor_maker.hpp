@@ -1,0 +1,50 @@
+#pragma once
+
+#include "model/architecture.hpp"
+
+namespace lockstep {
+
+/// Adds the tensors of parts to a model. With LoRA it freezes them, and gives the targeted layers
+/// their adapters in a group of their own. `module` is a whole name, such as `model.norm`.
+class TensorMaker {
+ public:
+  TensorMaker(Model& model, const Architecture& architecture, const ModelChoices& choices)
+      : model_(model), architecture_(architecture), choices_(choices) {}
+
+  TensorId table(const std::string& module, Index rows, Index columns, Token zero_row = -1);
+  Norm norm(const std::string& module, Index columns);
+  Linear linear(const std::string& module, Index outputs, Index inputs, bool has_bias,
+                double deviation_factor = 1);
+  /// Their weights follow each other, which lets a GPU join them.
+  Projections projections(const std::vector<std::string>& modules,
+                          const std::vector<Index>& outputs, Index inputs, bool has_bias,
+                          double deviation_factor = 1);
+  /// LoRA leaves these two alone, and trains the second.
+  Linear token_projection(Index inputs);
+  Linear classifier(const std::string& module, Index inputs, bool has_bias);
+  DropoutSite dropout(double rate);
+
+  /// The groups of the tensors made since the last call.
+  std::vector<GroupId> close_groups();
+  /// Refuses a LoRA target that has matched nothing.
+  void finish();
+
+ private:
+  bool freezes() const { return choices_.lora.rank > 0; }
+  TensorSpec describe(const std::string& name, std::vector<Index> shape,
+                      Initializer initializer) const;
+  TensorId add(TensorSpec tensor);
+  std::optional<Adapter> adapt(const std::string& module, const Linear& layer);
+  DropoutSite site(double rate, std::uint32_t& counter);
+
+  Model& model_;
+  const Architecture& architecture_;
+  const ModelChoices& choices_;
+  GroupId frozen_group_ = -1;
+  GroupId trained_group_ = -1;
+  std::vector<std::string> linear_modules_;
+  std::uint32_t next_site_ = 0;
+  std::uint32_t next_adapter_site_ = 1U << 30;
+};
+
+}  // namespace lockstep
