@@ -13,6 +13,7 @@ std::span<const OptionSpec> model_options() {
        "Hugging Face folder, or the name of a model in the local hub cache"},
       {"init", "pretrained|random", recipe, "random needs only config.json (pretrained)"},
       {"task", "lm|classify", recipe, "Predict next tokens, or a label for each example (lm)"},
+      {"dropout", "BOOL", recipe, "Train with the dropout that config.json asks for (true)"},
   });
   return options;
 }
@@ -21,17 +22,19 @@ void ModelRecipe::read_model(const Options& options, Command command) {
   model = options.text("model");
   random_init = options.choice("init", {"pretrained", "random"}) == 1;
   // `eval --config run/recipe.yaml --model run/model` means the trained weights.
-  if (command == Command::eval && options.on_command_line("model") &&
+  if (only_infers(command) && options.on_command_line("model") &&
       !options.on_command_line("init")) {
     random_init = false;
   }
   task = static_cast<Task>(options.choice("task", {"lm", "classify"}));
+  drops = options.flag("dropout", true);
 }
 
 void ModelRecipe::write_model(RecipeWriter& writer) const {
   writer.put_text("model", is_directory(Path(model)) ? absolute(Path(model)).string() : model);
   writer.put("init", random_init ? "random" : "pretrained");
   if (task == Task::classify) writer.put("task", "classify");
+  if (!drops) writer.put("dropout", false);
 }
 
 }  // namespace lockstep

@@ -13,6 +13,7 @@ struct ModelRecipe {
   std::string model;
   bool random_init = false;
   Task task = Task::language_model;
+  bool drops = true;
 
   void read_model(const Options& options, Command command);
   void write_model(RecipeWriter& writer) const;

@@ -14,6 +14,8 @@ struct ModelFolder {
 
   /// Also resolves the recipe's length of rows.
   static ModelFolder read(Recipe& recipe);
+  /// A classifier's head, and the config that is exported with it, follow the labels of the data.
+  void set_labels(const Recipe& recipe, const std::vector<std::string>& names);
 };
 
 }  // namespace lockstep

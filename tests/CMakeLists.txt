@@ -31,10 +31,10 @@ endfunction()
 
 # Tests that never touch device memory from the host, and so run on every back end.
 add_library(device_tests OBJECT
-  support/baseline.cpp support/runtime.cpp support/session.cpp
+  support/baseline.cpp support/families.cpp support/runtime.cpp support/session.cpp
   invariance/layouts_test.cpp invariance/resumes_test.cpp invariance/tiers_test.cpp
   model/exact_kernels_test.cpp model/kernel_twins_test.cpp
-  reference/reference_test.cpp)
+  reference/families_test.cpp reference/reference_test.cpp)
 target_link_libraries(device_tests PUBLIC lockstep_test_support lockstep_app)
 lockstep_test_settings(lockstep_test_support device_tests)
 

@@ -75,13 +75,13 @@ TEST_F(SimulatedProgram, SaysWhatToDoWithoutAFittingGpu) {
   EXPECT_FALSE(exists(scratch / "run"));
 }
 
-TEST_F(SimulatedProgram, OnAV100TrainsInFp32AndRefusesBf16) {
+TEST_F(SimulatedProgram, OnAV100TrainsInFp16AndRefusesBf16) {
   const char* for_volta = LOCKSTEP_SIMULATED_VOLTA_PROGRAM;
   EXPECT_THAT(error_of(on({"0:70:80"}, train("run") + Words{"--precision=bf16"}, for_volta), 2),
               HasSubstr("bf16 needs an A100 or later"));
   const Outcome by_default = on({"0:70:80"}, train("run"), for_volta);
   EXPECT_EQ(by_default.results().size(), 3U);
-  EXPECT_THAT(by_default.messages, HasSubstr("in fp32"));
+  EXPECT_THAT(by_default.messages, HasSubstr("in fp16"));
 }
 
 TEST_F(SimulatedProgram, ACpuBuildPlansWhatTheGpuAllocates) {

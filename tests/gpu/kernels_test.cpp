@@ -156,9 +156,9 @@ TEST_F(FarRows, GiveTheBitsOfNearOnes) {
     const Matrix x{memory(), DType::fp32, rows, width, apart};
     const std::int32_t* reversed = make.array<std::int32_t>({2, 1, 0});
     kernels.scatter_rows(space(), near(), reversed, x);
-    kernels.rms_norm(space(), x, near().row_range(0, 1), 1e-3F, near());
-    kernels.rms_norm_backward(space(), x, near().row_range(0, 1), 1e-3F, near(), make.floats(width),
-                              near(), make.accumulator(width));
+    kernels.norm(space(), x, {near().row_range(0, 1), 1e-3F}, near());
+    kernels.norm_backward(space(), x, {near().row_range(0, 1), 1e-3F}, near(), make.floats(width),
+                          near(), make.accumulator(width));
     kernels.swiglu(space(), x, x, near());
     kernels.add_term(space(), x, make.accumulator(rows * width));
     kernels.rotate(space(), make.matrix(DType::fp32, rows, 16), 1, x);

@@ -4,16 +4,16 @@
 namespace lockstep::test {
 namespace {
 
-Model model_with(const std::string& changes) {
+Model model_with(const std::string& changes, const ModelChoices& choices = {}) {
   Json config = Json::parse(R"({"model_type": "llama", "hidden_size": 8, "intermediate_size": 8,
       "num_attention_heads": 2, "num_hidden_layers": 1, "vocab_size": 10})");
   config.merge_patch(Json::parse(changes));
-  return build_model(config);
+  return build_model(config, choices);
 }
 
 TEST(Rotary, ReadsTheBaseInBothVersionsOfTheConfig) {
   const auto second = [](const char* changes) {
-    return model_with(changes).rotary.frequencies(1)[1];
+    return model_with(changes).rotary.value().frequencies(1)[1];
   };
   EXPECT_FLOAT_EQ(second("{}"), 0.01F);
   EXPECT_FLOAT_EQ(second(R"({"rope_scaling": {}, "rope_parameters": {"rope_theta": 100}})"), 0.1F);
@@ -33,9 +33,13 @@ TEST(Config, RefusesByNameWhatWouldChangeTheMathematics) {
            {R"({"auto_map": {"AutoModel": "x"}})", "auto_map"},
            {R"({"quantization_config": {}})", "quantization_config"},
            {R"({"hidden_act": "gelu"})", R"(hidden_act: expected "silu")"},
-           {R"({"attention_bias": true})", "attention_bias"},
-           {R"({"mlp_bias": true})", "mlp_bias"},
-           {R"({"attention_dropout": 0.1})", "attention_dropout"},
+           {R"({"attention_dropout": 1})", "attention_dropout: expected at least 0 and under 1"},
+           {R"({"model_type": "bert"})", "give --task classify"},
+           {R"({"model_type": "opt", "layerdrop": 0.1})", "layerdrop"},
+           {R"({"model_type": "gpt2", "n_embd": 8, "n_layer": 1, "n_head": 3})", "n_head"},
+           {R"({"model_type": "opt", "ffn_dim": 8, "activation_function": "x"})", "or relu"},
+           {R"({"model_type": "qwen2", "num_key_value_heads": 2, "layer_types": ["x"]})",
+            "layer_types"},
            {R"({"sliding_window": 4})", "sliding_window"},
            {R"({"rope_interleaved": true})", "rope_interleaved"},
            {R"({"partial_rotary_factor": 0.5})", "partial_rotary_factor"},
@@ -56,6 +60,54 @@ TEST(Config, TiesTheHeadOnlyWhenAsked) {
   EXPECT_EQ(model_with("{}").tensors.back().name, "lm_head.weight");
   EXPECT_EQ(model_with(R"({"tie_word_embeddings": true})").tensors.back().name,
             "model.norm.weight");
+}
+
+TEST(Config, RefusesALoraTargetThatMatchesNothing) {
+  const auto with_target = [](const char* target) {
+    return model_with("{}", {.lora = {.rank = 1, .targets = {"q_proj", target}}});
+  };
+  for (const char* target : {"query", "_proj", "lm_head"}) {
+    EXPECT_THAT(
+        refusal([&] { with_target(target); }),
+        AllOf(HasSubstr(target), HasSubstr("down_proj, gate_proj, k_proj, o_proj, q_proj")));
+  }
+  const Model model = with_target("model.layers.0.mlp.up_proj");
+  EXPECT_EQ(std::ranges::count(model.tensors, false, &TensorSpec::frozen), 4);
+}
+
+TEST(Gegelu, ClampsItsGateAboveAndItsLinearPartOnBothSides) {
+  for (const auto& row :
+       std::vector<std::array<float, 5>>{{1, 0, 0.84579577F, 1.06777961F, 0.84579577F},
+                                         {-1, 2, -0.46261270F, -0.20333882F, -0.15420423F},
+                                         {2, -25, -36.77751384F, -20.40249173F, 0},
+                                         {25, 30, 420, 0, 0}}) {
+    const Sloped found = evaluate({Activation::gegelu, 20}, row[0], row[1]);
+    EXPECT_FLOAT_EQ(found.value, row[2]);
+    EXPECT_FLOAT_EQ(found.slope, row[3]);
+    EXPECT_FLOAT_EQ(found.second_slope, row[4]);
+  }
+  EXPECT_EQ(evaluate({Activation::gegelu, 20}, INFINITY, 1).value, INFINITY);
+}
+
+TEST(DropoutMask, DropsItsShareOfElementsIndependently) {
+  constexpr Index count = 1 << 18;
+  const std::array<std::uint64_t, 2> keys{1, 2};
+  const DropoutMask mask = Dropout{keys.data(), 0, 0.25F}.mask(0);
+  DropoutMask next_element = mask;
+  next_element.offset += 0x9e3779b9U;
+  for (const DropoutMask& other :
+       {next_element, Dropout{keys.data(), 0, 0.25F}.mask(1),
+        Dropout{keys.data(), 1, 0.25F}.mask(0), Dropout{keys.data(), 0, 0.25F}.mask(0, 1)}) {
+    double sum = 0;
+    double products = 0;
+    for (Index i = 0; i < count; ++i) {
+      sum += other.factor(i);
+      products += mask.factor(i) * other.factor(i);
+    }
+    // Four standard deviations; equal masks would give a mean product of 4/3.
+    EXPECT_NEAR(sum / count, 1, 0.0046);
+    EXPECT_NEAR(products / count, 1, 0.007);
+  }
 }
 
 TEST(Head, NeverHoldsTheLogitsOfAllTokens) {

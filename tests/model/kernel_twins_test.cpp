@@ -2,6 +2,8 @@
 // tails, and once in whole, aligned packs.
 #include <gtest/gtest.h>
 
+#include <numeric>
+
 #include "model/core/gpus.hpp"
 #include "model/kernels/gpu/workspace.hpp"
 #include "model/unit.hpp"
@@ -42,7 +44,8 @@ class Twins : public testing::TestWithParam<std::tuple<DType, bool>> {
   static Index fit(Index columns) {
     return std::get<1>(GetParam()) ? round_up(columns, 8) : columns;
   }
-  void compare_attention(const std::vector<std::int32_t>& starts, Index size) const;
+  void compare_attention(const std::vector<std::int32_t>& starts, Index size, Sight sight = {},
+                         bool drops = false) const;
 
   const DType type = std::get<0>(GetParam());
   const DType wide = DType::fp32;
@@ -64,6 +67,9 @@ TEST_P(Twins, Matmul) {
       if (native_back_end() == BackEnd::gpu) {
         kernels.matmul(space(), transposed(dy), plain(input), {}, make.matrix(wide, fit(m), n));
       }
+      const Matrix narrow_sum = make.matrix(type, m, n, 0.01F);
+      kernels.matmul(space(), x, plain(make.matrix(type, k, n)), narrow_sum, narrow_sum);
+      kernels.add_row_sum(space(), input, make.accumulator(n));
       kernels.add_term(space(), make.matrix(wide, m, n), make.accumulator(m * n));
       kernels.convert(space(), make.matrix(wide, m, n), make.matrix(type, m, n));
     });
@@ -83,16 +89,54 @@ TEST_P(Twins, LookUps) {
   });
 }
 
-TEST_P(Twins, RmsNorm) {
+TEST_P(Twins, Norms) {
   for (const auto& shape : {std::pair<Index, Index>{299, fit(205)}, {3, fit(1101)}}) {
     compare([&](const Kernels& kernels, Operands& make) {
       const auto [rows, width] = shape;
       const Matrix x = make.matrix(wide, rows, width, 0.1F);
       const Matrix weight = make.matrix(type, 1, width);
-      kernels.rms_norm(space(), x, weight, 1e-3F, make.matrix(type, rows, width));
-      kernels.rms_norm_backward(space(), x, weight, 1e-3F, make.matrix(wide, rows, width),
-                                make.scratch(ceil_div(rows, gpu::norm_strip_rows), width).floats(),
-                                make.matrix(wide, rows, width), make.accumulator(width));
+      for (const Norming& norming : {Norming{weight, 1e-3F}, Norming{{}, 1e-3F, true},
+                                     Norming{weight, 1e-3F, true, make.matrix(type, 1, width)}}) {
+        kernels.norm(space(), x, norming, make.matrix(type, rows, width));
+        kernels.norm_backward(space(), x, norming, make.matrix(wide, rows, width),
+                              make.scratch(1, gpu::norm_scratch_floats(rows, width, true)).floats(),
+                              make.matrix(wide, rows, width),
+                              norming.weight.empty() ? Accumulator{} : make.accumulator(width));
+      }
+    });
+  }
+}
+
+Dropout dropout_of(Operands& make, Index rows) {
+  std::vector<std::uint64_t> keys(rows);
+  std::iota(keys.begin(), keys.end(), 0);
+  return {make.array(keys), 3, 0.3F};
+}
+
+TEST_P(Twins, Blend) {
+  compare([&](const Kernels& kernels, Operands& make) {
+    const auto matrix = [&](DType dtype) { return make.matrix(dtype, 90, fit(211)); };
+    const Matrix in_place = matrix(type);
+    kernels.blend(space(), {in_place, make.matrix(type, 1, fit(211))}, in_place);
+    const Matrix sum = matrix(wide);
+    kernels.blend(space(), {matrix(type), {}, 0.3F, dropout_of(make, 90), sum}, sum);
+  });
+}
+
+TEST_P(Twins, Activations) {
+  using enum Activation::Kind;
+  for (const Activation::Kind kind : {gelu, gelu_tanh, relu, tanh, clamp, gegelu}) {
+    compare([&](const Kernels& kernels, Operands& make) {
+      const Activation function{kind, 1.5F};
+      const Index width = fit(211);
+      const Index input_width = width * function.inputs_per_output();
+      for (const float deviation : {1.0F, 30.0F}) {
+        const Matrix x = make.matrix(type, 9, input_width, deviation);
+        kernels.activate(space(), function, x, make.matrix(type, 9, width));
+        kernels.activate_backward(space(), function, x,
+                                  deviation > 1 ? Matrix{} : make.matrix(type, 9, width),
+                                  make.matrix(type, 9, width), make.matrix(type, 9, input_width));
+      }
     });
   }
 }
@@ -137,14 +181,18 @@ TEST_P(Twins, CrossEntropy) {
   });
 }
 
-void Twins::compare_attention(const std::vector<std::int32_t>& starts, Index size) const {
+void Twins::compare_attention(const std::vector<std::int32_t>& starts, Index size, Sight sight,
+                              bool drops) const {
   SCOPED_TRACE("heads of " + std::to_string(size));
-  MicroBatch batch{std::vector<Token>(starts.back()), starts, {}, {}};
+  MicroBatch batch;
+  batch.tokens.resize(starts.back());
+  batch.row_starts = starts;
   const BatchSize shape = batch.size();
   const Index tokens = shape.tokens;
   // cuDNN rounds every probability to the narrow type, so its errors follow the largest term of a
   // sum and not the sum.
-  const bool rounds_terms = native_back_end() == BackEnd::gpu && gpu::may_use_library(type, size);
+  const bool rounds_terms = native_back_end() == BackEnd::gpu && gpu::may_use_library(type, size) &&
+                            sight.is_plainly_causal(shape.longest_row) && !drops;
   compare(
       [&](const Kernels& kernels, Operands& make) {
         const auto heads = [&](Index count) { return make.matrix(type, tokens, count * size); };
@@ -153,17 +201,18 @@ void Twins::compare_attention(const std::vector<std::int32_t>& starts, Index siz
                             all.column_range(6 * size, 2 * size)};
         };
         const auto [queries, keys, values] = side_by_side(heads(8));
-        Attention attention{
-            queries,
-            keys,
-            values,
-            heads(4),
-            make.matrix(wide, 4, tokens),
-            size,
-            shape.rows,
-            make.array(starts),
-            shape.longest_row,
-            make.workspace(gpu::attention_workspace_bytes(type, shape, 4, 2, size))};
+        Attention attention{queries,
+                            keys,
+                            values,
+                            heads(4),
+                            make.matrix(wide, 4, tokens),
+                            size,
+                            shape.rows,
+                            make.array(starts),
+                            shape.longest_row,
+                            make.workspace(gpu::attention_workspace_bytes(type, shape, 4, 2, size)),
+                            sight,
+                            drops ? dropout_of(make, tokens) : Dropout{}};
         kernels.attention(space(), attention);
         // Both backward passes start from the same rounded output.
         attention.output = heads(4);
@@ -188,9 +237,32 @@ TEST_P(Twins, AttentionWithLargeHeads) {
   for (const Index size : {fit(122), fit(250)}) compare_attention({0, 2, 70}, size);
 }
 
+constexpr Sight sparse_sight{.block = 24, .local_blocks = 2, .stride = 3, .head_step = 1};
+
+TEST_P(Twins, AttentionWithEachSight) {
+  const std::vector<std::int32_t> starts{0, 5, 335};
+  compare_attention(starts, fit(6), {.window = 20});
+  compare_attention(starts, fit(6), {.window = 270}, true);
+  compare_attention(starts, fit(6), {.is_causal = false}, true);
+  compare_attention(starts, fit(6), sparse_sight);
+}
+
+TEST_P(Twins, AttentionToACache) {
+  for (const Sight& sight : {Sight{}, Sight{.window = 270}, sparse_sight}) {
+    compare([&](const Kernels& kernels, Operands& make) {
+      const Index size = fit(22);
+      kernels.cached_attention(
+          space(), {make.matrix(type, 3, 4 * size), make.matrix(type, 640, 2 * size),
+                    make.matrix(type, 640, 2 * size), make.matrix(type, 3, 4 * size), size,
+                    make.array<std::int32_t>({0, 600, 30}),
+                    make.array<std::int32_t>({639, 635, 32}), sight});
+    });
+  }
+}
+
 std::vector<DType> kernel_types() {
-  if (native_back_end() == BackEnd::cpu) return {DType::fp32, DType::bf16};
-  if (built_architecture() < first_bf16_architecture) return {DType::fp32, DType::fp16};
+  if (native_back_end() == BackEnd::gpu && built_architecture() < first_bf16_architecture)
+    return {DType::fp32, DType::fp16};
   return {DType::fp32, DType::bf16, DType::fp16};
 }
 

@@ -149,10 +149,8 @@ def schedule_reference(name: str, warmup: int) -> dict:
 
 
 def main() -> None:
-    # Checkpoints of released formats must stay as they were written.
-    for folder in FIXTURES.iterdir():
-        if folder.is_dir() and not folder.name.startswith("checkpoint-"):
-            shutil.rmtree(folder)
+    for name in [*RECIPES, *(f"{name}-gradients" for name in RECIPES), "text"]:
+        shutil.rmtree(FIXTURES / name, ignore_errors=True)
     rows = make_rows([2, *random.Random(0).sample(range(3, 72), 22)], seed=1)
     long_rows = make_rows([900, 65, 333], seed=2)
     write_lines("rows.jsonl", rows)

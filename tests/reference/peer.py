@@ -83,10 +83,10 @@ def make_schedule(
 
 
 def train(
-    model: transformers.PreTrainedModel, rows: list[Row], recipe: Recipe
+    model: transformers.PreTrainedModel, rows: list[Row], recipe: Recipe, backward=None
 ) -> list[dict[str, float]]:
-    """Returns what `metrics.jsonl` should hold."""
-    parameters = list(model.parameters())
+    """Returns what `metrics.jsonl` should hold. `backward` also takes the step and first row."""
+    parameters = [weight for weight in model.parameters() if weight.requires_grad]
     optimizer = torch.optim.AdamW(
         [
             {"params": [p for p in parameters if p.dim() > 1], "weight_decay": recipe.weight_decay},
@@ -102,14 +102,15 @@ def train(
     metrics = []
     for step in range(recipe.steps):
         batch = epoch[step % len(epoch)]
-        loss = backpropagate(model, batch)
+        first = step % len(epoch) * size
+        loss = backward(model, batch, step + 1, first) if backward else backpropagate(model, batch)
         norm = torch.nn.utils.clip_grad_norm_(parameters, recipe.clip_norm or float("inf"))
         metrics.append(
             {
                 "loss": loss,
                 "grad_norm": norm.item(),
                 "lr": schedule.get_last_lr()[0],
-                "targets": count_targets(batch),
+                "targets": count_targets(batch) if "labels" in batch[0] else len(batch),
             }
         )
         optimizer.step()

@@ -1,0 +1,127 @@
+// Every family against what transformers and PEFT computed in family_fixtures.py, dropout included.
+#include "tests/support/families.hpp"
+
+namespace lockstep::test {
+namespace {
+
+class FamilyReference : public testing::TestWithParam<std::string> {
+ protected:
+  /// Of the loss, and of each gradient's norm and projections, relative to that norm.
+  double largest_error(const Words& options, const Kernels& kernels = tuned_kernels()) const {
+    // With a vast epsilon, AdamW's first step moves each weight by lr / eps times its gradient.
+    const Inputs inputs =
+        family.inputs(options + Words{"--global-batch=99", "--micro-batch=4", "--steps=1",
+                                      "--clip-norm=0", "--eps=1e12", "--lr=1e18"});
+    Session session(alone(), inputs, {.kernels = &kernels, .weights = patterned_weights});
+    const Tensors before = session.weights();
+    const Step step = session.train().at(0);
+    const Tensors after = session.weights();
+
+    const Json& gradients = family.wanted["gradients"];
+    EXPECT_EQ(before.size(), gradients.size());
+    double worst = std::abs(step.loss / family.wanted["loss"].get<double>() - 1);
+    for (const auto& [name, weights] : before) {
+      const auto wanted = gradients.at(name).get<std::vector<double>>();
+      std::vector<double> found(wanted.size());
+      const std::vector<float>& moved = after.at(name);
+      for (std::size_t which = 0; which < found.size(); ++which) {
+        const RandomStream direction = pattern(name, which);
+        for (std::size_t i = 0; i < weights.size(); ++i) {
+          const double gradient = (weights[i] - moved[i]) * 1e-6;
+          found[which] += gradient * (which == 0 ? gradient : 2 * direction.uniform(i) - 1);
+        }
+      }
+      found[0] = std::sqrt(found[0]);
+      // The gradient of a key's bias is zero but for rounding.
+      const double scale = std::max(wanted[0], 1e-2 * step.gradient_norm);
+      for (std::size_t which = 0; which < found.size(); ++which) {
+        EXPECT_TRUE(std::isfinite(found[which])) << name;
+        worst = std::max(worst, std::abs(found[which] - wanted[which]) / scale);
+      }
+    }
+    return worst;
+  }
+
+  const Family family{GetParam()};
+};
+
+TEST_P(FamilyReference, LossAndEachGradient) { EXPECT_LT(largest_error({}), 1e-4); }
+
+TEST_P(FamilyReference, LossAndEachGradientWithPortableKernels) {
+  EXPECT_LT(largest_error({}, portable_kernels()), 1e-4);
+}
+
+TEST_P(FamilyReference, LossAndEachGradientIn16Bits) {
+  EXPECT_LT(largest_error({"--precision=fp16", "--loss-scale=1024"}), 5e-2);
+  EXPECT_LT(largest_error({"--precision=bf16"}), 0.25);
+}
+
+TEST_P(FamilyReference, SixSteps) {
+  const Inputs inputs = family.inputs(Family::recorded()["recipe"].get<Words>());
+  const std::vector<Step> steps = Session(alone(), inputs, {.weights = patterned_weights}).train();
+  ASSERT_EQ(steps.size(), 6U);
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    const auto wanted = family.wanted["steps"][i].get<std::vector<double>>();
+    EXPECT_NEAR(steps[i].loss / wanted[0], 1, 1e-4) << "step " << i + 1;
+    EXPECT_NEAR(steps[i].gradient_norm / wanted[1], 1, 1e-4) << "step " << i + 1;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(All, FamilyReference, testing::ValuesIn(Family::names()),
+                         [](const auto& given) { return given.param; });
+
+Path write_rows(const Scratch& scratch, const std::string& name,
+                const std::vector<std::vector<int>>& rows) {
+  std::string lines;
+  for (const std::vector<int>& ids : rows) lines += Json{{"input_ids", ids}}.dump() + "\n";
+  return scratch.write(name, lines);
+}
+
+TEST(ReferencePhi3Small, RowsOf72And40TokensDoNotDisturbEachOther) {
+  const Scratch scratch;
+  const auto row = [](int length) {
+    std::vector<int> ids(length);
+    for (int i = 0; i < length; ++i) ids[i] = (length + i * i) % 397;
+    return ids;
+  };
+  const Family family("phi3small_lora");
+  const Path rows = write_rows(scratch, "rows.jsonl", {row(72), row(40)});
+  const auto trained = [&](const char* micro_batch, bool recompute) {
+    const Inputs inputs = read_inputs(
+        family.folder, family.options + Words{"--data", rows, micro_batch, "--steps=1",
+                                              "--clip-norm=0", "--eps=1e12", "--lr=1e18"});
+    Session session(alone(), inputs,
+                    {.placement = {.recompute = recompute}, .weights = patterned_weights});
+    const double loss = session.train().at(0).loss;
+    return std::pair(loss, session.weights());
+  };
+  const auto apart = trained("--micro-batch=1", false);
+  const auto together = trained("--micro-batch=2", false);
+  EXPECT_EQ(together, trained("--micro-batch=2", true));
+  EXPECT_NEAR(together.first, apart.first, 1e-6);
+  for (const auto& [name, moved] : apart.second) {
+    const float largest =
+        std::abs(std::ranges::max(moved, {}, [](float x) { return std::abs(x); }));
+    EXPECT_THAT(together.second.at(name),
+                testing::Pointwise(testing::FloatNear(1e-5F * largest), moved));
+  }
+}
+
+TEST(ReferencePhi3Small, DummyTokensGetNoProbability) {
+  const Scratch scratch;
+  const Path model = scratch.copy_model("families/phi3small", {{"vocab_size", 100352}});
+  const Inputs inputs = read_inputs(
+      model, {"--init=random", "--data", write_rows(scratch, "live.jsonl", {{5, 100257, 100266}})});
+  const auto zeros = [](const TensorSpec& /*tensor*/, Index /*first*/, std::span<float> values) {
+    std::ranges::fill(values, 0.0F);
+  };
+  EXPECT_NEAR(Session(alone(), inputs, {.weights = zeros}).train().at(0).loss, 11.515532, 2e-6);
+  EXPECT_THAT(refusal([&] {
+                read_inputs(model, {"--init=random", "--data",
+                                    write_rows(scratch, "dummy.jsonl", {{5, 100258}})});
+              }),
+              HasSubstr("100258"));
+}
+
+}  // namespace
+}  // namespace lockstep::test

@@ -1,0 +1,185 @@
+"""Writes tests/fixtures/families/expected.json: what transformers and PEFT compute for each family.
+
+Weights come from a formula, and each gradient is kept as its norm and a few random projections.
+"""
+
+import json
+import random
+from pathlib import Path
+
+import peer
+import peft
+import torch
+import transformers
+from counter_random import pattern, same_dropout
+from phi3_small import Phi3Small
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+FAMILIES = FIXTURES / "families"
+RECIPE = peer.Recipe(6, 4, 6, 2e-3, "linear", warmup_steps=1, weight_decay=0.1)
+ADAPTER_RATE = 0.25
+PROJECTIONS = 4
+NEW_TOKENS = 12
+
+# By name: the config's folder, the number of labels, and LoRA's targets.
+CASES = {
+    folder.name: (folder.name, 0, None) for folder in sorted(FAMILIES.iterdir()) if folder.is_dir()
+} | {
+    "bert": ("bert", 3, None),
+    "bert_lora": ("bert", 3, "all-linear"),
+    "gpt2_classifier": ("gpt2", 3, None),
+    "gpt2_lora": ("gpt2", 0, "c_attn,mlp.c_proj"),
+    "llama_lora": ("llama", 0, "all-linear"),
+    "opt_projected_lora": ("opt_projected", 0, "all-linear"),
+    "phi3small_lora": ("phi3small", 0, "query_key_value,dense,up_proj,down_proj"),
+    "qwen3_classifier_lora": ("qwen3", 3, "q_proj,v_proj"),
+}
+
+
+def trained_tensors(model):
+    """By the names that Lockstep and the files give them."""
+    tensors = {}
+    for name, weight in model.named_parameters():
+        if "modules_to_save" in name:
+            name = name.removeprefix("base_model.model.").replace(".modules_to_save", "")
+        if weight.requires_grad:
+            tensors[name.replace(".default.", ".")] = weight
+    return tensors
+
+
+@torch.no_grad()
+def set_weights(model):
+    for name, weight in trained_tensors(model).items():
+        is_gain = weight.dim() == 1 and name.endswith("weight")
+        weight.copy_(is_gain + 0.25 * pattern(name, 0, weight.shape))
+
+
+def build(folder, labels, targets):
+    settings = json.loads((FAMILIES / folder / "config.json").read_text())
+    if settings["model_type"] == "phi3small":
+        model = Phi3Small(settings)
+    else:
+        config = transformers.AutoConfig.from_pretrained(FAMILIES / folder)
+        config.num_labels = labels or 2
+        kind = (
+            transformers.AutoModelForSequenceClassification
+            if labels
+            else transformers.AutoModelForCausalLM
+        )
+        model = kind.from_config(config, attn_implementation="eager")
+    set_weights(model)
+    if targets is None:
+        return model
+    lora = peft.LoraConfig(
+        r=3,
+        lora_alpha=5,
+        lora_dropout=ADAPTER_RATE,
+        target_modules=targets if targets == "all-linear" else targets.split(","),
+        task_type="SEQ_CLS" if labels else None,
+        fan_in_fan_out=folder == "gpt2",
+    )
+    model = peft.get_peft_model(model, lora)
+    set_weights(model)
+    return model
+
+
+def logits_of(model, row):
+    names = ["input_ids", "token_type_ids"] if hasattr(model, "bert") else ["input_ids"]
+    return model(**{name: torch.tensor([row[name]]) for name in names}).logits[0]
+
+
+def backpropagate(model, rows, step, first):
+    model.train().zero_grad()
+    classifies = "label" in rows[0]
+    targets = len(rows) if classifies else peer.count_targets(rows)
+    total = 0.0
+    for example, row in enumerate(rows, first):
+        with same_dropout(step, example, ADAPTER_RATE):
+            logits = logits_of(model, row)
+        wanted = torch.tensor(row["label"] if classifies else [*row["labels"][1:], peer.NO_TARGET])
+        loss = torch.nn.functional.cross_entropy(logits, wanted, reduction="sum") / targets
+        loss.backward()
+        total += loss.item()
+    return total
+
+
+@torch.no_grad()
+def continuation(model, prompt):
+    ids = torch.tensor([prompt])
+    if hasattr(model, "generation_config"):
+        settings = {"do_sample": False, "eos_token_id": None, "pad_token_id": 0}
+        ids = model.generate(
+            input_ids=ids,
+            attention_mask=torch.ones_like(ids),
+            max_new_tokens=NEW_TOKENS,
+            **settings,
+        )
+    while ids.shape[1] < len(prompt) + NEW_TOKENS:
+        ids = torch.cat([ids, model(ids).logits[:, -1:].argmax(-1)], dim=1)
+    return ids[0, len(prompt) :].tolist()
+
+
+def rounded(value):
+    return float(f"{value:.7g}")
+
+
+def summary(name, gradient):
+    gradient = gradient.double()
+    sums = [(gradient * pattern(name, 1 + i, gradient.shape)).sum() for i in range(PROJECTIONS)]
+    return [rounded(value.item()) for value in (gradient.norm(), *sums)]
+
+
+def reference(folder, labels, targets, prompts):
+    data = "labelled-rows.jsonl" if labels else "rows.jsonl"
+    rows = [json.loads(line) for line in (FIXTURES / data).read_text().splitlines()]
+    options = ["--task=classify"] if labels else []
+    if targets:
+        options += [
+            "--lora-rank=3",
+            "--lora-alpha=5",
+            f"--lora-dropout={ADAPTER_RATE}",
+            f"--lora-targets={targets}",
+        ]
+    result = {"folder": folder, "data": data, "options": options}
+
+    model = build(folder, labels, targets).eval()
+    if labels:
+        result["predictions"] = [logits_of(model, row).argmax().item() for row in rows]
+    else:
+        result["greedy"] = [continuation(model, prompt) for prompt in prompts]
+    result["loss"] = backpropagate(model, rows, 1, 0)
+    result["gradients"] = {
+        name: summary(name, t.grad) for name, t in trained_tensors(model).items()
+    }
+    steps = peer.train(model, rows, RECIPE, backpropagate)
+    result["steps"] = [[rounded(step["loss"]), rounded(step["grad_norm"])] for step in steps]
+    return result
+
+
+def labelled_rows():
+    generator = random.Random(3)
+    rows = []
+    for _ in range(17):
+        length = generator.randrange(2, 40)
+        first = generator.randrange(1, length + 1)
+        ids = [generator.randrange(4, 397) for _ in range(length)]
+        types = [0] * first + [1] * (length - first)
+        rows.append({"input_ids": ids, "token_type_ids": types, "label": ids[0] % 3})
+    return rows
+
+
+def main():
+    compact = {"separators": (",", ":")}
+    lines = [json.dumps(row, **compact) + "\n" for row in labelled_rows()]
+    (FIXTURES / "labelled-rows.jsonl").write_text("".join(lines))
+    prompts = [random.Random(length).sample(range(4, 397), length) for length in (1, 30, 11)]
+    expected = {"recipe": RECIPE.options(), "prompts": prompts}
+    expected |= {name: reference(*case, prompts) for name, case in CASES.items()}
+    entries = [
+        f"{json.dumps(name)}:{json.dumps(value, **compact)}" for name, value in expected.items()
+    ]
+    (FAMILIES / "expected.json").write_text("{\n" + ",\n".join(entries) + "\n}\n")
+
+
+if __name__ == "__main__":
+    main()

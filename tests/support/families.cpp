@@ -1,0 +1,40 @@
+#include "tests/support/families.hpp"
+
+namespace lockstep::test {
+
+const Json& Family::recorded() {
+  static const Json all = read_json_object(fixture("families/expected.json"));
+  return all;
+}
+
+Words Family::names() {
+  Words names;
+  for (const auto& entry : recorded().items()) {
+    if (entry.value().is_object()) names.push_back(entry.key());
+  }
+  return names;
+}
+
+Family::Family(const std::string& name) : wanted(recorded().at(name)) {
+  folder = fixture("families") / wanted["folder"].get<std::string>();
+  options = wanted["options"].get<Words>() + Words{"--init=random"};
+}
+
+Inputs Family::inputs(const Words& more) const {
+  return read_inputs(folder, options + more + Words{"--data", fixture(wanted["data"])});
+}
+
+RandomStream pattern(const std::string& name, std::uint64_t number) {
+  for (const unsigned char byte : name) number = number * 131 + byte;
+  return RandomStream(number);
+}
+
+void patterned_weights(const TensorSpec& tensor, Index first, std::span<float> values) {
+  const RandomStream stream = pattern(tensor.name, 0);
+  const bool is_gain = tensor.shape.size() == 1 && tensor.name.ends_with("weight");
+  for (Index i = 0; i < std::ssize(values); ++i) {
+    values[i] = static_cast<float>((is_gain ? 1 : 0) + 0.25 * (2 * stream.uniform(first + i) - 1));
+  }
+}
+
+}  // namespace lockstep::test
