@@ -36,7 +36,7 @@ Example Dataset::example(Index row) const {
 std::uint64_t Dataset::fingerprint() const {
   std::uint64_t hash = 0;
   for (Index row = 0; row < rows(); ++row) {
-    const auto [ids, labels] = example(row);
+    const auto [ids, labels, first_length] = example(row);
     hash = XXH64(ids.data(), ids.size() * sizeof(Token), hash);
     hash = XXH64(labels.data(), labels.size() * sizeof(Token), hash);
   }
@@ -55,7 +55,7 @@ std::vector<MicroBatch> Dataset::micro_batches(std::span<const Index> rows,
     MicroBatch batch;
     for (const Index row : rows.subspan(first, std::min(group_size, std::ssize(rows) - first))) {
       if (targets_in(row) == 0) continue;
-      const auto [ids, labels] = example(row);
+      const auto [ids, labels, first_length] = example(row);
       batch.add_row(ids.data(), labels.data(), std::ssize(ids), row);
     }
     if (batch.targets() > 0) batches.push_back(std::move(batch));
