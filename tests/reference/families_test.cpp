@@ -109,7 +109,9 @@ TEST(ReferencePhi3Small, RowsOf72And40TokensDoNotDisturbEachOther) {
 
 TEST(ReferencePhi3Small, DummyTokensGetNoProbability) {
   const Scratch scratch;
-  const Path model = scratch.copy_model("families/phi3small", {{"vocab_size", 100352}});
+  Json config = read_json_object(fixture("families/phi3small/config.json"));
+  config["vocab_size"] = 100352;
+  const Path model = scratch.write("config.json", config.dump()).parent_path();
   const Inputs inputs = read_inputs(
       model, {"--init=random", "--data", write_rows(scratch, "live.jsonl", {{5, 100257, 100266}})});
   const auto zeros = [](const TensorSpec& /*tensor*/, Index /*first*/, std::span<float> values) {
