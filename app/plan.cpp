@@ -4,6 +4,7 @@
 #include "app/console.hpp"
 #include "app/inputs.hpp"
 #include "app/run_plan.hpp"
+#include "io/text_encoder.hpp"
 #include "parallel/affinity.hpp"
 
 namespace lockstep {
@@ -24,8 +25,7 @@ void run_plan(const Options& options) {
   try {
     if (!recipe.data.empty()) data = RecipeData::read(recipe, source);
   } catch (const InputError& error) {
-    std::error_code unreadable;
-    const bool config_alone = !exists(source.path / "tokenizer.json", unreadable);
+    const bool config_alone = !has_tokenizer(source.path);
     if (!config_alone || strstr(error.what(), "tokenizer.json") == nullptr) throw;
     say("warning: with no tokenizer.json to measure the rows, all count as --seq-len long");
   }

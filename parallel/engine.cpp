@@ -80,6 +80,14 @@ Engine::Engine(const Workload& work, const Placement& placement, int ranks, cons
                       allocate(work.largest.tokens * Index{sizeof(float)}),
                       allocate(work.adamw ? residual_bytes(model, work.largest.tokens) : 0)});
   }
+  for (const auto& layer : model.layers) {
+    const Index columns = layer->cache_columns();
+    const Extent cache = rank_.arena.allocate(Tier::device, "key-value cache",
+                                              work.cache_tokens * columns * size_of(work.dtype));
+    caches_.push_back(cache.bytes == 0
+                          ? Matrix{}
+                          : Matrix::dense(cache.data(), work.dtype, work.cache_tokens, columns));
+  }
   rank_.arena.seal(machine == nullptr ? "" : machine->offload_folder);
 }
 
@@ -171,6 +179,26 @@ std::vector<double> Engine::evaluate(std::span<const MicroBatch> batches) {
   return run_waves(batches, std::nullopt, [] {});
 }
 
+std::vector<float> Engine::infer(const MicroBatch* batch) {
+  const std::span wave = std::span(lanes_).first(batch == nullptr ? 0 : 1);
+  for (Lane& lane : wave)
+    lane.batch = rank_.model.stage(rank_.compute(), *batch, lane.staging.carver());
+  forward(wave, Purpose::infer);
+  const auto& weights = weights_.acquire(head_unit());
+  std::vector<float> all;
+  for (const Lane& lane : computed(wave)) {
+    const Matrix logits = rank_.model.head->logits(
+        pass_of(lane, head_unit(), weights, no_gradients), input_of(head_unit(), lane));
+    all.resize(logits.rows * logits.columns);
+    for (Index row = 0; row < logits.rows; ++row) {
+      const std::span of_row = std::span(all).subspan(row * logits.columns, logits.columns);
+      download(rank_.machine().space, logits.floats(row), of_row);
+    }
+  }
+  rank_.meet();
+  return all;
+}
+
 Index Engine::wave_count(std::span<const MicroBatch> batches) const {
   return ceil_div(std::ssize(batches), rank_.ranks * std::ssize(lanes_));
 }
@@ -192,7 +220,7 @@ std::vector<double> Engine::run_waves(std::span<const MicroBatch> batches,
       lane.batch =
           rank_.model.stage(rank_.compute(), batches[waiting[lane.number]], lane.staging.carver());
     }
-    forward(wave, loss_scale.has_value());
+    forward(wave, loss_scale ? Purpose::train : Purpose::evaluate);
     if (number == 0) after_first_forward();
     score(wave, loss_scale);
     if (loss_scale) backward(wave);
@@ -222,7 +250,7 @@ Traffic Engine::rehearse(Index micro_batches) {
   const auto wave_of = [&](Index lanes) {
     const Wave wave = Wave(lanes_).first(lanes);
     return traffic_of([&] {
-      forward(wave, trains);
+      forward(wave, trains ? Purpose::train : Purpose::evaluate);
       score(wave, trains ? std::optional(1.0F) : std::nullopt);
       if (trains) backward(wave);
     });
@@ -257,7 +285,8 @@ double Engine::loss_sum(const Lane& lane) const {
   return std::accumulate(losses.begin(), losses.end(), 0.0);
 }
 
-void Engine::forward(Wave wave, bool trains) {
+void Engine::forward(Wave wave, Purpose purpose) {
+  const bool trains = purpose == Purpose::train;
   if (trains) gradients_.value().prefetch(head_unit());
   for (int unit = 0; unit < head_unit(); ++unit) {
     const auto& weights = weights_.acquire(unit);
@@ -265,8 +294,9 @@ void Engine::forward(Wave wave, bool trains) {
     inputs_.open(unit + 1);
     if (saved_) saved_->open(unit);
     for (const Lane& lane : computed(wave)) {
-      rank_.model.layers[unit]->forward(pass_of(lane, unit, weights, no_gradients),
-                                        input_of(unit, lane), input_of(unit + 1, lane));
+      Pass pass = pass_of(lane, unit, weights, no_gradients);
+      if (purpose == Purpose::infer) pass.cache = caches_[unit];
+      rank_.model.layers[unit]->forward(pass, input_of(unit, lane), input_of(unit + 1, lane));
     }
     if (trains) release_activations(wave, unit);
   }

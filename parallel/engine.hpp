@@ -74,6 +74,10 @@ class Engine {
   /// The summed loss of each micro-batch.
   std::vector<double> evaluate(std::span<const MicroBatch> batches);
 
+  /// The logits of each target of this rank's own `batch`, a row after another. A rank with none
+  /// only joins the collectives. Layers keep their keys and values in the workload's cache.
+  std::vector<float> infer(const MicroBatch* batch);
+
   /// How the disk tier is reached, in words; empty if there is none.
   std::string describe_disk();
 
@@ -102,7 +106,8 @@ class Engine {
                                 std::optional<float> loss_scale,
                                 const std::function<void()>& after_first_forward);
   Index wave_count(std::span<const MicroBatch> batches) const;
-  void forward(Wave wave, bool trains);
+  enum class Purpose { train, evaluate, infer };
+  void forward(Wave wave, Purpose purpose);
   void score(Wave wave, std::optional<float> loss_scale);
   void backward(Wave wave);
   void release_activations(Wave wave, int unit);
@@ -130,6 +135,7 @@ class Engine {
   /// What layers save for their backward passes, unless they recompute it into `shared_saved_`.
   std::optional<ActivationStore> saved_;
   std::vector<Lane> lanes_;
+  std::vector<Matrix> caches_;  ///< By layer.
   Extent shared_saved_;
   Extent scratch_;
   /// This rank's part of the digest until the first update.

@@ -19,6 +19,7 @@ struct Workload {
   BatchSize largest;                     ///< Bounds every micro-batch to come.
   std::optional<AdamWSettings> adamw;    ///< With none, the engine can only evaluate.
   BackEnd back_end = native_back_end();  ///< Only a dry run may have another.
+  Index cache_tokens = 0;                ///< Rows of each layer's key-value cache, for generating.
 
   Arithmetic arithmetic() const { return {dtype, back_end}; }
 };
