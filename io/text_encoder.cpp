@@ -203,7 +203,8 @@ Example TextEncoder::to_classify(const std::string& first, const std::string* se
 }
 
 std::string TextEncoder::decode(std::span<const Token> ids, bool skips_special) const {
-  return parts_->files.tokenizer.decode(ids, skips_special);
+  const std::string text = parts_->files.tokenizer.decode(ids, skips_special);
+  return parts_->files.tidies_spaces ? tokenizing::tidied(text) : text;
 }
 
 std::optional<Token> TextEncoder::end_token() const { return parts_->files.end_token; }

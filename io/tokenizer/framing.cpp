@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "io/json.hpp"
+#include "io/tokenizer/steps.hpp"
+#include "io/tokenizer/vocabulary.hpp"
 
 namespace lockstep {
 namespace {
@@ -19,7 +20,8 @@ Framing::Layout layout_of(const Json& items, const Json& special_tokens, int tex
     if (is_text) {
       part.text = seen.emplace_back(name == "A" ? 0 : 1);
     } else {
-      for (const Json& id : special_tokens.at(name).at("ids")) part.ids.push_back(token_id(id));
+      for (const Json& id : special_tokens.at(name).at("ids"))
+        part.ids.push_back(tokenizing::token_id(id));
     }
   }
   std::ranges::sort(seen);
@@ -43,17 +45,14 @@ Framing::Layout wrapped(const Framing::Layout& outer, const Framing::Layout& inn
 }
 
 void read_processor(const Json& processor, Framing& framing) {
-  if (processor.is_null()) return;
   const Json& type = processor.at("type");
-  if (type == "Sequence") {
-    for (const Json& step : processor.at("processors")) read_processor(step, framing);
-  } else if (type == "TemplateProcessing") {
+  if (type == "TemplateProcessing") {
     const Json& tokens = processor.at("special_tokens");
     framing.single = wrapped(layout_of(processor.at("single"), tokens, 1), framing.single);
     if (processor.contains("pair")) framing.pair = layout_of(processor.at("pair"), tokens, 2);
   } else if (type == "BertProcessing" || type == "RobertaProcessing") {
-    const Token start = token_id(processor.at("cls").at(1));
-    const Token end = token_id(processor.at("sep").at(1));
+    const Token start = tokenizing::token_id(processor.at("cls").at(1));
+    const Token end = tokenizing::token_id(processor.at("sep").at(1));
     const bool is_bert = type == "BertProcessing";
     const int second_type = is_bert ? 1 : 0;
     framing.pair = framing.single = {{{start}, {}, 0}, {{}, 0, 0}, {{end}, {}, 0}};
@@ -61,7 +60,7 @@ void read_processor(const Json& processor, Framing& framing) {
     framing.pair.push_back({{}, 1, second_type});
     framing.pair.push_back({{end}, {}, second_type});
   } else if (type != "ByteLevel") {
-    throw InputError("post_processor " + excerpt(type) + " is not supported");
+    tokenizing::refuse_step("post_processor", processor);
   }
 }
 
@@ -77,15 +76,11 @@ std::vector<Token> tokens_beside_text(const Framing::Layout& layout, bool after)
 
 }  // namespace
 
-Token token_id(const Json& value) {
-  constexpr Token limit = 1 << 22;
-  if (!value.is_number_integer() || value < 0 || value >= limit) {
-    throw InputError("expected a token id below 4194304, found " + excerpt(value));
+Framing::Framing(const Json& post_processor) {
+  for (const Json& step : tokenizing::steps_of(post_processor, "processors")) {
+    read_processor(step, *this);
   }
-  return value.get<Token>();
 }
-
-Framing::Framing(const Json& post_processor) { read_processor(post_processor, *this); }
 
 std::vector<Token> Framing::before_text() const { return tokens_beside_text(single, false); }
 std::vector<Token> Framing::after_text() const { return tokens_beside_text(single, true); }

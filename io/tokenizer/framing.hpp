@@ -28,7 +28,4 @@ struct Framing {
   Layout pair{{{}, 0, 0}, {{}, 1, 1}};
 };
 
-/// A token id in a JSON file. The bound keeps tables by id small.
-Token token_id(const nlohmann::json& value);
-
 }  // namespace lockstep

@@ -1,50 +1,29 @@
 #include "io/tokenizer/tokenizer_files.hpp"
 
+#include <fmt/core.h>
 #include <xxhash.h>
 
+#include <algorithm>
 #include <charconv>
+#include <utility>
 
+#include "io/text.hpp"
 #include "io/text_encoder.hpp"
+#include "io/tokenizer/families.hpp"
+#include "io/tokenizer/steps.hpp"
+#include "io/tokenizer/vocabulary_lists.hpp"
 
-namespace lockstep {
+namespace lockstep::tokenizing {
 namespace {
 
-Json read_if_present(const Path& path) {
-  return exists(path) ? read_json_object(path) : Json::object();
+const char* vocabulary_file_in(const Path& folder) {
+  const auto* found = std::ranges::find_if(
+      vocabulary_files, [&](const char* name) { return is_present(folder / name); });
+  return found == vocabulary_files.end() ? nullptr : *found;
 }
 
-Tokenizer read_tokenizer(const Path& path) {
-  if (!exists(path)) {
-    throw InputError("text needs a tokenizer, but " + path.string() + " does not exist");
-  }
-  const Json description = read_json_object(path);
-  return reading_json(path, [&] { return Tokenizer(description); });
-}
-
-/// Makes a token of the vocabulary special, as transformers does, and returns its spelling.
-std::string declare_special(Tokenizer& tokenizer, const Json& token) {
-  auto spelling = (token.is_object() ? token.at("content") : token).get<std::string>();
-  const std::optional<Token> id = tokenizer.id_of(spelling);
-  if (id) {
-    tokenizer.add_token({{"id", *id}, {"content", spelling}, {"special", true}});
-  } else if (!spelling.empty()) {
-    throw InputError("the special token " + spelling + " is not in tokenizer.json");
-  }
-  return spelling;
-}
-
-void declare_special_tokens(TokenizerFiles& files, const Json& settings) {
-  for (const auto& entry : settings.items()) {
-    const std::string& name = entry.key();
-    const Json& value = entry.value();
-    if (name.ends_with("_token") && (value.is_string() || value.is_object())) {
-      files.named_tokens[name] = declare_special(files.tokenizer, value);
-    } else if (name.ends_with("_special_tokens") && value.is_object()) {
-      declare_special_tokens(files, value);
-    } else if (name.ends_with("_special_tokens") && value.is_array()) {
-      for (const Json& token : value) declare_special(files.tokenizer, token);
-    }
-  }
+std::string spelling_in(const Json& token) {
+  return (token.is_object() ? token.at("content") : token).get<std::string>();
 }
 
 void add_numbered_tokens(Tokenizer& tokenizer, const Json& by_id) {
@@ -60,31 +39,210 @@ void add_numbered_tokens(Tokenizer& tokenizer, const Json& by_id) {
   }
 }
 
-}  // namespace
+void declare_special_tokens(TokenizerFiles& files, const Json& settings) {
+  const auto declare = [&](const Json& token) {
+    files.tokenizer.make_special(token.is_object() ? token : Json{{"content", token}});
+  };
+  for (const auto& entry : settings.items()) {
+    const std::string& name = entry.key();
+    const Json& value = entry.value();
+    if (name.ends_with("_token") && (value.is_string() || value.is_object())) {
+      declare(value);
+      files.named_tokens[name] = spelling_in(value);
+    } else if (name.ends_with("_special_tokens") && value.is_object()) {
+      declare_special_tokens(files, value);
+    } else if (name.ends_with("_special_tokens") && value.is_array()) {
+      for (const Json& token : value) declare(token);
+    }
+  }
+}
 
-bool has_tokenizer(const Path& model_folder) { return exists(model_folder / "tokenizer.json"); }
+/// Reads a folder in the order of transformers.
+class FolderReader {
+ public:
+  explicit FolderReader(const Path& folder)
+      : folder_(folder),
+        settings_path_(folder / "tokenizer_config.json"),
+        settings_(object_if_present(settings_path_)),
+        config_(object_if_present(folder / "config.json")),
+        family_(family_of(settings_, config_)) {}
+
+  TokenizerFiles read(const std::string& vocabulary_file) {
+    // transformers reads the older files only without this key, and then lets them win.
+    constexpr const char* numbered = "added_tokens_decoder";
+    const bool is_older = !settings_.contains(numbered);
+    if (is_older) settings_.update(object_if_present(folder_ / "special_tokens_map.json"));
+
+    TokenizerFiles files{read_vocabulary(vocabulary_file)};
+    if (is_older) read_added_tokens(files.tokenizer);
+    reading_json(settings_path_, [&] {
+      add_numbered_tokens(files.tokenizer, settings_.value(numbered, Json::object()));
+      const Json usual = usual_special_tokens(family_);
+      for (const auto& token : usual.items()) {
+        if (files.tokenizer.id_of(spelling_in(token.value()))) {
+          settings_.emplace(token.key(), token.value());
+        }
+      }
+      declare_special_tokens(files, settings_);
+      Json ids = Json::object();
+      for (const auto& [role, spelling] : files.named_tokens) {
+        if (const auto id = files.tokenizer.id_of(spelling)) ids[role] = *id;
+      }
+      if (ids.contains("eos_token")) files.end_token = ids["eos_token"].get<Token>();
+      if (vocabulary_file != "tokenizer.json") {
+        files.tokenizer.set_post_processor(usual_post_processor(family_, settings_, ids));
+      }
+    });
+    files.tidies_spaces = is_wordpiece_ && settings_["clean_up_tokenization_spaces"] == true;
+    files.chat_templates = std::move(settings_["chat_template"]);
+    settings_.erase("chat_template");
+    count(settings_.dump());
+    files.fingerprint = fingerprint_;
+    return files;
+  }
+
+ private:
+  static Json object_if_present(const Path& path) {
+    return is_present(path) ? read_json_object(path) : Json::object();
+  }
+
+  void count(std::string_view contents) {
+    fingerprint_ = XXH3_64bits_withSeed(contents.data(), contents.size(), fingerprint_);
+  }
+
+  /// Runs `parse` on the text of a file, and names the file in its errors.
+  template <class Parse>
+  std::invoke_result_t<Parse, std::string> parse_file(const std::string& name, const Parse& parse) {
+    const std::string text = read_text(folder_ / name);
+    count(text);
+    return reading_json(folder_ / name, [&] { return parse(text); });
+  }
+
+  template <class Describe>
+  Json from_settings(const Describe& describe) const {
+    return reading_json(settings_path_, describe);
+  }
+
+  Tokenizer read_vocabulary(const std::string& name) {
+    const std::string contents = read_bytes(folder_ / name);
+    if (contents.starts_with("version https://git-lfs")) {
+      throw InputError((folder_ / name).string() +
+                       " is a Git LFS pointer; fetch the file with git lfs pull");
+    }
+    if (name == "tokenizer.json") return read_description();
+    if (name == "vocab.json") return read_vocabulary_and_merges();
+    if (name == "vocab.txt") return read_word_list();
+    // Llama 3's tiktoken file has SentencePiece's name, whose own files start with field 1.
+    if (name == "tokenizer.model" && contents.starts_with('\n')) return read_pieces(contents);
+    return read_ranks(name);
+  }
+
+  Tokenizer read_description() {
+    return parse_file("tokenizer.json", [&](const std::string& text) {
+      Json description = parse_object(text);
+      override_description(description, family_, settings_, config_);
+      is_wordpiece_ = !description.at("model").contains("merges");
+      return Tokenizer(description);
+    });
+  }
+
+  Tokenizer read_vocabulary_and_merges() {
+    if (family_ == Family::other) family_ = Family::gpt2;
+    Json description = from_settings([&] { return byte_level_stages(family_, settings_); });
+    Json& model = description["model"];
+    model["vocab"] = parse_file("vocab.json", [](const auto& text) { return parse_object(text); });
+    model["merges"] = parse_file(
+        "merges.txt", [&](const std::string& text) { return parse_merges(text, model["vocab"]); });
+    return reading_json(folder_ / "vocab.json", [&] { return Tokenizer(description); });
+  }
+
+  Tokenizer read_word_list() {
+    family_ = Family::bert;
+    is_wordpiece_ = true;
+    Json description = from_settings([&] { return bert_stages(settings_); });
+    return parse_file("vocab.txt", [&](const std::string& text) {
+      description["model"] = {
+          {"type", "WordPiece"},
+          {"unk_token", spelling_in(settings_.value("unk_token", Json("[UNK]")))},
+          {"vocab", parse_word_list(text)}};
+      return Tokenizer(description);
+    });
+  }
+
+  Tokenizer read_pieces(const std::string& contents) {
+    count(contents);
+    family_ = Family::llama;
+    Json description = from_settings([&] { return llama_stages(settings_); });
+    const Piece::Prefix prefix = prefix_of(std::exchange(description["pre_tokenizer"], nullptr));
+    return reading_json(folder_ / "tokenizer.model", [&] {
+      return Tokenizer(description, read_sentencepiece(contents, prefix));
+    });
+  }
+
+  Tokenizer read_ranks(const std::string& name) {
+    if (name == "cl100k_base.tiktoken") family_ = Family::phi3_small;
+    return parse_file(name, [&](const std::string& text) {
+      Vocabulary ranks = parse_ranks(text);
+      Json description = tiktoken_stages(family_);
+      if (family_ == Family::phi3_small) {
+        // In a scaled-down model they follow its own, shorter vocabulary.
+        constexpr Index usual_first = 100256;
+        const bool is_small = config_.value("vocab_size", usual_first + 1) <= usual_first;
+        description["added_tokens"] = phi3_small_tokens(is_small ? std::ssize(ranks) : usual_first);
+      }
+      return Tokenizer(description, ranked_bpe(std::move(ranks)));
+    });
+  }
+
+  void read_added_tokens(Tokenizer& tokenizer) {
+    if (!is_present(folder_ / "added_tokens.json")) return;
+    parse_file("added_tokens.json", [&](const std::string& text) {
+      const Json ids = parse_object(text);
+      for (const auto& token : ids.items()) {
+        if (tokenizer.is_added(token.key())) continue;
+        const bool special = is_declared_special(token.key());
+        tokenizer.add_token(
+            {{"content", token.key()}, {"id", token.value()}, {"special", special}});
+      }
+    });
+  }
+
+  bool is_declared_special(const std::string& spelling) const {
+    const auto names_it = [&](const Json& token) {
+      return token == spelling || (token.is_object() && token.value("content", Json()) == spelling);
+    };
+    return std::any_of(settings_.begin(), settings_.end(), [&](const Json& value) {
+      return names_it(value) ||
+             (value.is_array() && std::any_of(value.begin(), value.end(), names_it));
+    });
+  }
+
+  Path folder_;
+  Path settings_path_;
+  Json settings_;
+  Json config_;
+  Family family_;
+  bool is_wordpiece_ = false;
+  std::uint64_t fingerprint_ = 0;
+};
+
+}  // namespace
+}  // namespace lockstep::tokenizing
+
+namespace lockstep {
+
+bool has_tokenizer(const Path& model_folder) {
+  return tokenizing::vocabulary_file_in(model_folder) != nullptr;
+}
 
 TokenizerFiles read_tokenizer_files(const Path& model_folder) {
-  TokenizerFiles files{read_tokenizer(model_folder / "tokenizer.json")};
-  const Path settings_path = model_folder / "tokenizer_config.json";
-  Json settings = read_if_present(settings_path);
-  // transformers reads the older file only without this key, and then lets it win.
-  const char* numbered = "added_tokens_decoder";
-  if (!settings.contains(numbered)) {
-    settings.update(read_if_present(model_folder / "special_tokens_map.json"));
+  const char* name = tokenizing::vocabulary_file_in(model_folder);
+  if (name == nullptr) {
+    throw InputError(fmt::format("text needs a tokenizer, but {} does not exist, nor any of {}",
+                                 (model_folder / "tokenizer.json").string(),
+                                 "tokenizer.model, vocab.json, vocab.txt or a tiktoken file"));
   }
-  reading_json(settings_path, [&] {
-    add_numbered_tokens(files.tokenizer, settings.value(numbered, Json::object()));
-    declare_special_tokens(files, settings);
-  });
-  if (const auto end = files.named_tokens.find("eos_token"); end != files.named_tokens.end()) {
-    files.end_token = files.tokenizer.id_of(end->second);
-  }
-  files.chat_templates = settings.value("chat_template", Json());
-  settings.erase("chat_template");
-  const std::string all = read_bytes(model_folder / "tokenizer.json") + settings.dump();
-  files.fingerprint = XXH3_64bits(all.data(), all.size());
-  return files;
+  return tokenizing::FolderReader(model_folder).read(name);
 }
 
 }  // namespace lockstep

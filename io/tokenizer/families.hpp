@@ -1,0 +1,35 @@
+#pragma once
+
+#include "io/json.hpp"
+#include "io/tokenizer/piece.hpp"
+
+namespace lockstep::tokenizing {
+
+// What transformers keeps in the code of its tokenizer classes, and not in a model's files.
+// `settings` is the contents of `tokenizer_config.json`, and `config` of `config.json`.
+
+enum class Family { other, gpt2, gpt_neox, qwen2, roberta, bert, llama, phi3_small };
+
+Family family_of(const Json& settings, const Json& config);
+
+/// The spellings of the family's special tokens, by role.
+Json usual_special_tokens(Family family);
+
+// Each of these gives the parts of a `tokenizer.json` that surround its model.
+Json byte_level_stages(Family family, const Json& settings);
+Json bert_stages(const Json& settings);
+Json llama_stages(const Json& settings);
+Json tiktoken_stages(Family family);
+
+/// The added tokens of Phi-3-small, numbered from `first`.
+Json phi3_small_tokens(Index first);
+
+/// Applies what transformers 5 takes from `settings` even where there is a `tokenizer.json`.
+void override_description(Json& description, Family family, const Json& settings,
+                          const Json& config);
+
+/// The post-processor for a folder without a `tokenizer.json`. `ids` has the special tokens by
+/// role.
+Json usual_post_processor(Family family, const Json& settings, const Json& ids);
+
+}  // namespace lockstep::tokenizing

@@ -1,0 +1,92 @@
+#include "io/tokenizer/vocabulary_lists.hpp"
+
+#include <fmt/core.h>
+
+#include <charconv>
+
+#include "io/tokenizer/unicode.hpp"
+
+namespace lockstep::tokenizing {
+namespace {
+
+/// Calls `visit(line, index)` for every line, blank ones too, less the white space at its end.
+template <class Visit>
+void for_each_entry(std::string_view text, const Visit& visit) {
+  const std::string plain = with_plain_line_ends(text);
+  Token index = 0;
+  try {
+    for (std::string_view rest = plain; !rest.empty(); ++index) {
+      const std::string_view line = rest.substr(0, rest.find('\n'));
+      rest.remove_prefix(std::min(line.size() + 1, rest.size()));
+      visit(unicode::trimmed(line, false, true, unicode::is_space), index);
+    }
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("line {}: {}", index + 1, error.what()));
+  }
+}
+
+std::optional<std::string> from_base64(std::string_view text) {
+  constexpr std::string_view alphabet =
+      "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  std::string bytes;
+  std::size_t bits = 0;
+  int count = 0;
+  for (const char letter : text.substr(0, text.find_last_not_of('=') + 1)) {
+    const std::size_t value = alphabet.find(letter);
+    if (value == std::string_view::npos) return std::nullopt;
+    bits = (bits << 6 | value) & 0xffff;
+    count += 6;
+    if (count >= 8) bytes += static_cast<char>(bits >> (count -= 8));
+  }
+  return bytes;
+}
+
+}  // namespace
+
+Json parse_word_list(std::string_view text) {
+  Json ids = Json::object();
+  for_each_entry(text, [&](std::string_view word, Token id) { ids[std::string(word)] = id; });
+  return ids;
+}
+
+Json parse_merges(std::string_view text, const Json& vocabulary) {
+  Json merges = Json::array();
+  for_each_entry(text, [&](std::string_view line, Token) {
+    if (line.empty() || line.starts_with("#version")) return;
+    const std::size_t space = line.find(' ');
+    if (space == std::string_view::npos || space != line.rfind(' ')) {
+      throw InputError("expected two tokens with a space between them, found " + excerpt(line));
+    }
+    const std::string left(line.substr(0, space));
+    const std::string right(line.substr(space + 1));
+    for (const std::string& token : {left, right, left + right}) {
+      if (!vocabulary.contains(token)) throw InputError(excerpt(token) + " is not in vocab.json");
+    }
+    merges.push_back(line);
+  });
+  return merges;
+}
+
+Vocabulary parse_ranks(std::string_view text) {
+  Vocabulary vocabulary;
+  for_each_entry(text, [&](std::string_view line, Token) {
+    if (line.empty()) return;
+    const std::optional<std::string> bytes = from_base64(line.substr(0, line.find(' ')));
+    const std::string_view digits = line.substr(line.find(' ') + 1);
+    Token rank = -1;
+    const char* end = digits.data() + digits.size();
+    if (!bytes || digits == line || std::from_chars(digits.data(), end, rank).ptr != end ||
+        rank < 0) {
+      throw InputError("expected a token in base64 and its rank, found " + excerpt(line));
+    }
+    std::string spelling;
+    append_byte_spelling(spelling, *bytes);
+    if (vocabulary.spelling_of(rank) != nullptr || vocabulary.id_of(spelling)) {
+      throw InputError("an earlier line has the same token or rank");
+    }
+    vocabulary.add(std::move(spelling), rank);
+  });
+  return vocabulary;
+}
+
+}  // namespace lockstep::tokenizing
