@@ -3,7 +3,10 @@
 #include <fmt/core.h>
 
 #include <cstdlib>
+#include <limits>
 #include <utility>
+
+#include "io/tokenizer/file_names.hpp"
 
 namespace lockstep {
 namespace {
@@ -90,11 +93,21 @@ DType declared_dtype(const Json& config) {
 
 SmallFiles companion_files(const Path& source, Json config, DType dtype) {
   SmallFiles files;
-  for (const char* name : {"tokenizer.json", "tokenizer_config.json", "tokenizer.model",
-                           "special_tokens_map.json", "added_tokens.json", "vocab.json",
-                           "merges.txt", "chat_template.jinja", "generation_config.json"}) {
-    if (exists(source / name)) files[name] = read_bytes(source / name);
-  }
+  const auto copy = [&](const Path& name) {
+    if (is_regular_file(source / name)) files[name.string()] = read_bytes(source / name);
+  };
+  const auto copy_each = [&](const Path& below, const char* extension) {
+    std::error_code missing;
+    for (const auto& entry : std::filesystem::directory_iterator(source / below, missing)) {
+      if (entry.path().extension() == extension) copy(below / entry.path().filename());
+    }
+  };
+  for (const char* name : vocabulary_files) copy(name);
+  for (const char* name : tokenizer_side_files) copy(name);
+  copy("generation_config.json");
+  copy_each("additional_chat_templates", ".jinja");
+  // The classes under `auto_map` are in files beside the weights, which import each other.
+  if (config.contains("auto_map") || files.contains("cl100k_base.tiktoken")) copy_each("", ".py");
   repeat_rope_in_older_form(config);
   files["config.json"] = config.dump();
   declare_dtype(files, dtype);
@@ -117,12 +130,18 @@ ModelExport::ModelExport(Path folder, const std::vector<TensorSpec>& tensors, DT
     : folder_(std::move(folder)),
       partial_{make_partial_folder(folder_)},
       dtype_(dtype),
-      files_(cut_into_files(tensors, dtype, file_bytes)) {
-  for (const auto& [name, contents] : companions) write_new_file(partial_.path / name, contents);
-  write_index();
+      is_adapter_(companions.contains("adapter_config.json")),
+      files_(cut_into_files(tensors, dtype,
+                            is_adapter_ ? std::numeric_limits<Index>::max() : file_bytes)) {
+  for (const auto& [name, contents] : companions) {
+    make_folder((partial_.path / name).parent_path());
+    write_new_file(partial_.path / name, contents);
+  }
+  if (!is_adapter_) write_index();
 }
 
 std::string ModelExport::file_name(std::size_t number) const {
+  if (is_adapter_) return "adapter_model.safetensors";
   if (files_.size() == 1) return "model.safetensors";
   return fmt::format("model-{:05}-of-{:05}.safetensors", number + 1, files_.size());
 }

@@ -19,8 +19,8 @@ DType declared_dtype(const Json& config);
 /// Contents by name.
 using SmallFiles = std::map<std::string, std::string>;
 
-/// The files that an export holds besides its weights: the source's tokenizer and generation
-/// settings, and its config as transformers 4 and 5 both read it.
+/// The files that an export holds besides its weights: the source's tokenizer, generation settings
+/// and the code that its config names, and its config as transformers 4 and 5 both read it.
 SmallFiles companion_files(const Path& source, Json config, DType dtype);
 /// Makes their config declare another type.
 void declare_dtype(SmallFiles& companions, DType dtype);
@@ -30,7 +30,8 @@ class ModelExport {
  public:
   static constexpr Index usual_file_bytes = Index{5} << 30;
 
-  /// A file holds whole tensors, and exceeds `file_bytes` only if one of them does.
+  /// A file holds whole tensors, and exceeds `file_bytes` only if one of them does. With an
+  /// `adapter_config.json` among the companions, all go into the one file that PEFT reads.
   ModelExport(Path folder, const std::vector<TensorSpec>& tensors, DType dtype,
               const SmallFiles& companions, Index file_bytes = usual_file_bytes);
 
@@ -51,6 +52,7 @@ class ModelExport {
   Path folder_;
   Partial partial_;
   DType dtype_;
+  bool is_adapter_;
   std::vector<std::vector<TensorSpec>> files_;
   std::size_t next_file_ = 0;
   std::optional<SafetensorsWriter> weights_;

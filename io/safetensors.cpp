@@ -17,7 +17,6 @@ namespace {
 static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
 
 constexpr Index length_bytes = sizeof(std::uint64_t);
-constexpr std::uint64_t longest_header = 100'000'000;  // The format's own limit.
 
 const char* stored_name(DType dtype) {
   if (dtype == DType::fp32) return "F32";
@@ -31,77 +30,89 @@ std::optional<DType> stored_type_named(const std::string& name) {
   return std::nullopt;
 }
 
-std::string read_header(const File& file) {
-  std::uint64_t length = 0;
-  file.read_at(0, std::as_writable_bytes(std::span(&length, 1)));
-  if (length > longest_header) {
-    const bool is_pointer = std::memcmp(&length, "version ", sizeof length) == 0;
-    throw InputError(fmt::format("{} is {}", file.path().string(),
-                                 is_pointer
-                                     ? "a Git LFS pointer; fetch the weights with git lfs pull"
-                                     : "not a safetensors file"));
+std::set<Path> weight_files(const Path& folder, const std::string& stem) {
+  const std::string pickled = (stem == "model" ? "pytorch_model" : stem) + ".bin";
+  for (const std::string& name : {stem + ".safetensors", pickled}) {
+    if (is_present(folder / name)) return {folder / name};
+    const Path index_path = folder / (name + ".index.json");
+    if (!is_present(index_path)) continue;
+    const Json index = read_json_object(index_path);
+    std::set<Path> paths;
+    reading_json(index_path, [&] {
+      for (const Json& file : index.at("weight_map"))
+        paths.insert(folder / file.get<std::string>());
+    });
+    return paths;
   }
-  std::string header(length, ' ');
-  file.read_at(length_bytes, std::as_writable_bytes(std::span(header)));
-  return header;
+  throw InputError(fmt::format(
+      "{} has neither {}.safetensors nor {}, nor an index of either{}", folder.string(), stem,
+      pickled,
+      stem == "model" ? "; convert other formats with transformers, or start from --init random"
+                      : ""));
 }
 
-std::set<Path> weight_files(const Path& folder) {
-  if (exists(folder / "model.safetensors")) return {folder / "model.safetensors"};
-  const Path index_path = folder / "model.safetensors.index.json";
-  if (!exists(index_path)) {
-    throw InputError(fmt::format(
-        "{} has neither model.safetensors nor model.safetensors.index.json; convert other formats "
-        "with transformers, or start from --init random",
-        folder.string()));
+void read_in_order(const File& file, DType dtype, Index offset, std::span<float> values) {
+  if (dtype == DType::fp32) return file.read_at(offset, std::as_writable_bytes(values));
+  std::vector<std::uint16_t> narrow(values.size());
+  file.read_at(offset, std::as_writable_bytes(std::span(narrow)));
+  for (Index i = 0; i < std::ssize(values); ++i) values[i] = load_number(narrow.data(), dtype, i);
+}
+
+/// Reads part of a tensor that lies transposed or with gaps, in runs of neighbouring elements.
+void read_strided(const File& file, DType dtype, const StoredTensor& tensor, Index first,
+                  std::span<float> values) {
+  constexpr Index widest_gap = 64;
+  std::vector<std::pair<Index, Index>> places;  // In the file, and in `values`.
+  for (Index i = 0; i < std::ssize(values); ++i) {
+    Index place = 0;
+    Index rest = first + i;
+    for (std::size_t axis = tensor.shape.size(); axis-- > 0; rest /= tensor.shape[axis]) {
+      place += rest % tensor.shape[axis] * tensor.strides[axis];
+    }
+    places.emplace_back(place, i);
   }
-  const Json index = read_json_object(index_path);
-  std::set<Path> paths;
-  reading_json(index_path, [&] {
-    for (const Json& name : index.at("weight_map")) paths.insert(folder / name.get<std::string>());
-  });
-  return paths;
+  std::ranges::sort(places);
+  std::vector<float> run;
+  for (std::size_t begin = 0, end = 0; begin < places.size(); begin = end) {
+    ++end;
+    while (end < places.size() && places[end].first - places[end - 1].first <= widest_gap) ++end;
+    const Index start = places[begin].first;
+    run.resize(places[end - 1].first + 1 - start);
+    read_in_order(file, dtype, tensor.offset + start * size_of(dtype), run);
+    for (std::size_t at = begin; at < end; ++at)
+      values[places[at].second] = run[places[at].first - start];
+  }
 }
 
 }  // namespace
 
-SafetensorsReader::SafetensorsReader(const Path& folder) : folder_(folder) {
-  for (const Path& path : weight_files(folder)) add_file(path);
+SafetensorsReader::SafetensorsReader(const Path& folder, const std::string& stem)
+    : folder_(folder) {
+  for (const Path& path : weight_files(folder, stem)) add_file(path);
 }
 
 void SafetensorsReader::add_file(const Path& path) {
   const File& file = files_.emplace_back(File::open(path));
-  const std::string header = read_header(file);
-  const Index data_start = length_bytes + std::ssize(header);
-  const Index data_bytes = file.size() - data_start;
   reading_json(path, [&] {
-    const Json tensors = parse_object(header);
-    std::map<std::pair<Index, Index>, std::string> ranges;
-    for (const auto& [name, fields] : tensors.items()) {
-      if (name == "__metadata__") continue;
-      const auto [begin, end] = fields.at("data_offsets").get<std::pair<Index, Index>>();
-      if (begin < 0 || end < begin) throw InputError("tensor " + name + " has impossible offsets");
-      if (end > data_bytes) {
-        throw InputError(
-            fmt::format("the file is cut off: tensor {} needs {} bytes of data, found {}", name,
-                        end, data_bytes));
-      }
-      const Entry entry{files_.size() - 1, fields.at("dtype").get<std::string>(),
-                        fields.at("shape").get<std::vector<Index>>(), data_start + begin,
-                        end - begin};
-      if (!entries_.emplace(name, entry).second) {
+    std::string start(std::min<Index>(file.size(), 12), ' ');
+    file.read_at(0, std::as_writable_bytes(std::span(start)));
+    if (start == "version http") {
+      throw InputError("this is a Git LFS pointer; fetch the weights with git lfs pull");
+    }
+    const bool is_pickled = path.extension() != ".safetensors";
+    for (const auto& [name, tensor] :
+         is_pickled ? read_torch_header(file) : read_safetensors_header(file)) {
+      if (!entries_.emplace(name, Entry{tensor, files_.size() - 1}).second) {
         throw InputError("tensor " + name + " is in another file of the model too");
       }
-      if (end > begin && !ranges.emplace(std::pair(begin, end), name).second) {
-        throw InputError("tensor " + name + " overlaps another");
-      }
-    }
-    Index covered = 0;
-    for (const auto& [range, name] : ranges) {
-      if (range.first < covered) throw InputError("tensor " + name + " overlaps another");
-      covered = range.second;
     }
   });
+}
+
+std::map<std::string, std::vector<Index>> SafetensorsReader::shapes() const {
+  std::map<std::string, std::vector<Index>> shapes;
+  for (const auto& [name, entry] : entries_) shapes[name] = entry.shape;
+  return shapes;
 }
 
 const SafetensorsReader::Entry* SafetensorsReader::find_entry(const TensorSpec& tensor) const {
@@ -165,12 +176,15 @@ void SafetensorsReader::check(const std::vector<TensorSpec>& expected,
 
 void SafetensorsReader::read_entry(const Entry& entry, Index first, std::span<float> values) const {
   const DType dtype = stored_type_named(entry.dtype).value();
-  const Index offset = entry.offset + first * size_of(dtype);
-  if (dtype == DType::fp32)
-    return files_[entry.file].read_at(offset, std::as_writable_bytes(values));
-  std::vector<std::uint16_t> narrow(values.size());
-  files_[entry.file].read_at(offset, std::as_writable_bytes(std::span(narrow)));
-  for (Index i = 0; i < std::ssize(values); ++i) values[i] = load_number(narrow.data(), dtype, i);
+  const File& file = files_[entry.file];
+  if (entry.strides.empty()) {
+    return read_in_order(file, dtype, entry.offset + first * size_of(dtype), values);
+  }
+  constexpr Index block = Index{1} << 20;
+  for (Index done = 0; done < std::ssize(values); done += block) {
+    read_strided(file, dtype, entry, first + done,
+                 values.subspan(done, std::min(block, std::ssize(values) - done)));
+  }
 }
 
 void SafetensorsReader::read(const TensorSpec& tensor, Index first, std::span<float> values) const {

@@ -5,16 +5,20 @@
 #include <string>
 #include <vector>
 
-#include "io/file.hpp"
+#include "io/weights/stored_tensor.hpp"
 #include "model/core/tensor_spec.hpp"
 
 namespace lockstep {
 
-/// The weights in a model folder: `model.safetensors`, or the files that its index lists. Opening
-/// reads headers only.
+/// The weights in a model folder: `model.safetensors` or the files that its index lists, else
+/// `pytorch_model.bin` or the files of its index. Opening reads headers only.
 class SafetensorsReader {
  public:
-  explicit SafetensorsReader(const Path& folder);
+  /// The `stem` of a PEFT adapter's files is "adapter_model".
+  explicit SafetensorsReader(const Path& folder, const std::string& stem = "model");
+
+  /// Of every tensor in the files, by name.
+  std::map<std::string, std::vector<Index>> shapes() const;
 
   /// Refuses tensors that are missing, misshapen, or neither expected nor ignored.
   void check(const std::vector<TensorSpec>& expected,
@@ -29,12 +33,8 @@ class SafetensorsReader {
   DType common_dtype(const std::vector<TensorSpec>& tensors) const;
 
  private:
-  struct Entry {
+  struct Entry : StoredTensor {
     std::size_t file;
-    std::string dtype;
-    std::vector<Index> shape;
-    Index offset;
-    Index bytes;
   };
 
   void add_file(const Path& path);

@@ -209,6 +209,8 @@ std::string TextEncoder::decode(std::span<const Token> ids, bool skips_special) 
 
 std::optional<Token> TextEncoder::end_token() const { return parts_->files.end_token; }
 
+std::uint64_t TextEncoder::vocabulary_fingerprint() const { return parts_->files.fingerprint; }
+
 std::uint64_t TextEncoder::fingerprint() const {
   const std::string settings =
       fmt::format("{} {} {}", parts_->template_choice == "alpaca", parts_->parses_special_tokens,

@@ -58,7 +58,9 @@ class TextEncoder {
 
   std::optional<Token> end_token() const;
 
-  /// Of the vocabulary files, the special tokens and the template in use.
+  /// Of the vocabulary files and the special tokens. Token files keep it, so it must not change.
+  std::uint64_t vocabulary_fingerprint() const;
+  /// Of those and the template in use.
   std::uint64_t fingerprint() const;
 
  private:

@@ -92,7 +92,7 @@ Normalizer::Step normalizer_step(const Json& step) {
   if (type == "Prepend") {
     return [prefix = inserted_text(step, "prepend")](const Piece& piece) {
       const bool adds = !piece.text.empty() && piece.takes(Piece::Prefix::always);
-      return (adds ? prefix : std::string()).append(piece.text);
+      return std::string(adds ? prefix : "").append(piece.text);
     };
   }
   if (type != "Replace") refuse_step("normalizer", step);

@@ -10,6 +10,7 @@
 #include "io/text.hpp"
 #include "io/text_encoder.hpp"
 #include "io/tokenizer/families.hpp"
+#include "io/tokenizer/file_names.hpp"
 #include "io/tokenizer/steps.hpp"
 #include "io/tokenizer/vocabulary_lists.hpp"
 
@@ -73,7 +74,12 @@ class FolderReader {
     const bool is_older = !settings_.contains(numbered);
     if (is_older) settings_.update(object_if_present(folder_ / "special_tokens_map.json"));
 
+    Json templates = std::move(settings_["chat_template"]);
+    settings_.erase("chat_template");
+    count(settings_.dump());
+
     TokenizerFiles files{read_vocabulary(vocabulary_file)};
+    files.chat_templates = std::move(templates);
     if (is_older) read_added_tokens(files.tokenizer);
     reading_json(settings_path_, [&] {
       add_numbered_tokens(files.tokenizer, settings_.value(numbered, Json::object()));
@@ -94,9 +100,6 @@ class FolderReader {
       }
     });
     files.tidies_spaces = is_wordpiece_ && settings_["clean_up_tokenization_spaces"] == true;
-    files.chat_templates = std::move(settings_["chat_template"]);
-    settings_.erase("chat_template");
-    count(settings_.dump());
     files.fingerprint = fingerprint_;
     return files;
   }
