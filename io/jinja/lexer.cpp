@@ -3,9 +3,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <charconv>
 
-#include "io/jinja/builtins.hpp"
-#include "io/text.hpp"
+#include "io/jinja/strings.hpp"
+#include "io/tokenizer/unicode.hpp"
 #include "model/core/errors.hpp"
 
 namespace lockstep::jinja {
@@ -105,33 +106,51 @@ class Lexer {
       return emit(Lexeme::Kind::integer, take(rest_.find_first_not_of(digits)));
     }
     if (name_characters.find(first) != std::string_view::npos) {
-      return emit(Lexeme::Kind::name, take(rest_.find_first_not_of(name_characters)));
+      const std::string_view name = take(rest_.find_first_not_of(name_characters));
+      if (name.size() > 256) fail_at(line_, "a name is over 256 characters long");
+      return emit(Lexeme::Kind::name, name);
     }
     for (const std::string_view pair : {"==", "!=", "<=", ">=", "//", "**"}) {
       if (accept(pair)) return emit(Lexeme::Kind::symbol, pair);
     }
-    emit(Lexeme::Kind::symbol, take(1));
+    emit(Lexeme::Kind::symbol, take(unicode::first_of(rest_).bytes.size()));
   }
 
   void read_string() {
-    constexpr std::string_view escapes = "ntr\\'\"";
-    constexpr std::string_view meanings = "\n\t\r\\'\"";
     const std::string_view quote = take(1);
     std::string value;
     while (!accept(quote)) {
       if (rest_.empty()) fail_at(line_, "a string is never closed");
-      if (!accept("\\")) {
+      if (accept("\\") && !rest_.empty()) {
+        read_escape(value);
+      } else {
         value += take(1);
-        continue;
       }
-      const std::string_view letter = take(1);
-      const std::size_t which = escapes.find(letter);
-      if (which == std::string_view::npos) {
-        fail_at(line_, fmt::format("the escape \\{} is not supported", letter));
-      }
-      value += meanings[which];
     }
     emit(Lexeme::Kind::string, value);
+  }
+
+  void read_escape(std::string& value) {
+    constexpr std::string_view escapes = "abfnrtv\\'\"";
+    constexpr std::string_view meanings = "\a\b\f\n\r\t\v\\'\"";
+    const char letter = take(1).front();
+    if (const std::size_t which = escapes.find(letter); which != std::string_view::npos) {
+      value += meanings[which];
+    } else if (const std::size_t size = std::string_view("xuU").find(letter); size < 3) {
+      const std::string_view hex = take(std::size_t{2} << size);
+      std::uint32_t code = 0;
+      const char* end = hex.data() + hex.size();
+      if (std::from_chars(hex.data(), end, code, 16).ptr != end || code > 0x10ffff ||
+          (code >= 0xd800 && code <= 0xdfff)) {
+        fail_at(line_, fmt::format("the escape \\{}{} is no character", letter, hex));
+      }
+      unicode::append(value, code);
+    } else if (letter == 'N' || digits.find(letter) != std::string_view::npos ||
+               (letter & 0x80) != 0) {
+      fail_at(line_, fmt::format("the escape \\{} is not supported", letter));
+    } else if (letter != '\n') {
+      value.append("\\").push_back(letter);
+    }
   }
 
   std::string_view rest_;
@@ -147,6 +166,7 @@ void fail_at(int line, const std::string& problem) {
 }
 
 std::vector<Lexeme> lex(std::string_view source) {
+  if (source.size() > std::size_t{1} << 20) throw InputError("the template is over 1 MiB long");
   // Jinja writes every line ending as LF, and drops the template's last one.
   std::string plain = with_plain_line_ends(source);
   if (plain.ends_with('\n')) plain.pop_back();

@@ -118,6 +118,10 @@ class Parser {
     if (accept("if")) return branch();
     if (accept("for")) return loop();
     if (accept("set")) return assignment();
+    if (accept("macro")) return macro();
+    if (sees({"break", "continue"})) return make(Kind::jump, name());
+    // transformers marks answers with this; they are found without it.
+    if (accept("generation")) return make(Kind::output, "", capture("endgeneration"));
     fail_at(peek().line, fmt::format("the statement '{}' is not supported here", peek().text));
   }
 
@@ -129,13 +133,26 @@ class Parser {
     return node;
   }
 
-  Node loop() {
-    Node variables = make(Kind::list, "");
+  Node variables() {
+    Node list = make(Kind::list, "");
+    const bool has_brackets = accept("(");
     do {
-      variables.children.push_back(make(Kind::variable, name()));
+      list.children.push_back(make(Kind::variable, name()));
     } while (accept(","));
+    if (has_brackets) expect(")");
+    return list;
+  }
+
+  Node capture(std::string_view ender) {
+    Node node = make(Kind::capture, "", body({ender}));
+    expect(ender);
+    return node;
+  }
+
+  Node loop() {
+    Node names = variables();
     expect("in");
-    Node node = make(Kind::loop, "", std::move(variables), disjunction());
+    Node node = make(Kind::loop, "", std::move(names), disjunction());
     node.children.push_back(accept("if") ? expression() : literal(true));
     node.children.push_back(body({"else", "endfor"}));
     node.children.push_back(else_body("endfor"));
@@ -143,12 +160,32 @@ class Parser {
   }
 
   Node assignment() {
-    Node node = make(Kind::assignment, name());
-    const std::string attribute = accept(".") ? name() : "";
-    expect("=");
-    node.children.push_back(expression());
-    if (!attribute.empty()) node.children.push_back(literal(attribute));
+    Node node = make(Kind::assignment, "", variables());
+    if (accept(".")) node.name = name();
+    node.children.push_back(accept("=") ? tuple_or_expression() : capture("endset"));
     return node;
+  }
+
+  Node macro() {
+    Node node = make(Kind::macro, name(), make(Kind::list, ""));
+    expect("(");
+    items_until(")", [&] {
+      Node parameter = make(Kind::named, name());
+      parameter.children.push_back(accept("=") ? expression() : literal({}));
+      node.children[0].children.push_back(std::move(parameter));
+    });
+    node.children.push_back(body({"endmacro"}));
+    expect("endmacro");
+    return node;
+  }
+
+  /// A tuple is taken as a list.
+  Node tuple_or_expression() {
+    Node first = expression();
+    if (!sees({","})) return first;
+    Node tuple = make(Kind::list, "", std::move(first));
+    while (accept(",") && !sees({")"})) tuple.children.push_back(expression());
+    return tuple;
   }
 
   Node expression() {
@@ -156,7 +193,7 @@ class Parser {
     Node value = disjunction();
     if (!accept("if")) return value;
     Node node = make(Kind::choice, "", disjunction(), std::move(value));
-    node.children.push_back(accept("else") ? expression() : literal(undefined()));
+    node.children.push_back(accept("else") ? expression() : literal({}));
     return node;
   }
 
@@ -202,9 +239,19 @@ class Parser {
       const Kind kind = lexemes_[next_++].text == "|" ? Kind::filter : Kind::test;
       const bool negated = kind == Kind::test && accept("not");
       subject = with_arguments(make(kind, name(), std::move(subject)));
+      if (kind == Kind::test && subject.children.size() == 1 && sees_bare_argument()) {
+        subject.children.push_back(postfixed());
+      }
       if (negated) subject = make(Kind::negation, "", std::move(subject));
     }
     return subject;
+  }
+
+  /// As in `x is equalto 1`.
+  bool sees_bare_argument() const {
+    const Lexeme::Kind kind = peek().kind;
+    if (kind == Lexeme::Kind::name) return !sees({"and", "or", "else", "if", "is"});
+    return kind == Lexeme::Kind::string || kind == Lexeme::Kind::integer || sees({"[", "{"});
   }
 
   /// Calls `item` for each item of a comma-separated list, and consumes `closer`.
@@ -276,7 +323,7 @@ class Parser {
   Node bracketed() {
     Node node = make(Kind::list, "");
     if (accept("(")) {
-      node = expression();
+      if (!sees({")"})) node = tuple_or_expression();
       expect(")");
     } else if (accept("[")) {
       items_until("]", [&] { node.children.push_back(expression()); });

@@ -27,11 +27,14 @@ struct Node {
     filter,       // name; subject, arguments
     test,         // name; subject, arguments
     named,        // name; value (an argument)
+    capture,      // statements, whose output is the value
     sequence,     // statements
     output,       // expression
     branch,       // condition, then, else
     loop,         // list of variables, items, condition, body, else
-    assignment,   // name; value, and perhaps the attribute as a literal
+    assignment,   // perhaps an attribute; list of variables, value
+    jump,         // break or continue
+    macro,        // name; list of named defaults, body
   };
 
   Kind kind;

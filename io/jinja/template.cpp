@@ -1,185 +1,249 @@
 #include "io/jinja/template.hpp"
 
 #include <algorithm>
-#include <span>
 
-#include "io/jinja/builtins.hpp"
+#include "io/jinja/budget.hpp"
+#include "io/jinja/call.hpp"
 #include "io/jinja/lexer.hpp"
+#include "io/text.hpp"
 #include "model/core/errors.hpp"
-#include "model/core/numbers.hpp"
 
 namespace lockstep::jinja {
 namespace {
 
 using Kind = Node::Kind;
 
+Mapping loop_state(const List& items, Index i) {
+  const Index count = std::ssize(items);
+  return {{"index0", i},
+          {"index", i + 1},
+          {"first", i == 0},
+          {"last", i == count - 1},
+          {"length", count},
+          {"revindex0", count - 1 - i},
+          {"revindex", count - i},
+          {"depth", 1},
+          {"depth0", 0},
+          {"previtem", i > 0 ? items[i - 1] : Value()},
+          {"nextitem", i + 1 < count ? items[i + 1] : Value()}};
+}
+
+Mapping mapping_of(const List& keys_and_values) {
+  Mapping mapping;
+  for (std::size_t i = 0; i < keys_and_values.size(); i += 2) {
+    if (!keys_and_values[i].string()) throw InputError("only strings are supported as keys");
+    const std::string key = to_text(keys_and_values[i]);
+    if (key != unmarked(key)) throw InputError("a special token in a key is not supported");
+    Budget::spend(mapping.size() * (key.size() + 1));
+    auto entry = std::ranges::find(mapping, key, &Mapping::value_type::first);
+    if (entry == mapping.end()) entry = mapping.emplace(entry, key, Value());
+    entry->second = keys_and_values[i + 1];
+  }
+  return mapping;
+}
+
 class Interpreter {
  public:
-  explicit Interpreter(const Value& variables) { scopes_.push_back(variables); }
+  explicit Interpreter(const Mapping& variables)
+      : budget_(bytes_in(variables)), scopes_(1, Scope(variables.begin(), variables.end())) {}
 
   std::string run(const Node& root) {
     try {
-      execute(root);
+      return captured(root);
     } catch (const InputError& error) {
       fail_at(line_, error.what());
     }
-    return std::move(output_);
   }
 
  private:
-  void enter(const Node& node) {
-    constexpr Index most_steps = 10'000'000;
-    line_ = node.line;
-    if (++steps_ > most_steps) throw InputError("the template ran for over 10 million steps");
+  using Scope = std::map<std::string, Value>;
+  enum class Flow { onward, next_item, out_of_loop };
+
+  /// Counts a step, and bounds the recursion of macros.
+  class Visit {
+   public:
+    Visit(Interpreter& interpreter, const Node& node) : depth_(interpreter.depth_) {
+      interpreter.line_ = node.line;
+      interpreter.budget_.step();
+      if (++depth_ > 1000) throw InputError("macros are nested too deeply");
+    }
+    Visit(const Visit&) = delete;
+    Visit& operator=(const Visit&) = delete;
+    ~Visit() { --depth_; }
+
+   private:
+    int& depth_;
+  };
+
+  /// A macro sees its own variables and the template's, but not its caller's.
+  Value find(const std::string& name) const {
+    for (std::size_t scope = scopes_.size(); scope-- > 0;) {
+      if (scope > 0 && scope < macro_scope_) continue;
+      if (const auto found = scopes_[scope].find(name); found != scopes_[scope].end()) {
+        return found->second;
+      }
+    }
+    return {};
   }
 
-  Value* find(const std::string& name) {
-    const auto innermost = std::find_if(scopes_.rbegin(), scopes_.rend(),
-                                        [&](const Value& scope) { return scope.contains(name); });
-    return innermost == scopes_.rend() ? nullptr : &innermost->at(name);
+  std::string captured(const Node& body) {
+    std::string outer = std::exchange(output_, "");
+    if (execute(body) != Flow::onward) throw InputError("break or continue is outside its loop");
+    return std::exchange(output_, std::move(outer));
   }
 
-  void execute(const Node& node) {
-    enter(node);
+  Flow execute(const Node& node) {
+    const Visit visit(*this, node);
     const std::vector<Node>& parts = node.children;
     switch (node.kind) {
       case Kind::output:
         output_ += to_text(evaluate(parts[0]));
-        if (output_.size() > longest_text) throw InputError("the output grew past 256 MiB");
+        budget_.check_output(output_.size());
         break;
-      case Kind::branch: execute(parts[is_true(evaluate(parts[0])) ? 1 : 2]); break;
-      case Kind::loop: run_loop(parts); break;
+      case Kind::branch: return execute(parts[is_true(evaluate(parts[0])) ? 1 : 2]);
+      case Kind::loop: return run_loop(parts);
+      case Kind::jump: return node.name == "break" ? Flow::out_of_loop : Flow::next_item;
       case Kind::assignment: assign(node); break;
+      case Kind::macro:
+        if (scopes_.size() > 1) throw InputError("a macro inside a loop or macro is not supported");
+        macros_[node.name] = &node;
+        scopes_[0][node.name] = true;
+        break;
       default:
-        for (const Node& statement : parts) execute(statement);
+        for (const Node& statement : parts) {
+          if (const Flow flow = execute(statement); flow != Flow::onward) return flow;
+        }
     }
+    return Flow::onward;
   }
 
   void assign(const Node& node) {
-    Value value = evaluate(node.children[0]);
-    if (node.children.size() == 1) {
-      scopes_.back()[node.name] = std::move(value);
-      return;
-    }
-    Value* owner = find(node.name);
-    if (owner == nullptr || !owner->is_object())
-      throw InputError(node.name + " is not a namespace");
-    (*owner)[to_text(node.children[1].value)] = std::move(value);
+    Value value = evaluate(node.children[1]);
+    if (node.name.empty()) return bind(node.children[0].children, value);
+    const Value owner = evaluate(node.children[0].children[0]);
+    if (!owner.fields())
+      throw InputError(node.children[0].children[0].name + " is not a namespace");
+    value.require_storable();
+    (**owner.fields())[node.name] = std::move(value);
   }
 
-  /// Opens the scope of one iteration; what it sets is gone afterwards.
-  void bind(const std::vector<Node>& variables, const Value& item) {
-    Value& scope = scopes_.emplace_back(Value::object());
-    if (variables.size() == 1) {
-      scope[variables[0].name] = item;
-      return;
+  void bind(const std::vector<Node>& variables, const Value& value) {
+    const bool unpacks = variables.size() > 1;
+    if (unpacks && (!value.list() || value.list()->size() != variables.size())) {
+      throw InputError("a value does not match the variables that it is unpacked into");
     }
-    if (!item.is_array() || item.size() != variables.size()) {
-      throw InputError("a loop's item does not match its variables");
+    for (std::size_t i = 0; i < variables.size(); ++i) {
+      budget_.step();
+      scopes_.back()[variables[i].name] = unpacks ? (*value.list())[i] : value;
     }
-    for (std::size_t i = 0; i < variables.size(); ++i) scope[variables[i].name] = item[i];
   }
 
-  void run_loop(const std::vector<Node>& parts) {
+  /// Each iteration has a scope of its own; what it sets is gone afterwards.
+  Flow run_loop(const std::vector<Node>& parts) {
     const std::vector<Node>& variables = parts[0].children;
-    Value items = Value::array();
-    for (const Value& item : items_of(evaluate(parts[1]))) {
+    const Value all = items_of(evaluate(parts[1]));
+    List items;
+    scopes_.emplace_back();
+    for (const Value& item : *all.list()) {
       bind(variables, item);
       if (is_true(evaluate(parts[2]))) items.push_back(item);
-      scopes_.pop_back();
     }
-    const Index count = std::ssize(items);
-    for (Index i = 0; i < count; ++i) {
+    for (Index i = 0; i < std::ssize(items); ++i) {
+      scopes_.back() = {{"loop", loop_state(items, i)}};
       bind(variables, items[i]);
-      scopes_.back()["loop"] = {{"index0", i},
-                                {"index", i + 1},
-                                {"revindex0", count - 1 - i},
-                                {"revindex", count - i},
-                                {"first", i == 0},
-                                {"last", i == count - 1},
-                                {"length", count},
-                                {"depth", 1},
-                                {"depth0", 0},
-                                {"previtem", i > 0 ? items[i - 1] : undefined()},
-                                {"nextitem", i + 1 < count ? items[i + 1] : undefined()}};
-      execute(parts[3]);
-      scopes_.pop_back();
+      if (execute(parts[3]) == Flow::out_of_loop) break;
     }
-    if (count > 0) return;
-    scopes_.push_back(Value::object());
-    execute(parts[4]);
+    scopes_.back().clear();
+    const Flow flow = items.empty() ? execute(parts[4]) : Flow::onward;
     scopes_.pop_back();
+    return flow;
   }
 
-  Arguments arguments_of(std::span<const Node> nodes) {
-    Arguments arguments;
-    for (const Node& node : nodes) {
-      if (node.kind == Kind::named) {
-        arguments.named[node.name] = evaluate(node.children[0]);
+  Value call_macro(const Node& macro, const Call& call) {
+    const std::vector<Node>& parameters = macro.children[0].children;
+    const std::size_t outer = std::exchange(macro_scope_, scopes_.size());
+    scopes_.emplace_back(call.named.begin(), call.named.end());
+    for (std::size_t i = 0; i < parameters.size(); ++i) {
+      if (scopes_.back().contains(parameters[i].name)) continue;
+      Value value = i < call.positional.size() ? call[i] : evaluate(parameters[i].children[0]);
+      scopes_.back()[parameters[i].name] = std::move(value);
+    }
+    if (std::max(scopes_.back().size(), call.positional.size()) > parameters.size()) {
+      call.refuse("macro");
+    }
+    Value text = captured(macro.children[1]);
+    scopes_.pop_back();
+    macro_scope_ = outer;
+    return text;
+  }
+
+  Call call_of(const Node& node) {
+    Call call{node.name};
+    for (const Node& argument : node.children) {
+      if (argument.kind == Kind::named) {
+        call.named.emplace_back(argument.name, evaluate(argument.children[0]));
       } else {
-        arguments.positional.push_back(evaluate(node));
+        call.positional.push_back(evaluate(argument));
       }
     }
-    return arguments;
+    return call;
   }
 
   /// Handles the nodes that do not evaluate all their children.
   Value evaluate(const Node& node) {
-    enter(node);
+    const Visit visit(*this, node);
     const std::vector<Node>& parts = node.children;
     switch (node.kind) {
       case Kind::literal: return node.value;
-      case Kind::variable: {
-        const Value* value = find(node.name);
-        return value == nullptr ? undefined() : *value;
-      }
+      case Kind::variable: return find(node.name);
       case Kind::conjunction:
       case Kind::disjunction: {
         Value left = evaluate(parts[0]);
         return is_true(left) == (node.kind == Kind::disjunction) ? left : evaluate(parts[1]);
       }
       case Kind::choice: return evaluate(parts[is_true(evaluate(parts[0])) ? 1 : 2]);
-      default: return combine(node, arguments_of(parts));
+      case Kind::capture: {
+        scopes_.emplace_back();
+        Value text = captured(parts[0]);
+        scopes_.pop_back();
+        return text;
+      }
+      default: return combine(node.kind, call_of(node));
     }
   }
 
-  static Value combine(const Node& node, Arguments arguments) {
-    std::vector<Value>& values = arguments.positional;
-    switch (node.kind) {
-      case Kind::list: return values;
+  Value combine(Kind kind, Call call) {
+    List& values = call.positional;
+    switch (kind) {
+      case Kind::list: return std::move(values);
       case Kind::mapping: return mapping_of(values);
       case Kind::element: return element_of(values[0], values[1]);
       case Kind::slice: return slice_of(values[0], values[1], values[2], values[3]);
-      case Kind::operation: return apply_operator(node.name, values[0], values[1]);
+      case Kind::operation: return apply_operator(call.name, values[0], values[1]);
       case Kind::negation: return !is_true(values[0]);
-      case Kind::function: return call_function(node.name, arguments);
+      case Kind::function:
+        return macros_.contains(call.name) ? call_macro(*macros_[call.name], call)
+                                           : call_function(call);
       default: break;
     }
     const Value subject = std::move(values.front());
     values.erase(values.begin());
-    if (node.kind == Kind::method) return call_method(node.name, subject, arguments);
-    if (node.kind == Kind::filter) return apply_filter(node.name, subject, arguments);
-    return passes_test(node.name, subject, arguments);
+    if (kind == Kind::method) return call_method(subject, call);
+    return kind == Kind::filter ? apply_filter(subject, call) : passes_test(subject, call);
   }
 
-  static Value mapping_of(const std::vector<Value>& keys_and_values) {
-    Value mapping = Value::object();
-    for (std::size_t i = 0; i < keys_and_values.size(); i += 2) {
-      if (!keys_and_values[i].is_string()) throw InputError("only strings are supported as keys");
-      mapping[to_text(keys_and_values[i])] = keys_and_values[i + 1];
-    }
-    return mapping;
-  }
-
-  std::vector<Value> scopes_;
+  Budget budget_;
+  std::vector<Scope> scopes_;
+  std::size_t macro_scope_ = 0;
+  std::map<std::string, const Node*> macros_;
   std::string output_;
   int line_ = 1;
-  Index steps_ = 0;
+  int depth_ = 0;
 };
 
 }  // namespace
 
-std::string Template::render(const Value& variables) const {
+std::string Template::render(const Mapping& variables) const {
   return Interpreter(variables).run(root_);
 }
 

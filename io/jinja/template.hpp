@@ -13,8 +13,8 @@ class Template {
  public:
   explicit Template(std::string_view source) : root_(parse(source)) {}
 
-  /// `variables` is a mapping.
-  std::string render(const Value& variables) const;
+  /// Steps, memory and output are limited: see `Budget`.
+  std::string render(const Mapping& variables) const;
 
  private:
   Node root_;

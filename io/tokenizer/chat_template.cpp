@@ -60,14 +60,15 @@ void ChatTemplate::load(const Path& model_folder, const std::string& choice,
 std::string ChatTemplate::render(std::span<const Message> messages,
                                  bool add_generation_prompt) const {
   if (!problem_.empty()) throw InputError(problem_);
-  jinja::Value variables = named_tokens_;
-  jinja::Value turns = jinja::Value::array();
+  jinja::List turns;
   for (const Message& turn : messages) {
-    turns.push_back({{"role", turn.role}, {"content", turn.content}});
+    turns.emplace_back(jinja::Mapping{{"role", turn.role}, {"content", turn.content}});
   }
-  variables["messages"] = std::move(turns);
-  variables["add_generation_prompt"] = add_generation_prompt;
-  variables["tools"] = variables["documents"] = nullptr;
+  jinja::Mapping variables{{"messages", std::move(turns)},
+                           {"add_generation_prompt", add_generation_prompt},
+                           {"tools", nullptr},
+                           {"documents", nullptr}};
+  variables.insert(variables.end(), named_tokens_.begin(), named_tokens_.end());
   return in_context(origin_, [&] { return template_->render(variables); });
 }
 
