@@ -7,9 +7,14 @@
 #include <utility>
 
 #include "io/tokenizer/file_names.hpp"
+#include "io/tokenizer/unicode.hpp"
 
 namespace lockstep {
 namespace {
+
+constexpr std::string_view template_folder = "additional_chat_templates";
+/// Stands for the slash after it, since the names of a checkpoint's small files cannot hold one.
+constexpr std::string_view folder_mark = ":";
 
 Path hub_cache() {
   for (const auto& [variable, below] : {std::pair{"HF_HUB_CACHE", ""},
@@ -94,7 +99,8 @@ DType declared_dtype(const Json& config) {
 SmallFiles companion_files(const Path& source, Json config, DType dtype) {
   SmallFiles files;
   const auto copy = [&](const Path& name) {
-    if (is_regular_file(source / name)) files[name.string()] = read_bytes(source / name);
+    if (is_regular_file(source / name))
+      files[unicode::replaced(name.string(), "/", folder_mark)] = read_bytes(source / name);
   };
   const auto copy_each = [&](const Path& below, const char* extension) {
     std::error_code missing;
@@ -105,7 +111,7 @@ SmallFiles companion_files(const Path& source, Json config, DType dtype) {
   for (const char* name : vocabulary_files) copy(name);
   for (const char* name : tokenizer_side_files) copy(name);
   copy("generation_config.json");
-  copy_each("additional_chat_templates", ".jinja");
+  copy_each(template_folder, ".jinja");
   // The classes under `auto_map` are in files beside the weights, which import each other.
   if (config.contains("auto_map") || files.contains("cl100k_base.tiktoken")) copy_each("", ".py");
   repeat_rope_in_older_form(config);
@@ -134,8 +140,11 @@ ModelExport::ModelExport(Path folder, const std::vector<TensorSpec>& tensors, DT
       files_(cut_into_files(tensors, dtype,
                             is_adapter_ ? std::numeric_limits<Index>::max() : file_bytes)) {
   for (const auto& [name, contents] : companions) {
-    make_folder((partial_.path / name).parent_path());
-    write_new_file(partial_.path / name, contents);
+    const bool is_below = name.starts_with(std::string(template_folder).append(folder_mark));
+    const Path folder_for_it = is_below ? partial_.path / template_folder : partial_.path;
+    make_folder(folder_for_it);
+    write_new_file(folder_for_it / name.substr(is_below ? name.find(folder_mark) + 1 : 0),
+                   contents);
   }
   if (!is_adapter_) write_index();
 }

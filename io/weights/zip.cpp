@@ -22,7 +22,7 @@ ByteRange locate_directory(const File& file) {
   const Index size = file.size();
   const Index tail = std::max<Index>(0, size - record_bytes - 0xffff);  // A comment may follow.
   const std::size_t found = FileCursor(file, tail, size).bytes(size - tail).rfind("PK\5\6");
-  if (found == std::string_view::npos) {
+  if (found == std::string_view::npos || tail + static_cast<Index>(found) + record_bytes > size) {
     throw InputError("the file is cut off: the ZIP directory at its end is missing");
   }
   const Index record = tail + static_cast<Index>(found);

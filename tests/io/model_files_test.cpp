@@ -2,6 +2,7 @@
 #include <cstdlib>
 
 #include "io/model_folder.hpp"
+#include "tests/support/capped.hpp"
 #include "tests/support/files.hpp"
 
 namespace lockstep::test {
@@ -91,6 +92,51 @@ TEST_F(Safetensors, RefusesBrokenHeaders) {
   }
   scratch.write("model.safetensors", "version https://git-lfs");
   EXPECT_THAT(refusal_of(spec("w", {1})), HasSubstr("Git LFS"));
+}
+
+TEST_F(Safetensors, RefusesAVastHeaderBeforeReadingIt) {
+  const Capped capped(256);
+  for (const auto& [length, problem] : std::map<std::uint64_t, std::string>{
+           {~std::uint64_t{0}, "up to 16 MiB"}, {17 << 20, "up to 16 MiB"}, {16 << 20, "nested"}}) {
+    scratch.write("model.safetensors",
+                  std::string(reinterpret_cast<const char*>(&length), 8).append(17 << 20, '['));
+    EXPECT_THAT(refusal_of(spec("w", {1})), HasSubstr(problem));
+  }
+}
+
+TEST(ModelFolder, ExportsEveryFileOfATokenizer) {
+  const Scratch scratch;
+  const Words names{"added_tokens.json",
+                    "additional_chat_templates/tools.jinja",
+                    "chat_template.jinja",
+                    "cl100k_base.tiktoken",
+                    "merges.txt",
+                    "modeling_own.py",
+                    "special_tokens_map.json",
+                    "tiktoken.model",
+                    "tokenizer.json",
+                    "tokenizer.model",
+                    "tokenizer_config.json",
+                    "vocab.json",
+                    "vocab.txt"};
+  for (const std::string& name : names) scratch.write("source/" + name, name);
+  const SmallFiles files = companion_files(scratch / "source", {{"auto_map", {}}}, DType::fp32);
+  for (const auto& file : files) EXPECT_EQ(file.first.find('/'), std::string::npos);
+  ModelExport model(scratch / "out", {spec("w", {1})}, DType::fp32, files);
+  model.append(spec("w", {1}), std::vector{1.0F});
+  model.publish();
+  for (const std::string& name : names) EXPECT_EQ(read_bytes(scratch / "out" / name), name);
+}
+
+TEST(ModelFolder, ExportsAnAdapterAsOneFile) {
+  const Scratch scratch;
+  const std::vector<TensorSpec> tensors{spec("a", {1}), spec("b", {1})};
+  ModelExport model(scratch / "out", tensors, DType::fp32, {{"adapter_config.json", "{}"}}, 4);
+  for (const TensorSpec& tensor : tensors) model.append(tensor, std::vector{1.0F});
+  model.publish();
+  EXPECT_THAT(names_in(scratch / "out"),
+              ElementsAre("adapter_config.json", "adapter_model.safetensors"));
+  EXPECT_EQ(SafetensorsReader(scratch / "out", "adapter_model").shapes().size(), 2U);
 }
 
 TEST(ModelFolder, IsFoundInTheHubCache) {

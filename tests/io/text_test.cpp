@@ -1,80 +1,14 @@
-// Tokenizers, templates and the examples that they make.
-#include "io/jinja/template.hpp"
+// The examples that tokenizers and templates make.
+#include <future>
+
 #include "io/text_encoder.hpp"
-#include "io/tokenizer/tokenizer.hpp"
+#include "io/text_scores.hpp"
 #include "tests/support/files.hpp"
 
 namespace lockstep::test {
 namespace {
 
 using Tokens = std::vector<Token>;
-
-TEST(Tokenizer, GivesTheIdsOfHuggingFaceTokenizers) {
-  for (const std::string style : {"prefix", "digits", "split"}) {
-    const Tokenizer tokenizer(read_json_object(fixture("text/" + style + ".json")));
-    const std::vector<Json> cases = read_lines(fixture("text/" + style + "-cases.jsonl"));
-    ASSERT_EQ(cases.size(), 60U);
-    for (const Json& given : cases) {
-      SCOPED_TRACE(style + " " + given["text"].dump());
-      const std::string text = given["text"];
-      EXPECT_EQ(tokenizer.encode(text), given["ids"].get<Tokens>());
-      EXPECT_EQ(tokenizer.encode(tokenizer.as_plain_text(text)), given["plain_ids"].get<Tokens>());
-    }
-  }
-}
-
-TEST(Tokenizer, RefusesUnknownComponentsByName) {
-  for (const auto& entry : std::map<std::string, std::string>{
-           {R"({"model": {"type": "Unigram"}})", "Unigram"},
-           {R"({"model": {"byte_fallback": true}})", "byte_fallback"},
-           {R"({"model": {"merges": ["no such"]}})", "no such"},
-           {R"({"normalizer": {"type": "Lowercase"}})", "Lowercase"},
-           {R"({"pre_tokenizer": {"type": "Metaspace"}})", "Metaspace"},
-           {R"({"pre_tokenizer": null})", "ByteLevel"},
-           {R"({"post_processor": {"type": "Other"}})", "Other"}}) {
-    Json description = read_json_object(fixture("text/prefix.json"));
-    description.merge_patch(Json::parse(entry.first));
-    EXPECT_THAT(refusal([&] { Tokenizer{description}; }), HasSubstr(entry.second));
-  }
-}
-
-TEST(Jinja, RendersWhatTransformersRenders) {
-  auto variables = jinja::Value::parse(read_bytes(fixture("text/messages.json")));
-  variables.update({{"bos_token", "<s>"},
-                    {"eos_token", "</s>"},
-                    {"add_generation_prompt", true},
-                    {"tools", nullptr}});
-  const std::vector<Json> cases = read_lines(fixture("text/template-cases.jsonl"));
-  ASSERT_GT(cases.size(), 10U);
-  for (const Json& given : cases) {
-    const std::string source = given["source"];
-    EXPECT_EQ(jinja::Template(source).render(variables), given["output"].get<std::string>())
-        << source;
-  }
-}
-
-TEST(Jinja, RefusesWhatItDoesNotKnow) {
-  for (const auto& entry : std::map<std::string, std::string>{
-           {"a\n{% macro f() %}{% endmacro %}", "line 2: the statement 'macro'"},
-           {"\n\n{{ 'a' | wordwrap }}", "line 3: the filter 'wordwrap'"},
-           {"{{ 'a' | trim('a') }}", "the filter 'trim' with 1 arguments"},
-           {"{{ 1 is odd }}", "the test 'odd'"},
-           {"{{ 'a'.title() }}", "the method 'title'"},
-           {"{{ strftime_now('%d') }}", "the function 'strftime_now'"},
-           {"{{ raise_exception('no system turn') }}", "no system turn"},
-           {"{{ 'a' + missing }}", "a string and an undefined value"},
-           {"{{ missing.field }}", "'field' in an undefined value"},
-           {"{{ [1] }}", "printing a list"},
-           {"{{ 1.5 }}", "expected a name"},
-           {"{{ 1 < 2 < 3 }}", "found '<'"},
-           {"{{ 1 % 0 }}", "division by zero"},
-           {"{% if true %}a", "expected 'endif'"},
-           {"{{ 'a }}", "never closed"},
-           {"{{ " + std::string(5000, '(') + " }}", "nested too deeply"}}) {
-    EXPECT_THAT(refusal([&] { jinja::Template(entry.first).render(jinja::Value::object()); }),
-                HasSubstr(entry.second));
-  }
-}
 
 TEST(TextEncoder, MasksTheChatPromptLikeTransformers) {
   TextEncoder encoder(fixture("tied"), "auto");
@@ -170,6 +104,150 @@ TEST_F(TinyTokenizer, RefusesATemplateWhoseResponseCannotBeFound) {
   scratch.write("chat_template.jinja", "{{ messages | length }}");
   EXPECT_THAT(refusal([&] { encoder(chat).exchange("a", "b"); }),
               AllOf(HasSubstr("chat_template.jinja"), HasSubstr("does not start with")));
+}
+
+TEST_F(TinyTokenizer, ParsesSpecialTokensOnRequestAndDoublesNone) {
+  encoder(R"({"eos_token": "</s>"})");
+  const TextEncoder parsing(scratch / "", "none", true);
+  EXPECT_THAT(parsing.text("x<s>").ids, ElementsAre(1, 7, 1, 2));
+  EXPECT_THAT(parsing.text("<s>x</s>").ids, ElementsAre(1, 7, 2));
+  EXPECT_THAT(parsing.exchange("<s>x", "a</s>").labels, ElementsAre(no_target, no_target, 4, 2));
+}
+
+TEST_F(TinyTokenizer, ReadsATemplateAsEditorsSaveItAndOnlyWhenItIsUsed) {
+  scratch.write("chat_template.jinja",
+                "\xef\xbb\xbf{% for m in messages %}\r\n{{ m.content }}{% endfor %}\r\n");
+  EXPECT_THAT(encoder(chat).exchange("x", "a").ids, ElementsAre(7, 4));
+  scratch.write("chat_template.jinja", "{% oops %}");
+  EXPECT_THAT(encoder(chat).text("x").ids, ElementsAre(1, 7));
+  EXPECT_THAT(refusal([&] { encoder(chat).exchange("x", "a"); }),
+              HasSubstr("line 1: the statement"));
+}
+
+TEST_F(TinyTokenizer, HasFingerprintsThatFollowWhatDecidesTheTokens) {
+  const TextEncoder first = encoder(chat);
+  EXPECT_EQ(first.fingerprint(), encoder(chat).fingerprint());
+  EXPECT_NE(first.fingerprint(), encoder(chat, "none").fingerprint());
+  EXPECT_NE(encoder(chat, "alpaca").fingerprint(), encoder(chat, "none").fingerprint());
+  EXPECT_EQ(first.vocabulary_fingerprint(),
+            encoder(R"({"bos_token": "<s>"})").vocabulary_fingerprint());
+  EXPECT_NE(first.vocabulary_fingerprint(),
+            encoder(R"({"bos_token": "<a>"})").vocabulary_fingerprint());
+}
+
+/// The text of an example, with its targets in braces.
+std::string with_braces(const TextEncoder& encoder, const Example& example) {
+  std::string text;
+  bool was_target = false;
+  for (std::size_t at = 0; at < example.ids.size(); ++at) {
+    const bool is_target = example.labels.at(at) != no_target;
+    if (is_target != std::exchange(was_target, is_target)) text += is_target ? "{" : "}";
+    text += encoder.decode(std::span(example.ids).subspan(at, 1), false);
+  }
+  return was_target ? text + "}" : text;
+}
+
+const std::vector<Message> two_exchanges{
+    {"system", "S"}, {"user", "Q1"}, {"assistant", "A1"}, {"user", "Q2"}, {"assistant", "A2"}};
+
+TEST(TextEncoder, MakesEveryAnswerATargetWithItsEndToken) {
+  const Scratch scratch;
+  const auto each_turn = [&](const std::string& turn, const std::string& ending) {
+    return scratch.write("template", "{% for m in messages %}" + turn + "<|end|>;{% endfor %}" +
+                                         "{{ '<|assistant|>' if add_generation_prompt else '" +
+                                         ending + "' }}");
+  };
+  const auto marked = [&](const std::string& choice) {
+    const TextEncoder encoder(fixture("text/tiktoken"), choice);
+    const Tokens prompt = encoder.prompt(std::span(two_exchanges).first(4));
+    const Example example = encoder.chat(two_exchanges);
+    EXPECT_EQ(prompt, Tokens(example.ids.begin(), example.ids.begin() + prompt.size()));
+    EXPECT_NE(example.labels.at(prompt.size()), no_target);
+    return with_braces(encoder, example);
+  };
+  const std::string start =
+      "<|system|>S<|end|>;<|user|>Q1<|end|>;<|assistant|>{A1<|end|>;}"
+      "<|user|>Q2<|end|>;<|assistant|>";
+  const std::string turn = "<|{{ m.role }}|>{{ m.content }}";
+  EXPECT_EQ(marked(each_turn(turn, "")), start + "{A2<|end|>;}");
+  // These two write a turn differently when it is the last, as Phi-3 and Qwen3 do.
+  EXPECT_EQ(marked(each_turn(turn, "<|endoftext|>")), start + "{A2<|end|>;<|endoftext|>}");
+  EXPECT_EQ(marked(each_turn(
+                "<|{{ m.role }}|>{{ '!' if loop.last and m.role[0] == 'a' }}{{ m.content }}", "")),
+            start + "{!A2<|end|>;}");
+  EXPECT_EQ(marked("none"), "S\nQ1{A1<|endoftext|>}Q2{A2<|endoftext|>}");
+  EXPECT_EQ(marked("alpaca"),
+            "S\n\n### Instruction:\nQ1\n\n### Response:\n{A1<|endoftext|>}"
+            "\n\n### Instruction:\nQ2\n\n### Response:\n{A2<|endoftext|>}");
+}
+
+TEST(TextEncoder, WritesAlpacaRecords) {
+  const TextEncoder alpaca(fixture("text/merges"), "alpaca");
+  const std::string opening = "</s>Below is an instruction that describes a task";
+  const std::string request = ". Write a response that appropriately completes the request.\n\n";
+  EXPECT_EQ(with_braces(alpaca, alpaca.instruction("I", "", "O")),
+            opening + request + "### Instruction:\nI\n\n### Response:\n{O</s>}");
+  EXPECT_EQ(with_braces(alpaca, alpaca.instruction("I", "X", "O")),
+            opening + ", paired with an input that provides further context" + request +
+                "### Instruction:\nI\n\n### Input:\nX\n\n### Response:\n{O</s>}");
+  EXPECT_EQ(alpaca.exchange("I", "O").ids, alpaca.instruction("I", "", "O").ids);
+  const TextEncoder plain(fixture("text/merges"), "none");
+  EXPECT_EQ(with_braces(plain, plain.instruction("I", "X", "O", "S")), "</s>S\nI\nX{O</s>}");
+}
+
+TEST(TextEncoder, PutsNoSpaceIntoAWordThatThePromptBegins) {
+  for (const char* format : {"text/metaspace", "text/sentencepiece"}) {
+    const TextEncoder encoder(fixture(format), "none");
+    const Example example = encoder.exchange("of th", "e work");
+    Tokens targets = example.labels;
+    std::erase(targets, no_target);
+    EXPECT_EQ(encoder.decode(example.ids, true), "of the work");
+    EXPECT_EQ(encoder.decode(targets, false), "e work</s>");
+  }
+}
+
+TEST(TextEncoder, CutsTheLongerTextOfAPairFirst) {
+  const TextEncoder encoder(fixture("text/wordpiece"), "auto");
+  const std::string second = "b b b";
+  for (const auto& [length, text] :
+       std::map<Index, std::string>{{11, "[CLS] a a a a a [SEP] b b b [SEP]"},
+                                    {10, "[CLS] a a a a [SEP] b b b [SEP]"},
+                                    {8, "[CLS] a a a [SEP] b b [SEP]"}}) {
+    bool was_cut = false;
+    const Example example = encoder.to_classify("a a a a a", &second, length, was_cut);
+    EXPECT_EQ(encoder.decode(example.ids, false), text);
+    EXPECT_EQ(example.first_length, 2 + std::ranges::count(text, 'a'));
+    EXPECT_EQ(was_cut, length < 11);
+  }
+  bool was_cut = false;
+  EXPECT_THAT(refusal([&] { encoder.to_classify("a", &second, 3, was_cut); }),
+              HasSubstr("no room"));
+}
+
+TEST(TextEncoder, GivesTheSameTokensOnManyThreads) {
+  for (const char* folder : {"tied", "text/sentencepiece"}) {
+    const TextEncoder encoder(fixture(folder), "auto");
+    const auto encode_many = [&] {
+      std::vector<Tokens> rows(200);
+      for (std::size_t i = 0; i < rows.size(); ++i) {
+        rows[i] = encoder.exchange("the " + std::to_string(i), std::string(i, 'a')).labels;
+      }
+      return rows;
+    };
+    std::vector<std::future<std::vector<Tokens>>> results(4);
+    for (auto& result : results) result = std::async(std::launch::async, encode_many);
+    for (auto& result : results) EXPECT_EQ(result.get(), encode_many());
+  }
+}
+
+TEST(TextScores, CountWordsInAnyScript) {
+  EXPECT_DOUBLE_EQ(rouge_l("The cat sat on the mat.", "the CAT, the dog"), 2.0 * 3 / (6 + 4));
+  EXPECT_DOUBLE_EQ(rouge_l("训练GPT模型。", "训练，gpt"), 2.0 * 3 / (5 + 3));
+  EXPECT_DOUBLE_EQ(rouge_l("Привет, мир", "МИР"), 2.0 * 1 / (2 + 1));
+  EXPECT_DOUBLE_EQ(rouge_l("caf\u00e9 नमस्ते", "cafe\u0301 नमस्ते \u2764\ufe0f"), 1);
+  EXPECT_DOUBLE_EQ(rouge_l("", "..."), 0);
+  EXPECT_TRUE(matches_exactly("caf\u00e9", " cafe\u0301\n"));
+  EXPECT_FALSE(matches_exactly("-1.5", "15"));
 }
 
 }  // namespace

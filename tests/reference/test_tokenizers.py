@@ -62,7 +62,9 @@ def peer_of(name, folder):
 
 def assert_same(inputs, ours, theirs):
     differing = [row for row in zip(inputs, ours, theirs, strict=True) if row[1] != row[2]]
-    assert not differing, f"{len(differing)} differ, such as {min(differing, key=lambda row: len(str(row)))!a}"
+    assert not differing, (
+        f"{len(differing)} differ, such as {min(differing, key=lambda row: len(str(row)))!a}"
+    )
 
 
 def encoded(peer, texts, **options):
@@ -86,7 +88,10 @@ def test_seeded_strings(folder_of, name):
         wanted = [peer.decode(row, skip_special_tokens=skips) for row in rows]
         assert_same(rows, plain.ask("decode", ([row, skips] for row in rows)), wanted)
 
-    pairs = [[a or "a", b or "b", generator.randrange(8, 60)] for a, b in zip(texts[:100], texts[100:200], strict=True)]
+    pairs = [
+        [a or "a", b or "b", generator.randrange(8, 60)]
+        for a, b in zip(texts[:100], texts[100:200], strict=True)
+    ]
     options = {"truncation": True, "return_token_type_ids": True, "split_special_tokens": False}
     wanted = [peer(a, b, max_length=length, **options) for a, b, length in pairs]
     wanted = [
@@ -152,8 +157,14 @@ def turns(opening, closing, content="m.content", before="", after=""):
 
 # The first has prefixes for prompts. Each of the others writes a turn differently when it is last.
 TEMPLATES = {
-    "llama3": turns(r"'<|head|>' ~ m.role ~ '\n\n'", "eos_token", "m.content | trim", "{{ bos_token }}"),
-    "phi3": turns(r"'<|' ~ m.role ~ '|>\n'", r"'<|end|>\n'", after="{% generation %}{{ eos_token }}{% endgeneration %}"),
+    "llama3": turns(
+        r"'<|head|>' ~ m.role ~ '\n\n'", "eos_token", "m.content | trim", "{{ bos_token }}"
+    ),
+    "phi3": turns(
+        r"'<|' ~ m.role ~ '|>\n'",
+        r"'<|end|>\n'",
+        after="{% generation %}{{ eos_token }}{% endgeneration %}",
+    ),
     "qwen": turns(
         r"'<|im_start|>' ~ m.role ~ '\n'",
         r"'<|im_end|>\n'",
@@ -175,14 +186,19 @@ def test_every_answer_of_a_chat_is_a_target(folder_of, name, tmp_path):
     # White space at the start of an answer would merge with the prompt's.
     texts = iter("A" + text for text in shapes.random_texts(400, seed=5, extra=[]))
     chats = [
-        [{"role": role, "content": next(texts)} for role in ["system", *["user", "assistant"] * (1 + n % 3)]]
+        [
+            {"role": role, "content": next(texts)}
+            for role in ["system", *["user", "assistant"] * (1 + n % 3)]
+        ]
         for n in range(60)
     ]
     wanted = []
     for chat in chats:
         row = peer.apply_chat_template(chat, return_assistant_tokens_mask=True, **options)
         pairs = zip(row["input_ids"], row["assistant_masks"], strict=True)
-        wanted.append({"input_ids": row["input_ids"], "labels": [i if on else -100 for i, on in pairs]})
+        wanted.append(
+            {"input_ids": row["input_ids"], "labels": [i if on else -100 for i, on in pairs]}
+        )
     assert_same(chats, encoder.ask("chat", chats), wanted)
     prompts = [chat[:-1] for chat in chats]
     wanted = peer.apply_chat_template(prompts, add_generation_prompt=True, **options)["input_ids"]

@@ -5,7 +5,9 @@ import random
 from pathlib import Path
 
 import peer
+import tokenizer_fixtures
 import transformers
+from tokenizer_fixtures import write_cases
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 from transformers.utils.chat_template_utils import render_jinja_template
 
@@ -62,6 +64,23 @@ TEMPLATES = [
     "{% set c = messages[2].content %}{{ c.split('</think>')[-1].lstrip() }}"
     "{{ c.startswith('<') }}{{ c.endswith('no') }}{{ c | replace('no', 'maybe') }}"
     "[{{ messages[0].content.rstrip() }}]",
+    "{% macro tag(m, end='.') %}{% set x = 2 %}<{{ m.role | upper }}{{ y }}>{{ end }}{% endmacro %}"
+    "{% set x = 1 %}{% for y in messages %}{{ tag(y) ~ tag(y, end='!') | lower }}{% endfor %}{{ x }}"
+    "{% macro down(n) %}{{ n }}{{ down(n - 1) if n }}{% endmacro %}{{ down(3) }}",
+    "{% for i in range(9, 0, -2) %}{% if i is eq 7 %}{% continue %}{% elif i < 4 %}{% break %}"
+    "{% endif %}{{ i }}{{ i is odd }}{% endfor %}{{ range(2) | join }}{{ '-' * 3 }}{{ 1 == true }}"
+    "{% set a, b = 1, 'x' %}{% set t %} {{ b }}{{ a }} {% endset %}[{{ t }}]{{ b in ('x',) }}"
+    "{% generation %}g{% endgeneration %}",
+    "{% set users = messages | selectattr('role', 'equalto', 'user') | list %}"
+    "{% for m in messages | reverse %}{{ m == users[-1] }}{% endfor %}"
+    "{{ messages | rejectattr('name', 'defined') | map(attribute='role') | map('title') | join(',') }}"
+    "{{ [0, 1, 2] | select | reject('==', 2) | first }}{{ '' | default('d', true) }}"
+    "{{ dict(a=1).keys() | first }}{{ messages[0].values() | first }}{{ 'a'.join(['1', '2']) }}",
+    r"{{ messages | tojson }}{{ {'a': [1, true, none, []], 'b': '\x01\\\"'} | tojson(indent=2) }}",
+    r"{{ '\n\nab\n'.strip('\n') }}{{ 'xxa'.lstrip('x') }}{{ 'a b  c '.split() | join('|') }}"
+    r"{{ 'a,b,c'.split(',', 1)[1] }}{{ 'aaa'.replace('a', 'b', 2) }}{{ '\u00e9\U0001f642\d' }}"
+    "{{ \"it's a-b\".title() }}{{ \"it's a-b\" | title }}{{ 'aB c' | capitalize }}"
+    "{{ 'ab'.endswith(('x', 'b')) }}{{ 1 is number and true is boolean }}{{ '..a.' | trim('.') }}",
 ]
 
 
@@ -117,10 +136,6 @@ def template_case(source: str) -> dict:
     return {"source": source, "output": rendered[0]}
 
 
-def write_cases(path: Path, cases: list[dict]) -> None:
-    path.write_text("".join(json.dumps(case, separators=(",", ":")) + "\n" for case in cases))
-
-
 def write(fixtures: Path, vocabulary: int) -> None:
     folder = fixtures / "text"
     folder.mkdir()
@@ -128,6 +143,7 @@ def write(fixtures: Path, vocabulary: int) -> None:
         tokenizer = train_tokenizer(style, vocabulary)
         tokenizer.save(str(folder / f"{style}.json"), pretty=False)
         write_cases(folder / f"{style}-cases.jsonl", tokenizer_cases(tokenizer))
+    tokenizer_fixtures.write(folder)
     (folder / "messages.json").write_text(json.dumps({"messages": MESSAGES}) + "\n")
     write_cases(folder / "template-cases.jsonl", [template_case(source) for source in TEMPLATES])
 

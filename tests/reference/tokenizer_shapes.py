@@ -58,7 +58,9 @@ def write_settings(folder: Path, model_type: str, kind: str, **settings: object)
     (folder / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": kind, **settings}))
 
 
-def byte_level(digits: str | None, special: list[str], whole_words: bool = False) -> Tokenizer:
+def byte_level(
+    digits: str | None, special: list[str], whole_words: bool = False, size: int = 1500
+) -> Tokenizer:
     tokenizer = Tokenizer(models.BPE(ignore_merges=whole_words))
     steps = [pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=digits is None)]
     if digits is not None:
@@ -66,7 +68,7 @@ def byte_level(digits: str | None, special: list[str], whole_words: bool = False
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
     tokenizer.decoder = decoders.ByteLevel()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
-    trainer = trainers.BpeTrainer(vocab_size=1500, initial_alphabet=alphabet, show_progress=False)
+    trainer = trainers.BpeTrainer(vocab_size=size, initial_alphabet=alphabet, show_progress=False)
     tokenizer.train_from_iterator(corpus(), trainer)
     tokenizer.add_special_tokens(special)
     return tokenizer
@@ -81,7 +83,7 @@ def llama3(folder: Path) -> None:
     tokenizer = byte_level("{1,3}", ["<|begin|>", "<|head|>", "<|eot|>"], whole_words=True)
     start = starting_with(tokenizer, "<|begin|>")
     tokenizer.post_processor = processors.Sequence([processors.ByteLevel(), start])
-    tokenizer.save(str(folder / "tokenizer.json"))
+    tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
     write_settings(
         folder, "llama", "PreTrainedTokenizerFast", bos_token="<|begin|>", eos_token="<|eot|>"
     )
@@ -91,7 +93,7 @@ def qwen(folder: Path) -> None:
     tokenizer = byte_level("", [END, "<|im_start|>", "<|im_end|>"])
     tokenizer.normalizer = normalizers.NFC()
     tokenizer.add_tokens([AddedToken(name, normalized=False) for name in ("<think>", "</think>")])
-    tokenizer.save(str(folder / "tokenizer.json"))
+    tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
     tokenizer.model.save(str(folder))
     added = json.loads(tokenizer.to_str())["added_tokens"]
     by_id = {token.pop("id"): token for token in added}
@@ -104,12 +106,12 @@ def olmo(folder: Path) -> None:
     tokenizer = byte_level(None, ["<|padding|>", END])
     tokenizer.normalizer = normalizers.NFC()
     tokenizer.add_tokens([" " * count for count in range(8, 1, -1)] + ["|||IP|||"])
-    tokenizer.save(str(folder / "tokenizer.json"))
+    tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
     write_settings(folder, "olmo", "GPTNeoXTokenizer", bos_token=None, unk_token=None)
 
 
-def opt(folder: Path) -> None:
-    byte_level(None, []).model.save(str(folder))
+def opt(folder: Path, size: int = 1500) -> None:
+    byte_level(None, [], size=size).model.save(str(folder))
     vocabulary = json.loads((folder / "vocab.json").read_text())
     vocabulary |= {name: len(vocabulary) + i for i, name in enumerate(["</s>", "<pad>"])}
     (folder / "vocab.json").write_text(json.dumps(vocabulary))
@@ -155,9 +157,9 @@ def from_pieces(model: bytes) -> Tokenizer:
     return tokenizer
 
 
-def metaspace(model_type: str) -> Callable[[Path], None]:
+def metaspace(model_type: str, size: int = 1200) -> Callable[[Path], None]:
     def write(folder: Path) -> None:
-        model = train_pieces(corpus(), 1200)
+        model = train_pieces(corpus(), size)
         tokenizer = from_pieces(model)
         if model_type == "mistral":
             tokenizer.normalizer = None
@@ -166,16 +168,16 @@ def metaspace(model_type: str) -> Callable[[Path], None]:
             names = ["<|user|>", "<|assistant|>", "<|system|>", "<|end|>"]
             tokenizer.add_special_tokens([AddedToken(name, rstrip=True) for name in names])
         (folder / "tokenizer.model").write_bytes(model)
-        tokenizer.save(str(folder / "tokenizer.json"))
+        tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
         roles = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"}
         write_settings(folder, model_type, "LlamaTokenizer", add_bos_token=True, **roles)
 
     return write
 
 
-def ranks() -> dict[bytes, int]:
+def ranks(size: int = 1500) -> dict[bytes, int]:
     byte_of = {character: byte for byte, character in bytes_to_unicode().items()}
-    vocabulary = byte_level("{1,3}", []).get_vocab()
+    vocabulary = byte_level("{1,3}", [], size=size).get_vocab()
     return {bytes(map(byte_of.__getitem__, token)): rank for token, rank in vocabulary.items()}
 
 
