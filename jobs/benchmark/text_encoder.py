@@ -18,7 +18,7 @@ class TextEncoder:
     def __del__(self) -> None:
         self.process.communicate()
 
-    def ask(self, job: str, inputs: Iterable[object]) -> Any:
+    def ask(self, job: str, inputs: Iterable[object]) -> list[Any]:
         """One reply for each input; encode_text.cpp has the jobs."""
         assert self.process.stdin is not None
         assert self.process.stdout is not None
@@ -26,4 +26,4 @@ class TextEncoder:
         reply = self.process.stdout.readline()
         if not reply:
             raise RuntimeError(f"{PROGRAM.name} failed at the job {job}")
-        return json.loads(reply)
+        return list(json.loads(reply))

@@ -171,9 +171,10 @@ TEMPLATES = {
         r"('<think>\n\n</think>\n\n' if loop.last else '') ~ m.content.lstrip('\n')",
     ),
     "mistral": "{{ bos_token }}{% for m in messages if m.role != 'system' %}"
-    "{% if m.role == 'user' %}[INST] {% if loop.revindex < 3 %}{{ messages[0].content }} {% endif %}"
-    "{{ m.content }} [/INST]{% else %}"
-    "{% generation %} {{ m.content | trim }}{{ eos_token }}{% endgeneration %}{% endif %}{% endfor %}",
+    "{% if m.role == 'user' %}[INST] {% if loop.revindex < 3 %}{{ messages[0].content }} "
+    "{% endif %}{{ m.content }} [/INST]{% else %}"
+    "{% generation %} {{ m.content | trim }}{{ eos_token }}{% endgeneration %}"
+    "{% endif %}{% endfor %}",
 }
 
 

@@ -65,15 +65,16 @@ TEMPLATES = [
     "{{ c.startswith('<') }}{{ c.endswith('no') }}{{ c | replace('no', 'maybe') }}"
     "[{{ messages[0].content.rstrip() }}]",
     "{% macro tag(m, end='.') %}{% set x = 2 %}<{{ m.role | upper }}{{ y }}>{{ end }}{% endmacro %}"
-    "{% set x = 1 %}{% for y in messages %}{{ tag(y) ~ tag(y, end='!') | lower }}{% endfor %}{{ x }}"
-    "{% macro down(n) %}{{ n }}{{ down(n - 1) if n }}{% endmacro %}{{ down(3) }}",
+    "{% set x = 1 %}{% for y in messages %}{{ tag(y) ~ tag(y, end='!') | lower }}{% endfor %}"
+    "{{ x }}{% macro down(n) %}{{ n }}{{ down(n - 1) if n }}{% endmacro %}{{ down(3) }}",
     "{% for i in range(9, 0, -2) %}{% if i is eq 7 %}{% continue %}{% elif i < 4 %}{% break %}"
     "{% endif %}{{ i }}{{ i is odd }}{% endfor %}{{ range(2) | join }}{{ '-' * 3 }}{{ 1 == true }}"
     "{% set a, b = 1, 'x' %}{% set t %} {{ b }}{{ a }} {% endset %}[{{ t }}]{{ b in ('x',) }}"
     "{% generation %}g{% endgeneration %}",
     "{% set users = messages | selectattr('role', 'equalto', 'user') | list %}"
     "{% for m in messages | reverse %}{{ m == users[-1] }}{% endfor %}"
-    "{{ messages | rejectattr('name', 'defined') | map(attribute='role') | map('title') | join(',') }}"
+    "{{ messages | rejectattr('name', 'defined') | map(attribute='role') | map('title')"
+    " | join(',') }}"
     "{{ [0, 1, 2] | select | reject('==', 2) | first }}{{ '' | default('d', true) }}"
     "{{ dict(a=1).keys() | first }}{{ messages[0].values() | first }}{{ 'a'.join(['1', '2']) }}",
     r"{{ messages | tojson }}{{ {'a': [1, true, none, []], 'b': '\x01\\\"'} | tojson(indent=2) }}",

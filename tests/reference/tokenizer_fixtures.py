@@ -1,4 +1,4 @@
-"""Small tokenizers in every format and with every step, and what their peers make of seeded text."""
+"""Small tokenizers in every format and with every step, and what their peers make of text."""
 
 import json
 import random
