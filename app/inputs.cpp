@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "app/adapter_config.hpp"
 #include "app/stop.hpp"
 #include "io/model_folder.hpp"
 
@@ -13,15 +14,22 @@ Inputs Inputs::read(Recipe recipe) {
   if (!recipe.random_init) {
     checkpoint.emplace(source.path).check(source.model.tensors, source.model.ignored_names);
   }
+  if (!recipe.adapter.empty()) {
+    const std::vector<std::string> labels = adapter_labels(recipe.adapter);
+    if (!labels.empty()) source.set_labels(recipe, labels);
+  }
   RecipeData data = RecipeData::read(recipe, source);
+  std::optional<AdapterWeights> adapter;
+  if (!recipe.adapter.empty()) adapter.emplace(recipe.adapter).check(source.model);
   recipe.resolve_length(data.train.rows());
   return {std::move(recipe),       std::move(source.path), std::move(source.config),
-          std::move(source.model), std::move(checkpoint),  std::move(data.train),
-          std::move(data.eval)};
+          std::move(source.model), std::move(checkpoint),  std::move(adapter),
+          std::move(data.train),   std::move(data.eval)};
 }
 
 void Inputs::initial_weights(const TensorSpec& tensor, Index first, std::span<float> values) const {
   throw_if_stopping();
+  if (adapter && adapter->holds(tensor)) return adapter->read(tensor, first, values);
   if (checkpoint && checkpoint->holds(tensor)) return checkpoint->read(tensor, first, values);
   draw_initial_values(tensor, recipe.seed, first, std::ssize(values), values.data());
 }
@@ -37,6 +45,7 @@ std::string Inputs::sample_of_weights() const {
 }
 
 DType Inputs::stored_dtype() const {
+  if (recipe.lora.rank > 0) return DType::fp32;
   return checkpoint ? checkpoint->common_dtype(model.tensors) : declared_dtype(config);
 }
 

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "app/adapter_weights.hpp"
 #include "app/model_source.hpp"
 #include "app/recipe_data.hpp"
 #include "io/json.hpp"
@@ -17,13 +18,15 @@ struct Inputs {
   Json config;
   Model model;
   std::optional<SafetensorsReader> checkpoint;
+  std::optional<AdapterWeights> adapter;
   Dataset data;
   std::optional<Dataset> eval_data;
 
   static Inputs read(Recipe recipe);
 
-  /// Elements of a tensor's initial value, from the checkpoint or the seed.
+  /// Elements of a tensor's initial value, from the adapter, the checkpoint or the seed.
   void initial_weights(const TensorSpec& tensor, Index first, std::span<float> values) const;
+  /// Of the source's weights; fp32 for adapters, as PEFT keeps them.
   DType stored_dtype() const;
   /// The first few elements of every tensor, as bytes: enough to tell two checkpoints apart.
   std::string sample_of_weights() const;

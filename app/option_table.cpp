@@ -14,6 +14,7 @@ namespace {
 using enum Section;
 
 constexpr auto table = std::to_array<OptionSpec>({
+    {"adapter", "DIR", recipe, "A PEFT adapter to start from; its config gives the LoRA settings"},
     {"lora-rank", "N", recipe, "Freeze the model and train LoRA adapters of this rank (0: none)"},
     {"lora-alpha", "X", recipe, "An adapter's output is scaled by this over the rank (8)"},
     {"lora-dropout", "X", recipe, "Dropout on the adapters' inputs (0)"},
@@ -80,6 +81,7 @@ constexpr auto table = std::to_array<OptionSpec>({
      "Ranks that share a node like this one (as many as it has cores)"},
     {"json", "", planning, "Print one JSON object"},
 
+    {"merge", "", exporting, "Add a LoRA adapter into its base model, or into --model"},
     {"max-file-size", "SIZE", exporting, "Start another file of weights beyond this size (5G)"},
 });
 

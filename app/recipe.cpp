@@ -107,7 +107,7 @@ DType read_precision(const Options& options) {
 Recipe Recipe::read(const Options& options, Command command) {
   Recipe recipe;
   recipe.read_model(options, command);
-  recipe.read_lora(options);
+  recipe.read_lora(options, command, recipe);
   recipe.read_data(options, command);
   recipe.shuffle = options.flag("shuffle", recipe.shuffle);
   recipe.seed = options.integer("seed", 0, std::numeric_limits<Index>::max(), recipe.seed);

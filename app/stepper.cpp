@@ -2,12 +2,14 @@
 
 #include <fmt/core.h>
 
+#include <utility>
+
 #include "model/core/random.hpp"
 
 namespace lockstep {
 
-Stepper::Stepper(const Inputs& inputs, Engine& engine, const Progress& origin)
-    : recipe_(inputs.recipe),
+Stepper::Stepper(const Communicator& world, const Inputs& inputs, Engine& engine, const Progress& origin)
+    : world_(world), recipe_(inputs.recipe),
       data_(inputs.data),
       engine_(engine),
       order_(data_.rows(), recipe_.global_batch, recipe_.shuffle, recipe_.seed),
@@ -16,12 +18,30 @@ Stepper::Stepper(const Inputs& inputs, Engine& engine, const Progress& origin)
   if (recipe_.precision == DType::fp16) {
     loss_scale_ = origin.loss_scale.value_or(LossScale{recipe_.loss_scaling.initial});
   }
+  read_next_rows();
+}
+
+void Stepper::read_next_rows() {
+  try {
+    world_.together([&] {
+      const std::span<const Index> rows = order_.rows_of(step_ + 1);
+      next_batches_ = data_.micro_batches(rows, recipe_.micro_batch);
+      next_examples_ = std::ssize(rows);
+    });
+  } catch (const AgreedError&) {
+    next_failure_ = std::current_exception();
+  }
 }
 
 TakenStep Stepper::take_step(const std::function<void()>& after_previous,
                              const std::function<void()>& before_update) {
-  const std::span<const Index> rows = order_.rows_of(++step_);
-  std::vector<MicroBatch> batches = data_.micro_batches(rows, recipe_.micro_batch);
+  if (next_failure_) {
+    if (engine_.updates_in_background()) after_previous();
+    std::rethrow_exception(next_failure_);
+  }
+  ++step_;
+  std::vector<MicroBatch> batches = std::exchange(next_batches_, {});
+  const Index examples = next_examples_;
   Index tokens = 0;
   for (MicroBatch& batch : batches) {
     batch.dropout_key = RandomStream(recipe_.seed).branch(for_dropout).branch(step_).bits(0);
@@ -30,9 +50,12 @@ TakenStep Stepper::take_step(const std::function<void()>& after_previous,
   StepSettings settings{recipe_.schedule.rate(step_, recipe_.steps),
                         recipe_.clip_warmup.factor_at(step_)};
   if (loss_scale_) settings.loss_scale = loss_scale_->scale;
-  const StepResult result = engine_.train_step(batches, settings, after_previous, before_update);
+  const StepResult result = engine_.train_step(batches, settings, after_previous, [&] {
+ before_update();
+ read_next_rows();
+});
   adjust_loss_scale(result);
-  return {result, settings, std::ssize(rows), tokens};
+  return {result, settings, examples, tokens};
 }
 
 void Stepper::adjust_loss_scale(const StepResult& result) {

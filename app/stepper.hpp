@@ -16,10 +16,11 @@ struct TakenStep : StepResult {
 /// of them follow from the recipe and from results that the ranks share, so every rank has its own.
 class Stepper {
  public:
-  Stepper(const Inputs& inputs, Engine& engine, const Progress& origin);
+  /// Collective.
+  Stepper(const Communicator& world, const Inputs& inputs, Engine& engine, const Progress& origin);
 
   /// Collective, with the rules and the calls of `Engine::train_step`. Throws on all ranks if a
-  /// step overflows when the loss scale can fall no further.
+  /// step overflows when the loss scale can fall no further, or before it begins if its rows are bad.
   TakenStep take_step(const std::function<void()>& after_previous,
                       const std::function<void()>& before_update);
 
@@ -32,14 +33,21 @@ class Stepper {
   }
 
  private:
+  /// Collective. A step may begin while an update still communicates, so ranks read its rows, and
+  /// agree on any error in them, during the step before.
+  void read_next_rows();
   void adjust_loss_scale(const StepResult& result);
 
+  const Communicator& world_;
   const Recipe& recipe_;
   const Dataset& data_;
   Engine& engine_;
   DataOrder order_;
   Index step_;
   std::optional<LossScale> loss_scale_;
+  std::vector<MicroBatch> next_batches_;
+  Index next_examples_ = 0;
+  std::exception_ptr next_failure_;
 };
 
 }  // namespace lockstep

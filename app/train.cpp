@@ -34,7 +34,7 @@ class Training {
         origin_(run.start()),
         engine_(run.job().engine()),
         saver_(world, engine_, saver_setup()),
-        stepper_(inputs_, engine_, origin_),
+        stepper_(world, inputs_, engine_, origin_),
         best_(options_.best_metric),
         saved_step_(origin_.step) {
     run_.on_leader(
@@ -55,10 +55,10 @@ class Training {
     } catch (const AgreedError& error) {
       // A save in flight is of a step before the one that diverged.
       if (error.code() != ExitCode::failed) saver_.advance(Saver::Until::published);
+      // Rows that turn out to be bad must not cost the steps before them.
+      if (error.code() == ExitCode::stopped || error.code() == ExitCode::bad_input) save_now();
       if (error.code() != ExitCode::stopped) throw;
     }
-    if (saved_step_ < step()) start_save();
-    saver_.advance(Saver::Until::published);
     return false;
   }
 
@@ -67,12 +67,7 @@ class Training {
  private:
   /// Read at the start: by the end of a long run the source may be gone.
   SmallFiles read_companions() const {
-    if (world_.rank() != 0) return {};
-    SmallFiles files = companion_files(inputs_.model_folder, inputs_.config, export_dtype_);
-    if (recipe_.format.uses_template_file()) {
-      files["chat_template.jinja"] = read_text(recipe_.format.chat_template);
-    }
-    return files;
+    return world_.rank() == 0 ? companions_of(inputs_, export_dtype_) : SmallFiles{};
   }
 
   Saver::Setup saver_setup() {
@@ -179,6 +174,11 @@ class Training {
     saved_step_ = step();
   }
 
+  void save_now() {
+    if (saved_step_ < step()) start_save();
+    saver_.advance(Saver::Until::published);
+  }
+
   /// For long work between two steps.
   void attend_to_saves_and_stops() {
     saver_.advance(Saver::Until::now);
@@ -207,7 +207,7 @@ class Training {
   }
 
   void export_model() {
-    std::optional<ModelExport> model;
+    std::optional<Export> model;
     run_.on_leader([&] {
       model.emplace(run_.folder().model_folder(), trained_tensors(inputs_.model.tensors),
                     export_dtype_, companions_);
@@ -215,7 +215,7 @@ class Training {
     if (world_.any(best_.step() > 0 && best_.step() < step())) {
       run_.on_leader([&] {
         CheckpointReader checkpoint(run_.checkpoints().of_step(best_.step()));
-        copy_weights(checkpoint, model.value(), throw_if_stopping);
+        model.value().copy(checkpoint, throw_if_stopping);
       });
     } else {
       const auto append = [&](const TensorSpec& tensor, Index /*first*/,

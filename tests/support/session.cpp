@@ -50,7 +50,7 @@ std::vector<Step> Session::train(Index first, Index last, Saver* saver,
                                  std::optional<LossScale> loss_scale) {
   const Recipe& recipe = inputs_.recipe;
   const DataOrder order(inputs_.data.rows(), recipe.global_batch, recipe.shuffle, recipe.seed);
-  Stepper stepper(inputs_, engine_,
+  Stepper stepper(topology_.world, inputs_, engine_,
                   {first - 1, engine_.updates(), order.position_after(first - 1), loss_scale});
   std::vector<Step> results;
   for (Index step = first; step <= last; ++step) {

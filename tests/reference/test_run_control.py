@@ -1,0 +1,71 @@
+"""Floors, warm-ups and fp16's loss scale against transformers and PyTorch."""
+
+import json
+import math
+
+import peer
+import pytest
+import torch
+import transformers
+from test_live import ROOT, lockstep
+
+MODEL = ROOT / "tests/fixtures/untied"
+DATA = ROOT / "tests/fixtures/rows.jsonl"
+ROWS = [json.loads(line) for line in DATA.read_text().splitlines()][:16]
+BATCH, RATE = 4, 3e-3
+
+
+def train(out, steps, *options):
+    (out / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in ROWS))
+    recipe = [f"--global-batch={BATCH}", f"--lr={RATE}", f"--steps={steps}", "--shuffle=false"]
+    files = ["--model", MODEL, "--data", out / "rows.jsonl", "--out", out / "run"]
+    return lockstep(1, "train", *files, *recipe, *options)
+
+
+def rows_of(step):
+    first = (step["step"] - 1) * BATCH % len(ROWS)
+    return ROWS[first : first + BATCH]
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "floor"),
+    [("cosine", "cosine_with_min_lr", "min_lr"), ("linear", "polynomial", "lr_end")],
+)
+def test_a_floor_and_both_warm_ups(ours, theirs, floor, tmp_path):
+    # Adam ignores a factor that all gradients share, so only a limit that changes shows.
+    clipping = ["--clip-norm=0.1", "--clip-warmup-steps=3", "--clip-warmup-factor=5"]
+    schedule = [f"--lr-schedule={ours}", "--lr-floor=1e-3", "--warmup-ratio=0.15"]
+    steps = train(tmp_path, 7, *schedule, *clipping)
+    model = peer.load(MODEL)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=RATE, weight_decay=0)
+    rates = transformers.get_scheduler(theirs, optimizer, math.ceil(7 * 0.15), 7, {floor: 1e-3})
+    for step in steps:
+        assert step["lr"] == pytest.approx(rates.get_last_lr()[0], rel=1e-12)
+        assert step["loss"] == pytest.approx(peer.backpropagate(model, rows_of(step)), abs=1e-4)
+        # OLMo's scheduler keeps the factor up to and including the last step of the warm-up.
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 0.5 if step["step"] <= 3 else 0.1)
+        optimizer.step()
+        rates.step()
+
+
+def test_fp16_follows_autocast_with_pytorchs_scaler(tmp_path):
+    # PyTorch's scaler is DeepSpeed's with a hysteresis of 1.
+    rule = ["--precision=fp16", "--loss-scale-window=2", "--loss-scale-hysteresis=1"]
+    steps = train(tmp_path, 7, *rule, "--loss-scale=1024")
+    model = peer.load(MODEL)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=RATE, weight_decay=0)
+    scaler = torch.amp.GradScaler("cpu", init_scale=1024, growth_interval=2)
+    for step in steps:
+        rows = rows_of(step)
+        model.zero_grad()
+        with torch.autocast("cpu", torch.float16):
+            loss = sum(peer.loss_share(model, row, peer.count_targets(rows)) for row in rows)
+        scaler.scale(loss).backward()
+        scaler.unscale_(optimizer)
+        norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
+        assert (step["loss_scale"], step["skipped"]) == (scaler.get_scale(), not norm.isfinite())
+        # The two round at different places, each time by up to 2^-11.
+        assert step["loss"] == pytest.approx(loss.item(), rel=2**-11)
+        assert step["grad_norm"] == pytest.approx(norm.item(), rel=2**-8)
+        scaler.step(optimizer)
+        scaler.update()
