@@ -23,7 +23,7 @@ std::string without_characters(std::string_view text, const Test& is_removed) {
 bool bert_removes(char32_t code) {
   if (code < 0x80)
     return code == 0x7f || (code < ' ' && code != '\t' && code != '\n' && code != '\r');
-  const std::string_view kind = unicode::category(code);
+  const std::string_view kind = unicode::older_category(code);
   return code == unicode::replacement || kind == "Cc" || kind == "Cf" || kind == "Co";
 }
 
@@ -58,8 +58,9 @@ Normalizer::Step bert_normalizer(const Json& step) {
       }
     });
     if (strips_accents) {
-      text = without_characters(unicode::normalised(text, unicode::Form::nfd),
-                                [](char32_t code) { return unicode::category(code) == "Mn"; });
+      text = without_characters(unicode::normalised(text, unicode::Form::nfd), [](char32_t code) {
+        return unicode::older_category(code) == "Mn";
+      });
     }
     return lowers ? unicode::lowercase(text) : text;
   };

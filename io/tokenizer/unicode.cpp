@@ -60,13 +60,33 @@ std::string_view category(char32_t code) {
   return {utf8proc_category_string(static_cast<utf8proc_int32_t>(code)), 2};
 }
 
+std::string_view older_category(char32_t code) {
+  // Within these ranges, all such characters are newer.
+  static constexpr std::array<std::pair<char32_t, char32_t>, 40> newer{
+      {{0x0061d, 0x0061d}, {0x007fd, 0x007fd}, {0x00890, 0x008e2}, {0x009fd, 0x009fe},
+       {0x00a76, 0x00a76}, {0x00afa, 0x00aff}, {0x00b55, 0x00b55}, {0x00c04, 0x00c3c},
+       {0x00c77, 0x00c77}, {0x00c84, 0x00c84}, {0x00d00, 0x00d00}, {0x00d3b, 0x00d3c},
+       {0x00d81, 0x00d81}, {0x00eba, 0x00eba}, {0x00ece, 0x00ece}, {0x0180f, 0x01886},
+       {0x01abf, 0x01ace}, {0x01b7d, 0x01b7e}, {0x01df6, 0x01dfb}, {0x02e43, 0x02e5d},
+       {0x0a82c, 0x0a82c}, {0x0a8c5, 0x0a8c5}, {0x0a8ff, 0x0a8ff}, {0x0a9bd, 0x0a9bd},
+       {0x10d24, 0x10f89}, {0x11070, 0x11074}, {0x110c2, 0x110cd}, {0x111cf, 0x111cf},
+       {0x1123e, 0x11241}, {0x1133b, 0x1133b}, {0x11438, 0x1145e}, {0x11660, 0x1166c},
+       {0x116b9, 0x116b9}, {0x1182f, 0x11fff}, {0x12ff1, 0x13455}, {0x16e97, 0x16f4f},
+       {0x16fe2, 0x16fe4}, {0x1cf00, 0x1cf46}, {0x1e000, 0x1e4ef}, {0x1e944, 0x1e95f}}};
+  if (code == 0x166d || code == 0x111c9) return "Po";
+  if (code == 0x1734) return "Mn";
+  const auto* range =
+      std::ranges::lower_bound(newer, code, {}, &std::pair<char32_t, char32_t>::second);
+  return range != newer.end() && range->first <= code ? "Cn" : category(code);
+}
+
 bool is_space(char32_t code) {
   if (code < 0x80) return code == ' ' || (code >= '\t' && code <= '\r');
   return code == 0x85 || category(code)[0] == 'Z';
 }
 
 bool is_punctuation(char32_t code) {
-  if (code >= 0x80) return category(code)[0] == 'P';
+  if (code >= 0x80) return older_category(code)[0] == 'P';
   return code > ' ' && code < 0x7f && (code == '_' || !is_word(code));
 }
 

@@ -49,9 +49,12 @@ void append(std::string& text, char32_t code);
 
 /// The general category, such as "Lu".
 std::string_view category(char32_t code);
+/// The same for punctuation, format characters and non-spacing marks, but only those of Unicode 8,
+/// at which the tables for them in Hugging Face tokenizers stand.
+std::string_view older_category(char32_t code);
 /// The property White_Space.
 bool is_space(char32_t code);
-/// Unicode's punctuation, and ASCII's symbols.
+/// Unicode 8's punctuation, and ASCII's symbols.
 bool is_punctuation(char32_t code);
 /// What `\w` matches.
 bool is_word(char32_t code);

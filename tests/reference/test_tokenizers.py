@@ -6,6 +6,7 @@ import os
 import random
 import shutil
 import sys
+import unicodedata
 from pathlib import Path
 
 import pytest
@@ -99,6 +100,16 @@ def test_seeded_strings(folder_of, name):
         for row in wanted
     ]
     assert_same(pairs, parsing.ask("pair", pairs), wanted)
+
+
+def test_bert_on_every_mark_and_sign(folder_of):
+    folder = folder_of("bert-uncased")
+    kinds = {chr(code): unicodedata.category(chr(code)) for code in range(0x20000)}
+    texts = [
+        f"a{sign}a" for sign, kind in kinds.items() if kind[0] in "MPZ" or kind in ("Cc", "Cf")
+    ]
+    wanted = encoded(peer_of("bert-uncased", folder), texts)
+    assert_same(texts, TextEncoder(folder).ask("encode", texts), wanted)
 
 
 def strings_in(value):
