@@ -1,15 +1,31 @@
 #include "app/data_recipe.hpp"
 
-#include <array>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
+#include <array>
+#include <set>
+
+#include "io/data/data_paths.hpp"
+#include "io/text.hpp"
 #include "model/core/errors.hpp"
 
 namespace lockstep {
 namespace {
 
+std::vector<std::string> tsv_quote_names() { return {"auto", "csv", "text"}; }
+
 RecordFormat read_format(const Options& options) {
-  RecordFormat format{options.text("text-field", ""), options.text("prompt-field", ""),
-                      options.text("response-field", ""), options.text("template", "auto")};
+  RecordFormat format{
+      options.text("text-field", ""),
+      options.text("prompt-field", ""),
+      options.text("response-field", ""),
+      options.text("template", "auto"),
+      options.text("pair-field", ""),
+      options.text("label-field", ""),
+      options.flag("parse-special-tokens", false),
+      static_cast<TsvQuotes>(options.choice("tsv-quotes", tsv_quote_names())),
+      2 * static_cast<int>(options.choice("token-dtype", {"auto", "uint16", "uint32"}))};
   const bool names_pair = !format.prompt_field.empty() || !format.response_field.empty();
   if (!format.text_field.empty() && names_pair) {
     // The command line wins over the config file's way of reading records too.
@@ -26,7 +42,7 @@ RecordFormat read_format(const Options& options) {
   }
   std::error_code unreadable;
   if (format.uses_template_file() && !is_regular_file(Path(format.chat_template), unreadable)) {
-    options.reject("template", "auto, none or a Jinja file");
+    options.reject("template", "auto, none, alpaca or a Jinja file");
   }
   return format;
 }
@@ -43,45 +59,118 @@ std::vector<std::string> absolute_names(const std::vector<Path>& paths) {
   return names;
 }
 
+std::vector<std::string> read_labels(const Options& options) {
+  std::vector<std::string> labels;
+  if (!options.has("labels")) return labels;
+  const std::string all = options.text("labels");
+  in_context("--labels", [&] { require_utf8(all); });
+  for (std::size_t at = 0, end = 0; end != std::string::npos; at = end + 1) {
+    end = all.find(',', at);
+    labels.emplace_back(trimmed(std::string_view(all).substr(at, end - at)));
+  }
+  const std::set<std::string> distinct(labels.begin(), labels.end());
+  if (labels.size() < 2 || distinct.size() < labels.size() || distinct.contains("")) {
+    options.reject("labels", "two or more different names, with commas between them");
+  }
+  return labels;
+}
+
+/// An option of the other task would be ignored without a word.
+void refuse_other_task(const Options& options, const DataRecipe& recipe) {
+  const bool classifies = options.choice("task", {"lm", "classify"}) == 1;
+  for (const char* name : {"label-field", "pair-field", "labels"}) {
+    if (!classifies && options.has(name))
+      throw InputError(fmt::format("--{} needs --task classify", name));
+  }
+  for (const char* name : {"prompt-field", "response-field", "max-prompt-len", "pack"}) {
+    const bool is_set = name == std::string_view("pack") ? recipe.pack : options.has(name);
+    if (classifies && is_set) throw InputError(fmt::format("--{} needs --task lm", name));
+  }
+}
+
+void read_evaluation(const Options& options, DataRecipe& recipe) {
+  recipe.eval_fraction = options.real("eval-fraction", Range::fraction, 0);
+  if (!options.has("eval-data")) return;
+  if (recipe.eval_fraction > 0) {
+    if (options.on_command_line("eval-data") == options.on_command_line("eval-fraction")) {
+      throw InputError("give either --eval-data or --eval-fraction, not both");
+    }
+    if (options.on_command_line("eval-fraction")) return;
+  }
+  recipe.eval_fraction = 0;
+  recipe.eval_data = read_paths(options, "eval-data");
+}
+
 }  // namespace
 
 std::span<const OptionSpec> data_options() {
   using enum Section;
   static constexpr auto options = std::to_array<OptionSpec>({
       {"data", "FILE...", recipe,
-       "JSON lines; a folder or pattern means its files in sorted order"},
-      {"eval-data", "FILE...", recipe, "JSON lines to evaluate on while training"},
-      {"text-field", "NAME", recipe, "The field of plain text (text)"},
+       "JSON, CSV, TSV, text, Parquet or token files; a folder or pattern means its files in "
+       "sorted order"},
+      {"eval-data", "FILE...", recipe, "Data to evaluate on while training"},
+      {"eval-fraction", "X", recipe, "Or the share of --data, chosen by the seed, to evaluate on"},
+      {"text-field", "NAME", recipe, "The field of plain text, or of a text to classify (text)"},
       {"prompt-field", "NAME", recipe, "The field of the prompt (prompt)"},
       {"response-field", "NAME", recipe, "The field of the response (response or completion)"},
-      {"template", "auto|none|FILE", recipe, "Chat template; auto is the model's, if any (auto)"},
+      {"pair-field", "NAME", recipe, "The field of a second text to classify (sentence2, if any)"},
+      {"label-field", "NAME", recipe, "The field of the class (label)"},
+      {"labels", "A,B", recipe, "The classes in order (a classifier's own, or else the data's)"},
+      {"template", "auto|none|alpaca|FILE", recipe,
+       "Chat template; auto is the model's, if any (auto)"},
+      {"parse-special-tokens", "BOOL", recipe,
+       "Take a special token's spelling in the data for that token (false)"},
+      {"tsv-quotes", "auto|csv|text", recipe,
+       "Whether quotes in TSV enclose cells or are text (auto)"},
+      {"token-dtype", "auto|uint16|uint32", recipe, "Of token files with no header (auto)"},
       {"seq-len", "N", recipe, "Longer rows lose their end (the model's context, at most 2048)"},
-      {"pack", "false", recipe, "One example to a row (false)"},
+      {"max-prompt-len", "N", recipe, "Longer prompts lose their end, and keep their response"},
+      {"pack", "BOOL", recipe,
+       "Fill rows with examples, which do not attend to each other (false)"},
+
+      {"show", "N", preparing, "Print the first N rows as the model will see them"},
+      {"show-as", "json|text", preparing, "Ids and labels, or text with its targets marked (json)"},
   });
   return options;
 }
 
 void DataRecipe::read_data(const Options& options, Command command) {
-  options.choice("pack", {"false"});
+  constexpr Index longest = Index{1} << 24;
   const bool needs_data = command != Command::plan && command != Command::generate;
   if (needs_data || options.has("data")) data = read_paths(options, "data");
-  if (!only_infers(command) && options.has("eval-data")) {
-    eval_data = read_paths(options, "eval-data");
-  }
+  if (!only_infers(command)) read_evaluation(options, *this);
   format = read_format(options);
-  seq_len = options.integer("seq-len", 2, Index{1} << 24, 0);
+  labels = read_labels(options);
+  seq_len = options.integer("seq-len", 2, longest, 0);
+  max_prompt_len = options.integer("max-prompt-len", 1, longest, 0);
+  pack = options.flag("pack", false);
+  reading_threads = options.threads();
+  refuse_other_task(options, *this);
 }
 
 void DataRecipe::write_data(RecipeWriter& writer) const {
   writer.put_texts("data", absolute_names(data));
   writer.put_texts("eval-data", absolute_names(eval_data));
+  if (eval_fraction > 0) writer.put("eval-fraction", eval_fraction);
   writer.put_text("text-field", format.text_field);
   writer.put_text("prompt-field", format.prompt_field);
   writer.put_text("response-field", format.response_field);
+  writer.put_text("pair-field", format.pair_field);
+  writer.put_text("label-field", format.label_field);
+  writer.put_text("labels", fmt::to_string(fmt::join(labels, ",")));
   writer.put_text("template", format.uses_template_file()
                                   ? absolute(Path(format.chat_template)).string()
                                   : format.chat_template);
+  if (format.parses_special_tokens) writer.put("parse-special-tokens", true);
+  if (format.tsv_quotes != TsvQuotes::detect) {
+    writer.put("tsv-quotes", tsv_quote_names()[static_cast<int>(format.tsv_quotes)]);
+  }
+  if (format.token_bytes > 0)
+    writer.put("token-dtype", format.token_bytes == 2 ? "uint16" : "uint32");
   writer.put("seq-len", seq_len);
+  if (max_prompt_len > 0) writer.put("max-prompt-len", max_prompt_len);
+  if (pack) writer.put("pack", true);
 }
 
 }  // namespace lockstep

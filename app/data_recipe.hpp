@@ -4,7 +4,8 @@
 
 #include "app/options.hpp"
 #include "app/recipe_writer.hpp"
-#include "io/record_reader.hpp"
+#include "io/data/record_format.hpp"
+#include "io/file.hpp"
 
 namespace lockstep {
 
@@ -12,8 +13,13 @@ namespace lockstep {
 struct DataRecipe {
   std::vector<Path> data;
   std::vector<Path> eval_data;
+  double eval_fraction = 0;
   RecordFormat format;
-  Index seq_len = 0;  ///< 0 until it is resolved from the model.
+  std::vector<std::string> labels;  ///< As `--labels` gives them.
+  Index seq_len = 0;                ///< 0 until it is resolved from the model.
+  Index max_prompt_len = 0;         ///< 0 is no limit.
+  bool pack = false;
+  int reading_threads = 1;  ///< It decides nothing, and is not written.
 
   void read_data(const Options& options, Command command);
   void write_data(RecipeWriter& writer) const;

@@ -24,7 +24,7 @@ Demand Demand::of(const Recipe& recipe, const Model& model, bool trains, const L
   // A micro-batch holds three numbers per token, in vectors that may be twice as long.
   Index data_bytes = tokens_at_once * 3 * 2 * Index{sizeof(Token)};
   for (const Dataset* each : {data, eval_data}) {
-    if (each != nullptr) data_bytes += each->bytes() + each->rows() * Index{sizeof(Index)};
+    if (each != nullptr) data_bytes += each->bytes();
   }
   return {{model, recipe.precision, largest, trains ? std::optional(recipe.adamw) : std::nullopt,
            layout.has_gpu ? BackEnd::gpu : BackEnd::cpu},

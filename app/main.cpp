@@ -37,6 +37,8 @@ constexpr std::array commands{
                 "Print a model's loss on the data as one JSON object", run_eval},
     CommandSpec{"plan", Command::plan, "--model DIR [--ranks N]",
                 "Print a layout that fits, with its memory and traffic", nullptr, run_plan},
+    CommandSpec{"prepare", Command::prepare, "--model DIR --data FILE... --out FILE",
+                "Tokenise data once into a token file, or print rows with --show", run_prepare},
     CommandSpec{"inspect", Command::inspect, "PATH",
                 "Check a checkpoint, or a run's newest, and describe it as one JSON object",
                 nullptr, run_inspect},

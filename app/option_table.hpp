@@ -34,7 +34,8 @@ struct OptionSpec {
     if (section == Section::exporting) return false;
     if (section == Section::planning) return command == Command::plan;
     if (section == Section::preparing) return command == Command::prepare;
-    return !only_infers(command) || (section != Section::run && own != "eval-data");
+    return !only_infers(command) ||
+           (section != Section::run && own != "eval-data" && own != "eval-fraction");
   }
 };
 

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <yaml-cpp/yaml.h>
 #include <boost/program_options.hpp>
 
 #include <algorithm>
@@ -11,6 +10,7 @@
 #include <sstream>
 
 #include "app/duration.hpp"
+#include "app/yaml_file.hpp"
 #include "io/text.hpp"
 #include "model/core/device.hpp"
 #include "model/core/errors.hpp"
@@ -52,13 +52,6 @@ std::string with_dashes(std::string name) {
   return name;
 }
 
-std::string lower_case(std::string text) {
-  for (char& letter : text) {
-    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  }
-  return text;
-}
-
 std::vector<po::option> parse(Command command, const std::vector<std::string>& arguments) {
   // No short options, so that "-1" is a value; no abbreviations, which new options would break.
   namespace style = po::command_line_style;
@@ -78,32 +71,16 @@ std::vector<po::option> parse(Command command, const std::vector<std::string>& a
 std::vector<std::string> values_in(const YAML::Node& node, const OptionSpec& option) {
   if (node.IsScalar()) return {node.Scalar()};
   const auto is_scalar = [](const YAML::Node& item) { return item.IsScalar(); };
-  if (option.is_list() && node.IsSequence() && node.size() > 0 &&
-      std::all_of(node.begin(), node.end(), is_scalar)) {
-    return node.as<std::vector<std::string>>();
+  if (node.IsSequence() && node.size() > 0 && std::all_of(node.begin(), node.end(), is_scalar)) {
+    auto items = node.as<std::vector<std::string>>();
+    if (option.is_list()) return items;
+    if (std::string_view(option.value).find(',') != std::string_view::npos) {
+      return {fmt::to_string(fmt::join(items, ","))};
+    }
   }
   throw InputError(fmt::format("expected {}, found {}",
                                option.is_list() ? "a file or a list of files" : "one value",
                                node.size() == 0 ? "nothing" : "a list or nested settings"));
-}
-
-YAML::Node load_mapping(const std::string& path) {
-  const std::string text = with_plain_line_ends(read_text(path));
-  std::vector<YAML::Node> documents;
-  try {
-    documents = YAML::LoadAll(text);
-  } catch (const YAML::Exception& error) {
-    const bool has_hard_space = text.find("\u00a0") != std::string::npos;
-    throw InputError(fmt::format(
-        "{} line {}: broken YAML: {}{}", path, error.mark.line + 1, error.msg,
-        has_hard_space ? "; the file has a no-break space, which YAML does not take for a space"
-                       : ""));
-  }
-  std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
-  if (documents.size() != 1 || !documents.front().IsMap()) {
-    throw InputError(path + ": expected one YAML document of 'name: value' lines");
-  }
-  return documents.front();
 }
 
 template <class Number>
@@ -165,11 +142,11 @@ Options::Options(Command command, const std::vector<std::string>& arguments, int
 
 void Options::read_config(const std::string& path) {
   std::set<std::string> seen;
-  for (const auto& entry : load_mapping(path)) {
+  for (const auto& entry : read_yaml_mapping(path)) {
     const std::string& typed = entry.first.Scalar();
-    const std::string name = with_dashes(typed);
+    const std::string name = with_dashes(in_lower_case(typed)).substr(0, 100);
     const std::string origin =
-        fmt::format("{} line {}: {}", path, entry.first.Mark().line + 1, typed);
+        fmt::format("{} line {}: {:.100}", path, entry.first.Mark().line + 1, typed);
     in_context(origin, [&] {
       const OptionSpec* spec = find_option(name);
       if (name == "config") throw InputError("one config file cannot include another");
@@ -234,7 +211,7 @@ double Options::real(const std::string& name, Range range, double fallback) cons
 
 std::optional<Index> Options::size(const std::string& name) const {
   if (!has(name)) return std::nullopt;
-  const std::string typed = lower_case(text(name));
+  const std::string typed = in_lower_case(text(name));
   const std::size_t unit_at = std::min(typed.find_first_not_of("0123456789."), typed.size());
   const std::string unit = typed.substr(unit_at);
   double bytes = parse_number<double>(typed.substr(0, unit_at)).value_or(0);
@@ -250,7 +227,7 @@ std::optional<Index> Options::size(const std::string& name) const {
 
 std::optional<std::chrono::duration<double>> Options::duration(const std::string& name) const {
   if (!has(name)) return std::nullopt;
-  const std::optional<double> seconds = parse_duration(lower_case(text(name)));
+  const std::optional<double> seconds = parse_duration(in_lower_case(text(name)));
   if (!seconds) reject(name, "a duration with a unit, such as 90s, 3h50m or 03:50:00");
   return std::chrono::duration<double>(*seconds);
 }
@@ -275,7 +252,7 @@ bool Options::flag(const std::string& name, bool fallback) const {
 
 std::size_t Options::choice(const std::string& name,
                             const std::vector<std::string>& choices) const {
-  const std::string value = lower_case(text(name, choices.front()));
+  const std::string value = in_lower_case(text(name, choices.front()));
   const auto found = std::ranges::find(choices, value);
   if (found != choices.end()) return found - choices.begin();
   if (choices.size() == 1) reject(name, choices.front() + ", the only value in this build");

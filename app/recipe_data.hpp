@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "app/model_source.hpp"
-#include "io/dataset.hpp"
+#include "io/data_reader.hpp"
 
 namespace lockstep {
 
@@ -11,11 +11,27 @@ namespace lockstep {
 struct RecipeData {
   Dataset train;
   std::optional<Dataset> eval;
+  std::vector<std::string> label_names = {};  ///< To classify: by the number of a class.
 
+  /// Refuses data that has nothing to learn from.
   static RecipeData read(const Recipe& recipe, const ModelFolder& source);
+  /// Without that check, and of little more text than `enough` examples.
+  static RecipeData glance(const Recipe& recipe, const ModelFolder& source, Index enough);
 };
 
-/// Prints its counts, and warns of rows that will not do what users expect.
+DataReader data_reader(const Recipe& recipe, const Path& model_folder, const Model& model);
+
+/// The examples of `--data` as prompts to continue. Records may lack a response.
+std::vector<Prompt> read_prompts(const Recipe& recipe, const Path& model_folder,
+                                 const Model& model);
+/// The same for each example of `eval`, which is the recipe's `RecipeData::eval`.
+std::vector<Prompt> read_eval_prompts(const Recipe& recipe, const Path& model_folder,
+                                      const Model& model, const Dataset& eval);
+
+/// Prints how files were understood, and their counts.
+void describe_counts(const char* name, Index examples, const DatasetCounts& counts,
+                     const std::vector<std::string>& notes, const Recipe& recipe);
+/// Also warns of rows that will not do what users expect.
 void describe_data(const char* name, const Dataset& data, const Recipe& recipe, const Model& model);
 
 }  // namespace lockstep

@@ -1,13 +1,20 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/parquet/main\\.cpp$")
 lockstep_library(lockstep_io
   SOURCES ${sources}
   PUBLIC lockstep_core nlohmann_json::nlohmann_json
   PRIVATE fmt::fmt lockstep_hdf5 PkgConfig::oniguruma PkgConfig::utf8proc PkgConfig::xxhash
-          PkgConfig::sentencepiece Threads::Threads)
+          PkgConfig::sentencepiece PkgConfig::zlib PkgConfig::zstd Threads::Threads)
 
 include(CheckCXXSymbolExists)
 set(CMAKE_REQUIRED_LIBRARIES PkgConfig::xxhash)
 check_cxx_symbol_exists(XXH3_64bits_withSeed_dispatch xxh_x86dispatch.h LOCKSTEP_XXHASH_DISPATCHES)
 if(LOCKSTEP_XXHASH_DISPATCHES)
   target_compile_definitions(lockstep_io PRIVATE LOCKSTEP_XXHASH_DISPATCHES)
+endif()
+
+if(TARGET lockstep_arrow)
+  add_executable(lockstep-parquet parquet/main.cpp)
+  lockstep_settings(lockstep-parquet)
+  target_link_libraries(lockstep-parquet PRIVATE lockstep_arrow)
 endif()

@@ -3,19 +3,32 @@
 #include <algorithm>
 #include <numeric>
 
-#include "model/core/random.hpp"
+#include "io/data/permutation.hpp"
 
 namespace lockstep {
+namespace {
 
-DataOrder::DataOrder(Index rows, Index global_batch, bool shuffle, std::uint64_t seed)
-    : global_batch_(global_batch), shuffle_(shuffle), seed_(seed), order_(rows) {}
+RandomStream stream_of_epoch(std::uint64_t seed, Index epoch) {
+  return RandomStream(seed).branch(for_data_order).branch(epoch);
+}
+
+}  // namespace
+
+DataOrder::DataOrder(Index rows, Index global_batch, bool shuffle, std::uint64_t seed,
+                     bool is_listed)
+    : rows_(rows),
+      global_batch_(global_batch),
+      shuffle_(shuffle),
+      seed_(seed),
+      is_listed_(is_listed),
+      order_(is_listed ? rows : 0) {}
 
 // std::shuffle differs between standard libraries, so the swaps are written out.
 void DataOrder::arrange(Index epoch) {
   epoch_ = epoch;
   std::iota(order_.begin(), order_.end(), 0);
   if (!shuffle_) return;
-  const RandomStream stream = RandomStream(seed_).branch(for_data_order).branch(epoch);
+  const RandomStream stream = stream_of_epoch(seed_, epoch);
   for (std::size_t last = order_.size() - 1; last > 0; --last) {
     std::swap(order_[last], order_[stream.bits(last) % (last + 1)]);
   }
@@ -28,7 +41,7 @@ void DataOrder::continue_from(Index step, DataPosition position) {
 
 DataPosition DataOrder::position_after(Index step) const {
   const Index steps = step - origin_step_;
-  const Index beyond = steps - ceil_div(std::ssize(order_) - origin_.row, global_batch_);
+  const Index beyond = steps - ceil_div(rows_ - origin_.row, global_batch_);
   if (beyond < 0) return {origin_.epoch, origin_.row + steps * global_batch_};
   return {origin_.epoch + 1 + beyond / steps_per_epoch(),
           beyond % steps_per_epoch() * global_batch_};
@@ -42,8 +55,15 @@ double DataOrder::epochs_after(Index step) const {
 
 std::span<const Index> DataOrder::rows_of(Index step) {
   const auto [epoch, first] = position_after(step - 1);
-  if (epoch != epoch_) arrange(epoch);
-  return std::span(order_).subspan(first, std::min(global_batch_, std::ssize(order_) - first));
+  const Index count = std::min(global_batch_, rows_ - first);
+  if (is_listed_) {
+    if (epoch != epoch_) arrange(epoch);
+    return std::span(order_).subspan(first, count);
+  }
+  const Permutation shuffled(rows_, stream_of_epoch(seed_, epoch));
+  order_.resize(count);
+  for (Index at = 0; at < count; ++at) order_[at] = shuffle_ ? shuffled(first + at) : first + at;
+  return order_;
 }
 
 }  // namespace lockstep

@@ -1,55 +1,77 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "io/example.hpp"
+#include "io/data/example_source.hpp"
+#include "io/data_order.hpp"
 
 namespace lockstep {
 
-struct DatasetCounts {
-  Index tokens = 0;
-  Index targets = 0;
-  Index longest_row = 0;
-  Index cut_rows = 0;
-  Index rows_without_target = 0;
-  std::string first_without_target;  ///< Its file and line.
-};
+struct Packing;
 
-/// Tokenised rows in memory.
+/// Examples from one or more sources, and the rows that they form: one each, unless packed.
 class Dataset {
  public:
-  explicit Dataset(Index max_length) : max_length_(max_length) {}
+  explicit Dataset(std::vector<std::shared_ptr<const ExampleSource>> sources);
 
-  /// Keeps the start of an example that is too long. `origin` is where it came from.
-  void add(const Example& example, const std::string& origin);
+  // These three shape the data, in this order.
+  /// Gives each label its place among `names`, and refuses one that has none.
+  void set_labels(const std::vector<std::string>& names);
+  /// Moves `count` examples, chosen by the seed, into another dataset. Both keep their order.
+  Dataset hold_out(Index count, std::uint64_t seed);
+  void pack(Index capacity);
 
-  Index rows() const { return std::ssize(starts_) - 1; }
+  Index rows() const;
+  Index examples() const { return examples_; }
+  /// Of the examples.
   const DatasetCounts& counts() const { return counts_; }
-  std::uint64_t fingerprint() const;
-  /// The memory that it takes.
+  std::uint64_t fingerprint() const { return fingerprint_ + (lists_order() ? 0 : 1); }
+  /// The memory that it takes, with that of its order.
   Index bytes() const;
+  std::vector<SeenLabel> seen_labels() const;
+  std::vector<std::string> notes() const;
+  /// For held-out examples, their numbers in the files; otherwise none.
+  std::span<const Index> held_out() const;
 
-  /// Cuts `rows` into consecutive groups of `group_size`. Rows with no target are then left out,
-  /// since they add nothing, and so are groups that this empties.
+  /// Throws an input error for an id in a token file that the model cannot take.
+  Example example(Index number) const;
+  Token label_of(Index number) const { return example(number).label; }
+  std::vector<Index> examples_of(Index row) const;
+  Index examples_in(std::span<const Index> rows) const;
+
+  DataOrder order(Index global_batch, bool shuffle, std::uint64_t seed) const {
+    return {rows(), global_batch, shuffle, seed, lists_order()};
+  }
+
+  /// Cuts `rows` into consecutive groups of `group_size`. Examples with no target are then left
+  /// out, since they add nothing, and so are groups that this empties. Throws as `example` does.
   std::vector<MicroBatch> micro_batches(std::span<const Index> rows, Index group_size) const;
 
   /// A bound on every micro-batch of up to `group_size` rows.
   BatchSize largest_batch(Index group_size) const;
 
  private:
-  Index targets_in(Index row) const;
-  Example example(Index row) const;
+  struct Part {
+    std::shared_ptr<const ExampleSource> source;
+    Index first;
+    std::vector<Token> classes = {};  ///< By the source's own number of a label.
+  };
 
-  Index max_length_;
-  // A vector that grows would for a moment take half as much again as the data.
-  std::deque<Token> ids_;
-  std::deque<Token> labels_;
-  std::deque<Index> starts_{0};
+  std::pair<const Part*, Index> locate(Index number) const;
+  bool lists_order() const;
+  void find_first_without_target();
+
+  std::vector<Part> parts_;
+  Index examples_ = 0;
   DatasetCounts counts_;
+  std::uint64_t fingerprint_ = 0;
+  std::shared_ptr<const std::vector<Index>> held_;  ///< Sorted.
+  bool is_held_part_ = false;
+  std::shared_ptr<const Packing> packing_;
 };
 
 }  // namespace lockstep

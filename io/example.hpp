@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "model/core/batch.hpp"
@@ -10,7 +12,16 @@ namespace lockstep {
 struct Example {
   std::vector<Token> ids;
   std::vector<Token> labels;
-  Index first_length = 0;  ///< To classify: the tokens of type 0, which come first.
+  Index first_length = 0;   ///< To classify: the tokens of type 0, which come first.
+  Token label = no_target;  ///< To classify: the number of its class.
+};
+
+/// Tokens for a model to continue. The texts of token-only data are empty without a tokenizer.
+struct Prompt {
+  std::vector<Token> ids;
+  std::string text;
+  std::optional<std::string> reference = {};  ///< The answer that the data gives.
+  std::vector<Token> reference_ids = {};      ///< Of token-only data.
 };
 
 }  // namespace lockstep

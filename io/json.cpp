@@ -34,25 +34,38 @@ std::string explain(const Json::exception& error) {
 
 std::string excerpt(const Json& value) {
   constexpr std::size_t longest = 80;
-  const std::string text = value.dump();
+  const std::string text = value.dump(-1, ' ', false, Json::error_handler_t::replace);
   return text.size() <= longest ? text : fmt::format("{:.{}}...", text, longest);
 }
 
-Json parse_object(std::string_view text) {
+Index whole_number(const Json& value) {
+  if (value.is_number_integer() && !(value.is_number_unsigned() && value.get<Index>() < 0))
+    return value;
+  throw InputError("expected a whole number, found " + excerpt(value));
+}
+
+Json parse_json(std::string_view text, Index first_line) {
   refuse_deep_nesting(text);
-  Json value;
+  // The parser would take it for the end, and drop what follows.
+  if (text.find('\0') != std::string_view::npos) throw InputError("broken JSON: found a zero byte");
   try {
-    value = Json::parse(text);
+    return Json::parse(text);
   } catch (const Json::exception& error) {
     std::string reason = explain(error);
-    // In one line of a larger file, the parser's own line number would mislead.
-    constexpr std::string_view first_line = "line 1, ";
-    const std::size_t at = reason.find(first_line);
-    if (at != std::string::npos && text.find('\n') == std::string_view::npos) {
-      reason.erase(at, first_line.size());
+    // In a part of a larger file, the parser's own line number would mislead.
+    constexpr std::string_view start = "parse error at line ";
+    if (reason.starts_with(start)) {
+      const Index line = std::stoll(reason.substr(start.size())) + first_line - 1;
+      const bool is_one_line = text.find('\n') == std::string_view::npos;
+      reason = fmt::format("parse error at{}{}", is_one_line ? "" : fmt::format(" line {},", line),
+                           reason.substr(reason.find(',') + 1));
     }
     throw InputError("broken JSON: " + reason);
   }
+}
+
+Json parse_object(std::string_view text, Index first_line) {
+  Json value = parse_json(text, first_line);
   if (!value.is_object()) throw InputError("expected a JSON object, found " + excerpt(value));
   return value;
 }

@@ -12,9 +12,13 @@ namespace lockstep {
 
 using Json = nlohmann::json;
 
-/// One JSON object. Broken text, other values and absurd nesting are input errors.
-Json parse_object(std::string_view text);
+/// Broken text and absurd nesting are input errors. The text starts at `first_line` of its file.
+Json parse_json(std::string_view text, Index first_line = 1);
+Json parse_object(std::string_view text, Index first_line = 1);
 Json read_json_object(const Path& path);
+
+/// Unlike the library's own conversion, it refuses a fraction or a number out of range.
+Index whole_number(const Json& value);
 
 /// A value, shortened for an error message.
 std::string excerpt(const Json& value);

@@ -3,29 +3,23 @@
 #include <fmt/core.h>
 #include <utf8proc.h>
 
-#include <utility>
+#include <algorithm>
 
+#include "io/text_stream.hpp"
 #include "model/core/errors.hpp"
 
 namespace lockstep {
 namespace {
 
-constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
-constexpr std::size_t longest_line = std::size_t{1} << 28;
-
-void refuse_other_encodings(std::string_view start) {
-  if (start.starts_with("\x1f\x8b") || start.starts_with("\x28\xb5\x2f\xfd")) {
-    throw InputError("expected UTF-8 text, found a compressed file; unpack it first");
+std::size_t first_invalid_byte(std::string_view text) {
+  char32_t ignored = 0;
+  for (std::size_t at = 0; at < text.size();) {
+    const auto byte = static_cast<unsigned char>(text[at]);
+    const std::size_t length = byte < 0x80 ? 1 : first_character(text.substr(at), ignored);
+    if (length == 0) return at;
+    at += length;
   }
-  if (start.starts_with("PAR1")) throw InputError("expected UTF-8 text, found a Parquet file");
-  const bool has_wide_character = start.substr(0, 2).find('\0') != std::string_view::npos;
-  if (start.starts_with("\xff\xfe") || start.starts_with("\xfe\xff") || has_wide_character) {
-    throw InputError("expected UTF-8 text, found UTF-16 or binary data; save it as UTF-8");
-  }
-}
-
-std::string_view without_mark(std::string_view text) {
-  return text.substr(text.starts_with(byte_order_mark) ? byte_order_mark.size() : 0);
+  return std::string_view::npos;
 }
 
 }  // namespace
@@ -39,59 +33,52 @@ std::size_t first_character(std::string_view text, char32_t& code_point) {
 }
 
 void require_utf8(std::string_view text) {
-  char32_t ignored = 0;
-  for (std::size_t at = 0; at < text.size();) {
-    const auto byte = static_cast<unsigned char>(text[at]);
-    const std::size_t length = byte < 0x80 ? 1 : first_character(text.substr(at), ignored);
-    if (length == 0) {
-      throw InputError(fmt::format("expected UTF-8 text, found 0x{:02X} at byte {}", byte, at + 1));
-    }
-    at += length;
+  if (const std::size_t at = first_invalid_byte(text); at != std::string_view::npos) {
+    throw InputError(fmt::format("expected UTF-8 text, found 0x{:02X} at byte {}",
+                                 static_cast<unsigned char>(text[at]), at + 1));
   }
 }
 
-std::string read_text(const Path& path) {
-  const std::string contents = read_bytes(path);
-  in_context(path.string(), [&] {
-    refuse_other_encodings(contents);
-    require_utf8(contents);
-  });
-  return std::string(without_mark(contents));
+void require_utf8(std::string_view text, const Path& file, Index first_line) {
+  const std::size_t at = first_invalid_byte(text);
+  if (at == std::string_view::npos) return;
+  const Index line = first_line + std::count(text.begin(), text.begin() + at, '\n');
+  in_context(fmt::format("{} line {}", file.string(), line),
+             [&] { require_utf8(text.substr(text.rfind('\n', at) + 1)); });
+}
+
+std::string read_text(const Path& path, std::size_t most_bytes) {
+  TextStream stream(path, TextStream::LineEnds::as_saved);
+  const std::string_view text = stream.peek(most_bytes + 1);
+  if (text.size() > most_bytes) {
+    throw InputError(
+        fmt::format("{}: the file is over {} MiB long", path.string(), most_bytes >> 20));
+  }
+  require_utf8(text, path, 1);
+  return std::string(text);
 }
 
 void for_each_line(const Path& path, const std::function<void(std::string_view, Index)>& visit) {
-  constexpr Index read_size = Index{1} << 20;
-  const File file = File::open(path);
-  std::string pending;
-  bool more = file.read_more(read_size, pending);
-  in_context(path.string(), [&] { refuse_other_encodings(pending); });
-
-  Index number = 1;
-  const auto here = [&] { return fmt::format("{} line {}", path.string(), number); };
-  std::size_t start = 0;
-  std::size_t searched = 0;
-  while (more || start < pending.size()) {
-    const std::size_t end = std::min(pending.find_first_of("\r\n", searched), pending.size());
-    // The byte after a line's end tells CR from CRLF.
-    if (more && end + 1 >= pending.size()) {
-      pending.erase(0, start);
-      searched = end - std::exchange(start, 0);
-      if (searched > longest_line) throw InputError(here() + ": the line is over 256 MiB long");
-      more = file.read_more(read_size, pending);
-      continue;
-    }
-    // Files joined with `cat` have a mark on later lines too.
-    const std::string_view line =
-        without_mark(std::string_view(pending).substr(start, end - start));
-    if (line.find_first_not_of(" \t") != std::string_view::npos) {
-      in_context(here(), [&] {
-        require_utf8(line);
-        visit(line, number);
-      });
-    }
-    ++number;
-    searched = start = end + (pending.compare(end, 2, "\r\n") == 0 ? 2 : 1);
+  TextStream stream(path);
+  while (const auto line = stream.next_line()) {
+    require_utf8(line->text, path, line->number);
+    in_context(fmt::format("{} line {}", path.string(), line->number),
+               [&] { visit(line->text, line->number); });
   }
+}
+
+std::string_view trimmed(std::string_view text) {
+  constexpr std::string_view spaces = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(spaces), text.size()));
+  return text.substr(0, text.find_last_not_of(spaces) + 1);
+}
+
+std::string in_lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& letter : lower) {
+    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
+  }
+  return lower;
 }
 
 std::string with_plain_line_ends(std::string_view text) {

@@ -9,6 +9,12 @@ set(data ${CMAKE_INSTALL_DATADIR})
 # The program keeps to the libraries that it was linked with, wherever they are.
 set_target_properties(lockstep PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS lockstep)
+# An installation must outlive the checkout, so it cannot rely on an Arrow in there.
+cmake_path(IS_PREFIX PROJECT_SOURCE_DIR "${ARROW_LIBRARY}" NORMALIZE arrow_is_in_checkout)
+if(TARGET lockstep-parquet AND NOT arrow_is_in_checkout)
+  set_target_properties(lockstep-parquet PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS lockstep-parquet)
+endif()
 
 # Beside the program in the build folder too, since the batch scripts look for both on PATH.
 configure_file(jobs/requeue.sh ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/lockstep-requeue COPYONLY)

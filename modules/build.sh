@@ -2,6 +2,7 @@
 # Installs what is missing and builds, into build/ for cpu and build-KIND/ for the others. tsan and
 # asan are CPU builds with ThreadSanitizer, and with AddressSanitizer and UBSan.
 # KOKKOS_ARCH names the GPU of a cuda build: VOLTA70, AMPERE80, AMPERE86, ADA89 or HOPPER90.
+# ARROW_ROOT names where Apache Arrow is, or is to be installed (.deps/arrow).
 # Usage: build.sh cpu|cuda|tsan|asan [TARGET...]
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -26,6 +27,11 @@ options+=(-S . -B "$folder" "-DLOCKSTEP_WERROR=${LOCKSTEP_WERROR:-OFF}" --log-le
 export CMAKE_GENERATOR=Ninja
 own_kokkos=$PWD/.deps/kokkos-$kokkos
 [[ ! -d $own_kokkos ]] || options+=(-UKokkos_DIR "-DKokkos_ROOT=$own_kokkos")
+if [[ $folder != build-?san ]]; then
+  arrow=${ARROW_ROOT:-$PWD/.deps/arrow}
+  [[ -d $arrow/include/parquet ]] || modules/arrow.sh "$arrow" || echo "Building without Parquet" >&2
+  options+=("-DARROW_ROOT=$arrow")
+fi
 if [[ $device == cuda ]]; then
   command -v nvcc >/dev/null || {
     echo "Found no nvcc; load or install the CUDA toolkit, cuDNN and NCCL (see docs/gpu.md)" >&2

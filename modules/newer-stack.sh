@@ -13,7 +13,8 @@ stack=$(realpath .deps)/newer-stack
 debian=$stack/debian
 libraries=$debian/usr/lib/$(uname -m)-linux-gnu
 packages=(gxx_linux-64 cmake ninja pkg-config 'openmpi>=5' 'hdf5=*=mpi_openmpi*' libboost-devel
-  'onednn=*=omp*' libhwy liburing oniguruma libutf8proc xxhash yaml-cpp nlohmann_json fmt gtest gmock)
+  'onednn=*=omp*' libhwy liburing oniguruma libutf8proc xxhash yaml-cpp nlohmann_json fmt gtest gmock
+  libsentencepiece zlib zstd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 

@@ -1,4 +1,5 @@
 #include "app/layout.hpp"
+#include "tests/io/data_files.hpp"
 #include "tests/support/session.hpp"
 
 namespace lockstep::test {
@@ -29,9 +30,12 @@ TEST(Options, ErrorsNameTheOptionAndTheValue) {
            {{"--micro-batch", "0"}, "--micro-batch"},
            {{"--steps", "1", "--epochs", "1"}, "not both"},
            {{"--shuffle", "maybe"}, "expected true or false"},
-           {{"--precision", "fp16"}, "expected fp32 or bf16"},
-           {{"--pack", "true"}, "--pack"},
-           {{"--task", "classify"}, "--task"},
+           {{"--task", "classify", "--pack", "true"}, "--pack needs --task lm"},
+           {{"--label-field", "a"}, "--label-field needs --task classify"},
+           {{"--task", "classify", "--labels", "a,b,a"}, "different names"},
+           {{"--eval-fraction", "0.1", "--eval-data", "e"}, "not both"},
+           {{"--eval-fraction", "1"}, "--eval-fraction"},
+           {{"--show", "1"}, "prepare only"},
            {{"--template", "missing.jinja"}, "--template"},
            {{"--text-field", "a", "--prompt-field", "b"}, "cannot be combined"},
            {{"--lr-schedule", "polynomial", "--lr", "1e-8"}, "above 1e-7"}}) {
@@ -113,6 +117,29 @@ TEST(ConfigFile, TakesDashesOrUnderscoresAndYieldsToTheCommandLine) {
   EXPECT_EQ(recipe.format.prompt_field, "");
 }
 
+TEST(ConfigFile, GivesTheSameRecipeHoweverItWasSaved) {
+  const Scratch scratch;
+  const auto read = [&](const std::string& text) {
+    return recipe_of(required() + Words{"--config", scratch.write("c.yaml", text)}).to_yaml();
+  };
+  const std::string clean = "task: classify\nlabels: a,b\nglobal-batch: 3\n";
+  for (const std::string& saved :
+       {in_utf16(clean, "\xff\xfe"), in_utf16(clean, "\xfe\xff"),
+        std::string(
+            "# Title\r\n---\r\n\r\nTask: Classify\r\nlabels: [a, b]\r\n\r\nGLOBAL_BATCH:\t3")}) {
+    EXPECT_EQ(read(saved), read(clean));
+  }
+  for (const auto& entry :
+       std::map<std::string, std::string>{{"My run\n" + clean, "a comment after #"},
+                                          {"lr=1\nsteps=2\n", "'name: value'"},
+                                          {", lr: 1\n", "line 1: broken YAML"},
+                                          {"seed: 1\nout: caf\xe9\n", "line 2: expected UTF-8"},
+                                          {"seed: 1\n\x04lr: 1\n", "line 2: expected text"},
+                                          {"lr: " + std::string(50'000, '['), "nested too deep"}}) {
+    EXPECT_THAT(refusal([&] { read(entry.first); }), HasSubstr(entry.second));
+  }
+}
+
 TEST(ConfigFile, ErrorsNameTheLine) {
   for (const auto& [line, problem] : std::map<std::string, std::string>{
            {"warmup_step: 3", "warmup_step: unknown name; the nearest is warmup-steps"},
@@ -130,7 +157,7 @@ TEST(ConfigFile, ErrorsNameTheLine) {
   }
 }
 
-TEST(Recipe, WritesEveryOptionSoThatItReadsBackTheSame) {
+TEST(Recipe, ReadsBackTheSame) {
   const Scratch scratch;
   const std::string awkward = "a: \"b\" #\n\xc3\xa9\\";
   Recipe recipe = recipe_of(required() + Words{"--eval-data", "e", "--prompt-field", awkward,
@@ -141,13 +168,32 @@ TEST(Recipe, WritesEveryOptionSoThatItReadsBackTheSame) {
   EXPECT_EQ(recipe.format.prompt_field, awkward);
   EXPECT_EQ(recipe.schedule.peak, 0.1234567890123456);
   EXPECT_EQ(recipe.to_yaml(), yaml);
-  const Words implied{"task", "pack", "epochs", "text-field"};
-  for (const OptionSpec& option : option_table()) {
-    const bool wanted =
-        option.section == Section::recipe && std::ranges::count(implied, option.name) == 0;
-    EXPECT_EQ(("\n" + yaml).find("\n" + std::string(option.name) + ":") != std::string::npos,
-              wanted)
-        << option.name;
+}
+
+// A resume compares recipes as they are written.
+TEST(Recipe, LeavesLaterOptionsOutAtTheirDefaults) {
+  Words names;
+  const Json written = recipe_of(required()).to_json();
+  for (const auto& field : written.items()) names.push_back(field.key());
+  EXPECT_THAT(
+      names, ElementsAre("beta1", "beta2", "clip-norm", "data", "eps", "global-batch", "init", "lr",
+                         "lr-schedule", "micro-batch", "model", "precision", "seed", "seq-len",
+                         "shuffle", "steps", "template", "warmup-steps", "weight-decay"));
+}
+
+TEST(Recipe, WritesTheOptionsOfData) {
+  for (const Words& options :
+       {Words{"eval-fraction=0.25", "pack=true", "max-prompt-len=7", "template=alpaca",
+              "parse-special-tokens=true", "tsv-quotes=text", "token-dtype=uint32"},
+        Words{"task=classify", "labels=no,yes", "label-field=l", "pair-field=p", "text-field=t"}}) {
+    Words arguments = required();
+    for (const std::string& option : options) arguments.push_back("--" + option);
+    const Json written = recipe_of(arguments).to_json();
+    for (const std::string& option : options) {
+      const std::string name = option.substr(0, option.find('='));
+      const Json& value = written.at(name);
+      EXPECT_EQ(name + "=" + (value.is_string() ? value.get<std::string>() : value.dump()), option);
+    }
   }
 }
 

@@ -1,20 +1,12 @@
 // Data files, rows and their order.
 #include <set>
 
-#include "io/data_order.hpp"
-#include "io/record_reader.hpp"
+#include "io/data/data_paths.hpp"
 #include "io/text.hpp"
-#include "tests/support/files.hpp"
+#include "tests/io/data_files.hpp"
 
 namespace lockstep::test {
 namespace {
-
-Dataset read_data(const std::string& contents, const RecordFormat& format = {},
-                  Index max_length = 64) {
-  const Scratch scratch;
-  return RecordReader(fixture("tied"), 397, format)
-      .read({scratch.write("data.jsonl", contents)}, max_length);
-}
 
 TEST(DataFiles, GiveTheSameTokensHoweverTheyWereSaved) {
   const std::string a = R"({"text": "the ranks"})";
@@ -48,6 +40,13 @@ TEST(DataFiles, NameTheLineAndCauseOfAFault) {
            {"{\"text\": \"caf\xe9\"}", "0xE9"},
            {R"({"body": "a"})", R"(found the fields: "body")"},
            {R"({"text": null})", R"(field "text": expected a string, found null)"},
+           {std::string("{\"text\": \"a\"}\0b", 15), "zero byte"},
+           {R"({"instruction": "a", "output": null})", R"(field "output": expected a string)"},
+           {R"({"messages": []})", "at least one turn"},
+           {R"({"messages": [{"role": "user"}]})", R"(turn 1: expected the field "content")"},
+           {R"({"conversations": [{"from": "me", "value": "a"}]})", R"(found "me")"},
+           {R"({"messages": [{"role": "assistant", "tool_calls": [1]}]})", "tool_calls"},
+           {R"({"sentence1": "a", "sentence2": "b", "label": 1})", "--task classify"},
            {R"({"input_ids": [1, 397]})", "token id 397 at position 1"},
            {R"({"input_ids": [-1, 2]})", "token id -1"},
            {R"({"input_ids": [1, 4294967298]})", "4294967298"},
@@ -59,7 +58,6 @@ TEST(DataFiles, NameTheLineAndCauseOfAFault) {
     EXPECT_THAT(refusal([&] { read_data("{\"text\": \"fine\"}\n\n" + entry.first); }),
                 AllOf(HasSubstr("data.jsonl line 3"), HasSubstr(entry.second)));
   }
-  EXPECT_THAT(refusal([] { read_data(std::string("\xff\xfe{\0", 4)); }), HasSubstr("UTF-16"));
 }
 
 TEST(Records, AreFoundUnderUsualOrGivenNames) {
@@ -94,6 +92,18 @@ TEST(DataPaths, ExpandFoldersAndPatternsInSortedOrder) {
   EXPECT_THAT(refusal([&] { expand_data_paths({scratch / "*.csv"}); }), HasSubstr("*.csv"));
 }
 
+TEST(DataPaths, LeaveOutWhatOnlyDescribesATokenFile) {
+  const Scratch scratch;
+  for (const char* name :
+       {"a.bin", "a.idx", "b.npy", "b.csv.gz", "c.csv.gz", "input_ids.npy", "label_mask.npy"}) {
+    scratch.write(name, "");
+  }
+  EXPECT_THAT(expand_data_paths({scratch / ""}),
+              ElementsAre(scratch / "a.bin", scratch / "b.npy", scratch / "c.csv.gz",
+                          scratch / "input_ids.npy"));
+  EXPECT_THAT(expand_data_paths({scratch / "a"}), ElementsAre(scratch / "a.bin"));
+}
+
 std::vector<Index> epoch_of(DataOrder order, Index epoch) {
   std::vector<Index> rows;
   for (Index step = 1; step <= order.steps_per_epoch(); ++step) {
@@ -110,13 +120,26 @@ TEST(DataOrder, EndsAnEpochWithAShortStep) {
 }
 
 TEST(DataOrder, ShufflesEveryRowOnceByEpochAndSeed) {
-  DataOrder order(50, 7, true, 1);
-  const std::vector<Index> second = epoch_of(order, 1);
-  EXPECT_EQ(std::set(second.begin(), second.end()).size(), 50U);
-  EXPECT_NE(second, epoch_of(order, 0));
-  EXPECT_NE(second, epoch_of({50, 7, true, 2}, 1));
-  order.rows_of(1);
-  EXPECT_EQ(second, epoch_of(order, 1));
+  for (const bool is_listed : {true, false}) {
+    for (const Index rows : {15, 16, 17, 50, 1000}) {
+      DataOrder order(rows, 7, true, 1, is_listed);
+      const std::vector<Index> second = epoch_of(order, 1);
+      EXPECT_THAT(epoch_of({rows, 7, false, 1, is_listed}, 1),
+                  testing::ElementsAreArray(std::set(second.begin(), second.end())));
+      EXPECT_NE(second, epoch_of(order, 0));
+      EXPECT_NE(second, epoch_of({rows, 7, true, 2, is_listed}, 1));
+      order.rows_of(1);
+      EXPECT_EQ(second, epoch_of(order, 1));
+    }
+  }
+}
+
+TEST(DataOrder, SpreadsAStepOverMoreRowsThanMemoryCouldList) {
+  constexpr Index rows = Index{10} << 36;
+  DataOrder order(rows, 10'000, true, 0, false);
+  std::vector<int> by_tenth(10);
+  for (const Index row : order.rows_of(123'456)) ++by_tenth.at(row >> 36);
+  EXPECT_THAT(by_tenth, testing::Each(AllOf(testing::Gt(880), testing::Lt(1120))));
 }
 
 TEST(Messages, ShowControlCharactersAsText) {

@@ -16,6 +16,8 @@ class Lockstep(CMakePackage, CudaPackage):
 
     version("main", branch="main")
 
+    variant("parquet", default=False, description="Read Parquet files through Apache Arrow")
+
     depends_on("c", type="build")
     depends_on("cxx", type="build")
     depends_on("cmake@3.20:", type="build")
@@ -29,9 +31,13 @@ class Lockstep(CMakePackage, CudaPackage):
     depends_on("highway@1:")
     depends_on("liburing")
     depends_on("oniguruma")
+    depends_on("sentencepiece")
     depends_on("utf8proc")
     depends_on("xxhash")
     depends_on("yaml-cpp")
+    depends_on("zlib-api")
+    depends_on("zstd")
+    depends_on("arrow@21: +parquet +snappy +zlib +zstd", when="+parquet")
     depends_on("googletest +gmock", type="test")
 
     with when("~cuda"):
@@ -56,6 +62,7 @@ class Lockstep(CMakePackage, CudaPackage):
         arguments = [
             self.define("LOCKSTEP_REQUIRED_DEVICE", "cuda" if "+cuda" in self.spec else "cpu"),
             self.define("LOCKSTEP_TESTS", self.run_tests),
+            self.define_from_variant("LOCKSTEP_PARQUET", "parquet"),
             # Spack's run paths already name every library.
             self.define("LOCKSTEP_MODULES", ""),
         ]

@@ -1,0 +1,69 @@
+#include "io/data/data_paths.hpp"
+
+#include <fmt/core.h>
+#include <glob.h>
+
+#include <algorithm>
+#include <set>
+
+#include "model/core/errors.hpp"
+
+namespace lockstep {
+namespace {
+
+std::vector<Path> matches_of(const std::string& pattern) {
+  glob_t found{};
+  glob(pattern.c_str(), GLOB_NOSORT, nullptr, &found);
+  std::vector<Path> paths(found.gl_pathv, found.gl_pathv + found.gl_pathc);
+  globfree(&found);
+  return paths;
+}
+
+std::vector<Path> files_in(const Path& folder) {
+  std::vector<Path> paths;
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
+    const bool hidden = entry.path().filename().string().starts_with('.');
+    if (!hidden && !entry.is_directory()) paths.push_back(entry.path());
+  }
+  if (error) throw InputError(fmt::format("cannot list {}: {}", folder.string(), error.message()));
+  return paths;
+}
+
+std::vector<Path> files_meant_by(const std::string& name) {
+  std::error_code unreadable;
+  if (is_directory(Path(name), unreadable)) return files_in(name);
+  if (exists(Path(name), unreadable)) return {name};
+  if (is_present(name + ".idx")) return {name + ".idx"};  // Megatron names its data by this prefix.
+  if (name.find_first_of("*?[") != std::string::npos) return matches_of(name);
+  return {name};
+}
+
+/// The token file that this one would describe, as an index or a mask does; or else no path.
+Path token_file_of(Path path) {
+  if (path.extension() == ".idx") return path.replace_extension(".bin");
+  if (path.filename() == "label_mask.npy") return path.replace_filename("input_ids.npy");
+  if (path.string().ends_with(".csv.gz")) return path.replace_extension().replace_extension(".npy");
+  return {};
+}
+
+}  // namespace
+
+std::vector<Path> expand_data_paths(const std::vector<std::string>& names) {
+  std::vector<Path> all;
+  for (const std::string& name : names) {
+    std::vector<Path> paths = files_meant_by(name);
+    if (paths.empty()) throw InputError(fmt::format("there are no files in {}", name));
+    std::ranges::sort(paths);
+    all.insert(all.end(), paths.begin(), paths.end());
+  }
+  // The shell expands patterns too, so companions are dropped however they came.
+  const std::set<Path> given(all.begin(), all.end());
+  std::erase_if(all, [&](const Path& path) { return given.contains(token_file_of(path)); });
+  for (Path& path : all) {
+    if (path.extension() == ".idx") path = token_file_of(path);
+  }
+  return all;
+}
+
+}  // namespace lockstep

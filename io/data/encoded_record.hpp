@@ -1,0 +1,30 @@
+#pragma once
+
+#include <map>
+
+#include "io/data/example_source.hpp"
+
+namespace lockstep {
+
+/// Only an example to classify is cut already, since its tokenizer must do that.
+struct EncodedRecord {
+  Example example;
+  std::string label;
+  bool was_cut = false;
+  std::string origin;
+
+  /// To pass it to another rank.
+  void append_to(std::string& bytes) const;
+  static EncodedRecord take_from(std::string_view& bytes);
+};
+
+/// Numbers labels in the order in which they first appear.
+class LabelNumbers {
+ public:
+  void number(EncodedRecord& record, std::vector<SeenLabel>& seen);
+
+ private:
+  std::map<std::string, Token> numbers_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,94 @@
+#include "io/data/example_source.hpp"
+
+#include <fmt/core.h>
+#include <xxhash.h>
+
+#include <algorithm>
+
+#include "model/core/errors.hpp"
+
+namespace lockstep {
+
+ExampleFacts ExampleRules::cut(Example& example) const {
+  std::vector<Token>& ids = example.ids;
+  std::vector<Token>& labels = example.labels;
+  ExampleFacts facts;
+  const Index prompt =
+      std::ranges::find_if(labels, [](Token label) { return label != no_target; }) - labels.begin();
+  facts.prompt_was_cut = max_prompt_length > 0 && prompt > max_prompt_length;
+  if (facts.prompt_was_cut) {
+    ids.erase(ids.begin() + max_prompt_length, ids.begin() + prompt);
+    labels.erase(labels.begin() + max_prompt_length, labels.begin() + prompt);
+  }
+  facts.was_cut = std::ssize(ids) > max_length;
+  facts.length = std::min(std::ssize(ids), max_length);
+  ids.resize(facts.length);
+  if (classifies) {
+    example.first_length = std::min(example.first_length, facts.length);
+    facts.targets = facts.length > 0 ? 1 : 0;
+    return facts;
+  }
+  labels.resize(facts.length);
+  // Nothing predicts the first token.
+  for (Index at = 1; at < facts.length; ++at) facts.targets += labels[at] == no_target ? 0 : 1;
+  return facts;
+}
+
+void ExampleRules::check(const Example& example) const {
+  const auto require_known = [&](const char* what, Token token, std::size_t position) {
+    if (token >= 0 && token < vocabulary) return;
+    throw InputError(
+        fmt::format("{} {} at position {} is outside the model's vocabulary of 0 to {}", what,
+                    token, position, vocabulary - 1));
+  };
+  for (std::size_t at = 0; at < example.ids.size(); ++at) {
+    require_known("token id", example.ids[at], at);
+    if (classifies || example.labels[at] == no_target) continue;
+    require_known("label", example.labels[at], at);
+    if (at > 0 && std::ranges::binary_search(forbidden_targets, example.labels[at])) {
+      throw InputError(
+          fmt::format("token {} at position {} cannot be a target: the model never predicts it",
+                      example.labels[at], at));
+    }
+  }
+}
+
+void DatasetCounts::add(const ExampleFacts& facts, Index weight) {
+  tokens += weight * facts.length;
+  targets += weight * facts.targets;
+  longest_row = std::max(longest_row, facts.length);
+  if (facts.was_cut) cut_rows += weight;
+  if (facts.prompt_was_cut) cut_prompts += weight;
+  if (facts.targets == 0) rows_without_target += weight;
+}
+
+void DatasetCounts::add(const DatasetCounts& more) {
+  if (rows_without_target == 0) first_without_target = more.first_without_target;
+  tokens += more.tokens;
+  targets += more.targets;
+  longest_row = std::max(longest_row, more.longest_row);
+  cut_rows += more.cut_rows;
+  cut_prompts += more.cut_prompts;
+  rows_without_target += more.rows_without_target;
+}
+
+ExampleFacts SourceSummary::add(Example& example, const ExampleRules& rules, bool was_cut,
+                                const std::string& origin) {
+  ExampleFacts facts = rules.cut(example);
+  facts.was_cut |= was_cut;
+  if (facts.targets == 0 && counts.rows_without_target == 0) counts.first_without_target = origin;
+  counts.add(facts);
+  for (const std::vector<Token>* tokens : {&example.ids, &example.labels}) {
+    fingerprint = XXH64(tokens->data(), tokens->size() * sizeof(Token), fingerprint);
+  }
+  if (rules.classifies) {
+    fingerprint = hash_with(fingerprint + example.first_length, labels.at(example.label).name);
+  }
+  return facts;
+}
+
+std::uint64_t hash_with(std::uint64_t hash, std::string_view bytes) {
+  return XXH64(bytes.data(), bytes.size(), hash);
+}
+
+}  // namespace lockstep

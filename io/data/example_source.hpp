@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "io/example.hpp"
+
+namespace lockstep {
+
+/// What cutting leaves of an example.
+struct ExampleFacts {
+  Index length = 0;
+  Index targets = 0;
+  bool was_cut = false;
+  bool prompt_was_cut = false;
+};
+
+/// What a recipe and its model ask of every example.
+struct ExampleRules {
+  Index vocabulary = 0;
+  Index max_length = 0;
+  Index max_prompt_length = 0;  ///< 0 is no limit.
+  bool classifies = false;
+  std::vector<Token> forbidden_targets = {};  ///< Sorted.
+
+  /// Keeps the start of what precedes the first target, and then the start of the whole.
+  ExampleFacts cut(Example& example) const;
+  /// Refuses ids and labels that the model cannot take.
+  void check(const Example& example) const;
+};
+
+struct DatasetCounts {
+  Index tokens = 0;
+  Index targets = 0;
+  Index longest_row = 0;
+  Index cut_rows = 0;
+  Index cut_prompts = 0;
+  Index rows_without_target = 0;
+  std::string first_without_target;  ///< Its file and line.
+
+  /// With a `weight` of -1 it takes an example out, but `longest_row` stays.
+  void add(const ExampleFacts& facts, Index weight = 1);
+  void add(const DatasetCounts& more);
+};
+
+/// A label as the data spells it, and where it first appears.
+struct SeenLabel {
+  std::string name;
+  std::string origin;
+};
+
+/// What is known of some examples without reading them again.
+struct SourceSummary {
+  DatasetCounts counts;
+  std::uint64_t fingerprint = 0;
+  std::vector<SeenLabel> labels;   ///< What their `Example::label` counts in.
+  std::vector<std::string> notes;  ///< What users should know about how they were read.
+
+  /// Cuts the next example, and counts and hashes what is left.
+  ExampleFacts add(Example& example, const ExampleRules& rules, bool was_cut,
+                   const std::string& origin);
+};
+
+/// Numbered examples, cut as the rules say.
+class ExampleSource {
+ public:
+  ExampleSource() = default;
+  ExampleSource(const ExampleSource&) = delete;
+  ExampleSource& operator=(const ExampleSource&) = delete;
+  virtual ~ExampleSource() = default;
+
+  virtual Index size() const = 0;
+  virtual Example example(Index number) const = 0;
+  virtual ExampleFacts facts(Index number) const = 0;
+  virtual Index length(Index number) const { return facts(number).length; }
+  virtual std::string origin(Index number) const = 0;
+  /// The memory that it takes, apart from the page cache.
+  virtual Index bytes() const = 0;
+  virtual bool is_mapped() const = 0;
+
+  SourceSummary summary;
+};
+
+std::uint64_t hash_with(std::uint64_t hash, std::string_view bytes);
+
+}  // namespace lockstep

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "io/data/example_source.hpp"
+
+namespace lockstep {
+
+/// The distinct names in order: by value if all are whole numbers.
+std::vector<std::string> sorted_labels(const std::vector<SeenLabel>& seen);
+
+/// Its place among `names`. Where no name is a number, the data may also give that place itself.
+Token class_of(const SeenLabel& label, const std::vector<std::string>& names);
+
+}  // namespace lockstep

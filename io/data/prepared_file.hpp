@@ -1,0 +1,53 @@
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "io/data/mapped_examples.hpp"
+#include "io/data/prepared_format.hpp"
+#include "io/data/record_encoder.hpp"
+
+namespace lockstep {
+
+/// Refuses a file that is for another task, or that the model's tokenizer did not make.
+std::unique_ptr<MappedExamples> open_prepared_file(const Path& path, const RecordEncoder& encoder);
+
+/// What a prepared file is checked against, whatever the template.
+std::uint64_t tokenizer_fingerprint(const Path& model_folder);
+
+/// Writes a token file in constant memory. It appears under its name only once it is complete.
+class PreparedWriter {
+ public:
+  /// Replaces an earlier token file, and nothing else.
+  PreparedWriter(Path path, ExampleRules rules);
+
+  void add(EncodedRecord record);
+  Index examples() const { return examples_; }
+  const SourceSummary& summary() const { return header_.summary; }
+  void publish(std::optional<std::uint64_t> tokenizer, const std::string& chat_template);
+
+ private:
+  /// An array whose length is not known yet, in a file with no name.
+  struct Spill {
+    File file;
+    PreparedHeader::Array array;
+    std::string pending = {};
+
+    void add(Index value);
+    void flush();
+    /// Up to `count` values.
+    void read(Index first, Index count, std::string& bytes);
+  };
+
+  void start_array(const char* name, IntegerType type);
+  void keep_labels();
+
+  Path path_;
+  Path partial_;
+  PreparedHeader header_;
+  LabelNumbers label_numbers_;
+  std::map<std::string, Spill> spills_;
+  Index examples_ = 0;
+};
+
+}  // namespace lockstep

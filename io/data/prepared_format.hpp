@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "io/data/example_source.hpp"
+#include "io/data/mapped_array.hpp"
+
+namespace lockstep {
+
+inline constexpr Index prepared_version = 1;
+
+/// The HDF5 side of a token file that `prepare` writes; docs/inputs.md describes the format. Its
+/// arrays are contiguous, so they are written and mapped without the library.
+struct PreparedHeader {
+  struct Array {
+    IntegerType type;
+    Index count = 0;
+    Index offset = 0;
+  };
+
+  std::map<std::string, Array> arrays;
+  std::optional<std::uint64_t> tokenizer;  ///< Its fingerprint, if it was used.
+  std::string chat_template;
+  ExampleRules rules;     ///< Those under which `summary` was counted.
+  SourceSummary summary;  ///< Less its notes.
+
+  static PreparedHeader read(const Path& path);
+  /// Creates the file with room for the arrays, and sets their offsets.
+  void create(const Path& path);
+};
+
+}  // namespace lockstep

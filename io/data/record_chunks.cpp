@@ -1,0 +1,82 @@
+#include "io/data/record_chunks.hpp"
+
+#include <fmt/core.h>
+
+#include "io/data/fields.hpp"
+
+namespace lockstep {
+
+std::vector<EncodedRecord> RecordChunk::encode(const RecordEncoder& encoder,
+                                               Workers& workers) const {
+  std::vector<EncodedRecord> encoded(records.size());
+  workers.for_each(std::ssize(records), [&](Index i) { encoded[i] = encoder.encode(records[i]); });
+  if (fault) std::rethrow_exception(fault);
+  return encoded;
+}
+
+RecordChunks::RecordChunks(std::vector<Path> files, RecordFormat format, Purpose purpose)
+    : files_(std::move(files)), format_(std::move(format)), purpose_(purpose) {
+  for (const Path& file : files_) {
+    std::error_code unknown;
+    const auto bytes = static_cast<Index>(file_size(file, unknown));
+    bytes_before_.push_back(bytes_before_.back() + (unknown ? 0 : bytes));
+  }
+}
+
+void RecordChunks::note_fields(const RawRecord& first) {
+  const Json record = first.parse();
+  const std::string fields = in_context(
+      first.place(), [&] { return RecordShape::of(Fields(record), format_, purpose_).describe(); });
+  if (fields == std::exchange(fields_, fields)) return;
+  notes_.push_back(fmt::format("reading {} from {}", fields, first.file->path.string()));
+}
+
+std::optional<RawRecord> RecordChunks::next_record() {
+  for (; has_more(); ++file_) {
+    const bool is_first = !source_;
+    if (is_first) {
+      const auto is_header = [&](const std::vector<std::string>& names) {
+        return RecordShape::fits(names, format_, purpose_);
+      };
+      source_ = open_records(files_[file_], is_header, format_.tsv_quotes);
+    }
+    if (std::optional<RawRecord> record = source_->next()) {
+      if (is_first) note_fields(*record);
+      return record;
+    }
+    if (is_first) notes_.push_back(fmt::format("warning: {} has no rows", files_[file_].string()));
+    notes_.insert(notes_.end(), source_->notes.begin(), source_->notes.end());
+    source_.reset();
+  }
+  return std::nullopt;
+}
+
+RecordChunk RecordChunks::next() {
+  constexpr std::size_t chunk_bytes = std::size_t{1} << 19;
+  constexpr std::size_t fewest_records = 64;
+  constexpr std::size_t most_bytes = 32 * chunk_bytes;
+  RecordChunk chunk;
+  try {
+    // Long documents get a larger chunk, or most threads would have none.
+    for (std::size_t bytes = 0;
+         bytes < (chunk.records.size() < fewest_records ? most_bytes : chunk_bytes);) {
+      std::optional<RawRecord> record = next_record();
+      if (!record) break;
+      for (const std::string& cell : record->cells) bytes += sizeof(RawRecord) + cell.size();
+      chunk.records.push_back(*std::move(record));
+    }
+  } catch (const InputError&) {
+    chunk.fault = std::current_exception();
+    file_ = files_.size();
+  }
+  return chunk;
+}
+
+double RecordChunks::progress() const {
+  if (!has_more()) return 1;
+  const Index read = bytes_before_[file_] + (source_ ? source_->position() : 0);
+  return static_cast<double>(read) /
+         static_cast<double>(std::max({bytes_before_.back(), read, Index{1}}));
+}
+
+}  // namespace lockstep

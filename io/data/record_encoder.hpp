@@ -1,0 +1,49 @@
+#pragma once
+
+#include <mutex>
+#include <optional>
+
+#include "io/data/encoded_record.hpp"
+#include "io/data/record_shape.hpp"
+#include "io/data/records.hpp"
+#include "io/text_encoder.hpp"
+
+namespace lockstep {
+
+struct RecordContent;
+
+/// Turns records into tokens, on any number of threads. Errors name the record's file and line.
+class RecordEncoder {
+ public:
+  /// The folder's tokenizer is opened by the first record that needs it.
+  RecordEncoder(Path model_folder, ExampleRules rules, RecordFormat format)
+      : model_folder_(std::move(model_folder)),
+        rules_(std::move(rules)),
+        format_(std::move(format)) {}
+
+  EncodedRecord encode(const RawRecord& record) const;
+  Prompt prompt(const RawRecord& record) const;
+  /// What precedes the last run of targets, and that run; or all, if all or none are targets.
+  Prompt prompt(const Example& example) const;
+
+  const Path& model_folder() const { return model_folder_; }
+  const ExampleRules& rules() const { return rules_; }
+  const RecordFormat& format() const { return format_; }
+  Purpose purpose() const { return rules_.classifies ? Purpose::classify : Purpose::predict; }
+  const TextEncoder& text_encoder() const;
+  bool has_used_tokenizer() const { return text_encoder_.has_value(); }
+
+ private:
+  Example to_predict(const RecordContent& content) const;
+  Prompt to_continue(RecordContent content) const;
+  Prompt within_limit(Prompt prompt) const;
+
+  Path model_folder_;
+  ExampleRules rules_;
+  RecordFormat format_;
+  mutable std::mutex opening_;
+  mutable std::optional<TextEncoder> text_encoder_;
+  mutable std::exception_ptr failure_to_open_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+
+namespace lockstep {
+
+enum class TsvQuotes { detect, as_in_csv, text };
+
+/// How records become examples. An empty field name means the usual one.
+struct RecordFormat {
+  std::string text_field = {};
+  std::string prompt_field = {};
+  std::string response_field = {};
+  std::string chat_template = "auto";  ///< "auto", "none", "alpaca" or a file.
+  std::string pair_field = {};
+  std::string label_field = {};
+  bool parses_special_tokens = false;
+  TsvQuotes tsv_quotes = TsvQuotes::detect;
+  int token_bytes = 0;  ///< In a token file with no header; 0 is to tell from its contents.
+
+  bool uses_template_file() const {
+    return chat_template != "auto" && chat_template != "none" && chat_template != "alpaca";
+  }
+};
+
+}  // namespace lockstep

@@ -1,0 +1,13 @@
+#!/usr/bin/env bash
+# Installs conda-forge's Apache Arrow, which reads Parquet files; Debian has none. Needs no root.
+# Usage: arrow.sh PREFIX
+set -euo pipefail
+
+prefix=$(realpath -m "${1:?usage: arrow.sh PREFIX}")
+for installer in micromamba mamba conda; do
+  command -v "$installer" >/dev/null || continue
+  exec "$installer" create --quiet --yes --prefix "$prefix" --override-channels \
+    --channel conda-forge 'libparquet >=21 *cpu' >&2
+done
+echo "Found no micromamba, mamba or conda to install Apache Arrow with" >&2
+exit 1
