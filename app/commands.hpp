@@ -10,6 +10,7 @@ void run_eval(const Communicator& world, const Options& options);
 void run_prepare(const Communicator& world, const Options& options);
 /// These run without MPI and Kokkos, which a login node may not allow.
 void run_plan(const Options& options);
+void run_import(const Options& options);
 void run_inspect(const Options& options);
 void run_export(const Options& options);
 

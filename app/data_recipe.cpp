@@ -25,7 +25,8 @@ RecordFormat read_format(const Options& options) {
       options.text("label-field", ""),
       options.flag("parse-special-tokens", false),
       static_cast<TsvQuotes>(options.choice("tsv-quotes", tsv_quote_names())),
-      2 * static_cast<int>(options.choice("token-dtype", {"auto", "uint16", "uint32"}))};
+      2 * static_cast<int>(options.choice("token-dtype", {"auto", "uint16", "uint32"})),
+      options.integer("max-examples", 1, Index{1} << 53, 0)};
   const bool names_pair = !format.prompt_field.empty() || !format.response_field.empty();
   if (!format.text_field.empty() && names_pair) {
     // The command line wins over the config file's way of reading records too.
@@ -60,14 +61,9 @@ std::vector<std::string> absolute_names(const std::vector<Path>& paths) {
 }
 
 std::vector<std::string> read_labels(const Options& options) {
-  std::vector<std::string> labels;
-  if (!options.has("labels")) return labels;
-  const std::string all = options.text("labels");
-  in_context("--labels", [&] { require_utf8(all); });
-  for (std::size_t at = 0, end = 0; end != std::string::npos; at = end + 1) {
-    end = all.find(',', at);
-    labels.emplace_back(trimmed(std::string_view(all).substr(at, end - at)));
-  }
+  if (!options.has("labels")) return {};
+  in_context("--labels", [&] { require_utf8(options.text("labels")); });
+  std::vector<std::string> labels = split_at_commas(options.text("labels"));
   const std::set<std::string> distinct(labels.begin(), labels.end());
   if (labels.size() < 2 || distinct.size() < labels.size() || distinct.contains("")) {
     options.reject("labels", "two or more different names, with commas between them");
@@ -124,6 +120,7 @@ std::span<const OptionSpec> data_options() {
       {"tsv-quotes", "auto|csv|text", recipe,
        "Whether quotes in TSV enclose cells or are text (auto)"},
       {"token-dtype", "auto|uint16|uint32", recipe, "Of token files with no header (auto)"},
+      {"max-examples", "N", recipe, "Read only the first N records of each file"},
       {"seq-len", "N", recipe, "Longer rows lose their end (the model's context, at most 2048)"},
       {"max-prompt-len", "N", recipe, "Longer prompts lose their end, and keep their response"},
       {"pack", "BOOL", recipe,
@@ -168,6 +165,7 @@ void DataRecipe::write_data(RecipeWriter& writer) const {
   }
   if (format.token_bytes > 0)
     writer.put("token-dtype", format.token_bytes == 2 ? "uint16" : "uint32");
+  if (format.most_records > 0) writer.put("max-examples", format.most_records);
   writer.put("seq-len", seq_len);
   if (max_prompt_len > 0) writer.put("max-prompt-len", max_prompt_len);
   if (pack) writer.put("pack", true);

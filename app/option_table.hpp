@@ -26,7 +26,8 @@ struct OptionSpec {
   /// those that ask for an output would be a request that `eval` or `generate` does not meet.
   bool applies_to(Command command) const {
     const std::string_view own = name;
-    if (command == Command::inspect || command == Command::import_config) return false;
+    if (command == Command::inspect) return false;
+    if (command == Command::import_config) return own == "ranks";
     if (command == Command::export_model) {
       return section == Section::exporting || own == "out" || own == "export-dtype" ||
              own == "model";

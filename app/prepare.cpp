@@ -82,7 +82,7 @@ class Preparation {
     }
     describe_counts("data", writer.examples(), writer.summary().counts, chunks_.notes(), recipe_);
     std::optional<std::uint64_t> tokenizer;
-    if (used_tokenizer) tokenizer = tokenizer_fingerprint(reader_.encoder().model_folder());
+    if (used_tokenizer) tokenizer = reader_.encoder().text_encoder().vocabulary_fingerprint();
     writer.publish(tokenizer, recipe_.format.chat_template);
     say(fmt::format("100% read; wrote {} in {:.2f} s", out_.string(), seconds()));
   }

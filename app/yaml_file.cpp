@@ -13,8 +13,6 @@
 namespace lockstep {
 namespace {
 
-constexpr std::size_t longest_config = std::size_t{4} << 20;
-
 // YAML::LoadAll never returns from a stray comma, so the documents are counted first.
 void refuse_endless_documents(const std::string& text) {
   std::istringstream stream(text);

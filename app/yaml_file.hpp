@@ -6,6 +6,8 @@
 
 namespace lockstep {
 
+inline constexpr std::size_t longest_config = std::size_t{4} << 20;
+
 /// A file's one YAML document of `name: value` lines. Errors name the file and the line.
 YAML::Node read_yaml_mapping(const std::string& path);
 

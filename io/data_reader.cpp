@@ -19,6 +19,10 @@ DataReader::DataReader(Path model_folder, ExampleRules rules, RecordFormat forma
 
 std::shared_ptr<ExampleSource> DataReader::map(const Path& file) const {
   between_chunks_();
+  if (encoder_.format().most_records > 0) {
+    throw InputError(
+        fmt::format("--max-examples is for records, and {} is a token file", file.string()));
+  }
   if (is_hdf5_file(file)) return open_prepared_file(file, encoder_);
   return open_token_file(file, encoder_.rules(), encoder_.format().token_bytes);
 }

@@ -7,9 +7,12 @@
 namespace lockstep {
 namespace {
 
-// The parser copes with any depth, but copying and printing a value recurse.
-void refuse_deep_nesting(std::string_view text) {
+// The parser copes with any depth, but copying and printing a value recurse. A value takes
+// twenty times the memory of its shortest text.
+void refuse_absurd_size(std::string_view text) {
   constexpr int deepest = 100;
+  constexpr Index most_values = Index{1} << 22;
+  Index values = 0;
   int depth = 0;
   bool in_string = false;
   for (std::size_t at = 0; at < text.size(); ++at) {
@@ -21,6 +24,8 @@ void refuse_deep_nesting(std::string_view text) {
       if (++depth > deepest) throw InputError(fmt::format("JSON is nested over {} deep", deepest));
     } else if (character == ']' || character == '}') {
       --depth;
+    } else if (character == ',' && ++values >= most_values) {
+      throw InputError(fmt::format("JSON has over {} values", most_values));
     }
   }
 }
@@ -45,7 +50,7 @@ Index whole_number(const Json& value) {
 }
 
 Json parse_json(std::string_view text, Index first_line) {
-  refuse_deep_nesting(text);
+  refuse_absurd_size(text);
   // The parser would take it for the end, and drop what follows.
   if (text.find('\0') != std::string_view::npos) throw InputError("broken JSON: found a zero byte");
   try {

@@ -73,6 +73,15 @@ std::string_view trimmed(std::string_view text) {
   return text.substr(0, text.find_last_not_of(spaces) + 1);
 }
 
+std::vector<std::string> split_at_commas(std::string_view text) {
+  std::vector<std::string> parts;
+  for (std::size_t at = 0, end = 0; end != std::string_view::npos; at = end + 1) {
+    end = text.find(',', at);
+    parts.emplace_back(trimmed(text.substr(at, end - at)));
+  }
+  return parts;
+}
+
 std::string in_lower_case(std::string_view text) {
   std::string lower(text);
   for (char& letter : lower) {

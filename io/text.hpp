@@ -3,6 +3,7 @@
 #include <functional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "io/file.hpp"
 
@@ -39,6 +40,8 @@ void require_utf8(std::string_view text);
 /// The error names the line, for a text that starts at `first_line` of `file`.
 void require_utf8(std::string_view text, const Path& file, Index first_line);
 
+/// Each part is trimmed.
+std::vector<std::string> split_at_commas(std::string_view text);
 /// These two know ASCII only.
 std::string_view trimmed(std::string_view text);
 std::string in_lower_case(std::string_view text);

@@ -88,10 +88,6 @@ class PreparedFile final : public MappedExamples {
 
 }  // namespace
 
-std::uint64_t tokenizer_fingerprint(const Path& model_folder) {
-  return TextEncoder(model_folder, "none").fingerprint();
-}
-
 std::unique_ptr<MappedExamples> open_prepared_file(const Path& path, const RecordEncoder& encoder) {
   const PreparedHeader header = PreparedHeader::read(path);
   const std::string name = path.string();
@@ -101,7 +97,7 @@ std::unique_ptr<MappedExamples> open_prepared_file(const Path& path, const Recor
                                  header.rules.classifies ? "classify" : "lm"));
   }
   const bool can_check = header.tokenizer && has_tokenizer(model);
-  if (can_check && header.tokenizer != tokenizer_fingerprint(model)) {
+  if (can_check && header.tokenizer != encoder.text_encoder().vocabulary_fingerprint()) {
     throw InputError(fmt::format(
         "{} was prepared with another tokenizer than that of {}; prepare it again", name, model));
   }

@@ -12,9 +12,6 @@ namespace lockstep {
 /// Refuses a file that is for another task, or that the model's tokenizer did not make.
 std::unique_ptr<MappedExamples> open_prepared_file(const Path& path, const RecordEncoder& encoder);
 
-/// What a prepared file is checked against, whatever the template.
-std::uint64_t tokenizer_fingerprint(const Path& model_folder);
-
 /// Writes a token file in constant memory. It appears under its name only once it is complete.
 class PreparedWriter {
  public:

@@ -40,7 +40,11 @@ std::optional<RawRecord> RecordChunks::next_record() {
       };
       source_ = open_records(files_[file_], is_header, format_.tsv_quotes);
     }
-    if (std::optional<RawRecord> record = source_->next()) {
+    if (!is_first && records_ == format_.most_records) {
+      notes_.push_back(
+          fmt::format("--max-examples ends {} after {} records", files_[file_].string(), records_));
+    } else if (std::optional<RawRecord> record = source_->next()) {
+      records_ = is_first ? 1 : records_ + 1;
       if (is_first) note_fields(*record);
       return record;
     }

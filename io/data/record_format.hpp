@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 namespace lockstep {
@@ -17,6 +18,7 @@ struct RecordFormat {
   bool parses_special_tokens = false;
   TsvQuotes tsv_quotes = TsvQuotes::detect;
   int token_bytes = 0;  ///< In a token file with no header; 0 is to tell from its contents.
+  std::int64_t most_records = 0;  ///< Of each file; 0 is all.
 
   bool uses_template_file() const {
     return chat_template != "auto" && chat_template != "none" && chat_template != "alpaca";

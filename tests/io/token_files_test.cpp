@@ -149,7 +149,7 @@ void write_prepared(const Path& from, const Path& to, const ExampleRules& rules)
   for (RecordChunks chunks({from}, {}, encoder.purpose()); chunks.has_more();) {
     for (const EncodedRecord& record : chunks.next().encode(encoder, workers)) writer.add(record);
   }
-  writer.publish(tokenizer_fingerprint(fixture("tied")), "auto");
+  writer.publish(encoder.text_encoder().vocabulary_fingerprint(), "auto");
 }
 
 void expect_same_examples(const Path& text, const Path& prepared, const ExampleRules& rules) {
@@ -178,16 +178,16 @@ TEST(PreparedFiles, GiveTheExamplesOfTheirTextUnderAnyLimits) {
     }
   }
   const Path pairs = scratch.write("a.csv", "text,text_pair,label\nthe ranks,same bits,y\na,b,n\n");
-  write_prepared(pairs, scratch / "a.h5", rules_for(6, true));
-  expect_same_examples(pairs, scratch / "a.h5", rules_for(6, true));
+  write_prepared(pairs, scratch / "a.h5", rules_for(4, true));
+  expect_same_examples(pairs, scratch / "a.h5", rules_for(4, true));
   for (const auto& entry :
-       {std::pair{rules_for(7, true), "--seq-len 6"}, {rules_for(6), "--task classify"}}) {
+       {std::pair{rules_for(7, true), "--seq-len 4"}, {rules_for(4), "--task classify"}}) {
     EXPECT_THAT(
         refusal([&] { DataReader(fixture("tied"), entry.first, {}).read({scratch / "a.h5"}); }),
         HasSubstr(entry.second));
   }
   EXPECT_THAT(names_in(scratch / ""), ElementsAre("a.csv", "a.h5", "a.jsonl"));
-  EXPECT_THAT(refusal([&] { write_prepared(pairs, pairs, rules_for(6, true)); }),
+  EXPECT_THAT(refusal([&] { write_prepared(pairs, pairs, rules_for(4, true)); }),
               HasSubstr("is not a token file"));
 }
 

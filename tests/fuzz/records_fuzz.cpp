@@ -1,0 +1,30 @@
+// Sources: io/data/*records.cpp io/data/table_row.cpp io/data/fields.cpp io/data/record_shape.cpp
+// Sources: io/data/record_content.cpp
+#include "io/data/fields.hpp"
+#include "io/data/record_content.hpp"
+#include "io/data/records.hpp"
+#include "io/text.hpp"
+#include "tests/fuzz/fuzz.hpp"
+
+// The first byte chooses the file's name and options; the rest is the file, in any encoding and
+// compression.
+void lockstep::fuzz::try_input(std::string_view input) {
+  if (input.empty() || input.substr(1).starts_with("PAR1")) return;
+  const unsigned choice = static_cast<unsigned char>(input.front());
+  const char* name = std::array{"a.jsonl", "a.csv", "a.tsv", "a.txt", "a"}[choice % 5];
+  const auto purpose = static_cast<Purpose>(choice / 5 % 3);
+  const auto source = open_records(
+      write(name, input.substr(1)),
+      [&](const std::vector<std::string>& names) { return RecordShape::fits(names, {}, purpose); },
+      static_cast<TsvQuotes>(choice / 15 % 3));
+  Index line = 1;
+  for (int count = 0; count < 10'000; ++count) {
+    const std::optional<RawRecord> record = source->next();
+    if (!record) return;
+    require(record->number >= line, "line numbers rise");
+    line = record->number;
+    const Json fields = record->parse();
+    const std::string text = fields.dump();  // Throws unless all is UTF-8.
+    RecordContent::read(Fields(fields), {}, purpose);
+  }
+}
