@@ -10,9 +10,9 @@ namespace {
 
 class Resumes : public testing::Test {
  protected:
-  static Inputs inputs_for(const std::string& model, const std::string& precision, Index steps) {
-    return read_inputs(fixture(model), {"--data", fixture("rows.jsonl"), "--global-batch=3",
-                                        "--lr=3e-3", "--weight-decay=0.1", "--precision", precision,
+  static Inputs inputs_for(const std::string& model, const Words& options, Index steps) {
+    return read_inputs(fixture(model), options + Words{"--data", fixture("rows.jsonl"), "--global-batch=3",
+                                        "--lr=3e-3", "--weight-decay=0.1",
                                         "--steps", std::to_string(steps)});
   }
 
@@ -34,13 +34,13 @@ class Resumes : public testing::Test {
                                         Checkpoints(folder), [](const Manifest&) {});
     EXPECT_EQ(resumed ? resumed->manifest.progress.step : 0, step - 1);
     Saver saver(ranks, session.engine(), saving(inputs));
-    std::vector<Step> steps = session.train(step, step + 1, &saver);
+    std::vector<Step> steps = session.train(step, step + 1, &saver, resumed ? resumed->manifest.progress.loss_scale : std::nullopt);
     saver.advance(Saver::Until::published);
     return steps;
   }
 
-  void expect_every_tier_to_match(const std::string& model, const std::string& precision) {
-    const Inputs inputs = inputs_for(model, precision, 19);
+  void expect_every_tier_to_match(const std::string& model, const Words& options, Index length = 19) {
+    const Inputs inputs = inputs_for(model, options, length);
     const std::vector<Step> plain = Session(alone(), inputs).train();
     const RandomStream draws(inputs.model.parameter_count());
     for (Index step = 1; step < inputs.recipe.steps; ++step) {
@@ -71,11 +71,16 @@ class Resumes : public testing::Test {
   Path folder = world().broadcast(scratch / "", 0);
 };
 
-TEST_F(Resumes, FromAndToEveryTierInFp32) { expect_every_tier_to_match("tied", "fp32"); }
-TEST_F(Resumes, FromAndToEveryTierInBf16) { expect_every_tier_to_match("untied", "bf16"); }
+TEST_F(Resumes, FromAndToEveryTierInFp32) { expect_every_tier_to_match("tied", {"--precision=fp32"}); }
+TEST_F(Resumes, FromAndToEveryTierInBf16) { expect_every_tier_to_match("untied", {"--precision=bf16"}); }
+
+TEST_F(Resumes, FromAndToEveryTierWithLoraAndALossScale) {
+  expect_every_tier_to_match("untied", {"--lora-rank=4", "--lora-dropout=0.1", "--precision=fp16",
+                                        "--loss-scale=1048576", "--loss-scale-window=2"}, 10);
+}
 
 TEST_F(Resumes, ControlAnUpdateThatDoesNotWaitForTheSaveIsCaughtBeforePublishing) {
-  const Inputs inputs = inputs_for("tied", "fp32", 4);
+  const Inputs inputs = inputs_for("tied", {}, 4);
   const Placement slow{.stress = Stress{1, std::chrono::milliseconds(20)}, .save_buffer_bytes = 1};
   Session session(world(), inputs, {.placement = slow, .skipped_wait = Awaited::checkpoint});
   Saver saver(world(), session.engine(), saving(inputs));

@@ -89,6 +89,45 @@ TEST(TiersOfLargeGroups, StreamThroughManyChunksAndPieces) {
   }
 }
 
+/// Every stage once, while the tiers, waves and recomputation take turns.
+void expect_a_tour_of_layouts_to_match(const Baseline& baseline) {
+  const std::vector<Homes> homes = all_homes();
+  std::uint64_t turn = std::uint64_t{4} * world().size();
+  for (const int zero : {0, 1, 2, 3}) {
+    const bool halves = zero == 2 && world().size() == 4;
+    Placement placement{zero, zero == 0 ? 1 : world().size() / (halves ? 2 : 1)};
+    placement.homes = homes[++turn * 5 % homes.size()];
+    placement.wave = static_cast<Index>(1 + turn % 3);
+    placement.recompute = turn % 2 == 0;
+    placement.stress = Stress{turn};
+    baseline.expect_match(placement);
+  }
+}
+
+TEST(TiersInFp16, WithSkippedStepsAndAGrowingScale) {
+  const Baseline baseline(
+      fixture(distinct_models().back()),
+      {"--precision=fp16", "--global-batch=5", "--steps=5", "--seq-len=24", "--loss-scale=1048576",
+       "--loss-scale-window=1", "--loss-scale-hysteresis=1", "--clip-warmup-steps=3",
+       "--clip-warmup-factor=4"});
+  const std::vector<Step> steps = Session(alone(), baseline.inputs()).train();
+  const auto skipped =
+      std::ranges::count_if(steps, [](const Step& step) { return step.overflow.has_value(); });
+  EXPECT_TRUE(skipped > 0 && skipped < 5) << skipped;
+  expect_a_tour_of_layouts_to_match(baseline);
+}
+
+TEST(TiersWithLora, WithDropoutAndWithFrozenUnitsAmongTheTrained) {
+  const Scratch scratch;
+  const Path model = scratch.copy_model(distinct_models().back(), {{"num_hidden_layers", 4}});
+  const Words recipe{"--init=random", "--global-batch=7", "--steps=2",
+                     "--seq-len=24",  "--lora-rank=8",    "--lora-dropout=0.1"};
+  const Words everywhere{"--precision=bf16"};
+  const Words sparse{"--lora-targets=layers.1.mlp.up_proj,layers.3.self_attn.v_proj"};
+  expect_a_tour_of_layouts_to_match(
+      Baseline(model, recipe + (world().size() % 2 == 0 ? everywhere : sparse)));
+}
+
 TEST(TiersOverTime, HundredSteps) {
   Baseline(fixture("tied"), {"--global-batch=4", "--steps=100"})
       .expect_match({3, world().size(), 2, true, {Tier::disk, Tier::disk, Tier::host}});

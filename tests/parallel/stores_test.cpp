@@ -153,8 +153,9 @@ TEST_P(OneGroup, MasterWeightsKeepSmallUpdates) {
   }
   const float master = saved()[0];
   EXPECT_NEAR(master, 0.99, 1e-5);
+  const std::array by_precision{master, 0.98828125F, 0.990234375F};
   EXPECT_EQ(weights->acquire(0)[0].load(0, 0),
-            std::get<0>(GetParam()) == DType::bf16 ? 0.98828125F : master);
+            by_precision.at(static_cast<int>(std::get<0>(GetParam()))));
 }
 
 TEST_P(OneGroup, DigestSeesOneBitOfOneWeight) {
@@ -201,6 +202,8 @@ TEST_P(OneGroupResumed, KeepsTheSmallUpdatesOfItsMasterWeights) {
 
 INSTANTIATE_TEST_SUITE_P(FourRanks, OneGroupResumed,
                          testing::Values(std::tuple(DType::bf16, Tier::device, Tier::device)));
+INSTANTIATE_TEST_SUITE_P(FourRanksInFp16, OneGroup,
+                         testing::Values(std::tuple(DType::fp16, Tier::host, Tier::disk)));
 INSTANTIATE_TEST_SUITE_P(FourRanks, OneGroup,
                          testing::Combine(testing::Values(DType::fp32, DType::bf16),
                                           testing::ValuesIn(all_tiers),

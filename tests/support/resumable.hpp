@@ -4,6 +4,12 @@
 
 namespace lockstep::test {
 
+/// The bytes of the one file of weights in a run's `model`, which may be an adapter.
+inline std::string exported_weights(const Path& run) {
+  const Path adapter = run / "model/adapter_model.safetensors";
+  return read_bytes(exists(adapter) ? adapter : run / "model/model.safetensors");
+}
+
 /// A small run that crosses an epoch, warms up and evaluates, and its unbroken twin.
 class ResumableRun : public testing::Test {
  protected:
@@ -21,8 +27,7 @@ class ResumableRun : public testing::Test {
     }
     EXPECT_EQ(logged_steps(out), logged_steps(unbroken));
     EXPECT_EQ(read_bytes(out / "eval.jsonl"), read_bytes(unbroken / "eval.jsonl"));
-    EXPECT_TRUE(read_bytes(out / "model/model.safetensors") ==
-                read_bytes(unbroken / "model/model.safetensors"));
+    EXPECT_TRUE(exported_weights(out) == exported_weights(unbroken));
   }
 
   Path checkpoint(int step) const {
