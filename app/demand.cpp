@@ -32,4 +32,17 @@ Demand Demand::of(const Recipe& recipe, const Model& model, bool trains, const L
           data_bytes};
 }
 
+Demand Demand::without_rows(const Recipe& recipe, const Model& model, const Layout& layout) {
+  return {{model, recipe.precision, {}, std::nullopt, layout.has_gpu ? BackEnd::gpu : BackEnd::cpu},
+          1,
+          0};
+}
+
+void Demand::add_generation(const GenerationSettings& settings) {
+  settings.widen(work);
+  // A pass's logits come to the host, and the candidates of one row take up to eight times its
+  // size.
+  data_bytes += (settings.batch + 8) * work.model.vocabulary * Index{sizeof(float)};
+}
+
 }  // namespace lockstep

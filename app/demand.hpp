@@ -3,7 +3,7 @@
 #include "app/layout.hpp"
 #include "app/recipe.hpp"
 #include "io/dataset.hpp"
-#include "parallel/rank_context.hpp"
+#include "parallel/generator.hpp"
 
 namespace lockstep {
 
@@ -16,6 +16,9 @@ struct Demand {
   /// With no `data`, every row is taken to be as long as the recipe allows.
   static Demand of(const Recipe& recipe, const Model& model, bool trains, const Layout& layout,
                    const Dataset* data, const Dataset* eval_data);
+  static Demand without_rows(const Recipe& recipe, const Model& model, const Layout& layout);
+
+  void add_generation(const GenerationSettings& settings);
 };
 
 /// Evaluation takes this many micro-batches at a time.

@@ -1,30 +1,118 @@
 #include "app/evaluation.hpp"
 
+#include <fmt/core.h>
+
 #include <numeric>
 
-namespace lockstep {
+#include "app/answers.hpp"
+#include "model/label_scores.hpp"
 
-nlohmann::ordered_json evaluate(Job& job, const Dataset& data, const Occasion& occasion) {
-  const Index micro_batch = job.inputs().recipe.micro_batch;
-  const Index rows_at_once = micro_batch * evaluation_round(job.world().size());
-  double loss = 0;
-  for (Index first = 0; first < data.rows(); first += rows_at_once) {
-    occasion.between_rounds();
-    std::vector<Index> rows(std::min(rows_at_once, data.rows() - first));
-    std::iota(rows.begin(), rows.end(), first);
-    // One running sum in the order of the rows, wherever the rounds happen to be cut.
-    for (const double sum : job.engine().evaluate(data.micro_batches(rows, micro_batch))) {
-      loss += sum;
-    }
-  }
-  if (!std::isfinite(loss))
-    throw AgreedError("the evaluation loss is not finite", ExitCode::diverged);
-  const Index targets = data.counts().targets;
-  return {{"loss", loss / static_cast<double>(targets)},
-          {"targets", targets},
-          {"examples", data.rows()}};
+namespace lockstep {
+namespace {
+
+using Figures = nlohmann::ordered_json;
+
+/// Rows of token files are checked as they are read, so this can fail.
+std::vector<MicroBatch> batches_from(Job& job, const Dataset& data, Index first, Index count,
+                                     Index size) {
+  std::vector<Index> rows(std::clamp<Index>(data.rows() - first, 0, count));
+  std::iota(rows.begin(), rows.end(), first);
+  return job.world().make_together([&] { return data.micro_batches(rows, size); });
 }
 
-std::vector<std::string> evaluation_metrics(const Job& /*job*/) { return {"loss"}; }
+Figures loss_figures(double sum, const Dataset& data, Index targets) {
+  if (!std::isfinite(sum))
+    throw AgreedError("the evaluation loss is not finite", ExitCode::diverged);
+  return {{"loss", sum / static_cast<double>(targets)},
+          {"targets", targets},
+          {"examples", data.examples()}};
+}
+
+// Both keep one running sum in the order of the rows, wherever the rounds happen to be cut.
+
+Figures score_tokens(Job& job, const Dataset& data, const Occasion& occasion) {
+  const Index size = job.inputs().recipe.micro_batch;
+  const Index rows_at_once = size * evaluation_round(job.world().size());
+  double loss = 0;
+  Index targets = 0;
+  for (Index first = 0; first < data.rows(); first += rows_at_once) {
+    occasion.between_rounds();
+    const std::vector<MicroBatch> batches = batches_from(job, data, first, rows_at_once, size);
+    for (const double sum : job.engine().evaluate(batches)) loss += sum;
+    for (const MicroBatch& batch : batches) targets += batch.targets();
+  }
+  return loss_figures(loss, data, targets);
+}
+
+double label_loss(std::span<const float> logits, Token label) {
+  const double highest = std::ranges::max(logits);
+  double sum = 0;
+  for (const float logit : logits) sum += std::exp(logit - highest);
+  return std::log(sum) - (logits[label] - highest);
+}
+
+Figures score_labels(Job& job, const Dataset& data, const Occasion& occasion) {
+  const Communicator& world = job.world();
+  const Index size = std::min(job.inputs().recipe.micro_batch, Head::most_logit_rows);
+  const Index labels = std::ssize(job.inputs().config.at("id2label"));
+  LabelScores scores(labels);
+  double loss = 0;
+  for (Index first = 0; first < data.rows(); first += size * world.size()) {
+    occasion.between_rounds();
+    const Index own_first = world.rank() * size;
+    const std::vector<MicroBatch> own = batches_from(job, data, first + own_first, size, size);
+    const std::vector<float> logits = job.engine().infer(own.empty() ? nullptr : &own.front());
+
+    // Each row's loss and prediction come from one rank, so a sum shares them exactly.
+    const Index rows = std::min(size * world.size(), data.rows() - first);
+    std::vector<std::int64_t> losses(rows);
+    std::vector<std::int64_t> predictions(rows);
+    for (Index row = 0; row < std::ssize(logits) / labels; ++row) {
+      const auto of_row = std::span(logits).subspan(row * labels, labels);
+      losses[own_first + row] =
+          bits_as<std::int64_t>(label_loss(of_row, own.front().target_tokens[row]));
+      predictions[own_first + row] = std::ranges::max_element(of_row) - of_row.begin();
+    }
+    world.sum(losses);
+    world.sum(predictions);
+    for (Index row = 0; row < rows; ++row) {
+      loss += bits_as<double>(losses[row]);
+      scores.add(data.label_of(first + row), static_cast<Token>(predictions[row]));
+    }
+  }
+  Figures figures = loss_figures(loss, data, data.rows());
+  figures.update({{"accuracy", scores.accuracy()}, {"f1", scores.f1()}});
+  return figures;
+}
+
+Figures score_answers(Job& job, const Occasion& occasion) {
+  std::string lines;
+  Figures figures = answer_questions(
+      job, [&](const std::string& line) { lines += line + "\n"; }, occasion.between_rounds);
+  job.world().together([&] {
+    if (!job.leads()) return;
+    if (!occasion.answers.empty()) replace_file(occasion.answers, lines);
+    if (occasion.folder.empty()) return;
+    make_folder(occasion.folder / "answers");
+    replace_file(occasion.folder / "answers" / fmt::format("step-{:08}.jsonl", occasion.step),
+                 lines);
+  });
+  return figures;
+}
+
+}  // namespace
+
+Figures evaluate(Job& job, const Dataset& data, const Occasion& occasion) {
+  if (job.inputs().recipe.task == Task::classify) return score_labels(job, data, occasion);
+  Figures figures = score_tokens(job, data, occasion);
+  if (job.inputs().questions) figures.update(score_answers(job, occasion));
+  return figures;
+}
+
+std::vector<std::string> evaluation_metrics(const Job& job) {
+  if (job.inputs().recipe.task == Task::classify) return {"loss", "accuracy", "f1"};
+  if (job.inputs().questions) return {"loss", "rouge_l", "exact_match"};
+  return {"loss"};
+}
 
 }  // namespace lockstep

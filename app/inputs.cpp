@@ -11,20 +11,28 @@ namespace lockstep {
 Inputs Inputs::read(Recipe recipe) {
   ModelFolder source = ModelFolder::read(recipe);
   std::optional<SafetensorsReader> checkpoint;
-  if (!recipe.random_init) {
+  const auto check_weights = [&] {
+    if (recipe.random_init) return;
     checkpoint.emplace(source.path).check(source.model.tensors, source.model.ignored_names);
-  }
+  };
+  // Reading data takes long, so only a classifier, whose head follows its labels, waits for that.
+  if (recipe.task != Task::classify) check_weights();
   if (!recipe.adapter.empty()) {
     const std::vector<std::string> labels = adapter_labels(recipe.adapter);
     if (!labels.empty()) source.set_labels(recipe, labels);
   }
-  RecipeData data = RecipeData::read(recipe, source);
+  RecipeData data =
+      recipe.only_generates ? RecipeData{Dataset({}), {}} : RecipeData::read(recipe, source);
+  source.set_labels(recipe, data.label_names);
+  if (recipe.task == Task::classify) check_weights();
   std::optional<AdapterWeights> adapter;
   if (!recipe.adapter.empty()) adapter.emplace(recipe.adapter).check(source.model);
-  recipe.resolve_length(data.train.rows());
+  if (!recipe.only_generates) recipe.resolve_length(data.train.rows());
+  std::optional<Questions> questions;
+  if (recipe.generates) questions = Questions::read(recipe, source, data);
   return {std::move(recipe),       std::move(source.path), std::move(source.config),
           std::move(source.model), std::move(checkpoint),  std::move(adapter),
-          std::move(data.train),   std::move(data.eval)};
+          std::move(data.train),   std::move(data.eval),   std::move(questions)};
 }
 
 void Inputs::initial_weights(const TensorSpec& tensor, Index first, std::span<float> values) const {

@@ -4,7 +4,7 @@
 
 #include "app/adapter_weights.hpp"
 #include "app/model_source.hpp"
-#include "app/recipe_data.hpp"
+#include "app/questions.hpp"
 #include "io/json.hpp"
 #include "io/safetensors.hpp"
 #include "model/model.hpp"
@@ -21,6 +21,7 @@ struct Inputs {
   std::optional<AdapterWeights> adapter;
   Dataset data;
   std::optional<Dataset> eval_data;
+  std::optional<Questions> questions = {};  ///< If the job generates.
 
   static Inputs read(Recipe recipe);
 

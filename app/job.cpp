@@ -54,14 +54,18 @@ void Job::require_same_on_all_ranks() const {
   world_.require_same("the model's config.json", inputs_.config.dump());
   world_.require_same("the data", fmt::format("{} {}", inputs_.data.fingerprint(),
                                               eval_data ? eval_data->fingerprint() : 0));
+  world_.require_same("the prompts", inputs_.questions ? inputs_.questions->fingerprint() : "");
   world_.require_same("the recipe", inputs_.recipe.to_yaml());
   warn(require_one_kind(world_, layout_.allows_mixed_processors));
 }
 
 void Job::plan(Command command) {
-  const Demand demand =
-      Demand::of(inputs_.recipe, inputs_.model, command == Command::train, layout_, &inputs_.data,
-                 inputs_.eval_data ? &*inputs_.eval_data : nullptr);
+  Demand demand =
+      inputs_.recipe.only_generates
+          ? Demand::without_rows(inputs_.recipe, inputs_.model, layout_)
+          : Demand::of(inputs_.recipe, inputs_.model, command == Command::train, layout_,
+                       &inputs_.data, inputs_.eval_data ? &*inputs_.eval_data : nullptr);
+  if (inputs_.questions) demand.add_generation(inputs_.questions->settings);
   site_.count_process(demand.data_bytes);
   world_.together([&] { site_.survey_gpu(binding_.gpu_users); });
   site_.agree(world_);
@@ -92,7 +96,8 @@ void Job::describe() {
     if (command_ == Command::train && trained < inputs_.model.parameter_count()) {
       say(fmt::format("{} parameters are trained, and the others are frozen", trained));
     }
-    describe_data("data", inputs_.data, inputs_.recipe, inputs_.model);
+    if (!inputs_.recipe.only_generates)
+      describe_data("data", inputs_.data, inputs_.recipe, inputs_.model);
     if (inputs_.eval_data) {
       describe_data("evaluation data", *inputs_.eval_data, inputs_.recipe, inputs_.model);
     }

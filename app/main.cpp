@@ -35,6 +35,8 @@ constexpr std::array commands{
                 "Train a model, and print a line of JSON for each step", run_train},
     CommandSpec{"eval", Command::eval, "--model DIR --data FILE...",
                 "Print a model's loss on the data as one JSON object", run_eval},
+    CommandSpec{"generate", Command::generate, "--model DIR --prompt TEXT... | --data FILE...",
+                "Continue prompts, and print a line of JSON for each", run_generate},
     CommandSpec{"plan", Command::plan, "--model DIR [--ranks N]",
                 "Print a layout that fits, with its memory and traffic", nullptr, run_plan},
     CommandSpec{"prepare", Command::prepare, "--model DIR --data FILE... --out FILE",

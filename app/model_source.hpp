@@ -11,6 +11,7 @@ struct ModelFolder {
   Path path;
   Json config;
   Model model;
+  bool has_trained_head;
 
   /// Also resolves the recipe's length of rows.
   static ModelFolder read(Recipe& recipe);

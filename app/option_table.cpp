@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "app/data_recipe.hpp"
+#include "app/generation_recipe.hpp"
 #include "app/model_recipe.hpp"
 
 namespace lockstep {
@@ -104,7 +105,8 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
 std::span<const OptionSpec> option_table() {
   static const std::vector<OptionSpec> all = [] {
     std::vector<OptionSpec> joined;
-    for (const auto part : {model_options(), data_options(), std::span<const OptionSpec>(table)}) {
+    for (const auto part : {model_options(), data_options(), generation_options(),
+                            std::span<const OptionSpec>(table)}) {
       joined.insert(joined.end(), part.begin(), part.end());
     }
     return joined;

@@ -20,7 +20,7 @@ void run_plan(const Options& options) {
   Site site = Site::survey(layout, node_ranks);
 
   Recipe recipe = Recipe::read(options, Command::plan);
-  const ModelFolder source = ModelFolder::read(recipe);
+  ModelFolder source = ModelFolder::read(recipe);
   std::optional<RecipeData> data;
   try {
     if (!recipe.data.empty()) data = RecipeData::read(recipe, source);
@@ -29,9 +29,14 @@ void run_plan(const Options& options) {
     if (!config_alone || strstr(error.what(), "tokenizer.json") == nullptr) throw;
     say("warning: with no tokenizer.json to measure the rows, all count as --seq-len long");
   }
-  const Demand demand =
-      Demand::of(recipe, source.model, true, layout, data ? &data->train : nullptr,
-                 data && data->eval ? &*data->eval : nullptr);
+  if (data) source.set_labels(recipe, data->label_names);
+  Demand demand = Demand::of(recipe, source.model, true, layout, data ? &data->train : nullptr,
+                             data && data->eval ? &*data->eval : nullptr);
+  if (recipe.generates) {
+    demand.add_generation(data && data->eval ? Questions::read(recipe, source, *data).settings
+                                             : GenerationSettings{.batch = recipe.generation_batch,
+                                                                  .max_length = recipe.seq_len});
+  }
   site.count_process(demand.data_bytes);
   const RunPlan plan(demand, layout, site);
 

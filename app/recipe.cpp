@@ -109,6 +109,7 @@ Recipe Recipe::read(const Options& options, Command command) {
   recipe.read_model(options, command);
   recipe.read_lora(options, command, recipe);
   recipe.read_data(options, command);
+  recipe.read_generation(options, command);
   recipe.shuffle = options.flag("shuffle", recipe.shuffle);
   recipe.seed = options.integer("seed", 0, std::numeric_limits<Index>::max(), recipe.seed);
   recipe.global_batch = options.integer("global-batch", 1, most_rows, recipe.global_batch);
@@ -164,6 +165,7 @@ std::string Recipe::to_yaml() const {
     put("loss-scale-hysteresis", loss_scaling.hysteresis);
     put("loss-scale-floor", loss_scaling.floor);
   }
+  write_generation(writer);
   return writer.yaml();
 }
 

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "app/data_recipe.hpp"
+#include "app/generation_recipe.hpp"
 #include "app/lora_recipe.hpp"
 #include "app/model_recipe.hpp"
 #include "io/json.hpp"
@@ -13,7 +14,7 @@
 namespace lockstep {
 
 /// What to compute. With one build on one kind of processor, it decides every bit of a run.
-struct Recipe : ModelRecipe, LoraRecipe, DataRecipe {
+struct Recipe : ModelRecipe, LoraRecipe, DataRecipe, GenerationRecipe {
   bool shuffle = true;
   Index seed = 0;
   Index global_batch = 8;

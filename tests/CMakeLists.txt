@@ -32,7 +32,7 @@ endfunction()
 # Tests that never touch device memory from the host, and so run on every back end.
 add_library(device_tests OBJECT
   support/baseline.cpp support/families.cpp support/runtime.cpp support/session.cpp
-  invariance/layouts_test.cpp invariance/resumes_test.cpp invariance/tiers_test.cpp
+  invariance/families_test.cpp invariance/layouts_test.cpp invariance/resumes_test.cpp invariance/tiers_test.cpp
   model/exact_kernels_test.cpp model/kernel_twins_test.cpp
   reference/families_test.cpp reference/reference_test.cpp)
 target_link_libraries(device_tests PUBLIC lockstep_test_support lockstep_app)
@@ -64,12 +64,13 @@ set(library $<TARGET_FILE:library_tests> --gtest_brief=1)
 set(invariance "*Invariance*")
 set(reference "*Reference*")
 set(four_ranks "FourRanks*")
+set(families "*FamilyLayouts*")
 set(tiers "*Tiers*")
 set(resumes "Resumes.*")
 set(checkpoints "Resume.*:Damaged.*:Stops.*")
 
 lockstep_test(unit ${library}
-  --gtest_filter=-${invariance}:${tiers}:${resumes}:${reference}:${four_ranks})
+  --gtest_filter=-${invariance}:${tiers}:${resumes}:${reference}:${four_ranks}:${families})
 lockstep_test(reference ${library} --gtest_filter=${reference})
 # The same kernels as a processor without AVX-512 runs them.
 lockstep_test(avx2 env ONEDNN_MAX_CPU_ISA=AVX2 ${MPIEXEC_EXECUTABLE} -n 2 ${library}
@@ -83,6 +84,7 @@ foreach(ranks RANGE 1 4)
   lockstep_test(invariance.tiers-${ranks}
     ${MPIEXEC_EXECUTABLE} -n ${ranks} ${library} --gtest_filter=${tiers})
 endforeach()
+lockstep_test(invariance.families ${MPIEXEC_EXECUTABLE} -n 3 ${library} --gtest_filter=${families})
 lockstep_test(invariance.threads $<TARGET_FILE:program_tests> --gtest_filter=*/Threads.*)
 lockstep_test(invariance.resumes ${MPIEXEC_EXECUTABLE} -n 4 ${library} --gtest_filter=${resumes})
 lockstep_test(invariance.kills $<TARGET_FILE:program_tests> --gtest_filter=Kills.*)

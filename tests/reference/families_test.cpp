@@ -1,6 +1,9 @@
 // Every family against what transformers and PEFT computed in family_fixtures.py, dropout included.
 #include "tests/support/families.hpp"
 
+#include "io/model_folder.hpp"
+#include "model/label_scores.hpp"
+
 namespace lockstep::test {
 namespace {
 
@@ -67,8 +70,82 @@ TEST_P(FamilyReference, SixSteps) {
   }
 }
 
+TEST_P(FamilyReference, GreedyTokensOrLabelLogits) {
+  Inputs inputs = family.inputs({"--micro-batch=99"});
+  if (family.wanted.contains("greedy")) {
+    const auto prompts = Family::recorded()["prompts"].get<std::vector<std::vector<Token>>>();
+    Json tokens;
+    for (const Continuation& answer : generated(alone(), inputs, {{}, 12, 2, 42}, prompts))
+      tokens.push_back(answer.tokens);
+    EXPECT_EQ(tokens, family.wanted["greedy"]);
+    return;
+  }
+  Session session(alone(), inputs, {.weights = patterned_weights});
+  const std::vector<MicroBatch> batches = session.all_batches();
+  EXPECT_THAT(session.engine().infer(&batches.front()),
+              testing::Pointwise(testing::FloatNear(1e-5F),
+                                 family.wanted["logits"].get<std::vector<float>>()));
+}
+
 INSTANTIATE_TEST_SUITE_P(All, FamilyReference, testing::ValuesIn(Family::names()),
                          [](const auto& given) { return given.param; });
+
+TEST(ReferenceSampling, KeepsTheTokensThatTransformersKeeps) {
+  ASSERT_EQ(Family::recorded()["samplings"].size(), 5U);
+  for (const Json& given : Family::recorded()["samplings"]) {
+    const Sampling sampling{given["temperature"], given["top_k"], given["top_p"]};
+    const auto logits = given["logits"].get<std::vector<float>>();
+    std::vector<double> shares(logits.size());
+    constexpr int draws = 10'000;
+    for (int draw = 0; draw < draws; ++draw)
+      shares[sampling.choose(logits, (draw + 0.5) / draws)] += 1.0 / draws;
+    EXPECT_THAT(shares, testing::Pointwise(testing::DoubleNear(1.1 / draws),
+                                           given["probabilities"].get<std::vector<double>>()))
+        << given;
+  }
+}
+
+TEST(ReferenceLabels, AccuracyAndF1) {
+  const auto scores = [](Index labels, const std::vector<std::pair<Token, Token>>& pairs) {
+    LabelScores all(labels);
+    for (const auto& [wanted, predicted] : pairs) all.add(wanted, predicted);
+    return all;
+  };
+  // Precision 2/3 and recall 1/2.
+  const LabelScores two = scores(2, {{1, 1}, {1, 1}, {1, 0}, {1, 0}, {0, 1}, {0, 0}});
+  EXPECT_DOUBLE_EQ(two.accuracy(), 0.5);
+  EXPECT_DOUBLE_EQ(two.f1(), 4.0 / 7);
+  // The labels score 0.8, 0 and 0, and the fourth never occurs.
+  EXPECT_DOUBLE_EQ(scores(4, {{0, 0}, {1, 2}, {2, 1}, {0, 0}, {1, 0}, {2, 1}}).f1(), 0.8 / 3);
+}
+
+TEST(ReferenceBert, StartsANewHeadNearChanceAndRefusesOtherMissingTensors) {
+  const Scratch scratch;
+  const Inputs random = Family("bert").inputs({});
+  const auto without = [&](const std::string& prefix, const std::string& name) {
+    std::vector<TensorSpec> tensors = random.model.tensors;
+    std::erase_if(tensors, [&](const TensorSpec& tensor) {
+      return tensor.name.starts_with("classifier") || tensor.name.starts_with(prefix);
+    });
+    // Under the names of the published checkpoints.
+    for (TensorSpec& tensor : tensors) tensor.name = tensor.other_names.back();
+    ModelExport model(scratch / name, tensors, DType::fp32,
+                      {{"config.json", read_bytes(Family("bert").folder / "config.json")}});
+    for (const TensorSpec& tensor : tensors) {
+      std::vector<float> values(tensor.elements());
+      patterned_weights(tensor, 0, values);
+      model.append(tensor, values);
+    }
+    model.publish();
+    return read_inputs(scratch / name,
+                       {"--task=classify", "--data", fixture("labelled-rows.jsonl")});
+  };
+  const Inputs headless = without("classifier", "headless");
+  const Placement poisoned{3, 1, 1, false, {Tier::host, Tier::host, Tier::device}, Stress{1}};
+  EXPECT_NEAR(Session(alone(), headless, {poisoned}).mean_loss(), std::log(3), 0.02);
+  EXPECT_THAT(refusal([&] { without("bert.pooler.dense.bias", "damaged"); }),
+              HasSubstr("tensor bert.pooler.dense.bias of shape [32] is missing"));
+}
 
 Path write_rows(const Scratch& scratch, const std::string& name,
                 const std::vector<std::vector<int>>& rows) {

@@ -108,6 +108,8 @@ def continuation(model, prompt):
     ids = torch.tensor([prompt])
     if hasattr(model, "generation_config"):
         settings = {"do_sample": False, "eos_token_id": None, "pad_token_id": 0}
+        # With a cache, transformers 5.17 forgets the whole prompt where long rope sets in.
+        settings["use_cache"] = model.config.model_type != "phi3"
         ids = model.generate(
             input_ids=ids,
             attention_mask=torch.ones_like(ids),
@@ -144,7 +146,7 @@ def reference(folder, labels, targets, prompts):
 
     model = build(folder, labels, targets).eval()
     if labels:
-        result["predictions"] = [logits_of(model, row).argmax().item() for row in rows]
+        result["logits"] = [rounded(x) for row in rows for x in logits_of(model, row).tolist()]
     else:
         result["greedy"] = [continuation(model, prompt) for prompt in prompts]
     result["loss"] = backpropagate(model, rows, 1, 0)
@@ -154,6 +156,23 @@ def reference(folder, labels, targets, prompts):
     steps = peer.train(model, rows, RECIPE, backpropagate)
     result["steps"] = [[rounded(step["loss"]), rounded(step["grad_norm"])] for step in steps]
     return result
+
+
+def sampling_reference(temperature, top_k, top_p):
+    logits = torch.tensor([[0.5, 2.0, -1.0, 1.0, 1.0, 0.0, 1.5, -3.0]])
+    warpers = [
+        transformers.TemperatureLogitsWarper(temperature),
+        transformers.TopKLogitsWarper(top_k or 8),
+        transformers.TopPLogitsWarper(top_p),
+    ]
+    probabilities = transformers.LogitsProcessorList(warpers)(None, logits).softmax(-1)
+    return {
+        "temperature": temperature,
+        "top_k": top_k,
+        "top_p": top_p,
+        "logits": logits[0].tolist(),
+        "probabilities": [rounded(x) for x in probabilities[0].tolist()],
+    }
 
 
 def labelled_rows():
@@ -174,6 +193,8 @@ def main():
     (FIXTURES / "labelled-rows.jsonl").write_text("".join(lines))
     prompts = [random.Random(length).sample(range(4, 397), length) for length in (1, 30, 11)]
     expected = {"recipe": RECIPE.options(), "prompts": prompts}
+    samplings = [(1.0, 0, 1.0), (0.5, 3, 1.0), (2.0, 0, 0.8), (0.7, 5, 0.6), (1.0, 0, 0.01)]
+    expected["samplings"] = [sampling_reference(*settings) for settings in samplings]
     expected |= {name: reference(*case, prompts) for name, case in CASES.items()}
     entries = [
         f"{json.dumps(name)}:{json.dumps(value, **compact)}" for name, value in expected.items()

@@ -37,4 +37,19 @@ void patterned_weights(const TensorSpec& tensor, Index first, std::span<float> v
   }
 }
 
+std::vector<Continuation> generated(const Communicator& ranks, Inputs& inputs,
+                                    const GenerationSettings& settings,
+                                    const std::vector<std::vector<Token>>& prompts,
+                                    const Placement& placement) {
+  inputs.questions = Questions{{}, settings, {}};
+  Session session(ranks, inputs, {.placement = placement, .weights = patterned_weights});
+  const Generator generator(ranks, session.engine(), inputs.model, settings);
+  std::vector<Continuation> all;
+  for (std::span rest(prompts); !rest.empty(); rest = std::span(prompts).subspan(all.size())) {
+    const auto round = rest.first(std::min(std::ssize(rest), generator.prompts_per_round()));
+    std::ranges::copy(generator.run_round(round, std::ssize(all), [] {}), std::back_inserter(all));
+  }
+  return all;
+}
+
 }  // namespace lockstep::test

@@ -26,4 +26,10 @@ RandomStream pattern(const std::string& name, std::uint64_t number);
 /// Unlike random initial weights, these leave no bias, norm or adapter without an effect.
 void patterned_weights(const TensorSpec& tensor, Index first, std::span<float> values);
 
+/// With patterned weights. It leaves the settings in `inputs`.
+std::vector<Continuation> generated(const Communicator& ranks, Inputs& inputs,
+                                    const GenerationSettings& settings,
+                                    const std::vector<std::vector<Token>>& prompts,
+                                    const Placement& placement = {});
+
 }  // namespace lockstep::test

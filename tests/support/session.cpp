@@ -22,8 +22,10 @@ class WaitsWithout : public Waits {
 
 Workload workload_of(const Inputs& inputs) {
   const Recipe& recipe = inputs.recipe;
-  return {inputs.model, recipe.precision, inputs.data.largest_batch(recipe.micro_batch),
-          recipe.adamw};
+  Workload work{inputs.model, recipe.precision, inputs.data.largest_batch(recipe.micro_batch),
+                recipe.adamw};
+  if (inputs.questions) inputs.questions->settings.widen(work);
+  return work;
 }
 
 Inputs read_inputs(const Path& model, const Words& options) {
