@@ -8,11 +8,13 @@
 
 namespace lockstep {
 
-Stepper::Stepper(const Communicator& world, const Inputs& inputs, Engine& engine, const Progress& origin)
-    : world_(world), recipe_(inputs.recipe),
+Stepper::Stepper(const Communicator& world, const Inputs& inputs, Engine& engine,
+                 const Progress& origin)
+    : world_(world),
+      recipe_(inputs.recipe),
       data_(inputs.data),
       engine_(engine),
-      order_(data_.rows(), recipe_.global_batch, recipe_.shuffle, recipe_.seed),
+      order_(data_.order(recipe_.global_batch, recipe_.shuffle, recipe_.seed)),
       step_(origin.step) {
   order_.continue_from(step_, origin.data);
   if (recipe_.precision == DType::fp16) {
@@ -26,7 +28,7 @@ void Stepper::read_next_rows() {
     world_.together([&] {
       const std::span<const Index> rows = order_.rows_of(step_ + 1);
       next_batches_ = data_.micro_batches(rows, recipe_.micro_batch);
-      next_examples_ = std::ssize(rows);
+      next_examples_ = data_.examples_in(rows);
     });
   } catch (const AgreedError&) {
     next_failure_ = std::current_exception();
@@ -51,9 +53,9 @@ TakenStep Stepper::take_step(const std::function<void()>& after_previous,
                         recipe_.clip_warmup.factor_at(step_)};
   if (loss_scale_) settings.loss_scale = loss_scale_->scale;
   const StepResult result = engine_.train_step(batches, settings, after_previous, [&] {
- before_update();
- read_next_rows();
-});
+    before_update();
+    read_next_rows();
+  });
   adjust_loss_scale(result);
   return {result, settings, examples, tokens};
 }

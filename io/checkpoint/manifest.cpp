@@ -41,16 +41,25 @@ DType dtype_named(const std::string& name) {
 
 Progress read_progress(const Json& fields) {
   const Json& position = fields.at("data_position");
-  Progress progress{fields.at("step"), fields.at("updates"),
-                    DataPosition{position.at("epoch"), position.at("row")}};
+  Progress progress{
+      whole_number(fields.at("step")), whole_number(fields.at("updates")),
+      DataPosition{whole_number(position.at("epoch")), whole_number(position.at("row"))}};
   if (const Json& scale = fields.at("loss_scale"); !scale.is_null()) {
-    progress.loss_scale = {scale.at("scale"), scale.at("steps_since_change"),
-                           scale.at("overflows")};
+    progress.loss_scale = {scale.at("scale"), whole_number(scale.at("steps_since_change")),
+                           whole_number(scale.at("overflows"))};
     require(progress.loss_scale->scale > 0, "its loss scale is not positive");
   }
   require(std::min({progress.step, progress.updates, progress.data.epoch, progress.data.row}) >= 0,
           "a count is negative");
   return progress;
+}
+
+bool is_possible(const std::vector<Index>& shape) {
+  Index elements = 1;
+  for (const Index extent : shape) {
+    if (extent < 1 || __builtin_mul_overflow(elements, extent, &elements)) return false;
+  }
+  return shape.size() == 1 || shape.size() == 2;
 }
 
 void require_every_element_once(const Manifest& manifest) {
@@ -62,13 +71,14 @@ void require_every_element_once(const Manifest& manifest) {
   std::vector<Index> covered(manifest.tensors.size());
   for (const StoredPiece& piece : pieces) {
     require(piece.tensor >= 0 && piece.tensor < std::ssize(covered) && piece.count > 0 &&
-                piece.first % block_size == 0 && piece.first == covered[piece.tensor],
+                piece.first % block_size == 0 && piece.first == covered[piece.tensor] &&
+                piece.count <= manifest.tensors[piece.tensor].elements() - piece.first,
             "its pieces overlap or leave a gap");
     covered[piece.tensor] += piece.count;
   }
   for (std::size_t i = 0; i < covered.size(); ++i) {
     const TensorSpec& tensor = manifest.tensors[i];
-    require(!tensor.shape.empty() && covered[i] > 0 && covered[i] == tensor.elements(),
+    require(covered[i] == tensor.elements(),
             "the pieces of " + tensor.name + " do not make up its shape");
   }
 }
@@ -85,7 +95,8 @@ Manifest from_json(const Json& fields) {
   for (const Json& entry : fields.at("tensors")) {
     TensorSpec& tensor = manifest.tensors.emplace_back();
     entry.at("name").get_to(tensor.name);
-    entry.at("shape").get_to(tensor.shape);
+    for (const Json& extent : entry.at("shape")) tensor.shape.push_back(whole_number(extent));
+    require(is_possible(tensor.shape), "the shape of " + tensor.name + " is impossible");
   }
   for (const Json& entry : fields.at("shards")) {
     manifest.shards.push_back(StoredShard::from_json(entry));
@@ -115,12 +126,14 @@ std::uint64_t checksum_of(int state, const TensorSpec& tensor, Index first,
 }
 
 StoredShard StoredShard::from_json(const Json& fields) {
-  StoredShard shard{fields.at("file"), fields.at("bytes"), fields.at("header_bytes"),
+  StoredShard shard{fields.at("file"), whole_number(fields.at("bytes")),
+                    whole_number(fields.at("header_bytes")),
                     from_hex(fields.at("header_checksum"))};
   require(Path(shard.file).filename() == shard.file, "a shard lies outside its folder");
   require(shard.header_bytes > 0 && shard.header_bytes <= shard.bytes, "a size is impossible");
   for (const Json& entry : fields.at("pieces")) {
-    StoredPiece piece{entry.at(0), entry.at(1), entry.at(2)};
+    StoredPiece piece{whole_number(entry.at(0)), whole_number(entry.at(1)),
+                      whole_number(entry.at(2))};
     for (std::size_t state = 0; state < state_names.size(); ++state) {
       piece.checksums[state] = from_hex(entry.at(3 + state));
     }
@@ -152,7 +165,7 @@ Manifest Manifest::read(const Path& checkpoint) {
     reading_json(path, [&] {
       const Json fields = parse_object(text);
       // The version comes first, since a newer one may have another kind of checksum.
-      version = fields.at("format_version");
+      version = whole_number(fields.at("format_version"));
       require(version == checkpoint_version, "its format version is unknown");
       require(text.starts_with(checksum_line(std::string_view(text).substr(text.find('\n') + 1))),
               "it does not match its checksum");

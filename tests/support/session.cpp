@@ -51,7 +51,7 @@ Session::Session(const Communicator& ranks, const Inputs& inputs, const Setup& s
 std::vector<Step> Session::train(Index first, Index last, Saver* saver,
                                  std::optional<LossScale> loss_scale) {
   const Recipe& recipe = inputs_.recipe;
-  const DataOrder order(inputs_.data.rows(), recipe.global_batch, recipe.shuffle, recipe.seed);
+  const DataOrder order = inputs_.data.order(recipe.global_batch, recipe.shuffle, recipe.seed);
   Stepper stepper(topology_.world, inputs_, engine_,
                   {first - 1, engine_.updates(), order.position_after(first - 1), loss_scale});
   std::vector<Step> results;
