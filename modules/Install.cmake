@@ -21,6 +21,7 @@ configure_file(jobs/requeue.sh ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/lockstep-requeu
 install(PROGRAMS jobs/requeue.sh TYPE BIN RENAME lockstep-requeue)
 install(FILES jobs/cpu.sbatch jobs/one-node.sbatch jobs/multi-node.sbatch
   DESTINATION ${data}/lockstep/jobs)
+install(DIRECTORY jobs/recipes DESTINATION ${data}/lockstep/jobs OPTIONAL)
 install(FILES README.md LICENSE TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 
