@@ -53,6 +53,7 @@ void ChatTemplate::load(const Path& model_folder, const std::string& choice,
   }
   if (!source) return;
   origin_ = "chat template in " + path.string();
+  if (source->empty()) throw InputError(origin_ + " is empty");
   source_ = with_plain_line_ends(*source);
   template_ = in_context(origin_, [&] { return std::make_shared<jinja::Template>(source_); });
 }

@@ -50,6 +50,7 @@ Json parse_word_list(std::string_view text) {
 }
 
 Json parse_merges(std::string_view text, const Json& vocabulary) {
+  if (text.empty()) throw InputError("the file is empty");
   Json merges = Json::array();
   for_each_entry(text, [&](std::string_view line, Token) {
     if (line.empty() || line.starts_with("#version")) return;
@@ -86,6 +87,14 @@ Vocabulary parse_ranks(std::string_view text) {
     }
     vocabulary.add(std::move(spelling), rank);
   });
+  for (int byte = 0; byte < 256; ++byte) {
+    std::string spelling;
+    append_byte_spelling(spelling, std::string(1, static_cast<char>(byte)));
+    if (!vocabulary.id_of(spelling)) {
+      throw InputError(
+          fmt::format("expected a token for every byte, found none for 0x{:02X}", byte));
+    }
+  }
   return vocabulary;
 }
 

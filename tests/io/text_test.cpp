@@ -118,6 +118,8 @@ TEST_F(TinyTokenizer, ReadsATemplateAsEditorsSaveItAndOnlyWhenItIsUsed) {
   scratch.write("chat_template.jinja",
                 "\xef\xbb\xbf{% for m in messages %}\r\n{{ m.content }}{% endfor %}\r\n");
   EXPECT_THAT(encoder(chat).exchange("x", "a").ids, ElementsAre(7, 4));
+  scratch.write("chat_template.jinja", "");
+  EXPECT_THAT(refusal([&] { encoder(chat).exchange("x", "a"); }), HasSubstr("is empty"));
   scratch.write("chat_template.jinja", "{% oops %}");
   EXPECT_THAT(encoder(chat).text("x").ids, ElementsAre(1, 7));
   EXPECT_THAT(refusal([&] { encoder(chat).exchange("x", "a"); }),

@@ -106,6 +106,8 @@ TEST(Tokenizer, NamesTheFileAndLineOfABrokenVocabulary) {
   for (const Words& given : std::vector<Words>{
            {"merges.txt", "#version: 0.2\na b\nab\n", "merges.txt: line 3: expected two tokens"},
            {"merges.txt", "b a\n", "merges.txt: line 1: \"ba\" is not in vocab.json"},
+           {"merges.txt", "", "merges.txt: the file is empty"},
+           {"tiktoken.model", "YQ== 0\n", "found none for 0x00"},
            {"config.json", "{}", "merges.txt"},
            {"tiktoken.model", "YQ== 0\nYg==\n",
             "tiktoken.model: line 2: expected a token in base64"},
