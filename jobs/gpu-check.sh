@@ -88,6 +88,7 @@ check kernels 60 "${suite[@]}" "$(of 'Gpu*:FarRows.*:*Twins*')"
 check cudnn 40 "${suite[@]}" "$(of 'Cudnn.*')"
 check host-adamw 10 "${suite[@]}" "$(of 'Optimizer*:*EachBackEnd*')"
 check reference 40 "${suite[@]}" "$(of '*Reference*tuned:ReferenceHead.*')"
+check families 30 "${suite[@]}" "$(of '*Family*:TiersInFp16.*:TiersWithLora.*')"
 check invariance 60 "${suite[@]}" "$(of '*Invariance.*:*Tiers.EveryCombination*/aligned*:TiersOfLarge*:Resumes.From*')"
 if ((gpus > 1)); then
   check nccl 50 mpirun -n $((gpus < 4 ? gpus : 4)) "${suite[@]}" "$(of "$layouts")"

@@ -28,10 +28,10 @@ def main() -> None:
     parser.add_argument("--device", required=True)
     options = parser.parse_args()
 
-    config = transformers.LlamaConfig.from_pretrained(options.model, attn_implementation="sdpa")
+    config = transformers.Qwen2Config.from_pretrained(options.model, attn_implementation="sdpa")
     lines = options.data.read_text().splitlines()
     with torch.device(options.device):
-        model = transformers.LlamaForCausalLM(config).train()
+        model = transformers.Qwen2ForCausalLM(config).train()
         rows = torch.tensor([json.loads(line)["input_ids"] for line in lines])
     # All blocks share one compilation, which takes a fraction of the whole model's.
     for part in (*model.model.layers, model.model.norm):

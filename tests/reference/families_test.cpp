@@ -54,8 +54,11 @@ TEST_P(FamilyReference, LossAndEachGradientWithPortableKernels) {
   EXPECT_LT(largest_error({}, portable_kernels()), 1e-4);
 }
 
-TEST_P(FamilyReference, LossAndEachGradientIn16Bits) {
+TEST_P(FamilyReference, LossAndEachGradientInFp16) {
   EXPECT_LT(largest_error({"--precision=fp16", "--loss-scale=1024"}), 5e-2);
+}
+
+TEST_P(FamilyReference, LossAndEachGradientInBf16) {
   EXPECT_LT(largest_error({"--precision=bf16"}), 0.25);
 }
 

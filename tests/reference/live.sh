@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
 # The second tier: the built program against live transformers, with a real model that it downloads.
 # Set GSM8K to a folder with GSM8K's train and test files (*train.jsonl, *test.jsonl) to include the
-# README's fine-tuning run. Arguments go to pytest.
+# README's fine-tuning run; docs/testing.md lists the other such variables. Arguments go to pytest.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
-modules/build.sh cpu lockstep
+modules/build.sh cpu lockstep encode_text
 modules/python.sh
 # shellcheck source=modules/local-mpi.sh
 source modules/local-mpi.sh
