@@ -54,7 +54,10 @@ std::vector<std::string> choose_labels(const Recipe& recipe, const ModelFolder& 
   if (!recipe.labels.empty()) return recipe.labels;
   std::vector<std::string> names =
       reading_json(source.path / "config.json", [&] { return classifier_labels(source.config); });
-  if (names.empty()) names = sorted_labels(train.seen_labels());
+  if (names.empty()) {
+    refuse_stray_labels(train.seen_labels());
+    names = sorted_labels(train.seen_labels());
+  }
   if (names.size() > 1) return names;
   throw InputError(fmt::format("--task classify: the only label is \"{}\"; name all with --labels",
                                names.at(0)));

@@ -4,10 +4,9 @@
 set -euo pipefail
 
 prefix=$(realpath -m "${1:?usage: arrow.sh PREFIX}")
-for installer in micromamba mamba conda; do
-  command -v "$installer" >/dev/null || continue
-  exec "$installer" create --quiet --yes --prefix "$prefix" --override-channels \
-    --channel conda-forge 'libparquet >=21 *cpu' >&2
-done
-echo "Found no micromamba, mamba or conda to install Apache Arrow with" >&2
-exit 1
+if ! installer=$(command -v micromamba || command -v mamba || command -v conda); then
+  echo "Found no micromamba, mamba or conda to install Apache Arrow with" >&2
+  exit 1
+fi
+"$installer" create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge \
+  'libparquet >=21 *cpu' >&2

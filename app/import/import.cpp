@@ -11,6 +11,7 @@ namespace {
 void require_usable(const Translation& translation, int ranks) {
   std::vector<std::string> arguments;
   for (const auto& [name, values, source] : translation.options()) {
+    if (name == "adapter") continue;  // Like the model, it need not be on this host.
     for (const std::string& value : values)
       arguments.push_back(fmt::format("--{}={}", name, value));
   }

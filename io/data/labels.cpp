@@ -7,6 +7,7 @@
 #include <charconv>
 #include <set>
 
+#include "io/text.hpp"
 #include "model/core/errors.hpp"
 
 namespace lockstep {
@@ -30,6 +31,20 @@ std::vector<std::string> sorted_labels(const std::vector<SeenLabel>& seen) {
   if (std::ranges::all_of(names, is_numeric_label))
     std::ranges::stable_sort(names, {}, label_value);
   return names;
+}
+
+void refuse_stray_labels(const std::vector<SeenLabel>& seen) {
+  const bool has_numbers = std::ranges::count_if(sorted_labels(seen), is_numeric_label) > 1;
+  for (const auto& [name, origin] : seen) {
+    const std::string lower = in_lower_case(name);
+    const bool is_missing =
+        lower == "nan" || lower == "n/a" || lower == "#n/a" || lower == "null" || lower == "-";
+    if (!is_missing && !(has_numbers && !is_numeric_label(name))) continue;
+    throw InputError(
+        fmt::format("{}: the label \"{:.100}\" looks like a missing or mistyped one; if it is a "
+                    "class, list all with --labels",
+                    origin, name));
+  }
 }
 
 Token class_of(const SeenLabel& label, const std::vector<std::string>& names) {

@@ -41,16 +41,23 @@ void MappedFile::expect_random_reads() const {
   if (size_ > 0) madvise(const_cast<char*>(start_.get()), size_, MADV_RANDOM);
 }
 
-std::vector<std::string_view> MappedFile::samples() const {
+std::vector<std::pair<Index, Index>> sampled_blocks(Index bytes) {
   constexpr Index blocks = 64;
   constexpr Index block_bytes = 4096;
-  if (size() <= 4 * blocks * block_bytes) return {bytes()};
-  std::vector<std::string_view> all;
+  if (bytes <= 4 * blocks * block_bytes) return {{0, bytes}};
+  std::vector<std::pair<Index, Index>> all;
   for (Index block = 0; block + 1 < blocks; ++block) {
-    all.push_back(bytes().substr(size() / blocks / block_bytes * block * block_bytes, block_bytes));
+    all.emplace_back(bytes / blocks / block_bytes * block * block_bytes, block_bytes);
   }
-  // Each starts at a multiple of any token's width.
-  all.push_back(bytes().substr((size() - block_bytes) / 8 * 8));
+  const Index last = (bytes - block_bytes) / 8 * 8;
+  all.emplace_back(last, bytes - last);
+  return all;
+}
+
+std::vector<std::string_view> MappedFile::samples() const {
+  std::vector<std::string_view> all;
+  for (const auto& [first, count] : sampled_blocks(size()))
+    all.push_back(bytes().substr(first, count));
   return all;
 }
 

@@ -9,6 +9,10 @@
 
 namespace lockstep {
 
+/// Offsets and lengths: the whole of something small, or else blocks spread evenly over it. Each
+/// starts at a multiple of any token's width. Stored fingerprints depend on this choice.
+std::vector<std::pair<Index, Index>> sampled_blocks(Index bytes);
+
 /// A whole file in the address space, read-only. Copies share the mapping.
 class MappedFile {
  public:
@@ -19,7 +23,6 @@ class MappedFile {
   Index size() const { return static_cast<Index>(size_); }
   /// Stops the system from reading ahead.
   void expect_random_reads() const;
-  /// The whole of a small file, or else blocks spread evenly over it.
   std::vector<std::string_view> samples() const;
   /// Of its size and samples.
   std::uint64_t fingerprint(std::uint64_t seed) const;

@@ -21,6 +21,10 @@ class PreparedFile final : public MappedExamples {
     }
     if (!keeps_length || used.max_prompt_length != wanted.max_prompt_length) scan();
     file().expect_random_reads();
+    if (samples_of(header) != header.samples) {
+      throw InputError(path.string() +
+                       ": the token file is damaged, or has changed since 'prepare'");
+    }
   }
 
   Index size() const override { return starts_.size() - 1; }
@@ -51,6 +55,18 @@ class PreparedFile final : public MappedExamples {
     } else {
       targets_ = array(has_labels_ ? "labels" : "is_target", ids_.size());
     }
+  }
+
+  std::uint64_t samples_of(const PreparedHeader& header) const {
+    std::uint64_t hash = 0;
+    for (const auto& [name, array] : header.arrays) {
+      const std::string_view stored =
+          file().bytes().substr(array.offset, array.count * array.type.bytes);
+      for (const auto& [first, count] : sampled_blocks(std::ssize(stored))) {
+        hash = hash_with(hash, stored.substr(first, count));
+      }
+    }
+    return hash;
   }
 
   std::pair<Index, Index> bounds(Index number) const {

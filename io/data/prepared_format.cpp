@@ -77,6 +77,7 @@ std::string description_of(const PreparedHeader& header) {
                     {"max_prompt_len", header.rules.max_prompt_length},
                     {"labels", labels},
                     {"fingerprint", header.summary.fingerprint},
+                    {"samples", header.samples},
                     {"tokens", counts.tokens},
                     {"targets", counts.targets},
                     {"longest_row", counts.longest_row},
@@ -105,6 +106,7 @@ void read_description(const std::string& text, const Path& path, PreparedHeader&
                            fields.at("cut_prompts"),
                            fields.at("rows_without_target"),
                            fields.at("first_without_target")};
+  header.samples = fields.at("samples");
   header.summary.fingerprint = fields.at("fingerprint");
   for (const Json& name : fields.at("labels"))
     header.summary.labels.push_back({name, path.string()});
@@ -128,6 +130,7 @@ PreparedHeader PreparedHeader::read(const Path& path) {
       throw InputError(fmt::format("the token file is damaged: {}", failure.what()));
     }
     const Array text = header.arrays["description"];
+    header.arrays.erase("description");
     read_description(std::string(MappedFile(path).bytes().substr(text.offset, text.count)), path,
                      header);
     return header;

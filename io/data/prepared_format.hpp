@@ -23,8 +23,9 @@ struct PreparedHeader {
   std::map<std::string, Array> arrays;
   std::optional<std::uint64_t> tokenizer;  ///< Its fingerprint, if it was used.
   std::string chat_template;
-  ExampleRules rules;     ///< Those under which `summary` was counted.
-  SourceSummary summary;  ///< Less its notes.
+  ExampleRules rules;         ///< Those under which `summary` was counted.
+  SourceSummary summary;      ///< Less its notes.
+  std::uint64_t samples = 0;  ///< A hash of the `sampled_blocks` of all arrays, by their names.
 
   static PreparedHeader read(const Path& path);
   /// Creates the file with room for the arrays, and sets their offsets.

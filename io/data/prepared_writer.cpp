@@ -107,11 +107,18 @@ void PreparedWriter::publish(std::optional<std::uint64_t> tokenizer,
                              const std::string& chat_template) {
   header_.tokenizer = tokenizer;
   header_.chat_template = chat_template;
-  for (const auto& [name, spill] : spills_) header_.arrays[name] = spill.array;
+  std::string bytes;
+  for (auto& [name, spill] : spills_) {
+    header_.arrays[name] = spill.array;
+    const int width = spill.array.type.bytes;
+    for (const auto& [first, count] : sampled_blocks(spill.array.count * width)) {
+      spill.read(first / width, count / width, bytes);
+      header_.samples = hash_with(header_.samples, bytes);
+    }
+  }
   try {
     header_.create(partial_);
     const File file = File::update(partial_);
-    std::string bytes;
     for (const auto& [name, array] : header_.arrays) {
       for (Index first = 0; first < array.count; first += spill_piece) {
         spills_.at(name).read(first, spill_piece, bytes);

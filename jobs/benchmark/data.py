@@ -1,4 +1,4 @@
-"""Measures `prepare` at ten times the data, and the start and resume of a run on huge token files."""
+"""Measures `prepare` at ten times the data, and starts and resumes on huge token files."""
 
 import argparse
 import json

@@ -48,8 +48,13 @@ TEST(Prepare, ShowsWhatTheModelWillSee) {
                                {"labels", {-100, 2, 3, -100, 5}},
                                {"position_ids", {0, 1, 2, 0, 1}}}));
   const Path text = scratch.write("a.csv", "prompt,response\nup\x1b[A,down\n");
+  const Path model = scratch.copy_model("tied");
+  Json tokenizer = read_json_object(model / "tokenizer.json");
+  tokenizer["decoder"] = {{"type", "ByteLevel"}};
+  replace_file(model / "tokenizer.json", tokenizer.dump());
   EXPECT_THAT(
-      succeed(1, with_tied("prepare", text) + Words{"--show-as=text", "--template=none"}).output,
+      succeed(1, {"prepare", "--model", model, "--data", text, "--show-as=text", "--template=none"})
+          .output,
       HasSubstr("up\\x1b[A\u27e6down</s>\u27e7"));
 }
 

@@ -110,6 +110,14 @@ TEST(Labels, SortByValueAndMayBeGivenByPlace) {
   EXPECT_THAT(sorted_labels({{"10", ""}, {"9", ""}, {"-1", ""}, {"9", ""}}),
               ElementsAre("-1", "9", "10"));
   EXPECT_THAT(sorted_labels({{"yes", ""}, {"no", ""}}), ElementsAre("no", "yes"));
+  EXPECT_THAT(refusal([] {
+                refuse_stray_labels({{"0", "a"}, {"about 1", "b"}, {"1", "c"}});
+              }),
+              HasSubstr("b: the label"));
+  EXPECT_THAT(refusal([] {
+                refuse_stray_labels({{"yes", "a"}, {"NaN", "b"}});
+              }),
+              HasSubstr("b: the label"));
   EXPECT_EQ(class_of({"1", ""}, {"same", "other"}), 1);
   EXPECT_THAT(refusal([] { class_of({"0", ""}, {"1", "2"}); }), HasSubstr("is not one of"));
 }

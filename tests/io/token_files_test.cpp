@@ -211,6 +211,9 @@ TEST(PreparedFiles, AreCheckedAgainstTheTokenizerAndForDamage) {
   std::string changed = stored;
   changed[stored.find("\"targets\":") + 10] ^= 3;
   EXPECT_THAT(refusal_of(changed), HasSubstr("checksum"));
+  changed = stored;
+  changed[stored.find(as_stored<std::uint16_t>({5, 6, 7, 8}))] = 9;
+  EXPECT_THAT(refusal_of(changed), HasSubstr("has changed"));
   EXPECT_THAT(
       refusal_of(read_bytes(fixture("checkpoint-v1/checkpoints/step-00000003/shard-00000.h5"))),
       HasSubstr("another HDF5 file"));
