@@ -16,8 +16,6 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
 
-constexpr Index length_bytes = sizeof(std::uint64_t);
-
 const char* stored_name(DType dtype) {
   if (dtype == DType::fp32) return "F32";
   return dtype == DType::bf16 ? "BF16" : "F16";
@@ -227,7 +225,7 @@ SafetensorsWriter::SafetensorsWriter(const Path& path, const std::vector<TensorS
                             {"data_offsets", {begin, elements_left_ * size_of(dtype)}}};
   }
   std::string header = entries.dump();
-  header.resize(round_up(std::ssize(header), length_bytes), ' ');
+  header.resize(round_up(std::ssize(header), sizeof(std::uint64_t)), ' ');
   const std::uint64_t length = header.size();
   file_.append(std::as_bytes(std::span(&length, 1)));
   file_.append(header);

@@ -6,9 +6,12 @@ namespace lockstep::tokenizing {
 
 std::vector<Json> steps_of(const Json& stage, const char* list_key) {
   constexpr std::size_t most_steps = 64;
-  if (stage.is_null()) return {};
-  if (stage.at("type") != "Sequence") return std::vector<Json>(1, stage);
   std::vector<Json> steps;
+  if (stage.is_null()) return steps;
+  if (stage.at("type") != "Sequence") {
+    steps.push_back(stage);
+    return steps;
+  }
   for (const Json& inner : stage.at(list_key)) {
     for (Json& step : steps_of(inner, list_key)) steps.push_back(std::move(step));
     if (steps.size() > most_steps) {

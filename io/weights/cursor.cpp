@@ -10,7 +10,7 @@
 namespace lockstep {
 
 FileCursor::FileCursor(const File& file, Index begin, Index end)
-    : file_(file), position_(0), end_(std::clamp<Index>(end, 0, file.size())) {
+    : file_(file), end_(std::clamp<Index>(end, 0, file.size())) {
   skip(begin);
 }
 

@@ -24,7 +24,7 @@ class FileCursor {
 
  private:
   const File& file_;
-  Index position_;
+  Index position_ = 0;
   Index end_;
   Index buffer_start_ = 0;
   std::string buffer_;

@@ -5,13 +5,13 @@
 
 namespace lockstep::fuzz {
 
-/// Opens the folder's weights, and reads each tensor that is small.
+/// Opens the folder's weights, and reads each small tensor that a model could ask for.
 inline void read_weights() {
   const SafetensorsReader reader(folder());
   for (const auto& [name, shape] : reader.shapes()) {
     double elements = 1;
     for (const Index size : shape) elements *= static_cast<double>(std::max<Index>(size, 1));
-    if (elements > 10'000) continue;
+    if (shape.empty() || elements > 10'000) continue;
     const TensorSpec tensor{name, shape, true, {}, ""};
     std::vector<float> values(tensor.elements());
     try {
