@@ -43,13 +43,13 @@ void MappedFile::expect_random_reads() const {
 
 std::vector<std::pair<Index, Index>> sampled_blocks(Index bytes) {
   constexpr Index blocks = 64;
-  constexpr Index block_bytes = 4096;
-  if (bytes <= 4 * blocks * block_bytes) return {{0, bytes}};
+  constexpr Index sample_bytes = 4096;
+  if (bytes <= 4 * blocks * sample_bytes) return {{0, bytes}};
   std::vector<std::pair<Index, Index>> all;
   for (Index block = 0; block + 1 < blocks; ++block) {
-    all.emplace_back(bytes / blocks / block_bytes * block * block_bytes, block_bytes);
+    all.emplace_back(bytes / blocks / sample_bytes * block * sample_bytes, sample_bytes);
   }
-  const Index last = (bytes - block_bytes) / 8 * 8;
+  const Index last = (bytes - sample_bytes) / 8 * 8;
   all.emplace_back(last, bytes - last);
   return all;
 }

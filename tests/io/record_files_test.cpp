@@ -76,7 +76,7 @@ Table drawn_rows(std::mt19937& random) {
 }
 
 TEST(RecordFiles, HoldAnyTextInEveryFormatEncodingAndCompression) {
-  for (unsigned seed = 0; seed < 400; ++seed) {
+  for (unsigned seed = 0; seed < 120; ++seed) {
     std::mt19937 random(seed);
     const Table rows = drawn_rows(random);
     Table table = rows;

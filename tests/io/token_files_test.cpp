@@ -177,7 +177,8 @@ TEST(PreparedFiles, GiveTheExamplesOfTheirTextUnderAnyLimits) {
       expect_same_examples(text, scratch / "a.h5", rules);
     }
   }
-  const Path pairs = scratch.write("a.csv", "text,text_pair,label\nthe ranks,same bits,y\na,b,n\n");
+  const Path pairs =
+      scratch.write("a.csv", "text,text_pair,label\nthe ranks ranks,same bits,y\na,b,n\n");
   write_prepared(pairs, scratch / "a.h5", rules_for(4, true));
   expect_same_examples(pairs, scratch / "a.h5", rules_for(4, true));
   for (const auto& entry :
