@@ -5,9 +5,9 @@
 #include "app/adapter_config.hpp"
 #include "app/adapter_weights.hpp"
 #include "app/model_source.hpp"
+#include "io/data/workers.hpp"
 #include "io/low_rank.hpp"
 #include "io/model_folder.hpp"
-#include "offload/team.hpp"
 #include "parallel/affinity.hpp"
 
 namespace lockstep {
@@ -88,7 +88,7 @@ DType merge_adapter(const MergeOrder& order) {
 
   const Index rank = recipe.lora.rank;
   const auto scale = static_cast<float>(recipe.lora.alpha / static_cast<double>(rank));
-  Team team(even_share_of_processors(1));
+  Workers workers(even_share_of_processors(1));
   std::vector<float> values;
   for (const TensorSpec& weight : weights) {
     const std::optional<Factors> factors = factors_of(weight, model, adapter);
@@ -99,7 +99,7 @@ DType merge_adapter(const MergeOrder& order) {
       values.resize(rows * columns);
       adapter.holds(weight) ? adapter.read(weight, first * columns, values)
                             : base.read(weight, first * columns, values);
-      team.run(factors ? rows : 0, [&](Index row) {
+      workers.for_each(factors ? rows : 0, [&](Index row) {
         add_low_rank_row(std::span(factors->left).subspan((first + row) * rank, rank),
                          factors->right, scale, std::span(values).subspan(row * columns, columns));
       });

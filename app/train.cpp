@@ -8,12 +8,12 @@
 #include "app/console.hpp"
 #include "app/evaluation.hpp"
 #include "app/exports.hpp"
+#include "app/final_model.hpp"
 #include "app/launch.hpp"
 #include "app/run.hpp"
 #include "app/saver.hpp"
 #include "app/stepper.hpp"
 #include "app/stop.hpp"
-#include "parallel/trained_tensors.hpp"
 
 namespace lockstep {
 namespace {
@@ -47,7 +47,8 @@ class Training {
       train();
       saver_.advance(Saver::Until::published);
       if (step() == recipe_.steps) {
-        export_model();
+        FinalModel{step(), best_, export_dtype_, companions_}.write(
+            run_, [&] { attend_to_saves_and_stops(); });
       } else if (run_.job().leads()) {
         say(fmt::format("stopped by --stop-after with step {} saved", step()));
       }
@@ -204,44 +205,6 @@ class Training {
       start_save();
     }
     if (run_.job().leads()) best_.take(line);
-  }
-
-  void export_model() {
-    std::optional<Export> model;
-    run_.on_leader([&] {
-      model.emplace(run_.folder().model_folder(), trained_tensors(inputs_.model.tensors),
-                    export_dtype_, companions_);
-    });
-    if (world_.any(best_.step() > 0 && best_.step() < step())) {
-      run_.on_leader([&] {
-        CheckpointReader checkpoint(run_.checkpoints().of_step(best_.step()));
-        model.value().copy(checkpoint, throw_if_stopping);
-      });
-    } else {
-      const auto append = [&](const TensorSpec& tensor, Index /*first*/,
-                              std::span<const float> values) {
-        model.value().append(tensor, values);
-      };
-      engine_.save(append, [&] { attend_to_saves_and_stops(); });
-    }
-    // The model's folder marks the run as finished, so it comes last.
-    run_.on_leader([&] {
-      run_.folder().commit_logs();
-      run_.folder().write_resources(run_.job().resources().dump());
-      if (best_.step() > 0) record_best();
-      model.value().publish();
-      say(fmt::format("wrote {} in {}", run_.folder().model_folder().string(),
-                      name_of(export_dtype_)));
-    });
-  }
-
-  void record_best() {
-    // The last save may have been published before its evaluation was known.
-    if (options_.keep > 0) run_.checkpoints().keep_newest(options_.keep, best_.step());
-    const std::string& metric = options_.best_metric;
-    run_.folder().write_best(Line{{"step", best_.step()}, {metric, best_.value()}}.dump());
-    say(fmt::format("step {} has the best {}, {:.4f}, so it is the model", best_.step(), metric,
-                    best_.value()));
   }
 
   const Communicator& world_;
