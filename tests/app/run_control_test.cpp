@@ -15,7 +15,8 @@ std::vector<Json> column_of(const std::vector<Json>& lines, const char* name) {
 
 // 23 rows make an epoch of 5 steps.
 TEST_F(RunControl, EvaluatesAndSavesAtTheEndOfEachEpoch) {
-  succeed(1, train({"--epochs=2.4", "--eval-every=epoch", "--save-every=epoch", "--warmup-ratio=0.3"}));
+  succeed(
+      1, train({"--epochs=2.4", "--eval-every=epoch", "--save-every=epoch", "--warmup-ratio=0.3"}));
   EXPECT_THAT(column_of(read_lines(out / "eval.jsonl"), "step"), ElementsAre(5, 10, 12));
   EXPECT_THAT(checkpoints(), ElementsAre("step-00000005", "step-00000010", "step-00000012"));
   EXPECT_THAT(read_bytes(out / "recipe.yaml"), HasSubstr("warmup-steps: 4\n"));
@@ -23,10 +24,12 @@ TEST_F(RunControl, EvaluatesAndSavesAtTheEndOfEachEpoch) {
 
 TEST_F(RunControl, KeepsAndExportsTheBestStepAcrossResumes) {
   // The rate rises until it does harm.
-  const Words recipe{"--steps=12", "--lr=0.5", "--warmup-steps=100", "--eval-every=1",
-                     "--keep-best=loss", "--keep=1", "--eval-data", fixture("long-rows.jsonl")};
+  const Words recipe{
+      "--steps=12",       "--lr=0.5", "--warmup-steps=100", "--eval-every=1",
+      "--keep-best=loss", "--keep=1", "--eval-data",        fixture("long-rows.jsonl")};
   succeed(1, train(recipe) + Words{"--stop-after=1"});
-  succeed(2, train(recipe) + Words{"--stop-after=10", "--save-every=2", "--offload-optimizer=host"});
+  succeed(2,
+          train(recipe) + Words{"--stop-after=10", "--save-every=2", "--offload-optimizer=host"});
   succeed(1, train(recipe) + Words{"--save-every=1"});
   expect_unbroken_result(recipe);
 
@@ -36,7 +39,8 @@ TEST_F(RunControl, KeepsAndExportsTheBestStepAcrossResumes) {
   ASSERT_TRUE(best > 1 && best < 9) << Json(losses);
   EXPECT_EQ(read_json_object(out / "best.json"), (Json{{"step", best}, {"loss", *lowest}}));
   EXPECT_THAT(checkpoints(), ElementsAre(checkpoint(best).filename(), "step-00000012"));
-  const Outcome exported = succeed(1, {"eval", "--model", out / "model", "--data", fixture("long-rows.jsonl")});
+  const Outcome exported =
+      succeed(1, {"eval", "--model", out / "model", "--data", fixture("long-rows.jsonl")});
   EXPECT_EQ(exported.results().at(0)["loss"], *lowest);
 }
 
@@ -44,6 +48,19 @@ TEST_F(RunControl, RefusesAMetricThatTheRunDoesNotEvaluate) {
   EXPECT_THAT(error_of(run(program() + train({"--keep-best=f1"})), 2),
               HasSubstr("a metric that this run evaluates (loss), found f1"));
   EXPECT_FALSE(exists(out));
+}
+
+TEST_F(RunControl, ABadIdThatTurnsUpLateCostsNoStep) {
+  std::vector<std::uint16_t> tokens(1 << 22, 7);
+  tokens[8000] = 500;
+  const Path file = scratch.write(
+      "tokens.npy", {reinterpret_cast<const char*>(tokens.data()), 2 * tokens.size()});
+  const Words recipe{
+      "--data",        file, "--seq-len=512", "--shuffle=false", "--offload-optimizer=host",
+      "--eval-every=6"};
+  EXPECT_THAT(error_of(run(program(2) + train(recipe)), 2), HasSubstr("tokens.npy"));
+  EXPECT_EQ(logged_steps(out).size(), 3U);
+  EXPECT_THAT(checkpoints(), ElementsAre("step-00000003"));
 }
 
 TEST_F(RunControl, TheLossScaleGoesOnAcrossAResume) {
@@ -54,7 +71,8 @@ TEST_F(RunControl, TheLossScaleGoesOnAcrossAResume) {
   succeed(1, train(recipe));
   expect_unbroken_result(recipe);
   const std::vector<Json> steps = logged_steps(out);
-  EXPECT_THAT(column_of(steps, "skipped"), AllOf(testing::Contains(true), testing::Contains(false)));
+  EXPECT_THAT(column_of(steps, "skipped"),
+              AllOf(testing::Contains(true), testing::Contains(false)));
   EXPECT_TRUE(steps.at(0)["grad_norm"].is_null());
   EXPECT_EQ(steps.at(1)["loss_scale"], 0x1p24);
   EXPECT_EQ(steps.at(2)["loss_scale"], 0x1p23);
@@ -63,8 +81,8 @@ TEST_F(RunControl, TheLossScaleGoesOnAcrossAResume) {
 TEST_F(RunControl, ACollapsingLossScaleEndsTheRun) {
   const Path model = scratch.copy_model("tied", {{"initializer_range", 1e5}});
   const Outcome outcome =
-      run(program(2) + train({"--model", model, "--init=random", "--precision=fp16", "--eval-every=6",
-                              "--loss-scale=8", "--loss-scale-hysteresis=1"}));
+      run(program(2) + train({"--model", model, "--init=random", "--precision=fp16",
+                              "--eval-every=6", "--loss-scale=8", "--loss-scale-hysteresis=1"}));
   EXPECT_THAT(error_of(outcome, 3), AllOf(HasSubstr("step 4"), HasSubstr("its floor of 1")));
   const std::vector<Json> steps = logged_steps(out);
   EXPECT_THAT(column_of(steps, "loss_scale"), ElementsAre(8, 4, 2));

@@ -206,14 +206,37 @@ dead_rank_ends_the_job() {
   expect_text "$(log)" "rank 1 on node2 has died"
 }
 
-throttled_link_gives_one_nodes_bits() {
+expect_link_held_back() {
   local held_back
+  held_back=$(login tc -n node1 -statistics qdisc show dev eth0 | grep -oE 'overlimits [0-9]+')
+  ((${held_back#* } > 0)) || fail "the limit held nothing back"
+}
+
+throttled_link_gives_one_nodes_bits() {
   cluster rate 50mbit
   trap 'cluster rate off' EXIT
   login srun --mpi=pmix --nodes=2 --ntasks=4 lockstep train "${recipe[@]}" --zero 3 --out throttled
-  held_back=$(login tc -n node1 -statistics qdisc show dev eth0 | grep -oE 'overlimits [0-9]+')
-  ((${held_back#* } > 0)) || fail "the limit held nothing back"
+  expect_link_held_back
   expect_plain_bits throttled
+}
+
+# fp16 with ZeRO-2, by the recipe's own batch script.
+minillm_recipe_on_a_throttled_link() {
+  local n small=(--model model --data alpaca.jsonl --eval-fraction 0.1 --epochs 2 --threads 1
+    --max-new-tokens 4)
+  for n in {1..20}; do
+    echo "{\"instruction\": \"数到 $n\", \"input\": \"\", \"output\": \"$(seq -s ' ' "$n")\"}"
+  done >alpaca.jsonl
+  lockstep train --config "$jobs/recipes/minillm-alpaca.yaml" "${small[@]}" --out one-node
+  cluster rate 20mbit
+  LOCKSTEP_JOBS=$jobs submit --gpus-per-node=2 --ntasks-per-node=2 \
+    "$jobs/recipes/minillm-alpaca.sbatch" "${small[@]}" --out two-nodes
+  expect_end "COMPLETED, exit 0:0, 0 restarts"
+  expect_text "$(log)" "4 ranks"
+  expect_link_held_back
+  diff <(results one-node) <(results two-nodes)
+  cmp one-node/eval.jsonl two-nodes/eval.jsonl
+  cmp one-node/model/model.safetensors two-nodes/model/model.safetensors
 }
 
 job_without_progress_gives_up() {
@@ -239,6 +262,7 @@ check one_node_resumes_on_two
 check warned_job_requeues_itself
 check cancelled_job_saves_and_resumes_on_one_node
 check throttled_link_gives_one_nodes_bits
+check minillm_recipe_on_a_throttled_link
 check unwarned_job_requeues_at_its_time_limit
 check signal_to_one_rank_requeues
 check script_with_mpirun_requeues

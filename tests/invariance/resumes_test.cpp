@@ -11,9 +11,10 @@ namespace {
 class Resumes : public testing::Test {
  protected:
   static Inputs inputs_for(const std::string& model, const Words& options, Index steps) {
-    return read_inputs(fixture(model), options + Words{"--data", fixture("rows.jsonl"), "--global-batch=3",
-                                        "--lr=3e-3", "--weight-decay=0.1",
-                                        "--steps", std::to_string(steps)});
+    return read_inputs(
+        fixture(model),
+        options + Words{"--data", fixture("rows.jsonl"), "--global-batch=3", "--lr=3e-3",
+                        "--weight-decay=0.1", "--steps", std::to_string(steps)});
   }
 
   Saver::Setup saving(const Inputs& inputs) const {
@@ -34,12 +35,14 @@ class Resumes : public testing::Test {
                                         Checkpoints(folder), [](const Manifest&) {});
     EXPECT_EQ(resumed ? resumed->manifest.progress.step : 0, step - 1);
     Saver saver(ranks, session.engine(), saving(inputs));
-    std::vector<Step> steps = session.train(step, step + 1, &saver, resumed ? resumed->manifest.progress.loss_scale : std::nullopt);
+    std::vector<Step> steps = session.train(
+        step, step + 1, &saver, resumed ? resumed->manifest.progress.loss_scale : std::nullopt);
     saver.advance(Saver::Until::published);
     return steps;
   }
 
-  void expect_every_tier_to_match(const std::string& model, const Words& options, Index length = 19) {
+  void expect_every_tier_to_match(const std::string& model, const Words& options,
+                                  Index length = 19) {
     const Inputs inputs = inputs_for(model, options, length);
     const std::vector<Step> plain = Session(alone(), inputs).train();
     const RandomStream draws(inputs.model.parameter_count());
@@ -71,12 +74,34 @@ class Resumes : public testing::Test {
   Path folder = world().broadcast(scratch / "", 0);
 };
 
-TEST_F(Resumes, FromAndToEveryTierInFp32) { expect_every_tier_to_match("tied", {"--precision=fp32"}); }
-TEST_F(Resumes, FromAndToEveryTierInBf16) { expect_every_tier_to_match("untied", {"--precision=bf16"}); }
+TEST_F(Resumes, FromAndToEveryTierInFp32) {
+  expect_every_tier_to_match("tied", {"--precision=fp32"});
+}
+TEST_F(Resumes, FromAndToEveryTierInBf16) {
+  expect_every_tier_to_match("untied", {"--precision=bf16"});
+}
 
 TEST_F(Resumes, FromAndToEveryTierWithLoraAndALossScale) {
-  expect_every_tier_to_match("untied", {"--lora-rank=4", "--lora-dropout=0.1", "--precision=fp16",
-                                        "--loss-scale=1048576", "--loss-scale-window=2"}, 10);
+  expect_every_tier_to_match("untied",
+                             {"--lora-rank=4", "--lora-dropout=0.1", "--precision=fp16",
+                              "--loss-scale=1048576", "--loss-scale-window=2"},
+                             10);
+}
+
+TEST_F(Resumes, RepeatTheDropoutOfAnUnbrokenRunWhichDiffersAtEachStep) {
+  const Path model = scratch / "gpt2";
+  make_folder(model);
+  scratch.write("gpt2/config.json", R"({"model_type": "gpt2", "vocab_size": 397, "n_embd": 24,
+      "n_layer": 2, "n_head": 2, "attn_pdrop": 0.1, "embd_pdrop": 0.1, "resid_pdrop": 0.1})");
+  const auto losses_differ = [&](const char* dropout) {
+    const Words standing_still{"--data",    fixture("rows.jsonl"), "--init=random",   "--lr=0",
+                               "--steps=2", "--global-batch=23",   "--shuffle=false", dropout};
+    const std::vector<Step> steps = Session(alone(), read_inputs(model, standing_still)).train();
+    return steps[0].loss != steps[1].loss;
+  };
+  EXPECT_TRUE(losses_differ("--dropout=true"));
+  EXPECT_FALSE(losses_differ("--dropout=false"));
+  expect_every_tier_to_match(model, {"--init=random"}, 6);
 }
 
 TEST_F(Resumes, ControlAnUpdateThatDoesNotWaitForTheSaveIsCaughtBeforePublishing) {

@@ -8,7 +8,7 @@ import pytest
 import torch
 import transformers
 from safetensors.torch import load_file
-from test_live import ROOT, lockstep
+from test_live import ROOT, lockstep, write_lines
 
 FIXTURES = ROOT / "tests/fixtures"
 DATA = FIXTURES / "rows.jsonl"
@@ -57,3 +57,34 @@ def test_training_saving_and_merging(family, settings, tmp_path):
     lockstep(1, "export", run, "--merge", "--out", tmp_path / "merged")
     merged = peer.load(tmp_path / "merged").state_dict()
     torch.testing.assert_close(merged, loaded.merge_and_unload().state_dict(), rtol=0, atol=1e-6)
+
+
+def test_a_classifiers_head_goes_with_its_adapter(tmp_path):
+    torch.manual_seed(0)
+    base, run = tmp_path / "base", tmp_path / "run"
+    config = transformers.AutoConfig.from_pretrained(FIXTURES / "families/bert")
+    transformers.BertForPreTraining(config).save_pretrained(base)
+    labels = ["maybe", "no", "yes"]
+    records = [{"input_ids": [2, 5 + n, 9, 3], "label": labels[n % 3]} for n in range(6)]
+    data = write_lines(tmp_path / "data.jsonl", records)
+    recipe = ["--model", base, "--task=classify", "--lora-rank=2", "--lr=0.01", "--steps=3"]
+    lockstep(1, "train", *recipe, "--data", data, "--out", run)
+    # Alone, the last label would be the first.
+    last = write_lines(tmp_path / "last.jsonl", records[-1:])
+    [ours] = lockstep(1, "eval", "--model", run / "model", "--data", last)
+
+    classifier = transformers.AutoModelForSequenceClassification
+    model = classifier.from_pretrained(base, num_labels=3)
+    model = peft.PeftModel.from_pretrained(model, run / "model")
+    theirs = model(input_ids=torch.tensor([records[-1]["input_ids"]]), labels=torch.tensor([2]))
+    assert ours["loss"] == pytest.approx(theirs.loss.item(), abs=1e-5)
+
+    model.save_pretrained(tmp_path / "saved")
+    names = ["--task=classify", "--labels", ",".join(labels)]
+    assert lockstep(1, "eval", "--model", tmp_path / "saved", "--data", last, *names) == [ours]
+
+    lockstep(1, "export", run, "--merge", "--out", tmp_path / "merged")
+    merged = classifier.from_pretrained(tmp_path / "merged")
+    assert list(merged.config.id2label.values()) == labels
+    wanted = model.merge_and_unload().state_dict()
+    torch.testing.assert_close(merged.state_dict(), wanted, rtol=0, atol=1e-6)
