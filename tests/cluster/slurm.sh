@@ -229,7 +229,7 @@ minillm_recipe_on_a_throttled_link() {
   done >alpaca.jsonl
   lockstep train --config "$jobs/recipes/minillm-alpaca.yaml" "${small[@]}" --out one-node
   cluster rate 20mbit
-  LOCKSTEP_JOBS=$jobs submit --gpus-per-node=2 --ntasks-per-node=2 \
+  LOCKSTEP_JOBS=$jobs submit --job-name=lockstep --gpus-per-node=2 --ntasks-per-node=2 \
     "$jobs/recipes/minillm-alpaca.sbatch" "${small[@]}" --out two-nodes
   expect_end "COMPLETED, exit 0:0, 0 restarts"
   expect_text "$(log)" "4 ranks"

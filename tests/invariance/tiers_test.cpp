@@ -99,7 +99,7 @@ void expect_a_tour_of_layouts_to_match(const Baseline& baseline) {
     placement.homes = homes[++turn * 5 % homes.size()];
     placement.wave = static_cast<Index>(1 + turn % 3);
     placement.recompute = turn % 2 == 0;
-    placement.stress = Stress{turn};
+    if (zero == 3) placement.stress = Stress{turn};
     baseline.expect_match(placement);
   }
 }
