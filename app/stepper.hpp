@@ -20,7 +20,8 @@ class Stepper {
   Stepper(const Communicator& world, const Inputs& inputs, Engine& engine, const Progress& origin);
 
   /// Collective, with the rules and the calls of `Engine::train_step`. Throws on all ranks if a
-  /// step overflows when the loss scale can fall no further, or before it begins if its rows are bad.
+  /// step overflows when the loss scale can fall no further, or before it begins if its rows are
+  /// bad.
   TakenStep take_step(const std::function<void()>& after_previous,
                       const std::function<void()>& before_update);
 

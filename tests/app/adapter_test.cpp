@@ -20,7 +20,8 @@ TEST_F(Adapters, ShardedOverMoreRanksThanElementsAreSavedWholeAndMerge) {
                                                    {"num_key_value_heads", 1},
                                                    {"num_hidden_layers", 1}});
   const Words still{"train", "--data", fixture("rows.jsonl"), "--steps=1", "--lr=0"};
-  succeed(1, still + Words{"--model", shape, "--init=random", "--out", scratch / "base", "--export-dtype=fp32"});
+  succeed(1, still + Words{"--model", shape, "--init=random", "--out", scratch / "base",
+                           "--export-dtype=fp32"});
   const Path base = scratch / "base/model";
 
   const std::string module = "model.layers.0.self_attn.q_proj";
@@ -60,7 +61,8 @@ TEST_F(Adapters, ResumeWithTheirDropoutAndTheirFrozenWeights) {
   EXPECT_EQ(inspected["tensors"], 2 * 7 * 2);
 
   // The adapter's folder names its base model, and so is enough by itself.
-  const Outcome evaluated = succeed(1, {"eval", "--model", out / "model", "--data", fixture("rows.jsonl")});
+  const Outcome evaluated =
+      succeed(1, {"eval", "--model", out / "model", "--data", fixture("rows.jsonl")});
   EXPECT_EQ(evaluated.results().at(0)["loss"], read_lines(out / "eval.jsonl").back()["loss"]);
 }
 

@@ -17,20 +17,26 @@ struct FullSize {
 };
 
 std::vector<FullSize> full_size_jobs() {
-  std::vector<FullSize> jobs{{"llama2-samsum", "llama-2-7b", 6.74, 1, 8, 80},
-                             {"bert-mrpc", "bert-base-cased", 0.108, 1, 2, 40},
-                             {"bert-mrpc", "bert-base-cased", 0.108, 1, 2, 40, {"--precision=fp16"}},
-                             {"olmo-dolma", "olmo-1b", 1.18, 1, 4, 40},
-                             {"olmo-dolma", "olmo-7b", 6.89, 1, 4, 40}};
+  std::vector<FullSize> jobs{
+      {"llama2-samsum", "llama-2-7b", 6.74, 1, 8, 80},
+      {"bert-mrpc", "bert-base-cased", 0.108, 1, 2, 40},
+      {"bert-mrpc", "bert-base-cased", 0.108, 1, 2, 40, {"--precision=fp16"}},
+      {"olmo-dolma", "olmo-1b", 1.18, 1, 4, 40},
+      {"olmo-dolma", "olmo-7b", 6.89, 1, 4, 40}};
   for (const char* stage : {"--zero=2", "--zero=3"}) {
     // These counts include the adapters.
-    for (const auto& [model, billions] :
-         {std::pair{"phi-3-small", 7.39 + 0.25}, {"mistral-7b", 7.24 + 0.34}, {"phi-3-medium", 14 + 0.45}}) {
+    for (const auto& [model, billions] : {std::pair{"phi-3-small", 7.39 + 0.25},
+                                          {"mistral-7b", 7.24 + 0.34},
+                                          {"phi-3-medium", 14 + 0.45}}) {
       jobs.push_back({"phi3-lora", model, billions, 1, 4, 24, {stage}});
     }
   }
-  for (const auto& [model, billions] : {std::pair{"llama-7b", 6.74}, {"llama-13b", 13.0}, {"gpt2", 0.124},
-                                        {"gpt2-xl", 1.56}, {"opt-1.3b", 1.32}, {"opt-13b", 12.9}}) {
+  for (const auto& [model, billions] : {std::pair{"llama-7b", 6.74},
+                                        {"llama-13b", 13.0},
+                                        {"gpt2", 0.124},
+                                        {"gpt2-xl", 1.56},
+                                        {"opt-1.3b", 1.32},
+                                        {"opt-13b", 12.9}}) {
     jobs.push_back({"minillm-alpaca", model, billions, 1, 8, 32});
     jobs.push_back({"minillm-alpaca", model, billions, 2, 8, 32, {"--offload-optimizer=host"}});
   }
@@ -41,13 +47,13 @@ TEST(Recipes, FitTheirReportedGpusWith512GibibytesANodeAndNoDisk) {
   for (const FullSize& job : full_size_jobs()) {
     SCOPED_TRACE(job.model);
     // The driver and NVIDIA's libraries take some of a GPU.
-    const Words machine{"--device=cuda",
-                        "--ranks=" + std::to_string(job.nodes * job.gpus_per_node),
+    const Words machine{"--device=cuda", "--ranks=" + std::to_string(job.nodes * job.gpus_per_node),
                         "--ranks-per-node=" + std::to_string(job.gpus_per_node),
                         "--device-memory=" + std::to_string(job.gpu_gigabytes - 3) + "G",
                         "--host-memory=" + std::to_string(512 / job.gpus_per_node) + "G"};
-    const Words recipe{"plan", "--json", "--config", recipes_folder() / (std::string(job.recipe) + ".yaml"),
-                       "--model", recipes_folder() / "shapes" / job.model};
+    const Words recipe{"plan",     "--json",
+                       "--config", recipes_folder() / (std::string(job.recipe) + ".yaml"),
+                       "--model",  recipes_folder() / "shapes" / job.model};
     const Json plan = succeed(1, recipe + machine + job.options).results().at(0);
     EXPECT_EQ(plan.at("fits"), true);
     EXPECT_EQ(plan.at("needs").at("disk"), 0);
@@ -57,15 +63,19 @@ TEST(Recipes, FitTheirReportedGpusWith512GibibytesANodeAndNoDisk) {
 
 class SmallRecipes : public SmallWorkloads {
  protected:
-  Words train_into(const char* name) const { return {"train", "--threads=1", "--out", scratch / name}; }
+  Words train_into(const char* name) const {
+    return {"train", "--threads=1", "--out", scratch / name};
+  }
 
   /// Runs a recipe on its own layout, under stress, and on one plain rank.
-  std::vector<Json> expect_plain_bits(int ranks, const Words& recipe, const Words& layout = {}) const {
+  std::vector<Json> expect_plain_bits(int ranks, const Words& recipe,
+                                      const Words& layout = {}) const {
     remove_tree(own);
     remove_tree(scratch / "plain");
     succeed(ranks, train_into("own") + recipe + layout + Words{"--stress-seed=1"});
     succeed(1, train_into("plain") + recipe +
-                   Words{"--zero=0", "--offload-optimizer=none", "--offload-params=none", "--recompute=none"});
+                   Words{"--zero=0", "--offload-optimizer=none", "--offload-params=none",
+                         "--recompute=none"});
     const std::vector<Json> steps = logged_steps(own);
     EXPECT_EQ(steps, logged_steps(scratch / "plain"));
     EXPECT_NE(steps.front().at("digest"), steps.back().at("digest"));
@@ -120,7 +130,9 @@ TEST_F(SmallRecipes, LoraOnPhi3Small) {
 }
 
 TEST_F(SmallRecipes, LlamaOnChineseAlpaca) {
-  EXPECT_EQ(expect_plain_bits(2, minillm_alpaca(), {"--offload-optimizer=host"}).at(0)["loss_scale"], 2048);
+  EXPECT_EQ(
+      expect_plain_bits(2, minillm_alpaca(), {"--offload-optimizer=host"}).at(0)["loss_scale"],
+      2048);
 }
 
 }  // namespace

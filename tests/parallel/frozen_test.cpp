@@ -23,10 +23,12 @@ TEST(Frozen, TensorsTakeTwoBytesEachInBf16AndNothingElse) {
   const auto trained = static_cast<double>(count_elements(trained_tensors(inputs.model.tensors)));
   ASSERT_EQ(trained, 2 * 2 * 4 * (3072 + 8192));
   for (const Tier tier : all_tiers) {
-    const auto held = Engine(workload_of(inputs), {3, 2, 1, false, {tier, tier}}, 2).footprint()[tier];
+    const auto held =
+        Engine(workload_of(inputs), {3, 2, 1, false, {tier, tier}}, 2).footprint()[tier];
     EXPECT_NEAR(static_cast<double>(held.at("weights")) * 2 / all, 2, 0.001);
     // A few pages of flags and hashes lie beside the state.
-    EXPECT_NEAR(static_cast<double>(held.at("gradients") + held.at("optimizer")) * 2 / trained, 20, 0.2);
+    EXPECT_NEAR(static_cast<double>(held.at("gradients") + held.at("optimizer")) * 2 / trained, 20,
+                0.2);
   }
 }
 

@@ -18,7 +18,8 @@ std::vector<double> scales_after(const LossScaling& rule, std::string_view steps
 }
 
 TEST(LossScaling, FollowsDeepSpeedsRule) {
-  EXPECT_THAT(scales_after({8, 2, 1, 1}, "....x..x.x"), ElementsAre(8, 16, 16, 32, 16, 16, 32, 16, 16, 8));
+  EXPECT_THAT(scales_after({8, 2, 1, 1}, "....x..x.x"),
+              ElementsAre(8, 16, 16, 32, 16, 16, 32, 16, 16, 8));
   // Clean steps do not renew the hysteresis; only a growth does.
   EXPECT_THAT(scales_after({8, 3, 2, 1}, "x.x.x...xx"), ElementsAre(8, 8, 4, 4, 2, 2, 2, 4, 4, 2));
   EXPECT_THAT(scales_after({8, 0, 1, 3}, "...xx"), ElementsAre(8, 8, 8, 4, 3));
@@ -26,16 +27,16 @@ TEST(LossScaling, FollowsDeepSpeedsRule) {
 }
 
 Inputs same_rows_each_step(const Words& options) {
-  return read_inputs(fixture("untied"), options + Words{"--data", fixture("rows.jsonl"), "--lr=1e-3",
-                                                        "--global-batch=23", "--shuffle=false"});
+  return read_inputs(fixture("untied"),
+                     options + Words{"--data", fixture("rows.jsonl"), "--lr=1e-3",
+                                     "--global-batch=23", "--shuffle=false"});
 }
 
 TEST(LossScaling, RescuesGradientsThatFp16WouldRoundAway) {
   const auto error_at = [](const char* scale) {
     const auto norm_in = [&](const char* precision) {
-      const Inputs inputs =
-          same_rows_each_step({"--steps=1", "--precision", precision, "--loss-scale", scale,
-                               "--loss-scale-floor=1e-9"});
+      const Inputs inputs = same_rows_each_step({"--steps=1", "--precision", precision,
+                                                 "--loss-scale", scale, "--loss-scale-floor=1e-9"});
       return Session(alone(), inputs).train().at(0).gradient_norm;
     };
     return std::abs(norm_in("fp16") / norm_in("fp32") - 1);

@@ -9,7 +9,8 @@ namespace {
 class AccumulationOf16 : public SmallWorkloads {
  protected:
   static void expect_every_offload_mode_to_match(const Words& recipe) {
-    const Inputs inputs = Inputs::read(Recipe::read(Options(Command::train, recipe), Command::train));
+    const Inputs inputs =
+        Inputs::read(Recipe::read(Options(Command::train, recipe), Command::train));
     ASSERT_EQ(inputs.recipe.global_batch, 16 * inputs.recipe.micro_batch);
     const std::uint64_t plain = Session(alone(), inputs).train().back().digest;
     for (const Tier optimizer : all_tiers) {
