@@ -6,7 +6,19 @@
 
 namespace lockstep {
 
-enum class Command { train, eval, generate, plan, prepare, import_config, inspect, export_model };
+enum class Command {
+  train,
+  eval,
+  generate,
+  plan,
+  prepare,
+  import_config,
+  inspect,
+  export_model,
+  verify,
+  diff,
+  report
+};
 enum class Section { recipe, generation, layout, run, planning, preparing, exporting };
 
 /// Whether it runs a model without training it.
@@ -26,7 +38,8 @@ struct OptionSpec {
   /// those that ask for an output would be a request that `eval` or `generate` does not meet.
   bool applies_to(Command command) const {
     const std::string_view own = name;
-    if (command == Command::inspect) return false;
+    if (command == Command::inspect || command == Command::diff) return false;
+    if (command == Command::report) return own == "out";
     if (command == Command::import_config) return own == "ranks";
     if (command == Command::export_model) {
       return section == Section::exporting || own == "out" || own == "export-dtype" ||

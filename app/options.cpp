@@ -20,9 +20,20 @@ namespace {
 
 namespace po = boost::program_options;
 
+bool takes_many_paths(Command command) {
+  return command == Command::import_config || command == Command::diff ||
+         command == Command::report;
+}
+
+/// As the help shows it to this command.
+OptionSpec as_shown(const OptionSpec& option, Command command) {
+  const bool is_page = command == Command::report && option.name == std::string_view("out");
+  return is_page ? OptionSpec{"out", "FILE", option.section, "The HTML page to write"} : option;
+}
+
 po::options_description describe(Command command, bool for_help) {
   po::options_description all(100, 62);
-  if (command != Command::inspect && command != Command::import_config) {
+  if (command != Command::inspect && !takes_many_paths(command)) {
     all.add_options()("config", po::value<std::string>()->value_name("FILE"),
                       "Flat YAML with the names below; the command line wins");
   }
@@ -36,7 +47,8 @@ po::options_description describe(Command command, bool for_help) {
         {Section::preparing, "Prepare"},
         {Section::exporting, "Export"}}) {
     po::options_description group(title, 100, 62);
-    for (const OptionSpec& option : option_table()) {
+    for (const OptionSpec& listed : option_table()) {
+      const OptionSpec option = as_shown(listed, command);
       if (option.section != section || (for_help && !option.applies_to(command))) continue;
       auto* value = po::value<std::vector<std::string>>()->value_name(option.value);
       if (option.is_switch()) value->implicit_value({"true"}, "")->value_name("BOOL");
@@ -100,7 +112,7 @@ const char* owner_of(const OptionSpec& option) {
 
 /// Whether it takes a word with no option's name, after so many of them.
 bool takes_path(Command command, std::size_t earlier) {
-  return command == Command::import_config ||
+  return takes_many_paths(command) ||
          (earlier == 0 && (command == Command::inspect || command == Command::export_model));
 }
 

@@ -3,6 +3,9 @@
 #include <fmt/core.h>
 
 #include <fstream>
+#include <functional>
+
+#include "io/run_log.hpp"
 
 namespace lockstep {
 namespace {
@@ -43,6 +46,25 @@ Index cut_log(const Path& path, Index step) {
   return last_step;
 }
 
+/// Removes a last line that a kill has torn, and the lines that `is_undone` picks.
+void drop_lines(const Path& path, const std::function<bool(const Json&)>& is_undone) {
+  if (!is_present(path)) return;
+  const std::string text = read_bytes(path);
+  std::string kept;
+  for (std::size_t at = 0, end = 0; (end = text.find('\n', at)) != std::string::npos;
+       at = end + 1) {
+    const std::string_view line(&text[at], end + 1 - at);
+    if (!is_undone(Json::parse(line, nullptr, false))) kept += line;
+  }
+  if (kept != text) replace_file(path, kept);
+}
+
+/// A fault stays on record although its step is taken again.
+bool is_warning_after(const Json& event, Index step) {
+  if (!has_step(event) || !event.contains("kind")) return false;
+  return event["step"] > step && event["kind"] != "diverged" && event["kind"] != "hardware";
+}
+
 }  // namespace
 
 RunRecord RunRecord::read(const Path& folder) {
@@ -54,8 +76,9 @@ RunRecord RunRecord::read(const Path& folder) {
     return {true, is_present(folder / "model"), read_json_object(folder / identity_name)};
   }
   const bool has_checkpoints = !Checkpoints(folder).steps().empty();
-  for (const std::string name : {"metrics.jsonl", "recipe.yaml", "eval.jsonl", "resources.json",
-                                 "best.json", "model", "model.partial", "checkpoints"}) {
+  for (const std::string name :
+       {"metrics.jsonl", "recipe.yaml", "eval.jsonl", "resources.json", "jobs.jsonl",
+        "events.jsonl", "best.json", "model", "model.partial", "checkpoints"}) {
     if (!is_present(folder / name) || (has_checkpoints && name != "model")) continue;
     throw InputError(
         fmt::format("--out: {} already holds a run (it has {}) but no {} to resume it by; choose "
@@ -85,15 +108,14 @@ void RunFolder::begin(const Json& identity, const std::string& recipe, Index ste
   File::update(folder_ / "metrics.jsonl");
   last_logged_step_ = cut_log(folder_ / "metrics.jsonl", step);
   last_evaluated_step_ = cut_log(folder_ / "eval.jsonl", step);
+  drop_lines(folder_ / "jobs.jsonl", [](const Json& /*job*/) { return false; });
+  drop_lines(folder_ / "events.jsonl",
+             [&](const Json& event) { return is_warning_after(event, step); });
 }
 
 std::vector<Json> RunFolder::evaluations() const {
-  std::vector<Json> all;
-  std::ifstream lines(folder_ / "eval.jsonl");
-  for (std::string line; std::getline(lines, line);) {
-    Json fields = Json::parse(line, nullptr, false);
-    if (has_step(fields)) all.push_back(std::move(fields));
-  }
+  std::vector<Json> all = read_log_objects(folder_ / "eval.jsonl");
+  std::erase_if(all, std::not_fn(has_step));
   return all;
 }
 
@@ -104,7 +126,7 @@ void RunFolder::log(const char* name, const std::string& line) const {
 
 void RunFolder::commit_logs() const {
   lock_.require_held();
-  for (const char* name : {"metrics.jsonl", "eval.jsonl"}) {
+  for (const char* name : {"metrics.jsonl", "eval.jsonl", "jobs.jsonl", "events.jsonl"}) {
     if (is_present(folder_ / name)) File::update(folder_ / name).sync();
   }
 }

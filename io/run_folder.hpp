@@ -38,6 +38,9 @@ class RunFolder {
   /// Each appends one line of JSON, unbuffered, so that a killed run keeps what it logged.
   void log_step(const std::string& line) const { log("metrics.jsonl", line); }
   void log_evaluation(const std::string& line) const { log("eval.jsonl", line); }
+  /// These two follow `begin`, which keeps every job, and the events that ended one.
+  void log_job(const std::string& line) const { log("jobs.jsonl", line); }
+  void log_event(const std::string& line) const { log("events.jsonl", line); }
   /// Must precede anything that claims the logged steps, since a resume will not repeat them.
   void commit_logs() const;
 
