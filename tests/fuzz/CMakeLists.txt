@@ -1,6 +1,6 @@
 # A project of its own, since libFuzzer needs clang: run.sh builds it. Each NAME_fuzz.cpp is a
 # program, whose "// Sources:" lines hold patterns for the project's files that it needs
-# besides those for files, text and JSON.
+# besides those for files, text and JSON. The files of one pattern are compiled as one.
 cmake_minimum_required(VERSION 3.20)
 project(LockstepFuzz LANGUAGES C CXX)
 set(CMAKE_CXX_STANDARD 20)
@@ -9,12 +9,15 @@ get_filename_component(root ${PROJECT_SOURCE_DIR}/../.. ABSOLUTE)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(libraries REQUIRED IMPORTED_TARGET
   fmt hdf5 libutf8proc libxxhash libzstd ompi-c oniguruma sentencepiece yaml-cpp zlib)
-link_libraries(PkgConfig::libraries)
+find_package(Boost REQUIRED COMPONENTS program_options)
+link_libraries(PkgConfig::libraries Boost::program_options)
 include_directories(${root})
 add_compile_definitions(OMPI_SKIP_MPICXX _GLIBCXX_ASSERTIONS)
 add_compile_options(-O1 -gline-tables-only -fsanitize=fuzzer-no-link,address,undefined
   -fno-sanitize-recover=all)
-add_link_options(-fsanitize=fuzzer,address,undefined)
+# A program lacks the code that its parsers never reach, such as the kernels.
+add_link_options(-fsanitize=fuzzer,address,undefined -no-pie
+  LINKER:--unresolved-symbols=ignore-in-object-files)
 
 file(GLOB programs CONFIGURE_DEPENDS *_fuzz.cpp)
 foreach(program ${programs})
@@ -23,14 +26,13 @@ foreach(program ${programs})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${program})
   file(STRINGS ${program} lines REGEX "^// Sources: ")
   string(REGEX MATCHALL "[^ ;]+\\.cpp" patterns "${lines}")
-  list(APPEND patterns io/file.cpp io/json.cpp io/text.cpp io/*_stream.cpp)
-  list(TRANSFORM patterns PREPEND ${root}/)
-  file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${root} ${patterns})
-  foreach(source ${sources})
-    string(MAKE_C_IDENTIFIER ${source} object)
-    if(NOT TARGET ${object})
-      add_library(${object} OBJECT ${root}/${source})
+  foreach(pattern ${patterns} io/file.cpp io/json.cpp io/text.cpp io/*_stream.cpp)
+    string(MAKE_C_IDENTIFIER ${pattern} objects)
+    if(NOT TARGET ${objects})
+      file(GLOB sources CONFIGURE_DEPENDS ${root}/${pattern})
+      add_library(${objects} OBJECT ${sources})
+      set_target_properties(${objects} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
     endif()
-    target_link_libraries(${name} PRIVATE ${object})
+    target_link_libraries(${name} PRIVATE ${objects})
   endforeach()
 endforeach()

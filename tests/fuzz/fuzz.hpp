@@ -37,6 +37,11 @@ inline Path write(const std::string& name, std::string_view contents) {
   return folder() / name;
 }
 
+template <class Number>
+std::string bytes_of(Number value) {
+  return {reinterpret_cast<const char*>(&value), sizeof value};
+}
+
 /// Removes and returns what precedes `separator`, to make several inputs of one.
 inline std::string_view take_until(std::string_view& input, std::string_view separator) {
   const std::string_view part = input.substr(0, input.find(separator));

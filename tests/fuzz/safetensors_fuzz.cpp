@@ -6,8 +6,7 @@ void lockstep::fuzz::try_input(std::string_view input) {
   std::string contents;
   if (input.starts_with('{')) {
     const std::string_view header = take_until(input, "\n");
-    const std::uint64_t length = header.size();
-    contents.append(reinterpret_cast<const char*>(&length), sizeof length).append(header);
+    contents = bytes_of(header.size()).append(header);
   }
   write("model.safetensors", contents.append(input));
   read_weights();

@@ -1,10 +1,22 @@
-// Sources: app/yaml_file.cpp app/import/[dlst]*.cpp
+// Sources: app/yaml_file.cpp app/import/[dlst]*.cpp app/option*.cpp app/*_recipe.cpp
+// Sources: app/duration.cpp
 #include "app/import/translation.hpp"
+#include "app/options.hpp"
 #include "app/yaml_file.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
-// A config file or a file to import; after "NEXT" a second one, and after that a dataset_info.json.
+// After "CONFIG", a config file. Or else a file to import; after "NEXT" a second one, and after
+// that a dataset_info.json.
 void lockstep::fuzz::try_input(std::string_view input) {
+  if (input.starts_with("CONFIG")) {
+    const Options options(Command::train, {"--config", write("first", input.substr(6))});
+    require(options.size("host-memory").value_or(1) > 0, "a size is positive");
+    const auto limit = options.duration("time-limit");
+    require(!limit || limit->count() > 0, "a duration is positive");
+    require(options.integer("steps", 1, 1000, 1) <= 1000, "a number is within its bounds");
+    require(std::isfinite(options.real("lr", Range::positive, 1)), "a rate is finite");
+    return;
+  }
   const std::optional<Index> ranks = input.size() % 2 == 0 ? std::optional(4) : std::nullopt;
   std::vector<Path> files{write("first", take_until(input, "NEXT"))};
   if (const std::string_view second = take_until(input, "NEXT"); !second.empty()) {

@@ -1,0 +1,22 @@
+// Sources: model/*.cpp model/families/*.cpp model/parts/*.cpp model/core/tensor_spec.cpp
+// Sources: app/adapter_*.cpp io/safetensors.cpp io/weights/*.cpp
+#include "app/adapter_config.hpp"
+#include "io/json.hpp"
+#include "tests/fuzz/fuzz.hpp"
+
+// A config.json, and after "ADAPTER" an adapter_config.json.
+void lockstep::fuzz::try_input(std::string_view input) {
+  ModelChoices choices{input.size() % 2 == 0 ? Task::classify : Task::language_model};
+  const Path path = write("config.json", take_until(input, "ADAPTER"));
+  const Json config = read_json_object(path);
+  if (!input.empty()) {
+    const std::string header = R"({"base_model.model.o_proj.lora_A.weight": )"
+                               R"({"dtype": "F32", "shape": [1], "data_offsets": [0, 4]}})";
+    write("adapter_model.safetensors", bytes_of(header.size()) + header + bytes_of(0.0F));
+    write(adapter_config_name, input);
+    choices.lora = AdapterConfig::read(folder()).lora;
+  }
+  const Model model = reading_json(path, [&] { return build_model(config, choices); });
+  for (const TensorSpec& tensor : model.tensors) require(tensor.elements() > 0, "no size wraps");
+  require(model.parameter_count() > 0, "their sum does not wrap");
+}
