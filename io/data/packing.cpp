@@ -1,68 +1,105 @@
 #include "io/data/packing.hpp"
 
 #include <algorithm>
-#include <map>
-#include <set>
+#include <bit>
+#include <list>
 
 namespace lockstep {
 namespace {
 
-/// The examples that wait for a row, by number and by length.
+/// The examples that wait for a row. Of equally long ones the earliest goes first, so a length
+/// names one. Every start packs millions of them, which trees would make too slow.
 class WaitingExamples {
  public:
+  struct Entry {
+    Index number;
+    Index length;
+    std::list<Entry>::iterator next_as_long = {};
+  };
+
   WaitingExamples(Index count, const std::function<Index(Index)>& length_of)
-      : count_(count), length_of_(length_of) {}
-
-  void refill() {
-    constexpr std::size_t lookahead = 1024;
-    for (; next_ < count_ && lengths_.size() < lookahead; ++next_) {
-      const Index length = length_of_(next_);
-      lengths_.emplace_hint(lengths_.end(), next_, length);
-      longest_first_.emplace(-length, next_);
-      tokens_ += length;
-    }
+      : count_(count), length_of_(length_of) {
+    constexpr Index lookahead = 1024;
+    while (next_ < std::min(count_, lookahead)) admit(all_.emplace(all_.end()));
   }
 
-  /// Lengths by number.
-  const std::map<Index, Index>& all() const { return lengths_; }
-  Index mean_length() const { return tokens_ / std::ssize(lengths_); }
+  const std::list<Entry>& in_order() const { return all_; }
+  Index mean_length() const { return tokens_ / std::ssize(all_); }
 
-  /// The earliest of the longest that fit, other than `taken`; or else -1.
+  /// The greatest length that fits, once one example of `taken` is gone; or else -1.
   Index best_for(Index room, Index taken = -1) const {
-    auto found = longest_first_.lower_bound({-room, 0});
-    if (found != longest_first_.end() && found->second == taken) ++found;
-    return found == longest_first_.end() ? -1 : found->second;
+    const Index best = longest_within(room);
+    return best >= 0 && best == taken && queues_[best].size == 1 ? longest_within(best - 1) : best;
   }
 
-  /// Returns its length.
-  Index take(Index number) {
-    const Index length = lengths_.extract(number).mapped();
-    longest_first_.erase({-length, number});
+  /// Returns its number, and lets the next example wait in its place.
+  Index take(Index length) {
+    Queue& queue = queues_[length];
+    const auto entry = queue.first;
+    const Index number = entry->number;
+    queue.first = entry->next_as_long;
+    if (--queue.size == 0) occupied_[length / 64] ^= std::uint64_t{1} << length % 64;
     tokens_ -= length;
-    return length;
+    if (next_ == count_) {
+      all_.erase(entry);
+    } else {
+      all_.splice(all_.end(), all_, entry);
+      admit(entry);
+    }
+    return number;
   }
 
  private:
+  struct Queue {
+    std::list<Entry>::iterator first;
+    std::list<Entry>::iterator last;
+    int size = 0;
+  };
+
+  void admit(std::list<Entry>::iterator entry) {
+    const Index length = length_of_(next_);
+    *entry = {next_++, length};
+    if (length >= std::ssize(queues_)) {
+      queues_.resize(length + 1);
+      occupied_.resize(length / 64 + 1);
+    }
+    Queue& queue = queues_[length];
+    (queue.size++ == 0 ? queue.first : queue.last->next_as_long) = entry;
+    queue.last = entry;
+    occupied_[length / 64] |= std::uint64_t{1} << length % 64;
+    tokens_ += length;
+  }
+
+  Index longest_within(Index room) const {
+    room = std::min(room, std::ssize(queues_) - 1);
+    for (; room >= 0; room -= room % 64 + 1) {
+      const std::uint64_t within = occupied_[room / 64] << (63 - room % 64);
+      if (within != 0) return room - std::countl_zero(within);
+    }
+    return -1;
+  }
+
   Index count_;
   const std::function<Index(Index)>& length_of_;
   Index next_ = 0;
   Index tokens_ = 0;
-  std::map<Index, Index> lengths_;
-  std::set<std::pair<Index, Index>> longest_first_;
+  std::list<Entry> all_;
+  std::vector<Queue> queues_;            ///< By length.
+  std::vector<std::uint64_t> occupied_;  ///< A bit for each of them.
 };
 
-/// The example that leaves the least room, alone or with the best one after it; or else -1.
+/// The length that leaves the least room, alone or with the best one after it; or else -1.
 Index first_of_best_pair(const WaitingExamples& waiting, Index room) {
   Index best = waiting.best_for(room);
   if (best < 0) return best;
-  Index least = room - waiting.all().at(best);
+  Index least = room - best;
   int tries = 32;
-  for (const auto& [number, length] : waiting.all()) {
+  for (const WaitingExamples::Entry& entry : waiting.in_order()) {
     if (least == 0 || tries-- == 0) break;
-    const Index other = length > room ? -1 : waiting.best_for(room - length, number);
+    const Index other = waiting.best_for(room - entry.length, entry.length);
     if (other < 0) continue;
-    if (const Index left = room - length - waiting.all().at(other); left < least) {
-      best = number;
+    if (const Index left = room - entry.length - other; left < least) {
+      best = entry.length;
       least = left;
     }
   }
@@ -75,15 +112,14 @@ Packing Packing::of(Index count, const std::function<Index(Index)>& length_of, I
   Packing packing;
   packing.examples.reserve(count);
   WaitingExamples waiting(count, length_of);
-  for (waiting.refill(); !waiting.all().empty();) {
+  while (!waiting.in_order().empty()) {
     Index room = capacity;
-    for (Index next = waiting.all().begin()->first; next >= 0;) {
-      packing.examples.push_back(next);
-      room -= waiting.take(next);
-      waiting.refill();
-      if (waiting.all().empty()) break;
-      const auto [earliest, length] = *waiting.all().begin();
-      next = room - length >= waiting.mean_length() ? earliest : first_of_best_pair(waiting, room);
+    for (Index length = waiting.in_order().front().length; length >= 0;) {
+      packing.examples.push_back(waiting.take(length));
+      room -= length;
+      if (waiting.in_order().empty()) break;
+      length = waiting.in_order().front().length;
+      if (room - length < waiting.mean_length()) length = first_of_best_pair(waiting, room);
     }
     const auto row = packing.examples.begin() + packing.row_starts.back();
     std::sort(row, packing.examples.end());
