@@ -1,4 +1,6 @@
-"""Measures `prepare` at ten times the data, and starts and resumes on huge token files."""
+"""Measures `prepare` at ten times the data, and starts and resumes on huge token files.
+The exit code is 1 if a target is missed.
+"""
 
 import argparse
 import json
@@ -6,6 +8,7 @@ import os
 import random
 import shutil
 import struct
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -14,13 +17,18 @@ import numpy as np
 from runs import HERE, PROGRAM, execute
 
 MODEL = HERE.parents[1] / "tests/fixtures/tied"
+TIME_RATIO_TARGET = 11
+MEMORY_RATIO_TARGET = 1.02  # No more, but for the allocator's scatter between equal runs.
+START_SECONDS_TARGET = 2
 
 
 def timed(*arguments: object) -> tuple[float, int]:
     """Returns the seconds and the peak resident bytes of one command."""
-    start = time.perf_counter()
-    _, peak = execute([PROGRAM, *map(str, arguments)])
-    return time.perf_counter() - start, peak
+    # Linux reports at least the starter's peak for a program, and Python's is as high as these.
+    with tempfile.NamedTemporaryFile("r") as peak:
+        start = time.perf_counter()
+        execute(["time", "--format=%M", f"--output={peak.name}", PROGRAM, *map(str, arguments)])
+        return time.perf_counter() - start, int(peak.read()) * 1024
 
 
 def write_text(path: Path, size: int) -> Path:
@@ -42,12 +50,14 @@ def write_tokens(path: Path, size: int) -> int:
         return file.tell() // 2
 
 
-def write_megatron_index(path: Path, tokens: int, length: int) -> None:
-    count = tokens // length
+def write_megatron_index(path: Path, tokens: int, mean_length: int) -> None:
+    cuts = np.random.default_rng(1).integers(1, tokens, tokens // mean_length)
+    bounds = np.unique(np.concatenate([[0, tokens], cuts]))
+    count = len(bounds) - 1
     with path.open("wb") as file:
         file.write(b"MMIDIDX\0\0" + struct.pack("<QBQQ", 1, 8, count, count + 1))
-        np.full(count, length, np.int32).tofile(file)
-        (np.arange(count) * 2 * length).tofile(file)
+        np.diff(bounds).astype(np.int32).tofile(file)
+        (2 * bounds[:-1]).tofile(file)
         np.arange(count + 1).tofile(file)
 
 
@@ -59,7 +69,7 @@ def forget(folder: Path) -> None:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def measure_prepare(folder: Path, model: Path, size: int, repeats: int) -> None:
+def measure_prepare(folder: Path, model: Path, size: int, repeats: int) -> bool:
     texts = [write_text(folder / f"{times}.jsonl", size * times) for times in (1, 10)]
     command = ["prepare", "--model", model, "--out", folder / "prepared.h5", "--data"]
     rounds = [[timed(*command, text) for text in texts] for _ in range(repeats)]
@@ -67,11 +77,15 @@ def measure_prepare(folder: Path, model: Path, size: int, repeats: int) -> None:
     figures = {"seconds": seconds.round(2).tolist(), "peak_mib": (peaks / 2**20).round(1).tolist()}
     ratios = {"time_ratio": seconds[1] / seconds[0], "memory_ratio": peaks[1] / peaks[0]}
     print(json.dumps({"prepare_bytes": [size, 10 * size], **figures, **ratios}), flush=True)
+    return bool(
+        ratios["time_ratio"] <= TIME_RATIO_TARGET and ratios["memory_ratio"] <= MEMORY_RATIO_TARGET
+    )
 
 
-def measure_start(folder: Path, name: str, data: Path) -> None:
+def measure_start(folder: Path, name: str, data: Path, *options: str) -> bool:
     """Each figure is a whole command: start, one step and a checkpoint, from a cold cache."""
-    command = ["train", "--model", MODEL, "--data", data, "--seq-len=256", "--steps=9"]
+    command = ["train", "--model", MODEL, "--data", data, "--seq-len=1024", *options]
+    command += ["--global-batch=1", "--steps=9"]
     figures = {}
     for step, phase in enumerate(("start_seconds", "resume_seconds"), 1):
         forget(folder)
@@ -79,9 +93,10 @@ def measure_start(folder: Path, name: str, data: Path) -> None:
         figures[phase] = round(seconds, 2)
     shutil.rmtree(folder / "run")
     print(json.dumps({"token_file": name, "bytes": data.stat().st_size, **figures}), flush=True)
+    return max(figures.values()) < START_SECONDS_TARGET
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", type=Path, default=MODEL, help="whose tokenizer prepare uses")
     parser.add_argument("--text-mb", type=float, default=20, help="the smaller text")
@@ -91,13 +106,15 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=options.scratch) as name:
         folder = Path(name)
-        measure_prepare(folder, options.model, int(options.text_mb * 1e6), options.repeats)
+        met = [measure_prepare(folder, options.model, int(options.text_mb * 1e6), options.repeats)]
         data = folder / "tokens.bin"
         tokens = write_tokens(data, int(options.token_gb * 1e9))
-        measure_start(folder, "bare", data)
+        met.append(measure_start(folder, "bare", data))
         write_megatron_index(folder / "tokens.idx", tokens, 1024)
-        measure_start(folder, "Megatron", data)
+        met.append(measure_start(folder, "Megatron", data))
+        met.append(measure_start(folder, "Megatron, packed", data, "--pack=true"))
+    return 0 if all(met) else 1
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
