@@ -121,7 +121,15 @@ std::unique_ptr<MappedExamples> open_prepared_file(const Path& path, const Recor
   examples->check_samples();
   std::vector<std::string>& notes = examples->summary.notes;
   if (header.tokenizer) {
-    notes.push_back(fmt::format("{} was prepared with --template {}", name, header.chat_template));
+    const std::string& wanted = encoder.format().chat_template;
+    const std::string note =
+        fmt::format("{} was prepared with --template {}", name, header.chat_template);
+    const bool asks_for_another =
+        wanted != "auto" && Path(wanted).filename() != Path(header.chat_template).filename();
+    notes.push_back(
+        asks_for_another
+            ? fmt::format("warning: {}, so --template {} does not apply to it", note, wanted)
+            : note);
     if (!can_check)
       notes.push_back(fmt::format("warning: {} has no tokenizer to check it against", model));
   }

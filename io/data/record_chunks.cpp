@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "io/data/fields.hpp"
+#include "io/text.hpp"
 
 namespace lockstep {
 
@@ -25,10 +26,19 @@ RecordChunks::RecordChunks(std::vector<Path> files, RecordFormat format, Purpose
 
 void RecordChunks::note_fields(const RawRecord& first) {
   const Json record = first.parse();
-  const std::string fields = in_context(
-      first.place(), [&] { return RecordShape::of(Fields(record), format_, purpose_).describe(); });
-  if (fields == std::exchange(fields_, fields)) return;
-  notes_.push_back(fmt::format("reading {} from {}", fields, first.file->path.string()));
+  in_context(first.place(), [&] {
+    const RecordShape shape = RecordShape::of(Fields(record), format_, purpose_);
+    const std::string fields = shape.describe();
+    if (fields == std::exchange(fields_, fields)) return;
+    notes_.push_back(fmt::format("reading {} from {}", fields, first.file->path.string()));
+    if (shape.kind != RecordShape::Kind::exchange) return;
+    for (const char* name : {"system", "input", "history"}) {
+      const auto is_it = [&](const std::string& used) { return in_lower_case(used) == name; };
+      if (!Fields(record).has(name) || is_it(shape.first) || is_it(shape.second)) continue;
+      notes_.push_back(fmt::format("warning: the field \"{}\" of {} is not part of the prompt",
+                                   name, first.file->path.string()));
+    }
+  });
 }
 
 std::optional<RawRecord> RecordChunks::next_record() {

@@ -70,7 +70,7 @@ std::string label_name(const Fields& fields, const std::string& name) {
 
 std::string role_of(const Fields& turn) {
   const std::string field = turn.has("from") && !turn.has("role") ? "from" : "role";
-  std::string role = in_lower_case(turn.text(field));
+  std::string role = in_lower_case(trimmed(turn.text(field)));
   if (role == "user" || role == "human") return "user";
   if (role == "assistant" || role == "gpt" || role == "chatgpt" || role == "bot" ||
       role == "model") {

@@ -62,6 +62,7 @@ struct TableHeader {
   std::size_t end;  ///< In the text that was searched.
   Index title_lines;
   bool is_quoted;
+  bool is_spaced;  ///< A space follows every separator, as people type it.
 };
 
 /// The first line near the start that passes `is_header` when one of `separators` splits it.

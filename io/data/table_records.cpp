@@ -22,6 +22,13 @@ std::vector<std::string> column_names(const TableRow& row) {
   return names;
 }
 
+bool has_space_after_each(std::string_view line, char separator) {
+  const TableRow row = TableRow::split(line, separator, false);
+  return row.cells.size() > 1 &&
+         std::all_of(row.cells.begin() + 1, row.cells.end(),
+                     [](const std::string& cell) { return cell.starts_with(' '); });
+}
+
 /// How the rows of a sample come out under one way of reading quotes.
 struct QuoteTrial {
   bool fits = true;
@@ -48,6 +55,7 @@ class TableRecords : public RecordSource {
       : text_(std::move(text)),
         file_(std::make_shared<RecordFile>(RecordFile{text_.path(), "line", header.names})),
         separator_(header.separator),
+        is_spaced_(header.is_spaced),
         quotes_(quotes) {
     if (separator_ != '\t' || (quotes == TsvQuotes::detect && header.is_quoted)) {
       quotes_ = TsvQuotes::as_in_csv;
@@ -61,6 +69,7 @@ class TableRecords : public RecordSource {
           fmt::format("expected a header of different names, found \"{:.60}\" twice", name));
     }
     if (header.title_lines > 0) note("the lines above this header are taken for a title");
+    if (is_spaced_) note("as in this header, a space after a separator is not part of the cell");
     text_.skip(1);
   }
 
@@ -89,7 +98,8 @@ class TableRecords : public RecordSource {
   TableRow next_row() {
     for (std::size_t wanted = 1;;) {
       const std::string_view ahead = text_.peek_beyond(wanted);
-      TableRow row = TableRow::split(ahead, separator_, quotes_ == TsvQuotes::as_in_csv);
+      TableRow row =
+          TableRow::split(ahead, separator_, quotes_ == TsvQuotes::as_in_csv, is_spaced_);
       if (row.has_line_end || row.end < ahead.size() || ahead.size() <= wanted) return row;
       // Doubling keeps the time for a long row linear.
       wanted = std::max(ahead.size(), std::min(2 * ahead.size(), longest_record));
@@ -139,6 +149,7 @@ class TableRecords : public RecordSource {
   TextStream text_;
   std::shared_ptr<const RecordFile> file_;
   char separator_;
+  bool is_spaced_;
   TsvQuotes quotes_;
   bool has_repeated_header_ = false;
 };
@@ -165,8 +176,9 @@ std::optional<TableHeader> find_header(std::string_view start, std::string_view 
       };
       if (row.fault == TableRow::Fault::none && is_header(column_names(row)) &&
           std::ranges::all_of(titles, is_narrower)) {
-        return TableHeader{column_names(row), separator, at, std::ssize(titles),
-                           row.has_quoted_cell};
+        return TableHeader{
+            column_names(row),  separator,           at,
+            std::ssize(titles), row.has_quoted_cell, has_space_after_each(line, separator)};
       }
     }
     titles.push_back(line);

@@ -21,12 +21,14 @@ bool read_quoted_cell(std::string_view text, std::size_t& at, std::string& cell)
 
 }  // namespace
 
-TableRow TableRow::split(std::string_view text, char separator, bool honours_quotes) {
+TableRow TableRow::split(std::string_view text, char separator, bool honours_quotes,
+                         bool is_spaced) {
   const std::string ends{separator, '\n'};
   const std::string special = ends + '"';
   TableRow row;
   std::size_t at = text.size() - without_mark(text).size();
   for (;; ++at) {
+    if (is_spaced && !row.cells.empty() && text.substr(at).starts_with(' ')) ++at;
     std::string& cell = row.cells.emplace_back();
     const std::size_t opening = text.find_first_not_of(' ', at);
     if (honours_quotes && opening != std::string_view::npos && text[opening] == '"') {

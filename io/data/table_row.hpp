@@ -20,8 +20,9 @@ struct TableRow {
   bool needs_quoting = false;   ///< A quoted cell holds a quote, a separator or a line end.
   bool has_bare_quote = false;  ///< In a cell that is not quoted.
 
-  /// Quoting is that of RFC 4180.
-  static TableRow split(std::string_view text, char separator, bool honours_quotes);
+  /// Quoting is that of RFC 4180. If `is_spaced`, one space after a separator is part of it.
+  static TableRow split(std::string_view text, char separator, bool honours_quotes,
+                        bool is_spaced = false);
   std::size_t filled_cells() const;
 };
 

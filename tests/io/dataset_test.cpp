@@ -37,6 +37,16 @@ TEST(Records, OfEveryKindMakeTheSameChat) {
   }
 }
 
+TEST(Records, WarnOfAFieldThatThePromptLeavesOut) {
+  const auto notes = [](const std::string& prompt_field) {
+    return read_data(R"({"system": "a", "prompt": "b", "response": "c"})", {"", prompt_field})
+        .notes();
+  };
+  EXPECT_THAT(notes(""),
+              ElementsAre(HasSubstr("reading"), HasSubstr("warning: the field \"system\"")));
+  EXPECT_THAT(notes("System"), ElementsAre(HasSubstr("reading")));
+}
+
 TEST(Records, OfAlpacaTakeItsTemplateOverTheirText) {
   const char* record = R"({"instruction": "a", "input": null, "output": "b", "text": "c"})";
   EXPECT_EQ(read_data(record, {.chat_template = "alpaca"}, rules_for(999)).example(0).labels,
@@ -182,6 +192,15 @@ TEST(Packing, PlacesEveryExampleOnceAndFillsRows) {
     EXPECT_EQ(packing.examples.size(), lengths.size());
     EXPECT_GE(100 * total, 97 * rows * capacity) << "seed " << seed;
   }
+}
+
+// Other rows would be another run, which no checkpoint could resume.
+TEST(Packing, FillsAGapWithTheEarliestBestFit) {
+  const std::vector<Index> lengths{5, 3, 4, 2, 6, 3, 1, 4, 8, 2, 5};
+  const Packing packing = Packing::of(
+      11, [&](Index at) { return lengths[at]; }, 9);
+  EXPECT_THAT(packing.examples, ElementsAre(0, 2, 1, 3, 7, 4, 5, 6, 8, 9, 10));
+  EXPECT_THAT(packing.row_starts, ElementsAre(0, 2, 5, 7, 9, 11));
 }
 
 TEST(Prompts, AreWhatTrainingPutsBeforeTheAnswer) {

@@ -119,6 +119,11 @@ TEST(RecordFiles, GiveTheTokensOfTheCleanFile) {
   for (const auto& [name, text] : std::vector<std::pair<std::string, std::string>>{
            {"a.csv", "Prompt , RESPONSE\n\na b,c\n,\n  \nd,e\n,\n"},
            {"a.csv", "Exported rows,,\n,,\nid,prompt,response\n1,a b,c\n2,d,e"},
+           {"a.csv", "id, prompt, response\n1, a b, c\nid, prompt, response\n2,d, \"e\"\n"},
+           {"a.jsonl", R"({"messages": [{"role": " User ", "content": "a b"}, )"
+                       R"({"role": "GPT", "content": "c"}]})"
+                       "\n"
+                       R"({"prompt": "d", "response": "e"})"},
            {"a.csv", "sep=|\nprompt|response\na b|c\nd|e\n"},
            {"a.csv", ",prompt,response,\n0,a b,c,\n1,d,e\n"},
            {"a.csv", "prompt,response\na b,c\n\xef\xbb\xbfprompt,response\nd, \"e\"\n"},
@@ -129,6 +134,12 @@ TEST(RecordFiles, GiveTheTokensOfTheCleanFile) {
   }
   EXPECT_EQ(read_file("a.txt", "[1] a, \"b\"\r\n\r\ntext").fingerprint(),
             read_data("{\"text\": \"[1] a, \\\"b\\\"\"}\n{\"text\": \"text\"}").fingerprint());
+}
+
+TEST(RecordFiles, KeepTheSpacesThatTheHeaderDoesNotHave) {
+  const Table kept{{" a", " b"}};
+  EXPECT_EQ(rows_in("a.csv", "prompt,response\n a, b\n"), kept);
+  EXPECT_EQ(rows_in("a.csv", "prompt, response\n a,  b\n a, \" b\"\n"), (Table{kept[0], kept[0]}));
 }
 
 TEST(RecordFiles, TellBareQuotesInTsvFromQuotedCells) {

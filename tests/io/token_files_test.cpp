@@ -200,6 +200,16 @@ TEST(PreparedFiles, OfVersion1StillOpen) {
   }
 }
 
+TEST(PreparedFiles, WarnOfATemplateThatCannotApplyToThem) {
+  const auto notes = [](const std::string& choice) {
+    return DataReader(fixture("tied"), rules_for(16), {.chat_template = choice})
+        .read({fixture("token-file-v1/tokens.h5")})
+        .notes();
+  };
+  EXPECT_THAT(notes("alpaca"), ElementsAre(HasSubstr("--template alpaca does not apply")));
+  EXPECT_THAT(notes("auto"), ElementsAre(testing::Not(HasSubstr("warning"))));
+}
+
 TEST(PreparedFiles, AreCheckedAgainstTheTokenizerAndForDamage) {
   const Scratch scratch;
   const Path model = scratch.copy_model("tied");
