@@ -8,6 +8,17 @@ lockstep_library(lockstep_app
 # Nothing here runs once per token or weight, and full optimisation would double the compile time.
 target_compile_options(lockstep_app PRIVATE $<$<CONFIG:Release>:-O1>)
 
+# The report's page, with its style and scripts in their places, becomes one string.
+foreach(part page.css elements.js chart.js costs.js tables.js page.js page.html)
+  file(READ report/${part} ${part})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS report/${part})
+endforeach()
+string(CONFIGURE "${page.html}" page @ONLY)
+file(CONFIGURE OUTPUT report_page.hpp @ONLY CONTENT [[#pragma once
+#include <string_view>
+inline constexpr std::string_view report_page = R"page(@page@)page";
+]])
+
 add_executable(lockstep main.cpp)
 lockstep_settings(lockstep)
 # Not a definition: the compiler launcher of a CUDA Kokkos drops quotes from command lines.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "app/options.hpp"
+#include "model/core/errors.hpp"
 #include "parallel/communicator.hpp"
 
 namespace lockstep {
@@ -14,5 +15,8 @@ void run_plan(const Options& options);
 void run_import(const Options& options);
 void run_inspect(const Options& options);
 void run_export(const Options& options);
+void run_report(const Options& options);
+/// `failed` says that the two differ.
+ExitCode run_diff(const Options& options);
 
 }  // namespace lockstep

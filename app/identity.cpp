@@ -19,15 +19,6 @@ bool names_files(const std::string& option) {
          option == "template";
 }
 
-Json field_of(const Json& object, const std::string& name) {
-  return object.contains(name) ? object[name] : Json();
-}
-
-std::string shown(const Json& value) {
-  if (value.is_null()) return "not set";
-  return value.is_string() ? value.get<std::string>() : excerpt(value);
-}
-
 }  // namespace
 
 Json identity_of(const Inputs& inputs) {
@@ -42,11 +33,19 @@ Json identity_of(const Inputs& inputs) {
           {"fingerprints", fingerprints}};
 }
 
-std::vector<std::string> differences(const Json& before, const Json& now) {
-  std::vector<std::string> all;
-  for (const auto& [part, label] : {std::pair<std::string, const char*>{"recipe", "--"},
-                                    {"config", "config.json's "},
-                                    {"fingerprints", "the fingerprint of the "}}) {
+std::string IdentityChange::label() const {
+  if (part == "recipe") return "--" + name;
+  return (part == "config" ? "config.json's " : "the fingerprint of the ") + name;
+}
+
+std::string IdentityChange::shown(const Json& value) {
+  if (value.is_null()) return "not set";
+  return value.is_string() ? value.get<std::string>() : excerpt(value);
+}
+
+std::vector<IdentityChange> changes_between(const Json& before, const Json& now) {
+  std::vector<IdentityChange> all;
+  for (const std::string part : {"recipe", "config", "fingerprints"}) {
     const Json old_fields = field_of(before, part);
     const Json new_fields = field_of(now, part);
     std::set<std::string> names;
@@ -57,8 +56,18 @@ std::vector<std::string> differences(const Json& before, const Json& now) {
       const Json was = field_of(old_fields, name);
       const Json is = field_of(new_fields, name);
       if (was == is || (part == "recipe" && names_files(name))) continue;
-      all.push_back(fmt::format("{}{} was {} and is {}", label, name, shown(was), shown(is)));
+      all.push_back({part, name, was, is});
     }
+  }
+  return all;
+}
+
+std::vector<std::string> differences(const Json& before, const Json& now) {
+  std::vector<std::string> all;
+  for (const IdentityChange& change : changes_between(before, now)) {
+    all.push_back(fmt::format("{} was {} and is {}", change.label(),
+                              IdentityChange::shown(change.before),
+                              IdentityChange::shown(change.now)));
   }
   return all;
 }

@@ -7,8 +7,21 @@ namespace lockstep {
 /// What decides a run's bits: its `recipe`, the model's `config`, and `fingerprints` of its files.
 Json identity_of(const Inputs& inputs);
 
-/// In words, such as "--lr was 0.001 and is 0.002". Files count by their contents, so they may
-/// move.
+// NOLINTNEXTLINE(bugprone-exception-escape): the null Json that it starts with cannot throw
+struct IdentityChange {
+  std::string part;
+  std::string name;
+  Json before;  ///< Null if it is not set.
+  Json now;
+
+  /// Such as "--lr" or "config.json's vocab_size".
+  std::string label() const;
+  static std::string shown(const Json& value);
+};
+
+/// Files count by their contents, so they may move.
+std::vector<IdentityChange> changes_between(const Json& before, const Json& now);
+/// The same in words, such as "--lr was 0.001 and is 0.002".
 std::vector<std::string> differences(const Json& before, const Json& now);
 
 /// Whether the two train on the same rows.

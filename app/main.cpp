@@ -28,6 +28,8 @@ struct CommandSpec {
   /// One of these: on all ranks of a job, or in one process without MPI.
   void (*run)(const Communicator&, const Options&);
   void (*run_alone)(const Options&) = nullptr;
+  /// Alone too, with an answer as its exit code.
+  ExitCode (*judge_alone)(const Options&) = nullptr;
 };
 
 constexpr std::array commands{
@@ -49,7 +51,13 @@ constexpr std::array commands{
                 nullptr, run_inspect},
     CommandSpec{"export", Command::export_model, "PATH --out DIR",
                 "Write a checkpoint, or a run's newest, as a Hugging Face folder", nullptr,
-                run_export}};
+                run_export},
+    CommandSpec{"diff", Command::diff, "A B",
+                "Find the first step and the tensors in which two runs or checkpoints differ",
+                nullptr, nullptr, run_diff},
+    CommandSpec{"report", Command::report, "RUN... --out FILE",
+                "Write one HTML page of the runs' curves, costs and differences", nullptr,
+                run_report}};
 
 const CommandSpec* find_command(const Arguments& arguments) {
   if (arguments.empty()) return nullptr;
@@ -94,10 +102,11 @@ bool answer_question(const Arguments& arguments) {
 
 ExitCode run_alone(const CommandSpec& command, const Arguments& arguments) {
   try {
-    if (is_first_process()) {
-      command.run_alone(Options(command.command, {arguments.begin() + 1, arguments.end()},
-                                even_share_of_processors(1)));
-    }
+    if (!is_first_process()) return ExitCode::done;
+    const Options options(command.command, {arguments.begin() + 1, arguments.end()},
+                          even_share_of_processors(1));
+    if (command.judge_alone != nullptr) return command.judge_alone(options);
+    command.run_alone(options);
     return ExitCode::done;
   } catch (const Error& error) {
     say(std::string("error: ") + error.what());

@@ -3,7 +3,7 @@ list(FILTER sources EXCLUDE REGEX "/parquet/main\\.cpp$")
 lockstep_library(lockstep_io
   SOURCES ${sources}
   PUBLIC lockstep_core nlohmann_json::nlohmann_json
-  PRIVATE fmt::fmt lockstep_hdf5 PkgConfig::oniguruma PkgConfig::utf8proc PkgConfig::xxhash
+  PRIVATE Boost::headers fmt::fmt lockstep_hdf5 PkgConfig::oniguruma PkgConfig::utf8proc PkgConfig::xxhash
           PkgConfig::sentencepiece PkgConfig::zlib PkgConfig::zstd Threads::Threads)
 
 include(CheckCXXSymbolExists)

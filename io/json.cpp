@@ -43,6 +43,23 @@ std::string excerpt(const Json& value) {
   return text.size() <= longest ? text : fmt::format("{:.{}}...", text, longest);
 }
 
+Json field_of(const Json& object, const std::string& name) {
+  return object.contains(name) ? object[name] : Json();
+}
+
+Json with_printable_text(Json value) {
+  if (value.is_string()) return printable(value.get_ref<const std::string&>());
+  if (value.is_array()) {
+    for (Json& item : value) item = with_printable_text(std::move(item));
+  }
+  if (!value.is_object()) return value;
+  Json fields = Json::object();
+  for (const auto& field : value.items()) {
+    fields[printable(field.key())] = with_printable_text(std::move(field.value()));
+  }
+  return fields;
+}
+
 Index whole_number(const Json& value) {
   if (value.is_number_integer() && !(value.is_number_unsigned() && value.get<Index>() < 0))
     return value;

@@ -20,6 +20,12 @@ Json read_json_object(const Path& path);
 /// Unlike the library's own conversion, it refuses a fraction or a number out of range.
 Index whole_number(const Json& value);
 
+/// Null unless `object` is an object that has the field.
+Json field_of(const Json& object, const std::string& name);
+
+/// With every text and name made `printable`.
+Json with_printable_text(Json value);
+
 /// A value, shortened for an error message.
 std::string excerpt(const Json& value);
 

@@ -111,12 +111,26 @@ void RunFolder::begin(const Json& identity, const std::string& recipe, Index ste
   drop_lines(folder_ / "jobs.jsonl", [](const Json& /*job*/) { return false; });
   drop_lines(folder_ / "events.jsonl",
              [&](const Json& event) { return is_warning_after(event, step); });
+  const TensorBoardLog::Place end = std::max<TensorBoardLog::Place>(
+      {last_logged_step_, false}, {last_evaluated_step_, last_evaluated_step_ > 0});
+  tensorboard_.emplace(folder_ / "tensorboard", end)
+      .catch_up(folder_ / "metrics.jsonl", folder_ / "eval.jsonl");
 }
 
 std::vector<Json> RunFolder::evaluations() const {
   std::vector<Json> all = read_log_objects(folder_ / "eval.jsonl");
   std::erase_if(all, std::not_fn(has_step));
   return all;
+}
+
+void RunFolder::log_step(const std::string& line) const {
+  log("metrics.jsonl", line);
+  tensorboard_.value().write(line, false);
+}
+
+void RunFolder::log_evaluation(const std::string& line) const {
+  log("eval.jsonl", line);
+  tensorboard_.value().write(line, true);
 }
 
 void RunFolder::log(const char* name, const std::string& line) const {

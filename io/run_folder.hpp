@@ -5,6 +5,7 @@
 
 #include "io/checkpoint/checkpoints.hpp"
 #include "io/folder_lock.hpp"
+#include "io/tensorboard.hpp"
 
 namespace lockstep {
 
@@ -36,8 +37,9 @@ class RunFolder {
   std::vector<Json> evaluations() const;
 
   /// Each appends one line of JSON, unbuffered, so that a killed run keeps what it logged.
-  void log_step(const std::string& line) const { log("metrics.jsonl", line); }
-  void log_evaluation(const std::string& line) const { log("eval.jsonl", line); }
+  /// The numbers of the first two also go to TensorBoard.
+  void log_step(const std::string& line) const;
+  void log_evaluation(const std::string& line) const;
   /// These two follow `begin`, which keeps every job, and the events that ended one.
   void log_job(const std::string& line) const { log("jobs.jsonl", line); }
   void log_event(const std::string& line) const { log("events.jsonl", line); }
@@ -60,6 +62,7 @@ class RunFolder {
 
   Path folder_;
   FolderLock lock_;
+  std::optional<TensorBoardLog> tensorboard_;
   Index last_logged_step_ = 0;
   Index last_evaluated_step_ = 0;
 };

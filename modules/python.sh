@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs PyTorch, transformers and the Python linters into .deps/python. They serve the live
+# Installs PyTorch, transformers, TensorBoard and the linters into .deps/python. They serve the live
 # reference tests, the benchmark and the linters; Lockstep itself needs no Python.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -8,7 +8,9 @@ environment=$PWD/.deps/python
 torch=2.13
 others=('transformers==5.17.*' 'h5py>=3' 'ruff==0.16.*' 'mypy==1.20.*' 'pytest>=8'
   'peft>=0.18' 'sentencepiece>=0.2' 'protobuf>=4' 'tiktoken>=0.7' 'rouge-score>=0.1')
-wanted="$torch ${others[*]}"
+# conda-forge's build of it wants an older protobuf than PyTorch's does.
+from_pypi=('tensorboard>=2.20')
+wanted="$torch ${others[*]} ${from_pypi[*]}"
 [[ $(cat "$environment/wanted" 2>/dev/null) != "$wanted" ]] || exit 0
 
 # An environment that exists is brought up to date, which spares most of the download.
@@ -16,11 +18,12 @@ if command -v micromamba >/dev/null && [[ ! -f $environment/pyvenv.cfg ]]; then
   action=create
   [[ ! -d $environment/conda-meta ]] || action=install
   micromamba "$action" --quiet --yes --prefix "$environment" --channel conda-forge \
-    python=3.12 "pytorch-cpu=$torch" "${others[@]//==/=}"
+    python=3.12 pip "pytorch-cpu=$torch" "${others[@]//==/=}"
 else
   # The PyPI build of PyTorch brings several gigabytes of CUDA libraries.
   modules/debian.sh python3-venv
   python3 -m venv "$environment"
   "$environment/bin/pip" install --quiet "torch==$torch.*" "${others[@]}"
 fi
+"$environment/bin/python" -m pip install --quiet --root-user-action=ignore "${from_pypi[@]}"
 echo "$wanted" >"$environment/wanted"

@@ -1,0 +1,160 @@
+#include "app/report/page_data.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "app/identity.hpp"
+#include "app/report/thinning.hpp"
+
+namespace lockstep {
+namespace {
+
+/// The older logs have no speed of their own.
+std::vector<double> speeds_of(const StepLog& log) {
+  const auto logged = log.column("tokens_per_second");
+  const auto tokens = log.column("tokens");
+  const auto seconds = log.column("seconds");
+  std::vector<double> speeds(logged.begin(), logged.end());
+  speeds.resize(log.steps().size(), NAN);
+  for (std::size_t row = 0; row < std::min(tokens.size(), seconds.size()); ++row) {
+    if (std::isnan(speeds[row])) speeds[row] = tokens[row] / seconds[row];
+  }
+  return speeds;
+}
+
+Json curves_of(const RecordedRun& run, std::size_t stretches) {
+  Json curves = Json::object();
+  const auto add = [&](const std::string& name, const StepLog& log,
+                       std::span<const double> values) {
+    Json curve;
+    for (const std::size_t row : thinned_rows(values, stretches)) {
+      curve["steps"].push_back(log.steps()[row]);
+      curve["values"].push_back(values[row]);
+    }
+    if (curve.is_null()) return;
+    curve["logged"] =
+        std::ranges::count_if(values, [](double value) { return std::isfinite(value); });
+    curves[name] = std::move(curve);
+  };
+  for (const char* name : {"loss", "grad_norm", "lr", "mfu", "loss_scale"}) {
+    add(name, run.metrics, run.metrics.column(name));
+  }
+  add("speed", run.metrics, speeds_of(run.metrics));
+  for (const auto& [name, values] : run.evaluations.columns()) {
+    if (name != "targets" && name != "examples") add("eval/" + name, run.evaluations, values);
+  }
+  return curves;
+}
+
+/// Mean seconds of a step, by part, over the steps that log their parts.
+Json time_by_part(const StepLog& log) {
+  constexpr std::string_view prefix = "time/";
+  Json parts = Json::object();
+  std::vector<bool> has_parts(log.steps().size());
+  for (const auto& [name, values] : log.columns()) {
+    if (!name.starts_with(prefix)) continue;
+    double sum = 0;
+    for (std::size_t row = 0; row < values.size(); ++row) {
+      if (std::isnan(values[row])) continue;
+      sum += values[row];
+      has_parts[row] = true;
+    }
+    parts[name.substr(prefix.size())] = sum;
+  }
+  const auto steps = static_cast<double>(std::count(has_parts.begin(), has_parts.end(), true));
+  for (Json& part : parts) part = part.get<double>() / steps;
+  return parts;
+}
+
+Json memory_by_tier(const RecordedRun& run) {
+  Json tiers = Json::object();
+  for (const std::string tier : {"device", "host", "disk"}) {
+    double peak = NAN;
+    for (const double bytes : run.metrics.column("memory/" + tier)) peak = std::fmax(peak, bytes);
+    Json parts = field_of(field_of(run.resources, "arenas"), tier);
+    const Json total = field_of(parts, "total");
+    if (std::isnan(peak) && total.is_number()) peak = total;
+    if (std::isnan(peak) || peak <= 0) continue;
+    if (!parts.is_object()) parts = Json::object();
+    parts.erase("total");
+    tiers[tier] = {{"peak", peak}, {"parts", parts}};
+  }
+  return tiers;
+}
+
+std::string abridged_list(const std::vector<std::string>& names) {
+  constexpr std::size_t most = 3;
+  if (names.size() <= most) return fmt::to_string(fmt::join(names, ", "));
+  return fmt::format("{} and {} more", fmt::join(std::span(names).first(most), ", "),
+                     names.size() - most);
+}
+
+/// As text, since a script would round a large seed.
+Json settings_as_text(const Json& settings) {
+  Json texts = Json::object();
+  if (!settings.is_object()) return texts;
+  for (const auto& setting : settings.items()) {
+    const Json& value = setting.value();
+    const bool is_names =
+        value.is_array() && std::all_of(value.begin(), value.end(), std::mem_fn(&Json::is_string));
+    texts[setting.key()] = is_names ? abridged_list(value) : IdentityChange::shown(value);
+  }
+  return texts;
+}
+
+Json job_for_page(const RecordedJob& job) {
+  Json machine = Json::object();
+  for (const auto& [name, text] : {std::pair{"build", job.build},
+                                   {"processor", job.processor},
+                                   {"ranks", job.ranks > 0 ? std::to_string(job.ranks) : ""},
+                                   {"hosts", abridged_list(job.hosts)}}) {
+    if (!text.empty()) machine[name] = text;
+  }
+  return {{"after_step", job.after_step},
+          {"started", job.started},
+          {"machine", machine},
+          {"layout", settings_as_text(job.layout)}};
+}
+
+/// The first warnings and the last faults.
+Json events_for_page(const std::vector<RecordedEvent>& events) {
+  constexpr Index most = 200;
+  Index faults_left = std::ranges::count_if(events, &RecordedEvent::is_fault);
+  Index warnings = 0;
+  Json shown = Json::array();
+  for (const RecordedEvent& event : events) {
+    if (event.is_fault() ? faults_left-- > most : ++warnings > most) continue;
+    shown.push_back({{"step", event.step},
+                     {"kind", event.kind},
+                     {"is_fault", event.is_fault()},
+                     {"message", fmt::format("{:.2000}", event.message)}});
+  }
+  return shown;
+}
+
+}  // namespace
+
+Json page_data_of(const RecordedRun& run, std::size_t stretches) {
+  Json data{{"name", run.name},
+            {"path", run.path.string()},
+            {"is_of_transformers", run.kind == RecordedRun::Kind::trainer_state},
+            {"state", state_of(run)},
+            {"last_step", run.metrics.last_step()},
+            {"skipped", std::ranges::count(run.metrics.column("skipped"), 1.0)},
+            {"curves", curves_of(run, stretches)},
+            {"time", time_by_part(run.metrics)},
+            {"memory", memory_by_tier(run)},
+            {"jobs", Json::array()},
+            {"events", events_for_page(run.events)},
+            {"event_count", run.events.size()},
+            {"warnings", run.warnings}};
+  for (const char* part : {"recipe", "config", "fingerprints"}) {
+    data[part] = settings_as_text(field_of(run.identity, part));
+  }
+  for (const RecordedJob* job : run.jobs_of(1, std::numeric_limits<Index>::max())) {
+    data["jobs"].push_back(job_for_page(*job));
+  }
+  return data;
+}
+
+}  // namespace lockstep
