@@ -18,7 +18,7 @@ std::string logged_text(const Json& line, const char* name) {
 
 Index logged_count(const Json& line, const char* name) {
   const Json value = field_of(line, name);
-  return value.is_number_integer() ? std::max<Index>(value, 0) : 0;
+  return value.is_number_integer() ? std::max(value.get<Index>(), Index{0}) : 0;
 }
 
 RecordedJob recorded_job(const Json& line) {

@@ -6,6 +6,7 @@ set -euo pipefail
 cd "$(dirname "$0")/../.."
 
 modules/build.sh cpu lockstep encode_text
+modules/debian.sh chromium fonts-liberation
 modules/python.sh
 # shellcheck source=modules/local-mpi.sh
 source modules/local-mpi.sh
