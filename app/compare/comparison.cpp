@@ -93,10 +93,30 @@ std::set<std::string> used_by_jobs(const RecordedRun& run, Index first, Index la
   return used;
 }
 
+/// Whether a change may lie behind the first difference. `rates_agree` up to and at that step.
+bool may_explain(const IdentityChange& change, bool rates_agree) {
+  const std::string& name = change.name;
+  if (change.part == "fingerprints") return name != "eval-data";
+  if (change.part == "config") return name != "transformers_version" && name != "_name_or_path";
+  const bool is_of_schedule =
+      name == "steps" || name == "warmup-steps" || name == "lr" || name.starts_with("lr-");
+  return !(is_of_schedule && rates_agree);
+}
+
 void find_causes(const RecordedRun& a, const RecordedRun& b, Index step, Comparison& result) {
   std::vector<Comparison::Cause>& causes = result.causes;
   const Index first = result.identical_through.value_or(0) + 1;
-  if (!result.changes.empty()) causes.push_back({"recipe", "the recipes differ"});
+  const bool rates_agree =
+      step == first && a.metrics.number(step, "lr") == b.metrics.number(step, "lr");
+  std::vector<std::string> options;
+  for (const IdentityChange& change : result.changes) {
+    if (may_explain(change, rates_agree)) options.push_back(change.label());
+  }
+  if (!options.empty()) {
+    causes.push_back({"recipe", options.size() > 3 ? "the recipes differ"
+                                                   : fmt::format("the recipes differ in {}",
+                                                                 fmt::join(options, " and "))});
+  }
   for (const RecordedRun* run : {&a, &b}) {
     const auto earlier = run->earlier_recipes.lower_bound(first);
     if (earlier == run->earlier_recipes.end()) continue;
@@ -163,17 +183,18 @@ std::vector<std::string> details_of(const RecordedRun& a, const RecordedRun& b,
   const auto tell = [&](const std::string& name, const std::string& of_a, const std::string& of_b) {
     lines.push_back(fmt::format("{} is {}", name, side_by_side(a, of_a, b, of_b)));
   };
+  const bool are_runs = a.kind == RunKind::run && b.kind == RunKind::run;
   if (result.first_difference) {
     const Index agreed = result.identical_through.value_or(0);
-    if (*result.first_difference == agreed + 1 && a.kind == RunKind::run &&
-        b.kind == RunKind::run) {
+    if (*result.first_difference == agreed + 1 && are_runs) {
       lines.push_back(fmt::format(
           "{} first in {}",
           agreed == 0 ? "they differ"
                       : fmt::format("they are identical through step {}, and then differ", agreed),
           origin_of_difference(result.fields.front().name)));
     }
-  } else if (a.metrics.last_step() != b.metrics.last_step()) {
+  } else if (a.metrics.last_step() != b.metrics.last_step() &&
+             (are_runs || !result.identical_through)) {
     tell("the last step", std::to_string(a.metrics.last_step()),
          std::to_string(b.metrics.last_step()));
   }

@@ -20,6 +20,11 @@ function logarithmicTicks(low, high) {
   return ticks.filter((tick) => tick >= low && tick <= high);
 }
 
+function tickLabel(value, size = value) {
+  if (value === 0 || size < 1e4 || size >= 1e9) return rounded(value, 6, size);
+  return size < 1e6 ? `${rounded(value / 1e3, 6)}k` : `${rounded(value / 1e6, 6)}M`;
+}
+
 function paddedRange(values) {
   if (values.length === 0) return [0, 1];
   const low = values.reduce((a, b) => Math.min(a, b));
@@ -117,14 +122,16 @@ class Chart {
     const levels = (this.isLogarithmic ? logarithmicTicks : linearTicks)(this.low, this.high, 5);
     const across = levels.flatMap((level) => {
       const y = this.yOf(level);
-      const label = rounded(this.isLogarithmic ? 10 ** level : level, 6);
+      const label = this.isLogarithmic ? tickLabel(10 ** level) : tickLabel(level, Math.abs(this.high));
       return [
         svg("line", { class: "rule", x1: margin.left, x2: this.right, y1: y, y2: y }),
         svg("text", { x: margin.left - 7, y: y + 4, "text-anchor": "end" }, label),
       ];
     });
-    const along = linearTicks(this.view.first, this.view.last, 6, 1).map((step) => {
-      const label = step >= 1000 && step % 1000 === 0 ? `${step / 1000}k` : String(step);
+    const steps = linearTicks(this.view.first, this.view.last, 6, 1);
+    const areThousands = steps.every((step) => step % 1000 === 0);
+    const along = steps.map((step) => {
+      const label = areThousands && step > 0 ? `${step / 1000}k` : String(step);
       return svg("text", { x: this.xOf(step), y: this.bottom + 15, "text-anchor": "middle" }, label);
     });
     return svg("g", {}, across, along);
@@ -133,7 +140,7 @@ class Chart {
   /** A line is wider for each that is drawn over it, so identical runs do not hide each other. */
   curve({ run, points }, linesAbove) {
     const places = points.map((point) => [this.xOf(point.step), this.yOf(point.level)]);
-    const width = (points.length > 1000 ? 0.8 : 1.3) + Math.min(linesAbove, 2) * (points.length > 1000 ? 0.4 : 1.1);
+    const width = (1.3 + Math.min(linesAbove, 2) * 1.1) * (points.length > 1000 ? 0.8 : 1);
     const d = places.map(([x, y], at) => `${at ? "L" : "M"}${x.toFixed(1)},${y.toFixed(1)}`).join("");
     const dots = places.length > 30 ? [] : places;
     return [

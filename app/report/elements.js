@@ -24,10 +24,10 @@ function runLabel(run) {
   return html("span", {}, swatch(run.colour), html("bdi", {}, run.name));
 }
 
-function rounded(value, digits) {
+/** Numbers that pass one `size` are written alike. */
+function rounded(value, digits, size = Math.abs(value)) {
   const short = Number(value.toPrecision(digits));
-  const size = Math.abs(short);
-  return size !== 0 && (size < 1e-3 || size >= 1e7) ? short.toExponential() : String(short);
+  return short !== 0 && (size < 1e-3 || size >= 1e7) ? short.toExponential() : String(short);
 }
 
 function inBytes(bytes) {

@@ -13,13 +13,14 @@ bool is_of_transformers(const RecordedRun& run) {
   return run.kind == RecordedRun::Kind::trainer_state;
 }
 
-/// The fault that ended the run, unless it has since passed that step.
+/// The fault at which the log ends; none if a resume has since gone back or on.
 const RecordedEvent* standing_fault(const RecordedRun& run) {
   const auto fault =
       std::find_if(run.events.rbegin(), run.events.rend(), std::mem_fn(&RecordedEvent::is_fault));
-  const bool stands =
-      fault != run.events.rend() && !run.model_step && fault->step >= run.metrics.last_step();
-  return stands ? &*fault : nullptr;
+  if (fault == run.events.rend() || run.model_step) return nullptr;
+  // A step may be logged as late as during the next one.
+  const Index unlogged = fault->step - run.metrics.last_step();
+  return unlogged >= 0 && unlogged <= 2 ? &*fault : nullptr;
 }
 
 /// transformers logs the mean loss since its last entry, so ours is averaged likewise.

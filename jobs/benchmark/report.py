@@ -35,7 +35,7 @@ def line_of(step: int, steps: int, generator: random.Random) -> Line:
         "loss_scale": 65536.0,
         "skipped": False,
         "tokens_per_second": 524_288 / seconds,
-        "mfu": 0.2 / seconds,
+        "mfu": 0.05 / seconds,
         "time": parts,
         "memory": {"device": 70_000_000_000, "host": 20_000_000_000, "disk": 90_000_000_000},
     }

@@ -29,7 +29,7 @@ class Diff : public ResumableRun {
     std::string lines;
     for (int step = 1; step <= 3; ++step) {
       Json line{{"step", step}, {"loss", nullptr}, {"grad_norm", 0.1},
-                {"targets", 9}, {"digest", "d"},   {"seconds", name.size()}};
+                {"lr", 0.5},    {"digest", "d"},   {"seconds", name.size()}};
       if (step == 3) line.update(changes);
       lines += line.dump() + "\n";
     }
@@ -70,7 +70,7 @@ TEST_F(Diff, FindsOneRecipeTheSameOnTwoLayoutsAndAnotherDifferent) {
   remove_tree(faster / "checkpoints");
   remove_tree(plain / "checkpoints");
   result = diff(plain, faster, 1);
-  EXPECT_EQ(result["tensors"]["b"], faster / "model");
+  EXPECT_EQ(result["tensors"]["b"], (faster / "model").string());
   EXPECT_THAT(result["tensors"]["differing"], testing::UnorderedElementsAreArray(from_checkpoints));
   EXPECT_EQ(diff(sharded, faster, 1)["tensors"], nullptr);
   EXPECT_THAT(said, HasSubstr((faster / "recipe.yaml").string() + " --out NEW --stop-after 2"));
@@ -127,6 +127,9 @@ TEST_F(Diff, NamesTheBuildOrProcessorOfTheJobThatTookTheStep) {
   const Path later = written("later", changes, R"({"after_step":3,"build":"2"})");
   EXPECT_EQ(diff(base, later, 1)["causes"], Json{"unknown"});
   EXPECT_THAT(said, HasSubstr("faulty hardware"));
+  // Another length of the run explains nothing while the rates agree.
+  replace_file(later / "identity.json", R"({"recipe":{"steps":3}})");
+  EXPECT_EQ(diff(base, later, 1)["causes"], Json{"unknown"});
   scratch.write("later/recipe-until-step-3.yaml", "");
   EXPECT_EQ(diff(base, later, 1)["causes"], Json{"earlier_recipe"});
 }
