@@ -36,7 +36,8 @@ TrainerState TrainerState::read(const Path& file) {
     std::map<Index, LogLine> steps;
     std::map<Index, LogLine> evaluations;
     for (const Json& entry : fields["log_history"]) {
-      const Index step = whole_number(entry.at("step"));
+      const Index step =
+          in_context("a step of log_history", [&] { return whole_number(entry.at("step")); });
       if (step < 0) throw InputError("expected a step of at least 0, found " + excerpt(entry));
       const auto take = [&](std::map<Index, LogLine>& lines, const std::string& name,
                             double value) {

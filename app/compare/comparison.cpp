@@ -15,10 +15,13 @@ using RunKind = RecordedRun::Kind;
 class StepComparer {
  public:
   StepComparer(const RecordedRun& a, const RecordedRun& b) : a_(a), b_(b) {
+    const bool are_runs = a.kind == RunKind::run && b.kind == RunKind::run;
     for (const char* name :
          {"examples", "tokens", "targets", "lr", "loss_scale", "loss", "grad_norm", "skipped"}) {
       const Column column{name, a.metrics.column(name), b.metrics.column(name)};
-      if (!column.a.empty() && !column.b.empty()) columns_.push_back(column);
+      // A run has no such column if it skipped none of its steps, or all of them.
+      const bool may_lack = are_runs && (column.name == "skipped" || column.name == "grad_norm");
+      if (may_lack || (!column.a.empty() && !column.b.empty())) columns_.push_back(column);
     }
   }
 
@@ -28,8 +31,8 @@ class StepComparer {
     const std::size_t row_a = a_.metrics.row_of(step).value();
     const std::size_t row_b = b_.metrics.row_of(step).value();
     for (const Column& column : columns_) {
-      const double a = column.a[row_a];
-      const double b = column.b[row_b];
+      const double a = column.a.empty() ? NAN : column.a[row_a];
+      const double b = column.b.empty() ? NAN : column.b[row_b];
       if (column.name == "skipped") {
         if ((a == 1) != (b == 1)) fields.push_back({"skipped", a == 1, b == 1});
       } else if (a != b && !(std::isnan(a) && std::isnan(b))) {

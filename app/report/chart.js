@@ -34,6 +34,13 @@ function paddedRange(values) {
   return [low - padding, high + padding];
 }
 
+/** Whether a fifth of the shorter line or more lies exactly on the other. */
+function isCovered(points, others) {
+  const values = new Map(others.map(({ step, value }) => [step, value]));
+  const shared = points.filter(({ step, value }) => values.get(step) === value);
+  return shared.length >= Math.min(points.length, others.length) / 5;
+}
+
 class Chart {
   /** `view` is shared by all charts: the runs, the `marks`, the range of steps and `zoom`. */
   constructor(view, name, title) {
@@ -108,7 +115,10 @@ class Chart {
     // An inner svg clips what it holds, and this one keeps the outer one's coordinates.
     const frame = { x: margin.left - 4, y: 0, width: this.right - margin.left + 8, height: this.bottom };
     const viewBox = Object.values(frame).join(" ");
-    const curves = this.lines.flatMap((line, index) => this.curve(line, this.lines.length - 1 - index));
+    const curves = this.lines.flatMap((line, index) => {
+      const covers = this.lines.slice(index + 1).filter((later) => isCovered(line.points, later.points));
+      return this.curve(line, covers.length);
+    });
     this.overlay = svg("g");
     this.plot.replaceChildren(
       this.axes(),
@@ -140,12 +150,12 @@ class Chart {
   /** A line is wider for each that is drawn over it, so identical runs do not hide each other. */
   curve({ run, points }, linesAbove) {
     const places = points.map((point) => [this.xOf(point.step), this.yOf(point.level)]);
-    const width = (1.3 + Math.min(linesAbove, 2) * 1.1) * (points.length > 1000 ? 0.8 : 1);
+    const width = (1.4 + Math.min(linesAbove, 2) * 2) * (points.length > 1000 ? 0.8 : 1);
     const d = places.map(([x, y], at) => `${at ? "L" : "M"}${x.toFixed(1)},${y.toFixed(1)}`).join("");
     const dots = places.length > 30 ? [] : places;
     return [
       svg("path", { class: "curve", d, stroke: run.colour, "stroke-width": width }),
-      ...dots.map(([cx, cy]) => svg("circle", { cx, cy, r: 1.4 + width / 2, fill: run.colour })),
+      ...dots.map(([cx, cy]) => svg("circle", { cx, cy, r: 1.5 + width / 2, fill: run.colour })),
     ];
   }
 
@@ -179,7 +189,8 @@ class Chart {
     const rows = this.lines.map(({ run, points }) => {
       const point = points.reduce(closer, points[0]);
       if (!point || Math.abs(this.xOf(point.step) - x) > 30) return null;
-      this.overlay.append(svg("circle", { cx: this.xOf(point.step), cy: this.yOf(point.level), r: 4, fill: run.colour }));
+      const dot = { cx: this.xOf(point.step), cy: this.yOf(point.level), r: 4, fill: run.colour };
+      this.overlay.append(svg("circle", dot));
       const elsewhere = point.step !== step && html("small", {}, ` at step ${point.step}`);
       return html("p", {}, runLabel(run), " ", html("b", {}, rounded(point.value, 8)), elsewhere);
     });

@@ -1,7 +1,11 @@
 // Where a step's time and a rank's memory go, as bars on one scale for all runs.
 
-const partColours = ["#5b8def", "#f2a541", "#4cb99f", "#e56b8c", "#9a7fe0", "#b7b13e", "#d9534f", "#58c4dd", "#a5836c", "#7f8ea3"];
-const timeParts = ["compute", "collectives", "copies", "disk", "update", "data", "slowest_rank", "checkpoint", "evaluation"];
+const partColours = [
+  "#5b8def", "#f2a541", "#4cb99f", "#e56b8c", "#9a7fe0", "#b7b13e", "#d9534f", "#58c4dd", "#a5836c", "#7f8ea3",
+];
+const timeParts = [
+  "compute", "collectives", "copies", "disk", "update", "data", "slowest_rank", "checkpoint", "evaluation",
+];
 
 function sumOf(parts) {
   return Object.values(parts).reduce((sum, value) => sum + value, 0);
@@ -13,9 +17,8 @@ function stackedBar({ parts, names, scale, describe }) {
   const colourOf = (name) => (name === "other" ? "#b4bcc9" : partColours[names.indexOf(name) % partColours.length]);
   const caption = (name) => `${inWords(name)} ${describe(parts[name])}`;
   const total = sumOf(parts);
-  const pieces = present.map((name) =>
-    html("span", { title: caption(name), style: `width: ${(100 * parts[name]) / total}%; background: ${colourOf(name)}` }),
-  );
+  const styleOf = (name) => `width: ${(100 * parts[name]) / total}%; background: ${colourOf(name)}`;
+  const pieces = present.map((name) => html("span", { title: caption(name), style: styleOf(name) }));
   const captions = present
     .filter((name) => parts[name] >= total / 200)
     .sort((a, b) => parts[b] - parts[a])
@@ -42,7 +45,7 @@ function timeCard(runs) {
   return html("div", { class: "card", id: "time" }, html("h3", {}, "Mean time of a step"), rows);
 }
 
-/** The arena's parts are those of the last job, and are known once it has ended. */
+/** The parts are known once the run has finished. */
 function partsOfPeak({ peak, parts }) {
   const known = sumOf(parts);
   return known > 0 ? { ...parts, other: Math.max(peak - known, 0) } : { other: peak };
@@ -61,5 +64,5 @@ function memoryCard(runs) {
       return costRow(run, `${name} ${inBytes(tier.peak)}`, [bar, sumOf(tier.parts) > 0 && captions]);
     });
   });
-  return html("div", { class: "card", id: "memory" }, html("h3", {}, "Peak memory of a rank"), rows);
+  return html("div", { class: "card", id: "memory" }, html("h3", {}, "Peak memory of a rank, in the last job"), rows);
 }

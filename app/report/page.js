@@ -95,6 +95,7 @@ part("settings").append(settingsTable(runs));
 if (ownRuns.length > 1) {
   part("settings").firstChild.append(html("label", {}, html("input", { type: "checkbox" }), " Only differences"));
 }
-showTable("jobs", ["Run", "After step", "Started", "Ranks", "Hosts", "Layout", "Processor", "Build"], runs.flatMap(jobRows));
+const jobHeadings = ["Run", "After step", "Started", "Ranks", "Hosts", "Layout", "Processor", "Build"];
+showTable("jobs", jobHeadings, runs.flatMap(jobRows));
 // Last, since a scroll bar takes from the charts' width.
 showCurves();

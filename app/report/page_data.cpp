@@ -66,12 +66,19 @@ Json time_by_part(const StepLog& log) {
   return parts;
 }
 
+/// Of the job that took the last step, since each may have had another layout.
 Json memory_by_tier(const RecordedRun& run) {
+  const std::vector<Index>& steps = run.metrics.steps();
+  const auto jobs = run.jobs_of(run.metrics.last_step(), run.metrics.last_step());
+  const std::size_t first_row =
+      std::ranges::upper_bound(steps, jobs.empty() ? 0 : jobs.front()->after_step) - steps.begin();
+  const Json arenas = run.model_step ? field_of(run.resources, "arenas") : Json();
   Json tiers = Json::object();
   for (const std::string tier : {"device", "host", "disk"}) {
     double peak = NAN;
-    for (const double bytes : run.metrics.column("memory/" + tier)) peak = std::fmax(peak, bytes);
-    Json parts = field_of(field_of(run.resources, "arenas"), tier);
+    const std::span<const double> bytes = run.metrics.column("memory/" + tier);
+    for (std::size_t row = first_row; row < bytes.size(); ++row) peak = std::fmax(peak, bytes[row]);
+    Json parts = field_of(arenas, tier);
     const Json total = field_of(parts, "total");
     if (std::isnan(peak) && total.is_number()) peak = total;
     if (std::isnan(peak) || peak <= 0) continue;

@@ -21,12 +21,16 @@ function settingRows(title, columns) {
   return [html("tr", {}, html("th", { colspan: columns.length + 1 }, title)), ...rows];
 }
 
+function asOptions(layout) {
+  return Object.entries(layout).map(([name, value]) => [name.replaceAll("_", "-"), value]);
+}
+
 function settingsTable(runs) {
   const own = (pick) => runs.map((run) => (run.is_of_transformers ? {} : pick(run)));
-  const lastJob = (run) => run.jobs.at(-1) ?? { machine: {}, layout: {} };
+  const layoutOf = ({ machine = {}, layout = {} } = {}) => ({ ...machine, ...Object.fromEntries(asOptions(layout)) });
   return tableCard(["", ...runs.map(runLabel)], [
     ...settingRows("Recipe", own((run) => run.recipe)),
-    ...settingRows("Layout of the last job", own((run) => ({ ...lastJob(run).machine, ...lastJob(run).layout }))),
+    ...settingRows("Layout of the last job", own((run) => layoutOf(run.jobs.at(-1)))),
     ...settingRows("Fingerprints", own((run) => run.fingerprints)),
     ...settingRows("Model", own((run) => run.config)),
     ...settingRows("transformers", runs.map((run) => (run.is_of_transformers ? run.recipe : {}))),
@@ -35,8 +39,8 @@ function settingsTable(runs) {
 
 function jobRows(run) {
   return run.jobs.filter((job) => job.started).map(({ after_step, started, machine, layout }) => {
-    const options = Object.entries(layout).filter(([, value]) => value !== "none");
-    const typed = options.map(([name, value]) => `--${name.replaceAll("_", "-")} ${value}`).join(" ");
+    const options = asOptions(layout).filter(([, value]) => value !== "none");
+    const typed = options.map(([name, value]) => `--${name} ${value}`).join(" ");
     const { ranks, hosts, processor, build } = machine;
     return tableRow([runLabel(run), String(after_step), started, ranks, hosts, typed, processor, build]);
   });

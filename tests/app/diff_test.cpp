@@ -114,6 +114,10 @@ TEST_F(Diff, NamesTheBuildOrProcessorOfTheJobThatTookTheStep) {
                  0)["identical_through"],
             3);
 
+  EXPECT_EQ(
+      diff(base, written("skipping", {{"skipped", true}}, ""), 1)["first_difference"]["fields"],
+      R"([{"name":"skipped","a":false,"b":true}])"_json);
+
   const Json changes{{"grad_norm", std::nextafter(0.1, 1)}, {"digest", "e"}};
   const std::string moved = R"({"after_step":2,"build":"1","processor":"AVX3\u001b[2J"})"
                             "\n";

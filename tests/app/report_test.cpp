@@ -61,6 +61,18 @@ TEST_F(Report, ComparesRunsByDigestAndTransformersByMeanLoss) {
   EXPECT_EQ(data["runs"][1]["memory"]["host"]["peak"], 7);
 }
 
+TEST_F(Report, ShowsTheMemoryOfTheLastJobAndNoFaultThatAResumeHasLeftBehind) {
+  scratch.write("run/jobs.jsonl", "{\"after_step\":0}\n{\"after_step\":8}\n{\"after_step\":1}\n");
+  scratch.write("run/events.jsonl", R"({"step":9,"kind":"hardware"})");
+  const Json data = data_for({logged("run", R"({"step":1,"memory":{"host":9}}
+    {"step":2,"memory":{"host":7}}
+    {"step":3,"memory":{"host":5}})")});
+  EXPECT_EQ(data["verdicts"][0]["headline"], "run is at step 3");
+  EXPECT_EQ(data["runs"][0]["events"].size(), 1U);
+  EXPECT_EQ(data["runs"][0]["jobs"].size(), 2U);
+  EXPECT_EQ(data["runs"][0]["memory"]["host"]["peak"], 7);
+}
+
 TEST_F(Report, KeepsNamesAndMessagesAsText) {
   const std::string name = "<!--<script>\xff\x1b[2J REPORT_DATA";
   const std::string message = "row 3: </script><b>\x1b[31m";
