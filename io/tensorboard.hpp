@@ -14,6 +14,7 @@ class TensorBoardLog {
   struct Place {
     Index step = 0;
     bool is_evaluation = false;
+    // NOLINTNEXTLINE(modernize-use-nullptr): the 0 is in what the compiler generates
     auto operator<=>(const Place&) const = default;
   };
 
