@@ -6,6 +6,8 @@ lockstep_library(lockstep_io
   PRIVATE Boost::headers fmt::fmt lockstep_hdf5 PkgConfig::oniguruma PkgConfig::utf8proc PkgConfig::xxhash
           PkgConfig::sentencepiece PkgConfig::zlib PkgConfig::zstd Threads::Threads)
 
+lockstep_unoptimised_when_sanitized(lockstep_io)
+
 include(CheckCXXSymbolExists)
 set(CMAKE_REQUIRED_LIBRARIES PkgConfig::xxhash)
 check_cxx_symbol_exists(XXH3_64bits_withSeed_dispatch xxh_x86dispatch.h LOCKSTEP_XXHASH_DISPATCHES)

@@ -10,6 +10,13 @@ if(LOCKSTEP_SANITIZE)
   add_link_options(-fsanitize=${LOCKSTEP_SANITIZE})
 endif()
 
+# For large libraries in which the sanitizers' small runs spend little time.
+function(lockstep_unoptimised_when_sanitized target)
+  if(LOCKSTEP_SANITIZE)
+    target_compile_options(${target} PRIVATE -O0)
+  endif()
+endfunction()
+
 function(lockstep_settings target)
   target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR})
   # A fused multiply-add that the compiler chooses could differ between a loop's body and its tail.

@@ -28,5 +28,8 @@ if ((EUID != 0)); then
   as_root=(sudo "${as_root[@]}")
 fi
 echo "Installing ${missing[*]}" >&2
-"${as_root[@]}" apt-get update -qq
-"${as_root[@]}" apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+# Several scripts may get here at once, and apt would refuse all but one.
+exec {lock}<"$0"
+flock "$lock"
+"${as_root[@]}" apt-get update -qq {lock}<&-
+"${as_root[@]}" apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null {lock}<&-

@@ -4,6 +4,10 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
+# Several scripts may get here at once.
+exec {lock}<modules/python.sh
+flock "$lock"
+
 environment=$PWD/.deps/python
 torch=2.13
 others=('transformers==5.17.*' 'h5py>=3' 'ruff==0.16.*' 'mypy==1.20.*' 'pytest>=8'
