@@ -11,7 +11,15 @@ class Inference : public testing::Test {
 {"prompt": "四", "response": "五 六"}
 {"prompt": "seven </script>", "response": "eight"}
 )");
-  const Words model{"--model", fixture("tied"), "--seq-len=64"};
+  const Words model{"--model", model_with_a_decoder(), "--seq-len=64"};
+
+  Path model_with_a_decoder() const {
+    Path folder = scratch.copy_model("tied");
+    Json tokenizer = read_json_object(folder / "tokenizer.json");
+    tokenizer["decoder"] = {{"type", "ByteLevel"}};
+    scratch.write("tied/tokenizer.json", tokenizer.dump());
+    return folder;
+  }
 
   Words classify(const std::string& out) const {
     return {"train", "--task=classify", "--data", fixture("labelled-rows.jsonl"),
