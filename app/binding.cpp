@@ -1,13 +1,12 @@
 #include "app/binding.hpp"
 
 #include <fmt/core.h>
-#include <unistd.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <array>
 #include <cstdlib>
 
+#include "io/host.hpp"
 #include "io/numa.hpp"
 #include "model/core/gpus.hpp"
 #include "model/kernels/kernels.hpp"
@@ -60,12 +59,6 @@ bool nccl_refuses(const Communicator& node, const std::string& gpu) {
   const char* host = std::getenv("NCCL_HOSTID");
   const std::string own = fmt::format("{} {}", gpu, host == nullptr ? "" : host);
   return std::ranges::count(from_each_rank(node, own), own) > 1;
-}
-
-std::string host_name() {
-  std::array<char, 256> name{};
-  gethostname(name.data(), name.size() - 1);
-  return name.data();
 }
 
 }  // namespace

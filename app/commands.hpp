@@ -10,6 +10,7 @@ void run_train(const Communicator& world, const Options& options);
 void run_generate(const Communicator& world, const Options& options);
 void run_eval(const Communicator& world, const Options& options);
 void run_prepare(const Communicator& world, const Options& options);
+void run_verify(const Communicator& world, const Options& options);
 /// These run without MPI and Kokkos, which a login node may not allow.
 void run_plan(const Options& options);
 void run_import(const Options& options);

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "app/answers.hpp"
+#include "app/progress_bar.hpp"
 #include "model/label_scores.hpp"
 
 namespace lockstep {
@@ -35,11 +36,13 @@ Figures score_tokens(Job& job, const Dataset& data, const Occasion& occasion) {
   const Index rows_at_once = size * evaluation_round(job.world().size());
   double loss = 0;
   Index targets = 0;
+  ProgressBar bar("evaluating", data.rows());
   for (Index first = 0; first < data.rows(); first += rows_at_once) {
     occasion.between_rounds();
     const std::vector<MicroBatch> batches = batches_from(job, data, first, rows_at_once, size);
     for (const double sum : job.engine().evaluate(batches)) loss += sum;
     for (const MicroBatch& batch : batches) targets += batch.targets();
+    bar.advance(rows_at_once);
   }
   return loss_figures(loss, data, targets);
 }
@@ -57,6 +60,7 @@ Figures score_labels(Job& job, const Dataset& data, const Occasion& occasion) {
   const Index labels = std::ssize(job.inputs().config.at("id2label"));
   LabelScores scores(labels);
   double loss = 0;
+  ProgressBar bar("evaluating", data.rows());
   for (Index first = 0; first < data.rows(); first += size * world.size()) {
     occasion.between_rounds();
     const Index own_first = world.rank() * size;
@@ -73,6 +77,7 @@ Figures score_labels(Job& job, const Dataset& data, const Occasion& occasion) {
           bits_as<std::int64_t>(label_loss(of_row, own.front().target_tokens[row]));
       predictions[own_first + row] = std::ranges::max_element(of_row) - of_row.begin();
     }
+    bar.advance(rows);
     world.sum(losses);
     world.sum(predictions);
     for (Index row = 0; row < rows; ++row) {

@@ -35,9 +35,12 @@ void FinalModel::write(Run& run, const std::function<void()>& between_groups) co
       model.value().copy(checkpoint, throw_if_stopping);
     });
   } else {
+    ProgressBar bar("writing the model",
+                    count_elements(trained_tensors(job.inputs().model.tensors)));
     const auto append = [&](const TensorSpec& tensor, Index /*first*/,
                             std::span<const float> values) {
       model.value().append(tensor, values);
+      bar.advance(std::ssize(values));
     };
     job.engine().save(append, between_groups);
   }

@@ -18,6 +18,7 @@ Site survey(const Communicator& world, const Layout& layout) {
 
 Job::Job(const Communicator& world, const Options& options, Command command)
     : world_(world),
+      hosts_(world),
       command_(command),
       processors_(share_of_processors(world)),
       layout_(world.make_together(
@@ -26,25 +27,66 @@ Job::Job(const Communicator& world, const Options& options, Command command)
       device_(world.make_together(
           [&] { return std::make_unique<Device>(layout_.threads, binding_.gpu); })),
       site_(survey(world, layout_)),
-      inputs_(world.make_together([&] { return Inputs::read(Recipe::read(options, command)); })) {
+      inputs_(world.make_together([&] {
+        const ProgressBar bar("reading the data", 0);
+        return Inputs::read(Recipe::read(options, command));
+      })) {
   return_free_memory();
   require_same_on_all_ranks();
 }
 
 void Job::start() {
-  plan(command_);
+  make_plan();
   world_.require_same("the model's set of weights",
                       world_.make_together([&] { return inputs_.sample_of_weights(); }));
-  start_engine();
+  start_engine(world_);
   describe();
 }
 
-void Job::load_initial_weights() {
-  engine_->load(std::bind_front(&Inputs::initial_weights, &inputs_));
+std::optional<Communicator> Job::restart_plainly() {
+  engine_.reset();
+  collectives_.reset();
+  plan_.emplace(plainest_plan());
+  const bool takes_part = world_.rank() < plan().ranks();
+  const Communicator crew = world_.split(takes_part ? 0 : 1, world_.rank());
+  world_.with_crew(takes_part, [&] { start_engine(crew); });
+  return takes_part ? std::optional(crew) : std::nullopt;
 }
 
-void Job::load_frozen_weights() {
-  engine_->load_frozen(std::bind_front(&Inputs::initial_weights, &inputs_));
+// The other ranks wait meanwhile, so a step may take only so many times as long.
+RunPlan Job::plainest_plan() const {
+  constexpr int most_slowdown = 16;
+  const auto plan_for = [&](int ranks, Wishes wishes) {
+    Layout layout = layout_;
+    Site site = site_;
+    layout.ranks = site.resources.ranks = ranks;
+    layout.wishes = wishes;
+    layout.stress.reset();
+    return RunPlan(demand(), layout, site);
+  };
+  const auto fewest = static_cast<int>(ceil_div(world_.size(), most_slowdown));
+  RunPlan plain = plan_for(fewest, {0, 1, 1, false, Tier::device, Tier::device, Tier::device});
+  if (plain.fits()) return plain;
+  for (int ranks = fewest;; ranks = std::min(2 * ranks, world_.size())) {
+    RunPlan open = plan_for(ranks, {.wave = 1, .has_disk = layout_.wishes.has_disk});
+    if (open.fits() || ranks == world_.size()) return open;
+  }
+}
+
+void Job::load_initial_weights() { load(Groups::all); }
+
+void Job::load_frozen_weights() { load(Groups::frozen); }
+
+void Job::load(Groups which) {
+  const Model& model = inputs_.model;
+  const Index skipped = which == Groups::all ? 0 : count_elements(trained_tensors(model.tensors));
+  ProgressBar bar("loading weights",
+                  (model.parameter_count() - skipped) / engine_->placement().shard_size);
+  const auto read = [&](const TensorSpec& tensor, Index first, std::span<float> values) {
+    inputs_.initial_weights(tensor, first, values);
+    bar.advance(std::ssize(values));
+  };
+  which == Groups::all ? engine_->load(read) : engine_->load_frozen(read);
 }
 
 // Nodes can see different files under one name, and ranks that disagree would hang or drift apart.
@@ -59,25 +101,29 @@ void Job::require_same_on_all_ranks() const {
   warn(require_one_kind(world_, layout_.allows_mixed_processors));
 }
 
-void Job::plan(Command command) {
+Demand Job::demand() const {
   Demand demand =
       inputs_.recipe.only_generates
           ? Demand::without_rows(inputs_.recipe, inputs_.model, layout_)
-          : Demand::of(inputs_.recipe, inputs_.model, command == Command::train, layout_,
+          : Demand::of(inputs_.recipe, inputs_.model, command_ == Command::train, layout_,
                        &inputs_.data, inputs_.eval_data ? &*inputs_.eval_data : nullptr);
   if (inputs_.questions) demand.add_generation(inputs_.questions->settings);
-  site_.count_process(demand.data_bytes);
-  world_.together([&] { site_.survey_gpu(binding_.gpu_users); });
-  site_.agree(world_);
-  world_.together([&] { plan_.emplace(demand, layout_, site_).require_fit(); });
+  return demand;
 }
 
-void Job::start_engine() {
+void Job::make_plan() {
+  const Demand wanted = demand();
+  site_.count_process(wanted.data_bytes);
+  world_.together([&] { site_.survey_gpu(binding_.gpu_users); });
+  site_.agree(world_);
+  world_.together([&] { plan_.emplace(wanted, layout_, site_).require_fit(); });
+}
+
+void Job::start_engine(const Communicator& crew) {
   const RunPlan& plan = plan_.value();
-  const Topology& topology =
-      topology_.emplace(Topology::create(world_, plan.placement().shard_size));
+  const Topology& topology = topology_.emplace(Topology::create(crew, plan.placement().shard_size));
   collectives_ = make_collectives(topology, binding_.gpus_are_shared);
-  world_.together([&] {
+  crew.together([&] {
     engine_ = std::make_unique<Engine>(
         plan.work(), plan.placement(),
         Machine{device_->space(), tuned_kernels(), topology, *collectives_, waits_, layout_.threads,

@@ -5,14 +5,15 @@
 #include <memory>
 
 #include "app/binding.hpp"
+#include "app/hosts.hpp"
 #include "app/inputs.hpp"
 #include "app/run_plan.hpp"
 #include "parallel/engine.hpp"
 
 namespace lockstep {
 
-/// A recipe set up on a layout: what `train` and `eval` have in common. All but the accessors are
-/// collective.
+/// A recipe set up on a layout: what the commands that compute have in common. All but the
+/// accessors are collective.
 class Job {
  public:
   /// Reads the inputs, and allocates nothing large besides.
@@ -20,6 +21,9 @@ class Job {
 
   /// Plans and allocates. The engine then has no weights yet.
   void start();
+  /// Does the same anew, for the plainest layout that fits. That may leave some ranks without an
+  /// engine, and the rest are the returned crew, whose first is rank 0.
+  std::optional<Communicator> restart_plainly();
   void load_initial_weights();
   /// Those that a checkpoint does not hold.
   void load_frozen_weights();
@@ -27,6 +31,10 @@ class Job {
   const Communicator& world() const { return world_; }
   const Inputs& inputs() const { return inputs_; }
   Engine& engine() { return *engine_; }
+  const RunPlan& plan() const { return plan_.value(); }
+  const Waits& waits() const { return waits_; }
+  const Hosts& hosts() const { return hosts_; }
+  int cores() const { return std::min(layout_.threads, processors_); }
   bool leads() const { return world_.rank() == 0; }
 
   void warn(const std::optional<std::string>& own_warning) const;
@@ -36,11 +44,15 @@ class Job {
 
  private:
   void require_same_on_all_ranks() const;
-  void plan(Command command);
-  void start_engine();
+  Demand demand() const;
+  void make_plan();
+  RunPlan plainest_plan() const;
+  void start_engine(const Communicator& crew);
+  void load(Groups which);
   void describe();
 
   const Communicator& world_;
+  Hosts hosts_;
   Command command_;
   int processors_;
   Layout layout_;

@@ -43,6 +43,9 @@ constexpr std::array commands{
                 "Print a layout that fits, with its memory and traffic", nullptr, run_plan},
     CommandSpec{"prepare", Command::prepare, "--model DIR --data FILE... --out FILE",
                 "Tokenise data once into a token file, or print rows with --show", run_prepare},
+    CommandSpec{"verify", Command::verify, "--model DIR --data FILE... | --replay PATH",
+                "Compare a few steps with those of the plainest layout, or of a run's log",
+                run_verify},
     CommandSpec{"import", Command::import_config, "FILE... [--ranks N]",
                 "Print a recipe translated from DeepSpeed's JSON or LLaMA-Factory's YAML", nullptr,
                 run_import},
@@ -139,6 +142,8 @@ void run_command(const Communicator& world, const Arguments& arguments, Watchdog
   });
   world.together([&] {
     watchdog.set_timeout(options.duration("hang-timeout").value_or(Watchdog::usual_timeout));
+    const bool shows_progress = options.flag("progress", ProgressBar::has_terminal());
+    if (shows_progress && world.rank() == 0) ProgressBar::turn_on();
   });
   world.require_same("the command", arguments.front());
   command->run(world, options);

@@ -39,6 +39,8 @@ constexpr auto table = std::to_array<OptionSpec>({
     {"clip-norm", "X", recipe, "Limit on the global gradient norm; 0 is off (1)"},
     {"clip-warmup-steps", "N", recipe, "First steps that have another limit on the norm (0)"},
     {"clip-warmup-factor", "X", recipe, "Their limit, as a multiple of --clip-norm"},
+    {"skip-spikes", "X", recipe,
+     "Skip an update whose gradient norm is over X times its recent level (0: none)"},
     {"precision", "fp32|bf16|fp16", recipe,
      "Of matrix products; master weights are fp32 (fp32; bf16 on a GPU, fp16 on a V100)"},
     {"loss-scale", "X", recipe, "For fp16: the first loss scale (65536)"},
@@ -63,6 +65,7 @@ constexpr auto table = std::to_array<OptionSpec>({
     {"save-buffer", "SIZE", layout,
      "Host memory for saving (16M; on a GPU, up to a whole snapshot)"},
     {"hang-timeout", "DURATION", layout, "End the job when a collective takes this long (30m)"},
+    {"progress", "BOOL", layout, "Show a bar with loss, speed and time left (on a terminal)"},
     {"stress-seed", "N", layout, "Delay transfers at random and fill free buffers with NaN"},
 
     {"out", "DIR", run, "Where to write; train resumes the run that it holds"},
@@ -76,6 +79,15 @@ constexpr auto table = std::to_array<OptionSpec>({
     {"allow-recipe-change", "", run, "Resume although the recipe or the data has changed"},
     {"eval-every", "N|epoch", run, "Steps between evaluations (only after the last step)"},
     {"export-dtype", "fp32|bf16|fp16", run, "Of the final weights (the source's)"},
+    {"check-every", "N", run, "Steps between comparisons of the ranks' weights; 0 is never (100)"},
+    {"spot-check-every", "N", run,
+     "Steps between checks that all ranks compute one micro-batch alike (never)"},
+    {"trace", "N", run, "Write a Perfetto trace of this job's first N steps to trace.json"},
+    {"peak-tflops", "X", run, "A rank's peak, for the FLOP utilisation (measured, or by the GPU)"},
+
+    {"verify-steps", "N", verifying, "Steps to compare (3)"},
+    {"replay", "PATH", verifying,
+     "Go on from a run's checkpoint instead, and compare with that run's log"},
 
     {"ranks", "N", planning, "Ranks of the job (1)"},
     {"ranks-per-node", "N", planning,

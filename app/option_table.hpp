@@ -19,7 +19,7 @@ enum class Command {
   diff,
   report
 };
-enum class Section { recipe, generation, layout, run, planning, preparing, exporting };
+enum class Section { recipe, generation, layout, run, planning, preparing, exporting, verifying };
 
 /// Whether it runs a model without training it.
 inline bool only_infers(Command command) {
@@ -46,6 +46,7 @@ struct OptionSpec {
              own == "model";
     }
     if (section == Section::exporting) return false;
+    if (section == Section::verifying) return command == Command::verify;
     if (section == Section::planning) return command == Command::plan;
     if (section == Section::preparing) return command == Command::prepare;
     return !only_infers(command) ||

@@ -10,6 +10,7 @@
 #include <sstream>
 
 #include "app/duration.hpp"
+#include "app/verify/replayed_run.hpp"
 #include "app/yaml_file.hpp"
 #include "io/text.hpp"
 #include "model/core/device.hpp"
@@ -45,6 +46,7 @@ po::options_description describe(Command command, bool for_help) {
         {Section::run, "Output"},
         {Section::planning, "Plan"},
         {Section::preparing, "Prepare"},
+        {Section::verifying, "Verify"},
         {Section::exporting, "Export"}}) {
     po::options_description group(title, 100, 62);
     for (const OptionSpec& listed : option_table()) {
@@ -106,6 +108,7 @@ std::optional<Number> parse_number(std::string_view text) {
 
 const char* owner_of(const OptionSpec& option) {
   if (option.section == Section::exporting) return "export";
+  if (option.section == Section::verifying) return "verify";
   if (option.section == Section::preparing) return "prepare";
   return option.section == Section::planning ? "plan" : "train";
 }
@@ -149,7 +152,11 @@ Options::Options(Command command, const std::vector<std::string>& arguments, int
     given.origin = "--" + name;
     given.values.insert(given.values.end(), option.value.begin(), option.value.end());
   }
-  if (has("config")) read_config(text("config"));
+  if (has("config")) {
+    read_config(text("config"));
+  } else if (has("replay")) {
+    read_config(run_folder_of(text("replay")) / "recipe.yaml");
+  }
 }
 
 void Options::read_config(const std::string& path) {

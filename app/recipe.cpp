@@ -118,6 +118,10 @@ Recipe Recipe::read(const Options& options, Command command) {
   read_length(options, recipe);
   recipe.adamw = read_adamw(options);
   recipe.clip_warmup = read_clip_warmup(options);
+  recipe.spike_factor = options.real("skip-spikes", Range::not_negative, 0);
+  if (recipe.spike_factor > 0 && recipe.spike_factor <= 1) {
+    options.reject("skip-spikes", "a factor above 1, or 0 to skip nothing");
+  }
   recipe.precision = read_precision(options);
   recipe.loss_scaling = read_loss_scaling(options);
   return recipe;
@@ -158,6 +162,7 @@ std::string Recipe::to_yaml() const {
     put("clip-warmup-steps", clip_warmup.steps);
     put("clip-warmup-factor", clip_warmup.factor);
   }
+  if (spike_factor > 0) put("skip-spikes", spike_factor);
   put("precision", name_of(precision));
   if (precision == DType::fp16) {
     put("loss-scale", loss_scaling.initial);

@@ -25,6 +25,7 @@ struct Recipe : ModelRecipe, LoraRecipe, DataRecipe, GenerationRecipe {
   double warmup_ratio = 0;  ///< It becomes the schedule's steps of warm-up.
   AdamWSettings adamw;
   ClipWarmup clip_warmup;
+  double spike_factor = 0;  ///< Of the gradient norm's level, over which a step is skipped.
   DType precision = DType::fp32;
   LossScaling loss_scaling;  ///< Only fp16 uses it.
 

@@ -5,8 +5,10 @@
 
 #include <map>
 
+#include "app/progress_bar.hpp"
 #include "app/stop.hpp"
 #include "io/checkpoint/reader.hpp"
+#include "parallel/trained_tensors.hpp"
 
 namespace lockstep {
 namespace {
@@ -83,9 +85,12 @@ Manifest restore(const Communicator& world, Engine& engine, const std::vector<Te
     if (world.rank() == 0) reader.require_all_shards();
   });
 
+  ProgressBar bar("resuming", count_elements(manifest.tensors) * std::ssize(state_names) /
+                                  engine.shard_group().size());
   const auto read = [&](int state, TensorId tensor, Index first, std::span<float> values) {
     throw_if_stopping();
     watch.run([&] { reader.read(state, numbers[tensor], first, values); });
+    bar.advance(std::ssize(values));
   };
   engine.restore(read, manifest.progress.updates, manifest.digest());
   engine.shard_group().sum(reader.sums());
@@ -96,6 +101,13 @@ Manifest restore(const Communicator& world, Engine& engine, const std::vector<Te
 }
 
 }  // namespace
+
+Manifest restore_checkpoint(const Communicator& world, Engine& engine,
+                            const std::vector<TensorSpec>& tensors, const Path& folder,
+                            const std::function<void(const Manifest&)>& accept) {
+  DamageWatch unread;
+  return restore(world, engine, tensors, folder, accept, unread);
+}
 
 std::optional<Resumed> restore_newest(const Communicator& world, Engine& engine,
                                       const std::vector<TensorSpec>& tensors,

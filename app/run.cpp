@@ -1,5 +1,6 @@
 #include "app/run.hpp"
 
+#include <fmt/chrono.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -111,6 +112,7 @@ Progress Run::start() {
       say(fmt::format("{} has no checkpoint, so the run starts over", options_.folder.string()));
     }
     folder().begin(identity_, inputs.recipe.to_yaml(), progress.step);
+    log_job(progress.step);
     if (folder().last_logged_step() != progress.step) {
       say(fmt::format("warning: metrics.jsonl lacks steps {} to {}",
                       folder().last_logged_step() + 1, progress.step));
@@ -119,6 +121,24 @@ Progress Run::start() {
   if (world_.any(has_new_data)) progress.data = {};
   warn_of_folder();
   return progress;
+}
+
+void Run::log_job(Index after_step) {
+  const nlohmann::ordered_json line{
+      {"after_step", after_step},
+      {"started", fmt::format("{:%FT%TZ}", fmt::gmtime(std::time(nullptr)))},
+      {"build", build_name()},
+      {"processor", describe_tuned_kernels()},
+      {"ranks", world_.size()},
+      {"hosts", job_.hosts().names()},
+      {"layout", job_.plan().to_json().at("layout")}};
+  folder().log_job(line.dump());
+}
+
+void Run::log_event(Index step, const char* kind, const std::string& message) {
+  const nlohmann::ordered_json line{
+      {"step", step}, {"kind", kind}, {"message", printable(message)}};
+  on_leader([&] { folder().log_event(line.dump()); });
 }
 
 void Run::take_over(const Resumed& resumed, std::chrono::duration<double> loading) const {

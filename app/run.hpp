@@ -26,6 +26,9 @@ class Run {
   /// On rank 0 only.
   RunFolder& folder() { return folder_.value(); }
 
+  /// Adds a line to `events.jsonl`.
+  void log_event(Index step, const char* kind, const std::string& message);
+
   /// Only rank 0 writes, but all ranks learn if that fails.
   void on_leader(const std::function<void()>& action) const;
 
@@ -36,6 +39,7 @@ class Run {
   void accept(const Manifest& manifest) const;
   void take_over(const Resumed& resumed, std::chrono::duration<double> loading) const;
   void warn_of_folder() const;
+  void log_job(Index after_step);
 
   const Communicator& world_;
   RunOptions options_;

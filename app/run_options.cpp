@@ -22,6 +22,13 @@ std::string read_best_metric(const Options& options) {
   return names[options.choice("keep-best", names)];
 }
 
+std::optional<double> read_peak_flops(const Options& options) {
+  if (!options.has("peak-tflops")) return std::nullopt;
+  const double teraflops = options.real("peak-tflops", Range::positive, 1);
+  if (teraflops > 1e6) options.reject("peak-tflops", "teraflops, such as 312");
+  return 1e12 * teraflops;
+}
+
 }  // namespace
 
 std::optional<DType> read_export_dtype(const Options& options) {
@@ -45,13 +52,20 @@ RunOptions RunOptions::read(const Options& options) {
           .stop_after = count("stop-after"),
           .time_limit = options.duration("time-limit"),
           .allows_recipe_change = options.flag("allow-recipe-change", false),
-          .export_dtype = read_export_dtype(options)};
+          .export_dtype = read_export_dtype(options),
+          .check_every = {options.integer("check-every", 0, largest_count, 100)},
+          .spot_check_every = {options.integer("spot-check-every", 0, largest_count, 0)},
+          .traced_steps = options.integer("trace", 1, 1000, 0),
+          .peak_flops = read_peak_flops(options)};
 }
 
 std::vector<std::pair<std::string, std::string>> RunOptions::shared_part() const {
   return {{"--eval-every", eval_every.text()},
           {"--save-every", save_every.text()},
           {"--keep-best", best_metric},
+          {"--check-every", check_every.text()},
+          {"--spot-check-every", spot_check_every.text()},
+          {"--trace", std::to_string(traced_steps)},
           {"--stop-after", std::to_string(stop_after)}};
 }
 

@@ -11,13 +11,13 @@ struct Cadence {
   bool each_epoch = false;
 
   bool is_set() const { return steps > 0 || each_epoch; }
-  bool falls_on(Index step, bool ends_epoch) const {
+  bool falls_on(Index step, bool ends_epoch = false) const {
     return (steps > 0 && step % steps == 0) || (each_epoch && ends_epoch);
   }
   std::string text() const { return each_epoch ? "epoch" : std::to_string(steps); }
 };
 
-/// When a run evaluates, saves and stops, and where it writes. None of it changes a result.
+/// When a run evaluates, saves, checks and stops, and where it writes. None of it changes a result.
 struct RunOptions {
   Path folder;
   Cadence eval_every;
@@ -29,6 +29,10 @@ struct RunOptions {
   std::optional<std::chrono::duration<double>> time_limit;
   bool allows_recipe_change = false;
   std::optional<DType> export_dtype;
+  Cadence check_every;
+  Cadence spot_check_every;
+  Index traced_steps = 0;
+  std::optional<double> peak_flops;
 
   static RunOptions read(const Options& options);
   /// The options that all ranks must have in common, and their values.

@@ -14,6 +14,8 @@ class RunPlan {
 
   const Workload& work() const { return demand_.work; }
   const Placement& placement() const { return plan_.placement; }
+  int ranks() const { return layout_.ranks; }
+  bool fits() const { return plan_.fits(); }
   /// Unless the plan fits, throws an error with the shortfall and what would make it fit.
   void require_fit() const;
 

@@ -31,20 +31,24 @@ Saver::Saver(const Communicator& world, Engine& engine, Setup setup)
   setup_ = std::make_shared<Setup>(std::move(setup));
 }
 
-void Saver::start(const Progress& progress) {
+void Saver::start(const Progress& progress, bool is_suspect) {
   if (writing_) throw std::logic_error("a save was started before the last was written");
   std::vector<StoredPiece> pieces;
+  Index elements = 0;
   for (const Piece& piece : engine_.saves().saved_pieces()) {
     pieces.push_back({stored_numbers_[piece.tensor], piece.first, piece.count});
+    elements += piece.count;
   }
   const auto writer =
       std::make_shared<ShardWriter>(setup_->checkpoints.partial(progress.step, job_), world_.rank(),
                                     setup_->manifest.tensors, std::move(pieces));
-  writing_ = {progress, writer};
+  const auto bar = std::make_shared<ProgressBar>("saving", elements * std::ssize(state_names));
+  writing_ = {progress, writer, bar, is_suspect};
   expect_digest(last_digest_.first, last_digest_.second);
-  const auto write = [writer, numbers = stored_numbers_](int state, TensorId tensor, Index first,
-                                                         std::span<const float> values) {
+  const auto write = [writer, shown = std::weak_ptr(bar), numbers = stored_numbers_](
+                         int state, TensorId tensor, Index first, std::span<const float> values) {
     writer->write(state, numbers[tensor], first, values);
+    if (const auto live = shown.lock()) live->advance(std::ssize(values));
   };
   engine_.saves().start_save(
       {[writer, setup = setup_, step = progress.step] { writer->open(step, setup->files); }, write,
@@ -63,7 +67,7 @@ void Saver::advance(Until until) {
   collect_publication(until == Until::published);
 }
 
-void Saver::hand_over(const Save& save) {
+void Saver::hand_over(Save save) {
   try {
     world_.together([&] { engine_.saves().finish_save(); });
   } catch (const AgreedError& error) {
@@ -75,6 +79,7 @@ void Saver::hand_over(const Save& save) {
   std::vector<std::string> shards = world_.gather(save.writer->shard().to_json().dump());
   if (world_.rank() != 0) return;
   const Index spared = setup_->spared();
+  save.bar.reset();
   publication_ = std::async(std::launch::async, [this, save, spared, all = std::move(shards)] {
     try {
       publish(save, all, spared);
@@ -99,7 +104,7 @@ void Saver::publish(const Save& save, const std::vector<std::string>& shards, In
   setup_->before_publishing();
   checkpoints.publish(checkpoints.partial(step, job_), manifest);
   setup_->report(fmt::format("saved {}", checkpoints.of_step(step).string()));
-  if (setup_->keep > 0) checkpoints.keep_newest(setup_->keep, spared);
+  if (setup_->keep > 0 && !save.is_suspect) checkpoints.keep_newest(setup_->keep, spared);
 }
 
 void Saver::collect_publication(bool waits) {

@@ -2,6 +2,7 @@
 
 #include <future>
 
+#include "app/progress_bar.hpp"
 #include "io/checkpoint/checkpoints.hpp"
 #include "io/checkpoint/shard_writer.hpp"
 #include "parallel/engine.hpp"
@@ -27,23 +28,27 @@ class Saver {
   /// Collective.
   Saver(const Communicator& world, Engine& engine, Setup setup);
 
-  /// Does not communicate, so an update may be in progress. The save before must be `written`.
-  void start(const Progress& progress);
+  /// Does not communicate, so an update may be in progress. The save before must be `published`:
+  /// this one could take the room on the disk that its manifest needs.
+  /// A checkpoint that `is_suspect` never takes the place of an older one.
+  void start(const Progress& progress, bool is_suspect = false);
   /// The shards of a step are published only if their checksums add up to its digest.
   void expect_digest(Index step, std::uint64_t digest);
 
   /// These are collective, and throw on all ranks if a save has failed.
-  enum class Until { now, written, published };
+  enum class Until { now, published };
   void advance(Until until);
 
  private:
   struct Save {
     Progress progress;
     std::shared_ptr<ShardWriter> writer;
+    std::shared_ptr<ProgressBar> bar;
+    bool is_suspect = false;
     std::optional<std::uint64_t> digest = {};
   };
 
-  void hand_over(const Save& save);
+  void hand_over(Save save);
   void publish(const Save& save, const std::vector<std::string>& shards, Index spared) const;
   void collect_publication(bool waits);
 

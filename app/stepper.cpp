@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "app/watch/divergence.hpp"
 #include "model/core/random.hpp"
 
 namespace lockstep {
@@ -12,10 +13,12 @@ Stepper::Stepper(const Communicator& world, const Inputs& inputs, Engine& engine
                  const Progress& origin)
     : world_(world),
       recipe_(inputs.recipe),
+      model_(inputs.model),
       data_(inputs.data),
       engine_(engine),
       order_(data_.order(recipe_.global_batch, recipe_.shuffle, recipe_.seed)),
-      step_(origin.step) {
+      step_(origin.step),
+      levels_(origin.levels) {
   order_.continue_from(step_, origin.data);
   if (recipe_.precision == DType::fp16) {
     loss_scale_ = origin.loss_scale.value_or(LossScale{recipe_.loss_scaling.initial});
@@ -26,9 +29,16 @@ Stepper::Stepper(const Communicator& world, const Inputs& inputs, Engine& engine
 void Stepper::read_next_rows() {
   try {
     world_.together([&] {
+      const Region region("data");
+      const auto start = std::chrono::steady_clock::now();
       const std::span<const Index> rows = order_.rows_of(step_ + 1);
       next_batches_ = data_.micro_batches(rows, recipe_.micro_batch);
       next_examples_ = data_.examples_in(rows);
+      for (MicroBatch& batch : next_batches_) {
+        batch.dropout_key =
+            RandomStream(recipe_.seed).branch(for_dropout).branch(step_ + 1).bits(0);
+      }
+      seconds_reading_ = seconds_since(start);
     });
   } catch (const AgreedError&) {
     next_failure_ = std::current_exception();
@@ -42,35 +52,54 @@ TakenStep Stepper::take_step(const std::function<void()>& after_previous,
     std::rethrow_exception(next_failure_);
   }
   ++step_;
-  std::vector<MicroBatch> batches = std::exchange(next_batches_, {});
-  const Index examples = next_examples_;
-  Index tokens = 0;
-  for (MicroBatch& batch : batches) {
-    batch.dropout_key = RandomStream(recipe_.seed).branch(for_dropout).branch(step_).bits(0);
-    tokens += batch.size().tokens;
+  const Region region("step", static_cast<int>(step_));
+  TakenStep taken{{}, settings(), next_examples_};
+  taken.batches = std::exchange(next_batches_, {});
+  for (const MicroBatch& batch : taken.batches) {
+    taken.tokens += batch.size().tokens;
+    taken.operations += model_.operations.of(batch);
   }
-  StepSettings settings{recipe_.schedule.rate(step_, recipe_.steps),
-                        recipe_.clip_warmup.factor_at(step_)};
-  if (loss_scale_) settings.loss_scale = loss_scale_->scale;
-  const StepResult result = engine_.train_step(batches, settings, after_previous, [&] {
+  StepResult& result = taken;
+  result = engine_.train_step(taken.batches, taken.settings, after_previous, [&] {
     before_update();
     read_next_rows();
   });
-  adjust_loss_scale(result);
-  return {result, settings, examples, tokens};
+  taken.seconds_reading = seconds_reading_;
+  taken.levels_before = levels_;
+  if (result.targets == 0) return taken;
+
+  if (result.overflow) {
+    refuse_divergence(taken);
+    loss_scale_ = recipe_.loss_scaling.after_overflow(loss_scale_.value());
+    return taken;
+  }
+  if (loss_scale_) loss_scale_ = recipe_.loss_scaling.after_update(*loss_scale_);
+  levels_.loss.take(result.loss);
+  levels_.gradient_norm.take(result.gradient_norm);
+  return taken;
 }
 
-void Stepper::adjust_loss_scale(const StepResult& result) {
-  if (!loss_scale_ || result.targets == 0) return;
-  const LossScaling& rule = recipe_.loss_scaling;
-  if (result.overflow && rule.is_exhausted(*loss_scale_)) {
-    throw AgreedError(fmt::format("{}, with the loss scale at its floor of {}; the model may need "
-                                  "--precision bf16 or fp32, or a lower --lr",
-                                  *result.overflow, loss_scale_->scale),
-                      ExitCode::diverged);
+StepSettings Stepper::settings() const {
+  StepSettings settings{recipe_.schedule.rate(step_, recipe_.steps),
+                        recipe_.clip_warmup.factor_at(step_)};
+  if (loss_scale_) settings.loss_scale = loss_scale_->scale;
+  if (recipe_.spike_factor > 0 && levels_.gradient_norm.is_settled()) {
+    settings.spike_norm = recipe_.spike_factor * levels_.gradient_norm.mean;
   }
-  loss_scale_ =
-      result.overflow ? rule.after_overflow(*loss_scale_) : rule.after_update(*loss_scale_);
+  return settings;
+}
+
+void Stepper::refuse_divergence(const TakenStep& taken) {
+  if (loss_scale_ && !recipe_.loss_scaling.is_exhausted(*loss_scale_)) return;
+  std::string symptom = taken.overflow.value();
+  if (loss_scale_) {
+    symptom += fmt::format(
+        ", with the loss scale at its floor of {}; the model may need --precision bf16 or fp32, or "
+        "a lower --lr",
+        loss_scale_->scale);
+  }
+  --step_;
+  throw diagnose(world_, engine_, data_, taken.batches, loss_scale(), symptom);
 }
 
 }  // namespace lockstep

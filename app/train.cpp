@@ -1,8 +1,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <chrono>
-
 #include "app/best_step.hpp"
 #include "app/commands.hpp"
 #include "app/console.hpp"
@@ -12,13 +10,15 @@
 #include "app/launch.hpp"
 #include "app/run.hpp"
 #include "app/saver.hpp"
-#include "app/stepper.hpp"
+#include "app/step_logger.hpp"
 #include "app/stop.hpp"
+#include "app/watch/divergence.hpp"
+#include "app/watch/hardware_checks.hpp"
+#include "app/watch/trace_file.hpp"
 
 namespace lockstep {
 namespace {
 
-using Clock = std::chrono::steady_clock;
 using Line = nlohmann::ordered_json;
 
 class Training {
@@ -35,6 +35,8 @@ class Training {
         engine_(run.job().engine()),
         saver_(world, engine_, saver_setup()),
         stepper_(world, inputs_, engine_, origin_),
+        meter_(run.job(), options_.peak_flops),
+        logger_(std::in_place, run, meter_, origin_.step),
         best_(options_.best_metric),
         saved_step_(origin_.step) {
     run_.on_leader(
@@ -45,6 +47,7 @@ class Training {
   bool run() {
     try {
       train();
+      logger_.reset();
       saver_.advance(Saver::Until::published);
       if (step() == recipe_.steps) {
         FinalModel{step(), best_, export_dtype_, companions_}.write(
@@ -52,14 +55,17 @@ class Training {
       } else if (run_.job().leads()) {
         say(fmt::format("stopped by --stop-after with step {} saved", step()));
       }
+      meter_.summarise();
       return true;
     } catch (const AgreedError& error) {
+      logger_.reset();
       // A save in flight is of a step before the one that diverged.
       if (error.code() != ExitCode::failed) saver_.advance(Saver::Until::published);
       // Rows that turn out to be bad must not cost the steps before them.
       if (error.code() == ExitCode::stopped || error.code() == ExitCode::bad_input) save_now();
       if (error.code() != ExitCode::stopped) throw;
     }
+    meter_.summarise();
     return false;
   }
 
@@ -99,19 +105,35 @@ class Training {
     return step() == recipe_.steps || (options_.stop_after > 0 && step() >= options_.stop_after);
   }
 
+  bool spot_check_is_due() const { return options_.spot_check_every.falls_on(step() + 1); }
+  bool trace_is_due() const {
+    return is_tracing_ &&
+           (step() == origin_.step + options_.traced_steps || is_over() || stopping_);
+  }
+
   void train() {
     // A stop may have come between a step and the end of its evaluation.
     bool is_evaluated =
         !world_.any(run_.job().leads() && run_.folder().last_evaluated_step() < step());
-    previous_step_end_ = Clock::now();
+    if (is_tracing_) start_trace(run_.job());
+    meter_.start();
     try {
       for (;; is_evaluated = false) {
+        if (trace_is_due()) finish_trace();
         if (stopping_) throw AgreedError("stopped", ExitCode::stopped);
-        if (evaluation_is_due() && !is_evaluated) evaluate_step();
+        if (evaluation_is_due() && !is_evaluated) {
+          meter_.charge(Spent::evaluation, [&] { evaluate_step(); });
+        }
         if (is_over()) return;
+        if (spot_check_is_due()) check(step() + 1, [&] { spot_check(run_.job(), stepper_); });
         train_step();
       }
+    } catch (const Divergence& divergence) {
+      end_with(divergence);
+    } catch (const HardwareFault&) {
+      throw;
     } catch (const AgreedError& error) {
+      if (error.code() == ExitCode::diverged) run_.log_event(step(), "diverged", error.what());
       throw AgreedError(fmt::format("step {}: {}", step(), error.what()), error.code());
     }
   }
@@ -120,54 +142,58 @@ class Training {
   /// next one, when its digest is known.
   void train_step() {
     const auto after_previous = [&] {
-      if (unlogged_) log_step(engine_.digest());
+      if (logger_.value().noted_step()) log_step(engine_.digest());
     };
     const auto before_update = [&] {
       stopping_ = world_.any(wants_to_stop());
-      saver_.advance(save_is_due() ? Saver::Until::written : Saver::Until::now);
+      if (options_.check_every.falls_on(step()))
+        check(step(), [&] { compare_weights(run_.job()); });
+      meter_.charge(Spent::checkpoint, [&] {
+        saver_.advance(save_is_due() ? Saver::Until::published : Saver::Until::now);
+      });
     };
     const TakenStep taken = stepper_.take_step(after_previous, before_update);
     if (save_is_due()) start_save();
-    const bool pauses = stopping_ || evaluation_is_due() || is_over();
+    const bool pauses =
+        stopping_ || evaluation_is_due() || is_over() || spot_check_is_due() || trace_is_due();
     std::optional<std::uint64_t> digest;
     if (pauses || !engine_.updates_in_background()) digest = engine_.digest();
-
-    const Clock::time_point now = Clock::now();
-    const std::chrono::duration<double> elapsed = now - std::exchange(previous_step_end_, now);
-    unlogged_ = line_of(taken, elapsed.count());
-    if (taken.overflow && run_.job().leads()) {
-      say(fmt::format("step {} is skipped at the loss scale {}: {}", step(),
-                      taken.settings.loss_scale.value(), *taken.overflow));
-    }
+    logger_.value().note(taken, stepper_);
     if (digest) log_step(*digest);
   }
 
-  Line line_of(const TakenStep& taken, double seconds) const {
-    Line line{{"step", step()},
-              {"loss", taken.loss},
-              {"grad_norm", taken.gradient_norm},
-              {"lr", taken.settings.rate},
-              {"targets", taken.targets},
-              {"digest", nullptr},
-              {"seconds", seconds},
-              {"examples", taken.examples},
-              {"tokens", taken.tokens},
-              {"epoch", stepper_.epochs()}};
-    if (taken.settings.loss_scale) {
-      line["loss_scale"] = *taken.settings.loss_scale;
-      line["skipped"] = taken.overflow.has_value();
-    }
-    return line;
+  void log_step(std::uint64_t digest) {
+    const Index noted = logger_.value().noted_step().value();
+    check(noted, [&] { compare_digests(run_.job(), digest); });
+    saver_.expect_digest(noted, digest);
+    logger_.value().log(digest);
   }
 
-  void log_step(std::uint64_t digest) {
-    Line line = std::exchange(unlogged_, std::nullopt).value();
-    line["digest"] = in_hex(digest);
-    saver_.expect_digest(line["step"], digest);
-    run_.on_leader([&] {
-      run_.folder().log_step(line.dump());
-      print_line(line.dump());
-    });
+  void check(Index checked_step, const std::function<void()>& action) {
+    try {
+      meter_.charge(Spent::checks, action);
+    } catch (const HardwareFault& fault) {
+      run_.log_event(checked_step, "hardware", fault.what());
+      throw HardwareFault(fmt::format("step {}: {}", checked_step, fault.what()));
+    }
+  }
+
+  [[noreturn]] void end_with(const Divergence& divergence) {
+    check(step() + 1, [&] { compare_weights(run_.job()); });
+    run_.log_event(step() + 1, "diverged", divergence.what());
+    std::string message = fmt::format("step {}: {}", step() + 1, divergence.what());
+    if (divergence.weights_are_sound && step() > 0) {
+      saver_.advance(Saver::Until::published);
+      if (saved_step_ < step()) saver_.start(stepper_.progress(), true);
+      saver_.advance(Saver::Until::published);
+      message += fmt::format(". Step {} is saved", step());
+    }
+    throw AgreedError(message, ExitCode::diverged);
+  }
+
+  void finish_trace() {
+    is_tracing_ = false;
+    write_trace(run_.job(), options_.folder / "trace.json");
   }
 
   void start_save() {
@@ -201,7 +227,7 @@ class Training {
     if (!world_.any(run_.job().leads() && best_.is_beaten_by(line))) return;
     if (saved_step_ < step()) {
       // The save before this one still spares the step that was best until now.
-      saver_.advance(Saver::Until::written);
+      saver_.advance(Saver::Until::published);
       start_save();
     }
     if (run_.job().leads()) best_.take(line);
@@ -218,11 +244,12 @@ class Training {
   Engine& engine_;
   Saver saver_;
   Stepper stepper_;
-  BestStep best_;  ///< Rank 0's.
+  StepMeter meter_;
+  std::optional<StepLogger> logger_;  ///< Until the last step, since it holds the bar.
+  BestStep best_;                     ///< Rank 0's.
   Index saved_step_;
   bool stopping_ = false;
-  std::optional<Line> unlogged_;
-  Clock::time_point previous_step_end_;
+  bool is_tracing_ = options_.traced_steps > 0;
 };
 
 }  // namespace

@@ -138,6 +138,11 @@ Example Dataset::example(Index number) const {
   return found;
 }
 
+std::string Dataset::origin(Index number) const {
+  const auto [part, own] = locate(number);
+  return part->source->origin(own);
+}
+
 std::vector<Index> Dataset::examples_of(Index row) const {
   if (!packing_) return {row};
   const auto all = packing_->examples.begin();

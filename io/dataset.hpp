@@ -40,6 +40,8 @@ class Dataset {
   /// Throws an input error for an id in a token file that the model cannot take.
   Example example(Index number) const;
   Token label_of(Index number) const { return example(number).label; }
+  /// Such as its file and line.
+  std::string origin(Index number) const;
   std::vector<Index> examples_of(Index row) const;
   Index examples_in(std::span<const Index> rows) const;
 

@@ -5,9 +5,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <array>
 #include <random>
 
+#include "io/host.hpp"
 #include "model/core/errors.hpp"
 
 namespace lockstep {
@@ -29,9 +29,7 @@ std::string kernel_line() {
 }
 
 std::string describe_this_process() {
-  std::array<char, 256> host{};
-  gethostname(host.data(), host.size() - 1);
-  return fmt::format("process {} on {}\n{}{}\n", getpid(), host.data(), kernel_line(),
+  return fmt::format("process {} on {}\n{}{}\n", getpid(), host_name(), kernel_line(),
                      random_token());
 }
 

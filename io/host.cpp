@@ -2,6 +2,7 @@
 
 #include <malloc.h>
 #include <sys/vfs.h>
+#include <unistd.h>
 
 #include <array>
 #include <fstream>
@@ -88,6 +89,12 @@ std::optional<MemoryLimit> node_memory_limit(const Path& root) {
     }
   }
   return lowest;
+}
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
 }
 
 Index peak_resident_bytes() { return kilobyte_field("/proc/self/status", "VmHWM").value_or(0); }

@@ -16,6 +16,8 @@ struct MemoryLimit {
 /// and those above it, or the memory that is available if that is less. `root` holds proc and sys.
 std::optional<MemoryLimit> node_memory_limit(const Path& root = "/");
 
+std::string host_name();
+
 /// The most memory that this process has held.
 Index peak_resident_bytes();
 

@@ -23,6 +23,7 @@ class Assembly {
     for (Index block = 0; block < of_.blocks; ++block) add_block(block);
     add_head();
     make_.finish();
+    count_operations();
   }
 
  private:
@@ -36,6 +37,19 @@ class Assembly {
   }
   Index embedding_width() const {
     return names_.embedding_projection.empty() ? of_.hidden : of_.embedding_width;
+  }
+
+  void count_operations() {
+    OperationCount& count = model_.operations;
+    for (int unit = 1; unit < model_.unit_count(); ++unit) {
+      double& sum = unit < std::ssize(model_.layers) ? count.per_token : count.per_target;
+      for (const GroupId group : model_.unit(unit).groups()) {
+        for (const TensorId tensor : model_.groups[group]) {
+          sum += OperationCount::of_product(model_.tensors[tensor]);
+        }
+      }
+    }
+    count.per_attended_key = 12.0 * static_cast<double>(of_.heads.query_width());
   }
 
   void add_embedding() {
@@ -64,6 +78,7 @@ class Assembly {
     parts.factor = static_cast<float>(of_.embedding_factor);
     for (const GroupId group : make_.close_groups()) groups.push_back(group);
     model_.layers.push_back(std::make_unique<Embedding>(groups, parts));
+    model_.unit_names.emplace_back("the embedding");
   }
 
   std::unique_ptr<Transform> attention(Index block) {
@@ -73,6 +88,7 @@ class Assembly {
             ? std::vector{shape.whole_width()}
             : std::vector{shape.query_width(), shape.key_width(), shape.key_width()};
     const BlockAttention own = of_.attention(block);
+    model_.operations.sights.push_back(own.sight);
     return std::make_unique<SelfAttention>(AttentionParts{
         .shape = shape,
         .projections = make_.projections(modules(names_.query_key_value), widths, of_.hidden,
@@ -103,7 +119,8 @@ class Assembly {
   }
 
   void add_block(Index block) {
-    prefix_ = names_.base + names_.blocks + std::to_string(block) + ".";
+    model_.unit_names.push_back(names_.base + names_.blocks + std::to_string(block));
+    prefix_ = model_.unit_names.back() + ".";
     Residual first{of_.norm_place, make_.norm(module(names_.attention_norm), of_.hidden),
                    attention(block), make_.dropout(of_.dropout.attention_output)};
     Residual second{of_.norm_place, make_.norm(module(names_.feed_forward_norm), of_.hidden),
@@ -143,6 +160,7 @@ class Assembly {
     std::vector<GroupId> groups = make_.close_groups();
     if (of_.is_tied && !classifies) groups.push_back(token_group_);
     model_.head = std::make_unique<LogitHead>(groups, std::move(parts));
+    model_.unit_names.emplace_back("the head");
   }
 
   Model& model_;

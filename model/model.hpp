@@ -6,6 +6,7 @@
 
 #include "model/core/tensor_spec.hpp"
 #include "model/lora.hpp"
+#include "model/operation_count.hpp"
 #include "model/rotary.hpp"
 #include "model/unit.hpp"
 
@@ -34,6 +35,8 @@ struct Model {
   bool has_token_types = false;
   bool has_dropout = false;
   bool classifies_by_last_token = false;
+  std::vector<std::string> unit_names = {};  ///< For messages.
+  OperationCount operations = {};
 
   /// Units are numbered in forward order: the layers, then the head.
   int unit_count() const { return static_cast<int>(layers.size()) + 1; }

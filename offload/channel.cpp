@@ -1,6 +1,7 @@
 #include "offload/channel.hpp"
 
 #include "model/core/random.hpp"
+#include "offload/activity.hpp"
 
 namespace lockstep {
 
@@ -37,12 +38,20 @@ Event Channel::copy(std::vector<Copy> copies, const Event& after, Narrowing narr
   if (copies.empty()) return after;
   Traffic moved;
   for (const Copy& each : copies) moved.add(Traffic::of(each));
-  return submit([this, all = std::move(copies), how = std::move(narrow)] { mover_.move(all, how); },
-                moved, after);
+  const Spent kind = moved.disk_read + moved.disk_written > 0 ? Spent::disk : Spent::copies;
+  const auto move = [this, kind, all = std::move(copies), how = std::move(narrow)] {
+    const Busy busy(kind, "copy");
+    mover_.move(all, how);
+  };
+  return submit(move, moved, after);
 }
 
 Event Channel::fill(const Extent& device, unsigned char value, const Event& after) {
-  return submit([this, device, value] { mover_.fill(device, value); }, {}, after);
+  const auto task = [this, device, value] {
+    const Busy busy(Spent::copies, "fill");
+    mover_.fill(device, value);
+  };
+  return submit(task, {}, after);
 }
 
 Event Channel::submit(std::function<void()> task, const Traffic& moved, const Event& after) {

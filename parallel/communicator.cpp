@@ -9,6 +9,7 @@
 #include <thread>
 #include <vector>
 
+#include "offload/timeline.hpp"
 #include "parallel/watchdog.hpp"
 
 namespace lockstep {
@@ -16,6 +17,8 @@ namespace {
 
 // MPI counts are 32-bit, and a piece that fits the cache is added while it is still there.
 constexpr std::size_t piece_bytes = std::size_t{1} << 21;
+
+thread_local double seconds_in_requests = 0;
 
 template <class T, class Body>
 void for_each_piece(std::size_t count, const Body& body) {
@@ -29,7 +32,7 @@ void for_each_piece(std::size_t count, const Body& body) {
 /// on success.
 class Requests {
  public:
-  explicit Requests(const char* name) : watch_(name) {}
+  explicit Requests(const char* name) : watch_(name), traced_(name, "mpi") {}
 
   /// Takes a non-blocking call of MPI, and all its arguments but the request.
   template <class... Arguments>
@@ -41,11 +44,13 @@ class Requests {
   // MPI makes progress only while it is polled.
   void wait() {
     using Clock = std::chrono::steady_clock;
-    const auto patience_ends = Clock::now() + std::chrono::microseconds(50);
+    const auto start = Clock::now();
+    const auto patience_ends = start + std::chrono::microseconds(50);
     while (!are_done()) {
       if (Clock::now() > patience_ends) std::this_thread::sleep_for(std::chrono::microseconds(20));
     }
     requests_.clear();
+    seconds_in_requests += seconds_since(start);
   }
 
  private:
@@ -57,6 +62,7 @@ class Requests {
   }
 
   InCollective watch_;
+  Traced traced_;
   std::vector<MPI_Request> requests_;
 };
 
@@ -103,6 +109,8 @@ Communicator Communicator::node() const {
   });
   return Communicator(part);
 }
+
+double Communicator::seconds_waited() { return seconds_in_requests; }
 
 void Communicator::sum(std::span<std::int64_t> values) const {
   if (size_ == 1) return;
@@ -219,6 +227,18 @@ void Communicator::together(const std::function<void()>& action) const {
   if (outcome.rank == size_) return;
   if (outcome.rank != 0) message = "on rank " + std::to_string(rank_) + ": " + message;
   throw AgreedError(broadcast(message, outcome.rank), static_cast<ExitCode>(outcome.code));
+}
+
+void Communicator::with_crew(bool takes_part, const std::function<void()>& action) const {
+  std::exception_ptr failure;
+  try {
+    if (takes_part) action();
+  } catch (const AgreedError&) {
+    failure = std::current_exception();
+  }
+  together([&] {
+    if (failure) std::rethrow_exception(failure);
+  });
 }
 
 void Communicator::require_same(const std::string& what, const std::string& own) const {

@@ -53,8 +53,15 @@ class Communicator {
   /// throws the first such rank's error as an AgreedError.
   void together(const std::function<void()>& action) const;
 
+  /// Runs `action` on the ranks that take part, which may communicate among themselves. The others
+  /// wait, and throw any AgreedError that it throws.
+  void with_crew(bool takes_part, const std::function<void()>& action) const;
+
   /// Refuses, on all ranks, an input that is not the same everywhere.
   void require_same(const std::string& what, const std::string& own) const;
+
+  /// For how long the calling thread has waited in all these calls so far.
+  static double seconds_waited();
 
   /// Like `together`, and returns this rank's result.
   template <class Make>

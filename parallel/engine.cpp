@@ -39,6 +39,12 @@ std::vector<Index> input_bytes(const Workload& work) {
   return bytes;
 }
 
+Index targets_in(std::span<const MicroBatch> batches) {
+  Index count = 0;
+  for (const MicroBatch& batch : batches) count += batch.targets();
+  return count;
+}
+
 int first_trained_unit(const RankContext& rank) {
   int unit = 0;
   while (unit < rank.model.unit_count() && rank.groups_of(unit, Groups::trained).empty()) ++unit;
@@ -136,13 +142,12 @@ StepResult Engine::train_step(std::span<const MicroBatch> batches, const StepSet
     return {.loss = NAN};
   }
 
-  StepResult result;
-  for (const MicroBatch& batch : batches) result.targets += batch.targets();
+  StepResult result{.targets = targets_in(batches)};
   const auto targets = static_cast<double>(result.targets);
 
   const double loss_scale = settings.loss_scale.value_or(1);
   gradients_.value().begin_step(batches, wave_count(batches), loss_scale);
-  const std::vector<double> losses =
+  const std::vector<double>& losses = result.summed_losses =
       run_waves(batches, static_cast<float>(loss_scale / targets), complete_previous);
   const auto [norm, rejected] = gradients_.value().finish_step();
 
@@ -154,8 +159,8 @@ StepResult Engine::train_step(std::span<const MicroBatch> batches, const StepSet
                                   rank_.model.tensors[*rejected].name);
   }
   result.gradient_norm = result.overflow ? NAN : norm;
-  if (result.overflow) {
-    if (!settings.loss_scale) throw AgreedError(*result.overflow, ExitCode::diverged);
+  result.was_spike = result.gradient_norm > settings.spike_norm;
+  if (result.overflow || result.was_spike) {
     gradients_.value().discard_step();
     before_update();
     return result;
@@ -175,14 +180,41 @@ std::uint64_t Engine::digest() {
   return static_cast<std::uint64_t>(sum);
 }
 
+bool Engine::masters_are_intact() {
+  // A checkpoint gives only the sum of all ranks' parts.
+  if (loaded_digest_) return true;
+  const std::vector<std::uint64_t> hashes = master_hashes();
+  return std::reduce(hashes.begin(), hashes.end()) == optimizer_.value().finish_update();
+}
+
+Engine::Wave Engine::stage_alone(const MicroBatch* batch) {
+  const std::span wave = std::span(lanes_).first(batch == nullptr ? 0 : 1);
+  for (Lane& lane : wave)
+    lane.batch = rank_.model.stage(rank_.compute(), *batch, lane.staging.carver());
+  return wave;
+}
+
+std::vector<Reading> Engine::probe(std::span<const MicroBatch> step, const MicroBatch* own,
+                                   double loss_scale, bool sums_gradients) {
+  probe_.emplace(rank_, sums_gradients);
+  gradients_.value().begin_step(step, 1, loss_scale);
+  const Wave wave = stage_alone(own);
+  forward(wave, Purpose::train);
+  score(wave, static_cast<float>(loss_scale / static_cast<double>(targets_in(step))));
+  backward(wave);
+  gradients_.value().finish_step();
+  gradients_.value().discard_step();
+  std::vector<Reading> readings = probe_.value().readings();
+  probe_.reset();
+  return readings;
+}
+
 std::vector<double> Engine::evaluate(std::span<const MicroBatch> batches) {
   return run_waves(batches, std::nullopt, [] {});
 }
 
 std::vector<float> Engine::infer(const MicroBatch* batch) {
-  const std::span wave = std::span(lanes_).first(batch == nullptr ? 0 : 1);
-  for (Lane& lane : wave)
-    lane.batch = rank_.model.stage(rank_.compute(), *batch, lane.staging.carver());
+  const Wave wave = stage_alone(batch);
   forward(wave, Purpose::infer);
   const auto& weights = weights_.acquire(head_unit());
   std::vector<float> all;
@@ -226,6 +258,7 @@ std::vector<double> Engine::run_waves(std::span<const MicroBatch> batches,
     if (loss_scale) backward(wave);
     for (const Lane& lane : wave) {
       loss_bits[waiting[lane.number]] = bits_as<std::int64_t>(loss_sum(lane));
+      if (loss_scale) trained_tokens_ += lane.batch.size.tokens;
     }
     waiting = waiting.subspan(wave.size());
   }
@@ -289,6 +322,7 @@ void Engine::forward(Wave wave, Purpose purpose) {
   const bool trains = purpose == Purpose::train;
   if (trains) gradients_.value().prefetch(head_unit());
   for (int unit = 0; unit < head_unit(); ++unit) {
+    const auto region = rank_.region("forward", unit);
     const auto& weights = weights_.acquire(unit);
     weights_.prefetch(unit + 1);
     inputs_.open(unit + 1);
@@ -297,6 +331,7 @@ void Engine::forward(Wave wave, Purpose purpose) {
       Pass pass = pass_of(lane, unit, weights, no_gradients);
       if (purpose == Purpose::infer) pass.cache = caches_[unit];
       rank_.model.layers[unit]->forward(pass, input_of(unit, lane), input_of(unit + 1, lane));
+      if (probe_) probe_->after_forward(unit, weights, input_of(unit + 1, lane));
     }
     if (trains) release_activations(wave, unit);
   }
@@ -315,14 +350,20 @@ void Engine::release_activations(Wave wave, int unit) {
 }
 
 void Engine::score(Wave wave, std::optional<float> loss_scale) {
+  const auto region = rank_.region("loss");
   const int unit = head_unit();
   const auto& weights = weights_.acquire(unit);
   const auto& gradients = loss_scale ? gradients_.value().open(unit) : no_gradients;
   if (loss_scale) prefetch_backward(unit - 1);
   for (const Lane& lane : computed(wave)) {
+    if (probe_) probe_->before_backward(unit, gradients);
     rank_.model.head->score(pass_of(lane, unit, weights, gradients), input_of(unit, lane),
                             lane.losses.elements<float>(), loss_scale.value_or(0),
                             residual(loss_scale ? lane.gradient : Extent{}, lane));
+    if (!probe_) continue;
+    probe_->after_forward(unit, weights,
+                          Matrix::dense(lane.losses.data(), DType::fp32, 1, lane.batch.targets));
+    probe_->after_backward(unit, gradients);
   }
   if (loss_scale) gradients_.value().close(unit);
 }
@@ -337,6 +378,7 @@ void Engine::prefetch_backward(int unit) {
 
 void Engine::backward(Wave wave) {
   for (int unit = head_unit() - 1; unit >= first_trained_unit_; --unit) {
+    const auto region = rank_.region("backward", unit);
     const Layer& layer = *rank_.model.layers[unit];
     const auto& weights = layer.backward_needs_weights() ? weights_.acquire(unit) : no_weights;
     const auto& gradients = gradients_.value().open(unit);
@@ -346,7 +388,9 @@ void Engine::backward(Wave wave) {
     for (const Lane& lane : computed(wave)) {
       const Pass pass = pass_of(lane, unit, weights, gradients);
       if (!saved_) layer.forward(pass, input_of(unit, lane), {});
+      if (probe_) probe_->before_backward(unit, gradients);
       layer.backward(pass, input_of(unit, lane), residual(lane.gradient, lane));
+      if (probe_) probe_->after_backward(unit, gradients);
     }
     gradients_.value().close(unit);
   }

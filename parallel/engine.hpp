@@ -1,11 +1,13 @@
 #pragma once
 
+#include <cmath>
 #include <optional>
 #include <span>
 
 #include "parallel/activation_store.hpp"
 #include "parallel/gradient_store.hpp"
 #include "parallel/optimizer.hpp"
+#include "parallel/probe.hpp"
 #include "parallel/state_transfer.hpp"
 #include "parallel/weight_store.hpp"
 
@@ -15,16 +17,18 @@ namespace lockstep {
 struct StepSettings {
   double rate = 0;
   double clip_factor = 1;  ///< On the recipe's limit for the norm.
-  /// With one, a loss or gradient that is not finite skips the update and is no error.
   std::optional<double> loss_scale = {};
+  double spike_norm = INFINITY;  ///< A gradient norm over this skips the update.
 };
 
 struct StepResult {
   double loss = 0;  ///< The mean over targets; NaN when there are none.
   double gradient_norm = 0;
   Index targets = 0;
-  /// What made the step skip its update, in words. Its norm is then NaN.
+  /// What was not finite, in words. The step then made no update, and its norm is NaN.
   std::optional<std::string> overflow = {};
+  bool was_spike = false;
+  std::vector<double> summed_losses = {};  ///< By micro-batch.
 };
 
 /// Runs a model on one rank of a job, in waves. Every rank passes the same micro-batches to the
@@ -57,7 +61,7 @@ class Engine {
   const Communicator& shard_group() const { return rank_.machine().topology.shard; }
 
   /// One update from the mean loss over all targets of `batches`, each of which must have some.
-  /// With no batches, nothing changes. On a non-finite loss or gradient, throws before the update.
+  /// With no batches, or a loss or gradient that is not finite, nothing changes.
   ///
   /// The update may go on after this returns, and the caller must not communicate before it has
   /// called `digest`. If it `updates_in_background`, it had better start the next step instead,
@@ -71,6 +75,19 @@ class Engine {
   /// The sum of the hashes of all blocks of all master weights, once the last update is complete.
   std::uint64_t digest();
 
+  /// These three are local, and need the last update to be complete. They read memory anew, and
+  /// the hashes are by TensorId: of this rank's shard of the master weights, and of all the weights
+  /// that it keeps for computing.
+  std::vector<std::uint64_t> master_hashes() { return weights_.master_hashes(); }
+  std::vector<std::uint64_t> weight_hashes() { return weights_.weight_hashes(); }
+  /// Whether its master weights are still what the last update wrote.
+  bool masters_are_intact();
+
+  /// Sends this rank's `own` micro-batch, if it has one, through both passes as a part of `step`,
+  /// and changes nothing.
+  std::vector<Reading> probe(std::span<const MicroBatch> step, const MicroBatch* own,
+                             double loss_scale, bool sums_gradients);
+
   /// The summed loss of each micro-batch.
   std::vector<double> evaluate(std::span<const MicroBatch> batches);
 
@@ -80,6 +97,10 @@ class Engine {
 
   /// How the disk tier is reached, in words; empty if there is none.
   std::string describe_disk();
+
+  /// In this rank's own micro-batches of all steps so far.
+  Index trained_tokens() const { return trained_tokens_; }
+  const Placement& placement() const { return rank_.placement; }
 
   const Footprint& footprint() const { return rank_.arena.footprint(); }
   /// All so far, but for loading and saving.
@@ -101,6 +122,7 @@ class Engine {
   Engine(const Workload& work, const Placement& placement, int ranks, const Machine* machine);
 
   void publish_weights(Groups which);
+  Wave stage_alone(const MicroBatch* batch);
   /// With a `loss_scale`, also back-propagates.
   std::vector<double> run_waves(std::span<const MicroBatch> batches,
                                 std::optional<float> loss_scale,
@@ -140,6 +162,8 @@ class Engine {
   Extent scratch_;
   /// This rank's part of the digest until the first update.
   std::optional<std::uint64_t> loaded_digest_;
+  std::optional<Probe> probe_;
+  Index trained_tokens_ = 0;
 };
 
 }  // namespace lockstep

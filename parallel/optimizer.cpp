@@ -82,6 +82,7 @@ Optimizer::Operands Optimizer::places_of(const Chunk& chunk, const Stage& stage)
 }
 
 void Optimizer::start_update(double rate, double gradient_norm, double clip_factor) {
+  const auto region = rank_.region("update");
   ++updates_;
   AdamWSettings settings = rank_.work.adamw.value();
   settings.clip_norm *= clip_factor;
@@ -157,6 +158,7 @@ void Optimizer::update_on_device(const Chunk& chunk, const Operands& places, con
                           {piece.count, places[gradient].elements<Fixed>(piece.offset),
                            floats(master), floats(first_moment), floats(second_moment),
                            rounded_row(places, piece.offset, piece.count)});
+    const Traced traced("digest", "compute");
     compute.kernels.block_hashes(compute.space, floats(master), piece.count,
                                  digest_seed(rank_.model, piece),
                                  block_hashes_.elements<std::uint64_t>(blocks));
@@ -168,6 +170,7 @@ void Optimizer::update_on_device(const Chunk& chunk, const Operands& places, con
 }
 
 void Optimizer::update_on_host(const Chunk& chunk, const Operands& places, const Steps& steps) {
+  const Busy busy(Spent::update, "update");
   const Index tasks = tasks_per_thread * rank_.machine().host_threads;
   const Index task_elements = round_up(ceil_div(chunk.count, tasks), least_task_elements);
   team_.value().run(ceil_div(chunk.count, task_elements), [&](Index task) {

@@ -107,6 +107,7 @@ Event RankContext::start(const char* name, std::function<void()> collective, Ind
   if (!machine_) return {};
   const auto watched = [name, run = std::move(collective)] {
     const InCollective watch(name);
+    const Busy busy(Spent::collectives, name);
     run();
   };
   return collectives_.submit(arena.after_kernels(watched), after);

@@ -70,6 +70,12 @@ class RankContext {
   /// False in a dry run, and after a fault, when the rank only keeps up with the collectives.
   bool computes() const { return machine_ && !copies.fault(); }
 
+  /// Empty in a dry run.
+  std::optional<Region> region(const char* name, int number = -1) const {
+    if (!machine_) return std::nullopt;
+    return std::optional<Region>(std::in_place, name, number);
+  }
+
   int group_count() const { return static_cast<int>(maps.size()); }
   int shard() const { return machine_ ? machine_->topology.shard.rank() : 0; }
   Extent own_shard(const Extent& whole) const { return whole.part(shard(), placement.shard_size); }

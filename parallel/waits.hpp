@@ -3,6 +3,7 @@
 #include <array>
 #include <chrono>
 
+#include "offload/activity.hpp"
 #include "offload/stream.hpp"
 
 namespace lockstep {
@@ -21,17 +22,28 @@ class Waits {
   virtual ~Waits() = default;
 
   virtual void wait(const Event& event, Awaited what) {
+    if (event.is_reached()) return event.wait();
+    const auto number = static_cast<std::size_t>(what);
+    const Traced traced(awaited_names[number], "waiting");
+    const Seconds busy_before = Busy::so_far();
     const auto start = std::chrono::steady_clock::now();
     event.wait();
-    const std::chrono::duration<double> waited = std::chrono::steady_clock::now() - start;
-    seconds_[static_cast<std::size_t>(what)] += waited.count();
+    const double waited = seconds_since(start);
+    seconds_[number] += waited;
+
+    // The streams that ran meanwhile share the blame. If none did, a GPU was still computing.
+    Seconds busy = Busy::so_far().add(busy_before, -1);
+    if (what == Awaited::checkpoint) (busy = {})[Spent::checkpoint] = waited;
+    causes_.add(busy, busy.total() > waited ? waited / busy.total() : 1);
   }
 
   /// In the order of `awaited_names`.
   const auto& seconds() const { return seconds_; }
+  const Seconds& causes() const { return causes_; }
 
  private:
   std::array<double, awaited_names.size()> seconds_{};
+  Seconds causes_;
 };
 
 }  // namespace lockstep

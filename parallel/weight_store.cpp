@@ -113,6 +113,49 @@ void WeightStore::save(const TensorSink& sink, const std::function<void()>& betw
   rank_.meet();
 }
 
+void WeightStore::hash_shard(GroupId id, int shard, const Extent& memory,
+                             std::span<std::uint64_t> hashes) {
+  rank_.wait(groups_[id].ready, Awaited::weights);
+  const ShardMap& map = rank_.maps[id];
+  for (Index first = 0; first < map.shard_elements(); first += buffer_elements) {
+    const Chunk chunk{id, first, std::min(buffer_elements, map.shard_elements() - first)};
+    const Index width = memory.bytes / map.shard_elements();
+    copy_now(chunk.of(memory, width), buffer_.slice(0, chunk.count * width));
+    for (const Piece& piece : map.pieces(shard, first, chunk.count)) {
+      const Extent values = buffer_.slice(piece.offset * width, piece.count * width);
+      // The hash takes whole floats, and what follows a tensor is undefined.
+      memset(values.data() + values.bytes, 0, values.bytes % master_bytes);
+      hashes[piece.tensor] +=
+          host::digest(values.elements<float>(), ceil_div(values.bytes, master_bytes),
+                       digest_seed(rank_.model, piece));
+    }
+  }
+}
+
+std::vector<std::uint64_t> WeightStore::master_hashes() {
+  std::vector<std::uint64_t> hashes(table_.size());
+  for (const GroupId id : rank_.groups(Groups::trained)) {
+    hash_shard(id, rank_.shard(), master(id), hashes);
+  }
+  return hashes;
+}
+
+std::vector<std::uint64_t> WeightStore::weight_hashes() {
+  std::vector<std::uint64_t> hashes(table_.size());
+  const int shards = rank_.placement.shard_size;
+  for (const GroupId id : rank_.groups(Groups::all)) {
+    const Group& group = groups_[id];
+    if (group.home.bytes == group.shard.bytes) {
+      hash_shard(id, rank_.shard(), group.shard, hashes);
+    } else if (group.has_other_shards) {
+      for (int shard = 0; shard < shards; ++shard) {
+        hash_shard(id, shard, group.home.part(shard, shards), hashes);
+      }
+    }
+  }
+  return hashes;
+}
+
 void WeightStore::publish(GroupId id, const Event& changed) {
   Group& group = groups_[id];
   group.ready = window_ ? changed : rank_.gather_shards(group.home, changed);

@@ -30,6 +30,11 @@ class WeightStore {
   void save(
       const TensorSink& sink, const std::function<void()>& between_groups = [] {});
 
+  /// By TensorId, from what memory holds now. Those of the masters add up to this rank's part of
+  /// the digest. The others leave out a group that still awaits its gather.
+  std::vector<std::uint64_t> master_hashes();
+  std::vector<std::uint64_t> weight_hashes();
+
   /// Collective. Starts moving a unit's weights here, over those of any but its neighbours.
   void prefetch(int unit);
   /// Collective. Waits for a unit's weights, and returns a table by TensorId that holds them.
@@ -53,6 +58,7 @@ class WeightStore {
   };
 
   void fetch(int unit, GroupId id);
+  void hash_shard(GroupId id, int shard, const Extent& memory, std::span<std::uint64_t> hashes);
   Extent place_of(int unit, GroupId group) const;
   void copy_now(const Extent& from, const Extent& to);
 
@@ -61,7 +67,7 @@ class WeightStore {
   std::vector<Group> groups_;
   std::vector<Event> arrivals_;  ///< By unit.
   std::vector<Matrix> table_;
-  /// For loading and saving.
+  /// For loading, saving and hashing.
   Extent buffer_;
   Mover mover_;
   std::optional<Window> window_;

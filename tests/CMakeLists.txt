@@ -55,10 +55,13 @@ add_executable(program_tests
   invariance/kills_test.cpp invariance/threads_test.cpp ${program_sources})
 target_link_libraries(program_tests PRIVATE lockstep_test_support GTest::gtest_main)
 add_executable(with_plain_io support/with_plain_io.cpp)
-target_compile_definitions(program_tests PRIVATE LOCKSTEP_PLAIN_IO="$<TARGET_FILE:with_plain_io>")
-add_dependencies(program_tests lockstep with_plain_io)
+add_library(planted_faults MODULE support/planted_faults.cpp)
+target_link_libraries(planted_faults PRIVATE MPI::MPI_CXX)
+target_compile_definitions(program_tests PRIVATE LOCKSTEP_PLAIN_IO="$<TARGET_FILE:with_plain_io>"
+  LOCKSTEP_PLANTED_FAULTS="$<TARGET_FILE:planted_faults>")
+add_dependencies(program_tests lockstep with_plain_io planted_faults)
 
-lockstep_test_settings(library_tests program_tests with_plain_io)
+lockstep_test_settings(library_tests program_tests with_plain_io planted_faults)
 
 set(library $<TARGET_FILE:library_tests> --gtest_brief=1)
 set(invariance "*Invariance*")
@@ -68,6 +71,7 @@ set(families "*FamilyLayouts*")
 set(tiers "*Tiers*")
 set(resumes "Resumes.*")
 set(checkpoints "Resume.*:Damaged.*:Stops.*")
+set(faults "Faults.*:Verify.*:Watch.*")
 
 lockstep_test(unit ${library}
   --gtest_filter=-${invariance}:${tiers}:${resumes}:${reference}:${four_ranks}:${families})
@@ -89,8 +93,9 @@ lockstep_test(invariance.threads $<TARGET_FILE:program_tests> --gtest_filter=*/T
 lockstep_test(invariance.resumes ${MPIEXEC_EXECUTABLE} -n 4 ${library} --gtest_filter=${resumes})
 lockstep_test(invariance.kills $<TARGET_FILE:program_tests> --gtest_filter=Kills.*)
 lockstep_test(checkpoints $<TARGET_FILE:program_tests> --gtest_filter=${checkpoints})
+lockstep_test(faults $<TARGET_FILE:program_tests> --gtest_filter=${faults})
 lockstep_test(commands $<TARGET_FILE:program_tests>
-  --gtest_filter=-*/Threads.*:Kills.*:${checkpoints})
+  --gtest_filter=-*/Threads.*:Kills.*:${checkpoints}:${faults})
 foreach(convention includes private-names)
   lockstep_test(conventions.${convention} ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}
     -P ${CMAKE_CURRENT_SOURCE_DIR}/conventions/${convention}.cmake)

@@ -17,11 +17,11 @@ recipe=(--model "$work" --init random --data tests/fixtures/rows.jsonl --seq-len
 # Ranks, optimizer, params, activations, and other options.
 layouts=("1 none none none --precision bf16"
   "1 host host host --precision bf16 --wave 3"
-  "1 disk disk disk --wave 2 --stress-seed 1 --save-every 2"
+  "1 disk disk disk --wave 2 --stress-seed 1 --save-every 2 --progress true"
   "1 none disk host --recompute full --stress-seed 2"
-  "2 host none disk --zero 1 --wave 1 --stress-seed 3"
+  "2 host none disk --zero 1 --wave 1 --stress-seed 3 --check-every 1 --spot-check-every 2"
   "2 disk host none --zero 2 --wave 1 --precision bf16"
-  "2 host disk host --zero 3 --wave 1 --stress-seed 4 --save-every 2")
+  "2 host disk host --zero 3 --wave 1 --stress-seed 4 --save-every 2 --trace 2")
 
 # Older sanitizers cannot start in a fully randomised address space.
 quietly() { setarch --addr-no-randomize "$@" >"$work/log" 2>&1 || { cat "$work/log" && exit 1; }; }

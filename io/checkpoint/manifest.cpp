@@ -39,6 +39,17 @@ DType dtype_named(const std::string& name) {
   throw InputError("unknown type " + name);
 }
 
+RunningLevel read_level(const Json& fields) {
+  const RunningLevel level{whole_number(fields.at("steps")), fields.at("mean"),
+                           fields.at("deviation")};
+  require(level.steps >= 0 && level.mean >= 0 && level.deviation >= 0, "a level is negative");
+  return level;
+}
+
+nlohmann::ordered_json level_as_json(const RunningLevel& level) {
+  return {{"steps", level.steps}, {"mean", level.mean}, {"deviation", level.deviation}};
+}
+
 Progress read_progress(const Json& fields) {
   const Json& position = fields.at("data_position");
   Progress progress{
@@ -48,6 +59,9 @@ Progress read_progress(const Json& fields) {
     progress.loss_scale = {scale.at("scale"), whole_number(scale.at("steps_since_change")),
                            whole_number(scale.at("overflows"))};
     require(progress.loss_scale->scale > 0, "its loss scale is not positive");
+  }
+  if (const auto levels = fields.find("levels"); levels != fields.end()) {
+    progress.levels = {read_level(levels->at("loss")), read_level(levels->at("grad_norm"))};
   }
   require(std::min({progress.step, progress.updates, progress.data.epoch, progress.data.row}) >= 0,
           "a count is negative");
@@ -194,6 +208,9 @@ nlohmann::ordered_json Manifest::summary() const {
       {"updates", progress.updates},
       {"data_position", {{"epoch", progress.data.epoch}, {"row", progress.data.row}}},
       {"loss_scale", scale},
+      {"levels",
+       {{"loss", level_as_json(progress.levels.loss)},
+        {"grad_norm", level_as_json(progress.levels.gradient_norm)}}},
       {"build", build},
       {"processor", processor},
       {"export_dtype", name_of(export_dtype)}};

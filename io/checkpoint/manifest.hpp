@@ -8,6 +8,7 @@
 
 #include "io/data_order.hpp"
 #include "io/json.hpp"
+#include "model/core/levels.hpp"
 #include "model/core/loss_scale.hpp"
 #include "model/core/tensor_spec.hpp"
 
@@ -53,6 +54,7 @@ struct Progress {
   Index updates = 0;  ///< AdamW's count, which leaves out the steps that made none.
   DataPosition data = {};
   std::optional<LossScale> loss_scale = {};
+  Levels levels = {};
 };
 
 /// What a checkpoint holds and where.

@@ -64,6 +64,22 @@ struct MicroBatch {
     examples.push_back(example);
   }
 
+  /// One of its rows as a micro-batch to train on.
+  MicroBatch only_row(std::size_t row) const {
+    const std::int32_t start = row_starts[row];
+    const std::int32_t end = row_starts[row + 1];
+    MicroBatch one;
+    one.add_tokens(&tokens[start], end - start, examples[row]);
+    for (std::size_t i = 0; i < target_positions.size(); ++i) {
+      if (target_positions[i] < start || target_positions[i] >= end) continue;
+      one.target_positions.push_back(target_positions[i] - start);
+      one.target_tokens.push_back(target_tokens[i]);
+    }
+    if (!first_lengths.empty()) one.first_lengths = {first_lengths[row]};
+    one.dropout_key = dropout_key;
+    return one;
+  }
+
   BatchSize size() const {
     const auto rows = static_cast<Index>(row_starts.size()) - 1;
     Index longest = 0;

@@ -56,6 +56,10 @@ class Buffer {
 /// The stream of the space's kernels. Only a CUDA build defines it.
 CUstream_st* cuda_stream_of(const ExecSpace& space);
 
+/// For Kokkos Tools. They do nothing unless one is loaded.
+void push_region(const char* name);
+void pop_region();
+
 /// Waits for the kernels launched so far.
 void fence(const ExecSpace& space);
 /// Runs in order with the kernels.

@@ -38,6 +38,12 @@ void start_kokkos(int threads, int gpu) {
 #endif
 }
 
+void push_region(const char* name) {
+  if (Kokkos::Profiling::profileLibraryLoaded()) Kokkos::Profiling::pushRegion(name);
+}
+
+void pop_region() { Kokkos::Profiling::popRegion(); }
+
 bool Device::is_running() { return Kokkos::is_initialized(); }
 
 std::string Device::runtime_version() {

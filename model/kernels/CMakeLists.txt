@@ -4,7 +4,8 @@ function(lockstep_vectorised target)
   target_compile_options(${target} PRIVATE -fno-math-errno -fno-trapping-math)
 endfunction()
 
-lockstep_library(lockstep_host_kernels SOURCES host/optimizer.cpp PRIVATE PkgConfig::xxhash)
+lockstep_library(lockstep_host_kernels
+  SOURCES host/optimizer.cpp host/peak.cpp PRIVATE PkgConfig::xxhash)
 lockstep_vectorised(lockstep_host_kernels)
 # Highway has a file include itself.
 set_target_properties(lockstep_host_kernels PROPERTIES UNITY_BUILD OFF)

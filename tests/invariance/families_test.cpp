@@ -40,6 +40,24 @@ TEST_P(FamilyLayouts, TrainToTheSameBits) {
   }
 }
 
+// A spot check compares these, so poison or another rank's sums in one would be a false alarm.
+TEST_P(FamilyLayouts, ProbeToTheSameReadings) {
+  const Inputs inputs = family.inputs({"--micro-batch=2", "--precision=bf16"});
+  const auto readings = [&](const Communicator& ranks, const Placement& placement) {
+    Session session(ranks, inputs, {placement});
+    const std::vector<MicroBatch> step = session.all_batches();
+    std::map<std::string, std::uint64_t> checksums;
+    for (const Reading& reading : session.engine().probe(step, &step.back(), 1, true)) {
+      EXPECT_TRUE(reading.is_sound) << reading.what;
+      checksums[reading.what] += reading.checksum;
+    }
+    return checksums;
+  };
+  const auto plain = readings(alone(), {});
+  EXPECT_NE(plain.at("the loss"), 0U);
+  EXPECT_EQ(readings(world(), far_placements().front()), plain);
+}
+
 INSTANTIATE_TEST_SUITE_P(All, FamilyLayouts, testing::ValuesIn(Family::names()),
                          [](const auto& given) { return given.param; });
 

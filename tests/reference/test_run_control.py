@@ -1,4 +1,4 @@
-"""Floors, warm-ups and fp16's loss scale against transformers and PyTorch."""
+"""Floors, warm-ups, the loss scale, skipped spikes and utilisation against PyTorch."""
 
 import json
 import math
@@ -8,6 +8,7 @@ import pytest
 import torch
 import transformers
 from test_live import ROOT, lockstep
+from torch.utils.flop_counter import FlopCounterMode
 
 MODEL = ROOT / "tests/fixtures/untied"
 DATA = ROOT / "tests/fixtures/rows.jsonl"
@@ -69,3 +70,36 @@ def test_fp16_follows_autocast_with_pytorchs_scaler(tmp_path):
         assert step["grad_norm"] == pytest.approx(norm.item(), rel=2**-8)
         scaler.step(optimizer)
         scaler.update()
+
+
+def test_skipped_spikes_follow_pytorch_without_those_updates(tmp_path):
+    factor = 1.05
+    steps = train(tmp_path, 20, f"--skip-spikes={factor}")
+    model = peer.load(MODEL)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=RATE, weight_decay=0)
+    level = 0
+    for step in steps:
+        assert step["loss"] == pytest.approx(peer.backpropagate(model, rows_of(step)), abs=1e-4)
+        norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 1).item()
+        settled = step["step"] > 10
+        assert step["skipped"] == (settled and norm > factor * level)
+        level += ((min(norm, 2 * level) if settled else norm) - level) / min(step["step"], 20)
+        if not step["skipped"]:
+            optimizer.step()
+    assert 0 < sum(step["skipped"] for step in steps) < 10
+
+
+def test_utilisation_counts_the_operations_that_pytorch_counts(tmp_path):
+    row = {"input_ids": list(range(64)), "labels": list(range(64))}
+    (tmp_path / "row.jsonl").write_text(json.dumps(row))
+    files = ["--model", MODEL, "--data", tmp_path / "row.jsonl", "--out", tmp_path / "run"]
+    (step,) = lockstep(1, "train", *files, "--peak-tflops=1e-6")
+    model = peer.load(MODEL)
+    model.set_attn_implementation("eager")
+    with FlopCounterMode(display=False) as counter:
+        peer.backpropagate(model, [row])
+    counts = counter.get_flop_counts()["Global"]
+    # PyTorch also multiplies masked scores, and the head's row for the last position.
+    attention = counts[torch.ops.aten.bmm] * 65 / 128
+    others = counts[torch.ops.aten.mm] - 6 * model.lm_head.weight.numel()
+    assert step["mfu"] * step["seconds"] * 1e6 == pytest.approx(attention + others, rel=1e-4)

@@ -27,10 +27,17 @@ std::vector<Json> parse_lines(const std::string& text) {
 
 std::vector<Json> read_lines(const Path& path) { return parse_lines(read_bytes(path)); }
 
-std::vector<Json> logged_steps(const Path& run) {
-  std::vector<Json> lines = read_lines(run / "metrics.jsonl");
-  for (Json& line : lines) line.erase("seconds");
+std::vector<Json> without_measurements(std::vector<Json> lines) {
+  for (Json& line : lines) {
+    for (const char* name : {"seconds", "tokens_per_second", "mfu", "time", "slowest", "memory"}) {
+      line.erase(name);
+    }
+  }
   return lines;
+}
+
+std::vector<Json> logged_steps(const Path& run) {
+  return without_measurements(read_lines(run / "metrics.jsonl"));
 }
 
 Words names_in(const Path& folder) {

@@ -21,7 +21,8 @@ Path fixture(const std::string& name);
 const Json& expected();
 std::vector<Json> parse_lines(const std::string& text);
 std::vector<Json> read_lines(const Path& path);
-/// The lines of a run's `metrics.jsonl`, less their timings.
+std::vector<Json> without_measurements(std::vector<Json> lines);
+/// The lines of a run's `metrics.jsonl`, less their measurements.
 std::vector<Json> logged_steps(const Path& run);
 /// The names in a folder, sorted.
 Words names_in(const Path& folder);

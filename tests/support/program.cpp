@@ -16,11 +16,7 @@ std::string for_shell(const std::string& word) {
 
 }  // namespace
 
-std::vector<Json> Outcome::results() const {
-  std::vector<Json> lines = parse_lines(output);
-  for (Json& line : lines) line.erase("seconds");
-  return lines;
-}
+std::vector<Json> Outcome::results() const { return without_measurements(parse_lines(output)); }
 
 Outcome run(const Words& command) {
   const Scratch scratch;

@@ -9,7 +9,7 @@ struct Outcome {
   std::string output;
   std::string messages;
 
-  /// The lines of JSON on standard output, less their timings.
+  /// The lines of JSON on standard output, less their measurements.
   std::vector<Json> results() const;
 };
 

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "app/job.hpp"
+#include "app/stepper.hpp"
+
+namespace lockstep {
+
+/// What a step leaves to be compared.
+struct Footstep : TakenStep {
+  Index step = 0;
+  std::uint64_t digest = 0;
+  std::vector<std::int64_t> tensor_hashes = {};  ///< By TensorId; the same on every layout.
+};
+using Trail = std::vector<Footstep>;
+
+/// Collective. Takes `count` steps as training does, each update beside the next step. Ranks that
+/// are outside the `crew` only wait.
+Trail take_steps(Job& job, const std::optional<Communicator>& crew, const Progress& origin,
+                 Index count);
+
+/// Of the first thing that differs in two takes of a step, in words.
+std::optional<std::string> first_difference(const Footstep& given, const Footstep& plain,
+                                            const Inputs& inputs);
+std::vector<std::string> differing_tensors(const Footstep& given, const Footstep& plain,
+                                           const Model& model);
+
+}  // namespace lockstep

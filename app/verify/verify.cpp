@@ -1,0 +1,71 @@
+#include <fmt/core.h>
+
+#include "app/commands.hpp"
+#include "app/console.hpp"
+#include "app/verify/trail.hpp"
+#include "app/verify/verdict.hpp"
+
+namespace lockstep {
+namespace {
+
+std::string layout_in_words(const RunPlan& plan) {
+  return fmt::format("{} rank{}, {}", plan.ranks(), plan.ranks() == 1 ? "" : "s",
+                     as_typed(settings_of(plan.placement())));
+}
+
+}  // namespace
+
+Verdict compare_with_plain_layout(Job& job, Index steps) {
+  steps = std::min(steps, job.inputs().recipe.steps);
+  job.start();
+  job.load_initial_weights();
+  const std::string given_layout = layout_in_words(job.plan());
+  const Trail given = take_steps(job, job.world(), {}, steps);
+
+  const std::optional<Communicator> crew = job.restart_plainly();
+  const std::string plain_layout = layout_in_words(job.plan());
+  if (job.leads()) say("the plainest layout that fits: " + plain_layout);
+  job.world().with_crew(crew.has_value(), [&] { job.load_initial_weights(); });
+  const Trail plain = take_steps(job, crew, {}, steps);
+
+  Verdict verdict{{{"first_step", 1},
+                   {"last_step", steps},
+                   {"layout", given_layout},
+                   {"plain_layout", plain_layout}},
+                  true,
+                  fmt::format("the bits agree through step {}", steps)};
+  if (given_layout == plain_layout) {
+    verdict.words += ", but the two layouts are the same, so that shows only that the run repeats";
+  }
+  for (std::size_t i = 0; job.leads() && verdict.agree && i < plain.size(); ++i) {
+    const std::optional<std::string> what = first_difference(given[i], plain[i], job.inputs());
+    if (!what) continue;
+    verdict.record_difference(plain[i].step, *what);
+    const auto tensors = differing_tensors(given[i], plain[i], job.inputs().model);
+    verdict.fields["tensors"] = tensors;
+    if (tensors.empty()) continue;
+    verdict.words += fmt::format("; tensors that differ: {}, first {}", tensors.size(), tensors[0]);
+  }
+  return verdict;
+}
+
+void run_verify(const Communicator& world, const Options& options) {
+  const Index steps =
+      world.make_together([&] { return options.integer("verify-steps", 1, 100'000, 3); });
+  const std::string replayed = world.make_together([&] { return options.text("replay", ""); });
+  world.require_same("--verify-steps", std::to_string(steps));
+  world.require_same("--replay", replayed);
+  Job job(world, options, Command::train);
+  const Verdict verdict =
+      replayed.empty() ? compare_with_plain_layout(job, steps) : replay(job, replayed, steps);
+  world.together([&] {
+    if (!job.leads()) return;
+    nlohmann::ordered_json line{{"agree", verdict.agree}};
+    line.update(verdict.fields);
+    if (!print_line(line.dump())) throw Error("cannot write to standard output");
+    if (!verdict.agree) throw Error(verdict.words);
+    say(verdict.words);
+  });
+}
+
+}  // namespace lockstep

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <vector>
+
+#include "model/core/batch.hpp"
+#include "model/core/tensor_spec.hpp"
+#include "model/kernels/sight.hpp"
+
+namespace lockstep {
+
+/// The floating-point operations that training needs in matrix products, whatever a layout repeats.
+struct OperationCount {
+  double per_token = 0;
+  double per_target = 0;
+  double per_attended_key = 0;  ///< In one block.
+  std::vector<Sight> sights = {};
+
+  /// Two for each weight in the forward product, the input's gradient and its own gradient.
+  static double of_product(const TensorSpec& weight) {
+    if (weight.shape.size() < 2) return 0;
+    return (weight.frozen ? 4.0 : 6.0) * static_cast<double>(weight.elements());
+  }
+
+  /// Sparse blocks count as dense ones.
+  double of(const MicroBatch& batch) const {
+    double keys = 0;
+    for (std::size_t row = 0; row + 1 < batch.row_starts.size(); ++row) {
+      const double length = batch.row_starts[row + 1] - batch.row_starts[row];
+      for (const Sight& sight : sights) {
+        const double most = sight.window > 0 ? std::min<double>(sight.window, length) : length;
+        keys += length * most - (sight.is_causal ? most * (most - 1) / 2 : 0);
+      }
+    }
+    return per_token * static_cast<double>(batch.tokens.size()) +
+           per_target * static_cast<double>(batch.targets()) + per_attended_key * keys;
+  }
+};
+
+}  // namespace lockstep

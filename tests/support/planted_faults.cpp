@@ -1,0 +1,83 @@
+// A Kokkos tool that makes one rank faulty, so that the program needs no hooks for tests. It is
+// also preloaded, to stand before MPI. PLANTED_FAULT holds a fault's name, the rank and the step.
+#include <mpi.h>
+
+#include <atomic>
+#include <cfenv>
+#include <chrono>
+#include <cstdint>
+#include <cstdlib>
+#include <cstring>
+#include <iostream>
+#include <sstream>
+#include <thread>
+#include <vector>
+
+namespace {
+
+struct Plot {
+  std::string fault;
+  int step = 0;
+  int steps_begun = 0;
+  std::vector<unsigned char*> weights;
+
+  Plot() {
+    const char* planted = std::getenv("PLANTED_FAULT");
+    const char* own_rank = std::getenv("PMIX_RANK");
+    std::string rank;
+    std::istringstream(planted == nullptr ? "" : planted) >> fault >> rank >> step;
+    if (rank != (own_rank == nullptr ? "0" : own_rank)) fault.clear();
+  }
+
+  bool is_now(const char* name) const { return fault == name && steps_begun == step; }
+};
+
+Plot& plot() {
+  static Plot only;
+  return only;
+}
+
+struct SpaceName {
+  char name[64];  // NOLINT(*-avoid-c-arrays): as Kokkos passes it
+};
+
+std::atomic<bool> loses_sums = false;
+
+}  // namespace
+
+extern "C" {
+
+void kokkosp_allocate_data(SpaceName /*space*/, const char* label, void* start,
+                           std::uint64_t /*bytes*/) {
+  if (label != std::string_view("weights")) return;
+  // The data starts on the first page boundary after Kokkos's header.
+  unsigned char* data = static_cast<unsigned char*>(start) + 128;
+  plot().weights.push_back(data + (-reinterpret_cast<std::uintptr_t>(data) & 4095));
+}
+
+void kokkosp_push_profile_region(const char* name) {
+  Plot& planted = plot();
+  const std::string_view region = name;
+  if (region == "step") ++planted.steps_begun;
+  if (planted.fault == "tell") std::cerr << "region " << region << "\n";
+  if (planted.is_now("flip") && region == "loss") {
+    planted.weights.at(1)[1] ^= 1;
+    planted.fault.clear();
+  }
+  if (planted.fault == "slow" && region == "loss") {
+    std::this_thread::sleep_for(std::chrono::milliseconds(500));
+  }
+  if (planted.is_now("miscalculate") && region == "backward") std::fesetround(FE_UPWARD);
+  if (region == "step") loses_sums = planted.is_now("drop");
+  if (region == "data") loses_sums = false;
+}
+
+void kokkosp_pop_profile_region() {}
+
+// NOLINTNEXTLINE(readability-identifier-naming): MPI's name
+int MPI_Iallreduce(const void* sendbuf, void* recvbuf, int count, MPI_Datatype datatype, MPI_Op op,
+                   MPI_Comm comm, MPI_Request* request) {
+  if (loses_sums && op == MPI_SUM) std::memset(recvbuf, 0, count * sizeof(std::int64_t));
+  return PMPI_Iallreduce(sendbuf, recvbuf, count, datatype, op, comm, request);
+}
+}
