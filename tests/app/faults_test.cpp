@@ -86,14 +86,12 @@ TEST_F(Faults, ANanFromOneRowIsTracedToItAndTheStepBeforeIsSaved) {
   EXPECT_EQ(error_of(run(program() + recipe + Words{"--out", out}), 3), error);
 }
 
-TEST_F(Faults, AGradientThatIsTooLargeIsTracedToo) {
-  const Path model = scratch.copy_model("untied", {{"pad_token_id", 333}, {"rms_norm_eps", 1e-30}});
-  const Path data =
-      scratch.write("rows.jsonl", "{\"input_ids\":[1,2,3]}\n{\"input_ids\":[1,333,3]}");
-  const Words changes{"--model", model, "--init=random", "--data", data, "--shuffle=false"};
+TEST_F(Faults, AnOverflowInTheBackwardPassIsTracedToo) {
+  const Words changes{"--precision=fp16", "--loss-scale=1e9", "--loss-scale-floor=1e9",
+                      "--loss-scale-hysteresis=1", "--shuffle=false"};
   EXPECT_THAT(error_of(run(program() + train(changes)), 3),
               AllOf(HasSubstr("The first bad value is in the gradient of model."),
-                    testing::EndsWith("micro-batch 2 of 2 (" + data.string() + " line 2)")));
+                    testing::EndsWith("rows.jsonl line 1)")));
 }
 
 TEST_F(Faults, TheStateBeforeADivergenceReplacesNoCheckpoint) {
