@@ -16,16 +16,16 @@ ROWS = [json.loads(line) for line in DATA.read_text().splitlines()][:16]
 BATCH, RATE = 4, 3e-3
 
 
-def train(out, steps, *options):
-    (out / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in ROWS))
+def train(out, steps, *options, rows=ROWS):
+    (out / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     recipe = [f"--global-batch={BATCH}", f"--lr={RATE}", f"--steps={steps}", "--shuffle=false"]
     files = ["--model", MODEL, "--data", out / "rows.jsonl", "--out", out / "run"]
     return lockstep(1, "train", *files, *recipe, *options)
 
 
-def rows_of(step):
-    first = (step["step"] - 1) * BATCH % len(ROWS)
-    return ROWS[first : first + BATCH]
+def rows_of(step, rows=ROWS):
+    first = (step["step"] - 1) * BATCH % len(rows)
+    return rows[first : first + BATCH]
 
 
 @pytest.mark.parametrize(
@@ -73,20 +73,23 @@ def test_fp16_follows_autocast_with_pytorchs_scaler(tmp_path):
 
 
 def test_skipped_spikes_follow_pytorch_without_those_updates(tmp_path):
-    factor = 1.05
-    steps = train(tmp_path, 20, f"--skip-spikes={factor}")
+    # A step with a single target has a much larger gradient.
+    rows, factor = ROWS * 3 + ROWS[:1] * BATCH + ROWS, 2
+    steps = train(tmp_path, 17, f"--skip-spikes={factor}", rows=rows)
     model = peer.load(MODEL)
     optimizer = torch.optim.AdamW(model.parameters(), lr=RATE, weight_decay=0)
     level = 0
     for step in steps:
-        assert step["loss"] == pytest.approx(peer.backpropagate(model, rows_of(step)), abs=1e-4)
+        assert step["loss"] == pytest.approx(
+            peer.backpropagate(model, rows_of(step, rows)), abs=1e-4
+        )
         norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 1).item()
         settled = step["step"] > 10
         assert step["skipped"] == (settled and norm > factor * level)
         level += ((min(norm, 2 * level) if settled else norm) - level) / min(step["step"], 20)
         if not step["skipped"]:
             optimizer.step()
-    assert 0 < sum(step["skipped"] for step in steps) < 10
+    assert [step["step"] for step in steps if step["skipped"]] == [13]
 
 
 def test_utilisation_counts_the_operations_that_pytorch_counts(tmp_path):
