@@ -147,8 +147,8 @@ File TensorBoardLog::cut_and_create(const Path& folder) {
       kept_ = *place;
       kept_bytes = events.tellg();
     }
-    events.close();
-    kept_bytes > 0 ? File::update(path).resize(kept_bytes) : remove_tree(path);
+    // Even an empty one stays: a TensorBoard that is reading a file never gets past its removal.
+    File::update(path).resize(kept_bytes);
   }
   return File::create(folder / event_file_name(jobs.empty() ? 1 : jobs.back() + 1));
 }
