@@ -131,7 +131,8 @@ void Run::log_job(Index after_step) {
       {"processor", describe_tuned_kernels()},
       {"ranks", world_.size()},
       {"hosts", job_.hosts().names()},
-      {"layout", job_.plan().to_json().at("layout")}};
+      {"layout", job_.plan().to_json().at("layout")},
+      {"identity", identity_}};
   folder().log_job(line.dump());
 }
 

@@ -44,6 +44,12 @@ RunOptions RunOptions::read(const Options& options) {
       throw InputError("--" + name + " needs --eval-data or --eval-fraction");
     }
   }
+  if (options.flag("allow-mixed-processors", false) &&
+      options.integer("spot-check-every", 0, largest_count, 0) > 0) {
+    throw InputError(
+        "--spot-check-every needs processors of one kind, so it cannot go with "
+        "--allow-mixed-processors");
+  }
   return {.folder = options.text("out"),
           .eval_every = read_cadence(options, "eval-every"),
           .save_every = read_cadence(options, "save-every"),

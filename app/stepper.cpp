@@ -41,6 +41,7 @@ void Stepper::read_next_rows() {
       seconds_reading_ = seconds_since(start);
     });
   } catch (const AgreedError&) {
+    next_batches_.clear();
     next_failure_ = std::current_exception();
   }
 }

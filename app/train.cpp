@@ -179,6 +179,7 @@ class Training {
   }
 
   [[noreturn]] void end_with(const Divergence& divergence) {
+    if (is_tracing_) finish_trace();
     check(step() + 1, [&] { compare_weights(run_.job()); });
     run_.log_event(step() + 1, "diverged", divergence.what());
     std::string message = fmt::format("step {}: {}", step() + 1, divergence.what());
@@ -249,7 +250,7 @@ class Training {
   BestStep best_;                     ///< Rank 0's.
   Index saved_step_;
   bool stopping_ = false;
-  bool is_tracing_ = options_.traced_steps > 0;
+  bool is_tracing_ = options_.traced_steps > 0 && !is_over();
 };
 
 }  // namespace

@@ -110,7 +110,7 @@ StepLog StepLog::read(const Path& file) {
 
 void StepLog::add(const LogLine& line) {
   // A column takes memory for every row, also if only one line has its name.
-  constexpr std::size_t most_columns = 256;
+  constexpr std::size_t most_figures = 256;
   const std::size_t row = std::ranges::lower_bound(steps_, line.step) - steps_.begin();
   const auto put = [&](auto& column, const auto& value) {
     column.resize(row);
@@ -122,7 +122,7 @@ void StepLog::add(const LogLine& line) {
   for (const auto& [name, value] : line.numbers) {
     if (const auto found = columns_.find(name); found != columns_.end()) {
       found->second[row] = value;
-    } else if (columns_.size() < most_columns) {
+    } else if (columns_.size() < most_figures) {
       columns_.try_emplace(name, row, not_logged).first->second.push_back(value);
     }
   }

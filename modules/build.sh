@@ -3,13 +3,12 @@
 # asan are CPU builds with ThreadSanitizer, and with AddressSanitizer and UBSan.
 # KOKKOS_ARCH names the GPU of a cuda build: VOLTA70, AMPERE80, AMPERE86, ADA89 or HOPPER90.
 # ARROW_ROOT names where Apache Arrow is, or is to be installed (.deps/arrow).
-# LOCKSTEP_UNITY=ON compiles each library as one file: faster from scratch, slower after an edit.
 # Usage: build.sh cpu|cuda|tsan|asan [TARGET...]
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 folder=build-${1:-} device=cpu backend=openmp
-kokkos=openmp architecture=${KOKKOS_ARCH:-HOPPER90} options=(-DLOCKSTEP_TESTS=OFF -DCMAKE_UNITY_BUILD=ON)
+kokkos=openmp architecture=${KOKKOS_ARCH:-HOPPER90} options=(-DLOCKSTEP_TESTS=OFF)
 case ${1:-} in
   cpu) folder=build options=() ;;
   cuda) device=cuda backend=cuda kokkos=cuda-$architecture options=() ;;
@@ -20,7 +19,7 @@ case ${1:-} in
     exit 2
     ;;
 esac
-options+=("-DLOCKSTEP_REQUIRED_DEVICE=$device" ${LOCKSTEP_UNITY:+"-DCMAKE_UNITY_BUILD=$LOCKSTEP_UNITY"})
+options+=("-DLOCKSTEP_REQUIRED_DEVICE=$device")
 shift
 modules/debian.sh
 

@@ -75,13 +75,14 @@ class Engine {
   /// The sum of the hashes of all blocks of all master weights, once the last update is complete.
   std::uint64_t digest();
 
-  /// These three are local, and need the last update to be complete. They read memory anew, and
+  /// These four are local, and need the last update to be complete. They read memory anew, and
   /// the hashes are by TensorId: of this rank's shard of the master weights, and of all the weights
   /// that it keeps for computing.
   std::vector<std::uint64_t> master_hashes() { return weights_.master_hashes(); }
   std::vector<std::uint64_t> weight_hashes() { return weights_.weight_hashes(); }
   /// Whether its master weights are still what the last update wrote.
   bool masters_are_intact();
+  std::optional<TensorId> changed_frozen_tensor() { return weights_.changed_frozen_tensor(); }
 
   /// Sends this rank's `own` micro-batch, if it has one, through both passes as a part of `step`,
   /// and changes nothing.

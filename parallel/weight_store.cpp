@@ -52,6 +52,7 @@ void WeightStore::copy_now(const Extent& from, const Extent& to) {
 std::uint64_t WeightStore::load(const TensorSource& source, Groups which) {
   const std::span<float> buffer = buffer_.as<float>();
   std::uint64_t digest = 0;
+  frozen_hashes_.assign(table_.size(), 0);
   for (const Chunk& chunk : rank_.chunks(which, buffer_elements)) {
     std::ranges::fill(buffer.first(chunk.count), 0.0F);
     for (const Piece& piece : rank_.pieces(chunk)) {
@@ -61,6 +62,8 @@ std::uint64_t WeightStore::load(const TensorSource& source, Groups which) {
       digest += host::digest(values.data(), piece.count, digest_seed(rank_.model, piece));
     }
     load_chunk(chunk, buffer_);
+    if (!rank_.is_among(chunk.group, Groups::frozen)) continue;
+    hash_buffer(chunk, rank_.shard(), element_bytes_, frozen_hashes_);
   }
   return digest;
 }
@@ -121,15 +124,30 @@ void WeightStore::hash_shard(GroupId id, int shard, const Extent& memory,
     const Chunk chunk{id, first, std::min(buffer_elements, map.shard_elements() - first)};
     const Index width = memory.bytes / map.shard_elements();
     copy_now(chunk.of(memory, width), buffer_.slice(0, chunk.count * width));
-    for (const Piece& piece : map.pieces(shard, first, chunk.count)) {
-      const Extent values = buffer_.slice(piece.offset * width, piece.count * width);
-      // The hash takes whole floats, and what follows a tensor is undefined.
-      memset(values.data() + values.bytes, 0, values.bytes % master_bytes);
-      hashes[piece.tensor] +=
-          host::digest(values.elements<float>(), ceil_div(values.bytes, master_bytes),
-                       digest_seed(rank_.model, piece));
-    }
+    hash_buffer(chunk, shard, width, hashes);
   }
+}
+
+void WeightStore::hash_buffer(const Chunk& chunk, int shard, Index width,
+                              std::span<std::uint64_t> hashes) {
+  for (const Piece& piece : rank_.maps[chunk.group].pieces(shard, chunk.first, chunk.count)) {
+    const Extent values = buffer_.slice(piece.offset * width, piece.count * width);
+    // The hash takes whole floats, and what follows a tensor is undefined.
+    memset(values.data() + values.bytes, 0, values.bytes % master_bytes);
+    hashes[piece.tensor] +=
+        host::digest(values.elements<float>(), ceil_div(values.bytes, master_bytes),
+                     digest_seed(rank_.model, piece));
+  }
+}
+
+std::optional<TensorId> WeightStore::changed_frozen_tensor() {
+  std::vector<std::uint64_t> hashes(table_.size());
+  for (const GroupId id : rank_.groups(Groups::frozen)) {
+    hash_shard(id, rank_.shard(), groups_[id].shard, hashes);
+  }
+  const auto changed = std::ranges::mismatch(hashes, frozen_hashes_).in1;
+  if (changed == hashes.end()) return std::nullopt;
+  return static_cast<TensorId>(changed - hashes.begin());
 }
 
 std::vector<std::uint64_t> WeightStore::master_hashes() {

@@ -34,6 +34,8 @@ class WeightStore {
   /// the digest. The others leave out a group that still awaits its gather.
   std::vector<std::uint64_t> master_hashes();
   std::vector<std::uint64_t> weight_hashes();
+  /// One whose part in this rank's shard is no longer what was loaded.
+  std::optional<TensorId> changed_frozen_tensor();
 
   /// Collective. Starts moving a unit's weights here, over those of any but its neighbours.
   void prefetch(int unit);
@@ -58,6 +60,7 @@ class WeightStore {
   };
 
   void fetch(int unit, GroupId id);
+  void hash_buffer(const Chunk& chunk, int shard, Index width, std::span<std::uint64_t> hashes);
   void hash_shard(GroupId id, int shard, const Extent& memory, std::span<std::uint64_t> hashes);
   Extent place_of(int unit, GroupId group) const;
   void copy_now(const Extent& from, const Extent& to);
@@ -67,6 +70,7 @@ class WeightStore {
   std::vector<Group> groups_;
   std::vector<Event> arrivals_;  ///< By unit.
   std::vector<Matrix> table_;
+  std::vector<std::uint64_t> frozen_hashes_;  ///< By TensorId, as they were loaded.
   /// For loading, saving and hashing.
   Extent buffer_;
   Mover mover_;

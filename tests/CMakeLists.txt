@@ -1,5 +1,4 @@
 find_package(GTest CONFIG REQUIRED)
-option(LOCKSTEP_JOIN_TESTS "Compile tests in batches: faster from scratch, slower after one edit" ON)
 
 lockstep_library(lockstep_test_support
   SOURCES support/background.cpp support/files.cpp support/program.cpp
@@ -18,8 +17,8 @@ function(lockstep_test_settings)
     # Optimising the tests themselves would double the time of a build.
     target_compile_options(${target} PRIVATE -O0)
     # Most of the time to compile or lint a test goes into its headers, so tests share them.
-    set_target_properties(${target} PROPERTIES UNITY_BUILD ${LOCKSTEP_JOIN_TESTS}
-      UNITY_BUILD_MODE BATCH UNITY_BUILD_BATCH_SIZE 16 RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+    set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE BATCH UNITY_BUILD_BATCH_SIZE 16
+      RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   endforeach()
 endfunction()
 

@@ -13,47 +13,75 @@
 namespace lockstep {
 namespace {
 
-/// Where a replay starts, and the log that it is held against.
+/// A run's logs, and what they say of the job that took each step.
+class Record {
+ public:
+  explicit Record(Path folder)
+      : folder_(std::move(folder)),
+        log_(StepLog::read(folder_ / "metrics.jsonl")),
+        jobs_(read_log_objects(folder_ / "jobs.jsonl")),
+        newest_identity_(read_json_object(folder_ / "identity.json")) {}
+
+  const Path& folder() const { return folder_; }
+  const StepLog& log() const { return log_; }
+
+  /// A field of the job that took a step.
+  Json of_job(Index step, const char* name, Json fallback) const {
+    for (const Json& job : jobs_) {
+      if (job.value("after_step", Json(step)) < step && job.contains(name)) fallback = job[name];
+    }
+    return fallback;
+  }
+  /// From the recipe of a step to this one.
+  std::vector<std::string> changes(Index step, const Json& identity) const {
+    return differences(of_job(step, "identity", newest_identity_), identity);
+  }
+  bool can_compare(Index step, const Json& identity) const {
+    return log_.digest(step) && changes(step, identity).empty();
+  }
+
+ private:
+  Path folder_;
+  StepLog log_;
+  std::vector<Json> jobs_;
+  Json newest_identity_;
+};
+
 struct Stretch {
-  Path run;
-  StepLog log;
   Path checkpoint;  ///< Empty to start from the initial weights.
   Index after_step = 0;
   Index steps = 0;
 };
 
-Stretch choose_stretch(const Path& path, Index steps) {
-  Stretch stretch{run_folder_of(path), {}, {}};
-  stretch.log = StepLog::read(stretch.run / "metrics.jsonl");
-  if (!equivalent(path, stretch.run)) {
+Stretch choose_stretch(const Record& run, const Path& path, const Json& identity, Index steps) {
+  Stretch stretch;
+  if (!equivalent(path, run.folder())) {
     stretch.checkpoint = Checkpoints::find(path);
     stretch.after_step = Manifest::read(stretch.checkpoint).progress.step;
   } else {
-    const Checkpoints checkpoints(stretch.run);
+    const Checkpoints checkpoints(run.folder());
     const std::vector<Index> saved = checkpoints.steps();
     const auto newest = std::ranges::find_if(
-        saved, [&](Index step) { return stretch.log.digest(step + 1).has_value(); });
-    if (newest != saved.end()) {
-      stretch.checkpoint = checkpoints.of_step(*newest);
-      stretch.after_step = *newest;
-    }
+        saved, [&](Index step) { return run.can_compare(step + 1, identity); });
+    if (newest != saved.end()) stretch = {checkpoints.of_step(*newest), *newest};
   }
-  while (stretch.steps < steps && stretch.log.digest(stretch.after_step + stretch.steps + 1)) {
-    ++stretch.steps;
-  }
+  const Index first = stretch.after_step + 1;
+  while (stretch.steps < steps && run.can_compare(first + stretch.steps, identity)) ++stretch.steps;
   if (stretch.steps > 0) return stretch;
-  throw InputError(fmt::format("--replay: {} has no step {} to compare with",
-                               (stretch.run / "metrics.jsonl").string(), stretch.after_step + 1));
+  if (!run.log().digest(first)) {
+    throw InputError(fmt::format("--replay: {} has no step {} to compare with",
+                                 (run.folder() / "metrics.jsonl").string(), first));
+  }
+  throw InputError(fmt::format("--replay: step {} of {} had another recipe or other data: {}",
+                               first, run.folder().string(),
+                               fmt::join(run.changes(first, identity), "; ")));
 }
 
 /// What else than a fault would explain other bits in a step.
-std::string other_build_or_processor(const Path& run, Index step, Json origin) {
-  for (const Json& job : read_log_objects(run / "jobs.jsonl")) {
-    if (job.value("after_step", Json(step)) < step) origin = job;
-  }
+std::string other_build_or_processor(const Record& run, Index step, const Json& checkpoints) {
   for (const auto& [name, own] :
        {std::pair{"processor", describe_tuned_kernels()}, std::pair{"build", build_name()}}) {
-    const Json theirs = origin.value(name, Json(own));
+    const Json theirs = run.of_job(step, name, checkpoints.value(name, Json(own)));
     if (theirs == own) continue;
     return fmt::format("; the run had the {} {} and this is {}, which is enough to cause that",
                        name, theirs.dump(), Json(own).dump());
@@ -65,21 +93,13 @@ std::string other_build_or_processor(const Path& run, Index step, Json origin) {
 
 Verdict replay(Job& job, const Path& path, Index steps) {
   const Communicator& world = job.world();
+  std::optional<Record> run;
   Stretch stretch;
   Json identity;
-  const auto require_same_recipe = [&](const Json& recorded) {
-    if (!job.leads()) return;
-    const std::vector<std::string> changes = differences(recorded, identity);
-    if (changes.empty()) return;
-    throw InputError(fmt::format("--replay: {} had another recipe or other data: {}", path.string(),
-                                 fmt::join(changes, "; ")));
-  };
   world.together([&] {
     if (!job.leads()) return;
-    stretch = choose_stretch(path, steps);
     identity = identity_of(job.inputs());
-    if (stretch.after_step == 0)
-      require_same_recipe(read_json_object(stretch.run / "identity.json"));
+    stretch = choose_stretch(run.emplace(run_folder_of(path)), path, identity, steps);
   });
   const Path checkpoint = world.broadcast(stretch.checkpoint, 0);
   steps = world.lowest(job.leads() ? stretch.steps : steps);
@@ -90,11 +110,11 @@ Verdict replay(Job& job, const Path& path, Index steps) {
   if (checkpoint.empty()) {
     job.load_initial_weights();
   } else {
-    const Manifest manifest =
-        restore_checkpoint(world, job.engine(), job.inputs().model.tensors, checkpoint,
-                           [&](const Manifest& found) { require_same_recipe(found.identity); });
+    const Manifest manifest = restore_checkpoint(world, job.engine(), job.inputs().model.tensors,
+                                                 checkpoint, [](const Manifest& /*any*/) {});
     job.load_frozen_weights();
     origin = manifest.progress;
+    if (world.any(job.leads() && !has_same_data(manifest.identity, identity))) origin.data = {};
     maker = {{"build", manifest.build}, {"processor", manifest.processor}};
   }
   const Trail trail = take_steps(job, world, origin, steps);
@@ -106,17 +126,21 @@ Verdict replay(Job& job, const Path& path, Index steps) {
                   fmt::format("steps {} to {} have the bits of the run's log", first, last)};
   for (const Footstep& taken : trail) {
     if (!job.leads() || !verdict.agree) break;
+    if (!taken.divergence.empty()) {
+      verdict.record_difference(taken.step, "the run took it, but here " + taken.divergence);
+      break;
+    }
     const Json own{
         {"loss", taken.loss}, {"grad_norm", taken.gradient_norm}, {"digest", in_hex(taken.digest)}};
-    const Json logged{{"loss", stretch.log.number(taken.step, "loss")},
-                      {"grad_norm", stretch.log.number(taken.step, "grad_norm")},
-                      {"digest", stretch.log.digest(taken.step).value()}};
+    const Json logged{{"loss", run.value().log().number(taken.step, "loss")},
+                      {"grad_norm", run.value().log().number(taken.step, "grad_norm")},
+                      {"digest", run.value().log().digest(taken.step).value()}};
     for (const char* name : {"loss", "grad_norm", "digest"}) {
       if (!verdict.agree || own[name].dump() == logged[name].dump()) continue;
       verdict.record_difference(
           taken.step,
           fmt::format("{} is {}, and {} in the log{}", name, own[name].dump(), logged[name].dump(),
-                      other_build_or_processor(stretch.run, taken.step, maker)));
+                      other_build_or_processor(run.value(), taken.step, maker)));
     }
   }
   return verdict;

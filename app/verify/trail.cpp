@@ -13,6 +13,12 @@ bool have_same_bits(double one, double other) {
          (std::isnan(one) && std::isnan(other));
 }
 
+std::vector<MicroBatch> without_tokens(const std::vector<MicroBatch>& batches) {
+  std::vector<MicroBatch> slim(batches.size());
+  for (std::size_t i = 0; i < batches.size(); ++i) slim[i].examples = batches[i].examples;
+  return slim;
+}
+
 }  // namespace
 
 Trail take_steps(Job& job, const std::optional<Communicator>& crew, const Progress& origin,
@@ -33,24 +39,39 @@ Trail take_steps(Job& job, const std::optional<Communicator>& crew, const Progre
   std::optional<Stepper> stepper;
   with_crew([&] { stepper.emplace(crew.value(), job.inputs(), job.engine(), origin); });
   // The ranks meet where that cannot disturb an update, so no wait is longer than a step.
+  const auto meet = [&] { with_crew([] {}); };
   const auto take_all = [&] {
-    for (Index taken = 1; taken <= count; ++taken) {
-      TakenStep step = stepper.value().take_step(take_digests, [&] { with_crew([] {}); });
-      trail.push_back({std::move(step), origin.step + taken});
-      if (taken == count || !job.engine().updates_in_background()) take_digests();
-      bar.advance(1);
+    Index taken = 1;
+    try {
+      for (; taken <= count; ++taken) {
+        TakenStep step = stepper.value().take_step(take_digests, meet);
+        step.batches = job.leads() ? without_tokens(step.batches) : std::vector<MicroBatch>();
+        trail.push_back({std::move(step), origin.step + taken});
+        if (taken == count || !job.engine().updates_in_background()) take_digests();
+        bar.advance(1);
+      }
+    } catch (const Divergence& divergence) {
+      trail.push_back({{}, origin.step + taken, 0, {}, divergence.what()});
+      while (++taken <= count) meet();
     }
   };
   if (crew) {
     with_crew(take_all);
   } else {
-    for (Index meeting = 0; meeting <= count; ++meeting) with_crew([] {});
+    for (Index meeting = 0; meeting <= count; ++meeting) meet();
   }
   return trail;
 }
 
 std::optional<std::string> first_difference(const Footstep& given, const Footstep& plain,
                                             const Inputs& inputs) {
+  if (given.divergence != plain.divergence) {
+    const auto shown = [](const std::string& what) {
+      return what.empty() ? "all is finite" : what;
+    };
+    return fmt::format("on the given layout {}; on the plain one {}", shown(given.divergence),
+                       shown(plain.divergence));
+  }
   for (Index number = 0; number < std::ssize(plain.summed_losses); ++number) {
     const double found = given.summed_losses.at(number);
     if (have_same_bits(found, plain.summed_losses[number])) continue;
@@ -72,7 +93,8 @@ std::optional<std::string> first_difference(const Footstep& given, const Footste
 std::vector<std::string> differing_tensors(const Footstep& given, const Footstep& plain,
                                            const Model& model) {
   std::vector<std::string> names;
-  for (std::size_t i = 0; i < model.tensors.size(); ++i) {
+  for (std::size_t i = 0; i < std::min(given.tensor_hashes.size(), plain.tensor_hashes.size());
+       ++i) {
     if (given.tensor_hashes[i] != plain.tensor_hashes[i]) names.push_back(model.tensors[i].name);
   }
   return names;

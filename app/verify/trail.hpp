@@ -5,11 +5,12 @@
 
 namespace lockstep {
 
-/// What a step leaves to be compared.
+/// What a step leaves to be compared. Its batches keep only their examples' numbers, on rank 0.
 struct Footstep : TakenStep {
   Index step = 0;
   std::uint64_t digest = 0;
   std::vector<std::int64_t> tensor_hashes = {};  ///< By TensorId; the same on every layout.
+  std::string divergence = {};  ///< If there is one, the step was not taken and the trail ends.
 };
 using Trail = std::vector<Footstep>;
 

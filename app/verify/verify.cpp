@@ -46,6 +46,13 @@ Verdict compare_with_plain_layout(Job& job, Index steps) {
     if (tensors.empty()) continue;
     verdict.words += fmt::format("; tensors that differ: {}, first {}", tensors.size(), tensors[0]);
   }
+  job.world().together([&] {
+    if (!job.leads() || !verdict.agree || plain.back().divergence.empty()) return;
+    throw Error(
+        fmt::format("both layouts diverge alike, so the cause is in the recipe. Step {}: {}",
+                    plain.back().step, plain.back().divergence),
+        ExitCode::diverged);
+  });
   return verdict;
 }
 

@@ -113,14 +113,16 @@ void compare_weights(Job& job) {
                       world.make_together([&] { return engine.weight_hashes(); }),
                       weight_names(job));
   }
-  const bool is_intact = world.make_together([&] { return engine.masters_are_intact(); });
-  const auto changed = static_cast<int>(world.lowest(is_intact ? world.size() : world.rank()));
-  if (changed == world.size()) return;
-  report_fault(job, job.leads()
-                        ? fmt::format("the master weights of {} have changed since its last "
-                                      "update wrote them",
-                                      job.hosts().describe({changed}))
-                        : "");
+  const std::string change = world.make_together([&]() -> std::string {
+    if (const std::optional<TensorId> frozen = engine.changed_frozen_tensor()) {
+      return weight_names(job)(*frozen) + " has changed since it was loaded";
+    }
+    return engine.masters_are_intact() ? "" : "master weights have changed since the last update";
+  });
+  const auto first = static_cast<int>(world.lowest(change.empty() ? world.size() : world.rank()));
+  if (first == world.size()) return;
+  const std::string what = world.broadcast(change, first);
+  report_fault(job, job.leads() ? what + ", on " + job.hosts().describe({first}) : "");
 }
 
 void spot_check(Job& job, const Stepper& stepper) {

@@ -16,7 +16,7 @@ class HardwareFault : public AgreedError {
 /// Compares the `digest` that each copy of the state got from an update. It reads no memory.
 void compare_digests(Job& job, std::uint64_t digest);
 
-/// Reads all weights anew: each rank's masters against what its last update wrote, and the weights
+/// Reads all weights anew: each rank's own against what it loaded or last updated, and the weights
 /// that ranks compute with against each other's.
 void compare_weights(Job& job);
 

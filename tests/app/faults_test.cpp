@@ -32,7 +32,13 @@ TEST_F(Faults, AFlippedBitInAGatheredCopyIsFoundAtTheInterval) {
 
 TEST_F(Faults, AFlippedBitInTheOnlyCopyIsFoundByItsDigest) {
   EXPECT_THAT(error_of(run_with_fault("flip 1 2", 2, train({"--zero=3", "--check-every=1"})), 1),
-              HasSubstr(on_this_host("step 2: the master weights of rank 1") + " have changed"));
+              HasSubstr(on_this_host(
+                  "step 2: master weights have changed since the last update, on rank 1")));
+  remove_all(out);
+  const Words lora{"--lora-rank=2", "--precision=bf16", "--check-every=4"};
+  EXPECT_THAT(
+      error_of(run_with_fault("flip 0 1", 1, train(lora)), 1),
+      testing::ContainsRegex("step 4: the weight .*layers.0.* has changed since it was loaded"));
 }
 
 TEST_F(Faults, ASpotCheckFindsAProcessorThatRoundsWrongly) {
@@ -56,6 +62,12 @@ TEST_F(Faults, ChecksChangeNoBitAndRaiseNoFalseAlarm) {
     succeed(4, train(checks + layout));
     expect_unbroken_result({"--precision=bf16"});
   }
+  remove_all(out);
+  const Words lora = checks + Words{"--lora-rank=2", "--zero=3"};
+  succeed(3, train(lora + Words{"--stop-after=2"}));
+  succeed(2, train(lora + Words{"--offload-params=disk"}));
+  EXPECT_THAT(error_of(run(program() + train(checks + Words{"--allow-mixed-processors=true"})), 2),
+              HasSubstr("processors of one kind"));
 }
 
 TEST_F(Faults, ANanFromOneRowIsTracedToItAndTheStepBeforeIsSaved) {

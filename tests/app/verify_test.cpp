@@ -47,6 +47,28 @@ TEST_F(Verify, NamesTheTensorOfAFlippedBit) {
   EXPECT_THAT(outcome.results().at(0)["tensors"].dump(), HasSubstr("model.layers.0."));
 }
 
+TEST_F(Verify, TellsALayoutsDivergenceFromARecipes) {
+  EXPECT_THAT(error_of(run_with_fault("ruin 1 2", 2, verify({"--zero=3"})), 1),
+              AllOf(HasSubstr("differ in step 2: on the given layout the loss is not finite"),
+                    HasSubstr("is in the weight model.embed_tokens.weight"),
+                    HasSubstr("on the plain one all is finite")));
+  EXPECT_THAT(error_of(run(program(2) + verify({"--lr=1e38", "--warmup-steps=0"})), 3),
+              HasSubstr("both layouts diverge alike, so the cause is in the recipe. Step 2: "));
+}
+
+TEST_F(Verify, AReplayKeepsToTheStepsOfItsRecipe) {
+  succeed(1, train({"--stop-after=2"}));
+  succeed(1, train({"--allow-recipe-change", "--lr=0.02", "--data", fixture("long-rows.jsonl"),
+                    "--seq-len=16"}));
+  EXPECT_EQ(succeed(1, {"verify", "--replay", out}).results().at(0),
+            (Json{{"agree", true}, {"first_step", 3}, {"last_step", 5}}));
+  EXPECT_EQ(succeed(1, verify({"--replay", out})).results().at(0),
+            (Json{{"agree", true}, {"first_step", 1}, {"last_step", 2}}));
+  remove_all(checkpoint(2));
+  EXPECT_THAT(error_of(run(program() + Words{"verify", "--replay", out}), 2),
+              AllOf(HasSubstr("step 1 of "), HasSubstr("--lr was 0.01 and is 0.02")));
+}
+
 TEST_F(Verify, OneRankAuditsAStretchOfARun) {
   succeed(3, train({"--zero=3", "--save-every=2", "--precision=fp16"}));
   const auto before = contents();

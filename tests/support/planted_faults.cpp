@@ -64,6 +64,7 @@ void kokkosp_push_profile_region(const char* name) {
     planted.weights.at(1)[1] ^= 1;
     planted.fault.clear();
   }
+  if (planted.is_now("ruin") && region == "forward") std::memset(planted.weights.at(0), 0xff, 4096);
   if (planted.fault == "slow" && region == "loss") {
     std::this_thread::sleep_for(std::chrono::milliseconds(500));
   }
