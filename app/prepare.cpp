@@ -57,10 +57,7 @@ class Preparation {
       records_ += std::ssize(chunk.records);
       if (rank == world.rank()) own = std::move(chunk);
     }
-    std::string bytes;
-    for (const EncodedRecord& record : own.encode(reader_.encoder(), workers_))
-      record.append_to(bytes);
-    return bytes;
+    return EncodedRecord::joined(own.encode(reader_.encoder(), workers_));
   }
 
   void write(const std::vector<std::string>& finished) {

@@ -5,6 +5,8 @@
 namespace lockstep {
 namespace {
 
+using RecordSizes = std::array<Index, 6>;
+
 template <class Values>
 void append_values(const Values& values, std::string& bytes) {
   bytes.append(reinterpret_cast<const char*>(values.data()), values.size() * sizeof values[0]);
@@ -18,18 +20,28 @@ void take_values(std::string_view& bytes, Values& values) {
 
 }  // namespace
 
-void EncodedRecord::append_to(std::string& bytes) const {
-  append_values(
-      std::array<Index, 6>{std::ssize(example.ids), std::ssize(example.labels), std::ssize(label),
-                           std::ssize(origin), example.first_length, was_cut ? 1 : 0},
-      bytes);
-  append_values(example.ids, bytes);
-  append_values(example.labels, bytes);
-  bytes.append(label).append(origin);
+std::string EncodedRecord::joined(const std::vector<EncodedRecord>& records) {
+  std::size_t size = 0;
+  for (const auto& [example, label, was_cut, origin] : records) {
+    size += sizeof(RecordSizes) + (example.ids.size() + example.labels.size()) * sizeof(Token) +
+            label.size() + origin.size();
+  }
+  std::string bytes;
+  bytes.reserve(size);  // Growing would take up to three times as much.
+  for (const auto& [example, label, was_cut, origin] : records) {
+    append_values(
+        RecordSizes{std::ssize(example.ids), std::ssize(example.labels), std::ssize(label),
+                    std::ssize(origin), example.first_length, was_cut ? 1 : 0},
+        bytes);
+    append_values(example.ids, bytes);
+    append_values(example.labels, bytes);
+    bytes.append(label).append(origin);
+  }
+  return bytes;
 }
 
 EncodedRecord EncodedRecord::take_from(std::string_view& bytes) {
-  std::array<Index, 6> numbers{};
+  RecordSizes numbers{};
   take_values(bytes, numbers);
   const auto [ids, labels, label_bytes, origin_bytes, first_length, is_cut] = numbers;
   EncodedRecord record{{std::vector<Token>(ids), std::vector<Token>(labels), first_length},

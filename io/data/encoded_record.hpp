@@ -13,8 +13,8 @@ struct EncodedRecord {
   bool was_cut = false;
   std::string origin;
 
-  /// To pass it to another rank.
-  void append_to(std::string& bytes) const;
+  /// To pass them to another rank.
+  static std::string joined(const std::vector<EncodedRecord>& records);
   static EncodedRecord take_from(std::string_view& bytes);
 };
 
