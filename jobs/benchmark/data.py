@@ -6,8 +6,10 @@ import argparse
 import json
 import os
 import random
+import re
 import shutil
 import struct
+import subprocess
 import sys
 import tempfile
 import time
@@ -18,7 +20,7 @@ from runs import HERE, PROGRAM, execute
 
 MODEL = HERE.parents[1] / "tests/fixtures/tied"
 TIME_RATIO_TARGET = 11
-MEMORY_RATIO_TARGET = 1.02  # No more, but for the allocator's scatter between equal runs.
+HEAP_RATIO_TARGET = 1.01  # No more, except that the largest of more chunks is a little larger.
 START_SECONDS_TARGET = 2
 
 
@@ -29,6 +31,14 @@ def timed(*arguments: object) -> tuple[float, int]:
         start = time.perf_counter()
         execute(["time", "--format=%M", f"--output={peak.name}", PROGRAM, *map(str, arguments)])
         return time.perf_counter() - start, int(peak.read()) * 1024
+
+
+def heap_peak(*arguments: object) -> int:
+    """By glibc's count. It is the same in equal runs, where resident memory varies by 5%."""
+    counting = os.environ | {"LD_PRELOAD": "libmemusage.so", "MEMUSAGE_NO_TIMER": "1"}
+    command = [PROGRAM, *map(str, arguments)]
+    messages = subprocess.run(command, env=counting, capture_output=True, check=True).stderr
+    return max(map(int, re.findall(rb"heap peak: (\d+)", messages)))
 
 
 def write_text(path: Path, size: int) -> Path:
@@ -73,12 +83,13 @@ def measure_prepare(folder: Path, model: Path, size: int, repeats: int) -> bool:
     texts = [write_text(folder / f"{times}.jsonl", size * times) for times in (1, 10)]
     command = ["prepare", "--model", model, "--out", folder / "prepared.h5", "--data"]
     rounds = [[timed(*command, text) for text in texts] for _ in range(repeats)]
-    seconds, peaks = np.min(rounds, axis=0).T
-    figures = {"seconds": seconds.round(2).tolist(), "peak_mib": (peaks / 2**20).round(1).tolist()}
-    ratios = {"time_ratio": seconds[1] / seconds[0], "memory_ratio": peaks[1] / peaks[0]}
-    print(json.dumps({"prepare_bytes": [size, 10 * size], **figures, **ratios}), flush=True)
+    seconds, resident = np.median(rounds, axis=0).T
+    heap = np.array([heap_peak(*command, text) for text in texts])
+    figures = {"seconds": seconds, "resident_mib": resident / 2**20, "heap_mib": heap / 2**20}
+    line = {name: pair.round(2).tolist() for name, pair in figures.items()}
+    print(json.dumps({"prepare_bytes": [size, 10 * size], **line}), flush=True)
     return bool(
-        ratios["time_ratio"] <= TIME_RATIO_TARGET and ratios["memory_ratio"] <= MEMORY_RATIO_TARGET
+        seconds[1] <= TIME_RATIO_TARGET * seconds[0] and heap[1] <= HEAP_RATIO_TARGET * heap[0]
     )
 
 
@@ -101,7 +112,7 @@ def main() -> int:
     parser.add_argument("--model", type=Path, default=MODEL, help="whose tokenizer prepare uses")
     parser.add_argument("--text-mb", type=float, default=20, help="the smaller text")
     parser.add_argument("--token-gb", type=float, default=10)
-    parser.add_argument("--repeats", type=int, default=3, help="of prepare; the least counts")
+    parser.add_argument("--repeats", type=int, default=3, help="of prepare; the median counts")
     parser.add_argument("--scratch", type=Path, help="on a disk with room for the token file")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=options.scratch) as name:

@@ -102,6 +102,14 @@ def test_seeded_strings(folder_of, name):
     assert_same(pairs, parsing.ask("pair", pairs), wanted)
 
 
+@pytest.mark.parametrize("name", ["gpt2", "llama2"])
+def test_one_long_word(folder_of, name):
+    letters = [*filter(str.isalpha, "".join(shapes.corpus()))]
+    word = "".join((letters * 100)[:100_000])
+    wanted = encoded(peer_of(name, folder_of(name)), [word])
+    assert TextEncoder(folder_of(name)).ask("encode", [word]) == wanted
+
+
 def test_bert_on_every_mark_and_sign(folder_of):
     folder = folder_of("bert-uncased")
     kinds = {chr(code): unicodedata.category(chr(code)) for code in range(0x20000)}
