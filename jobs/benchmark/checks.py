@@ -37,11 +37,8 @@ def measure(folder: Path, ranks: int, threads: int) -> dict[str, float]:
     data = write_rows(folder / "rows.jsonl", HERE, ROWS * STEPS, ROW_LENGTH)
     recipe = [f"--model={HERE}", "--init=random", f"--data={data}", f"--global-batch={ROWS}"]
     layout = ["--zero=0", f"--threads={threads}", "--check-every=1", f"--trace={STEPS}"]
-    steps, _ = execute(
-        ["mpirun", "-n", str(ranks), "--bind-to", "none", PROGRAM, "train", f"--out={out}"]
-        + recipe
-        + layout
-    )
+    launcher = ["mpirun", "-n", str(ranks), "--bind-to", "none"]
+    steps, _ = execute([*launcher, PROGRAM, "train", f"--out={out}", *recipe, *layout])
     each = {name: total / STEPS for name, total in traced_seconds(out / "trace.json").items()}
     reading = each.pop("reading all weights")
     each["checks"] -= reading * (1 - 1 / USUAL_CHECK_INTERVAL)
