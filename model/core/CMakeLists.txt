@@ -1,6 +1,8 @@
 lockstep_library(lockstep_core KOKKOS
   SOURCES device.cpp gpus.cpp kokkos.cpp tensor_spec.cpp
   PRIVATE OpenMP::OpenMP_CXX PkgConfig::xxhash)
+# The simulated GPU of the tests takes the place of this file, so it is an object of its own.
+set_source_files_properties(device.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 if(LOCKSTEP_DEVICE STREQUAL "cuda")
   lockstep_library(lockstep_cuda_runtime
