@@ -12,7 +12,8 @@ train=(train --model "$work" --init random --data "$fixtures/long-rows.jsonl" --
   --global-batch 3 --micro-batch 2 --steps 4 --lr 1e-4)
 
 "$program" "${train[@]}" --out "$work/plain"
-mpirun -n 2 "$program" "${train[@]}" --zero 3 --recompute full --stop-after 2 --out "$work/resumed"
+mpirun -n 2 "$program" "${train[@]}" --zero 3 --recompute full --stop-after 2 \
+  --check-every 1 --spot-check-every 2 --out "$work/resumed"
 "$program" "${train[@]}" --offload-optimizer host --offload-params host --wave 2 --out "$work/resumed"
 
 digests() { grep -o '"digest":"[0-9a-f]*"' "$work/$1/metrics.jsonl"; }

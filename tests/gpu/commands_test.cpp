@@ -53,6 +53,21 @@ TEST_F(SimulatedProgram, BindsRanksHoweverTheySeeTheGpus) {
   EXPECT_THAT(shared.messages, HasSubstr("ranks share a GPU"));
 }
 
+TEST_F(SimulatedProgram, ChecksItselfAndTracesADivergence) {
+  const Words gpus{"0:90:132", "1:90:132"};
+  const Words checks{"--zero=1", "--check-every=1", "--spot-check-every=2", "--trace=2"};
+  const Outcome checked = on(gpus, train("run") + checks);
+  EXPECT_EQ(checked.exit_code, 0) << checked.messages;
+  EXPECT_TRUE(read_lines(scratch / "run/metrics.jsonl").at(0)["mfu"].is_null());
+  EXPECT_EQ(on({gpus[0]}, {"verify", "--replay", scratch / "run", "--threads=1"}).exit_code, 0);
+
+  Words verify = train("unused") + Words{"--zero=3", "--offload-optimizer=host"};
+  verify.front() = "verify";
+  EXPECT_EQ(on(gpus, verify).results().at(0)["agree"], true);
+  EXPECT_THAT(error_of(on(gpus, train("wild") + Words{"--lr=1e38"}), 3),
+              AllOf(HasSubstr("The first bad value is in"), HasSubstr("Step 1 is saved")));
+}
+
 TEST_F(SimulatedProgram, RefusesGpusOfTwoKindsUnlessThePromiseIsWaived) {
   const Words gpus{"0:90:132", "1:90:114"};
   EXPECT_THAT(error_of(on(gpus, train("run")), 2),
