@@ -64,7 +64,7 @@ TEST_F(SimulatedProgram, ChecksItselfAndTracesADivergence) {
   Words verify = train("unused") + Words{"--zero=3", "--offload-optimizer=host"};
   verify.front() = "verify";
   EXPECT_EQ(on(gpus, verify).results().at(0)["agree"], true);
-  EXPECT_THAT(error_of(on(gpus, train("wild") + Words{"--lr=1e38"}), 3),
+  EXPECT_THAT(error_of(on(gpus, train("wild") + Words{"--lr=1e30"}), 3),
               AllOf(HasSubstr("The first bad value is in"), HasSubstr("Step 1 is saved")));
 }
 
