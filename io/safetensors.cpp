@@ -194,6 +194,7 @@ void SafetensorsReader::read(const TensorSpec& tensor, Index first, std::span<fl
     throw InputError(fmt::format("{}: tensor {}: expected finite weights, found {} at element {}",
                                  file, tensor.name, *broken, first + (broken - values.begin())));
   }
+  if (tensor.tied_name.empty()) return;
   const auto twin = entries_.find(tensor.tied_name);
   if (twin == entries_.end() || &twin->second == &entry) return;
   std::vector<float> twin_values(values.size());

@@ -188,10 +188,10 @@ bool Engine::masters_are_intact() {
 }
 
 Engine::Wave Engine::stage_alone(const MicroBatch* batch) {
-  const std::span wave = std::span(lanes_).first(batch == nullptr ? 0 : 1);
-  for (Lane& lane : wave)
-    lane.batch = rank_.model.stage(rank_.compute(), *batch, lane.staging.carver());
-  return wave;
+  if (batch == nullptr) return {};
+  Lane& lane = lanes_.front();
+  lane.batch = rank_.model.stage(rank_.compute(), *batch, lane.staging.carver());
+  return {&lane, 1};
 }
 
 std::vector<Reading> Engine::probe(std::span<const MicroBatch> step, const MicroBatch* own,

@@ -65,7 +65,8 @@ nlohmann::ordered_json StepMeter::report(const Lap& lap) {
   world.sum(sums);
   Seconds mean;
   for (std::size_t i = 0; i < sums.size(); ++i) {
-    mean.values[i] = static_cast<double>(std::max<std::int64_t>(sums[i], 0) / ranks) / 1e6;
+    const std::int64_t microseconds = std::max<std::int64_t>(sums[i], 0) / ranks;
+    mean.values[i] = static_cast<double>(microseconds) / 1e6;
   }
   // The last rank to arrive waits only for the transfers, and the others wait for it too.
   const std::int64_t least =

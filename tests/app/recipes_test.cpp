@@ -76,7 +76,7 @@ class SmallRecipes : public SmallWorkloads {
     succeed(1, train_into("plain") + recipe +
                    Words{"--zero=0", "--offload-optimizer=none", "--offload-params=none",
                          "--recompute=none"});
-    const std::vector<Json> steps = logged_steps(own);
+    std::vector<Json> steps = logged_steps(own);
     EXPECT_EQ(steps, logged_steps(scratch / "plain"));
     EXPECT_NE(steps.front().at("digest"), steps.back().at("digest"));
     EXPECT_TRUE(exported_weights(own) == exported_weights(scratch / "plain"));

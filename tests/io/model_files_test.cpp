@@ -66,6 +66,13 @@ TEST_F(Safetensors, TakesATiedTensorUnderEitherNameUnlessTheyDiffer) {
   EXPECT_THAT(refusal_of(tied), HasSubstr("their values differ"));
 }
 
+TEST_F(Safetensors, ATensorWithNoNameIsTiedToNothing) {
+  write({spec("", {1}), spec("w", {1})}, {4, 5});
+  float value = 0;
+  SafetensorsReader(scratch / "").read(spec("w", {1}), 0, {&value, 1});
+  EXPECT_EQ(value, 5);
+}
+
 TEST_F(Safetensors, RefusesAFileCutAtAnyLength) {
   write({spec("w", {3})}, {1, 2, 3});
   for (auto length = static_cast<Index>(file_size(path)) - 1; length >= 0; --length) {

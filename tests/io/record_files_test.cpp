@@ -101,8 +101,9 @@ TEST(RecordFiles, HoldAnyTextInEveryFormatEncodingAndCompression) {
         {"a.csv", as_table(table, '\t', quotes_all)}}[seed % 8];
     if (random() % 2 == 0) text.pop_back();
     text = with_each(text, '\n', Words{"\n", "\r\n", "\r"}[random() % 3]);
-    text = Words{text, "\xef\xbb\xbf" + text, in_utf16(text, "\xff\xfe"),
-                 in_utf16(text, "\xfe\xff"), in_utf16(text, "")}[random() % 5];
+    const std::string marked = "\xef\xbb\xbf" + text;
+    text = Words{text, marked, in_utf16(text, "\xff\xfe"), in_utf16(text, "\xfe\xff"),
+                 in_utf16(text, "")}[random() % 5];
     if (const auto packing = random() % 3; packing > 0) {
       const auto pack = packing == 1 ? gzipped : in_zstd;
       const std::size_t cut = random() % text.size();
@@ -158,7 +159,8 @@ TEST(RecordFiles, TellBareQuotesInTsvFromQuotedCells) {
 }
 
 TEST(RecordFiles, NameThePlaceAndCauseOfAFault) {
-  const std::string good = "{\"text\": \"a\"}";
+  const std::string good = R"({"text": "a"})";
+  const std::string without_comma = "[\n" + good + "\n" + good + "]";
   const std::string packed = gzipped(good + "\n");
   for (const Words& fault :
        Table{{"a.csv", "text,id\n\"a\nb\",1\nc,2,3\n", "line 4: expected 2 cells"},
@@ -173,7 +175,7 @@ TEST(RecordFiles, NameThePlaceAndCauseOfAFault) {
              {"a.csv", "text,text\na,b\n", "\"text\" twice"},
              {"a.csv", "Text,TEXT\na,b\n", "one spelling"},
              {"a.csv", "text\n" + std::string(20'000, ','), "line 2: the row has over 10000 cells"},
-             {"a.json", "[\n" + good + "\n" + good + "]", "line 3: broken JSON: expected a comma"},
+             {"a.json", without_comma, "line 3: broken JSON: expected a comma"},
              {"a.json", "[\n" + good + ",\n]", "line 3: broken JSON: expected a record"},
              {"a.json", "[\n" + good + "\n", "found the end of the file"},
              {"a.json", "[\n{\n\"text\": \"a\n},\n" + good + "]", "line 2: broken JSON"},
