@@ -1,0 +1,57 @@
+"""What this machine can do at best, and the software that is measured on it."""
+
+import subprocess
+from importlib.metadata import version
+from pathlib import Path
+
+from bandwidth import bytes_per_second
+from runs import Line
+
+from versus.bench import Bench
+from versus.launch import Failure, read_lines
+from versus.works import ROW_LENGTH
+
+DISK_BYTES = 1 << 30
+
+
+def kernel_rates(bench: Bench, tokens: int) -> Line:
+    """The tool lies beside the program, or where the program's build has it."""
+    folder: Path = bench.options.program.parent
+    tools = [folder / "kernel_rates", folder.parent / "jobs/benchmark/kernel_rates"]
+    tool = next((path for path in tools if path.exists()), None)
+    if tool is None or bench.options.device != "cpu":
+        raise Failure(f"they need a CPU build and its target kernel_rates, at {tools[-1]}")
+    words = [tool, bench.inputs.shape / "config.json", bench.options.cores, tokens]
+    rates = read_lines(list(map(str, words)), bench.options.patience)[0]
+    del rates["arrival"]
+    return rates
+
+
+def measure_machine(bench: Bench) -> Line:
+    tokens = bench.options.micro_batch * bench.inputs.length(ROW_LENGTH)
+    machine: Line = {"micro_batch_tokens": tokens}
+    try:
+        machine |= kernel_rates(bench, tokens)
+    except Failure as failure:
+        machine["kernel_rates_failed"] = str(failure)
+    try:
+        size = bench.inputs.length(DISK_BYTES)
+        written, read = bytes_per_second(bench.inputs.folder / "disk", size, threads=4)
+        machine |= {"disk_write_bytes_per_second": written, "disk_read_bytes_per_second": read}
+    except OSError as error:  # Not every file system has direct I/O.
+        machine["disk_failed"] = str(error)
+    return machine
+
+
+def versions(program: Path) -> Line:
+    ours = subprocess.run([program, "--version"], capture_output=True, text=True, check=True)
+    peers = {name: version(name) for name in ("torch", "transformers", "peft", "deepspeed")}
+    return {"lockstep": ours.stdout.strip()} | peers
+
+
+def generation_limit(bench: Bench, batch: int) -> float | None:
+    """Tokens a second if a pass took as long as reading the fp32 weights once."""
+    if "memory_bytes_per_second" not in bench.machine:
+        return None
+    weights = sum(file.stat().st_size for file in bench.inputs.chat_model.glob("*.safetensors"))
+    return float(batch * bench.machine["memory_bytes_per_second"] / weights)
