@@ -22,9 +22,9 @@ struct HeadParts {
 /// projected, a chunk at a time, so the logits of a whole micro-batch never exist.
 class LogitHead : public Head {
  public:
-  /// A CPU's chunk stays in cache; a GPU's is long enough to keep its matrix units busy.
+  /// Each chunk is a pass over the weights, which a GPU needs more rows to hide.
   static constexpr Index chunk_targets(BackEnd back_end) {
-    return back_end == BackEnd::gpu ? 2048 : most_logit_rows;
+    return back_end == BackEnd::gpu ? 2048 : 2 * most_logit_rows;
   }
 
   LogitHead(std::vector<GroupId> groups, HeadParts parts)

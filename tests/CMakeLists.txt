@@ -48,7 +48,8 @@ endif()
 # Tests that run inside an MPI process, and tests that start the program.
 file(GLOB library_sources CONFIGURE_DEPENDS io/*_test.cpp offload/*_test.cpp parallel/*_test.cpp)
 add_executable(library_tests
-  app/options_test.cpp model/config_test.cpp model/numbers_test.cpp ${library_sources})
+  app/options_test.cpp model/config_test.cpp model/cpu_products_test.cpp model/numbers_test.cpp
+  ${library_sources})
 target_link_libraries(library_tests PRIVATE device_tests)
 
 file(GLOB program_sources CONFIGURE_DEPENDS app/*_test.cpp)
@@ -80,7 +81,7 @@ lockstep_test(unit ${library}
 lockstep_test(reference ${library} --gtest_filter=${reference})
 # The same kernels as a processor without AVX-512 runs them.
 lockstep_test(avx2 env ONEDNN_MAX_CPU_ISA=AVX2 ${MPIEXEC_EXECUTABLE} -n 2 ${library}
-  --gtest_filter=*Twins*:*EachBackEnd*:*Reference*tuned:*Invariance.Delayed*)
+  --gtest_filter=*Twins*:*EachBackEnd*:*Products*:*Reference*tuned:*Invariance.Delayed*)
 lockstep_test(parallel ${MPIEXEC_EXECUTABLE} -n 4 ${library} --gtest_filter=${four_ranks})
 foreach(ranks RANGE 1 7)
   lockstep_test(invariance.ranks-${ranks}

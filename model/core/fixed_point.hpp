@@ -25,6 +25,20 @@ LOCKSTEP_INLINE Fixed to_fixed(float term) { return static_cast<Fixed>(rintf(ter
 
 LOCKSTEP_INLINE float from_fixed(Fixed total) { return static_cast<float>(total) / fixed_units; }
 
+/// Added to a number under 2^51, this leaves the nearest integer in a double's low bits. Vectors
+/// convert so where they have no instruction for 64-bit integers.
+inline constexpr double integer_shift = 0x1.8p52;
+
+LOCKSTEP_INLINE Fixed nearest_small_integer(float value) {
+  return bits_as<Fixed>(value + integer_shift) - bits_as<Fixed>(integer_shift);
+}
+
+LOCKSTEP_INLINE double small_integer_as_double(Fixed value) {
+  return bits_as<double>(static_cast<std::uint64_t>(value) +
+                         bits_as<std::uint64_t>(integer_shift)) -
+         integer_shift;
+}
+
 /// Where the gradient terms of one tensor are added. A term past the limit adds nothing and raises
 /// `rejected`, since NaNs and infinities would become integers that can cancel.
 struct Accumulator {

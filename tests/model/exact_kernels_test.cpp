@@ -105,20 +105,36 @@ TEST_P(EachBackEnd, SumsTheSquaresOfEachBlock) {
 TEST_P(EachBackEnd, RoundsEveryTermToTheNearestEvenUnit) {
   std::vector<float> terms;
   std::vector<Fixed> wanted;
+  // A CPU has a quicker way for as long as all terms are small.
   for (const auto& [units, whole] : {std::pair{0.5F, Fixed{0}},
                                      {1.5F, 2},
                                      {-2.5F, -2},
                                      {-0.75F, -1},
+                                     {-0x1.8p49F, -(Fixed{3} << 48)},
+                                     {0x1.8p51F, Fixed{3} << 50},
                                      {0x1.8p60F, Fixed{3} << 59}}) {
     terms.insert(terms.end(), 10, units * 0x1p-44F);
     wanted.insert(wanted.end(), 10, whole + 7);
+    const Accumulator of_product = make.accumulator(std::vector<Fixed>(terms.size(), 7));
+    const Accumulator of_term = make.accumulator(std::vector<Fixed>(terms.size(), 7));
+    kernels.add_weight_gradient(space(), make.row({1}), make.row(terms), of_product);
+    kernels.add_term(space(), make.row(terms), of_term);
+    EXPECT_EQ(downloaded(of_product.sums, std::ssize(terms)), wanted);
+    EXPECT_EQ(downloaded(of_term.sums, std::ssize(terms)), wanted);
   }
-  const Accumulator of_product = make.accumulator(std::vector<Fixed>(terms.size(), 7));
-  const Accumulator of_term = make.accumulator(std::vector<Fixed>(terms.size(), 7));
-  kernels.add_weight_gradient(space(), make.row({1}), make.row(terms), of_product);
-  kernels.add_term(space(), make.row(terms), of_term);
-  EXPECT_EQ(downloaded(of_product.sums, 50), wanted);
-  EXPECT_EQ(downloaded(of_term.sums, 50), wanted);
+}
+
+TEST(OptimizerKernels, RoundTotalsOfEverySizeOnce) {
+  for (int power = 25; power < 63; ++power) {
+    const Fixed whole = Fixed{1} << power;
+    const Fixed tie = whole + (whole >> 24);
+    const std::vector<Fixed> totals{tie, tie + 1, -tie, -tie - 1, whole - 1, -whole, 0, -1, 3};
+    std::vector<float> found(totals.size());
+    host::round_totals(totals.data(), std::ssize(totals), found.data());
+    for (std::size_t i = 0; i < totals.size(); ++i) {
+      EXPECT_EQ(found[i], from_fixed(totals[i])) << totals[i];
+    }
+  }
 }
 
 TEST_P(EachBackEnd, RejectsTermsThatAreNotFiniteOrTooLarge) {

@@ -52,8 +52,12 @@ class Twins : public testing::TestWithParam<std::tuple<DType, bool>> {
 };
 
 TEST_P(Twins, Matmul) {
-  for (const auto& shape :
-       {std::array<Index, 3>{1, 1, 1}, {1, 50, 9}, {261, 390, 19}, {19, 35, 1601}}) {
+  for (const auto& shape : {std::array<Index, 3>{1, 1, 1},
+                            {1, 50, 9},
+                            {261, 390, 19},
+                            {19, 35, 1601},
+                            {5, 131, 660},
+                            {790, 17, 3}}) {
     compare([&](const Kernels& kernels, Operands& make) {
       const auto [m, n, k] = std::array{shape[0], fit(shape[1]), fit(shape[2])};
       const Operand x = plain(make.matrix(type, m, k));

@@ -1,4 +1,6 @@
-// Attention in tiles of scores that stay in cache. Keys out of a tile's sight are skipped.
+// Attention in tiles of scores that stay in cache. Keys out of a tile's sight are skipped. A tile
+// has a row for each key, so that a vector holds several queries and a softmax needs no sum across
+// it.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "model/kernels/cpu/attention.cpp"
 #include <hwy/foreach_target.h>
@@ -7,14 +9,16 @@
 #include <utility>
 #include <vector>
 
-#include "model/kernels/cpu/vectors-inl.hpp"
+#include "model/kernels/cpu/packing-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr Index query_tile = 64;
-constexpr Index key_tile = 256;
+constexpr Index key_tile = 22 * register_rows;
+
+using ByQuery = std::array<float, query_tile>;
 
 /// Consecutive tokens of one head.
 struct Span {
@@ -28,18 +32,49 @@ struct Span {
   }
 };
 
-/// Hands out dense fp32 tiles of the thread's scratch memory.
+/// Hands out fp32 tiles of the thread's scratch memory.
 class TileMemory {
  public:
   explicit TileMemory(Index head_size)
-      : next_(thread_scratch(2 * query_tile * key_tile +
-                             (3 * query_tile + 2 * key_tile) * head_size)) {}
+      : head_size_(head_size),
+        staging_(thread_scratch(staging_floats + 2 * (key_tile + head_size) * padded(query_tile) +
+                                (2 * key_tile + 3 * query_tile) * padded(head_size))),
+        next_(staging_ + staging_floats) {}
 
-  float* take(Index rows, Index columns) { return std::exchange(next_, next_ + rows * columns); }
+  Matrix take(Index rows, Index columns) {
+    return {std::exchange(next_, next_ + rows * padded(columns)), DType::fp32, rows, columns,
+            padded(columns)};
+  }
+  Matrix take_heads(Index rows) { return take(rows, head_size_); }
+  /// The transpose of a tile of heads, times a factor.
+  Matrix take_turned(const Matrix& heads, float factor) {
+    const Matrix turned = take(head_size_, heads.rows);
+    turn_into(heads, staging_, turned);
+    for (Index row = 0; row < turned.rows; ++row) {
+      scale_row(turned.floats(row), factor, round_up(turned.columns, strip_width),
+                turned.floats(row));
+    }
+    return turned;
+  }
 
  private:
+  /// An odd number of cache lines, which spreads a column over all sets of the cache.
+  static Index padded(Index columns) { return (ceil_div(columns, strip_width) | 1) * strip_width; }
+
+  Index head_size_;
+  float* staging_;
   float* next_;
 };
+
+/// Fills the first rows of `room`, and pads them with zeros.
+Matrix copied(const Matrix& tile, const Matrix& room) {
+  for (Index row = 0; row < tile.rows; ++row) {
+    widen_row(tile, row, room.floats(row));
+    std::fill(room.floats(row) + tile.columns,
+              room.floats(row) + round_up(tile.columns, vector_width), 0.0F);
+  }
+  return room.row_range(0, tile.rows);
+}
 
 /// A row of the batch.
 struct Row {
@@ -66,76 +101,115 @@ struct Row {
   }
 };
 
-/// Scores of a tile, in rows padded to whole vectors. Keys out of sight score minus infinity.
-Matrix masked_scores(const Attention& a, const Row& row, const Span& queries, const Matrix& q,
-                     const Span& keys, const Matrix& k, float* buffer) {
-  const Matrix scores{buffer, DType::fp32, queries.count, keys.count, round_up(keys.count, 16)};
-  sgemm(a.scale(), plain(q), transposed(k), 0, scores);
-  for (Index query = queries.first; query < queries.end(); ++query) {
-    float* line = scores.floats(query - queries.first);
-    const auto at = [&](Index key) {
-      return line + std::clamp<Index>(key - keys.first, 0, keys.count);
+/// Gives keys that are out of a query's sight a score of minus infinity.
+void mask(const Attention& a, const Row& row, const Span& queries, const Span& keys,
+          const Matrix& scores) {
+  const Index first = queries.first - row.start;
+  const Index block = a.sight.block;
+  for (Index i = 0; i < keys.count; ++i) {
+    const Index key = keys.first + i - row.start;
+    const auto hide = [&](Index begin, Index end) {
+      std::fill(scores.floats(i) + std::clamp<Index>(begin - first, 0, queries.count),
+                scores.floats(i) + std::clamp<Index>(end - first, 0, queries.count), -INFINITY);
     };
-    std::fill(line, at(row.first_key(a, query)), -INFINITY);
-    std::fill(at(row.end_of_keys(a, query)), line + scores.stride, -INFINITY);
-    const Index block = a.sight.block;
+    hide(0, a.sight.first_query(key));
+    hide(a.sight.last_query(key, row.length) + 1, row.length);
     if (block == 0) continue;
-    for (Index key = keys.first - (keys.first - row.start) % block; key < keys.end();
-         key += block) {
-      if (a.sight.skips(queries.head, query - row.start, key - row.start)) {
-        std::fill(at(key), at(key + block), -INFINITY);
+    for (Index query = first - first % block; query < first + queries.count; query += block) {
+      if (a.sight.skips(queries.head, query, key)) hide(query, query + block);
+    }
+  }
+}
+
+/// The masks of a tile's queries, laid out for vectors.
+class TileDropout {
+ public:
+  TileDropout(const Attention& a, const Row& row, const Span& queries)
+      : row_start_(row.start), count_(a.dropout.is_on() ? queries.count : 0) {
+    for (Index i = 0; i < count_; ++i) {
+      common_ = a.dropout.mask(queries.first + i, queries.head);
+      offsets_[i] = common_.offset;
+      salts_[i] = common_.salt;
+    }
+  }
+
+  void apply(const Span& keys, const Matrix& tile) const {
+    const DropoutMask common = common_;
+    for (Index key = keys.first; count_ > 0 && key < keys.end(); ++key) {
+      float* HWY_RESTRICT line = tile.floats(key - keys.first);
+      for (Index i = 0; i < count_; ++i) {
+        line[i] *= DropoutMask{offsets_[i], salts_[i], common.threshold, common.scale}.factor(
+            key - row_start_);
       }
     }
   }
-  return scores;
-}
 
-void drop(const Attention& a, const Row& row, const Span& queries, const Span& keys,
-          const Matrix& tile) {
-  if (!a.dropout.is_on()) return;
-  const auto first = static_cast<std::int32_t>(keys.first - row.start);
-  const auto count = static_cast<std::int32_t>(keys.count);
-  for (Index i = 0; i < queries.count; ++i) {
-    const DropoutMask mask = a.dropout.mask(queries.first + i, queries.head);
-    float* line = tile.floats(i);
-    for (std::int32_t j = 0; j < count; ++j) line[j] *= mask.factor(first + j);
+ private:
+  Index row_start_;
+  Index count_;
+  DropoutMask common_{};
+  std::array<std::uint32_t, query_tile> offsets_{};
+  std::array<std::uint32_t, query_tile> salts_{};
+};
+
+/// The softmaxes of a tile of queries over the keys so far.
+struct RunningSoftmax {
+  ByQuery highest;
+  ByQuery sums{};
+  ByQuery shrinks{};  ///< What the last keys did to the weights of the earlier ones.
+
+  // Finite, since a query may see none of a tile's keys.
+  RunningSoftmax() { highest.fill(-FLT_MAX); }
+
+  void turn_into_weights(const Matrix& scores) {
+    for (WholeVector at{0}; at.offset < scores.columns; at.offset += vector_width) {
+      const Vector before = at.load(highest.data());
+      Vector raised = before;
+      for (Index key = 0; key < scores.rows; ++key)
+        raised = hn::Max(raised, at.load(scores.floats(key)));
+      Vector sum = splat(0);
+      for (Index key = 0; key < scores.rows; ++key) {
+        const Vector weight = exp_of_negative(hn::Sub(at.load(scores.floats(key)), raised));
+        at.store(weight, scores.floats(key));
+        sum = hn::Add(sum, weight);
+      }
+      const Vector shrink = exp_of_negative(hn::Sub(before, raised));
+      at.store(raised, highest.data());
+      at.store(shrink, shrinks.data());
+      at.store(hn::MulAdd(at.load(sums.data()), shrink, sum), sums.data());
+    }
   }
-}
+};
 
 void attend(const Attention& a, const Row& row, const Span& queries) {
   const Index size = a.head_size;
   TileMemory memory(size);
-  float* score_buffer = memory.take(query_tile, key_tile);
-  float* key_buffer = memory.take(key_tile, size);
-  const Matrix q = widened_copy(queries.of(a.queries, size), memory.take(query_tile, size));
-  const Matrix out = Matrix::dense(memory.take(query_tile, size), DType::fp32, queries.count, size);
-  std::array<float, query_tile> highest;
-  std::array<float, query_tile> sums{};
-  highest.fill(-FLT_MAX);  // Finite, since a query may see none of a tile's keys.
+  const Matrix score_room = memory.take(key_tile, queries.count);
+  const Matrix key_room = memory.take_heads(key_tile);
+  const Matrix turned_q = memory.take_turned(queries.of(a.queries, size), a.scale());
+  const Matrix out = memory.take_heads(queries.count);
+  const TileDropout dropout(a, row, queries);
+  RunningSoftmax softmax;
 
   const Span first_keys = row.first_keys(a, queries);
   for (Span keys = first_keys; keys.count > 0; keys = row.keys_from(a, keys.end(), queries)) {
     const bool adds = keys.first > first_keys.first;
-    const Matrix k = widened_copy(keys.of(a.keys, size), key_buffer);
-    const Matrix weights = masked_scores(a, row, queries, q, keys, k, score_buffer);
-    for (Index i = 0; i < queries.count; ++i) {
-      const float raised = std::max(highest[i], highest_of(weights.floats(i), weights.stride));
-      if (adds && raised > highest[i]) {
-        const float shrink = std::exp(highest[i] - raised);
-        sums[i] *= shrink;
-        scale_row(out.floats(i), shrink, size, out.floats(i));
-      }
-      highest[i] = raised;
-      sums[i] += exponentiate(weights.floats(i), raised, weights.stride);
+    const Matrix weights = score_room.row_range(0, keys.count);
+    multiply_in_cache(plain(copied(keys.of(a.keys, size), key_room)), turned_q, {}, weights);
+    mask(a, row, queries, keys, weights);
+    softmax.turn_into_weights(weights);
+    for (Index i = 0; adds && i < queries.count; ++i) {
+      scale_row(out.floats(i), softmax.shrinks[i], size, out.floats(i));
     }
-    drop(a, row, queries, keys, weights);
-    const Matrix v = widened_copy(keys.of(a.values, size), key_buffer);
-    sgemm(1, plain(weights), plain(v), adds ? 1 : 0, out);
+    dropout.apply(keys, weights);
+    multiply_in_cache(transposed(weights), copied(keys.of(a.values, size), key_room),
+                      adds ? out : Matrix{}, out);
   }
   for (Index i = 0; i < queries.count; ++i) {
-    scale_row(out.floats(i), 1 / sums[i], size, out.floats(i));
+    scale_row(out.floats(i), 1 / softmax.sums[i], size, out.floats(i));
     write_row(out.floats(i), queries.of(a.output, size), i);
-    a.log_sums.floats(queries.head)[queries.first + i] = highest[i] + std::log(sums[i]);
+    a.log_sums.floats(queries.head)[queries.first + i] =
+        softmax.highest[i] + std::log(softmax.sums[i]);
   }
 }
 
@@ -173,47 +247,62 @@ struct HeadShare {
   }
 };
 
+/// share += tile heads. Rows that end inside a vector go through `room`.
+void add_to_share(const Matrix& tile, const Matrix& heads, const Matrix& room,
+                  const Matrix& share) {
+  if (share.columns % vector_width == 0) return multiply_in_cache(plain(tile), heads, share, share);
+  multiply_in_cache(plain(tile), heads, {}, room.row_range(0, share.rows));
+  for (Index row = 0; row < share.rows; ++row) {
+    for (Index i = 0; i < share.columns; ++i) share.floats(row)[i] += room.floats(row)[i];
+  }
+}
+
 void attend_backward(const Attention& a, const AttentionGradients& d, const Row& row,
                      const Span& queries) {
   const Index size = a.head_size;
   TileMemory memory(size);
-  float* weight_buffer = memory.take(query_tile, key_tile);
-  float* slope_buffer = memory.take(query_tile, key_tile);
-  float* key_buffer = memory.take(key_tile, size);
-  float* value_buffer = memory.take(key_tile, size);
-  const Matrix q = widened_copy(queries.of(a.queries, size), memory.take(query_tile, size));
-  const Matrix d_out = widened_copy(queries.of(d.output, size), memory.take(query_tile, size));
-  const Matrix dq = Matrix::dense(memory.take(query_tile, size), DType::fp32, queries.count, size);
+  const Matrix weight_room = memory.take(key_tile, queries.count);
+  const Matrix slope_room = memory.take(key_tile, queries.count);
+  const Matrix key_room = memory.take_heads(key_tile);
+  const Matrix room = memory.take_heads(key_tile);
+  const Matrix q = copied(queries.of(a.queries, size), memory.take_heads(queries.count));
+  const Matrix d_out = copied(queries.of(d.output, size), memory.take_heads(queries.count));
+  const Matrix turned_q = memory.take_turned(q, a.scale());
+  const Matrix turned_d_out = memory.take_turned(d_out, 1);
+  const Matrix dq = memory.take_heads(queries.count);
   const HeadShare share(a, d, queries.head);
-  const float* log_sums = a.log_sums.floats(queries.head) + queries.first;
-  std::array<float, query_tile> mean_slopes;
+  const TileDropout dropout(a, row, queries);
+  const Vector scale = splat(a.scale());
+  ByQuery log_sums{};
+  ByQuery mean_slopes{};
   for (Index i = 0; i < queries.count; ++i) {
-    const float* out = read_row(queries.of(a.output, size), i, key_buffer);
-    mean_slopes[i] = dot(d_out.floats(i), out, size);
+    log_sums[i] = a.log_sums.floats(queries.head)[queries.first + i];
+    mean_slopes[i] =
+        dot(d_out.floats(i), read_row(queries.of(a.output, size), i, room.floats()), size);
   }
 
   const Span first_keys = row.first_keys(a, queries);
   for (Span keys = first_keys; keys.count > 0; keys = row.keys_from(a, keys.end(), queries)) {
-    const bool adds = keys.first > first_keys.first;
-    const Matrix k = widened_copy(keys.of(a.keys, size), key_buffer);
-    const Matrix v = widened_copy(keys.of(a.values, size), value_buffer);
-    const Matrix weights = masked_scores(a, row, queries, q, keys, k, weight_buffer);
-    Matrix slopes = weights;
-    slopes.data = slope_buffer;
-    sgemm(1, plain(d_out), transposed(v), 0, slopes);
-    drop(a, row, queries, keys, slopes);
-    for (Index i = 0; i < queries.count; ++i) {
-      float* weight = weights.floats(i);
-      float* slope = slopes.floats(i);
-      exponentiate(weight, log_sums[i], weights.stride);
-      for_each_vector(keys.count, [&](auto at) HWY_ATTR {
-        at.store(hn::Mul(at.load(weight), hn::Sub(at.load(slope), splat(mean_slopes[i]))), slope);
-      });
+    const Matrix k = copied(keys.of(a.keys, size), key_room);
+    const Matrix weights = weight_room.row_range(0, keys.count);
+    const Matrix slopes = slope_room.row_range(0, keys.count);
+    multiply_in_cache(plain(k), turned_q, {}, weights);
+    mask(a, row, queries, keys, weights);
+    multiply_in_cache(plain(copied(keys.of(a.values, size), room)), turned_d_out, {}, slopes);
+    dropout.apply(keys, slopes);
+    for (Index key = 0; key < keys.count; ++key) {
+      for (WholeVector at{0}; at.offset < queries.count; at.offset += vector_width) {
+        const Vector weight =
+            exp_of_negative(hn::Sub(at.load(weights.floats(key)), at.load(log_sums.data())));
+        const Vector slope = hn::Sub(at.load(slopes.floats(key)), at.load(mean_slopes.data()));
+        at.store(weight, weights.floats(key));
+        at.store(hn::Mul(weight, hn::Mul(slope, scale)), slopes.floats(key));
+      }
     }
-    sgemm(a.scale(), plain(slopes), plain(k), adds ? 1 : 0, dq);
-    sgemm(a.scale(), transposed(slopes), plain(q), 1, share.keys.row_range(keys.first, keys.count));
-    drop(a, row, queries, keys, weights);
-    sgemm(1, transposed(weights), plain(d_out), 1, share.values.row_range(keys.first, keys.count));
+    multiply_in_cache(transposed(slopes), k, keys.first > first_keys.first ? dq : Matrix{}, dq);
+    add_to_share(slopes, q, room, share.keys.row_range(keys.first, keys.count));
+    dropout.apply(keys, weights);
+    add_to_share(weights, d_out, room, share.values.row_range(keys.first, keys.count));
   }
   for (Index i = 0; i < queries.count; ++i) write_row(dq.floats(i), queries.of(d.queries, size), i);
 }
@@ -260,40 +349,9 @@ void attention_backward(const ExecSpace& space, const Attention& a, const Attent
   run_ranges(space, "attention_backward.sum", a.keys.rows, query_tile, sum_tokens);
 }
 
-void cached_attention(const ExecSpace& space, const CachedAttention& a) {
-  const Index size = a.head_size;
-  run_tasks(space, "cached_attention", a.queries.rows * a.heads(), [&](Index index) HWY_ATTR {
-    const Index head = index % a.heads();
-    const Span query{index / a.heads(), 1, head};
-    const Index own = a.positions[query.first];
-    const Index first = a.sight.first_key(own);
-    const Span seen{a.slots[query.first] - own + first, own - first + 1, a.key_column(head) / size};
-    const Matrix keys = seen.of(a.keys, size);
-    const Matrix values = seen.of(a.values, size);
-    float* out = thread_scratch(3 * size + seen.count);
-    float* buffer = out + size;
-    const float* q = read_row(query.of(a.queries, size), 0, out + 2 * size);
-    float* weights = out + 3 * size;
-    for (Index i = 0; i < seen.count; ++i) {
-      weights[i] = a.sight.skips(head, own, first + i)
-                       ? -INFINITY
-                       : dot(q, read_row(keys, i, buffer), size) * a.scale();
-    }
-    const float sum = exponentiate(weights, highest_of(weights, seen.count), seen.count);
-    std::fill_n(out, size, 0.0F);
-    for (Index i = 0; i < seen.count; ++i) {
-      const float* value = read_row(values, i, buffer);
-      for (Index j = 0; j < size; ++j) out[j] += weights[i] * value[j];
-    }
-    scale_row(out, 1 / sum, size, out);
-    write_row(out, query.of(a.output, size), 0);
-  });
-}
-
 void install(Kernels& kernels) {
   kernels.attention = attention;
   kernels.attention_backward = attention_backward;
-  kernels.cached_attention = cached_attention;
 }
 
 }  // namespace

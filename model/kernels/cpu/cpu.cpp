@@ -1,20 +1,24 @@
 #include "model/kernels/cpu/cpu.hpp"
 
 #include <dnnl.h>
-#include <hwy/aligned_allocator.h>
 #include <hwy/targets.h>
-#include <omp.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <atomic>
+#include <cstdlib>
 #include <exception>
+#include <memory>
 #include <mutex>
 
 #include "model/core/errors.hpp"
 #include "model/core/kokkos.hpp"
+#include "model/kernels/cpu/onednn.hpp"
 
 namespace lockstep {
 namespace cpu {
+
+Index thread_count(const ExecSpace& space) { return space.instance.concurrency(); }
 
 void run_tasks(const ExecSpace& space, const char* label, Index count,
                const std::function<void(Index)>& task) {
@@ -22,7 +26,7 @@ void run_tasks(const ExecSpace& space, const char* label, Index count,
   std::atomic<Index> next{0};
   std::mutex failure_mutex;
   std::exception_ptr failure;
-  const Index workers = std::min<Index>(count, space.instance.concurrency());
+  const Index workers = std::min<Index>(count, thread_count(space));
   for_each_index(space, label, workers, [&](Index /*worker*/) {
     try {
       for (Index index = next++; index < count; index = next++) task(index);
@@ -40,27 +44,19 @@ void run_ranges(const ExecSpace& space, const char* label, Index count, Index gr
             [&](Index index) { task(index * grain, std::min(count, (index + 1) * grain)); });
 }
 
+// On small pages, parts of a packed factor would compete for the same sets of the cache.
 float* thread_scratch(Index floats) {
-  thread_local decltype(hwy::AllocateAligned<float>(0)) memory;
+  constexpr Index huge_page = Index{2} << 20;
+  thread_local std::unique_ptr<float, decltype(&std::free)> memory(nullptr, std::free);
   thread_local Index capacity = 0;
-  if (floats > capacity) {
-    memory = hwy::AllocateAligned<float>(floats);
-    capacity = memory ? floats : 0;
+  const Index bytes = round_up(floats * Index{sizeof(float)}, huge_page);
+  if (bytes > capacity) {
+    memory.reset(static_cast<float*>(std::aligned_alloc(huge_page, bytes)));
+    capacity = memory ? bytes : 0;
     if (!memory) throw std::bad_alloc();
+    madvise(memory.get(), bytes, MADV_HUGEPAGE);
   }
   return memory.get();
-}
-
-void sgemm(float factor, Operand a, Operand b, float keep, Matrix out) {
-  // oneDNN cuts a product by the threads that it sees, which would change the bits.
-  const int threads = omp_get_max_threads();
-  omp_set_num_threads(1);
-  const dnnl_status_t status =
-      dnnl_sgemm(a.transposed ? 'T' : 'N', b.transposed ? 'T' : 'N', out.rows, out.columns,
-                 a.columns(), factor, a.matrix.floats(), a.matrix.stride, b.matrix.floats(),
-                 b.matrix.stride, keep, out.floats(), out.stride);
-  omp_set_num_threads(threads);
-  if (status != dnnl_success) throw Error("oneDNN failed with status " + std::to_string(status));
 }
 
 }  // namespace cpu
@@ -91,6 +87,7 @@ const Kernels& tuned_kernels() {
     cpu::install_elementwise(kernels);
     cpu::install_rowwise(kernels);
     cpu::install_attention(kernels);
+    cpu::install_cached_attention(kernels);
     cpu::install_optimizer(kernels);
     return kernels;
   }();
@@ -99,9 +96,11 @@ const Kernels& tuned_kernels() {
 
 std::string describe_tuned_kernels() {
   match_instruction_sets();
+  const std::string& narrow = cpu::bf16_instructions();
   const dnnl_version_t* version = dnnl_version();
-  return std::string(hwy::TargetName(hwy::SupportedAndGeneratedTargets().front())) + ", oneDNN " +
-         std::to_string(version->major) + "." + std::to_string(version->minor);
+  return std::string(hwy::TargetName(hwy::SupportedAndGeneratedTargets().front())) +
+         (narrow.empty() ? "" : " with " + narrow) + ", oneDNN " + std::to_string(version->major) +
+         "." + std::to_string(version->minor);
 }
 
 }  // namespace lockstep

@@ -11,10 +11,13 @@ void install_linear(Kernels& kernels);
 void install_elementwise(Kernels& kernels);
 void install_rowwise(Kernels& kernels);
 void install_attention(Kernels& kernels);
+void install_cached_attention(Kernels& kernels);
 void install_optimizer(Kernels& kernels);
 
-/// Runs `task(i)` for every i below `count`; idle threads take the next task. How work is cut into
-/// tasks must follow from shapes alone.
+Index thread_count(const ExecSpace& space);
+
+/// Runs `task(i)` for every i below `count`; idle threads take the next task. Where the cut into
+/// tasks decides the order of a sum, it must follow from shapes alone.
 void run_tasks(const ExecSpace& space, const char* label, Index count,
                const std::function<void(Index)>& task);
 
@@ -24,8 +27,5 @@ void run_ranges(const ExecSpace& space, const char* label, Index count, Index gr
 
 /// Aligned memory of the calling thread, valid until its next call.
 float* thread_scratch(Index floats);
-
-/// out = factor * a b + keep * out, in fp32 on the calling thread alone.
-void sgemm(float factor, Operand a, Operand b, float keep, Matrix out);
 
 }  // namespace lockstep::cpu

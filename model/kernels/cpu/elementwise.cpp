@@ -120,21 +120,23 @@ void swiglu(const ExecSpace& space, Matrix gate, Matrix up, Matrix out) {
 
 void swiglu_backward(const ExecSpace& space, Matrix gate, Matrix up, Matrix out,
                      Matrix output_gradient, Matrix gate_gradient, Matrix up_gradient) {
-  swiglu(space, gate, up, out);
-  for_each_row<5>(space, "swiglu_backward", gate, [&](Index row, const auto& buffers) HWY_ATTR {
+  for_each_row<6>(space, "swiglu_backward", gate, [&](Index row, const auto& buffers) HWY_ATTR {
     const float* g = read_row(gate, row, buffers[0]);
     const float* u = read_row(up, row, buffers[1]);
     const float* dy = read_row(output_gradient, row, buffers[2]);
     float* dg = row_to_write(gate_gradient, row, buffers[3]);
     float* du = row_to_write(up_gradient, row, buffers[4]);
+    float* y = row_to_write(out, row, buffers[5]);
     for_each_vector(gate.columns, [&](auto at) HWY_ATTR {
       const Vector x = at.load(g);
       const Vector s = sigmoid(x);
+      at.store(hn::Mul(hn::Mul(x, s), at.load(u)), y);
       const Vector gated = hn::Mul(at.load(dy), s);
       const Vector slope = hn::MulAdd(x, hn::Sub(splat(1), s), splat(1));
       at.store(hn::Mul(hn::Mul(gated, at.load(u)), slope), dg);
       at.store(hn::Mul(gated, x), du);
     });
+    write_row(y, out, row);
     write_row(dg, gate_gradient, row);
     write_row(du, up_gradient, row);
   });

@@ -1,120 +1,260 @@
-// Matrix products as fixed output tiles, each one single-threaded oneDNN work.
+// Matrix products, cut into blocks for the threads and their caches.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "model/kernels/cpu/linear.cpp"
 #include <hwy/foreach_target.h>
 
-#include "model/kernels/cpu/vectors-inl.hpp"
+#include "model/kernels/cpu/onednn.hpp"
+#include "model/kernels/cpu/packing-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr Index max_tile_rows = 256;
-constexpr Index max_tile_columns = 384;
-constexpr Index max_tile_depth = 768;
+/// The one size here that the bits depend on: longer sums are added up from pieces.
+constexpr Index deepest_piece = 640;
+/// The packed right factor takes half of the second-level cache that such processors have.
+constexpr Index right_floats = (vector_width > 8 ? 128 : 64) * Index{1024};
+constexpr Index column_unit = std::max(register_columns, strip_width);
+constexpr Index most_block_rows = 768;
+constexpr Index most_partial_sums = 384 * 1024;
+/// With no more rows than this, packing the weights would take longer than turning the result.
+constexpr Index few_rows = 64;
 
-/// The size of near-equal pieces, a whole number of vectors each.
-Index piece_size(Index extent, Index largest) {
-  return round_up(ceil_div(extent, ceil_div(extent, largest)), 16);
+/// The size of near-equal pieces, of which there are at most `count`.
+Index piece_size(Index extent, Index count, Index multiple) {
+  return round_up(ceil_div(extent, count), multiple);
 }
 
-struct Tile {
-  Index row;
-  Index column;
-  Index rows;
-  Index columns;
+Operand part_of(const Operand& whole, Index row, Index rows, Index column, Index columns) {
+  if (whole.transposed) {
+    return transposed(whole.matrix.row_range(column, columns).column_range(row, rows));
+  }
+  return plain(whole.matrix.row_range(row, rows).column_range(column, columns));
+}
 
-  Matrix of(const Matrix& matrix) const {
-    return matrix.row_range(row, rows).column_range(column, columns);
+/// a b + addend goes to `out`, or becomes integers. Either way each part of it leaves while it is
+/// in cache, so an fp32 weight gradient never reaches memory.
+struct Product {
+  Operand a;
+  Operand b;
+  Operand addend = {};
+  Operand out = {};
+  Accumulator integers = {};
+  Index integer_stride = 0;
+
+  Index rows() const { return a.rows(); }
+  Index columns() const { return b.columns(); }
+  Index depth() const { return a.columns(); }
+
+  Product flipped() const {
+    const auto flip = [](const Operand& of) { return Operand{of.matrix, !of.transposed}; };
+    return {flip(b), flip(a), flip(addend), flip(out)};
+  }
+
+  /// It is cut off at the edges.
+  HWY_INLINE Product part(Index row, Index height, Index column, Index width) const {
+    height = std::min(height, rows() - row);
+    width = std::min(width, columns() - column);
+    Product part{part_of(a, row, height, 0, depth()),
+                 part_of(b, 0, depth(), column, width),
+                 part_of(addend, row, height, column, width),
+                 part_of(out, row, height, column, width),
+                 integers,
+                 integer_stride};
+    if (integers.sums != nullptr) part.integers.sums += row * integer_stride + column;
+    return part;
+  }
+
+  /// Starts fetching what `deliver` will touch of some columns, which is rarely in any cache.
+  HWY_INLINE void expect(Index column, Index width) const {
+    for (Index row = 0; row < rows() && !out.transposed; ++row) {
+      for (Index at = column; at < column + width; at += strip_width) {
+        if (integers.sums != nullptr) {
+          __builtin_prefetch(integers.sums + row * integer_stride + at, 1);
+          __builtin_prefetch(integers.sums + row * integer_stride + at + strip_width / 2, 1);
+        } else {
+          __builtin_prefetch(out.matrix.address(row, at), 1);
+          if (!addend.matrix.empty()) __builtin_prefetch(addend.matrix.address(row, at));
+        }
+      }
+    }
+  }
+
+  /// Takes a b, which it may overwrite.
+  HWY_INLINE void deliver(const Matrix& sums, float* staging) const {
+    if (integers.sums != nullptr) return add_terms(sums, integers, integer_stride);
+    const Matrix& base = addend.matrix;
+    if (out.transposed) {
+      for (Index column = 0; column < sums.columns; ++column) {
+        for (Index row = 0; row < sums.rows; ++row) {
+          const float sum = sums.floats(row)[column];
+          out.matrix.store(column, row, base.empty() ? sum : base.load(column, row) + sum);
+        }
+      }
+      return;
+    }
+    for (Index row = 0; row < sums.rows; ++row) {
+      float* values = sums.floats(row);
+      if (!base.empty()) {
+        const float* first = read_row(base, row, staging);
+        for (Index i = 0; i < sums.columns; ++i) values[i] = first[i] + values[i];
+      }
+      write_row(values, out.matrix, row);
+    }
   }
 };
 
-/// Part of an operand in fp32. Products of 16-bit numbers are exact in fp32, so widening them
-/// computes what 16-bit hardware with fp32 sums does.
-Operand panel(const Operand& operand, Tile tile, float* buffer) {
-  if (operand.transposed) tile = {tile.column, tile.row, tile.columns, tile.rows};
-  const Matrix part = tile.of(operand.matrix);
-  return {part.dtype == DType::fp32 ? part : widened_copy(part, buffer), operand.transposed};
-}
-
-/// A thread's buffers for one tile.
-class TileWorker {
+/// One thread's share of a product.
+class ProductBlock {
  public:
-  TileWorker(const Operand& a, const Operand& b, const Tile& tile)
-      : a_(a), b_(b), tile_(tile), memory_(thread_scratch(result_size + a_size + b_size)) {}
+  explicit ProductBlock(const Product& product)
+      : product_(product),
+        piece_(piece_size(product.depth(), ceil_div(product.depth(), deepest_piece), 1)),
+        staging_(thread_scratch(2 * staging_floats + right_floats + longest_packed_row +
+                                left_floats + most_partial_sums)) {}
 
-  Matrix own_result() const {
-    return Matrix::dense(memory_, DType::fp32, tile_.rows, tile_.columns);
-  }
-
-  void multiply(bool add, const Matrix& result) const {
-    const Index depth = a_.columns();
-    const Index step = piece_size(depth, max_tile_depth);
-    for (Index k = 0; k < depth; k += step) {
-      const Index count = std::min(step, depth - k);
-      sgemm(1, panel(a_, {tile_.row, k, tile_.rows, count}, memory_ + result_size),
-            panel(b_, {k, tile_.column, count, tile_.columns}, memory_ + result_size + a_size),
-            add || k > 0 ? 1 : 0, result);
+  void multiply() const {
+    const Index columns = product_.columns();
+    const Index widest =
+        std::min(right_floats / piece_, longest_packed_row) / column_unit * column_unit;
+    const Index width = piece_size(columns, ceil_div(columns, widest), column_unit);
+    for (Index k = 0; k < product_.depth(); k += piece_) {
+      const Index depth = std::min(piece_, product_.depth() - k);
+      const LeftFactor left =
+          pack_left(part_of(product_.a, 0, product_.rows(), k, depth), staging_, left_buffer());
+      for (Index column = 0; column < columns; column += width) {
+        const Product panel = product_.part(0, product_.rows(), column, width);
+        const RightFactor right =
+            pack_right(part_of(panel.b, k, depth, 0, panel.columns()), staging_, right_buffer());
+        const Matrix next = column + width < columns ? right_panel(k, column + width, width)
+                                                     : right_panel(k + depth, 0, width);
+        multiply_panel(panel, left, right, k, partial_sums() + column * product_.rows(), next);
+      }
     }
   }
 
  private:
-  static constexpr Index result_size = max_tile_rows * max_tile_columns;
-  static constexpr Index a_size = max_tile_rows * max_tile_depth;
-  static constexpr Index b_size = max_tile_columns * max_tile_depth;
+  static constexpr Index left_floats = most_block_rows * (deepest_piece + strip_width);
 
-  Operand a_;
-  Operand b_;
-  Tile tile_;
-  float* memory_;
+  float* line_buffer() const { return staging_ + staging_floats; }
+  float* right_buffer() const { return line_buffer() + staging_floats; }
+  float* left_buffer() const { return right_buffer() + right_floats + longest_packed_row; }
+  float* partial_sums() const { return left_buffer() + left_floats; }
+
+  Matrix right_panel(Index k, Index column, Index width) const {
+    if (k == product_.depth()) return {};
+    return part_of(product_.b, k, std::min(piece_, product_.depth() - k), column,
+                   std::min(width, product_.columns() - column))
+        .matrix;
+  }
+
+  void multiply_panel(const Product& panel, const LeftFactor& left, const RightFactor& right,
+                      Index k, float* partial, const Matrix& next) const {
+    Lookahead lookahead(
+        next, ceil_div(panel.rows(), register_rows) * ceil_div(panel.columns(), register_columns));
+    const Index depth = std::min(piece_, panel.depth() - k);
+    const bool is_last = k + depth == panel.depth();
+    const Index stride = round_up(panel.columns(), vector_width);
+    const bool writes_directly = panel.integers.sums == nullptr && is_used_in_place(panel.out) &&
+                                 stride == panel.columns() &&
+                                 (k == 0 || panel.addend.matrix.empty());
+    for (Index row = 0; row < panel.rows(); row += register_rows) {
+      const Product line = panel.part(row, register_rows, 0, panel.columns());
+      const Matrix kept{partial + row * stride, DType::fp32, line.rows(), line.columns(), stride};
+      Matrix addend = k > 0 ? kept : Matrix{};
+      Matrix sums = kept;
+      if (is_last) sums.data = line_buffer();
+      if (is_last && writes_directly) {
+        sums = line.out.matrix;
+        if (k == 0) addend = line.addend.matrix;
+      }
+      for (Index column = 0; column < stride; column += register_columns) {
+        lookahead.take_turn();
+        if (is_last) line.expect(column, register_columns);
+        multiply_in_registers(left.from_row(row), right.from_column(column), depth,
+                              clipped(addend, 0, column, register_rows, register_columns),
+                              clipped(sums, 0, column, register_rows, register_columns));
+      }
+      if (is_last && !writes_directly) line.deliver(sums, staging_);
+    }
+  }
+
+  const Product& product_;
+  Index piece_;
+  float* staging_;
 };
 
-template <class Body>
-void for_each_tile(const ExecSpace& space, const char* label, Index rows, Index columns,
-                   const Body& body) {
-  const Index height = piece_size(rows, max_tile_rows);
-  const Index width = piece_size(columns, max_tile_columns);
-  const Index down = ceil_div(rows, height);
-  run_tasks(space, label, down * ceil_div(columns, width), [&](Index index) HWY_ATTR {
-    const Index row = index % down * height;
-    const Index column = index / down * width;
-    body(Tile{row, column, std::min(height, rows - row), std::min(width, columns - column)});
+/// Equal blocks that cover a product.
+struct BlockGrid {
+  Index height;
+  Index width;
+
+  Index count(const Product& of) const {
+    return ceil_div(of.rows(), height) * ceil_div(of.columns(), width);
+  }
+  Product block(const Product& of, Index index) const {
+    const Index down = ceil_div(of.rows(), height);
+    return of.part(index % down * height, height, index / down * width, width);
+  }
+};
+
+/// The largest blocks that fit a thread's buffers and keep all threads equally busy.
+BlockGrid grid_for(const Product& product, Index threads) {
+  const bool packs_left = !is_used_in_place(product.a);
+  Index down = ceil_div(product.rows(), most_block_rows);
+  Index across = 1;
+  while (true) {
+    const BlockGrid grid{piece_size(product.rows(), down, register_rows),
+                         piece_size(product.columns(), across, column_unit)};
+    const Index count = grid.count(product);
+    const bool fits =
+        product.depth() <= deepest_piece || grid.height * grid.width <= most_partial_sums;
+    const bool is_even = count % threads == 0 || count >= 8 * threads;
+    const bool is_small = grid.height * grid.width * product.depth() < (1 << 18);
+    const bool can_narrow = grid.width > column_unit;
+    const bool can_lower = grid.height > register_rows;
+    if ((fits && (is_even || is_small)) || (!can_narrow && !can_lower)) return grid;
+    // Each row of blocks packs the right factor again, and each column the left one.
+    const bool narrows = (packs_left ? 1 : 4) * grid.width >= grid.height;
+    ++(can_narrow && (narrows || !can_lower) ? across : down);
+  }
+}
+
+// oneDNN's order of summing follows the size of a call, so these blocks follow the shape alone.
+void multiply_in_onednn(const ExecSpace& space, const char* label, const Product& product) {
+  const BlockGrid grid{piece_size(product.rows(), ceil_div(product.rows(), 512), 32),
+                       piece_size(product.columns(), ceil_div(product.columns(), 384), 32)};
+  run_tasks(space, label, grid.count(product), [&](Index index) HWY_ATTR {
+    const Product block = grid.block(product, index);
+    float* staging = thread_scratch(grid.width + grid.height * grid.width);
+    const Matrix sums =
+        Matrix::dense(staging + grid.width, DType::fp32, block.rows(), block.columns());
+    onednn_product(block.a, block.b, sums);
+    block.deliver(sums, staging);
   });
 }
 
-void copy_rows(const Matrix& source, const Matrix& out) {
-  for (Index row = 0; row < out.rows; ++row) write_row(source.floats(row), out, row);
+void multiply(const ExecSpace& space, const char* label, const Product& given) {
+  if (given.rows() == 0 || given.columns() == 0) return;
+  if (given.a.matrix.dtype == DType::bf16 && given.b.matrix.dtype == DType::bf16 &&
+      !bf16_instructions().empty()) {
+    return multiply_in_onednn(space, label, given);
+  }
+  const bool flips = given.b.transposed && given.rows() <= few_rows && given.columns() > few_rows;
+  const Product product = flips ? given.flipped() : given;
+  const BlockGrid grid = grid_for(product, thread_count(space));
+  run_tasks(space, label, grid.count(product),
+            [&](Index index) HWY_ATTR { ProductBlock(grid.block(product, index)).multiply(); });
 }
 
 void matmul(const ExecSpace& space, Operand a, Operand b, Matrix addend, Matrix out) {
-  for_each_tile(space, "matmul", out.rows, out.columns, [&](const Tile& tile) HWY_ATTR {
-    const TileWorker worker(a, b, tile);
-    const Matrix result = out.dtype == DType::fp32 ? tile.of(out) : worker.own_result();
-    for (Index row = 0; !addend.empty() && row < tile.rows; ++row) {
-      write_row(read_row(tile.of(addend), row, result.floats(row)), result, row);
-    }
-    worker.multiply(!addend.empty(), result);
-    copy_rows(result, tile.of(out));
-  });
+  multiply(space, "matmul", {a, b, plain(addend), plain(out)});
 }
 
-// Each tile becomes integers while it is in cache; the fp32 gradient never reaches memory.
 void add_weight_gradient(const ExecSpace& space, Matrix output_gradient, Matrix input,
                          Accumulator weight) {
-  const auto convert_tile = [&](const Tile& tile) HWY_ATTR {
-    const TileWorker worker(transposed(output_gradient), plain(input), tile);
-    const Matrix terms = worker.own_result();
-    worker.multiply(false, terms);
-    for (Index row = 0; row < tile.rows; ++row) {
-      const Index offset = (tile.row + row) * input.columns + tile.column;
-      // The sums come from main memory in runs too short for the hardware to fetch ahead.
-      for (Index i = 0; row + 2 < tile.rows && i < tile.columns; i += 8) {
-        __builtin_prefetch(weight.sums + offset + 2 * input.columns + i, 1);
-      }
-      add_terms(terms.floats(row), tile.columns, weight, offset);
-    }
-  };
-  for_each_tile(space, "add_weight_gradient", output_gradient.columns, input.columns, convert_tile);
+  multiply(space, "add_weight_gradient",
+           {transposed(output_gradient), plain(input), {}, {}, weight, input.columns});
 }
 
 void convert(const ExecSpace& space, Matrix source, Matrix out) {

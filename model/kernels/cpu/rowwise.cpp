@@ -59,6 +59,11 @@ void norm(const ExecSpace& space, Matrix input, const Norming& norming, Matrix o
 
 constexpr Index strip = 96;
 
+void add_strip(float* terms, Index begin, Index end, Accumulator target) {
+  target.sums += begin;
+  add_terms(Matrix::dense(terms, DType::fp32, 1, end - begin), target, 0);
+}
+
 void add_norm_weight_gradient(const ExecSpace& space, const Matrix& input,
                               const Matrix& output_gradient, const float* means,
                               const float* scales, const Accumulator& weight) {
@@ -72,7 +77,7 @@ void add_norm_weight_gradient(const ExecSpace& space, const Matrix& input,
         at.store(hn::MulAdd(at.load(dy), normed, at.load(terms.data())), terms.data());
       });
     }
-    add_terms(terms.data(), end - begin, weight, begin);
+    add_strip(terms.data(), begin, end, weight);
   };
   run_ranges(space, "norm_backward.weight", input.columns, strip, sum_strip);
 }
@@ -116,7 +121,7 @@ void add_row_sum(const ExecSpace& space, Matrix rows, Accumulator bias) {
       const float* values = read_row(part, row, buffer.data());
       for (Index i = 0; i < part.columns; ++i) terms[i] += values[i];
     }
-    add_terms(terms.data(), part.columns, bias, begin);
+    add_strip(terms.data(), begin, end, bias);
   });
 }
 

@@ -152,23 +152,35 @@ HWY_INLINE Matrix widened_copy(const Matrix& tile, float* buffer) {
   return copy;
 }
 
-/// Converts each term, adds it to the accumulator from `offset` on, and overwrites it.
-HWY_INLINE void add_terms(float* HWY_RESTRICT terms, Index count, const Accumulator& target,
-                          Index offset) {
-  // Rounding is a pass of its own, because GCC does not vectorise it joined to the conversion.
-  const Vector limit = splat(target.limit);
-  auto inside = hn::Eq(limit, limit);
-  for_each_vector(count, [&](auto at) HWY_ATTR {
-    const Vector term = at.load(terms);
-    inside = hn::And(inside, hn::Lt(hn::Abs(term), limit));
-    at.store(hn::Round(hn::Mul(term, splat(target.units))), terms);
-  });
-  if (!hn::AllTrue(Floats(), inside)) {
+/// Whether every element's magnitude is under the limit, which that of NaN is not.
+HWY_INLINE bool all_within(const Matrix& terms, float limit) {
+  auto inside = hn::Eq(splat(0), splat(0));
+  for (Index row = 0; row < terms.rows; ++row) {
+    for_each_vector(terms.columns, [&](auto at) HWY_ATTR {
+      inside = hn::And(inside, hn::Lt(hn::Abs(at.load(terms.floats(row))), splat(limit)));
+    });
+  }
+  return hn::AllTrue(Floats(), inside);
+}
+
+/// Converts fp32 terms and adds them to the accumulator, whose rows lie `stride` apart.
+HWY_INLINE void add_terms(const Matrix& terms, const Accumulator& target, Index stride) {
+  const float units = target.units;
+  const bool are_small = all_within(terms, std::min(target.limit, 0x1p50F / units));
+  if (!are_small && !all_within(terms, target.limit)) {
     __atomic_store_n(target.rejected, 1, __ATOMIC_RELAXED);
     return;
   }
-  Fixed* HWY_RESTRICT sums = target.sums + offset;
-  for (Index i = 0; i < count; ++i) sums[i] += static_cast<Fixed>(terms[i]);
+  const Index count = terms.columns;
+  for (Index row = 0; row < terms.rows; ++row) {
+    const float* HWY_RESTRICT values = terms.floats(row);
+    Fixed* HWY_RESTRICT sums = target.sums + row * stride;
+    if (are_small) {
+      for (Index i = 0; i < count; ++i) sums[i] += nearest_small_integer(values[i] * units);
+    } else {
+      for (Index i = 0; i < count; ++i) sums[i] += target.convert(values[i]);
+    }
+  }
 }
 
 }  // namespace lockstep::cpu::HWY_NAMESPACE

@@ -18,7 +18,12 @@ namespace lockstep::host::HWY_NAMESPACE {
 namespace {
 
 void round_totals(const Fixed* totals, Index count, float* HWY_RESTRICT values) {
-  for (Index i = 0; i < count; ++i) values[i] = from_fixed(totals[i]);
+  std::uint64_t high_bits = 0;
+  for (Index i = 0; i < count; ++i) {
+    high_bits |= (static_cast<std::uint64_t>(totals[i]) + (std::uint64_t{1} << 50)) >> 51;
+    values[i] = static_cast<float>(small_integer_as_double(totals[i])) / fixed_units;
+  }
+  for (Index i = 0; high_bits != 0 && i < count; ++i) values[i] = from_fixed(totals[i]);
 }
 
 double sum_of_squares(const float* values) {

@@ -1,0 +1,151 @@
+// The innermost loop of every matrix product. Highway includes this file once per instruction set.
+#if defined(LOCKSTEP_CPU_REGISTERS_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef LOCKSTEP_CPU_REGISTERS_INL
+#undef LOCKSTEP_CPU_REGISTERS_INL
+#else
+#define LOCKSTEP_CPU_REGISTERS_INL
+#endif
+
+#include "model/kernels/cpu/vectors-inl.hpp"
+
+#define LOCKSTEP_UNROLL _Pragma("GCC unroll 16")
+
+HWY_BEFORE_NAMESPACE();
+namespace lockstep::cpu::HWY_NAMESPACE {
+
+/// Columns that lie side by side in a right factor: one cache line, and the widest vector.
+constexpr Index strip_width = 16;
+constexpr Index vector_width = hn::MaxLanes(Floats());
+/// The sums take 12 of AVX2's 16 registers, and 24 of the 32 that AVX-512 and Neon have.
+constexpr int register_rows = 6;
+constexpr int register_vectors = HWY_TARGET == HWY_AVX2 ? 2 : 4;
+constexpr Index register_columns = register_vectors * vector_width;
+
+/// Into the second-level cache.
+HWY_INLINE void fetch_ahead(const void* address) { __builtin_prefetch(address, 0, 2); }
+
+/// Its elements are read one at a time, so it may lie in any order.
+struct LeftFactor {
+  const float* data;
+  Index row_stride;
+  Index depth_stride;
+  Index group_stride;  ///< From one group of `register_rows` rows to the next.
+
+  static LeftFactor in_place(const Operand& a) {
+    const Index row_stride = a.transposed ? 1 : a.matrix.stride;
+    return {a.matrix.floats(), row_stride, a.transposed ? a.matrix.stride : 1,
+            register_rows * row_stride};
+  }
+  LeftFactor from_row(Index row) const {
+    return {data + row / register_rows * group_stride, row_stride, depth_stride, group_stride};
+  }
+  /// Fetches what the next group has at a strip's worth of depths from `here` on.
+  HWY_INLINE void fetch_next_group(const float* here) const {
+    const Index line_stride = depth_stride == 1 ? row_stride : strip_width;
+    for (int i = 0; i < register_rows; ++i) fetch_ahead(here + group_stride + i * line_stride);
+  }
+};
+
+/// Its columns are padded to whole vectors.
+struct RightFactor {
+  const float* data;
+  Index depth_stride;
+  Index strip_stride;
+
+  static RightFactor in_place(const Matrix& b) { return {b.floats(), b.stride, strip_width}; }
+  Index offset_of(Index column) const {
+    return column / strip_width * strip_stride + column % strip_width;
+  }
+  RightFactor from_column(Index column) const {
+    return {data + offset_of(column), depth_stride, strip_stride};
+  }
+};
+
+// NOLINTBEGIN(modernize-avoid-c-arrays): std::array would drop the attributes of a vector type
+template <int Rows, int Vectors>
+HWY_NOINLINE void multiply_fixed(const LeftFactor& a, const RightFactor& b, Index depth,
+                                 const Matrix& addend, const Matrix& out) {
+  Vector sums[Rows][Vectors];
+  LOCKSTEP_UNROLL
+  for (int row = 0; row < Rows; ++row) {
+    LOCKSTEP_UNROLL
+    for (int i = 0; i < Vectors; ++i) sums[row][i] = splat(0);
+  }
+  const float* left = a.data;
+  const float* right = b.data;
+  for (Index rest = depth; rest > 0; rest -= strip_width) {
+    a.fetch_next_group(left);
+#pragma GCC unroll 2
+    for (Index k = std::min(rest, strip_width); k > 0; --k) {
+      Vector line[Vectors];
+      LOCKSTEP_UNROLL
+      for (int i = 0; i < Vectors; ++i) {
+        line[i] = hn::LoadU(Floats(), right + b.offset_of(i * vector_width));
+      }
+      LOCKSTEP_UNROLL
+      for (int row = 0; row < Rows; ++row) {
+        const Vector factor = splat(left[row * a.row_stride]);
+        LOCKSTEP_UNROLL
+        for (int i = 0; i < Vectors; ++i) sums[row][i] = hn::MulAdd(factor, line[i], sums[row][i]);
+      }
+      left += a.depth_stride;
+      right += b.depth_stride;
+    }
+  }
+  const Matrix from = addend;
+  const Matrix to = out;
+  LOCKSTEP_UNROLL
+  for (int row = 0; row < Rows; ++row) {
+    LOCKSTEP_UNROLL
+    for (int i = 0; i < Vectors; ++i) {
+      const WholeVector at{i * vector_width};
+      at.store(from.empty() ? sums[row][i] : hn::Add(at.load(from.floats(row)), sums[row][i]),
+               to.floats(row));
+    }
+  }
+}
+// NOLINTEND(modernize-avoid-c-arrays)
+
+/// out = addend + a b, for as much as the registers hold; it writes whole vectors. Each element is
+/// one chain of multiply-adds in the order of the depth, so its bits do not depend on the tile that
+/// it falls in, nor on which factor is the left one.
+template <int Rows = register_rows, int Vectors = register_vectors>
+HWY_INLINE void multiply_in_registers(const LeftFactor& a, const RightFactor& b, Index depth,
+                                      const Matrix& addend, const Matrix& out) {
+  if constexpr (Rows > 1 && Vectors == register_vectors) {
+    if (out.rows < Rows) return multiply_in_registers<Rows - 1>(a, b, depth, addend, out);
+  }
+  if constexpr (Vectors > 1) {
+    if (out.columns <= (Vectors - 1) * vector_width) {
+      return multiply_in_registers<Rows, Vectors - 1>(a, b, depth, addend, out);
+    }
+  }
+  multiply_fixed<Rows, Vectors>(a, b, depth, addend, out);
+}
+
+/// A part of an fp32 matrix, cut off at its edges.
+HWY_INLINE Matrix clipped(const Matrix& whole, Index row, Index column, Index rows, Index columns) {
+  return {whole.empty() ? nullptr : whole.floats(row) + column, DType::fp32,
+          std::min(rows, whole.rows - row), std::min(columns, whole.columns - column),
+          whole.stride};
+}
+
+/// out = addend + a b for fp32 matrices that are in cache. Rows of all but `a` must have room for
+/// whole vectors.
+HWY_INLINE void multiply_in_cache(const Operand& a, const Matrix& b, const Matrix& addend,
+                                  const Matrix& out) {
+  const LeftFactor left = LeftFactor::in_place(a);
+  const RightFactor right = RightFactor::in_place(b);
+  for (Index row = 0; row < out.rows; row += register_rows) {
+    for (Index column = 0; column < out.columns; column += register_columns) {
+      multiply_in_registers(left.from_row(row), right.from_column(column), b.rows,
+                            clipped(addend, row, column, register_rows, register_columns),
+                            clipped(out, row, column, register_rows, register_columns));
+    }
+  }
+}
+
+}  // namespace lockstep::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
