@@ -3,6 +3,22 @@
 #include <algorithm>
 
 namespace lockstep {
+namespace {
+
+PassLoad mean_pass_of(const Recipe& recipe, const Model& model, double rows, const Dataset* data) {
+  if (data == nullptr) {
+    const auto length = static_cast<double>(recipe.seq_len);
+    const double row_targets = recipe.task == Task::classify ? 1 : length - 1;
+    return PassLoad::of_rows(model, rows, rows * length, rows * row_targets);
+  }
+  const auto share = [&](Index total) {
+    return static_cast<double>(total) * rows / static_cast<double>(data->rows());
+  };
+  return PassLoad::of_rows(model, share(data->examples()), share(data->counts().tokens),
+                           share(data->counts().targets));
+}
+
+}  // namespace
 
 Demand Demand::of(const Recipe& recipe, const Model& model, bool trains, const Layout& layout,
                   const Dataset* data, const Dataset* eval_data) {
@@ -26,10 +42,13 @@ Demand Demand::of(const Recipe& recipe, const Model& model, bool trains, const L
   for (const Dataset* each : {data, eval_data}) {
     if (each != nullptr) data_bytes += each->bytes();
   }
-  return {{model, recipe.precision, largest, trains ? std::optional(recipe.adamw) : std::nullopt,
-           layout.has_gpu ? BackEnd::gpu : BackEnd::cpu},
-          ceil_div(rows, recipe.micro_batch),
-          data_bytes};
+  const Index passes = ceil_div(rows, recipe.micro_batch);
+  return {
+      {model, recipe.precision, largest, trains ? std::optional(recipe.adamw) : std::nullopt,
+       layout.has_gpu ? BackEnd::gpu : BackEnd::cpu},
+      passes,
+      data_bytes,
+      mean_pass_of(recipe, model, static_cast<double>(rows) / static_cast<double>(passes), data)};
 }
 
 Demand Demand::without_rows(const Recipe& recipe, const Model& model, const Layout& layout) {

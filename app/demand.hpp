@@ -10,8 +10,9 @@ namespace lockstep {
 /// What a recipe asks of a job at its worst: for its longest rows and its fullest step.
 struct Demand {
   Workload work;
-  Index micro_batches;  ///< In a step over all ranks, or in a round of evaluation.
-  Index data_bytes;     ///< Host memory of each rank for the rows, their order and one step.
+  Index micro_batches;      ///< In a step over all ranks, or in a round of evaluation.
+  Index data_bytes;         ///< Host memory of each rank for the rows, their order and one step.
+  PassLoad mean_pass = {};  ///< For estimates of time. It comes from counts, so no row is read.
 
   /// With no `data`, every row is taken to be as long as the recipe allows.
   static Demand of(const Recipe& recipe, const Model& model, bool trains, const Layout& layout,

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <limits>
 
+#include "app/rate_options.hpp"
 #include "model/core/device.hpp"
 #include "model/core/errors.hpp"
 
@@ -59,6 +60,7 @@ Layout Layout::read(const Options& options, Command command, int ranks, int proc
   layout.wishes = read_wishes(options, ranks);
   layout.budgets[Tier::device] = options.size("device-memory");
   layout.budgets[Tier::host] = options.size("host-memory");
+  layout.rates = read_rates(options);
   layout.offload_folder = options.text("offload-dir", temporary_folder());
   layout.saves_regularly = options.has("save-every");
   if (options.has("stress-seed")) {
@@ -69,8 +71,10 @@ Layout Layout::read(const Options& options, Command command, int ranks, int proc
 }
 
 std::string Layout::shared_part() const {
-  return fmt::format("{} {} {}", as_typed(settings_of(wishes)), wishes.has_disk,
-                     wishes.save_buffer_bytes.value_or(0));
+  std::string text = fmt::format("{} {} {}", as_typed(settings_of(wishes)), wishes.has_disk,
+                                 wishes.save_buffer_bytes.value_or(0));
+  for (const Rate rate : all_rates) text += fmt::format(" {}", rates[rate].value_or(0));
+  return text;
 }
 
 Settings settings_of(const Wishes& wishes) {

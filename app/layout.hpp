@@ -16,7 +16,8 @@ struct Layout {
   bool has_gpu = false;
   bool allows_mixed_processors = false;  ///< The one exception: it gives up the promise.
   Wishes wishes;
-  Budgets budgets;  ///< Those that were given.
+  Budgets budgets;   ///< Those that were given.
+  KnownRates rates;  ///< Likewise.
   std::string offload_folder;
   std::optional<Stress> stress;
   bool saves_regularly = false;

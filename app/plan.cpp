@@ -2,8 +2,9 @@
 
 #include "app/commands.hpp"
 #include "app/console.hpp"
+#include "app/forecast.hpp"
 #include "app/inputs.hpp"
-#include "app/run_plan.hpp"
+#include "app/scale_limits.hpp"
 #include "io/text_encoder.hpp"
 #include "parallel/affinity.hpp"
 
@@ -44,7 +45,14 @@ void run_plan(const Options& options) {
   lines.insert(lines.begin(), fmt::format("model: {} parameters in {}, up to {} tokens in a pass",
                                           source.model.parameter_count(), name_of(recipe.precision),
                                           demand.work.largest.tokens));
-  if (as_json) lines = {plan.to_json().dump()};
+  nlohmann::ordered_json fields = plan.to_json();
+  fields["limits"] = ScaleLimits::of(plan).to_json();
+  if (plan.fits()) {
+    const Forecast forecast(plan, recipe, data ? &data->train : nullptr);
+    std::ranges::copy(forecast.describe(), std::back_inserter(lines));
+    fields["step"] = forecast.to_json();
+  }
+  if (as_json) lines = {fields.dump()};
   for (const std::string& line : lines) {
     if (!print_line(as_json ? line : printable(line)))
       throw Error("cannot write to standard output");

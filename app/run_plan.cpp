@@ -34,7 +34,7 @@ RunPlan::RunPlan(const Demand& demand, const Layout& layout, const Site& site)
     : demand_(demand),
       layout_(layout),
       site_(site),
-      planner_(demand.work, demand.micro_batches, site.resources),
+      planner_(demand.work, demand.micro_batches, site.resources, demand.mean_pass),
       plan_(planner_.choose(layout.wishes)) {
   // A GPU's step is over long before the disk has taken the state.
   if (layout.has_gpu && layout.saves_regularly && !layout.wishes.save_buffer_bytes) {
@@ -147,10 +147,18 @@ Settings RunPlan::reasons() const {
   explain_tier("offload-optimizer", wishes.optimizer, &Homes::optimizer);
   explain_tier("offload-params", wishes.weights, &Homes::weights);
   explain_tier("offload-activations", wishes.activations, &Homes::activations);
+  if (!wishes.shard_size && chosen.zero > 0 && chosen.shard_size < layout_.ranks) {
+    all.emplace_back("shard-size",
+                     "smaller groups fit, and are estimated to wait less for the link");
+  }
   if (!wishes.wave && chosen.wave > 1) {
     const Index passes = planner_.own_micro_batches();
-    all.emplace_back("wave", fmt::format("state moves once a wave, and a step has {} instead of {}",
-                                         ceil_div(passes, chosen.wave), passes));
+    const bool moves_each_wave = chosen.shards_gradients() || chosen.homes.offloads();
+    all.emplace_back("wave",
+                     moves_each_wave
+                         ? fmt::format("state moves once a wave, and a step has {} instead of {}",
+                                       ceil_div(passes, chosen.wave), passes)
+                         : "longer passes hide more of the transfers between ranks");
   }
   return all;
 }
@@ -196,9 +204,9 @@ std::vector<std::string> RunPlan::describe() const {
   if (moved == Traffic{}) return lines;
   lines.push_back(fmt::format(
       "moved per step and rank: {} to the device, {} from it, {} read from disk, {} written, {} "
-      "sent to other ranks",
+      "sent to other ranks in {} collectives of {} messages",
       in_units(moved.to_device), in_units(moved.from_device), in_units(moved.disk_read),
-      in_units(moved.disk_written), in_units(moved.sent)));
+      in_units(moved.disk_written), in_units(moved.sent), moved.collectives, moved.messages));
   return lines;
 }
 
@@ -229,11 +237,10 @@ Object RunPlan::to_json() const {
 }
 
 Object as_json(const Traffic& traffic) {
-  return {{"to_device", traffic.to_device},
-          {"from_device", traffic.from_device},
-          {"disk_read", traffic.disk_read},
-          {"disk_written", traffic.disk_written},
-          {"sent", traffic.sent}};
+  return {{"to_device", traffic.to_device}, {"from_device", traffic.from_device},
+          {"disk_read", traffic.disk_read}, {"disk_written", traffic.disk_written},
+          {"sent", traffic.sent},           {"collectives", traffic.collectives},
+          {"messages", traffic.messages}};
 }
 
 Object as_json(const Footprint& footprint) {

@@ -12,6 +12,9 @@ class RunPlan {
  public:
   RunPlan(const Demand& demand, const Layout& layout, const Site& site);
 
+  const Demand& demand() const { return demand_; }
+  const Resources& resources() const { return site_.resources; }
+  const std::string& offload_folder() const { return layout_.offload_folder; }
   const Workload& work() const { return demand_.work; }
   const Placement& placement() const { return plan_.placement; }
   int ranks() const { return layout_.ranks; }
@@ -39,6 +42,7 @@ class RunPlan {
   Plan plan_;
 };
 
+/// The bytes, and the counts of collectives and messages.
 nlohmann::ordered_json as_json(const Traffic& traffic);
 nlohmann::ordered_json as_json(const Footprint& footprint);
 

@@ -32,7 +32,10 @@ Site Site::survey(const Layout& layout, int node_ranks) {
   resources.process_bytes = program_bytes + layout.threads * thread_bytes +
                             std::min(node_ranks - 1, 16) * peer_bytes +
                             (layout.has_gpu ? cuda_host_bytes : 0);
+  resources.ranks_per_node = node_ranks;
+  resources.rates = layout.rates;
   resources.budgets = layout.budgets;
+  resources.host_budget_is_given = layout.budgets[Tier::host].has_value();
   if (layout.budgets[Tier::device]) site.sources[Tier::device] = "--device-memory";
   if (layout.budgets[Tier::host]) {
     site.sources[Tier::host] = "--host-memory";
@@ -72,7 +75,9 @@ void Site::agree(const Communicator& world) {
   }
   resources.threads = static_cast<int>(world.lowest(resources.threads));
   resources.process_bytes = -world.lowest(-resources.process_bytes);
-  resources.disk_is_memory = world.lowest(resources.disk_is_memory ? 0 : 1) == 0;
+  resources.disk_is_memory = world.any(resources.disk_is_memory);
+  resources.host_budget_is_given = !world.any(!resources.host_budget_is_given);
+  resources.ranks_per_node = static_cast<int>(-world.lowest(-resources.ranks_per_node));
 }
 
 std::optional<std::string> Site::disk_warning(const Layout& layout) const {

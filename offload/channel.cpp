@@ -51,7 +51,7 @@ Event Channel::fill(const Extent& device, unsigned char value, const Event& afte
     const Busy busy(Spent::copies, "fill");
     mover_.fill(device, value);
   };
-  return submit(task, {}, after);
+  return submit(task, {.within_device = device.bytes}, after);
 }
 
 Event Channel::submit(std::function<void()> task, const Traffic& moved, const Event& after) {

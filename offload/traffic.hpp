@@ -4,19 +4,25 @@
 
 namespace lockstep {
 
-/// Bytes that one rank moves. What passes between device and disk also crosses the host's link.
+/// What one rank moves, in bytes. What passes between device and disk also crosses the host's link.
 struct Traffic {
   Index to_device = 0;
   Index from_device = 0;
   Index disk_read = 0;
   Index disk_written = 0;
-  Index sent = 0;  ///< To other ranks.
+  Index sent = 0;              ///< To other ranks.
+  Index sent_to_replicas = 0;  ///< The part of that which leaves the shard group.
+  Index within_device = 0;     ///< Read plus written there by copies and fills.
+  /// Counts. They are of the collectives on weights and gradients, and of the messages that a ring
+  /// or a direct exchange sends for them, however the library cuts those.
+  Index collectives = 0;
+  Index messages = 0;
 
   static Traffic of(const Copy& copy) {
     const Tier from = copy.from.tier;
     const Tier to = copy.to.tier;
-    return {to == Tier::device && from != to ? copy.to.bytes : 0,
-            from == Tier::device && from != to ? copy.from.bytes : 0,
+    if (from == Tier::device && to == Tier::device) return {.within_device = 2 * copy.to.bytes};
+    return {to == Tier::device ? copy.to.bytes : 0, from == Tier::device ? copy.from.bytes : 0,
             from == Tier::disk ? copy.from.bytes : 0, to == Tier::disk ? copy.to.bytes : 0};
   }
 
@@ -26,6 +32,10 @@ struct Traffic {
     disk_read += other.disk_read * times;
     disk_written += other.disk_written * times;
     sent += other.sent * times;
+    sent_to_replicas += other.sent_to_replicas * times;
+    within_device += other.within_device * times;
+    collectives += other.collectives * times;
+    messages += other.messages * times;
   }
 
   bool operator==(const Traffic&) const = default;

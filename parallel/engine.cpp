@@ -5,27 +5,13 @@
 #include <algorithm>
 #include <numeric>
 
+#include "parallel/dealing.hpp"
+
 namespace lockstep {
 namespace {
 
 const std::vector<Matrix> no_weights;
 const std::vector<Accumulator> no_gradients;
-
-/// The numbers of the micro-batches that this rank computes. Any choice gives the same bits, so
-/// they are dealt longest first, back and forth, which evens out both the ranks and each wave.
-std::vector<Index> deal(std::span<const MicroBatch> batches, const Communicator& world) {
-  std::vector<Index> order(batches.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(),
-                           [&](Index i) { return batches[i].size().tokens; });
-  std::vector<Index> own;
-  for (Index round = 0;; ++round) {
-    const Index seat = round % 2 == 0 ? world.rank() : world.size() - 1 - world.rank();
-    const Index place = round * world.size() + seat;
-    if (place >= std::ssize(order)) return own;
-    own.push_back(order[place]);
-  }
-}
 
 Index residual_bytes(const Model& model, Index tokens) {
   return tokens * model.hidden * Index{sizeof(float)};
@@ -239,7 +225,7 @@ std::vector<double> Engine::run_waves(std::span<const MicroBatch> batches,
                                       std::optional<float> loss_scale,
                                       const std::function<void()>& after_first_forward) {
   const Communicator& world = rank_.machine().topology.world;
-  const std::vector<Index> own = deal(batches, world);
+  const std::vector<Index> own = deal(batches, world.size())[world.rank()];
   // Each loss comes from one rank and is zero elsewhere, so a sum of bit patterns shares it
   // exactly.
   std::vector<std::int64_t> loss_bits(batches.size());
@@ -271,7 +257,7 @@ std::vector<double> Engine::run_waves(std::span<const MicroBatch> batches,
   return losses;
 }
 
-Traffic Engine::rehearse(Index micro_batches) {
+Rehearsal Engine::rehearse(Index micro_batches, BatchSize size) {
   const bool trains = gradients_.has_value();
   const auto traffic_of = [&](const auto& action) {
     const Traffic before = traffic();
@@ -280,26 +266,27 @@ Traffic Engine::rehearse(Index micro_batches) {
     moved.add(before, -1);
     return moved;
   };
-  const auto wave_of = [&](Index lanes) {
+  Rehearsal step;
+  const auto add_waves = [&](Index count, Index lanes) {
     const Wave wave = Wave(lanes_).first(lanes);
-    return traffic_of([&] {
-      forward(wave, trains ? Purpose::train : Purpose::evaluate);
+    Rehearsal::Waves& waves = step.waves.emplace_back(Rehearsal::Waves{count, lanes});
+    waves.forward = traffic_of([&] { forward(wave, trains ? Purpose::train : Purpose::evaluate); });
+    waves.backward = traffic_of([&] {
       score(wave, trains ? std::optional(1.0F) : std::nullopt);
       if (trains) backward(wave);
     });
   };
 
-  for (Lane& lane : lanes_) lane.batch.size = rank_.work.largest;
+  for (Lane& lane : lanes_) lane.batch.size = size;
   const Index width = std::ssize(lanes_);
   const Index waves = ceil_div(micro_batches, width);
   // All waves between the first and the last move the same, so one stands for them.
   if (trains) gradients_->begin_step({}, std::min<Index>(waves, 3));
-  Traffic total;
-  if (waves > 1) total.add(wave_of(width));
-  if (waves > 2) total.add(wave_of(width), waves - 2);
-  total.add(wave_of(micro_batches - (waves - 1) * width));
-  if (trains) total.add(traffic_of([&] { optimizer_.value().start_update(0, 0); }));
-  return total;
+  if (waves > 1) add_waves(1, width);
+  if (waves > 2) add_waves(waves - 2, width);
+  add_waves(1, micro_batches - (waves - 1) * width);
+  if (trains) step.update = traffic_of([&] { optimizer_.value().start_update(0, 0); });
+  return step;
 }
 
 Pass Engine::pass_of(const Lane& lane, int unit, const std::vector<Matrix>& weights,

@@ -8,6 +8,7 @@
 #include "parallel/gradient_store.hpp"
 #include "parallel/optimizer.hpp"
 #include "parallel/probe.hpp"
+#include "parallel/rehearsal.hpp"
 #include "parallel/state_transfer.hpp"
 #include "parallel/weight_store.hpp"
 
@@ -106,8 +107,8 @@ class Engine {
   const Footprint& footprint() const { return rank_.arena.footprint(); }
   /// All so far, but for loading and saving.
   Traffic traffic() const { return rank_.copies.traffic(); }
-  /// In a dry run: what a step moves if this rank has so many of the largest micro-batches.
-  Traffic rehearse(Index micro_batches);
+  /// In a dry run: what a step moves if this rank has so many micro-batches of that `size`.
+  Rehearsal rehearse(Index micro_batches, BatchSize size);
 
  private:
   /// A micro-batch of a wave, and the memory that is its own in every unit.

@@ -4,21 +4,9 @@
 #include <numeric>
 
 #include "parallel/engine.hpp"
-#include "parallel/trained_tensors.hpp"
 
 namespace lockstep {
 namespace {
-
-/// Round figures per second. They only rank placements, and no result depends on them.
-struct Rates {
-  double operations;
-  double host_link;
-  double disk;
-  double network;
-};
-constexpr double host_updates_per_thread = 0.5e9;  ///< Parameters, with their rounding.
-constexpr Rates cpu_rates{80e9, 10e9, 2e9, 5e9};   // Operations are per thread.
-constexpr Rates gpu_rates{400e12, 25e9, 2e9, 25e9};
 
 /// A placement that is estimated to be this much slower than the best is as good.
 constexpr double tolerance = 1.02;
@@ -54,10 +42,12 @@ Index first_passing(Index low, Index high, const Test& passes) {
 
 }  // namespace
 
-Planner::Planner(const Workload& work, Index micro_batches, const Resources& resources)
+Planner::Planner(const Workload& work, Index micro_batches, const Resources& resources,
+                 const PassLoad& mean_pass)
     : work_(work),
       resources_(resources),
-      own_micro_batches_(ceil_div(micro_batches, resources.ranks)) {}
+      own_micro_batches_(ceil_div(micro_batches, resources.ranks)),
+      cost_model_(work, resources, mean_pass) {}
 
 Plan Planner::assess(const Placement& placement) const {
   Plan plan{placement, Engine(work_, placement, resources_.ranks).footprint(), {}, {}};
@@ -73,27 +63,14 @@ Plan Planner::assess(const Placement& placement) const {
 }
 
 Traffic Planner::traffic(const Placement& placement) const {
-  return Engine(work_, placement, resources_.ranks).rehearse(own_micro_batches_);
+  Engine dry(work_, placement, resources_.ranks);
+  return dry.rehearse(own_micro_batches_, work_.largest).total();
 }
 
-// Transfers count in full, as if none were hidden: a hidden one still takes bandwidth and cores.
-double Planner::estimated_seconds(const Placement& placement) const {
-  const Rates& rates = resources_.has_gpu ? gpu_rates : cpu_rates;
-  // Frozen weights take part in every pass but that for the weights' gradients.
-  const Index trained = work_.adamw ? count_elements(trained_tensors(work_.model.tensors)) : 0;
-  const int passes = !work_.adamw ? 1 : placement.recompute ? 3 : 2;
-  const double operations = 2.0 *
-                            static_cast<double>(passes * work_.model.parameter_count() + trained) *
-                            static_cast<double>(work_.largest.tokens * own_micro_batches_);
-  const Traffic moved = traffic(placement);
-  // On a CPU the update takes the same cores wherever its state is.
-  const bool host_updates = resources_.has_gpu && placement.homes.optimizer != Tier::device;
-  const Index updated = host_updates ? trained / placement.shard_size : 0;
-  return static_cast<double>(updated) / (host_updates_per_thread * resources_.threads) +
-         operations / (rates.operations * (resources_.has_gpu ? 1 : resources_.threads)) +
-         static_cast<double>(moved.to_device + moved.from_device) / rates.host_link +
-         static_cast<double>(moved.disk_read + moved.disk_written) / rates.disk +
-         static_cast<double>(moved.sent) / rates.network;
+StepTime Planner::step_time(const Placement& placement) const {
+  Engine dry(work_, placement, resources_.ranks);
+  return cost_model_.time_of(placement,
+                             dry.rehearse(own_micro_batches_, cost_model_.pass().size()));
 }
 
 /// Plainest first, each with the shortest wave that the wishes allow.
@@ -142,13 +119,14 @@ Plan Planner::with_room_for_snapshot(const Plan& plan) const {
 }
 
 Placement Planner::widened(Placement placement) const {
-  // Others may need the host's memory too, so speed gets only half of what is spare there.
+  // Where others may need the host's memory too, speed gets only half of what is spare there.
   const Index least = assess(placement).needs[Tier::host];
-  const std::optional<Index> budget = resources_.budgets[Tier::host];
+  const Index budget = resources_.budgets[Tier::host].value_or(std::numeric_limits<Index>::max());
+  const Index most = resources_.host_budget_is_given ? budget : std::midpoint(least, budget);
   const Index fewest_waves = first_passing(1, own_micro_batches_, [&](Index waves) {
     placement.wave = ceil_div(own_micro_batches_, waves);
     const Plan plan = assess(placement);
-    return plan.fits() && (!budget || plan.needs[Tier::host] <= std::midpoint(least, *budget));
+    return plan.fits() && plan.needs[Tier::host] <= most;
   });
   placement.wave = ceil_div(own_micro_batches_, fewest_waves);
   return placement;
@@ -163,6 +141,25 @@ Placement Planner::narrowed(Placement placement, double seconds) const {
   return placement;
 }
 
+Placement Planner::regrouped(const Placement& placement, const Wishes& wishes) const {
+  if (wishes.zero || wishes.shard_size) return placement;
+  Placement best = placement;
+  double least = estimated_seconds(placement);
+  const int node = resources_.node_ranks();
+  for (int size = placement.shard_size; size % (2 * node) == 0;) {
+    Placement trial = placement;
+    trial.shard_size = size /= 2;
+    if (!wishes.wave) trial.wave = 1;
+    if (!assess(trial).fits()) break;
+    if (!wishes.wave) trial = widened(trial);
+    if (const double seconds = estimated_seconds(trial); tolerance * seconds < least) {
+      best = trial;
+      least = seconds;
+    }
+  }
+  return best;
+}
+
 Plan Planner::choose(const Wishes& wishes) const {
   std::optional<Plan> closest;
   std::vector<std::pair<Placement, double>> fitting;
@@ -171,10 +168,13 @@ Plan Planner::choose(const Wishes& wishes) const {
     const bool is_first = !closest;
     if (is_first || distance(plan) < distance(*closest)) closest = plan;
     if (!plan.fits()) continue;
-    // Nothing is faster than a plainest placement that moves nothing with each wave.
-    if (is_first && !candidate.homes.offloads() && !candidate.shards_gradients()) return plan;
-    const Placement widest = wishes.wave ? candidate : widened(candidate);
-    fitting.emplace_back(widest, estimated_seconds(widest));
+    // Nothing is faster than a plainest placement that hardly waits, and moves nothing each wave.
+    if (is_first && !candidate.homes.offloads() && !candidate.shards_gradients()) {
+      const StepTime time = step_time(candidate);
+      if (time.total() <= tolerance * (time.total() - time.idle)) return plan;
+    }
+    const Placement fastest = regrouped(wishes.wave ? candidate : widened(candidate), wishes);
+    fitting.emplace_back(fastest, estimated_seconds(fastest));
   }
   if (fitting.empty()) return closest.value();
 

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "parallel/rank_context.hpp"
+#include "parallel/cost_model.hpp"
 
 namespace lockstep {
 
@@ -21,16 +21,6 @@ struct Wishes {
   std::optional<Index> save_buffer_bytes = {};
 };
 
-/// What each rank of a job has.
-struct Resources {
-  int ranks = 1;
-  int threads = 1;
-  bool has_gpu = false;  ///< Without one, the device's memory is part of the host's.
-  bool disk_is_memory = false;
-  Index process_bytes = 0;  ///< Host memory outside the arena: code, libraries and data.
-  Budgets budgets = {};
-};
-
 struct Plan {
   Placement placement;
   Footprint footprint;
@@ -45,7 +35,10 @@ struct Plan {
 class Planner {
  public:
   /// `micro_batches` is the most that a step has, over all ranks.
-  Planner(const Workload& work, Index micro_batches, const Resources& resources);
+  Planner(const Workload& work, Index micro_batches, const Resources& resources,
+          const PassLoad& mean_pass);
+  Planner(const Workload& work, Index micro_batches, const Resources& resources)
+      : Planner(work, micro_batches, resources, PassLoad::of_largest(work)) {}
 
   /// The plainest placement that fits and is estimated to be about as fast as any; if none fits,
   /// the one that comes closest.
@@ -57,7 +50,10 @@ class Planner {
   Plan with_room_for_snapshot(const Plan& plan) const;
 
   Plan assess(const Placement& placement) const;
+  /// Of a step of the largest micro-batches.
   Traffic traffic(const Placement& placement) const;
+  StepTime step_time(const Placement& placement) const;
+  const CostModel& cost_model() const { return cost_model_; }
   Index own_micro_batches() const { return own_micro_batches_; }
 
  private:
@@ -66,11 +62,16 @@ class Planner {
   /// `seconds`.
   Placement widened(Placement placement) const;
   Placement narrowed(Placement placement, double seconds) const;
-  double estimated_seconds(const Placement& placement) const;
+  /// With shard groups of one node, or of a few, if that is faster.
+  Placement regrouped(const Placement& placement, const Wishes& wishes) const;
+  double estimated_seconds(const Placement& placement) const {
+    return step_time(placement).total();
+  }
 
   Workload work_;
   Resources resources_;
   Index own_micro_batches_;
+  CostModel cost_model_;
 };
 
 }  // namespace lockstep

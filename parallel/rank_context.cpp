@@ -100,10 +100,15 @@ Extent RankContext::group_in(const Extent& place, int unit, Groups which, GroupI
   return place.slice(before * element_bytes, maps[group].elements() * element_bytes);
 }
 
-Event RankContext::start(const char* name, std::function<void()> collective, Index bytes_sent,
+Traffic RankContext::exchange_of(const Extent& whole) const {
+  return {.sent = whole.bytes - own_shard(whole).bytes, .messages = placement.shard_size - 1};
+}
+
+Event RankContext::start(const char* name, std::function<void()> collective, Traffic moved,
                          const Event& after) {
-  if (bytes_sent == 0) return after;
-  copies.count({.sent = bytes_sent});
+  if (moved.sent == 0) return after;
+  moved.collectives = 1;
+  copies.count(moved);
   if (!machine_) return {};
   const auto watched = [name, run = std::move(collective)] {
     const InCollective watch(name);
@@ -117,22 +122,23 @@ Event RankContext::gather_shards(const Extent& whole, const Event& after) {
   return start(
       "the gather of weights",
       [this, whole] { machine().collectives.gather_shards(whole.as<std::byte>()); },
-      whole.bytes - own_shard(whole).bytes, after);
+      exchange_of(whole), after);
 }
 
 Event RankContext::sum_into_shard(const Extent& whole, const Event& after) {
   return start(
       "the reduce-scatter of gradients",
       [this, whole] { machine().collectives.sum_into_shard(whole.as<Fixed>()); },
-      whole.bytes - own_shard(whole).bytes, after);
+      exchange_of(whole), after);
 }
 
 Event RankContext::sum_replicas(const Extent& shard, const Event& after) {
-  const int replicas = ranks / placement.shard_size;
+  const Index replicas = ranks / placement.shard_size;
+  const Index bytes = 2 * shard.bytes * (replicas - 1) / replicas;
   return start(
       "the all-reduce of gradients",
       [this, shard] { machine().collectives.sum_replicas(shard.as<Fixed>()); },
-      2 * shard.bytes * (replicas - 1) / replicas, after);
+      {.sent = bytes, .sent_to_replicas = bytes, .messages = 2 * (replicas - 1)}, after);
 }
 
 void RankContext::wait(const Event& event, Awaited what) const {

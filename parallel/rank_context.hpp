@@ -107,8 +107,10 @@ class RankContext {
   void meet();
 
  private:
-  Event start(const char* name, std::function<void()> collective, Index bytes_sent,
+  Event start(const char* name, std::function<void()> collective, Traffic moved,
               const Event& after);
+  /// Of a gather or a reduce-scatter.
+  Traffic exchange_of(const Extent& whole) const;
 
   std::optional<Machine> machine_;
   Stream collectives_;

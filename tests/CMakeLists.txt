@@ -95,10 +95,11 @@ lockstep_test(invariance.families ${MPIEXEC_EXECUTABLE} -n 3 ${library} --gtest_
 lockstep_test(invariance.threads $<TARGET_FILE:program_tests> --gtest_filter=*/Threads.*)
 lockstep_test(invariance.resumes ${MPIEXEC_EXECUTABLE} -n 4 ${library} --gtest_filter=${resumes})
 lockstep_test(invariance.kills $<TARGET_FILE:program_tests> --gtest_filter=Kills.*)
+lockstep_test(invariance.many-ranks $<TARGET_FILE:program_tests> --gtest_filter=ManyRanks.*)
 lockstep_test(checkpoints $<TARGET_FILE:program_tests> --gtest_filter=${checkpoints})
 lockstep_test(faults $<TARGET_FILE:program_tests> --gtest_filter=${faults})
 lockstep_test(commands $<TARGET_FILE:program_tests>
-  --gtest_filter=-*/Threads.*:Kills.*:${checkpoints}:${faults})
+  --gtest_filter=-*/Threads.*:Kills.*:ManyRanks.*:${checkpoints}:${faults})
 foreach(convention includes private-names)
   lockstep_test(conventions.${convention} ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}
     -P ${CMAKE_CURRENT_SOURCE_DIR}/conventions/${convention}.cmake)

@@ -81,7 +81,11 @@ TEST(Channel, CarriesBytesThroughEveryPairOfTiers) {
   for (std::size_t i = 1; i < stops.size(); ++i) channel.copy({{stops[i - 1], stops[i]}}, {});
   channel.end().wait();
   EXPECT_TRUE(std::ranges::equal(sent, stops.back().as<std::uint32_t>()));
-  EXPECT_EQ(engine.traffic(), (Traffic{2 * bytes, 2 * bytes, 2 * bytes, 2 * bytes}));
+  EXPECT_EQ(engine.traffic(), (Traffic{.to_device = 2 * bytes,
+                                       .from_device = 2 * bytes,
+                                       .disk_read = 2 * bytes,
+                                       .disk_written = 2 * bytes,
+                                       .within_device = 2 * bytes}));
   EXPECT_TRUE(is_empty(scratch / "offload"));
 }
 

@@ -1,0 +1,99 @@
+"""Prints what `lockstep plan` projects for Llama 2's shapes on many GPUs, as Markdown tables.
+
+Nothing here is measured. Options that are not listed go to `plan` as they are.
+"""
+
+import argparse
+import itertools
+from collections.abc import Iterator
+
+from runs import HERE, PROGRAM, Line, execute
+
+ROW_LENGTH = 4096
+GPU_COUNTS = {"llama-2-7b": [8, 64, 128, 256, 512], "llama-2-70b": [64, 256, 1024, 2048, 4096]}
+# 200 Gbit/s for each GPU, and about 100 Gbit/s for a node of eight.
+LINK_RATES = [25, 1.5]
+ASSUMED = {
+    "--ranks-per-node": "8",
+    "--threads": "12",
+    "--device-memory": "77G",
+    "--host-memory": "200G",
+    "--compute-rate": "400",
+    "--memory-rate": "2500",
+    "--copy-rate": "25",
+    "--local-link-rate": "300",
+}
+MOST_LINK_SHARE = 0.1
+LEAST_TARGET_GRADIENT = 1000
+# A manifest is read as JSON of at most 2^22 values, and a piece takes six.
+MOST_PIECES = (1 << 22) // 6
+
+
+def link_share(plan: Line) -> float:
+    return float(plan["step"]["parts"]["link"] / plan["step"]["seconds"])
+
+
+def limits_met(plan: Line, targets: int) -> list[str]:
+    limits = plan["limits"]
+    tests = {
+        "micro-batch count": plan["ranks"] > limits["micro_batches"],
+        # The loss is a mean, so a term is one target's own gradient over the count of targets.
+        "integer range": limits["term_limit"] * targets < LEAST_TARGET_GRADIENT,
+        "wire": link_share(plan) > MOST_LINK_SHARE,
+        "checkpoint files": limits["checkpoint_pieces"] > MOST_PIECES,
+    }
+    return [name for name, is_met in tests.items() if is_met]
+
+
+def in_words(layout: Line) -> str:
+    words = [f"ZeRO-{layout['zero']} over {layout['shard_size']:,}", f"wave {layout['wave']}"]
+    words += ["recomputed"] if layout["recompute"] == "full" else []
+    states = ("optimizer", "params", "activations")
+    offloaded = [state for state in states if layout[f"offload_{state}"] != "none"]
+    return ", ".join(words + ([f"{' and '.join(offloaded)} offloaded"] if offloaded else []))
+
+
+def table(shape: str, rows: int, links: list[float], options: list[str]) -> Iterator[str]:
+    yield f"Projection for {shape}, {rows:,} rows of {ROW_LENGTH:,} tokens a step:\n"
+    yield "| Link, GB/s | GPUs | Layout | Step, s | Tokens/s per GPU | Link's share | Limits met |"
+    yield "|---|---|---|---|---|---|---|"
+    command = [PROGRAM, "plan", "--json", f"--model={HERE.parent / 'recipes/shapes' / shape}"]
+    command += [f"--seq-len={ROW_LENGTH}", f"--global-batch={rows}", "--device=cuda", *options]
+    first: dict[float, str] = {}
+    for link, count in itertools.product(links, GPU_COUNTS[shape]):
+        [plan], _ = execute([*command, f"--ranks={count}", f"--link-rate={link}"])
+        step = plan["step"]
+        met = ", ".join(limits_met(plan, rows * (ROW_LENGTH - 1)))
+        if met:
+            first.setdefault(link, f"{met}, at {count:,} GPUs")
+        yield (
+            f"| {link:g} | {count:,} | {in_words(plan['layout'])} | {step['seconds']:.2f} "
+            f"| {step['tokens_per_second'] / count:,.0f} | {link_share(plan):.0%} | {met} |"
+        )
+    yield ""
+    for link in links:
+        yield f"First limit at {link:g} GB/s: {first.get(link, 'none in this range')}."
+    limits = plan["limits"]
+    yield (
+        f"A term must stay under {limits['term_limit']:.3g}. The largest job's checkpoint has "
+        f"{limits['checkpoint_bytes'] / 1e9:,.0f} GB in {limits['checkpoint_files']:,} files and "
+        f"up to {limits['checkpoint_pieces']:,} pieces.\n"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("--global-batch", type=int, default=1024, metavar="1024")
+    parser.add_argument("--link-rate", type=float, nargs="+", default=LINK_RATES, metavar="GB/s")
+    for name, value in ASSUMED.items():
+        parser.add_argument(name, dest=name, default=value, metavar=value)
+    given, further = parser.parse_known_args()
+    options = [f"{name}={getattr(given, name)}" for name in ASSUMED] + further
+    print(f"Projected, not measured, with {' '.join(options)}\n")
+    for shape in GPU_COUNTS:
+        for line in table(shape, given.global_batch, given.link_rate, options):
+            print(line, flush=True)
+
+
+if __name__ == "__main__":
+    main()
