@@ -130,7 +130,15 @@ std::optional<Joined> joined(const Pass& pass, const std::vector<Linear>& layers
 
 void Linear::forward(const Pass& pass, const Matrix& x, const Matrix& y,
                      const Matrix& addend) const {
-  pass.kernels.matmul(pass.space, plain(x), {pass.weight(weight), !stores_inputs_first}, addend, y);
+  const Operand weights{pass.weight(weight), !stores_inputs_first};
+  if (pass.back_end == BackEnd::cpu && bias >= 0 && addend.empty() && y.dtype == pass.dtype) {
+    // With no stride, its one row stands for all, and is added while the product is in registers.
+    const Matrix biases{pass.weight(bias).data, y.dtype, y.rows, y.columns, 0};
+    pass.kernels.matmul(pass.space, plain(x), weights, biases, y);
+    if (adapter) Adaptation(pass, *this, x.rows).add_output(x, y);
+    return;
+  }
+  pass.kernels.matmul(pass.space, plain(x), weights, addend, y);
   complete_output(pass, *this, x, y);
 }
 

@@ -99,7 +99,7 @@ def generation(bench: Bench) -> Contenders:
     }
     ours = Contender((str(bench.options.program), "generate"), options)
     return {
-        "lockstep": ours.given(precision="fp32", seq_len=256),  # Which sizes its cache.
+        "lockstep": ours.given(precision="fp32"),
         "transformers": replace(bench.peer(options, script="generate_peer.py"), tolerance=0),
     }
 

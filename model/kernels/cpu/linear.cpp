@@ -5,6 +5,7 @@
 
 #include "model/kernels/cpu/onednn.hpp"
 #include "model/kernels/cpu/packing-inl.hpp"
+#include "model/kernels/cpu/product-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
@@ -15,7 +16,8 @@ constexpr Index deepest_piece = 640;
 /// The packed right factor takes half of the second-level cache that such processors have.
 constexpr Index right_floats = (vector_width > 8 ? 128 : 64) * Index{1024};
 constexpr Index column_unit = std::max(register_columns, strip_width);
-constexpr Index most_block_rows = 768;
+constexpr Index most_packed_rows = 768;
+constexpr Index most_rows_in_place = 2052;
 constexpr Index most_partial_sums = 384 * 1024;
 /// With no more rows than this, packing the weights would take longer than turning the result.
 constexpr Index few_rows = 64;
@@ -24,85 +26,6 @@ constexpr Index few_rows = 64;
 Index piece_size(Index extent, Index count, Index multiple) {
   return round_up(ceil_div(extent, count), multiple);
 }
-
-Operand part_of(const Operand& whole, Index row, Index rows, Index column, Index columns) {
-  if (whole.transposed) {
-    return transposed(whole.matrix.row_range(column, columns).column_range(row, rows));
-  }
-  return plain(whole.matrix.row_range(row, rows).column_range(column, columns));
-}
-
-/// a b + addend goes to `out`, or becomes integers. Either way each part of it leaves while it is
-/// in cache, so an fp32 weight gradient never reaches memory.
-struct Product {
-  Operand a;
-  Operand b;
-  Operand addend = {};
-  Operand out = {};
-  Accumulator integers = {};
-  Index integer_stride = 0;
-
-  Index rows() const { return a.rows(); }
-  Index columns() const { return b.columns(); }
-  Index depth() const { return a.columns(); }
-
-  Product flipped() const {
-    const auto flip = [](const Operand& of) { return Operand{of.matrix, !of.transposed}; };
-    return {flip(b), flip(a), flip(addend), flip(out)};
-  }
-
-  /// It is cut off at the edges.
-  HWY_INLINE Product part(Index row, Index height, Index column, Index width) const {
-    height = std::min(height, rows() - row);
-    width = std::min(width, columns() - column);
-    Product part{part_of(a, row, height, 0, depth()),
-                 part_of(b, 0, depth(), column, width),
-                 part_of(addend, row, height, column, width),
-                 part_of(out, row, height, column, width),
-                 integers,
-                 integer_stride};
-    if (integers.sums != nullptr) part.integers.sums += row * integer_stride + column;
-    return part;
-  }
-
-  /// Starts fetching what `deliver` will touch of some columns, which is rarely in any cache.
-  HWY_INLINE void expect(Index column, Index width) const {
-    for (Index row = 0; row < rows() && !out.transposed; ++row) {
-      for (Index at = column; at < column + width; at += strip_width) {
-        if (integers.sums != nullptr) {
-          __builtin_prefetch(integers.sums + row * integer_stride + at, 1);
-          __builtin_prefetch(integers.sums + row * integer_stride + at + strip_width / 2, 1);
-        } else {
-          __builtin_prefetch(out.matrix.address(row, at), 1);
-          if (!addend.matrix.empty()) __builtin_prefetch(addend.matrix.address(row, at));
-        }
-      }
-    }
-  }
-
-  /// Takes a b, which it may overwrite.
-  HWY_INLINE void deliver(const Matrix& sums, float* staging) const {
-    if (integers.sums != nullptr) return add_terms(sums, integers, integer_stride);
-    const Matrix& base = addend.matrix;
-    if (out.transposed) {
-      for (Index column = 0; column < sums.columns; ++column) {
-        for (Index row = 0; row < sums.rows; ++row) {
-          const float sum = sums.floats(row)[column];
-          out.matrix.store(column, row, base.empty() ? sum : base.load(column, row) + sum);
-        }
-      }
-      return;
-    }
-    for (Index row = 0; row < sums.rows; ++row) {
-      float* values = sums.floats(row);
-      if (!base.empty()) {
-        const float* first = read_row(base, row, staging);
-        for (Index i = 0; i < sums.columns; ++i) values[i] = first[i] + values[i];
-      }
-      write_row(values, out.matrix, row);
-    }
-  }
-};
 
 /// One thread's share of a product.
 class ProductBlock {
@@ -134,12 +57,20 @@ class ProductBlock {
   }
 
  private:
-  static constexpr Index left_floats = most_block_rows * (deepest_piece + strip_width);
+  static constexpr Index left_floats = most_packed_rows * (deepest_piece + strip_width);
 
   float* line_buffer() const { return staging_ + staging_floats; }
   float* right_buffer() const { return line_buffer() + staging_floats; }
   float* left_buffer() const { return right_buffer() + right_floats + longest_packed_row; }
   float* partial_sums() const { return left_buffer() + left_floats; }
+
+  static HWY_INLINE void expect_tile(const Matrix& sums, Index column) {
+    for (Index row = 0; row < register_rows; ++row) {
+      for (Index at = column; at < column + register_columns; at += strip_width) {
+        __builtin_prefetch(sums.floats(row) + at, 1);
+      }
+    }
+  }
 
   Matrix right_panel(Index k, Index column, Index width) const {
     if (k == product_.depth()) return {};
@@ -170,6 +101,7 @@ class ProductBlock {
       }
       for (Index column = 0; column < stride; column += register_columns) {
         lookahead.take_turn();
+        if (panel.depth() > piece_) expect_tile(kept, column);
         if (is_last) line.expect(column, register_columns);
         multiply_in_registers(left.from_row(row), right.from_column(column), depth,
                               clipped(addend, 0, column, register_rows, register_columns),
@@ -201,7 +133,7 @@ struct BlockGrid {
 /// The largest blocks that fit a thread's buffers and keep all threads equally busy.
 BlockGrid grid_for(const Product& product, Index threads) {
   const bool packs_left = !is_used_in_place(product.a);
-  Index down = ceil_div(product.rows(), most_block_rows);
+  Index down = ceil_div(product.rows(), packs_left ? most_packed_rows : most_rows_in_place);
   Index across = 1;
   while (true) {
     const BlockGrid grid{piece_size(product.rows(), down, register_rows),

@@ -39,10 +39,12 @@ struct LeftFactor {
   LeftFactor from_row(Index row) const {
     return {data + row / register_rows * group_stride, row_stride, depth_stride, group_stride};
   }
-  /// Fetches what the next group has at a strip's worth of depths from `here` on.
+  /// Fetches a cache line for each row of the next group. Rows that are whole pages apart fall in
+  /// one set of the cache, where they would push out those in use.
   HWY_INLINE void fetch_next_group(const float* here) const {
-    const Index line_stride = depth_stride == 1 ? row_stride : strip_width;
-    for (int i = 0; i < register_rows; ++i) fetch_ahead(here + group_stride + i * line_stride);
+    if (row_stride % 1024 == 0) return;
+    const Index step = depth_stride == 1 ? row_stride : strip_width;
+    for (int i = 0; i < register_rows; ++i) fetch_ahead(here + group_stride + i * step);
   }
 };
 
@@ -75,8 +77,11 @@ HWY_NOINLINE void multiply_fixed(const LeftFactor& a, const RightFactor& b, Inde
   const float* right = b.data;
   for (Index rest = depth; rest > 0; rest -= strip_width) {
     a.fetch_next_group(left);
-#pragma GCC unroll 2
+#pragma GCC unroll 4
     for (Index k = std::min(rest, strip_width); k > 0; --k) {
+      for (Index column = 0; column < Vectors * vector_width; column += strip_width) {
+        __builtin_prefetch(right + b.offset_of(column) + strip_width * strip_width);
+      }
       Vector line[Vectors];
       LOCKSTEP_UNROLL
       for (int i = 0; i < Vectors; ++i) {

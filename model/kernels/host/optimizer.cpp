@@ -19,9 +19,14 @@ namespace {
 
 void round_totals(const Fixed* totals, Index count, float* HWY_RESTRICT values) {
   std::uint64_t high_bits = 0;
-  for (Index i = 0; i < count; ++i) {
-    high_bits |= (static_cast<std::uint64_t>(totals[i]) + (std::uint64_t{1} << 50)) >> 51;
-    values[i] = static_cast<float>(small_integer_as_double(totals[i])) / fixed_units;
+  constexpr Index turn = 64;
+  for (Index first = 0; first < count; first += turn) {
+    // The hardware does not fetch ahead into the next page.
+    for (Index i = first; i < first + turn; i += 8) __builtin_prefetch(totals + i + block_size / 2);
+    for (Index i = first; i < std::min(count, first + turn); ++i) {
+      high_bits |= (static_cast<std::uint64_t>(totals[i]) + (std::uint64_t{1} << 50)) >> 51;
+      values[i] = static_cast<float>(small_integer_as_double(totals[i])) / fixed_units;
+    }
   }
   for (Index i = 0; high_bits != 0 && i < count; ++i) values[i] = from_fixed(totals[i]);
 }

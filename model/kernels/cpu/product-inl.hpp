@@ -1,0 +1,97 @@
+// A matrix product and where its result goes. Highway includes this file once per instruction set.
+#if defined(LOCKSTEP_CPU_PRODUCT_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef LOCKSTEP_CPU_PRODUCT_INL
+#undef LOCKSTEP_CPU_PRODUCT_INL
+#else
+#define LOCKSTEP_CPU_PRODUCT_INL
+#endif
+
+#include "model/kernels/cpu/registers-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace lockstep::cpu::HWY_NAMESPACE {
+
+HWY_INLINE Operand part_of(const Operand& whole, Index row, Index rows, Index column,
+                           Index columns) {
+  if (whole.transposed) {
+    return transposed(whole.matrix.row_range(column, columns).column_range(row, rows));
+  }
+  return plain(whole.matrix.row_range(row, rows).column_range(column, columns));
+}
+
+/// a b + addend goes to `out`, or becomes integers. Either way each part of it leaves while it is
+/// in cache, so an fp32 weight gradient never reaches memory.
+struct Product {
+  Operand a;
+  Operand b;
+  Operand addend = {};
+  Operand out = {};
+  Accumulator integers = {};
+  Index integer_stride = 0;
+
+  Index rows() const { return a.rows(); }
+  Index columns() const { return b.columns(); }
+  Index depth() const { return a.columns(); }
+
+  Product flipped() const {
+    const auto flip = [](const Operand& of) { return Operand{of.matrix, !of.transposed}; };
+    return {flip(b), flip(a), flip(addend), flip(out)};
+  }
+
+  /// It is cut off at the edges.
+  HWY_INLINE Product part(Index row, Index height, Index column, Index width) const {
+    height = std::min(height, rows() - row);
+    width = std::min(width, columns() - column);
+    Product part{part_of(a, row, height, 0, depth()),
+                 part_of(b, 0, depth(), column, width),
+                 part_of(addend, row, height, column, width),
+                 part_of(out, row, height, column, width),
+                 integers,
+                 integer_stride};
+    if (integers.sums != nullptr) part.integers.sums += row * integer_stride + column;
+    return part;
+  }
+
+  /// Starts fetching what `deliver` will touch of some columns, which is rarely in any cache.
+  HWY_INLINE void expect(Index column, Index width) const {
+    for (Index row = 0; row < rows() && !out.transposed; ++row) {
+      for (Index at = column; at < column + width; at += strip_width) {
+        if (integers.sums != nullptr) {
+          __builtin_prefetch(integers.sums + row * integer_stride + at, 1);
+          __builtin_prefetch(integers.sums + row * integer_stride + at + strip_width / 2, 1);
+        } else {
+          __builtin_prefetch(out.matrix.address(row, at), 1);
+          if (!addend.matrix.empty()) __builtin_prefetch(addend.matrix.address(row, at));
+        }
+      }
+    }
+  }
+
+  /// Takes a b, which it may overwrite.
+  HWY_INLINE void deliver(const Matrix& sums, float* staging) const {
+    if (integers.sums != nullptr) return add_terms(sums, integers, integer_stride);
+    const Matrix& base = addend.matrix;
+    if (out.transposed) {
+      for (Index column = 0; column < sums.columns; ++column) {
+        for (Index row = 0; row < sums.rows; ++row) {
+          const float sum = sums.floats(row)[column];
+          out.matrix.store(column, row, base.empty() ? sum : base.load(column, row) + sum);
+        }
+      }
+      return;
+    }
+    for (Index row = 0; row < sums.rows; ++row) {
+      float* values = sums.floats(row);
+      if (!base.empty()) {
+        const float* first = read_row(base, row, staging);
+        for (Index i = 0; i < sums.columns; ++i) values[i] = first[i] + values[i];
+      }
+      write_row(values, out.matrix, row);
+    }
+  }
+};
+
+}  // namespace lockstep::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
