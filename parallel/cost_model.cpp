@@ -12,7 +12,7 @@ namespace {
 constexpr double device_update_bytes = 8 + 16 + 24 + 4;
 constexpr double gpu_host_memory_per_thread = 14e9;
 // A CPU's cores do the transfers too. These are the bytes of memory that each byte is worth.
-constexpr double cpu_bytes_per_copied = 3;
+constexpr double cpu_bytes_per_copied = 4;
 constexpr double cpu_bytes_per_sent = 6;
 constexpr double cpu_bytes_per_disk_byte = 2;
 

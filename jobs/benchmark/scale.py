@@ -25,7 +25,7 @@ def main() -> int:
     parser.add_argument("--parts", nargs="+", choices=parts, default=usual)
     parser.add_argument("--folder", type=Path, help="on the disk to measure (a temporary one)")
     parser.add_argument("--cores", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     if options.rounds < 1:
         parser.error("expected at least 1 round")

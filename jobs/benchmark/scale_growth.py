@@ -1,11 +1,13 @@
 """How time and memory grow with layers, batch, steps and row length."""
 
+import os
 import statistics
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from runs import Line
-from scale_runs import Run, Runner, Work, median_step
+from scale_runs import Runner, Work, median_ratio
 
 MOST_TIME_RATIO = 11
 # Resident memory moves by a few pages of the allocator's and the libraries'.
@@ -13,12 +15,12 @@ MOST_MEMORY_DRIFT = 1 << 20
 MOST_SLOPE_RATIO = 1.1
 
 
-def time_line(what: str, counts: list[int], seconds: list[float]) -> Line:
-    ratio = seconds[1] / seconds[0]
+def time_line(ranks: int, what: str, small: list[float], large: list[float]) -> Line:
+    ratio = median_ratio(large, small)
     return {
+        "ranks": ranks,
         "ten_times_the": what,
-        "counts": counts,
-        "seconds": [round(value, 4) for value in seconds],
+        "seconds": [round(statistics.median(times), 4) for times in (small, large)],
         "ratio": round(ratio, 2),
         "met": ratio <= MOST_TIME_RATIO,
     }
@@ -26,28 +28,43 @@ def time_line(what: str, counts: list[int], seconds: list[float]) -> Line:
 
 def layers_and_batch(runner: Runner) -> Iterator[Line]:
     """The head is small, so that its constant time does not flatter the ratio."""
-    small = Work(layers=4, vocabulary=256, rows=2, length=128, steps=12)
+    small = Work(width=256, vocabulary=256, rows=2, length=128, steps=12)
+    works = [replace(small, layers=40, steps=3), small, replace(small, rows=20, steps=3)]
     for ranks, layout in ((1, "--zero=0"), (2, "--zero=3 --wave=1")):
-        works = [small, replace(small, layers=40, steps=4), replace(small, rows=20, steps=4)]
-        runs: list[list[Run]] = [[] for _ in works]
-        for _ in range(runner.rounds):
-            for work, of_work in zip(works, runs, strict=True):
-                of_work.append(runner.train(work, ranks, layout))
-        base, deep, wide = map(median_step, runs)
-        yield {"ranks": ranks} | time_line("layers", [4, 40], [base, deep])
-        yield {"ranks": ranks} | time_line("batch", [2, 20], [base, wide])
+        rounds = [
+            [runner.train(work, ranks, layout).step_seconds() for work in works]
+            for _ in range(runner.rounds + 2)
+        ]
+        deep, base, wide = map(list, zip(*rounds, strict=True))
+        yield time_line(ranks, "layers", base, deep)
+        yield time_line(ranks, "batch", base, wide)
 
 
 def steps(runner: Runner) -> Iterator[Line]:
-    """A tiny model, so that whatever a step leaves behind shows."""
-    work = Work(width=48, layers=3, vocabulary=256, rows=2, length=16, steps=10_000)
-    for ranks, layout in ((1, "--zero=0"), (2, "--zero=3 --offload-optimizer=host")):
-        log = runner.train(work, ranks, layout).steps
-        # By medians of 100 steps, so that one pause of the machine does not decide.
-        seconds = [step["seconds"] for step in log]
-        hundreds = [100 * statistics.median(seconds[i : i + 100]) for i in range(0, len(log), 100)]
-        line = time_line("steps", [1000, 10_000], [sum(hundreds[:10]), sum(hundreds)])
-        yield {"ranks": ranks} | line
+    """A tiny model, so that whatever a step leaves behind shows.
+
+    Runs of 1,000 steps follow each other on another core for as long as that of 10,000 lasts, so
+    that both meet the same changes in the machine's speed.
+    """
+    long = Work(width=48, layers=1, vocabulary=256, rows=2, length=16, steps=10_000)
+    cores = sorted(os.sched_getaffinity(0))
+
+    def train(work: Work, core: int, ranks: int, layout: str) -> list[Line]:
+        launcher = ["taskset", "-c", str(core), "mpirun", "-n", str(ranks), "--bind-to", "none"]
+        return replace(runner, cores=1).train(work, ranks, layout, launcher).steps
+
+    def seconds(log: list[Line]) -> float:
+        return float(sum(step["seconds"] for step in log))
+
+    runner.recipe(long)
+    for ranks, layout in ((1, "--offload-optimizer=host"), (2, "--zero=3")):
+        with ThreadPoolExecutor() as pool:
+            running = pool.submit(train, long, cores[0], ranks, layout)
+            short: list[float] = []
+            while not short or not running.done():
+                short.append(seconds(train(replace(long, steps=1000), cores[-1], ranks, layout)))
+        log = running.result()
+        yield time_line(ranks, "steps", [statistics.mean(short)], [seconds(log)])
         early, late = log[999]["memory"]["host"], log[-1]["memory"]["host"]
         yield {
             "ranks": ranks,
@@ -57,8 +74,8 @@ def steps(runner: Runner) -> Iterator[Line]:
 
 
 def row_length(runner: Runner) -> Iterator[Line]:
-    """Scores of all pairs of tokens would make the second slope four times the first."""
-    lengths = [512, 2048, 8192]
+    """Scores of all pairs of tokens would make the second slope three times the first."""
+    lengths = [1024, 4096, 12288]
     works = [Work(width=192, layers=4, rows=1, length=length, steps=1) for length in lengths]
     peaks = [runner.train(work, 1, "--zero=0").steps[-1]["memory"]["host"] for work in works]
     slopes = [(peaks[i + 1] - peaks[i]) / (lengths[i + 1] - lengths[i]) for i in (0, 1)]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from runs import Line
-from scale_runs import Run, Runner, Work, median_step
+from scale_runs import Runner, Work, median_ratio
 from versus.cluster import OVER_THE_LINK, SCRIPT, Cluster
 
 MOST_ERROR = 0.2
@@ -30,32 +30,29 @@ LAYOUTS = [
     (USUAL, 2, "--zero=2 --wave=1"),
     (USUAL, 2, "--zero=3 --wave=1"),
     (USUAL, 2, "--zero=3 --wave=2 --recompute=full"),
-    (replace(USUAL, unequal_rows=True, steps=8), 2, "--zero=1"),
+    (replace(USUAL, unequal_rows=True, steps=10), 2, "--zero=1"),
 ]
 
 
 def comparison(
     runner: Runner, work: Work, ranks: int, layout: str, launcher: list[str] | None = None
 ) -> Line:
-    """Plans and runs take turns, since the machine's speed changes from minute to minute."""
     nodes = " --ranks-per-node=1" if launcher else ""
-    plans, runs = [], []
+    plans, measured = [], []
     for _ in range(runner.rounds):
         plans.append(runner.plan(work, ranks, layout + nodes)["step"])
-        runs.append(runner.train(work, ranks, layout, launcher))
-    predicted = statistics.median(plan["seconds"] for plan in plans)
-    measured = median_step(runs)
-    if work.unequal_rows:
-        measured = statistics.mean(seconds for run in runs for seconds in run.step_times())
+        measured.append(runner.train(work, ranks, layout, launcher).step_seconds())
+    predicted = [plan["seconds"] for plan in plans]
+    error = median_ratio(predicted, measured) - 1
     return {
         "step": f"{work.rows} x {'up to ' if work.unequal_rows else ''}{work.length}",
         "ranks": ranks,
         "layout": layout,
-        "predicted": round(predicted, 3),
-        "measured": round(measured, 3),
-        "error": round(predicted / measured - 1, 3),
+        "predicted": round(statistics.median(predicted), 3),
+        "measured": round(statistics.median(measured), 3),
+        "error": round(error, 3),
         "largest_part": plans[0]["largest_part"],
-        "met": abs(predicted / measured - 1) <= MOST_ERROR,
+        "met": abs(error) <= MOST_ERROR,
     }
 
 
@@ -115,16 +112,16 @@ def contest(runner: Runner, work: Work, ranks: int, memory: str, budget: int, di
     tried = rivals(runner, work, ranks, ["disk"] if disk else [], budget)
     # The luckiest of many short runs is too fast, so the two best are timed anew.
     short = replace(work, steps=3)
-    finalists = sorted(tried, key=lambda layout: median_step([runner.train(short, ranks, layout)]))
+    finalists = sorted(tried, key=lambda layout: runner.train(short, ranks, layout).step_seconds())
     chosen = as_typed(runner.plan(work, ranks, options)["layout"])
-    runs: dict[str, list[Run]] = {layout: [] for layout in (chosen, *finalists[:2])}
-    for _ in range(runner.rounds):
-        for layout, of_layout in runs.items():
-            of_layout.append(runner.train(work, ranks, options if layout == chosen else layout))
-    if as_typed(runs[chosen][0].plan["layout"]) != chosen:
+    if as_typed(runner.train(replace(work, steps=1), ranks, options).plan["layout"]) != chosen:
         sys.exit(f"train did not choose what plan did: {chosen}")
-    best = min(runs, key=lambda layout: median_step(runs[layout]))
-    ratio = median_step(runs[chosen]) / median_step(runs[best])
+    times: dict[str, list[float]] = {layout: [] for layout in (finalists[0], chosen, finalists[1])}
+    for _ in range(runner.rounds + 2):
+        for layout, of_layout in times.items():
+            of_layout.append(runner.train(short, ranks, layout).step_seconds())
+    best = max(times, key=lambda layout: median_ratio(times[chosen], times[layout]))
+    ratio = median_ratio(times[chosen], times[best])
     return {
         "ranks": ranks,
         "memory": memory,
@@ -132,7 +129,7 @@ def contest(runner: Runner, work: Work, ranks: int, memory: str, budget: int, di
         "tried": len(tried),
         "automatic": chosen,
         "best": best,
-        "seconds": [round(median_step(runs[layout]), 3) for layout in (chosen, best)],
+        "seconds": [round(statistics.median(times[layout]), 3) for layout in (chosen, best)],
         "ratio": round(ratio, 3),
         "met": ratio <= MOST_SLOWDOWN,
     }
@@ -145,5 +142,5 @@ def choices(runner: Runner) -> Iterator[Line]:
         if ranks > 1:
             yield contest(runner, work, ranks, "ample", 4 * plainest, disk)
         yield contest(
-            runner, work, ranks, "tight", plainest * (95 if ranks > 1 else 70) // 100, disk
+            runner, work, ranks, "tight", plainest * (95 if ranks > 1 else 80) // 100, disk
         )

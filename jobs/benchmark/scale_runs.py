@@ -1,8 +1,8 @@
 """Plans and timed runs of small Llamas, for the parts of the scale benchmark."""
 
 import json
-import shutil
 import statistics
+import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,14 +11,14 @@ from runs import PROGRAM, Line, execute, write_rows
 
 @dataclass(frozen=True)
 class Work:
-    """A model and its steps. These defaults take about half a second a step on two cores."""
+    """A model and its steps. These defaults take about 0.3 s a step on two cores."""
 
     width: int = 384
-    layers: int = 6
+    layers: int = 4
     vocabulary: int = 4096
     rows: int = 4
     length: int = 192
-    steps: int = 5
+    steps: int = 4
     unequal_rows: bool = False
 
 
@@ -27,9 +27,9 @@ class Run:
     steps: list[Line]
     plan: Line
 
-    def step_times(self) -> list[float]:
+    def step_seconds(self) -> float:
         """The first step has no update to wait for, and the last may wait for two."""
-        return [step["seconds"] for step in self.steps[1:-1]]
+        return float(statistics.mean(step["seconds"] for step in self.steps[1:-1]))
 
 
 @dataclass
@@ -72,13 +72,12 @@ class Runner:
         return plan
 
     def train(self, work: Work, ranks: int, layout: str, launcher: list[str] | None = None) -> Run:
-        out = self.folder / "run"
         if launcher is None:
             launcher = ["mpirun", "-n", str(ranks), "--bind-to", "none"] if ranks > 1 else []
         options = self.options(work, ranks, layout)
-        steps, _ = execute([*launcher, PROGRAM, "train", f"--out={out}", *options])
-        plan = json.loads((out / "resources.json").read_text())["plan"]
-        shutil.rmtree(out)
+        with tempfile.TemporaryDirectory(dir=self.folder) as out:
+            steps, _ = execute([*launcher, PROGRAM, "train", f"--out={out}", *options])
+            plan = json.loads(Path(out, "resources.json").read_text())["plan"]
         return Run(steps, plan)
 
 
@@ -93,5 +92,6 @@ def shorten_rows(data: Path) -> None:
     data.write_text("".join(lines))
 
 
-def median_step(runs: list[Run]) -> float:
-    return statistics.median(seconds for run in runs for seconds in run.step_times())
+def median_ratio(these: list[float], those: list[float]) -> float:
+    """Of times that were taken in turns. A shared machine's speed changes within seconds."""
+    return statistics.median(this / that for this, that in zip(these, those, strict=True))

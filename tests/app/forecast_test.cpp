@@ -23,7 +23,7 @@ TEST_F(PlannedStep, SaysWhereEachRateComesFromAndLeavesNothing) {
   const Json step = plan(layout + Words{"--seq-len=32", "--memory-rate=12"}).at("step");
   const Json& used = step.at("rates");
   EXPECT_EQ(used.at("memory_rate"), (Json{{"value", 12}, {"source", "given"}}));
-  EXPECT_EQ(used.at("copy_rate"), (Json{{"value", 4}, {"source", "derived"}}));
+  EXPECT_EQ(used.at("copy_rate"), (Json{{"value", 3}, {"source", "derived"}}));
   EXPECT_EQ(used.at("compute_rate").at("source"), "measured");
   EXPECT_EQ(used.at("disk_rate").at("source"), "measured");
   EXPECT_EQ(used.at("link_rate").at("source"), "assumed");
