@@ -130,25 +130,24 @@ std::int64_t Communicator::lowest(std::int64_t value) const {
 }
 
 // Direct exchanges move the same bytes as a ring, and are faster than Open MPI's reduce-scatter.
+// Sends are posted before receives, and no data before the receive that it faces: over TCP, a
+// rank's answer to its peer would queue behind its own data, and the two would take turns.
 void Communicator::sum_own_part(std::span<std::int64_t> parts) const {
   const std::size_t part = parts.size() / size_;
   std::vector<std::int64_t> received(std::min(part, piece_bytes / sizeof(std::int64_t)));
-  Requests receiving("a reduce-scatter");
-  Requests sending("a reduce-scatter");
+  Requests requests("a reduce-scatter");
   for (int distance = 1; distance < size_; ++distance) {
     const int to = (rank_ + distance) % size_;
     const int from = (rank_ + size_ - distance) % size_;
     for_each_piece<std::int64_t>(part, [&](std::size_t first, int count) {
-      sending.start(MPI_Isend, &parts[to * part + first], count, MPI_INT64_T, to, 0, handle_->comm);
-    });
-    for_each_piece<std::int64_t>(part, [&](std::size_t first, int count) {
-      receiving.start(MPI_Irecv, received.data(), count, MPI_INT64_T, from, 0, handle_->comm);
-      receiving.wait();
+      requests.start(MPI_Isend, &parts[to * part + first], count, MPI_INT64_T, to, 0,
+                     handle_->comm);
+      requests.start(MPI_Irecv, received.data(), count, MPI_INT64_T, from, 0, handle_->comm);
+      requests.wait();
       std::int64_t* own = &parts[rank_ * part + first];
       for (int i = 0; i < count; ++i) own[i] += received[i];
     });
   }
-  sending.wait();
 }
 
 void Communicator::gather_parts(std::span<std::byte> parts) const {
@@ -158,9 +157,11 @@ void Communicator::gather_parts(std::span<std::byte> parts) const {
     const int to = (rank_ + distance) % size_;
     const int from = (rank_ + size_ - distance) % size_;
     for_each_piece<std::byte>(part, [&](std::size_t first, int count) {
-      requests.start(MPI_Irecv, &parts[from * part + first], count, MPI_BYTE, from, 0,
-                     handle_->comm);
       requests.start(MPI_Isend, &parts[rank_ * part + first], count, MPI_BYTE, to, 0,
+                     handle_->comm);
+    });
+    for_each_piece<std::byte>(part, [&](std::size_t first, int count) {
+      requests.start(MPI_Irecv, &parts[from * part + first], count, MPI_BYTE, from, 0,
                      handle_->comm);
     });
   }
