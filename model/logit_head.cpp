@@ -5,6 +5,8 @@
 namespace lockstep {
 namespace {
 
+static_assert(LogitHead::chunk_targets(BackEnd::cpu) >= Head::most_logit_rows);
+
 struct ChunkMemory {
   Matrix selected, normed, inner, features, logits;
   Matrix rounded_d_logits, d_features, d_inner, d_normed, d_selected;

@@ -24,7 +24,7 @@ class LogitHead : public Head {
  public:
   /// Each chunk is a pass over the weights, which a GPU needs more rows to hide.
   static constexpr Index chunk_targets(BackEnd back_end) {
-    return back_end == BackEnd::gpu ? 2048 : 2 * most_logit_rows;
+    return back_end == BackEnd::gpu ? 2048 : 512;
   }
 
   LogitHead(std::vector<GroupId> groups, HeadParts parts)

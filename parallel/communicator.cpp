@@ -130,8 +130,8 @@ std::int64_t Communicator::lowest(std::int64_t value) const {
 }
 
 // Direct exchanges move the same bytes as a ring, and are faster than Open MPI's reduce-scatter.
-// Sends are posted before receives, and no data before the receive that it faces: over TCP, a
-// rank's answer to its peer would queue behind its own data, and the two would take turns.
+// A send is posted just before the receive that it faces. In any other order, over TCP, a rank's
+// go-ahead to its peer queues behind its own data, and the two take turns.
 void Communicator::sum_own_part(std::span<std::int64_t> parts) const {
   const std::size_t part = parts.size() / size_;
   std::vector<std::int64_t> received(std::min(part, piece_bytes / sizeof(std::int64_t)));

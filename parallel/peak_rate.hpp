@@ -11,7 +11,7 @@ namespace lockstep {
 /// `description` names.
 std::optional<double> gpu_peak_flops(std::string_view description, DType precision);
 
-/// Measured now, on so many threads at once. A CPU's products are in fp32 at every precision.
+/// In fp32, which bf16 instructions can exceed. Measured now, on so many threads at once.
 double cpu_peak_flops(int threads);
 
 }  // namespace lockstep

@@ -71,6 +71,11 @@ void Checkpoints::publish(const Path& partial, const Manifest& manifest) const {
                     (partial / shard.file).string()));
   }
   write_new_file(partial / manifest_name, manifest.to_text());
+  try {
+    Manifest::read(partial);
+  } catch (const Damage& problem) {  // Or --keep would delete good checkpoints for this one.
+    throw Error(fmt::format("it could not be resumed: {}", problem.what()));
+  }
   rename_durably(partial, of_step(manifest.progress.step));
 }
 

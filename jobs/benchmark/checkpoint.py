@@ -19,7 +19,7 @@ from pathlib import Path
 from statistics import mean, median
 
 from bandwidth import bytes_per_second, drop_from_cache
-from runs import HERE, PROGRAM, Line, execute, use_cores, write_rows
+from runs import HERE, PROGRAM, Line, execute, parse_parts, write_rows
 
 STALL_TARGET = 0.10
 BANDWIDTH_TARGET = 0.70
@@ -134,15 +134,8 @@ class Bench:
 def main() -> int:
     parts = ["bandwidth", "stall", "pytorch_stall"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--folder", type=Path, help="on the disk to measure (a temporary one)")
     parser.add_argument("--offload", choices=["none", "host", "disk"], default="none")
-    parser.add_argument("--cores", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=5)
-    options = parser.parse_args()
-    if options.rounds < 1:
-        parser.error("expected at least 1 round")
-    use_cores(options.cores)
+    options = parse_parts(parser, parts, rounds=5)
 
     met = True
     with tempfile.TemporaryDirectory(dir=options.folder) as name:

@@ -16,6 +16,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from bandwidth import drop_from_cache
 from runs import HERE, PROGRAM, execute
 
 MODEL = HERE.parents[1] / "tests/fixtures/tied"
@@ -71,14 +72,6 @@ def write_megatron_index(path: Path, tokens: int, mean_length: int) -> None:
         np.arange(count + 1).tofile(file)
 
 
-def forget(folder: Path) -> None:
-    """Drops the folder's files from the page cache."""
-    for path in folder.glob("tokens.*"):
-        with path.open("rb") as file:
-            os.fsync(file.fileno())
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
 def measure_prepare(folder: Path, model: Path, size: int, repeats: int) -> bool:
     texts = [write_text(folder / f"{times}.jsonl", size * times) for times in (1, 10)]
     command = ["prepare", "--model", model, "--out", folder / "prepared.h5", "--data"]
@@ -99,7 +92,7 @@ def measure_start(folder: Path, name: str, data: Path, *options: str) -> bool:
     command += ["--global-batch=1", "--steps=9"]
     figures = {}
     for step, phase in enumerate(("start_seconds", "resume_seconds"), 1):
-        forget(folder)
+        drop_from_cache(folder)
         seconds, _ = timed(*command, "--out", folder / "run", "--stop-after", step)
         figures[phase] = round(seconds, 2)
     shutil.rmtree(folder / "run")

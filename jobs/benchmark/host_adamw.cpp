@@ -7,6 +7,7 @@
 
 #include "io/json.hpp"
 #include "model/core/random.hpp"
+#include "offload/timeline.hpp"
 #include "parallel/optimizer.hpp"
 
 namespace lockstep {
@@ -41,9 +42,8 @@ void time_updates(const Path& config, int threads) {
     const auto start = std::chrono::steady_clock::now();
     optimizer.start_update(1e-4, 1);
     optimizer.finish_update();
-    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
     fmt::print("{{\"parameters\": {}, \"seconds\": {}}}\n", model.parameter_count(),
-               elapsed.count());
+               seconds_since(start));
     std::fflush(stdout);
   }
 }

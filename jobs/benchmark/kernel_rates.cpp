@@ -8,6 +8,7 @@
 #include "io/json.hpp"
 #include "model/core/random.hpp"
 #include "model/kernels/cpu/onednn.hpp"
+#include "model/logit_head.hpp"
 #include "model/model.hpp"
 #include "offload/team.hpp"
 #include "offload/timeline.hpp"
@@ -27,10 +28,11 @@ double median_of(std::vector<double> values) {
   return values[values.size() / 2];
 }
 
-double median_seconds(int rounds, const std::function<void()>& action) {
+/// A limit is the best that was seen: a disturbance only ever slows a round.
+double least_seconds(int rounds, const std::function<void()>& action) {
   std::vector<double> seconds(rounds);
   for (double& one : seconds) one = seconds_of(action);
-  return median_of(seconds);
+  return std::ranges::min(seconds);
 }
 
 class Bench {
@@ -38,14 +40,14 @@ class Bench {
   explicit Bench(int threads) : threads_(threads), device_(threads) {}
 
   double product_flops() {
-    constexpr Index size = 1536;
+    constexpr Index size = 1680;  // Rows a round number of bytes apart share cache sets.
     const Matrix a = noise(size, size);
     const Matrix b = noise(size, size);
     const Matrix out = noise(size, size);
     const auto multiply = [&] {
       kernels_.matmul(device_.space(), plain(a), transposed(b), {}, out);
     };
-    return 2.0 * size * size * size / median_seconds(31, multiply);
+    return 2.0 * size * size * size / least_seconds(61, multiply);
   }
 
   /// Read and written together, in a copy far larger than any cache.
@@ -56,16 +58,19 @@ class Bench {
     Team team(threads_);
     const auto copy = [&](Index i) { memcpy(to + i * share, from + i * share, share); };
     return 2.0 * static_cast<double>(share * threads_) /
-           median_seconds(7, [&] { team.run(threads_, copy); });
+           least_seconds(7, [&] { team.run(threads_, copy); });
   }
 
   /// What a micro-batch's weight gradients take as integers, beyond the same products added to fp32
-  /// sums. The two take turns on each matrix, and every sum comes from memory, as in a step.
+  /// sums. The two take turns on each matrix, and every sum comes from memory, as in a step. The
+  /// head's matrix gets a term from each chunk of targets.
   double integer_sums_seconds(const Model& model, Index tokens) {
     std::vector<TensorSpec> weights;
     std::ranges::copy_if(model.tensors, std::back_inserter(weights),
                          [](const TensorSpec& tensor) { return tensor.shape.size() == 2; });
-    const Matrix dy = noise(tokens, std::ranges::max(weights, {}, &TensorSpec::rows).rows());
+    const Index vocabulary = std::ranges::max(weights, {}, &TensorSpec::rows).rows();
+    const Index chunks = ceil_div(tokens, LogitHead::chunk_targets(BackEnd::cpu));
+    const Matrix dy = noise(tokens, vocabulary);
     const Matrix x = noise(tokens, std::ranges::max(weights, {}, &TensorSpec::columns).columns());
     auto* integers = zeros<Fixed>(model.parameter_count());
     auto* floats = zeros<float>(model.parameter_count());
@@ -75,8 +80,9 @@ class Bench {
     for (std::size_t round = 0; round < 5; ++round) {
       Index offset = 0;
       for (std::size_t i = 0; i < weights.size(); offset += weights[i++].elements()) {
-        const Matrix left = Matrix::dense(dy.data, dy.dtype, tokens, weights[i].rows());
-        const Matrix right = Matrix::dense(x.data, x.dtype, tokens, weights[i].columns());
+        const Index terms = weights[i].rows() == vocabulary ? chunks : 1;
+        const Matrix left = Matrix::dense(dy.data, dy.dtype, tokens / terms, weights[i].rows());
+        const Matrix right = Matrix::dense(x.data, x.dtype, left.rows, weights[i].columns());
         const Matrix sums =
             Matrix::dense(floats + offset, DType::fp32, left.columns, right.columns);
         const auto as_integers = [&] {
@@ -90,7 +96,8 @@ class Bench {
         const bool integers_first = (round + i) % 2 == 0;
         const double first = integers_first ? seconds_of(as_integers) : seconds_of(as_floats);
         const double second = integers_first ? seconds_of(as_floats) : seconds_of(as_integers);
-        extras[i].push_back(integers_first ? first - second : second - first);
+        extras[i].push_back(static_cast<double>(terms) *
+                            (integers_first ? first - second : second - first));
       }
     }
     if (*rejected != 0) throw std::logic_error("a term was too large");

@@ -17,7 +17,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from runs import BUILD, HERE, PROGRAM, Line, execute, use_cores, write_rows
+from runs import BUILD, HERE, PROGRAM, Line, execute, parse_parts, write_rows
 
 SPEED_TARGETS = {"host": 0.95, "disk": 0.85}
 DISK_PEAK_TARGET = 1000e6
@@ -156,15 +156,7 @@ class Bench:
 
 def main() -> int:
     parts = ["disk", "step", "small_step", "adamw", "large"]
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--folder", type=Path, help="on the disk to measure (a temporary one)")
-    parser.add_argument("--cores", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=3)
-    options = parser.parse_args()
-    if options.rounds < 1:
-        parser.error("expected at least 1 round")
-    use_cores(options.cores)
+    options = parse_parts(argparse.ArgumentParser(description=__doc__), parts, rounds=3)
 
     met = True
     with tempfile.TemporaryDirectory(dir=options.folder) as name:

@@ -1,11 +1,13 @@
 """What the benchmarks share: starting a program, and making rows for it."""
 
+import argparse
 import json
 import os
 import random
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -41,3 +43,18 @@ def use_cores(count: int) -> None:
     if not 1 <= count <= len(cores):
         sys.exit(f"--cores: expected 1 to {len(cores)}, found {count}")
     os.sched_setaffinity(0, cores[:count])
+
+
+def parse_parts(
+    parser: argparse.ArgumentParser, usual: list[str], rounds: int, named_only: Sequence[str] = ()
+) -> argparse.Namespace:
+    """Adds the options of a benchmark that has parts, and keeps this process to its cores."""
+    parser.add_argument("--parts", nargs="+", choices=[*usual, *named_only], default=usual)
+    parser.add_argument("--folder", type=Path, help="on the disk to measure (a temporary one)")
+    parser.add_argument("--cores", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=rounds)
+    options = parser.parse_args()
+    if options.rounds < 1:
+        parser.error("expected at least 1 round")
+    use_cores(options.cores)
+    return options

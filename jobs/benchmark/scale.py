@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from runs import use_cores
+from runs import parse_parts
 from scale_growth import layers_and_batch, row_length, steps
 from scale_plans import choices, predictions, throttled
 from scale_runs import Runner
@@ -22,14 +22,7 @@ def main() -> int:
     parts = {part.__name__: part for part in (*USUAL_PARTS, throttled)}
     usual = [part.__name__ for part in USUAL_PARTS]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=parts, default=usual)
-    parser.add_argument("--folder", type=Path, help="on the disk to measure (a temporary one)")
-    parser.add_argument("--cores", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=3)
-    options = parser.parse_args()
-    if options.rounds < 1:
-        parser.error("expected at least 1 round")
-    use_cores(options.cores)
+    options = parse_parts(parser, usual, rounds=3, named_only=[throttled.__name__])
 
     met = True
     with tempfile.TemporaryDirectory(dir=options.folder) as name:

@@ -100,6 +100,17 @@ TEST_F(StoredCheckpoint, IsNotPublishedWithAShardThatAnotherNodeKeptToItself) {
   EXPECT_THAT(checkpoints.steps(), ElementsAre(7));
 }
 
+TEST_F(StoredCheckpoint, IsNotPublishedWithAManifestTooLargeToReadBack) {
+  const Path partial = checkpoints.partial(8, "job");
+  copy(folder, partial);
+  remove(partial / manifest_name);
+  manifest.progress.step = 8;
+  manifest.identity["config"]["a"] = std::vector<int>(1 << 22);
+  EXPECT_THAT([&] { checkpoints.publish(partial, manifest); },
+              testing::ThrowsMessage<Error>(HasSubstr("JSON has over 4194304 values")));
+  EXPECT_THAT(checkpoints.steps(), ElementsAre(7));
+}
+
 TEST_F(StoredCheckpoint, OnlyOlderOnesAreDeleted) {
   for (const char* name : {"step-00000003", "step-100000000", "step-00000002.copy", "step-1"}) {
     create_directory(scratch / "checkpoints" / name);

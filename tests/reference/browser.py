@@ -1,6 +1,5 @@
 """Headless Chromium with a real pointer, driven by its DevTools protocol over two pipes."""
 
-import base64
 import json
 import os
 import subprocess
@@ -84,6 +83,3 @@ class Browser:
         self.call("Input.dispatchMouseEvent", type="mousePressed", **place, **press)
         self.call("Input.dispatchMouseEvent", type="mouseMoved", **end, button="left")
         self.call("Input.dispatchMouseEvent", type="mouseReleased", **end, **press)
-
-    def picture(self):
-        return base64.b64decode(self.call("Page.captureScreenshot")["data"])

@@ -113,6 +113,8 @@ def launch(contender: Contender, seconds: float) -> Run:
             os.sync()  # Writing the model back must not slow the next contender.
 
     peaks = [line["peak_resident"] for line in lines if "peak_resident" in line]
+    if len(peaks) != contender.ranks:
+        raise Failure(f"{len(peaks)} of {contender.ranks} ranks reported their memory")
     lines = [line for line in lines if "loss" in line or "answer_ids" in line]
     if contender.options["device"] == "cuda":
         peaks = [line["memory"]["device"] for line in lines if "memory" in line]

@@ -20,7 +20,8 @@ def main() -> int:
     threads = {"OMP_NUM_THREADS": str(share), "MKL_NUM_THREADS": str(share)}
     process = subprocess.Popen(command, env={**os.environ, **place, **threads})
     _, status, usage = os.wait4(process.pid, 0)
-    print(json.dumps({"peak_resident": usage.ru_maxrss * 1024}), flush=True)
+    # In one write, or the lines of ranks that end together run into each other.
+    os.write(1, f"\n{json.dumps({'peak_resident': usage.ru_maxrss * 1024})}\n".encode())
     if os.WIFSIGNALED(status):
         sys.exit(f"Error: rank {rank} ended with {signal.Signals(os.WTERMSIG(status)).name}")
     return os.WEXITSTATUS(status)

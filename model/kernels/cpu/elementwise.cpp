@@ -9,6 +9,13 @@ HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
 namespace {
 
+void convert(const ExecSpace& space, Matrix source, Matrix out) {
+  run_ranges(space, "convert", out.rows, 16, [&](Index begin, Index end) HWY_ATTR {
+    float* buffer = thread_scratch(out.columns);
+    for (Index row = begin; row < end; ++row) write_row(read_row(source, row, buffer), out, row);
+  });
+}
+
 // Its loops are exact per element, so the compiler may vectorise them as it likes.
 void blend(const ExecSpace& space, const Blend& of, Matrix out) {
   const Index width = out.columns;
@@ -143,6 +150,7 @@ void swiglu_backward(const ExecSpace& space, Matrix gate, Matrix up, Matrix out,
 }
 
 void install(Kernels& kernels) {
+  kernels.convert = convert;
   kernels.blend = blend;
   kernels.activate = activate;
   kernels.activate_backward = activate_backward;

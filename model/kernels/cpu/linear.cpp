@@ -189,17 +189,9 @@ void add_weight_gradient(const ExecSpace& space, Matrix output_gradient, Matrix 
            {transposed(output_gradient), plain(input), {}, {}, weight, input.columns});
 }
 
-void convert(const ExecSpace& space, Matrix source, Matrix out) {
-  run_ranges(space, "convert", out.rows, 16, [&](Index begin, Index end) HWY_ATTR {
-    float* buffer = thread_scratch(out.columns);
-    for (Index row = begin; row < end; ++row) write_row(read_row(source, row, buffer), out, row);
-  });
-}
-
 void install(Kernels& kernels) {
   kernels.matmul = matmul;
   kernels.add_weight_gradient = add_weight_gradient;
-  kernels.convert = convert;
 }
 
 }  // namespace
