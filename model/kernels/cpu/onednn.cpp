@@ -3,6 +3,11 @@
 #include <omp.h>
 
 #include <dnnl.hpp>
+#include <map>
+#include <string_view>
+#include <tuple>
+
+#include "model/core/errors.hpp"
 
 namespace lockstep::cpu {
 namespace {
@@ -25,22 +30,34 @@ Memory::data_type type_of(DType dtype) {
   return dtype == DType::bf16 ? Memory::data_type::bf16 : Memory::data_type::f32;
 }
 
+Memory::dims strides_of(bool transposed, Memory::dim stride) {
+  return transposed ? Memory::dims{1, stride} : Memory::dims{stride, 1};
+}
+
 /// One primitive serves all shapes. One for each would fill oneDNN's cache of generated code, since
 /// every micro-batch may have another number of tokens.
-class AnyProduct {
+class AnyShapeProduct {
  public:
-  explicit AnyProduct(DType dtype) {
-    const auto open = [](DType of) {
-      const Memory::dims unknown{DNNL_RUNTIME_DIM_VAL, DNNL_RUNTIME_DIM_VAL};
-      return Memory::desc(unknown, type_of(of), unknown);
+  AnyShapeProduct(const Operand& a, const Operand& b) {
+    // Unless it is told which stride is 1, oneDNN takes its reference loop.
+    const auto open = [](DType dtype, bool transposed) {
+      constexpr Memory::dim any = DNNL_RUNTIME_DIM_VAL;
+      return Memory::desc({any, any}, type_of(dtype), strides_of(transposed, any));
     };
-    const Memory::desc out({DNNL_RUNTIME_DIM_VAL, DNNL_RUNTIME_DIM_VAL}, Memory::data_type::f32,
-                           Memory::dims{DNNL_RUNTIME_DIM_VAL, 1});
+    const Memory::desc left = open(a.matrix.dtype, a.transposed);
+    const Memory::desc right = open(b.matrix.dtype, b.transposed);
+    const Memory::desc out = open(DType::fp32, false);
 #if DNNL_VERSION_MAJOR >= 3
-    matmul_ = dnnl::matmul({engine_, open(dtype), open(dtype), out});
+    const dnnl::matmul::primitive_desc chosen(engine_, left, right, out);
 #else
-    matmul_ = dnnl::matmul({dnnl::matmul::desc(open(dtype), open(dtype), out), engine_});
+    const dnnl::matmul::primitive_desc chosen({left, right, out}, engine_);
 #endif
+    if (std::string_view(chosen.impl_info_str()).substr(0, 3) == "ref") {
+      throw Error(
+          "this oneDNN offers only its reference loop for a product; set "
+          "ONEDNN_MAX_CPU_ISA=AVX512_CORE to multiply without it");
+    }
+    matmul_ = dnnl::matmul(chosen);
   }
 
   void run(const Operand& a, const Operand& b, const Matrix& out) {
@@ -53,8 +70,7 @@ class AnyProduct {
  private:
   Memory wrap(const Operand& operand) const {
     const Matrix& matrix = operand.matrix;
-    const Memory::dims strides =
-        operand.transposed ? Memory::dims{1, matrix.stride} : Memory::dims{matrix.stride, 1};
+    const Memory::dims strides = strides_of(operand.transposed, matrix.stride);
     return {{{operand.rows(), operand.columns()}, type_of(matrix.dtype), strides},
             engine_,
             matrix.data};
@@ -78,13 +94,9 @@ const std::string& bf16_instructions() {
 
 void onednn_product(const Operand& a, const Operand& b, const Matrix& out) {
   const OneThread alone;
-  if (a.matrix.dtype == DType::bf16) {
-    thread_local AnyProduct in_bf16(DType::bf16);
-    in_bf16.run(a, b, out);
-  } else {
-    thread_local AnyProduct in_fp32(DType::fp32);
-    in_fp32.run(a, b, out);
-  }
+  thread_local std::map<std::tuple<DType, bool, bool>, AnyShapeProduct> products;
+  const std::tuple kind{a.matrix.dtype, a.transposed, b.transposed};
+  products.try_emplace(kind, a, b).first->second.run(a, b, out);
 }
 
 }  // namespace lockstep::cpu
