@@ -13,8 +13,9 @@ namespace {
 
 /// The one size here that the bits depend on: longer sums are added up from pieces.
 constexpr Index deepest_piece = 640;
-/// The packed right factor takes half of the second-level cache that such processors have.
-constexpr Index right_floats = (vector_width > 8 ? 128 : 64) * Index{1024};
+/// The packed right factor and the next one, on its way, share a second-level cache of 512 kB or
+/// more.
+constexpr Index right_floats = 64 * Index{1024};
 constexpr Index column_unit = std::max(register_columns, strip_width);
 constexpr Index most_packed_rows = 768;
 constexpr Index most_rows_in_place = 2052;
@@ -130,7 +131,8 @@ struct BlockGrid {
   }
 };
 
-/// The largest blocks that fit a thread's buffers and keep all threads equally busy.
+/// The largest blocks that fit a thread's buffers and keep all threads equally busy. There are at
+/// least two for each, so that the others can relieve a core that is held up.
 BlockGrid grid_for(const Product& product, Index threads) {
   const bool packs_left = !is_used_in_place(product.a);
   Index down = ceil_div(product.rows(), packs_left ? most_packed_rows : most_rows_in_place);
@@ -141,7 +143,8 @@ BlockGrid grid_for(const Product& product, Index threads) {
     const Index count = grid.count(product);
     const bool fits =
         product.depth() <= deepest_piece || grid.height * grid.width <= most_partial_sums;
-    const bool is_even = count % threads == 0 || count >= 8 * threads;
+    const bool is_even =
+        threads == 1 || (count % threads == 0 && count > threads) || count >= 8 * threads;
     const bool is_small = grid.height * grid.width * product.depth() < (1 << 18);
     const bool can_narrow = grid.width > column_unit;
     const bool can_lower = grid.height > register_rows;
