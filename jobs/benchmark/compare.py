@@ -19,7 +19,7 @@ from versus.bench import Bench
 from versus.cluster import measure_on_nodes
 from versus.inputs import Inputs
 from versus.launch import Failure
-from versus.machine import generation_limit, measure_machine, versions
+from versus.machine import best_rates, cost_of_a_token, limit_of, measure_machine, versions
 from versus.plot import plot
 from versus.rows import TABLE, judge
 from versus.tuning import find_peer_settings
@@ -101,6 +101,9 @@ def read_results(options: argparse.Namespace) -> Line:
 
 def write_results(results: Line, out: Path) -> None:
     results["rows"] = {name: results["rows"][name] for name in TABLE if name in results["rows"]}
+    for row in results["rows"].values():
+        cost = row.get("cost_of_a_token", {})
+        row["limit_tokens_per_second"] = limit_of(cost, results["machine"])
     out.mkdir(parents=True, exist_ok=True)
     (out / "results.partial").write_text(json.dumps(results, indent=1) + "\n")
     (out / "results.partial").replace(out / "results.json")
@@ -121,16 +124,18 @@ def measure_rows(bench: Bench, work: str, names: list[str]) -> dict[str, Line]:
     rows = {name: judge(TABLE[name], summaries, bench.machine) for name in names}
     for name, row in rows.items():
         ours = TABLE[name].contenders[0]
-        limit = summaries[ours].get("limit_tokens_per_second")
-        if batch := contenders[ours].options.get("generate_batch"):
-            limit = generation_limit(bench, batch)
-        row["limit_tokens_per_second"] = limit
+        row["cost_of_a_token"] = cost_of_a_token(bench, contenders[ours], summaries[ours])
     return rows
+
+
+def remeasure_machine(bench: Bench, results: Line) -> None:
+    rates = best_rates(results.get("machine", {}), measure_machine(bench))
+    results["machine"] = bench.machine = rates
 
 
 def run(bench: Bench, results: Line) -> bool:
     options = bench.options
-    results["machine"] = bench.machine = measure_machine(bench)
+    remeasure_machine(bench, results)
     if options.retune or "peer_settings" not in results:
         print("Finding the peers' best settings", file=sys.stderr)
         results["peer_settings"] = find_peer_settings(bench)
@@ -151,6 +156,7 @@ def run(bench: Bench, results: Line) -> bool:
             results["rows"][name] = {"title": TABLE[name].title} | row | circumstances
             brief = {key: value for key, value in row.items() if key != "contenders"}
             print(json.dumps({"row": name} | brief), flush=True)
+        remeasure_machine(bench, results)
         write_results(results, options.out)
     return all(results["rows"][name]["passed"] for name in options.rows)
 

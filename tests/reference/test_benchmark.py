@@ -9,6 +9,7 @@ import pytest
 sys.path.insert(0, str(Path(__file__).parents[2] / "jobs/benchmark"))
 
 from versus.launch import Run
+from versus.machine import best_rates, limit_of
 from versus.measure import agreement
 from versus.rows import TABLE, judge
 
@@ -58,3 +59,12 @@ def test_a_row_fails_if_it_is_slow_large_wrong_or_unmeasured(changes):
 def test_every_loss_must_be_there_and_within_the_tolerance(losses, agrees):
     run = Run([{"loss": loss} for loss in losses], 0)
     assert agreement({"loss": [2.0, 1.0]}, [run], 1e-4)["agrees"] == agrees
+
+
+def test_a_limit_follows_the_best_rate_that_was_seen():
+    fast = {"gemm_flops": 200, "memory_bytes_per_second": 10, "integer_sums_seconds": 3}
+    slow = {"gemm_flops": 100, "memory_bytes_per_second": 20, "integer_sums_seconds": 2}
+    machine = best_rates(best_rates({}, fast), slow)
+    assert machine == {"gemm_flops": 200, "memory_bytes_per_second": 20, "integer_sums_seconds": 2}
+    assert limit_of({"gemm_flops": 4}, machine) == 50
+    assert limit_of({"gemm_flops": 4}, {}) is None

@@ -8,7 +8,7 @@ from bandwidth import bytes_per_second
 from runs import Line
 
 from versus.bench import Bench
-from versus.launch import Failure, read_lines
+from versus.launch import Contender, Failure, read_lines
 from versus.works import ROW_LENGTH
 
 DISK_BYTES = 1 << 30
@@ -49,9 +49,21 @@ def versions(program: Path) -> Line:
     return {"lockstep": ours.stdout.strip()} | peers
 
 
-def generation_limit(bench: Bench, batch: int) -> float | None:
-    """Tokens a second if a pass took as long as reading the fp32 weights once."""
-    if "memory_bytes_per_second" not in bench.machine:
-        return None
-    weights = sum(file.stat().st_size for file in bench.inputs.chat_model.glob("*.safetensors"))
-    return float(batch * bench.machine["memory_bytes_per_second"] / weights)
+def best_rates(before: Line, now: Line) -> Line:
+    """A limit is the best that was seen: a disturbance only ever slows a measurement."""
+    rates = [name for name in now if name in before and name.endswith(("_flops", "_per_second"))]
+    return before | now | {name: max(before[name], now[name]) for name in rates}
+
+
+def cost_of_a_token(bench: Bench, contender: Contender, summary: Line) -> Line:
+    """In the unit of the machine's rate that bounds it, under that rate's name."""
+    if batch := contender.options.get("generate_batch"):
+        files = bench.inputs.chat_model.glob("*.safetensors")
+        return {"memory_bytes_per_second": sum(file.stat().st_size for file in files) / batch}
+    operations = summary.get("operations_per_token")
+    return {"gemm_flops": operations} if operations else {}
+
+
+def limit_of(cost: Line, machine: Line) -> float | None:
+    """Tokens a second, in fp32."""
+    return min((machine[rate] / cost[rate] for rate in cost if rate in machine), default=None)

@@ -77,9 +77,10 @@ def summarise(contender: Contender, runs: list[Run]) -> Line:
         if contender.ranks > 1 and contender.options["device"] == "cpu":
             summary["waiting_share"] = statistics.median(waits)
         summary |= computed(runs[0])
-    # Lockstep counts a step's operations, and was told the machine's rate as its peak.
-    if limits := [s["tokens"] / s["seconds"] / s["mfu"] for s in steps if s.get("mfu")]:
-        summary["limit_tokens_per_second"] = statistics.median(limits)
+    # Lockstep counts a step's operations, and reports them as a share of the peak that it was told.
+    if shares := [s["mfu"] * s["seconds"] / s["tokens"] for s in steps if s.get("mfu")]:
+        peak = contender.options.get("peak_tflops", 0) * 1e12 * contender.ranks
+        summary["operations_per_token"] = statistics.median(shares) * peak
     return summary
 
 

@@ -40,7 +40,7 @@ def draw_row(row: Line, speeds: Axes, memory: Axes) -> None:
             memory.bar_label(bar, fmt="%.2f", padding=4, fontsize=9)
     if limit := row.get("limit_tokens_per_second"):
         speeds.axvline(limit, color="black", linestyle=":")
-        speeds.annotate(f" limit {limit:,.0f}", (limit, len(contenders) - 0.7), fontsize=8)
+        speeds.set_title(f"dotted: limit in fp32, {limit:,.0f}", loc="right", fontsize=8.5, pad=17)
     for axes in (speeds, memory):
         axes.set_yticks(range(len(contenders)), list(contenders) if axes is speeds else [])
         axes.set_ylim(max(len(contenders), 1) - 0.5, -0.5)

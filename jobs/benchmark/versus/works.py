@@ -79,7 +79,8 @@ def bert(bench: Bench) -> Contenders:
     data = bench.inputs.mrpc(rows * steps, 128)
     recipe = bench.training(bench.inputs.classifier, data, rows, steps)
     recipe |= {"task": "classify", "micro_batch": rows, "lr": 2e-5}
-    ours, theirs = bench.lockstep(recipe), replace(bench.peer(recipe), tolerance=1e-3)
+    ours = bench.lockstep(recipe, micro_batch=rows // 2)
+    theirs = replace(bench.peer(recipe), tolerance=1e-3)
     return {
         "lockstep": replace(ours, tolerance=None),
         "eager": replace(theirs, tolerance=None),
