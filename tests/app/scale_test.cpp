@@ -64,7 +64,7 @@ TEST_F(ManyRanks, SixteenShardEverything) {
   const Json used = expect_plain_bits(16, layout);
   const Elements of(16);
   expect_state(used, of.all() / 16, of.all() / 16);
-  EXPECT_EQ(used["arenas"]["device"]["transfer_buffers"], (4 + 8) * 2 * of.layer);
+  EXPECT_EQ(used["arenas"]["device"]["transfer_buffers"], 2 * of.layer * (4 + 8));
 
   // The last layer is still there when the pass turns back, and the first when the next wave
   // starts. The embedding's backward pass needs no weights.

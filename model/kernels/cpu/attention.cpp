@@ -16,7 +16,7 @@ namespace lockstep::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr Index query_tile = 64;
-constexpr Index key_tile = 22 * register_rows;
+constexpr Index key_tile = Index{22} * register_rows;
 
 using ByQuery = std::array<float, query_tile>;
 

@@ -19,7 +19,7 @@ constexpr Index right_floats = 64 * Index{1024};
 constexpr Index column_unit = std::max(register_columns, strip_width);
 constexpr Index most_packed_rows = 768;
 constexpr Index most_rows_in_place = 2052;
-constexpr Index most_partial_sums = 384 * 1024;
+constexpr Index most_partial_sums = 384 * Index{1024};
 /// With no more rows than this, packing the weights would take longer than turning the result.
 constexpr Index few_rows = 64;
 
