@@ -46,7 +46,7 @@ class MpiCollectives : public Collectives {
 
   void gather_shards(std::span<std::byte> group) override { topology_.shard.gather_parts(group); }
   void sum_into_shard(std::span<Fixed> group) override { topology_.shard.sum_own_part(group); }
-  void sum_replicas(std::span<Fixed> shard) override { topology_.data.sum(shard); }
+  void sum_replicas(std::span<Fixed> shard) override { topology_.data.sum_by_parts(shard); }
 
  private:
   const Topology& topology_;

@@ -122,6 +122,15 @@ void Communicator::sum(std::span<std::int64_t> values) const {
   });
 }
 
+// Open MPI's non-blocking all-reduce may be a tree, in which one rank does all the adding.
+void Communicator::sum_by_parts(std::span<std::int64_t> values) const {
+  if (size_ == 1) return;
+  const std::span<std::int64_t> parts = values.first(values.size() / size_ * size_);
+  sum_own_part(parts);
+  gather_parts(std::as_writable_bytes(parts));
+  sum(values.subspan(parts.size()));
+}
+
 std::int64_t Communicator::lowest(std::int64_t value) const {
   Requests requests("the agreement on a lowest value");
   requests.start(MPI_Iallreduce, MPI_IN_PLACE, &value, 1, MPI_INT64_T, MPI_MIN, handle_->comm);

@@ -35,6 +35,8 @@ class Communicator {
 
   /// Adds up `values` over all ranks, modulo 2^64, in place.
   void sum(std::span<std::int64_t> values) const;
+  /// The same as `sum`, and faster for many values.
+  void sum_by_parts(std::span<std::int64_t> values) const;
   /// The lowest `value` of any rank.
   std::int64_t lowest(std::int64_t value) const;
   /// Adds up `size()` equal parts over all ranks; each rank gets the sum of its own part, in place.

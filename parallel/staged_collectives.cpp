@@ -64,7 +64,7 @@ void StagedCollectives::sum_into_shard(std::span<Fixed> group) {
 void StagedCollectives::sum_replicas(std::span<Fixed> shard) {
   in_pieces(shard, 1, [&](const Pieces<Fixed>& pieces) {
     pieces.fetch(0);
-    topology_.data.sum(pieces.on_host);
+    topology_.data.sum_by_parts(pieces.on_host);
     pieces.put_back(0);
   });
 }

@@ -39,6 +39,17 @@ TEST(FourRanksCommunicator, MovesMessagesOfManyPieces) {
   EXPECT_EQ(summed.back(), (part * size - 1) * size + size * (size - 1) / 2);
 }
 
+TEST(FourRanksCommunicator, SumsByPartsWhateverIsLeftOver) {
+  for (const Index count : {0, 3, 4, 1'200'003}) {
+    std::vector<std::int64_t> values(count);
+    std::iota(values.begin(), values.end(), world().rank() - 100);
+    std::vector<std::int64_t> summed = values;
+    world().sum(summed);
+    world().sum_by_parts(values);
+    EXPECT_TRUE(values == summed) << count;
+  }
+}
+
 TEST(FourRanksCommunicator, GivesEveryRankTheFirstError) {
   try {
     world().together([] {

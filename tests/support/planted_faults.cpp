@@ -81,4 +81,14 @@ int MPI_Iallreduce(const void* sendbuf, void* recvbuf, int count, MPI_Datatype d
   if (loses_sums && op == MPI_SUM) std::memset(recvbuf, 0, count * sizeof(std::int64_t));
   return PMPI_Iallreduce(sendbuf, recvbuf, count, datatype, op, comm, request);
 }
+
+// The second of two ranks sends the first half of a small group's sums, and keeps the other.
+// NOLINTNEXTLINE(readability-identifier-naming): MPI's name
+int MPI_Isend(const void* buf, int count, MPI_Datatype datatype, int dest, int tag, MPI_Comm comm,
+              MPI_Request* request) {
+  if (loses_sums && datatype == MPI_INT64_T) {
+    std::memset(const_cast<void*>(buf), 0, 2 * sizeof(std::int64_t) * count);
+  }
+  return PMPI_Isend(buf, count, datatype, dest, tag, comm, request);
+}
 }
