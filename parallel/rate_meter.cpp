@@ -1,5 +1,6 @@
 #include "parallel/rate_meter.hpp"
 
+#include <cmath>
 #include <random>
 #include <thread>
 
@@ -18,8 +19,9 @@ constexpr Index sampled_disk_bytes = Index{1} << 26;
 constexpr Index sampled_tokens = 2048;
 constexpr Index longest_sampled_row = 4096;
 
-/// Leaves out a first run, and stops early after `enough` seconds.
-double median_seconds(double enough, const std::function<void()>& action) {
+/// The median time of the slowest of `ranks` that each run `action`, since a step waits for that
+/// one. Leaves out a first run, and stops early after `enough` seconds.
+double median_seconds(double enough, int ranks, const std::function<void()>& action) {
   constexpr std::size_t most_runs = 9;
   action();
   std::vector<double> times;
@@ -29,7 +31,8 @@ double median_seconds(double enough, const std::function<void()>& action) {
     times.push_back(seconds_since(start));
   }
   std::ranges::sort(times);
-  return times[(times.size() - 1) / 2];
+  const double quantile = std::pow(0.5, 1.0 / ranks);
+  return times[std::lround(std::ceil(quantile * static_cast<double>(times.size()))) - 1];
 }
 
 std::vector<TensorId> tensors_of_unit(const Model& model, int unit) {
@@ -146,7 +149,7 @@ double RateMeter::memory(const Model& model) const {
   }
   const AdamWStep step({}, 0, 1, 0, false);
   Team team(node_cores_);
-  const double seconds = median_seconds(0.2, [&] {
+  const double seconds = median_seconds(0.2, 1, [&] {
     team.run(node_cores_, [&](Index core) {
       const auto own = [&](int part) { return state[part].elements<float>(core * share); };
       host::adamw_and_digest(step, {share, own(0), own(1), own(2), own(3), {}}, 0);
@@ -180,7 +183,7 @@ double RateMeter::compute(const Model& model, DType dtype, const PassLoad& pass,
     });
   }
   const double ranks_on_a_core = std::max(1.0, static_cast<double>(node_ranks_) / node_cores_);
-  const double seconds = ranks_on_a_core * median_seconds(1, [&] { sample.run(); });
+  const double seconds = ranks_on_a_core * median_seconds(1, node_ranks_, [&] { sample.run(); });
   const double converting = CostModel::conversion_bytes(BackEnd::cpu) *
                             static_cast<double>(sample.trained_elements()) / memory_rate;
   // Sums that stayed in a cache took less than that.
@@ -207,8 +210,8 @@ double RateMeter::disk(const std::string& folder) const {
   for (Copy& copy : copies[0]) std::swap(copy.from, copy.to);
 
   Team team(2);
-  const double seconds =
-      median_seconds(0.4, [&] { team.run(2, [&](Index way) { movers[way].move(copies[way]); }); });
+  const double seconds = median_seconds(
+      0.4, 1, [&] { team.run(2, [&](Index way) { movers[way].move(copies[way]); }); });
   return 2.0 * sampled_disk_bytes / seconds / node_ranks_;
 }
 
