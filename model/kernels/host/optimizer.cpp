@@ -78,8 +78,8 @@ HWY_INLINE Slice part_of(const Slice& slice, Index first, Index count) {
 // The update waits for memory and the hash for multiplications. In short turns, with the operands
 // fetched ahead, each runs while the other waits.
 std::uint64_t adamw_and_digest(const AdamWStep& step, const Slice& slice, std::uint64_t seed) {
-  constexpr Index turn = 32;
-  constexpr Index ahead = block_size;
+  constexpr Index turn = 16;
+  constexpr Index ahead = 128;  // A whole page ahead is 10% slower on Zen 4.
   constexpr Index per_line = 16;
   std::uint64_t sum = 0;
   Index done = 0;
