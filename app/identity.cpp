@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "app/recorded_defaults.hpp"
 #include "io/checkpoint/manifest.hpp"
 
 namespace lockstep {
@@ -46,8 +47,12 @@ std::string IdentityChange::shown(const Json& value) {
 std::vector<IdentityChange> changes_between(const Json& before, const Json& now) {
   std::vector<IdentityChange> all;
   for (const std::string part : {"recipe", "config", "fingerprints"}) {
-    const Json old_fields = field_of(before, part);
-    const Json new_fields = field_of(now, part);
+    const auto fields_of = [&](const Json& identity) {
+      const Json fields = field_of(identity, part);
+      return part == "recipe" ? with_implied_values(fields) : fields;
+    };
+    const Json old_fields = fields_of(before);
+    const Json new_fields = fields_of(now);
     std::set<std::string> names;
     for (const Json* fields : {&old_fields, &new_fields}) {
       for (const auto& field : fields->items()) names.insert(field.key());

@@ -25,6 +25,7 @@ Inputs Inputs::read(Recipe recipe) {
       recipe.only_generates ? RecipeData{Dataset({}), {}} : RecipeData::read(recipe, source);
   source.set_labels(recipe, data.label_names);
   if (recipe.task == Task::classify) check_weights();
+  recipe.choose_decayed(source.model.tensors);
   std::optional<AdapterWeights> adapter;
   if (!recipe.adapter.empty()) adapter.emplace(recipe.adapter).check(source.model);
   if (!recipe.only_generates) recipe.resolve_length(data.train.rows());
@@ -52,9 +53,8 @@ std::string Inputs::sample_of_weights() const {
   return sample;
 }
 
-DType Inputs::stored_dtype() const {
-  if (recipe.lora.rank > 0) return DType::fp32;
-  return checkpoint ? checkpoint->common_dtype(model.tensors) : declared_dtype(config);
+DType Inputs::trained_dtype() const {
+  return recipe.lora.rank > 0 ? DType::fp32 : recipe.precision;
 }
 
 }  // namespace lockstep

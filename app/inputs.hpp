@@ -27,8 +27,9 @@ struct Inputs {
 
   /// Elements of a tensor's initial value, from the adapter, the checkpoint or the seed.
   void initial_weights(const TensorSpec& tensor, Index first, std::span<float> values) const;
-  /// Of the source's weights; fp32 for adapters, as PEFT keeps them.
-  DType stored_dtype() const;
+  /// The narrowest type that keeps what is learned: the one that the run computes in, and fp32 for
+  /// adapters, as PEFT keeps them.
+  DType trained_dtype() const;
   /// The first few elements of every tensor, as bytes: enough to tell two checkpoints apart.
   std::string sample_of_weights() const;
 };

@@ -8,6 +8,7 @@
 #include "app/data_recipe.hpp"
 #include "app/generation_recipe.hpp"
 #include "app/model_recipe.hpp"
+#include "app/run_options.hpp"
 
 namespace lockstep {
 namespace {
@@ -74,23 +75,6 @@ constexpr auto table = std::to_array<OptionSpec>({
     {"progress", "BOOL", layout, "Show a bar with loss, speed and time left (on a terminal)"},
     {"stress-seed", "N", layout, "Delay transfers at random and fill free buffers with NaN"},
 
-    {"out", "DIR", run, "Where to write; train resumes the run that it holds"},
-    {"save-every", "N|epoch", run,
-     "Steps between checkpoints, and one at the end (only at a stop)"},
-    {"keep", "N", run, "Delete all but the newest N checkpoints (keep all)"},
-    {"keep-best", "METRIC", run,
-     "Keep the checkpoint with the best loss, accuracy, f1, rouge_l or exact_match; export it"},
-    {"stop-after", "STEP", run, "Save and exit with 0 after this step; the schedule is unchanged"},
-    {"time-limit", "DURATION", run, "Save and exit with 75 after this long, such as 3h50m"},
-    {"allow-recipe-change", "", run, "Resume although the recipe or the data has changed"},
-    {"eval-every", "N|epoch", run, "Steps between evaluations (only after the last step)"},
-    {"export-dtype", "fp32|bf16|fp16", run, "Of the final weights (the source's)"},
-    {"check-every", "N", run, "Steps between comparisons of the ranks' weights; 0 is never (100)"},
-    {"spot-check-every", "N", run,
-     "Steps between checks that all ranks compute one micro-batch alike (never)"},
-    {"trace", "N", run, "Write a Perfetto trace of this job's first N steps to trace.json"},
-    {"peak-tflops", "X", run, "A rank's peak, for the FLOP utilisation (measured, or by the GPU)"},
-
     {"verify-steps", "N", verifying, "Steps to compare (3)"},
     {"replay", "PATH", verifying,
      "Go on from a run's checkpoint instead, and compare with that run's log"},
@@ -123,7 +107,7 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
 std::span<const OptionSpec> option_table() {
   static const std::vector<OptionSpec> all = [] {
     std::vector<OptionSpec> joined;
-    for (const auto part : {model_options(), data_options(), generation_options(),
+    for (const auto part : {model_options(), data_options(), generation_options(), run_options(),
                             std::span<const OptionSpec>(table)}) {
       joined.insert(joined.end(), part.begin(), part.end());
     }

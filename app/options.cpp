@@ -10,6 +10,7 @@
 #include <sstream>
 
 #include "app/duration.hpp"
+#include "app/recorded_defaults.hpp"
 #include "app/verify/replayed_run.hpp"
 #include "app/yaml_file.hpp"
 #include "io/text.hpp"
@@ -155,7 +156,9 @@ Options::Options(Command command, const std::vector<std::string>& arguments, int
   if (has("config")) {
     read_config(text("config"));
   } else if (has("replay")) {
-    read_config(run_folder_of(text("replay")) / "recipe.yaml");
+    const Path run = run_folder_of(text("replay"));
+    read_config(run / "recipe.yaml");
+    inherit_values(*this, field_of(read_json_object(run / "identity.json"), "recipe"));
   }
 }
 
@@ -186,6 +189,10 @@ std::string Options::help(Command command) {
 
 bool Options::on_command_line(const std::string& name) const {
   return has(name) && given_.at(name).origin == "--" + name;
+}
+
+void Options::assume(const std::string& name, const std::string& value, const std::string& whose) {
+  given_.emplace(name, Given{{value}, fmt::format("{} --{}", whose, name)});
 }
 
 void Options::reject(const std::string& name, const std::string& expected) const {

@@ -26,6 +26,8 @@ class Options {
 
   bool has(const std::string& name) const { return given_.contains(name); }
   bool on_command_line(const std::string& name) const;
+  /// Gives an option that was left out a value. Errors call it `whose` option.
+  void assume(const std::string& name, const std::string& value, const std::string& whose);
 
   /// An option with no fallback is required.
   std::string text(const std::string& name, std::optional<std::string> fallback = {}) const;

@@ -138,6 +138,8 @@ void Recipe::resolve_length(Index rows) {
   schedule.warmup_steps = static_cast<Index>(std::ceil(static_cast<double>(steps) * warmup_ratio));
 }
 
+void Recipe::choose_decayed(std::vector<TensorSpec>& /*tensors*/) const {}
+
 std::string Recipe::to_yaml() const {
   RecipeWriter writer;
   const auto put = [&](const char* name, const auto& value) { writer.put(name, value); };

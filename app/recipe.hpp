@@ -8,6 +8,7 @@
 #include "app/model_recipe.hpp"
 #include "io/json.hpp"
 #include "model/core/loss_scale.hpp"
+#include "model/core/tensor_spec.hpp"
 #include "model/kernels/adamw.hpp"
 #include "model/schedule.hpp"
 
@@ -32,6 +33,8 @@ struct Recipe : ModelRecipe, LoraRecipe, DataRecipe, GenerationRecipe {
   static Recipe read(const Options& options, Command command);
   /// Settles what depends on the number of rows in the data.
   void resolve_length(Index rows);
+  /// Marks the tensors that weight decay applies to.
+  void choose_decayed(std::vector<TensorSpec>& tensors) const;
 
   /// Usable as `--config`, from any working directory.
   std::string to_yaml() const;

@@ -8,6 +8,7 @@
 #include "app/evaluation.hpp"
 #include "app/identity.hpp"
 #include "app/launch.hpp"
+#include "app/recorded_defaults.hpp"
 #include "app/stop.hpp"
 #include "parallel/trained_tensors.hpp"
 
@@ -18,7 +19,7 @@ Run::Run(const Communicator& world, const Options& options, RunOptions wishes)
       options_(std::move(wishes)),
       checkpoints_(options_.folder),
       record_(examine_folder()),
-      job_(world, options, Command::train) {
+      job_(world, with_recorded_values(options), Command::train) {
   on_leader([&] {
     require_best_metric();
     if (!record_.has_run) return;
@@ -52,6 +53,12 @@ RunRecord Run::examine_folder() {
     record = RunRecord::read(options_.folder);
   });
   return record;
+}
+
+Options Run::with_recorded_values(Options options) const {
+  const Json recipe = field_of(record_.identity, "recipe");
+  inherit_values(options, Json::parse(world_.broadcast(recipe.dump(), 0)));
+  return options;
 }
 
 void Run::require_best_metric() const {

@@ -34,6 +34,7 @@ class Run {
 
  private:
   RunRecord examine_folder();
+  Options with_recorded_values(Options options) const;
   void require_best_metric() const;
   void require_same_run(const Json& earlier) const;
   void accept(const Manifest& manifest) const;

@@ -1,5 +1,7 @@
 #include "app/run_options.hpp"
 
+#include <array>
+
 #include "model/core/errors.hpp"
 
 namespace lockstep {
@@ -30,6 +32,34 @@ std::optional<double> read_peak_flops(const Options& options) {
 }
 
 }  // namespace
+
+std::span<const OptionSpec> run_options() {
+  using enum Section;
+  static constexpr auto options = std::to_array<OptionSpec>({
+      {"out", "DIR", run, "Where to write; train resumes the run that it holds"},
+      {"save-every", "N|epoch", run,
+       "Steps between checkpoints, and one at the end (only at a stop)"},
+      {"keep", "N", run, "Delete all but the newest N checkpoints (keep all)"},
+      {"keep-best", "METRIC", run,
+       "Keep the checkpoint with the best loss, accuracy, f1, rouge_l or exact_match; export it"},
+      {"stop-after", "STEP", run,
+       "Save and exit with 0 after this step; the schedule is unchanged"},
+      {"time-limit", "DURATION", run, "Save and exit with 75 after this long, such as 3h50m"},
+      {"allow-recipe-change", "", run, "Resume although the recipe or the data has changed"},
+      {"eval-every", "N|epoch", run, "Steps between evaluations (only after the last step)"},
+      {"export-dtype", "fp32|bf16|fp16", run,
+       "Of the final weights (a type that keeps what was learned)"},
+      {"check-every", "N", run,
+       "Steps between comparisons of the ranks' weights; 0 is never (100)"},
+      {"spot-check-every", "N", run,
+       "Steps between checks that all ranks compute one micro-batch alike (never)"},
+      {"trace", "N", run, "Write a Perfetto trace of this job's first N steps to trace.json"},
+      {"peak-tflops", "X", run,
+       "A rank's peak, for the FLOP utilisation (measured, or by the GPU)"},
+
+  });
+  return options;
+}
 
 std::optional<DType> read_export_dtype(const Options& options) {
   if (!options.has("export-dtype")) return std::nullopt;

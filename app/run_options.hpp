@@ -39,6 +39,7 @@ struct RunOptions {
   std::vector<std::pair<std::string, std::string>> shared_part() const;
 };
 
+std::span<const OptionSpec> run_options();
 std::optional<DType> read_export_dtype(const Options& options);
 
 }  // namespace lockstep

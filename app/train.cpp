@@ -29,7 +29,7 @@ class Training {
         options_(run.options()),
         inputs_(run.job().inputs()),
         recipe_(inputs_.recipe),
-        export_dtype_(options_.export_dtype.value_or(inputs_.stored_dtype())),
+        export_dtype_(options_.export_dtype.value_or(inputs_.trained_dtype())),
         companions_(world.make_together([&] { return read_companions(); })),
         origin_(run.start()),
         engine_(run.job().engine()),

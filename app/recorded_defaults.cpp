@@ -1,0 +1,34 @@
+#include "app/recorded_defaults.hpp"
+
+#include <array>
+
+namespace lockstep {
+namespace {
+
+struct ImpliedValue {
+  const char* option;
+  const char* value;
+  const char* beside;  ///< The option is recorded whenever this one is.
+};
+
+constexpr std::array implied_values{ImpliedValue{"lora-tokens", "none", "lora-rank"},
+                                    ImpliedValue{"schedule-counts", "steps", "loss-scale"}};
+
+}  // namespace
+
+Json with_implied_values(Json recipe) {
+  for (const ImpliedValue& implied : implied_values) {
+    if (recipe.contains(implied.beside)) recipe.emplace(implied.option, implied.value);
+  }
+  return recipe;
+}
+
+void inherit_values(Options& options, const Json& recorded_recipe) {
+  const Json recipe = with_implied_values(recorded_recipe);
+  for (const ImpliedValue& implied : implied_values) {
+    const Json value = field_of(recipe, implied.option);
+    if (value.is_string()) options.assume(implied.option, value, "the run's own");
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "app/options.hpp"
+#include "io/json.hpp"
+
+/// Some options are newer than runs that may still go on, and their defaults are not what those
+/// runs did. A run keeps the value that it began with, unless its user asks for another.
+namespace lockstep {
+
+/// A recorded recipe, with the values that it meant by leaving such options out.
+Json with_implied_values(Json recipe);
+
+/// Gives each such option that the user left out the value that the recorded recipe has or implies.
+void inherit_values(Options& options, const Json& recorded_recipe);
+
+}  // namespace lockstep
