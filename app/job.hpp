@@ -19,6 +19,12 @@ class Job {
   /// Reads the inputs, and allocates nothing large besides.
   Job(const Communicator& world, const Options& options, Command command);
 
+  /// Does not communicate. Gives the recipe this length, and the warm-up that follows from it.
+  void set_steps(Index steps) {
+    inputs_.recipe.steps = steps;
+    inputs_.recipe.resolve_length(inputs_.data.rows());
+  }
+
   /// Plans and allocates. The engine then has no weights yet.
   void start();
   /// Does the same anew, for the plainest layout that fits. That may leave some ranks without an

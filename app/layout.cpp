@@ -62,7 +62,8 @@ Layout Layout::read(const Options& options, Command command, int ranks, int proc
   layout.budgets[Tier::host] = options.size("host-memory");
   layout.rates = read_rates(options);
   layout.offload_folder = options.text("offload-dir", temporary_folder());
-  layout.saves_regularly = options.has("save-every");
+  layout.saves_regularly = (command == Command::train || command == Command::plan) &&
+                           options.text("save-every", "") != "never";
   if (options.has("stress-seed")) {
     const Index seed = options.integer("stress-seed", 0, std::numeric_limits<Index>::max(), 0);
     layout.stress = Stress{static_cast<std::uint64_t>(seed)};
