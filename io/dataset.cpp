@@ -158,8 +158,13 @@ Index Dataset::examples_in(std::span<const Index> rows) const {
 std::vector<MicroBatch> Dataset::micro_batches(std::span<const Index> rows,
                                                Index group_size) const {
   const auto add = [&](Index number, MicroBatch& batch) {
-    const auto [ids, labels, first_length, label] = example(number);
+    auto [ids, labels, first_length, label] = example(number);
     if (ids.empty()) return;
+    if (closing_ && std::ssize(ids) < closing_->second && ids.back() != closing_->first &&
+        labels.front() == no_target && labels.back() != no_target) {
+      ids.push_back(closing_->first);
+      labels.push_back(closing_->first);
+    }
     if (label != no_target) {
       batch.add_labelled_row(ids.data(), std::ssize(ids), first_length, label, number);
     } else if (std::count(labels.begin() + 1, labels.end(), no_target) + 1 < std::ssize(labels)) {
@@ -179,9 +184,12 @@ std::vector<MicroBatch> Dataset::micro_batches(std::span<const Index> rows,
 
 BatchSize Dataset::largest_batch(Index group_size) const {
   const Index most_rows = std::min(group_size, rows());
-  if (!packing_) return {most_rows, most_rows * counts_.longest_row, counts_.longest_row};
-  return {most_rows * packing_->most_examples, most_rows * packing_->most_tokens,
-          counts_.longest_row};
+  const Index added = closing_ ? 1 : 0;
+  const Index longest =
+      closing_ ? std::min(counts_.longest_row + 1, closing_->second) : counts_.longest_row;
+  if (!packing_) return {most_rows, most_rows * longest, longest};
+  return {most_rows * packing_->most_examples,
+          most_rows * (packing_->most_tokens + added * packing_->most_examples), longest};
 }
 
 }  // namespace lockstep

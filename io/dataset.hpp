@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -24,6 +25,9 @@ class Dataset {
   /// Moves `count` examples, chosen by the seed, into another dataset. Both keep their order.
   Dataset hold_out(Index count, std::uint64_t seed);
   void pack(Index capacity);
+  /// In micro-batches, `token` then follows as a target each example that has a prompt, ends with
+  /// an answer, and is shorter than `max_length`.
+  void close_answers_with(Token token, Index max_length) { closing_ = {token, max_length}; }
 
   Index rows() const;
   Index examples() const { return examples_; }
@@ -74,6 +78,7 @@ class Dataset {
   std::shared_ptr<const std::vector<Index>> held_;  ///< Sorted.
   bool is_held_part_ = false;
   std::shared_ptr<const Packing> packing_;
+  std::optional<std::pair<Token, Index>> closing_;
 };
 
 }  // namespace lockstep

@@ -21,7 +21,8 @@ class PreparedWriter {
   void add(EncodedRecord record);
   Index examples() const { return examples_; }
   const SourceSummary& summary() const { return header_.summary; }
-  void publish(std::optional<std::uint64_t> tokenizer, const std::string& chat_template);
+  void publish(std::optional<std::uint64_t> tokenizer, const std::string& chat_template,
+               const std::string& template_text = "");
 
  private:
   /// An array whose length is not known yet, in a file with no name.

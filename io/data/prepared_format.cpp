@@ -70,21 +70,22 @@ std::string description_of(const PreparedHeader& header) {
   const DatasetCounts& counts = header.summary.counts;
   Json labels = Json::array();
   for (const SeenLabel& label : header.summary.labels) labels.push_back(label.name);
-  const Json fields{{"task", header.rules.classifies ? "classify" : "lm"},
-                    {"tokenizer", header.tokenizer ? Json(*header.tokenizer) : Json()},
-                    {"template", header.chat_template},
-                    {"seq_len", header.rules.max_length},
-                    {"max_prompt_len", header.rules.max_prompt_length},
-                    {"labels", labels},
-                    {"fingerprint", header.summary.fingerprint},
-                    {"samples", header.samples},
-                    {"tokens", counts.tokens},
-                    {"targets", counts.targets},
-                    {"longest_row", counts.longest_row},
-                    {"cut_rows", counts.cut_rows},
-                    {"cut_prompts", counts.cut_prompts},
-                    {"rows_without_target", counts.rows_without_target},
-                    {"first_without_target", counts.first_without_target}};
+  Json fields{{"task", header.rules.classifies ? "classify" : "lm"},
+              {"tokenizer", header.tokenizer ? Json(*header.tokenizer) : Json()},
+              {"template", header.chat_template},
+              {"seq_len", header.rules.max_length},
+              {"max_prompt_len", header.rules.max_prompt_length},
+              {"labels", labels},
+              {"fingerprint", header.summary.fingerprint},
+              {"samples", header.samples},
+              {"tokens", counts.tokens},
+              {"targets", counts.targets},
+              {"longest_row", counts.longest_row},
+              {"cut_rows", counts.cut_rows},
+              {"cut_prompts", counts.cut_prompts},
+              {"rows_without_target", counts.rows_without_target},
+              {"first_without_target", counts.first_without_target}};
+  if (!header.template_text.empty()) fields["template_text"] = header.template_text;
   const std::string text = fields.dump(-1, ' ', false, Json::error_handler_t::replace);
   return fmt::format(R"({{"checksum":{},{})", hash_with(0, text), text.substr(1));
 }
@@ -97,6 +98,7 @@ void read_description(const std::string& text, const Path& path, PreparedHeader&
   if (!fields.at("tokenizer").is_null())
     header.tokenizer = fields["tokenizer"].get<std::uint64_t>();
   header.chat_template = fields.at("template");
+  header.template_text = fields.value("template_text", "");
   header.rules = {0, fields.at("seq_len"), fields.at("max_prompt_len"),
                   fields.at("task") == "classify"};
   header.summary.counts = {fields.at("tokens"),

@@ -104,9 +104,10 @@ void PreparedWriter::add(EncodedRecord record) {
 }
 
 void PreparedWriter::publish(std::optional<std::uint64_t> tokenizer,
-                             const std::string& chat_template) {
+                             const std::string& chat_template, const std::string& template_text) {
   header_.tokenizer = tokenizer;
   header_.chat_template = chat_template;
+  header_.template_text = template_text;
   std::string bytes;
   for (auto& [name, spill] : spills_) {
     header_.arrays[name] = spill.array;
