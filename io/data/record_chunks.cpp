@@ -27,8 +27,9 @@ RecordChunks::RecordChunks(std::vector<Path> files, RecordFormat format, Purpose
 void RecordChunks::note_fields(const RawRecord& first) {
   const Json record = first.parse();
   in_context(first.place(), [&] {
-    const RecordShape shape = RecordShape::of(Fields(record), format_, purpose_);
-    const std::string fields = shape.describe();
+    const Json usual = roles_ ? roles_->apply(record, purpose_ == Purpose::predict) : record;
+    const RecordShape shape = RecordShape::of(Fields(usual), format_, purpose_);
+    const std::string fields = roles_ ? roles_->describe(record) : shape.describe();
     if (fields == std::exchange(fields_, fields)) return;
     notes_.push_back(fmt::format("reading {} from {}", fields, first.file->path.string()));
     if (shape.kind != RecordShape::Kind::exchange) return;
@@ -45,8 +46,9 @@ std::optional<RawRecord> RecordChunks::next_record() {
   for (; has_more(); ++file_) {
     const bool is_first = !source_;
     if (is_first) {
+      roles_ = ColumnRoles::for_file(format_.columns, files_[file_]);
       const auto is_header = [&](const std::vector<std::string>& names) {
-        return RecordShape::fits(names, format_, purpose_);
+        return roles_ ? roles_->fits(names) : RecordShape::fits(names, format_, purpose_);
       };
       source_ = open_records(files_[file_], is_header, format_.tsv_quotes);
     }
@@ -55,6 +57,7 @@ std::optional<RawRecord> RecordChunks::next_record() {
           fmt::format("--max-examples ends {} after {} records", files_[file_].string(), records_));
     } else if (std::optional<RawRecord> record = source_->next()) {
       records_ = is_first ? 1 : records_ + 1;
+      record->roles = roles_;
       if (is_first) note_fields(*record);
       return record;
     }

@@ -38,7 +38,8 @@ class RecordChunks {
   std::vector<Index> bytes_before_{0};  ///< By file, and in all.
   std::size_t file_ = 0;
   std::unique_ptr<RecordSource> source_;
-  Index records_ = 0;  ///< Of the current file.
+  Index records_ = 0;                         ///< Of the current file.
+  std::shared_ptr<const ColumnRoles> roles_;  ///< Likewise.
   std::string fields_;
   std::vector<std::string> notes_;
 };

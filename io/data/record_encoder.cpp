@@ -21,6 +21,13 @@ std::string question_of(const RecordContent& instruction) {
   return instruction.input.empty() ? instruction.text : instruction.text + "\n" + instruction.input;
 }
 
+RecordContent read_content(const RawRecord& record, const Json& fields, const RecordFormat& format,
+                           Purpose purpose) {
+  if (!record.roles) return RecordContent::read(Fields(fields), format, purpose);
+  const Json usual = record.roles->apply(fields, purpose == Purpose::predict);
+  return RecordContent::read(Fields(usual), format, purpose);
+}
+
 }  // namespace
 
 const TextEncoder& RecordEncoder::text_encoder() const {
@@ -57,7 +64,7 @@ EncodedRecord RecordEncoder::encode(const RawRecord& record) const {
   const Json fields = record.parse();
   EncodedRecord encoded{{}, {}, false, record.place()};
   in_context(encoded.origin, [&] {
-    const RecordContent content = RecordContent::read(Fields(fields), format_, purpose());
+    const RecordContent content = read_content(record, fields, format_, purpose());
     encoded.label = content.label;
     if (rules_.classifies && content.shape.kind == RecordShape::Kind::text) {
       encoded.example =
@@ -107,8 +114,7 @@ Prompt RecordEncoder::within_limit(Prompt prompt) const {
 Prompt RecordEncoder::prompt(const RawRecord& record) const {
   const Json fields = record.parse();
   return in_context(record.place(), [&] {
-    Prompt whole =
-        to_continue(RecordContent::read(Fields(fields), format_, Purpose::continue_prompt));
+    Prompt whole = to_continue(read_content(record, fields, format_, Purpose::continue_prompt));
     if (whole.ids.empty()) throw InputError("the prompt has no tokens");
     rules_.check({whole.ids, std::vector<Token>(whole.ids.size(), no_target)});
     return within_limit(std::move(whole));

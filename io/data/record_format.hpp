@@ -2,6 +2,9 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
+
+#include "io/data/column_roles.hpp"
 
 namespace lockstep {
 
@@ -19,6 +22,7 @@ struct RecordFormat {
   TsvQuotes tsv_quotes = TsvQuotes::detect;
   int token_bytes = 0;  ///< In a token file with no header; 0 is to tell from its contents.
   std::int64_t most_records = 0;  ///< Of each file; 0 is all.
+  std::vector<ColumnRoles> columns = {};
 
   bool uses_template_file() const {
     return chat_template != "auto" && chat_template != "none" && chat_template != "alpaca";

@@ -27,6 +27,7 @@ struct RawRecord {
   std::shared_ptr<const RecordFile> file;
   Index number = 0;
   std::vector<std::string> cells;  ///< One for each column, or else the text of a JSON object.
+  std::shared_ptr<const ColumnRoles> roles = {};  ///< Null if its fields are known by their names.
 
   std::string place() const { return file->place(number); }
   /// An empty cell is null.

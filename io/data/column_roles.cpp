@@ -1,0 +1,119 @@
+#include "io/data/column_roles.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <set>
+
+#include "io/data/fields.hpp"
+#include "io/text.hpp"
+
+namespace lockstep {
+namespace {
+
+void require_one_kind(const std::map<std::string, std::string>& fields) {
+  const auto is_kind = [&](const std::set<std::string>& needed, std::set<std::string> allowed) {
+    allowed.insert(needed.begin(), needed.end());
+    return std::ranges::all_of(needed, [&](const auto& role) { return fields.contains(role); }) &&
+           std::ranges::all_of(fields,
+                               [&](const auto& each) { return allowed.contains(each.first); });
+  };
+  if (is_kind({"prompt", "response"}, {"query", "system", "history"}) ||
+      is_kind({"messages"}, {"system"}) || is_kind({"text"}, {"query"})) {
+    return;
+  }
+  throw InputError(
+      "expected the roles prompt and response (and any of query, system and history), or messages "
+      "(and system), or text (and query)");
+}
+
+}  // namespace
+
+ColumnRoles ColumnRoles::parse(std::string_view spelled) {
+  require_utf8(spelled);
+  ColumnRoles roles;
+  if (const auto colon = spelled.rfind(':', spelled.find('=')); colon != std::string_view::npos) {
+    roles.files = Path(trimmed(spelled.substr(0, colon))).lexically_normal().relative_path();
+    if (roles.files.ends_with('/')) roles.files.pop_back();
+    spelled.remove_prefix(colon + 1);
+  }
+  for (const std::string& pair : split_at_commas(spelled)) {
+    const std::size_t sign = pair.find('=');
+    if (sign == std::string::npos || sign + 1 == pair.size()) {
+      throw InputError(fmt::format("expected ROLE=FIELD, found '{}'", pair));
+    }
+    const std::string role(trimmed(pair.substr(0, sign)));
+    if (!roles.fields.emplace(role, trimmed(pair.substr(sign + 1))).second) {
+      throw InputError(fmt::format("the role {} is given twice", role));
+    }
+  }
+  require_one_kind(roles.fields);
+  return roles;
+}
+
+std::shared_ptr<const ColumnRoles> ColumnRoles::for_file(const std::vector<ColumnRoles>& all,
+                                                         const Path& file) {
+  if (all.empty()) return nullptr;
+  const std::string path = absolute(file).lexically_normal().string() + "/";
+  const ColumnRoles* closest = nullptr;
+  std::pair<std::size_t, std::size_t> best;  // Where its name ends in the path, and its length.
+  for (const ColumnRoles& roles : all) {
+    const std::size_t at = roles.files.empty() ? 0 : path.rfind("/" + roles.files + "/");
+    if (at == std::string::npos) continue;
+    const std::pair closeness{at + roles.files.size(), roles.files.size()};
+    if (closest != nullptr && closeness <= best) continue;
+    closest = &roles;
+    best = closeness;
+  }
+  return closest != nullptr ? std::make_shared<ColumnRoles>(*closest) : nullptr;
+}
+
+std::string ColumnRoles::field(const char* role) const {
+  const auto found = fields.find(role);
+  return found == fields.end() ? "" : found->second;
+}
+
+std::string ColumnRoles::spelled() const {
+  std::vector<std::string> pairs;
+  pairs.reserve(fields.size());
+  for (const auto& [role, name] : fields) pairs.push_back(fmt::format("{}={}", role, name));
+  return fmt::format("{}{}{}", files, files.empty() ? "" : ":", fmt::join(pairs, ","));
+}
+
+bool ColumnRoles::fits(const std::vector<std::string>& names) const {
+  return std::ranges::any_of(names, [&](const std::string& name) {
+    return in_lower_case(trimmed(name)) == in_lower_case(main_field());
+  });
+}
+
+Json ColumnRoles::apply(const Json& record, bool needs_response) const {
+  const Fields given(record);
+  Json usual{{"system", given.text_if_any(field("system"))}};
+  if (fields.contains("messages")) {
+    usual["messages"] = given.list(main_field());
+    return usual;
+  }
+  const std::string query = given.text_if_any(field("query"));
+  const bool has_only_query = !query.empty() && given.at(main_field()).is_null();
+  std::string text = has_only_query ? "" : given.text(main_field());
+  text += (text.empty() || query.empty() ? "" : "\n") + query;
+  if (fields.contains("text")) return {{"text", text}};
+
+  usual["instruction"] = text;
+  if (needs_response || given.is_filled(field("response"))) {
+    usual["output"] = given.text(field("response"));
+  }
+  if (given.is_filled(field("history"))) usual["history"] = given.list(field("history"));
+  return usual;
+}
+
+std::string ColumnRoles::describe(const Json& record) const {
+  std::vector<std::string> found;
+  for (const auto& [role, name] : fields) {
+    if (Fields(record).has(name)) found.push_back(fmt::format("\"{}\" as the {}", name, role));
+  }
+  return fmt::to_string(fmt::join(found, ", "));
+}
+
+}  // namespace lockstep
