@@ -1,23 +1,17 @@
 #include "app/best_step.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
+#include <utility>
+
+#include "app/console.hpp"
+#include "app/identity.hpp"
+#include "app/stop.hpp"
+#include "io/checkpoint/reader.hpp"
+#include "parallel/trained_tensors.hpp"
 
 namespace lockstep {
-namespace {
-
-Json evaluation_data_of(const Json& identity) {
-  return identity.at("fingerprints").value("eval-data", Json());
-}
-
-bool is_comparable(const Path& checkpoint, const Json& identity) {
-  try {
-    return evaluation_data_of(Manifest::read(checkpoint).identity) == evaluation_data_of(identity);
-  } catch (const Damage&) {
-    return false;
-  }
-}
-
-}  // namespace
 
 bool BestStep::has_metric(const Json& evaluation) const {
   return !metric_.empty() && evaluation.value(metric_, Json()).is_number();
@@ -36,15 +30,54 @@ void BestStep::take(const Json& evaluation) {
   value_ = evaluation.at(metric_);
 }
 
-void BestStep::recall(std::vector<Json> evaluations, const Checkpoints& checkpoints,
-                      const Json& identity) {
+bool BestStep::can_export(Index step, const Saved& saved) {
+  const Path folder = saved.checkpoints.of_step(step);
+  const bool is_in_engine = step == saved.step_in_engine;
+  if (!is_present(folder)) return is_in_engine;
+  try {
+    CheckpointReader reader(folder);
+    const Manifest& manifest = reader.manifest();
+    if (manifest.progress.step != step) {
+      throw Damage(fmt::format("{} holds step {}", folder.string(), manifest.progress.step));
+    }
+    if (!has_same_data(manifest.identity, saved.identity, "eval-data")) return false;
+    if (is_in_engine) return true;
+    ProgressBar bar("checking the best step", count_elements(manifest.tensors));
+    reader.open_all_shards();
+    reader.scan(master_state, [&](const TensorSpec& /*tensor*/, std::span<const float> values) {
+      throw_if_stopping();
+      bar.advance(std::ssize(values));
+    });
+    return true;
+  } catch (const Damage& damage) {
+    say(fmt::format("warning: the checkpoint of step {} is damaged, and is kept as {}: {}", step,
+                    saved.checkpoints.set_aside(step).string(), damage.what()));
+    has_met_damage_ = !is_in_engine;
+    return is_in_engine;
+  }
+}
+
+void BestStep::recall(std::vector<Json> evaluations, const Saved& saved) {
+  step_ = 0;
   std::erase_if(evaluations, [&](const Json& line) { return !has_metric(line); });
   std::ranges::stable_sort(evaluations, [&](const Json& one, const Json& other) {
     return is_better(one[metric_], other[metric_]);
   });
   for (const Json& line : evaluations) {
-    if (is_comparable(checkpoints.of_step(line.at("step")), identity)) return take(line);
+    if (!can_export(line.at("step"), saved)) continue;
+    take(line);
+    if (std::exchange(has_met_damage_, false)) {
+      say(fmt::format("of the steps that are still whole, step {} has the best {}, {:.4f}", step_,
+                      metric_, value_));
+    }
+    return;
   }
+}
+
+void BestStep::confirm(std::vector<Json> evaluations, const Saved& saved) {
+  if (step_ == 0 || can_export(step_, saved)) return;
+  has_met_damage_ = true;
+  recall(std::move(evaluations), saved);
 }
 
 }  // namespace lockstep

@@ -10,9 +10,16 @@
 namespace lockstep {
 namespace {
 
+constexpr const char* token_files_ending = "-token-files";
+
 std::string fingerprint_of(const Dataset& data) {
   return fmt::format("{} rows, {} tokens, hash {}", data.rows(), data.counts().tokens,
                      in_hex(data.fingerprint()));
+}
+
+/// Not every job and not every command has read all that these cover.
+bool is_optional(const std::string& fingerprint) {
+  return fingerprint.ends_with(token_files_ending) || fingerprint == frozen_weights_name;
 }
 
 bool names_files(const std::string& option) {
@@ -61,6 +68,7 @@ std::vector<IdentityChange> changes_between(const Json& before, const Json& now)
       const Json was = field_of(old_fields, name);
       const Json is = field_of(new_fields, name);
       if (was == is || (part == "recipe" && names_files(name))) continue;
+      if (is_optional(name) && (was.is_null() || is.is_null())) continue;
       all.push_back({part, name, was, is});
     }
   }
@@ -77,8 +85,17 @@ std::vector<std::string> differences(const Json& before, const Json& now) {
   return all;
 }
 
-bool has_same_data(const Json& before, const Json& now) {
-  return field_of(before.at("fingerprints"), "data") == now.at("fingerprints").at("data");
+Json fingerprint_in(const Json& identity, const std::string& name) {
+  return field_of(field_of(identity, "fingerprints"), name);
+}
+
+std::string token_files_name(const std::string& option) { return option + token_files_ending; }
+
+bool has_same_data(const Json& before, const Json& now, const std::string& option) {
+  const Json was = fingerprint_in(before, token_files_name(option));
+  const Json is = fingerprint_in(now, token_files_name(option));
+  return fingerprint_in(before, option) == fingerprint_in(now, option) &&
+         (was == is || was.is_null() || is.is_null());
 }
 
 }  // namespace lockstep

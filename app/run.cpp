@@ -4,28 +4,59 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <thread>
+
 #include "app/console.hpp"
+#include "app/disk_room.hpp"
 #include "app/evaluation.hpp"
 #include "app/identity.hpp"
 #include "app/launch.hpp"
 #include "app/recorded_defaults.hpp"
 #include "app/stop.hpp"
-#include "parallel/trained_tensors.hpp"
 
 namespace lockstep {
+namespace {
+
+void refuse_changes(const Path& folder, const std::vector<std::string>& changes) {
+  if (changes.empty()) return;
+  throw InputError(fmt::format(
+      "--out: {} already holds a run with another recipe or other data: {}. Choose another folder, "
+      "or go on under the new recipe with --allow-recipe-change",
+      folder.string(), fmt::join(changes, "; ")));
+}
+
+/// A network file system remembers that a name was missing, until the folder is opened again.
+bool appears(const Path& file) {
+  for (int attempt = 0; attempt < 20; ++attempt) {
+    if (is_present(file)) return true;
+    std::this_thread::sleep_for(std::chrono::milliseconds(250));
+    for (Path above = absolute(file); above.has_relative_path();) {
+      above = above.parent_path();
+      std::error_code missing;
+      const std::filesystem::directory_iterator opened(above, missing);
+    }
+  }
+  return false;
+}
+
+}  // namespace
 
 Run::Run(const Communicator& world, const Options& options, RunOptions wishes)
     : world_(world),
       options_(std::move(wishes)),
       checkpoints_(options_.folder),
       record_(examine_folder()),
-      job_(world, with_recorded_values(options), Command::train) {
+      job_(world, with_recorded_values(options), Command::train),
+      length_(options, job_.inputs()) {
   on_leader([&] {
     require_best_metric();
     if (!record_.has_run) return;
-    identity_ = identity_of(job_.inputs());
+    identify();
     if (record_.identity.is_null()) return;
+    token_contents_.value().complete(identity_, record_.identity);
+    settle_length();
     require_same_run(record_.identity);
+    if (!record_.is_finished) require_same_token_files();
     is_finished_ = record_.is_finished && differences(record_.identity, identity_).empty();
     if (record_.is_finished && !is_finished_ && checkpoints_.steps().empty()) {
       throw InputError(
@@ -56,7 +87,11 @@ RunRecord Run::examine_folder() {
 }
 
 Options Run::with_recorded_values(Options options) const {
-  const Json recipe = field_of(record_.identity, "recipe");
+  Json recipe = field_of(record_.identity, "recipe");
+  on_leader([&] {
+    if (!record_.has_run || !recipe.is_null()) return;
+    if (const auto copied = checkpoints_.newest_manifest()) recipe = copied->identity.at("recipe");
+  });
   inherit_values(options, Json::parse(world_.broadcast(recipe.dump(), 0)));
   return options;
 }
@@ -70,25 +105,67 @@ void Run::require_best_metric() const {
                   fmt::join(metrics, ", "), wanted));
 }
 
-void Run::require_same_run(const Json& earlier) const {
-  const std::vector<std::string> changes = differences(earlier, identity_);
-  if (changes.empty() || options_.allows_recipe_change) return;
-  throw InputError(fmt::format(
-      "--out: {} already holds a run with another recipe or other data: {}. Choose another folder, "
-      "or go on under the new recipe with --allow-recipe-change",
-      options_.folder.string(), fmt::join(changes, "; ")));
+void Run::identify() {
+  identity_ = identity_of(job_.inputs());
+  token_contents_.emplace(job_.inputs(), options_.folder).complete(identity_, {});
 }
 
-void Run::accept(const Manifest& manifest) const {
-  if (world_.rank() != 0) return;
-  require_same_run(manifest.identity);
-  if (const Index steps = job_.inputs().recipe.steps; steps < manifest.progress.step) {
-    throw InputError(fmt::format("--steps: expected at least the {} that {} has taken, found {}",
-                                 manifest.progress.step, options_.folder.string(), steps));
+void Run::set_steps(Index steps) {
+  job_.set_steps(steps);
+  identity_["recipe"] = job_.inputs().recipe.to_json();
+}
+
+// The command that made a recipe goes on with it, whichever checkpoints are left.
+void Run::settle_length() {
+  if (length_.epochs().is_null()) return;
+  const std::optional<Manifest> newest = checkpoints_.newest_manifest();
+  const Json recorded = field_of(field_of(record_.identity, "recipe"), "steps");
+  if ((newest || record_.is_finished) && recorded.is_number_unsigned() && !record_.jobs.empty() &&
+      length_.was_asked_by(record_.jobs.back())) {
+    const Index from_start = job_.inputs().recipe.steps;
+    set_steps(recorded);
+    has_recorded_length_ = differences(record_.identity, identity_).empty();
+    if (!has_recorded_length_) set_steps(from_start);
   }
+  if (newest && !has_recorded_length_) set_steps(length_.steps_after(*newest, identity_));
 }
 
-Progress Run::start() {
+void Run::require_same_run(const Json& earlier) const {
+  if (!options_.allows_recipe_change)
+    refuse_changes(options_.folder, differences(earlier, identity_));
+}
+
+void Run::require_same_token_files() {
+  const std::vector<std::string> doubts =
+      token_contents_.value().doubts(identity_, record_.identity);
+  if (!options_.allows_recipe_change) refuse_changes(options_.folder, doubts);
+  for (const std::string& doubt : doubts) say("going on from the same row, although " + doubt);
+}
+
+void Run::accept(const Manifest& manifest) {
+  if (world_.rank() != 0) return;
+  token_contents_.value().complete(identity_, manifest.identity);
+  const bool counts_epochs = !length_.epochs().is_null();
+  if (counts_epochs &&
+      !(has_recorded_length_ && differences(manifest.identity, identity_).empty())) {
+    set_steps(length_.steps_after(manifest, identity_));
+  }
+  require_same_run(manifest.identity);
+  const Recipe& recipe = job_.inputs().recipe;
+  const Progress& progress = manifest.progress;
+  if (recipe.steps >= progress.step) return;
+  if (!counts_epochs) {
+    throw InputError(fmt::format("--steps: expected at least the {} that {} has taken, found {}",
+                                 progress.step, options_.folder.string(), recipe.steps));
+  }
+  const auto rows = static_cast<double>(job_.inputs().data.rows());
+  throw InputError(fmt::format(
+      "--epochs: expected at least the {:.3f} passes that {} has made over this data, found {}",
+      static_cast<double>(progress.data.epoch) + static_cast<double>(progress.data.row) / rows,
+      options_.folder.string(), recipe.epochs));
+}
+
+Progress Run::start(const SmallFiles& companions) {
   job_.start();
   const Inputs& inputs = job_.inputs();
   const auto loading_starts = std::chrono::steady_clock::now();
@@ -96,6 +173,7 @@ Progress Run::start() {
   if (world_.any(record_.has_run)) {
     resumed = restore_newest(world_, job_.engine(), inputs.model.tensors, checkpoints_,
                              std::bind_front(&Run::accept, this));
+    job_.set_steps(world_.lowest(job_.leads() ? inputs.recipe.steps : INT64_MAX));
   }
   resumed ? job_.load_frozen_weights() : job_.load_initial_weights();
   const auto loading = std::chrono::steady_clock::now() - loading_starts;
@@ -104,21 +182,26 @@ Progress Run::start() {
   bool has_new_data = false;
   world_.together(throw_if_stopping);
   on_leader([&] {
-    if (!record_.has_run) {
-      identity_ = identity_of(inputs);
-      folder_.emplace(options_.folder);
-      if (RunRecord::read(options_.folder).has_run) {
-        throw InputError(
-            fmt::format("--out: another job has begun a run in {} since this one started",
-                        options_.folder.string()));
-      }
-    } else if (resumed) {
+    if (!record_.has_run) identify();
+    protect_kept_checkpoints();
+    if (resumed) {
+      require_same_run(resumed->manifest.identity);
+      for (const auto& [step, damage] : resumed->damaged) checkpoints_.protect(step);
+    }
+    take_folder(companions, progress.step);
+  });
+  require_shared_folder();
+  on_leader([&] {
+    if (resumed) {
       take_over(*resumed, loading);
       has_new_data = !has_same_data(resumed->manifest.identity, identity_);
-    } else {
-      say(fmt::format("{} has no checkpoint, so the run starts over", options_.folder.string()));
+    } else if (record_.has_run) {
+      say(fmt::format("{} has no checkpoint, so the run starts over; its logs move to earlier-logs",
+                      options_.folder.string()));
     }
+    protect_kept_checkpoints();
     folder().begin(identity_, inputs.recipe.to_yaml(), progress.step);
+    token_contents_.value().start_hashing();
     log_job(progress.step);
     if (folder().last_logged_step() != progress.step) {
       say(fmt::format("warning: metrics.jsonl lacks steps {} to {}",
@@ -126,8 +209,50 @@ Progress Run::start() {
     }
   });
   if (world_.any(has_new_data)) progress.data = {};
-  warn_of_folder();
   return progress;
+}
+
+// Unasked, a job deletes nothing that the job which wrote it meant to keep.
+void Run::protect_kept_checkpoints() {
+  checkpoints_ = Checkpoints(options_.folder);
+  if (options_.keep_is_given) return;
+  for (const Index step : checkpoints_.steps()) {
+    Json keep;
+    for (const Json& job : record_.jobs) {
+      if (field_of(job, "after_step") < step) keep = field_of(job, "keep");
+    }
+    if (!keep.is_number() || keep > options_.keep) checkpoints_.protect(step);
+  }
+}
+
+void Run::take_folder(const SmallFiles& companions, Index after_step) {
+  DiskRoom room{options_, job_.inputs(), checkpoints_, after_step, 0};
+  for (const auto& [name, contents] : companions) room.companion_bytes += std::ssize(contents);
+  if (const std::optional<std::string> warning = room.require()) say("warning: " + *warning);
+  if (record_.has_run) return;
+  folder_.emplace(options_.folder);
+  if (RunRecord::read(options_.folder).has_run) {
+    throw InputError(fmt::format("--out: another job has begun a run in {} since this one started",
+                                 options_.folder.string()));
+  }
+}
+
+// What would make the first save fail is better known before hours of training.
+void Run::require_shared_folder() const {
+  const bool saves =
+      options_.save_every.is_set() || options_.stop_after > 0 || !options_.best_metric.empty();
+  world_.together([&] {
+    if (!saves || job_.leads() || appears(options_.folder / FolderLock::file_name)) return;
+    throw InputError(fmt::format(
+        "--out: what rank 0 writes to {} is not seen here. Checkpoints need a file system that all "
+        "nodes share; a run with --save-every never does not",
+        options_.folder.string()));
+  });
+}
+
+void Run::commit(std::chrono::seconds patience) {
+  folder().commit_logs();
+  token_contents_.value().remember(patience);
 }
 
 void Run::log_job(Index after_step) {
@@ -139,6 +264,8 @@ void Run::log_job(Index after_step) {
       {"ranks", world_.size()},
       {"hosts", job_.hosts().names()},
       {"layout", job_.plan().to_json().at("layout")},
+      {"keep", options_.keep > 0 ? Json(options_.keep) : Json("all")},
+      {"epochs", length_.epochs()},
       {"identity", identity_}};
   folder().log_job(line.dump());
 }
@@ -171,22 +298,6 @@ void Run::take_over(const Resumed& resumed, std::chrono::duration<double> loadin
                     "bits follow the new build",
                     manifest.build, build_name()));
   }
-}
-
-// What would make the first save fail is better known before hours of training.
-void Run::warn_of_folder() const {
-  const std::string name = options_.folder.string();
-  const Index bytes =
-      count_elements(trained_tensors(job_.inputs().model.tensors)) * std::ssize(state_names) * 4;
-  const std::optional<FileSystem> file_system = FileSystem::of(options_.folder);
-  std::optional<std::string> warning;
-  if (!is_present(options_.folder)) {
-    warning = name + " is not there; checkpoints need an --out that all nodes share";
-  } else if (file_system && file_system->free_bytes < bytes) {
-    warning = fmt::format("a checkpoint takes {} MiB, but {} has {} MiB free", bytes >> 20, name,
-                          file_system->free_bytes >> 20);
-  }
-  job_.warn(warning);
 }
 
 }  // namespace lockstep

@@ -2,7 +2,10 @@
 
 #include "app/job.hpp"
 #include "app/resume.hpp"
+#include "app/run_length.hpp"
 #include "app/run_options.hpp"
+#include "app/token_contents.hpp"
+#include "io/model_folder.hpp"
 #include "io/run_folder.hpp"
 
 namespace lockstep {
@@ -17,7 +20,11 @@ class Run {
 
   bool is_finished() const { return is_finished_; }
   /// Allocates, loads the newest checkpoint or else the initial weights, and readies the folder.
-  Progress start();
+  /// `companions` are the small files that rank 0 will write with all weights.
+  Progress start(const SmallFiles& companions);
+  /// On rank 0 only. Makes durable what the next job needs besides a checkpoint, after waiting so
+  /// long for the hashes of token files.
+  void commit(std::chrono::seconds patience = {});
 
   Job& job() { return job_; }
   const RunOptions& options() const { return options_; }
@@ -36,10 +43,16 @@ class Run {
   RunRecord examine_folder();
   Options with_recorded_values(Options options) const;
   void require_best_metric() const;
+  void identify();
+  void set_steps(Index steps);
+  void settle_length();
   void require_same_run(const Json& earlier) const;
-  void accept(const Manifest& manifest) const;
+  void require_same_token_files();
+  void accept(const Manifest& manifest);
+  void protect_kept_checkpoints();
+  void take_folder(const SmallFiles& companions, Index after_step);
+  void require_shared_folder() const;
   void take_over(const Resumed& resumed, std::chrono::duration<double> loading) const;
-  void warn_of_folder() const;
   void log_job(Index after_step);
 
   const Communicator& world_;
@@ -48,7 +61,10 @@ class Run {
   std::optional<RunFolder> folder_;
   RunRecord record_;  ///< Rank 0's.
   Job job_;
-  Json identity_;  ///< Rank 0's.
+  RunLength length_;
+  Json identity_;  ///< Rank 0's, like the next two.
+  std::optional<TokenContents> token_contents_;
+  bool has_recorded_length_ = false;
   bool is_finished_ = false;
 };
 

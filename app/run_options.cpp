@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "app/duration.hpp"
+#include "io/text.hpp"
 #include "model/core/errors.hpp"
 
 namespace lockstep {
@@ -16,6 +18,24 @@ Cadence read_cadence(const Options& options, const char* name) {
     options.reject(name, "a number of steps, or epoch");
   }
   return {.steps = options.integer(name, 1, largest_count, 0)};
+}
+
+Cadence read_save_cadence(const Options& options) {
+  const std::string typed = in_lower_case(options.text("save-every", "30m"));
+  if (typed == "never") return {};
+  if (typed == "epoch") return {.each_epoch = true};
+  if (const std::optional<double> seconds = parse_duration(typed)) return {.seconds = *seconds};
+  if (std::isalpha(static_cast<unsigned char>(typed.back())) != 0) {
+    options.reject("save-every", "a number of steps, epoch, a duration such as 30m, or never");
+  }
+  return {.steps = options.integer("save-every", 1, largest_count, 0)};
+}
+
+/// Whoever names the steps to save wants those steps.
+Index read_keep(const Options& options) {
+  if (options.text("keep", "1") == "all") return 0;
+  return options.integer("keep", 1, largest_count,
+                         read_save_cadence(options).counts_steps() ? 0 : 2);
 }
 
 std::string read_best_metric(const Options& options) {
@@ -33,13 +53,19 @@ std::optional<double> read_peak_flops(const Options& options) {
 
 }  // namespace
 
+std::string Cadence::text() const {
+  if (seconds > 0) return std::to_string(seconds) + "s";
+  return each_epoch ? "epoch" : std::to_string(steps);
+}
+
 std::span<const OptionSpec> run_options() {
   using enum Section;
   static constexpr auto options = std::to_array<OptionSpec>({
       {"out", "DIR", run, "Where to write; train resumes the run that it holds"},
-      {"save-every", "N|epoch", run,
-       "Steps between checkpoints, and one at the end (only at a stop)"},
-      {"keep", "N", run, "Delete all but the newest N checkpoints (keep all)"},
+      {"save-every", "N|epoch|DURATION|never", run,
+       "Steps or time between checkpoints; the last step is saved too, unless never (30m)"},
+      {"keep", "N|all", run,
+       "Delete all but the newest N checkpoints (2; all with --save-every N or epoch)"},
       {"keep-best", "METRIC", run,
        "Keep the checkpoint with the best loss, accuracy, f1, rouge_l or exact_match; export it"},
       {"stop-after", "STEP", run,
@@ -82,9 +108,10 @@ RunOptions RunOptions::read(const Options& options) {
   }
   return {.folder = options.text("out"),
           .eval_every = read_cadence(options, "eval-every"),
-          .save_every = read_cadence(options, "save-every"),
+          .save_every = read_save_cadence(options),
           .best_metric = read_best_metric(options),
-          .keep = count("keep"),
+          .keep = read_keep(options),
+          .keep_is_given = options.has("keep"),
           .stop_after = count("stop-after"),
           .time_limit = options.duration("time-limit"),
           .allows_recipe_change = options.flag("allow-recipe-change", false),

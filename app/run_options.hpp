@@ -9,12 +9,14 @@ namespace lockstep {
 struct Cadence {
   Index steps = 0;
   bool each_epoch = false;
+  double seconds = 0;
 
-  bool is_set() const { return steps > 0 || each_epoch; }
+  bool counts_steps() const { return steps > 0 || each_epoch; }
+  bool is_set() const { return counts_steps() || seconds > 0; }
   bool falls_on(Index step, bool ends_epoch = false) const {
     return (steps > 0 && step % steps == 0) || (each_epoch && ends_epoch);
   }
-  std::string text() const { return each_epoch ? "epoch" : std::to_string(steps); }
+  std::string text() const;
 };
 
 /// When a run evaluates, saves, checks and stops, and where it writes. None of it changes a result.
@@ -23,9 +25,9 @@ struct RunOptions {
   Cadence eval_every;
   Cadence save_every;
   std::string best_metric;  ///< Empty if the last step is the one to export.
-  /// For these counts, 0 means that the option is left out.
-  Index keep = 0;
-  Index stop_after = 0;
+  Index keep = 0;           ///< 0 keeps all.
+  bool keep_is_given = false;
+  Index stop_after = 0;  ///< 0 if it is left out.
   std::optional<std::chrono::duration<double>> time_limit;
   bool allows_recipe_change = false;
   std::optional<DType> export_dtype;

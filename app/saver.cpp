@@ -73,7 +73,7 @@ void Saver::hand_over(Save save) {
   } catch (const AgreedError& error) {
     collect_publication(true);
     if (world_.rank() == 0) setup_->checkpoints.remove_partials();
-    throw AgreedError(failure_to_save(save.progress.step, error));
+    throw WriteFailure(failure_to_save(save.progress.step, error));
   }
   collect_publication(true);
   std::vector<std::string> shards = world_.gather(save.writer->shard().to_json().dump());

@@ -9,6 +9,12 @@
 
 namespace lockstep {
 
+/// A checkpoint that could not be written, which says nothing against the state itself.
+class WriteFailure : public AgreedError {
+ public:
+  using AgreedError::AgreedError;
+};
+
 /// Takes a job's checkpoints from the engine to their published folders, one at a time. Each rank
 /// writes its shard in the background; when all have, rank 0 publishes in the background too.
 class Saver {

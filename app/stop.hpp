@@ -9,12 +9,15 @@
 /// agree before they act on it.
 namespace lockstep {
 
-/// Makes USR1 and TERM such requests, however often they come.
+/// Makes Ctrl-C, a hangup, TERM and the signals of schedulers such requests, however often they
+/// come. Only a second Ctrl-C ends the process.
 void catch_stop_signals();
 /// Counted from the start of the process.
 void stop_after(std::chrono::duration<double> limit);
-/// On behalf of another rank.
+/// On every rank, once any wants to stop.
 void request_stop();
+/// The `cause` completes "stopped by".
+void stop_because_of(const std::string& cause);
 
 bool wants_to_stop();
 /// For long work that runs inside `Communicator::together`.

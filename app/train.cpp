@@ -31,7 +31,7 @@ class Training {
         recipe_(inputs_.recipe),
         export_dtype_(options_.export_dtype.value_or(inputs_.trained_dtype())),
         companions_(world.make_together([&] { return read_companions(); })),
-        origin_(run.start()),
+        origin_(run.start(companions_)),
         engine_(run.job().engine()),
         saver_(world, engine_, saver_setup()),
         stepper_(world, inputs_, engine_, origin_),
@@ -39,8 +39,7 @@ class Training {
         logger_(std::in_place, run, meter_, origin_.step),
         best_(options_.best_metric),
         saved_step_(origin_.step) {
-    run_.on_leader(
-        [&] { best_.recall(run_.folder().evaluations(), run_.checkpoints(), run_.identity()); });
+    run_.on_leader([&] { best_.recall(run_.folder().evaluations(), saved_weights()); });
   }
 
   /// False if a signal or the time limit has stopped it, with its last step saved.
@@ -48,12 +47,13 @@ class Training {
     try {
       train();
       logger_.reset();
-      saver_.advance(Saver::Until::published);
+      advance_saves(Saver::Until::published);
       if (step() == recipe_.steps) {
-        FinalModel{step(), best_, export_dtype_, companions_}.write(
-            run_, [&] { attend_to_saves_and_stops(); });
-      } else if (run_.job().leads()) {
-        say(fmt::format("stopped by --stop-after with step {} saved", step()));
+        write_model();
+      } else {
+        finish_stop();
+        if (run_.job().leads())
+          say(fmt::format("stopped by --stop-after with step {} saved", step()));
       }
       meter_.summarise();
       return true;
@@ -62,9 +62,14 @@ class Training {
       // A save in flight is of a step before the one that diverged.
       if (error.code() != ExitCode::failed) saver_.advance(Saver::Until::published);
       // Rows that turn out to be bad must not cost the steps before them.
-      if (error.code() == ExitCode::stopped || error.code() == ExitCode::bad_input) save_now();
-      if (error.code() != ExitCode::stopped) throw;
+      if (error.code() != ExitCode::stopped && error.code() != ExitCode::bad_input) throw;
+      save_now();
+      if (error.code() == ExitCode::bad_input) {
+        if (step() == 0) throw;
+        throw AgreedError(fmt::format("{}. Step {} is saved", error.what(), step()), error.code());
+      }
     }
+    finish_stop();
     meter_.summarise();
     return false;
   }
@@ -78,7 +83,7 @@ class Training {
   }
 
   Saver::Setup saver_setup() {
-    return {Checkpoints(options_.folder),
+    return {run_.checkpoints(),
             Manifest{{},
                      run_.identity(),
                      build_name(),
@@ -88,17 +93,19 @@ class Training {
                      {}},
             companions_,
             options_.keep,
-            [this] { run_.folder().commit_logs(); },
+            [this] { run_.commit(); },
             say,
             [this] { return best_.step(); }};
   }
+
+  BestStep::Saved saved_weights() const { return {run_.checkpoints(), run_.identity(), step()}; }
 
   bool is_due(const Cadence& every) const {
     return step() > 0 && (step() == recipe_.steps || every.falls_on(step(), stepper_.ends_epoch()));
   }
   bool evaluation_is_due() const { return inputs_.eval_data && is_due(options_.eval_every); }
   bool save_is_due() const {
-    return stopping_ || step() == options_.stop_after ||
+    return stopping_ || interval_is_over_ || step() == options_.stop_after ||
            (options_.save_every.is_set() && is_due(options_.save_every));
   }
   bool is_over() const {
@@ -145,7 +152,7 @@ class Training {
       if (logger_.value().noted_step()) log_step(engine_.digest());
     };
     const auto before_update = [&] {
-      stopping_ = world_.any(wants_to_stop());
+      agree_on_pause();
       if (options_.check_every.falls_on(step()))
         check(step(), [&] { compare_weights(run_.job()); });
       meter_.charge(Spent::checkpoint, [&] {
@@ -160,6 +167,20 @@ class Training {
     if (pauses || !engine_.updates_in_background()) digest = engine_.digest();
     logger_.value().note(taken, stepper_);
     if (digest) log_step(*digest);
+  }
+
+  /// Signals and clocks differ between ranks, so one rank's wish is that of all.
+  void agree_on_pause() {
+    enum Wish { stop, save, go_on };
+    if (run_.job().leads() && run_.folder().has_lost_lock()) {
+      stop_because_of("the removal of " + (options_.folder / FolderLock::file_name).string());
+    }
+    const double interval = options_.save_every.seconds;
+    Wish own = interval > 0 && seconds_since(saved_at_) >= interval ? save : go_on;
+    if (wants_to_stop()) own = stop;
+    const std::int64_t wish = world_.lowest(own);
+    stopping_ = wish == stop;
+    interval_is_over_ = wish == save;
   }
 
   void log_step(std::uint64_t digest) {
@@ -200,16 +221,43 @@ class Training {
   void start_save() {
     saver_.start(stepper_.progress());
     saved_step_ = step();
+    saved_at_ = std::chrono::steady_clock::now();
+  }
+
+  /// The model is smaller than a checkpoint, so it may fit on a disk where the last one did not.
+  void advance_saves(Saver::Until until) {
+    try {
+      saver_.advance(until);
+    } catch (const WriteFailure&) {
+      if (step() < recipe_.steps) throw;
+      last_save_failure_ = std::current_exception();
+    }
+  }
+
+  void write_model() {
+    run_.on_leader([&] {
+      best_.confirm(run_.folder().evaluations(), saved_weights());
+      run_.commit();
+    });
+    FinalModel{step(), best_, export_dtype_, companions_}.write(
+        run_, [&] { attend_to_saves_and_stops(); });
+    if (last_save_failure_) std::rethrow_exception(last_save_failure_);
+  }
+
+  /// Without the hash of a token file, the next job could not accept a copy of it.
+  void finish_stop() {
+    run_.on_leader([&] { run_.commit(std::chrono::seconds(5)); });
   }
 
   void save_now() {
+    if (last_save_failure_) std::rethrow_exception(last_save_failure_);
     if (saved_step_ < step()) start_save();
     saver_.advance(Saver::Until::published);
   }
 
   /// For long work between two steps.
   void attend_to_saves_and_stops() {
-    saver_.advance(Saver::Until::now);
+    advance_saves(Saver::Until::now);
     world_.together(throw_if_stopping);
   }
 
@@ -249,6 +297,9 @@ class Training {
   std::optional<StepLogger> logger_;  ///< Until the last step, since it holds the bar.
   BestStep best_;                     ///< Rank 0's.
   Index saved_step_;
+  std::chrono::steady_clock::time_point saved_at_ = std::chrono::steady_clock::now();
+  std::exception_ptr last_save_failure_;
+  bool interval_is_over_ = false;
   bool stopping_ = false;
   bool is_tracing_ = options_.traced_steps > 0 && !is_over();
 };

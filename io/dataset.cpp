@@ -1,10 +1,12 @@
 #include "io/dataset.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "io/data/labels.hpp"
 #include "io/data/packing.hpp"
 #include "io/data/permutation.hpp"
+#include "model/core/errors.hpp"
 
 namespace lockstep {
 
@@ -113,6 +115,24 @@ std::vector<std::string> Dataset::notes() const {
   return all;
 }
 
+std::vector<WatchedFile> Dataset::token_files() const {
+  std::vector<WatchedFile> all;
+  for (const Part& part : parts_) {
+    all.insert(all.end(), part.source->token_files.begin(), part.source->token_files.end());
+  }
+  return all;
+}
+
+void Dataset::require_unchanged_files(std::span<const Index> rows) const {
+  std::set<const Part*> used;
+  for (const Index row : rows) {
+    for (const Index number : examples_of(row)) used.insert(locate(number).first);
+  }
+  for (const Part* part : used) {
+    for (const WatchedFile& file : part->source->token_files) file.require_unchanged();
+  }
+}
+
 std::span<const Index> Dataset::held_out() const {
   return is_held_part_ ? std::span(*held_) : std::span<const Index>();
 }
@@ -172,13 +192,19 @@ std::vector<MicroBatch> Dataset::micro_batches(std::span<const Index> rows,
     }
   };
   std::vector<MicroBatch> batches;
-  for (Index first = 0; first < std::ssize(rows); first += group_size) {
-    MicroBatch batch;
-    for (const Index row : rows.subspan(first, std::min(group_size, std::ssize(rows) - first))) {
-      for (const Index number : examples_of(row)) add(number, batch);
+  try {
+    for (Index first = 0; first < std::ssize(rows); first += group_size) {
+      MicroBatch batch;
+      for (const Index row : rows.subspan(first, std::min(group_size, std::ssize(rows) - first))) {
+        for (const Index number : examples_of(row)) add(number, batch);
+      }
+      if (batch.targets() > 0) batches.push_back(std::move(batch));
     }
-    if (batch.targets() > 0) batches.push_back(std::move(batch));
+  } catch (const InputError&) {
+    require_unchanged_files(rows);  // The better explanation.
+    throw;
   }
+  require_unchanged_files(rows);
   return batches;
 }
 

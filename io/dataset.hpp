@@ -38,6 +38,7 @@ class Dataset {
   Index bytes() const;
   std::vector<SeenLabel> seen_labels() const;
   std::vector<std::string> notes() const;
+  std::vector<WatchedFile> token_files() const;
   /// For held-out examples, their numbers in the files; otherwise none.
   std::span<const Index> held_out() const;
 
@@ -54,7 +55,8 @@ class Dataset {
   }
 
   /// Cuts `rows` into consecutive groups of `group_size`. Examples with no target are then left
-  /// out, since they add nothing, and so are groups that this empties. Throws as `example` does.
+  /// out, since they add nothing, and so are groups that this empties. Throws as `example` does,
+  /// and if a token file that they come from has changed since it was opened.
   std::vector<MicroBatch> micro_batches(std::span<const Index> rows, Index group_size) const;
 
   /// A bound on every micro-batch of up to `group_size` rows.
@@ -68,6 +70,7 @@ class Dataset {
   };
 
   std::pair<const Part*, Index> locate(Index number) const;
+  void require_unchanged_files(std::span<const Index> rows) const;
   bool lists_order() const;
   void find_first_without_target();
 

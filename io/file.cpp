@@ -183,8 +183,12 @@ void remove_tree(const Path& path) {
 }
 
 bool is_present(const Path& path) {
-  std::error_code unreadable;
-  return exists(symlink_status(path, unreadable));
+  struct stat status {};
+  if (lstat(path.c_str(), &status) == 0) return true;
+  if (errno == EIO || errno == ESTALE || errno == ENOMEM || errno == ETIMEDOUT) {
+    throw Error(failure("look for", path));
+  }
+  return false;
 }
 
 Path unused_name(const Path& path) {

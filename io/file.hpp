@@ -60,7 +60,7 @@ void make_folder(const Path& path);
 /// Returns once the new name, and the names in a folder that is renamed, are on the storage device.
 void rename_durably(const Path& from, const Path& to);
 void remove_tree(const Path& path);
-/// Also true of a broken link.
+/// Also true of a broken link. A file system that fails to answer is an error, and no absence.
 bool is_present(const Path& path);
 /// `path`, or if that is taken the first free one of `path.2`, `path.3` and so on.
 Path unused_name(const Path& path);

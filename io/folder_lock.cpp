@@ -35,6 +35,11 @@ std::string describe_this_process() {
 
 std::string first_line(const std::string& text) { return text.substr(0, text.find('\n')); }
 
+bool says_nothing(const Path& path) {
+  struct stat status {};
+  return stat(path.c_str(), &status) == 0 ? status.st_size == 0 : errno == ENOENT;
+}
+
 bool has_locks(const File& file) {
   struct flock probe {};
   return fcntl(file.descriptor(), F_OFD_GETLK, &probe) == 0;
@@ -55,7 +60,7 @@ std::string random_token() {
 }
 
 FolderLock::FolderLock(const Path& folder, Timing timing)
-    : path_(folder / ".lock"),
+    : path_(folder / file_name),
       timing_(timing),
       holder_(describe_this_process()),
       file_(wait_for_turn()) {
@@ -117,9 +122,21 @@ void FolderLock::beat(Index count) const {
   file.write_at(0, std::as_bytes(std::span(text)));
 }
 
+bool FolderLock::restore(const std::function<bool()>& is_still_ours) {
+  if (!says_nothing(path_) || !is_present(path_.parent_path()) || !is_still_ours()) return false;
+  if (!still_has_its_name(file_.value())) {
+    std::optional<File> file = try_kernel_lock();
+    if (!file || !says_nothing(path_)) return false;
+    file_.emplace(*std::move(file));
+  }
+  beat(0);
+  return true;
+}
+
 void FolderLock::require_held() const {
   const std::string now = contents_or_nothing(path_);
-  if (now.starts_with(holder_)) return;
+  // A read that fails is no sign of another job.
+  if (now.starts_with(holder_) || (now.empty() && !says_nothing(path_))) return;
   throw Error(fmt::format("this job has lost {} {}", path_.string(),
                           now.empty() ? "(it is gone)" : "to another (" + first_line(now) + ")"));
 }

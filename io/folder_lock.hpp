@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <future>
 #include <optional>
 #include <thread>
@@ -27,8 +28,13 @@ class FolderLock {
   FolderLock& operator=(const FolderLock&) = delete;
   ~FolderLock();
 
+  static constexpr const char* file_name = ".lock";
+
   /// Throws if another job has taken over, as it may while this one is suspended.
   void require_held() const;
+  /// Puts back a file that someone has deleted or emptied, and says whether it did. Only the caller
+  /// can know that no other job has come and gone meanwhile, so `is_still_ours` is asked first.
+  bool restore(const std::function<bool()>& is_still_ours);
 
  private:
   /// Null if the kernel says that another process has the lock.
@@ -40,7 +46,7 @@ class FolderLock {
   Path path_;
   Timing timing_;
   std::string holder_;
-  File file_;
+  std::optional<File> file_;
   std::promise<void> released_;
   std::thread heart_;
 };

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+#include <mutex>
 #include <optional>
 #include <string_view>
 
@@ -14,7 +16,8 @@ namespace lockstep {
 struct RunRecord {
   bool has_run = false;
   bool is_finished = false;
-  Json identity;  ///< Null if there are only checkpoints.
+  Json identity;                ///< Null if there are only checkpoints.
+  std::vector<Json> jobs = {};  ///< The lines of `jobs.jsonl`.
 
   /// Refuses a folder with parts of a run that cannot be told apart from someone else's files.
   static RunRecord read(const Path& folder);
@@ -26,8 +29,9 @@ class RunFolder {
   /// Creates and locks the folder, and changes nothing else.
   explicit RunFolder(const Path& folder);
 
-  /// Makes it the folder of this run as it was after `step`: later lines of the logs go, and so
-  /// does whatever was left half written. What another recipe had finished is kept under new names.
+  /// Makes it the folder of this run as it was after `step`: later lines of the logs move to
+  /// `earlier-logs`, and whatever was left half written goes. What another recipe had finished is
+  /// kept under new names.
   void begin(const Json& identity, const std::string& recipe, Index step);
   /// The steps of the last lines that `begin` kept; 0 for none.
   Index last_logged_step() const { return last_logged_step_; }
@@ -41,7 +45,7 @@ class RunFolder {
   void log_step(const std::string& line) const;
   void log_evaluation(const std::string& line) const;
   /// These two follow `begin`, which keeps every job, and the events that ended one.
-  void log_job(const std::string& line) const { log("jobs.jsonl", line); }
+  void log_job(const std::string& line);
   void log_event(const std::string& line) const { log("events.jsonl", line); }
   /// Must precede anything that claims the logged steps, since a resume will not repeat them.
   void commit_logs() const;
@@ -55,13 +59,21 @@ class RunFolder {
     replace_file(folder_ / "best.json", line + "\n");
   }
 
+  /// Whether someone has removed the lock, and this job has had to take it again.
+  bool has_lost_lock() const { return has_lost_lock_; }
+
   Path model_folder() const { return folder_ / "model"; }
 
  private:
   void log(const char* name, const std::string& line) const;
+  void require_lock() const;
+  Index bytes_of_jobs() const;
 
   Path folder_;
-  FolderLock lock_;
+  mutable std::mutex lock_mutex_;  ///< A checkpoint is published on another thread.
+  mutable FolderLock lock_;
+  mutable std::atomic<bool> has_lost_lock_ = false;
+  Index known_bytes_of_jobs_;  ///< Another job would add its line.
   std::optional<TensorBoardLog> tensorboard_;
   Index last_logged_step_ = 0;
   Index last_evaluated_step_ = 0;

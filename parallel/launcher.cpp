@@ -11,9 +11,9 @@
 
 #include <array>
 #include <atomic>
+#include <climits>
 #include <csignal>
 #include <cstdlib>
-#include <filesystem>
 #include <string>
 
 #include "offload/processors.hpp"
@@ -70,9 +70,12 @@ void outlive_a_hangup() {
 
 /// `mpirun` itself, or its daemon on another node.
 bool is_open_mpi_launcher(pid_t process) {
-  std::error_code unreadable;
-  const std::string program =
-      std::filesystem::read_symlink(fmt::format("/proc/{}/exe", process), unreadable).filename();
+  std::array<char, PATH_MAX> link{};
+  if (readlink(fmt::format("/proc/{}/exe", process).c_str(), link.data(), link.size() - 1) < 0) {
+    return false;
+  }
+  const std::string_view path = link.data();
+  const std::string_view program = path.substr(path.rfind('/') + 1);
   return program.starts_with("orte") || program.starts_with("prte");
 }
 

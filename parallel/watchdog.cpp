@@ -14,7 +14,7 @@ constexpr std::chrono::milliseconds tick_length{100};
 constexpr Index ticks_to_answer = 30;
 constexpr Index ticks_to_deny_death = 10;
 
-enum Kind { stop, where_are_you, here, ending };
+enum Kind { stop, where_are_you, here, ending, broken };
 
 /// One per process, like MPI: whichever thread communicates, the whole rank waits for it.
 struct Activity {
@@ -89,8 +89,17 @@ void Watchdog::pass_on_stop() {
   mailbox_.send(0, stop);
 }
 
+void Watchdog::let_launcher_go() {
+  launcher_.let_go();
+  if (!job_is_broken_.exchange(true)) send_to_others(broken);
+}
+
 void Watchdog::take(const Mailbox::Note& note) {
   if (note.kind == stop) return pass_on_stop();
+  if (note.kind == broken) {
+    job_is_broken_ = true;
+    return launcher_.let_go();
+  }
   if (note.kind == ending) {
     next_is_ending_ = true;
     return;
@@ -118,6 +127,7 @@ void Watchdog::watch_next_rank() {
   const Ticks silence = ++*lifeline_broken_;
   if (silence == ticks_to_deny_death / 2) {
     mailbox_.send((world_.rank() + world_.size() - 1) % world_.size(), ending);
+    let_launcher_go();
   } else if (silence == ticks_to_deny_death) {
     duties_.on_death(next_is_ending_ ? ""
                                      : fmt::format("rank {} on {} has died", lifeline_.next_rank(),
@@ -141,6 +151,7 @@ void Watchdog::watch_own_rank() {
   } else if (++*roll_call_ == ticks_to_answer || std::ssize(answers_) == world_.size()) {
     roll_call_.reset();
     yielding_ = ticks_to_answer;
+    let_launcher_go();
     duties_.on_hang(report(collective));
   }
 }

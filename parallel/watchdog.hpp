@@ -6,6 +6,7 @@
 #include <map>
 #include <thread>
 
+#include "parallel/launcher.hpp"
 #include "parallel/lifeline.hpp"
 #include "parallel/mailbox.hpp"
 
@@ -25,7 +26,7 @@ class InCollective {
 ///
 /// When its rank has been in one collective for too long, it asks all ranks where they are, and
 /// reports those that are not in a collective or do not answer. It also reports the death of the
-/// next rank, and passes on a request to stop.
+/// next rank, passes on a request to stop, and holds the launcher only while all ranks can save.
 class Watchdog {
  public:
   using Seconds = std::chrono::duration<double>;
@@ -48,6 +49,8 @@ class Watchdog {
   ~Watchdog();
 
   void set_timeout(Seconds timeout) { timeout_ = timeout; }
+  /// Must precede `MpiSession::abort`, which needs the launcher.
+  void let_launcher_go();
 
  private:
   /// Time on this thread's clock is a count of ticks, so a job that was suspended has not hung.
@@ -63,12 +66,14 @@ class Watchdog {
 
   const Communicator& world_;
   Duties duties_;
+  Launcher launcher_;
   Mailbox mailbox_;
   Lifeline lifeline_;
   std::optional<Ticks> lifeline_broken_;
   std::atomic<Seconds> timeout_{usual_timeout};
   bool next_is_ending_ = false;
   bool stop_passed_on_ = false;
+  std::atomic<bool> job_is_broken_ = false;
   Index progress_seen_ = 0;
   Ticks waited_ = 0;
   Ticks yielding_ = 0;                  ///< Left for another rank to make its report.

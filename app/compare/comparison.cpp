@@ -63,10 +63,7 @@ class StepComparer {
     return is_whole ? Json(static_cast<Index>(value)) : Json(value);
   }
 
-  bool evaluate_same_data() const {
-    return field_of(field_of(a_.identity, "fingerprints"), "eval-data") ==
-           field_of(field_of(b_.identity, "fingerprints"), "eval-data");
-  }
+  bool evaluate_same_data() const { return has_same_data(a_.identity, b_.identity, "eval-data"); }
 
   const RecordedRun& a_;
   const RecordedRun& b_;
@@ -99,7 +96,7 @@ std::set<std::string> used_by_jobs(const RecordedRun& run, Index first, Index la
 /// Whether a change may lie behind the first difference. `rates_agree` up to and at that step.
 bool may_explain(const IdentityChange& change, bool rates_agree) {
   const std::string& name = change.name;
-  if (change.part == "fingerprints") return name != "eval-data";
+  if (change.part == "fingerprints") return !name.starts_with("eval-data");
   if (change.part == "config") return name != "transformers_version" && name != "_name_or_path";
   const bool is_of_schedule =
       name == "steps" || name == "warmup-steps" || name == "lr" || name.starts_with("lr-");

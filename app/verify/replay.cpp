@@ -114,6 +114,8 @@ Verdict replay(Job& job, const Path& path, Index steps) {
                                                  checkpoint, [](const Manifest& /*any*/) {});
     job.load_frozen_weights();
     origin = manifest.progress;
+    // Only the job's own record has the hash of all that its token files held.
+    if (job.leads()) identity = run.value().of_job(origin.step + 1, "identity", identity);
     if (world.any(job.leads() && !has_same_data(manifest.identity, identity))) origin.data = {};
     maker = {{"build", manifest.build}, {"processor", manifest.processor}};
   }

@@ -2,6 +2,8 @@
 
 #include "app/commands.hpp"
 #include "app/console.hpp"
+#include "app/recorded_defaults.hpp"
+#include "app/verify/replayed_run.hpp"
 #include "app/verify/trail.hpp"
 #include "app/verify/verdict.hpp"
 
@@ -62,7 +64,13 @@ void run_verify(const Communicator& world, const Options& options) {
   const std::string replayed = world.make_together([&] { return options.text("replay", ""); });
   world.require_same("--verify-steps", std::to_string(steps));
   world.require_same("--replay", replayed);
-  Job job(world, options, Command::train);
+  Options completed = options;
+  world.together([&] {
+    if (replayed.empty()) return;
+    const Json identity = read_json_object(run_folder_of(replayed) / "identity.json");
+    inherit_values(completed, field_of(identity, "recipe"));
+  });
+  Job job(world, completed, Command::train);
   const Verdict verdict =
       replayed.empty() ? compare_with_plain_layout(job, steps) : replay(job, replayed, steps);
   world.together([&] {

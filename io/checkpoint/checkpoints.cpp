@@ -58,6 +58,17 @@ std::vector<Index> Checkpoints::steps() const {
 
 Path Checkpoints::of_step(Index step) const { return folder_ / name_of_step(step); }
 
+std::optional<Manifest> Checkpoints::newest_manifest() const {
+  for (const Index step : steps()) {
+    try {
+      return Manifest::read(of_step(step));
+    } catch (const Damage&) {
+      // A resume names it.
+    }
+  }
+  return std::nullopt;
+}
+
 Path Checkpoints::partial(Index step, const std::string& job) const {
   return folder_ / fmt::format("{}{:08}-{}", partial_prefix, step, job);
 }
@@ -79,10 +90,16 @@ void Checkpoints::publish(const Path& partial, const Manifest& manifest) const {
   rename_durably(partial, of_step(manifest.progress.step));
 }
 
+std::vector<Index> Checkpoints::deletable_steps() const {
+  std::vector<Index> all = steps();
+  std::erase_if(all, [&](Index step) { return protected_.contains(step); });
+  return all;
+}
+
 void Checkpoints::keep_newest(Index count, Index spared) const {
   const std::vector<Index> all = steps();
   for (Index older = count; older < std::ssize(all); ++older) {
-    if (all[older] == spared) continue;
+    if (all[older] == spared || protected_.contains(all[older])) continue;
     const Path doomed = unused_name(partial(all[older], "deleted"));
     rename_durably(of_step(all[older]), doomed);
     // On NFS this fails while someone reads the files, which is no reason to end a run.
@@ -102,6 +119,19 @@ void Checkpoints::remove_partials() const {
     std::error_code left_for_the_next_job;
     if (name.starts_with(partial_prefix)) remove_all(folder_ / name, left_for_the_next_job);
   }
+}
+
+Index Checkpoints::bytes_of_partials() const {
+  Index bytes = 0;
+  for (const std::string& name : names()) {
+    if (!name.starts_with(partial_prefix)) continue;
+    std::error_code gone;
+    for (const auto& entry : std::filesystem::directory_iterator(folder_ / name, gone)) {
+      const std::uintmax_t size = entry.file_size(gone);
+      if (!gone) bytes += static_cast<Index>(size);
+    }
+  }
+  return bytes;
 }
 
 }  // namespace lockstep

@@ -16,13 +16,16 @@ void allow_many_open_files() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-/// A file that opens and then cannot be read is as lost as one that reads wrong.
+/// A file server that fails now may answer later, so only bytes that were read can be damage. Nor
+/// is it the user's input that is wrong.
 template <class Read>
 auto reading_contents(const Read& read) {
   try {
     return read();
   } catch (const InputError& error) {
-    throw Damage(error.what());
+    throw Error(fmt::format(
+        "{}; try again, and if the error stays, move that checkpoint away to use the one before",
+        error.what()));
   }
 }
 
@@ -61,7 +64,7 @@ const CheckpointReader::OpenShard& CheckpointReader::open(std::size_t number) {
   if (opened) return *opened;
   const StoredShard& shard = manifest_.shards[number];
   require_shard(shard);
-  File file = File::open(folder_ / shard.file);
+  File file = reading_contents([&] { return File::open(folder_ / shard.file); });
   if (reading_contents([&] { return checksum_of_header(file, shard); }) != shard.header_checksum) {
     throw Damage(file.path().string() + ": its header does not match its checksum");
   }

@@ -8,7 +8,7 @@
 namespace lockstep {
 
 /// Reads any parts of a checkpoint's tensors, however they were cut when it was written. What is
-/// wrong with the files is thrown as Damage.
+/// wrong with their contents is thrown as Damage, and a failure to read them is not.
 class CheckpointReader {
  public:
   /// Reads the manifest. A shard is opened by the first read that needs it.

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "io/data/watched_file.hpp"
 #include "io/example.hpp"
 
 namespace lockstep {
@@ -80,6 +81,7 @@ class ExampleSource {
   virtual bool is_mapped() const = 0;
 
   SourceSummary summary;
+  std::vector<WatchedFile> token_files;  ///< Those that it maps, or has mapped.
 };
 
 std::uint64_t hash_with(std::uint64_t hash, std::string_view bytes);

@@ -4,11 +4,10 @@
 #include <sys/mman.h>
 
 #include <bit>
-#include <cerrno>
-#include <system_error>
 #include <utility>
 
 #include "io/data/example_source.hpp"
+#include "io/data/mapped_pages.hpp"
 #include "model/core/errors.hpp"
 
 namespace lockstep {
@@ -25,20 +24,11 @@ Index integer_at(const char* bytes, bool is_signed) {
 
 }  // namespace
 
-MappedFile::MappedFile(Path path) : path_(std::move(path)) {
-  const File file = File::open(path_);
-  size_ = file.size();
-  if (size_ == 0) return;
-  void* start = mmap(nullptr, size_, PROT_READ, MAP_SHARED, file.descriptor(), 0);
-  if (start == MAP_FAILED) {
-    throw InputError(
-        fmt::format("cannot map {}: {}", path_.string(), std::generic_category().message(errno)));
-  }
-  start_.reset(static_cast<char*>(start), [size = size_](char* own) { munmap(own, size); });
-}
+MappedFile::MappedFile(const File& file)
+    : watched_(WatchedFile::of(file)), start_(size() == 0 ? nullptr : map_pages(file, watched_)) {}
 
 void MappedFile::expect_random_reads() const {
-  if (size_ > 0) madvise(const_cast<char*>(start_.get()), size_, MADV_RANDOM);
+  if (size() > 0) madvise(const_cast<char*>(start_.get()), size(), MADV_RANDOM);
 }
 
 std::vector<std::pair<Index, Index>> sampled_blocks(Index bytes) {
@@ -62,7 +52,7 @@ std::vector<std::string_view> MappedFile::samples() const {
 }
 
 std::uint64_t MappedFile::fingerprint(std::uint64_t seed) const {
-  std::uint64_t hash = seed + size_;
+  std::uint64_t hash = seed + size();
   for (const std::string_view block : samples()) hash = hash_with(hash, block);
   return hash;
 }

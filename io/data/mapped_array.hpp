@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "io/file.hpp"
+#include "io/data/watched_file.hpp"
 #include "model/core/batch.hpp"
 
 namespace lockstep {
@@ -16,11 +16,12 @@ std::vector<std::pair<Index, Index>> sampled_blocks(Index bytes);
 /// A whole file in the address space, read-only. Copies share the mapping.
 class MappedFile {
  public:
-  explicit MappedFile(Path path);
+  explicit MappedFile(const Path& path) : MappedFile(File::open(path)) {}
 
-  const Path& path() const { return path_; }
-  std::string_view bytes() const { return {start_.get(), size_}; }
-  Index size() const { return static_cast<Index>(size_); }
+  const Path& path() const { return watched_.path; }
+  const WatchedFile& watched() const { return watched_; }
+  std::string_view bytes() const { return {start_.get(), static_cast<std::size_t>(size())}; }
+  Index size() const { return watched_.bytes; }
   /// Stops the system from reading ahead.
   void expect_random_reads() const;
   std::vector<std::string_view> samples() const;
@@ -28,8 +29,9 @@ class MappedFile {
   std::uint64_t fingerprint(std::uint64_t seed) const;
 
  private:
-  Path path_;
-  std::size_t size_ = 0;
+  explicit MappedFile(const File& file);
+
+  WatchedFile watched_;
   std::shared_ptr<const char> start_;
 };
 

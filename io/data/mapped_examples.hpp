@@ -10,7 +10,9 @@ namespace lockstep {
 class MappedExamples : public ExampleSource {
  public:
   MappedExamples(MappedFile file, ExampleRules rules)
-      : file_(std::move(file)), rules_(std::move(rules)) {}
+      : file_(std::move(file)), rules_(std::move(rules)) {
+    token_files.push_back(file_.watched());
+  }
 
   Example example(Index number) const override {
     Example kept = read_whole(number);
@@ -30,6 +32,7 @@ class MappedExamples : public ExampleSource {
     constexpr Index small_file = Index{1} << 20;
     const Index count = file_.size() <= small_file ? size() : std::min<Index>(size(), 16);
     for (Index sample = 0; sample < count; ++sample) example(sample * size() / count);
+    for (const WatchedFile& each : token_files) each.require_unchanged();
   }
 
  protected:

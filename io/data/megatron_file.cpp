@@ -48,6 +48,7 @@ class MegatronFile final : public MappedExamples {
  public:
   MegatronFile(const MappedFile& tokens, const MappedFile& index_file, const ExampleRules& wanted)
       : MappedExamples(tokens, wanted) {
+    token_files.push_back(index_file.watched());
     in_context(index_file.path().string(), [&] { find_examples(MegatronIndex(index_file)); });
     summary.notes.push_back(fmt::format("{}: {} tokens of {} ({})", tokens.path().string(),
                                         ids_.size(), ids_.type().name(),

@@ -35,8 +35,20 @@ class ParquetProcess {
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
+    // A terminal or a scheduler signals the reader too, whose death would look like a bad file. It
+    // ends with its pipe instead.
+    posix_spawnattr_t deaf;
+    posix_spawnattr_init(&deaf);
+    sigset_t blocked;
+    sigemptyset(&blocked);
+    for (const int number : {SIGINT, SIGHUP, SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU}) {
+      sigaddset(&blocked, number);
+    }
+    posix_spawnattr_setsigmask(&deaf, &blocked);
+    posix_spawnattr_setflags(&deaf, POSIX_SPAWN_SETSIGMASK);
     const int error =
-        posix_spawnp(&id_, program.c_str(), &actions, nullptr, arguments.data(), environ);
+        posix_spawnp(&id_, program.c_str(), &actions, &deaf, arguments.data(), environ);
+    posix_spawnattr_destroy(&deaf);
     posix_spawn_file_actions_destroy(&actions);
     close(ends[1]);
     output_ = ends[0];

@@ -56,6 +56,7 @@ class TokenWindows final : public MappedExamples {
 
   void open_mask(const Path& path) {
     const MappedFile& mask = mask_file_.emplace(path);
+    token_files.push_back(mask.watched());
     in_context(path.string(), [&] {
       const TokenLayout layout =
           TokenLayout::from_header(mask).value_or(TokenLayout{"bare", 0, mask.size()});

@@ -1,4 +1,8 @@
 // Checkpoints that go wrong on the disk, or on the way there.
+#include <cerrno>
+#include <cstring>
+
+#include "tests/support/planted.hpp"
 #include "tests/support/resumable.hpp"
 
 namespace lockstep::test {
@@ -48,6 +52,18 @@ TEST_F(Damaged, WeightsAreNotExportedAndARunWithNoWholeCheckpointIsNotStartedOve
   EXPECT_TRUE(contents() == before);
 }
 
+TEST_F(Damaged, AReadThatFailsIsNoDamage) {
+  save_steps_two_and_four(1);
+  const auto before = contents();
+  for (const auto& [rank, number] : {std::pair{0, EIO}, {1, ESTALE}, {0, ENOMEM}, {0, EACCES}}) {
+    const std::string fault = "unreadable " + std::to_string(rank) + " " + std::to_string(number);
+    EXPECT_THAT(error_of(run_with_fault(fault, rank + 1, train()), 1),
+                AllOf(HasSubstr(checkpoint(4)), HasSubstr(std::strerror(number))));
+    EXPECT_TRUE(contents() == before);
+  }
+  EXPECT_EQ(succeed(1, train()).results().at(0)["step"], 5);
+}
+
 TEST_F(Damaged, ANewerFormatIsRefusedAndNotPassedOver) {
   save_steps_two_and_four(1);
   Json manifest = read_json_object(checkpoint(4) / "manifest.json");
@@ -76,28 +92,76 @@ TEST_F(Damaged, ASaveThatFailsOnOneRankEndsAllAndSparesTheOnlyCheckpoint) {
   succeed(1, {"inspect", out});
 }
 
-TEST_F(Damaged, AFullDiskEndsTheRunAndSparesTheOnlyCheckpoint) {
-  const Words own_mounts{"unshare", "--map-root-user", "--mount"};
-  const Path disk = scratch / "disk";
-  create_directory(disk);
-  if (run(own_mounts + Words{"mount", "-t", "tmpfs", "none", disk}).exit_code != 0) {
-    GTEST_SKIP() << "no right to mount a small file system";
+/// Runs with `--out` on a small file system, which they leave a copy of.
+class DamagedOnASmallDisk : public ResumableRun {
+ protected:
+  void SetUp() override {
+    create_directory(disk);
+    if (run(own_mounts + Words{"mount", "-t", "tmpfs", "none", disk}).exit_code != 0) {
+      GTEST_SKIP() << "no right to mount a small file system";
+    }
   }
-  // There is room for a checkpoint and a half. With no fallocate, the second fails halfway.
-  const char* script = R"(
-    mount -t tmpfs -o size=900k none "$0" || exit 9
-    "$@" --out "$0/run"
-    status=$?
-    cp -r "$0/run" "$0/.." && exit $status)";
-  for (const Words& kernel : {Words{}, Words{LOCKSTEP_PLAIN_IO}}) {
+
+  Outcome train_on(const std::string& size, const Words& options, const Words& kernel = {}) const {
+    const char* script = R"(
+      mount -t tmpfs -o "size=$1" none "$0" || exit 9
+      shift
+      "$@" --out "$0/run"
+      status=$?
+      [ ! -e "$0/run" ] || cp -r "$0/run" "$0/.."
+      exit $status)";
     remove_all(out);
-    const Outcome outcome = run(own_mounts + Words{"sh", "-c", script, disk} + kernel + program() +
-                                Words{"train", "--config", config, "--save-every=2", "--keep=1"});
+    return run(own_mounts + Words{"sh", "-c", script, disk, size} + kernel + program() +
+               Words{"train", "--config", config} + options);
+  }
+
+  Words own_mounts{"unshare", "--map-root-user", "--mount"};
+  Path disk = scratch / "disk";
+};
+
+// A checkpoint takes 612 KiB, and the model 180.
+TEST_F(DamagedOnASmallDisk, TooLittleRoomIsRefusedBeforeTheFirstStep) {
+  for (const auto& [size, options] : {std::pair{"1500k", Words{}},
+                                      {"900k", {"--keep=1"}},
+                                      {"700k", {"--save-every=100"}},
+                                      {"100k", {"--save-every=never"}}}) {
+    const Outcome outcome = train_on(size, options);
+    EXPECT_THAT(error_of(outcome, 2), AllOf(HasSubstr(disk), HasSubstr("free disk space")));
+    EXPECT_EQ(outcome.output, "");
+    EXPECT_FALSE(exists(out));
+  }
+  EXPECT_EQ(train_on("1500k", {"--save-every=1", "--keep=1"}).exit_code, 0);
+  EXPECT_EQ(train_on("900k", {"--save-every=100"}).exit_code, 0);
+  EXPECT_EQ(train_on("300k", {"--save-every=never"}).exit_code, 0);
+}
+
+TEST_F(DamagedOnASmallDisk, AFullDiskEndsTheRunAndSparesItsCheckpoints) {
+  // With no fallocate, the fourth fails halfway.
+  for (const Words& kernel : {Words{}, Words{LOCKSTEP_PLAIN_IO}}) {
+    const Outcome outcome = train_on("2300k", {"--save-every=1"}, kernel);
+    EXPECT_THAT(outcome.messages, HasSubstr("has room for 3 of up to 6 checkpoints"));
     EXPECT_THAT(error_of(outcome, 1), AllOf(HasSubstr(disk), HasSubstr("No space left on device")));
-    EXPECT_THAT(checkpoints(), ElementsAre("step-00000002"));
+    EXPECT_THAT(checkpoints(), ElementsAre("step-00000001", "step-00000002", "step-00000003"));
   }
   succeed(1, train());
   expect_unbroken_result();
+}
+
+TEST_F(DamagedOnASmallDisk, TheModelIsWrittenAlthoughTheLastCheckpointIsNot) {
+  const Words recipe{"--steps=4", "--save-every=1"};
+  EXPECT_THAT(error_of(train_on("2300k", recipe), 1), HasSubstr("checkpoint of step 4 failed"));
+  expect_unbroken_result({"--steps=4"});
+}
+
+TEST_F(DamagedOnASmallDisk, AnOutThatOneRankCannotSeeIsRefused) {
+  const Words command{"train", "--config", config, "--out", disk / "run"};
+  const Words elsewhere =
+      own_mounts + Words{"sh", "-c", R"(mount -t tmpfs none "$0" && exec "$@")", disk};
+  const Outcome outcome =
+      run(Words{"env", "OMPI_MCA_btl=self,tcp", LOCKSTEP_MPIEXEC, "-n", "1"} + program() + command +
+          Words{":", "-n", "1"} + elsewhere + program() + command);
+  EXPECT_THAT(error_of(outcome, 2), HasSubstr("a file system that all nodes share"));
+  EXPECT_THAT(names_in(disk / "run"), ElementsAre());
 }
 
 }  // namespace

@@ -120,10 +120,13 @@ TEST_F(Resume, KeepsASecondJobOutUntilTheFirstIsKilled) {
                 HasSubstr("in use by another job"));
   }
   first.signal(0, SIGKILL);
-  EXPECT_EQ(first.finish().exit_code, 128 + SIGKILL);
+  const Outcome killed = first.finish();
+  EXPECT_EQ(killed.exit_code, 128 + SIGKILL);
   EXPECT_THAT(succeed(1, train(endless) + Words{"--stop-after=2"}).messages,
               HasSubstr("starts over"));
   EXPECT_EQ(logged_steps(out).size(), 2U);
+  EXPECT_THAT(read_bytes(out / "earlier-logs/after-step-0/metrics.jsonl"),
+              testing::StartsWith(killed.output));
 }
 
 TEST_F(Resume, KeepsTheCheckpointOfTheStepBeforeADivergence) {

@@ -19,7 +19,7 @@ class OutFolder : public testing::Test {
   Path folder = scratch / "";
 };
 
-TEST_F(OutFolder, LosesTheLinesAfterTheResumedStepAndATornOne) {
+TEST_F(OutFolder, SetsAsideTheLinesAfterTheResumedStepAndATornOne) {
   scratch.write("metrics.jsonl", "{\"step\":1}\n{\"step\":2}\n{\"step\":3}\n");
   scratch.write("eval.jsonl", "{\"step\":1}\n{\"step\":2}");
   RunFolder run(folder);
@@ -29,6 +29,31 @@ TEST_F(OutFolder, LosesTheLinesAfterTheResumedStepAndATornOne) {
             "{\"step\":1}\n{\"step\":2}\n{\"step\":3,\"again\":true}\n");
   EXPECT_EQ(read_bytes(folder / "eval.jsonl"), "{\"step\":1}\n");
   EXPECT_EQ(run.last_evaluated_step(), 1);
+  EXPECT_EQ(read_bytes(folder / "earlier-logs/after-step-2/metrics.jsonl"), "{\"step\":3}\n");
+  EXPECT_EQ(read_bytes(folder / "earlier-logs/after-step-2/eval.jsonl"), "{\"step\":2}");
+
+  run.begin(Json::object(), "", 2);
+  run.begin(Json::object(), "", 2);
+  EXPECT_THAT(names_in(folder / "earlier-logs"), ElementsAre("after-step-2", "after-step-2.2"));
+  EXPECT_THAT(read_bytes(folder / "earlier-logs/after-step-2.2/metrics.jsonl"), HasSubstr("again"));
+}
+
+TEST_F(OutFolder, PutsBackALockThatWasRemovedUnlessAnotherJobHasBeenThere) {
+  RunFolder run(folder);
+  run.begin(Json::object(), "", 0);
+  run.log_job("{}");
+  EXPECT_FALSE(run.has_lost_lock());
+  remove(folder / ".lock");
+  run.commit_logs();
+  EXPECT_TRUE(run.has_lost_lock());
+  EXPECT_THAT(refusal([&] {
+                FolderLock(folder, {milliseconds(10), milliseconds(30)});
+              }),
+              HasSubstr("in use by another job"));
+
+  File::update(folder / "jobs.jsonl").append("{}\n");
+  remove(folder / ".lock");
+  EXPECT_THAT([&] { run.commit_logs(); }, testing::ThrowsMessage<Error>(HasSubstr("has lost")));
 }
 
 TEST_F(OutFolder, WithSomeoneElsesModelIsRefused) {

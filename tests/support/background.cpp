@@ -11,7 +11,8 @@
 
 namespace lockstep::test {
 
-Background::Background(int ranks, const Words& arguments, const Words& environment)
+Background::Background(int ranks, const Words& arguments, const Words& environment,
+                       const Path& terminal)
     : ranks_(ranks) {
   // mpirun would give the other ranks of a failed job seconds to end, and litter after a kill.
   Words command{"env", "OMPI_MCA_odls_base_sigkill_timeout=0",
@@ -27,10 +28,21 @@ Background::Background(int ranks, const Words& arguments, const Words& environme
 
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
-  posix_spawn_file_actions_addopen(&files, 0, "/dev/null", O_RDONLY, 0);
+  posix_spawn_file_actions_addopen(&files, 0, terminal.empty() ? "/dev/null" : terminal.c_str(),
+                                   O_RDWR, 0);
   posix_spawn_file_actions_addopen(&files, 1, scratch_.write("out", "").c_str(), O_WRONLY, 0);
   posix_spawn_file_actions_addopen(&files, 2, scratch_.write("err", "").c_str(), O_WRONLY, 0);
-  const int status = posix_spawnp(&launcher_, "env", &files, nullptr, words.data(), environ);
+  // The tests themselves may run under nohup, or in the background of a script.
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  sigset_t all;
+  sigfillset(&all);
+  posix_spawnattr_setsigdefault(&attributes, &all);
+  posix_spawnattr_setflags(&attributes, terminal.empty()
+                                            ? POSIX_SPAWN_SETSIGDEF
+                                            : POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSID);
+  const int status = posix_spawnp(&launcher_, "env", &files, &attributes, words.data(), environ);
+  posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&files);
   if (status != 0) throw Error("cannot start the program");
 }
@@ -79,6 +91,23 @@ bool Background::await_steps(Index count) {
 
 void Background::signal(int rank, int number) {
   if (await([&] { return process_of(rank) > 0; })) kill(process_of(rank), number);
+}
+
+void Background::signal_launcher(int number) const { kill(launcher_, number); }
+
+void Background::await_end_of_ranks() const {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(200);
+  for (int rank = 0; rank < ranks_; ++rank) {
+    const pid_t process = process_of(rank);
+    // A process that has ended has no program, also before it is reaped.
+    for (std::error_code gone; exists(Path("/proc") / std::to_string(process) / "exe", gone);) {
+      if (std::chrono::steady_clock::now() > deadline) {
+        kill(process, SIGKILL);
+        throw Error("a rank does not end");
+      }
+      std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    }
+  }
 }
 
 Outcome Background::finish() {

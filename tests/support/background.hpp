@@ -9,7 +9,9 @@ namespace lockstep::test {
 /// The program on some ranks, running beside the test. What is left of it is killed at the end.
 class Background {
  public:
-  Background(int ranks, const Words& arguments, const Words& environment = {});
+  /// A `terminal` becomes its input, and controls its session.
+  Background(int ranks, const Words& arguments, const Words& environment = {},
+             const Path& terminal = {});
   Background(const Background&) = delete;
   Background& operator=(const Background&) = delete;
   ~Background();
@@ -20,6 +22,9 @@ class Background {
   bool await_steps(Index count);
   /// Waits until the rank has a process.
   void signal(int rank, int number);
+  void signal_launcher(int number) const;
+  /// Waits until no rank is left, whether or not the launcher is.
+  void await_end_of_ranks() const;
   /// Waits for the end. A job that a signal ends has 128 and its number as the exit code.
   Outcome finish();
   /// Kills all ranks and their launcher.

@@ -1,13 +1,18 @@
 // A Kokkos tool that makes one rank faulty, so that the program needs no hooks for tests. It is
 // also preloaded, to stand before MPI. PLANTED_FAULT holds a fault's name, the rank and the step.
+// For "unreadable", which fails the reads of shards, the last is the number of the error.
 #include <mpi.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <atomic>
+#include <cerrno>
 #include <cfenv>
 #include <chrono>
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
 #include <iostream>
 #include <sstream>
 #include <thread>
@@ -68,12 +73,35 @@ void kokkosp_push_profile_region(const char* name) {
   if (planted.fault == "slow" && region == "loss") {
     std::this_thread::sleep_for(std::chrono::milliseconds(500));
   }
+  if (planted.is_now("wait") && region == "step") {
+    const char* gate = std::getenv("PLANTED_GATE");
+    while (gate != nullptr && !std::filesystem::exists(gate)) usleep(2000);
+  }
   if (planted.is_now("miscalculate") && region == "backward") std::fesetround(FE_UPWARD);
   if (region == "step") loses_sums = planted.is_now("drop");
   if (region == "data") loses_sums = false;
 }
 
 void kokkosp_pop_profile_region() {}
+
+ssize_t planted_read(int file, void* bytes, size_t count, off_t offset) __asm__("pread");
+ssize_t planted_read(int file, void* bytes, size_t count, off_t offset) {
+  if (plot().fault == "unreadable" &&
+      std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(file)).extension() == ".h5") {
+    errno = plot().step;
+    return -1;
+  }
+  return syscall(SYS_pread64, file, bytes, count, offset);
+}
+
+// As on a system that lets no process trace its parent.
+long ptrace(int request, pid_t process, void* address, void* data) {
+  if (std::getenv("PLANTED_NO_TRACING") == nullptr) {
+    return syscall(SYS_ptrace, request, process, address, data);
+  }
+  errno = EPERM;
+  return -1;
+}
 
 // NOLINTNEXTLINE(readability-identifier-naming): MPI's name
 int MPI_Iallreduce(const void* sendbuf, void* recvbuf, int count, MPI_Datatype datatype, MPI_Op op,

@@ -1,0 +1,127 @@
+#include "app/token_contents.hpp"
+
+#include <algorithm>
+
+#include "app/identity.hpp"
+#include "app/progress_bar.hpp"
+#include "app/stop.hpp"
+#include "io/checkpoint/manifest.hpp"
+
+namespace lockstep {
+namespace {
+
+constexpr Index most_bytes_hashed_at_start = Index{1} << 28;
+
+bool has_same_samples(const std::string& option, const Json& one, const Json& other) {
+  return fingerprint_in(one, option) == fingerprint_in(other, option);
+}
+
+}  // namespace
+
+TokenContents::TokenContents(const Inputs& inputs, const Path& folder)
+    : path_(folder / "token-files.json") {
+  files_["data"] = inputs.data.token_files();
+  if (inputs.eval_data) files_["eval-data"] = inputs.eval_data->token_files();
+  std::erase_if(files_, [](const auto& entry) { return entry.second.empty(); });
+  if (is_present(path_)) remembered_ = Json::parse(read_bytes(path_), nullptr, false);
+
+  std::map<std::string, Index> unknown;
+  for (const auto& [option, files] : files_) {
+    for (const Json& entry : field_of(remembered_, option)) {
+      const Json stamp = field_of(entry, "stamp");
+      const Json hash = field_of(entry, "hash");
+      if (stamp.is_string() && hash.is_number_unsigned()) hashes_[stamp] = hash;
+    }
+    for (const WatchedFile& file : files) {
+      if (!known_hash(file)) unknown[file.stamp()] = file.bytes;
+    }
+  }
+  Index bytes = 0;
+  for (const auto& [stamp, own] : unknown) bytes += own;
+  if (bytes > most_bytes_hashed_at_start) return;
+  for (const auto& [option, files] : files_) {
+    for (const WatchedFile& file : files) hash_of(file);
+  }
+}
+
+std::optional<std::uint64_t> TokenContents::known_hash(const WatchedFile& file) {
+  const std::lock_guard lock(mutex_);
+  const auto found = hashes_.find(file.stamp());
+  return found == hashes_.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::uint64_t TokenContents::hash_of(const WatchedFile& file) {
+  if (const std::optional<std::uint64_t> known = known_hash(file)) return *known;
+  const std::uint64_t hash = file.hash([this] {
+    if (is_closing_) throw Error("the job ends");
+    if (!is_in_background_) throw_if_stopping();
+  });
+  const std::lock_guard lock(mutex_);
+  return hashes_[file.stamp()] = hash;
+}
+
+void TokenContents::complete(Json& identity, const Json& earlier) {
+  for (const auto& [option, files] : files_) {
+    const std::string name = token_files_name(option);
+    const bool is_needed =
+        !fingerprint_in(earlier, name).is_null() && has_same_samples(option, identity, earlier);
+    const auto is_known = [&](const WatchedFile& file) { return known_hash(file).has_value(); };
+    if (!is_needed && !std::ranges::all_of(files, is_known)) continue;
+    const ProgressBar bar("comparing the token files", 0);
+    std::string hashes;
+    for (const WatchedFile& file : files) hashes += in_hex(hash_of(file));
+    identity["fingerprints"][name] = in_hex(checksum_of(hashes));
+  }
+}
+
+std::vector<std::string> TokenContents::doubts(const Json& identity, const Json& earlier) {
+  std::vector<std::string> all;
+  for (const auto& [option, files] : files_) {
+    const Json entries = field_of(remembered_, option);
+    if (!fingerprint_in(earlier, token_files_name(option)).is_null() ||
+        !has_same_samples(option, identity, earlier) || !entries.is_array() ||
+        entries.size() != files.size()) {
+      continue;
+    }
+    const ProgressBar bar("comparing the token files", 0);
+    for (std::size_t i = 0; i < files.size(); ++i) {
+      const std::string name = files[i].path.string();
+      if (const Json hash = field_of(entries[i], "hash"); !hash.is_null()) {
+        if (hash != hash_of(files[i])) all.push_back("the token file " + name + " has changed");
+      } else if (field_of(entries[i], "written_at") != files[i].written_at) {
+        all.push_back("the token file " + name +
+                      " was written or copied anew before the run had hashed it, so it may differ");
+      }
+    }
+  }
+  return all;
+}
+
+void TokenContents::start_hashing() {
+  remember();
+  is_in_background_ = true;
+  // What fails here stays unknown, and the training reports a file that it cannot use.
+  hashing_ = std::async(std::launch::async, [this] {
+    for (const auto& [option, files] : files_) {
+      for (const WatchedFile& file : files) hash_of(file);
+    }
+  });
+}
+
+void TokenContents::remember(std::chrono::seconds patience) {
+  if (hashing_.valid()) hashing_.wait_for(patience);
+  Json record = Json::object();
+  for (const auto& [option, files] : files_) {
+    for (const WatchedFile& file : files) {
+      const std::optional<std::uint64_t> hash = known_hash(file);
+      record[option].push_back({{"stamp", file.stamp()},
+                                {"written_at", file.written_at},
+                                {"hash", hash ? Json(*hash) : Json()}});
+    }
+  }
+  if (record == remembered_) return;
+  replace_file(path_, record.dump() + "\n");
+  remembered_ = record;
+}
+
+}  // namespace lockstep
