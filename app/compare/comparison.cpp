@@ -98,8 +98,8 @@ bool may_explain(const IdentityChange& change, bool rates_agree) {
   const std::string& name = change.name;
   if (change.part == "fingerprints") return !name.starts_with("eval-data");
   if (change.part == "config") return name != "transformers_version" && name != "_name_or_path";
-  const bool is_of_schedule =
-      name == "steps" || name == "warmup-steps" || name == "lr" || name.starts_with("lr-");
+  const bool is_of_schedule = name == "steps" || name == "lr" || name.starts_with("lr-") ||
+                              name.starts_with("warmup-") || name.starts_with("schedule-");
   return !(is_of_schedule && rates_agree);
 }
 

@@ -8,6 +8,40 @@
 #include "model/core/errors.hpp"
 
 namespace lockstep {
+namespace {
+
+/// LLaMA-Factory's rule: a part that needs less than half of the room stays whole, and otherwise
+/// the two share it by their lengths.
+Index room_for_prompt(Index prompt, Index response, Index room) {
+  if (2 * response < room) return room - response;
+  if (2 * prompt < room) return prompt;
+  const double share = static_cast<double>(response) / static_cast<double>(prompt + response);
+  return room - static_cast<Index>(static_cast<double>(room) * share);
+}
+
+/// Shortens the prompt of the first exchange that does not end within `max_length`.
+void make_room_for_response(Example& example, Index max_length) {
+  const auto first = example.labels.begin();
+  const auto last = example.labels.end();
+  const auto is_target = [](Token label) { return label != no_target; };
+  for (auto prompt = first; prompt != last;) {
+    const auto response = std::find_if(prompt, last, is_target);
+    const auto end = std::find_if_not(response, last, is_target);
+    if (end - first > max_length) {
+      const Index begin = prompt - first;
+      const Index length = response - prompt;
+      const Index kept =
+          std::min(length, room_for_prompt(length, end - response, max_length - begin));
+      for (std::vector<Token>* tokens : {&example.ids, &example.labels}) {
+        tokens->erase(tokens->begin() + begin + kept, tokens->begin() + begin + length);
+      }
+      return;
+    }
+    prompt = end;
+  }
+}
+
+}  // namespace
 
 ExampleFacts ExampleRules::cut(Example& example) const {
   std::vector<Token>& ids = example.ids;
@@ -22,6 +56,7 @@ ExampleFacts ExampleRules::cut(Example& example) const {
   }
   facts.was_cut = std::ssize(ids) > max_length;
   facts.length = std::min(std::ssize(ids), max_length);
+  if (cuts_both && facts.was_cut) make_room_for_response(example, max_length);
   ids.resize(facts.length);
   if (classifies) {
     example.first_length = std::min(example.first_length, facts.length);

@@ -24,8 +24,10 @@ struct ExampleRules {
   Index max_prompt_length = 0;  ///< 0 is no limit.
   bool classifies = false;
   std::vector<Token> forbidden_targets = {};  ///< Sorted.
+  bool cuts_both = false;  ///< The prompt and the response in which `max_length` falls both shrink.
 
-  /// Keeps the start of what precedes the first target, and then the start of the whole.
+  /// Keeps the start of what precedes the first target, and then the start of the whole. The
+  /// length that is left does not depend on `cuts_both`.
   ExampleFacts cut(Example& example) const;
   /// Refuses ids and labels that the model cannot take.
   void check(const Example& example) const;

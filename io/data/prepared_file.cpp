@@ -19,7 +19,8 @@ class PreparedFile final : public MappedExamples {
       throw InputError(fmt::format("{} holds texts to classify for --seq-len {}; prepare it for {}",
                                    path.string(), used.max_length, wanted.max_length));
     }
-    if (!keeps_length || used.max_prompt_length != wanted.max_prompt_length) scan();
+    const bool cuts_alike = used.cuts_both == wanted.cuts_both || counts.cut_rows == 0;
+    if (!keeps_length || !cuts_alike || used.max_prompt_length != wanted.max_prompt_length) scan();
     file().expect_random_reads();
     if (samples_of(header) != header.samples) {
       throw InputError(path.string() +

@@ -86,6 +86,7 @@ std::string description_of(const PreparedHeader& header) {
               {"rows_without_target", counts.rows_without_target},
               {"first_without_target", counts.first_without_target}};
   if (!header.template_text.empty()) fields["template_text"] = header.template_text;
+  if (header.rules.cuts_both) fields["cut"] = "both";
   const std::string text = fields.dump(-1, ' ', false, Json::error_handler_t::replace);
   return fmt::format(R"({{"checksum":{},{})", hash_with(0, text), text.substr(1));
 }
@@ -101,6 +102,7 @@ void read_description(const std::string& text, const Path& path, PreparedHeader&
   header.template_text = fields.value("template_text", "");
   header.rules = {0, fields.at("seq_len"), fields.at("max_prompt_len"),
                   fields.at("task") == "classify"};
+  header.rules.cuts_both = fields.contains("cut");
   header.summary.counts = {fields.at("tokens"),
                            fields.at("targets"),
                            fields.at("longest_row"),
