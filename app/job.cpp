@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "app/console.hpp"
+#include "io/checkpoint/manifest.hpp"
 #include "parallel/affinity.hpp"
 #include "parallel/trained_tensors.hpp"
 
@@ -82,11 +83,18 @@ void Job::load(Groups which) {
   const Index skipped = which == Groups::all ? 0 : count_elements(trained_tensors(model.tensors));
   ProgressBar bar("loading weights",
                   (model.parameter_count() - skipped) / engine_->placement().shard_size);
+  std::uint64_t checksum = 0;
   const auto read = [&](const TensorSpec& tensor, Index first, std::span<float> values) {
     inputs_.initial_weights(tensor, first, values);
+    if (tensor.frozen && inputs_.checkpoint && inputs_.checkpoint->holds(tensor)) {
+      checksum += checksum_of(master_state, tensor, first, values);
+    }
     bar.advance(std::ssize(values));
   };
   which == Groups::all ? engine_->load(read) : engine_->load_frozen(read);
+  auto sum = static_cast<std::int64_t>(checksum);
+  engine_->shard_group().sum({&sum, 1});
+  frozen_checksum_ = sum;
 }
 
 // Nodes can see different files under one name, and ranks that disagree would hang or drift apart.

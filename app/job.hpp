@@ -33,6 +33,8 @@ class Job {
   void load_initial_weights();
   /// Those that a checkpoint does not hold.
   void load_frozen_weights();
+  /// Of all the frozen weights that were last loaded from the model's folder, on any layout.
+  std::uint64_t frozen_checksum() const { return frozen_checksum_; }
 
   const Communicator& world() const { return world_; }
   const Inputs& inputs() const { return inputs_; }
@@ -71,6 +73,7 @@ class Job {
   std::unique_ptr<Collectives> collectives_;
   Waits waits_;
   std::unique_ptr<Engine> engine_;
+  std::uint64_t frozen_checksum_ = 0;
 };
 
 }  // namespace lockstep
