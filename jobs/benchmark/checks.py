@@ -37,6 +37,7 @@ def measure(folder: Path, ranks: int, threads: int) -> dict[str, float]:
     data = write_rows(folder / "rows.jsonl", HERE, ROWS * STEPS, ROW_LENGTH)
     recipe = [f"--model={HERE}", "--init=random", f"--data={data}", f"--global-batch={ROWS}"]
     layout = ["--zero=0", f"--threads={threads}", "--check-every=1", f"--trace={STEPS}"]
+    layout += ["--save-every=never"]
     launcher = ["mpirun", "-n", str(ranks), "--bind-to", "none"]
     steps, _ = execute([*launcher, PROGRAM, "train", f"--out={out}", *recipe, *layout])
     each = {name: total / STEPS for name, total in traced_seconds(out / "trace.json").items()}

@@ -71,6 +71,7 @@ class Bench:
         options += ["--offload-activations=none", f"--offload-dir={self.folder}"]
         [plan], _ = execute([PROGRAM, "plan", "--json", *options])
         out = self.folder / "run"
+        options += ["--save-every=never"]
         lines, peak_bytes = execute([PROGRAM, "train", *options, f"--out={out}"])
         resources = json.loads((out / "resources.json").read_text())
         shutil.rmtree(out)

@@ -74,7 +74,7 @@ class Runner:
     def train(self, work: Work, ranks: int, layout: str, launcher: list[str] | None = None) -> Run:
         if launcher is None:
             launcher = ["mpirun", "-n", str(ranks), "--bind-to", "none"] if ranks > 1 else []
-        options = self.options(work, ranks, layout)
+        options = [*self.options(work, ranks, layout), "--save-every=never"]
         with tempfile.TemporaryDirectory(dir=self.folder) as out:
             steps, _ = execute([*launcher, PROGRAM, "train", f"--out={out}", *options])
             plan = json.loads(Path(out, "resources.json").read_text())["plan"]

@@ -79,7 +79,8 @@ class Benchmark:
 
     def ours(self, shape: str, *layout: str, steps: int = 3) -> float:
         out = f"--out={tempfile.mkdtemp(dir=self.folder)}/run"
-        return self.speed_of([self.program, "train", *self.our_options(shape), *layout, out], steps)
+        options = [*self.our_options(shape), *layout, out, "--save-every=never"]
+        return self.speed_of([self.program, "train", *options], steps)
 
     @cached_property
     def resident(self) -> float:

@@ -32,6 +32,7 @@ class Bench:
 
     def lockstep(self, recipe: Options, ranks: int = 1, **options: object) -> Contender:
         usual = {"shuffle": False, "precision": "fp32", "out": self.inputs.folder / "run"}
+        usual["save_every"] = "never"
         if "gemm_flops" in self.machine:
             usual["peak_tflops"] = self.machine["gemm_flops"] / ranks / 1e12
         return Contender((str(self.options.program), "train"), recipe | usual | options, ranks)

@@ -52,6 +52,7 @@ class Inputs:
             options["init"] = "random"
         options.setdefault("data", self.write("pair", [{"input_ids": [3, 4]}]))
         unchanged = {"lr": 0, "steps": 1, "global_batch": 1, "export_dtype": "fp32"}
+        options["save_every"] = "never"
         self.lockstep("train", model=model, out=self.folder / name, **unchanged, **options)
         os.sync()
         return self.folder / name / "model"
