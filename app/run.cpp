@@ -250,9 +250,16 @@ void Run::require_shared_folder() const {
   });
 }
 
-void Run::commit(std::chrono::seconds patience) {
+void Run::commit() {
   folder().commit_logs();
-  token_contents_.value().remember(patience);
+  token_contents_.value().remember();
+}
+
+void Run::leave() {
+  on_leader([&] {
+    folder().commit_logs();
+    token_contents_.value().finish_if_near();
+  });
 }
 
 void Run::log_job(Index after_step) {

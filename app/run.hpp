@@ -22,9 +22,10 @@ class Run {
   /// Allocates, loads the newest checkpoint or else the initial weights, and readies the folder.
   /// `companions` are the small files that rank 0 will write with all weights.
   Progress start(const SmallFiles& companions);
-  /// On rank 0 only. Makes durable what the next job needs besides a checkpoint, after waiting so
-  /// long for the hashes of token files.
-  void commit(std::chrono::seconds patience = {});
+  /// On rank 0 only. Makes durable what the next job needs besides a checkpoint.
+  void commit();
+  /// The same on all ranks, for a job that ends before the run does.
+  void leave();
 
   Job& job() { return job_; }
   const RunOptions& options() const { return options_; }

@@ -11,6 +11,7 @@ namespace lockstep {
 namespace {
 
 constexpr Index most_bytes_hashed_at_start = Index{1} << 28;
+constexpr Index most_bytes_hashed_at_stop = Index{1} << 31;
 
 bool has_same_samples(const std::string& option, const Json& one, const Json& other) {
   return fingerprint_in(one, option) == fingerprint_in(other, option);
@@ -25,39 +26,46 @@ TokenContents::TokenContents(const Inputs& inputs, const Path& folder)
   std::erase_if(files_, [](const auto& entry) { return entry.second.empty(); });
   if (is_present(path_)) remembered_ = Json::parse(read_bytes(path_), nullptr, false);
 
-  std::map<std::string, Index> unknown;
   for (const auto& [option, files] : files_) {
     for (const Json& entry : field_of(remembered_, option)) {
       const Json stamp = field_of(entry, "stamp");
       const Json hash = field_of(entry, "hash");
-      if (stamp.is_string() && hash.is_number_unsigned()) hashes_[stamp] = hash;
-    }
-    for (const WatchedFile& file : files) {
-      if (!known_hash(file)) unknown[file.stamp()] = file.bytes;
+      const Json done = field_of(entry, "bytes_hashed");
+      if (stamp.is_string() && hash.is_number_unsigned() && done.is_number_unsigned()) {
+        hashes_[stamp] = {std::max<Index>(done.get<Index>(), 0), hash};
+      }
     }
   }
-  Index bytes = 0;
-  for (const auto& [stamp, own] : unknown) bytes += own;
-  if (bytes > most_bytes_hashed_at_start) return;
+  if (bytes_left() > most_bytes_hashed_at_start) return;
   for (const auto& [option, files] : files_) {
     for (const WatchedFile& file : files) hash_of(file);
   }
 }
 
-std::optional<std::uint64_t> TokenContents::known_hash(const WatchedFile& file) {
+WatchedFile::Hashed TokenContents::hashed_part(const WatchedFile& file) {
   const std::lock_guard lock(mutex_);
-  const auto found = hashes_.find(file.stamp());
-  return found == hashes_.end() ? std::nullopt : std::optional(found->second);
+  return hashes_[file.stamp()];
+}
+
+Index TokenContents::bytes_left() {
+  std::map<std::string, Index> by_stamp;  // Held-out rows share their files with the others.
+  for (const auto& [option, files] : files_) {
+    for (const WatchedFile& file : files)
+      by_stamp[file.stamp()] = file.bytes - hashed_part(file).bytes;
+  }
+  Index bytes = 0;
+  for (const auto& [stamp, own] : by_stamp) bytes += own;
+  return bytes;
 }
 
 std::uint64_t TokenContents::hash_of(const WatchedFile& file) {
-  if (const std::optional<std::uint64_t> known = known_hash(file)) return *known;
-  const std::uint64_t hash = file.hash([this] {
+  if (is_hashed(file)) return hashed_part(file).hash;
+  return file.hash_rest(hashed_part(file), [&](const WatchedFile::Hashed& done) {
     if (is_closing_) throw Error("the job ends");
     if (!is_in_background_) throw_if_stopping();
+    const std::lock_guard lock(mutex_);
+    hashes_[file.stamp()] = done;
   });
-  const std::lock_guard lock(mutex_);
-  return hashes_[file.stamp()] = hash;
 }
 
 void TokenContents::complete(Json& identity, const Json& earlier) {
@@ -65,7 +73,7 @@ void TokenContents::complete(Json& identity, const Json& earlier) {
     const std::string name = token_files_name(option);
     const bool is_needed =
         !fingerprint_in(earlier, name).is_null() && has_same_samples(option, identity, earlier);
-    const auto is_known = [&](const WatchedFile& file) { return known_hash(file).has_value(); };
+    const auto is_known = [&](const WatchedFile& file) { return is_hashed(file); };
     if (!is_needed && !std::ranges::all_of(files, is_known)) continue;
     const ProgressBar bar("comparing the token files", 0);
     std::string hashes;
@@ -86,8 +94,9 @@ std::vector<std::string> TokenContents::doubts(const Json& identity, const Json&
     const ProgressBar bar("comparing the token files", 0);
     for (std::size_t i = 0; i < files.size(); ++i) {
       const std::string name = files[i].path.string();
-      if (const Json hash = field_of(entries[i], "hash"); !hash.is_null()) {
-        if (hash != hash_of(files[i])) all.push_back("the token file " + name + " has changed");
+      if (field_of(entries[i], "bytes_hashed") == files[i].bytes) {
+        if (field_of(entries[i], "hash") != hash_of(files[i]))
+          all.push_back("the token file " + name + " has changed");
       } else if (field_of(entries[i], "written_at") != files[i].written_at) {
         all.push_back("the token file " + name +
                       " was written or copied anew before the run had hashed it, so it may differ");
@@ -108,15 +117,20 @@ void TokenContents::start_hashing() {
   });
 }
 
-void TokenContents::remember(std::chrono::seconds patience) {
-  if (hashing_.valid()) hashing_.wait_for(patience);
+void TokenContents::finish_if_near() {
+  if (bytes_left() <= most_bytes_hashed_at_stop) hashing_.wait_for(std::chrono::seconds(5));
+  remember();
+}
+
+void TokenContents::remember() {
   Json record = Json::object();
   for (const auto& [option, files] : files_) {
     for (const WatchedFile& file : files) {
-      const std::optional<std::uint64_t> hash = known_hash(file);
+      const WatchedFile::Hashed done = hashed_part(file);
       record[option].push_back({{"stamp", file.stamp()},
                                 {"written_at", file.written_at},
-                                {"hash", hash ? Json(*hash) : Json()}});
+                                {"bytes_hashed", done.bytes},
+                                {"hash", done.hash}});
     }
   }
   if (record == remembered_) return;

@@ -11,7 +11,8 @@ namespace lockstep {
 /// Hashes of all the bytes of a run's token files, whose own fingerprints only sample them.
 ///
 /// A start must not wait for a terabyte. So large files are hashed beside the training, and
-/// `token-files.json` remembers each hash for as long as the file system shows the file untouched.
+/// `token-files.json` remembers how far each is, for as long as the file system shows the file
+/// untouched.
 class TokenContents {
  public:
   /// Reads what the run in `folder` remembers, and hashes the files if little is left.
@@ -28,18 +29,22 @@ class TokenContents {
 
   /// From here on it writes to the folder.
   void start_hashing();
-  /// Also after waiting so long for the hashes that are missing.
-  void remember(std::chrono::seconds patience = {});
+  void remember();
+  /// Gives hashes that are nearly known a few seconds, since without them the next job could not
+  /// accept a copy of the files.
+  void finish_if_near();
 
  private:
-  std::optional<std::uint64_t> known_hash(const WatchedFile& file);
+  WatchedFile::Hashed hashed_part(const WatchedFile& file);
+  bool is_hashed(const WatchedFile& file) { return hashed_part(file).bytes == file.bytes; }
+  Index bytes_left();
   std::uint64_t hash_of(const WatchedFile& file);
 
   Path path_;
   std::map<std::string, std::vector<WatchedFile>> files_;  ///< By option.
   Json remembered_ = Json::object();
   std::mutex mutex_;
-  std::map<std::string, std::uint64_t> hashes_;  ///< By stamp.
+  std::map<std::string, WatchedFile::Hashed> hashes_;  ///< By stamp.
   bool is_in_background_ = false;
   std::atomic<bool> is_closing_ = false;
   std::future<void> hashing_;

@@ -51,7 +51,7 @@ class Training {
       if (step() == recipe_.steps) {
         write_model();
       } else {
-        finish_stop();
+        run_.leave();
         if (run_.job().leads())
           say(fmt::format("stopped by --stop-after with step {} saved", step()));
       }
@@ -69,7 +69,7 @@ class Training {
         throw AgreedError(fmt::format("{}. Step {} is saved", error.what(), step()), error.code());
       }
     }
-    finish_stop();
+    run_.leave();
     meter_.summarise();
     return false;
   }
@@ -242,11 +242,6 @@ class Training {
     FinalModel{step(), best_, export_dtype_, companions_}.write(
         run_, [&] { attend_to_saves_and_stops(); });
     if (last_save_failure_) std::rethrow_exception(last_save_failure_);
-  }
-
-  /// Without the hash of a token file, the next job could not accept a copy of it.
-  void finish_stop() {
-    run_.on_leader([&] { run_.commit(std::chrono::seconds(5)); });
   }
 
   void save_now() {

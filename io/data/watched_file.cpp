@@ -47,20 +47,21 @@ void WatchedFile::require_unchanged() const {
   if (*has_faulted) throw change_of(path, "was cut short or became unreadable");
 }
 
-std::uint64_t WatchedFile::hash(const std::function<void()>& now_and_then) const {
+std::uint64_t WatchedFile::hash_rest(Hashed done,
+                                     const std::function<void(const Hashed&)>& report) const {
   constexpr Index chunk_bytes = Index{1} << 20;  // Stored hashes depend on it.
   const File file = File::open(path);
   if (of(file).inode != inode) throw change_of(path, "was replaced");
   std::vector<std::byte> chunk(std::min(chunk_bytes, bytes));
-  std::uint64_t sum = bytes;
-  for (Index first = 0; first < bytes; first += chunk_bytes) {
-    now_and_then();
-    const auto part = std::span(chunk).first(std::min(chunk_bytes, bytes - first));
-    file.read_at(first, part);
-    sum = XXH3_64bits_withSeed(part.data(), part.size(), sum);
+  while (done.bytes < bytes) {
+    const auto part = std::span(chunk).first(std::min(chunk_bytes, bytes - done.bytes));
+    file.read_at(done.bytes, part);
+    require_unchanged();
+    done = {done.bytes + std::ssize(part),
+            XXH3_64bits_withSeed(part.data(), part.size(), done.hash)};
+    report(done);
   }
-  require_unchanged();
-  return sum;
+  return done.hash;
 }
 
 }  // namespace lockstep

@@ -26,8 +26,13 @@ struct WatchedFile {
   /// replaced by another passes, since the mapping keeps it.
   void require_unchanged() const;
 
-  /// Of all its bytes. `now_and_then` may throw.
-  std::uint64_t hash(const std::function<void()>& now_and_then) const;
+  /// The hash of its first `bytes`.
+  struct Hashed {
+    Index bytes = 0;
+    std::uint64_t hash = 0;
+  };
+  /// Goes on to the end of the file, and tells of each part that it has added. `report` may throw.
+  std::uint64_t hash_rest(Hashed done, const std::function<void(const Hashed&)>& report) const;
 };
 
 }  // namespace lockstep

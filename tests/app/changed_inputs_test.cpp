@@ -78,7 +78,7 @@ TEST_F(ChangedInputs, SoIsOneOfAFileThatIsHashedBesideTheTraining) {
   Background job(1, on(file, recipe));
   ASSERT_TRUE(job.await([&] {
     return exists(out / "token-files.json") &&
-           !read_json_object(out / "token-files.json")["data"][0]["hash"].is_null();
+           read_json_object(out / "token-files.json")["data"][0]["bytes_hashed"] == file_size(file);
   }));
   job.signal(0, SIGUSR1);
   EXPECT_EQ(job.finish().exit_code, 75);
