@@ -108,5 +108,16 @@ TEST_F(ChangedInputs, ATokenFileThatChangesDuringARunEndsItAfterASave) {
   }
 }
 
+TEST_F(ChangedInputs, OneFrozenWeightIsNoticedOnAResume) {
+  const Path model = scratch.copy_model("tied");
+  const Words recipe{"--model", model, "--lora-rank=2"};
+  succeed(2, train(recipe) + Words{"--stop-after=2", "--zero=3"});
+  const Path weights = model / "model.safetensors";
+  flip_byte(weights, static_cast<Index>(file_size(weights)) - 4000);
+  EXPECT_THAT(error_of(run(program() + train(recipe)), 2), HasSubstr("frozen-weights was"));
+  flip_byte(weights, static_cast<Index>(file_size(weights)) - 4000);
+  succeed(3, train(recipe) + Words{"--zero=0"});
+}
+
 }  // namespace
 }  // namespace lockstep::test
