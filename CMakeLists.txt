@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.20)
-project(Lockstep VERSION 0.1.0 LANGUAGES C CXX)
+project(Lockstep VERSION 0.2.0 LANGUAGES C CXX)
 
 option(LOCKSTEP_TESTS "Build the tests" ON)
 option(LOCKSTEP_WERROR "Treat compiler warnings as errors" OFF)

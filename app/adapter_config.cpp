@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "app/adapter_weights.hpp"
 #include "io/json.hpp"
@@ -13,9 +14,10 @@ namespace {
 
 /// Read here, or without effect on what an adapter computes.
 constexpr auto accepted_keys = std::to_array<std::string_view>(
-    {"auto_mapping", "base_model_name_or_path", "eva_config", "fan_in_fan_out", "inference_mode",
-     "layers_pattern", "lora_alpha", "lora_dropout", "megatron_core", "peft_version",
-     "qalora_group_size", "r", "revision", "runtime_config", "target_modules", "use_rslora"});
+    {"auto_mapping", "base_model_name_or_path", "ensure_weight_tying", "eva_config",
+     "fan_in_fan_out", "inference_mode", "layers_pattern", "lora_alpha", "lora_dropout",
+     "megatron_core", "modules_to_tie", "peft_version", "qalora_group_size", "r", "revision",
+     "runtime_config", "target_modules", "trainable_token_indices", "use_rslora"});
 
 [[noreturn]] void refuse_setting(const std::string& key, const std::string& expected,
                                  const Json& found) {
@@ -24,6 +26,10 @@ constexpr auto accepted_keys = std::to_array<std::string_view>(
 
 bool is_among(const Json& value, std::initializer_list<Json> choices) {
   return std::ranges::count(choices, value) > 0;
+}
+
+bool names_table(const Json& module) {
+  return module.is_string() && (is_embedding_module(module) || is_token_head_module(module));
 }
 
 /// What is expected instead, unless plain LoRA can have this value.
@@ -42,8 +48,11 @@ std::optional<std::string> objection_to(const std::string& key, const Json& valu
                   "a method that leaves the base model's weights as they are");
   }
   if (key == "modules_to_save") {
-    const auto is_head = [](const Json& name) { return is_among(name, {"classifier", "score"}); };
-    return unless(std::all_of(value.begin(), value.end(), is_head), "only a classifier's head");
+    const auto is_known = [](const Json& name) {
+      return is_among(name, {"classifier", "score"}) || names_table(name);
+    };
+    return unless(std::all_of(value.begin(), value.end(), is_known),
+                  "only the embedding and the head");
   }
   return unless(value.empty() || value == false,
                 "it to be off, since only plain LoRA is supported");
@@ -82,6 +91,54 @@ LoraSettings settings_in(const Json& fields) {
   return lora;
 }
 
+std::vector<Token> trainable_tokens_in(const Json& list) {
+  const auto is_token = [](const Json& id) { return id.is_number_unsigned() && id < 1 << 24; };
+  if (!list.is_array() || !std::all_of(list.begin(), list.end(), is_token) ||
+      std::set<Json>(list.begin(), list.end()).size() < list.size()) {
+    refuse_setting("trainable_token_indices", "different token ids", list);
+  }
+  return list;
+}
+
+void read_tables(const Json& fields, const AdapterWeights& weights, LoraSettings& lora) {
+  lora.embedding.is_whole = weights.embedding_rows() > 0;
+  lora.head.is_whole = weights.token_head_rows() > 0;
+  // Tables that PEFT stored without being asked, because they had grown, replace the model's own.
+  const Json saved = field_of(fields, "modules_to_save");
+  lora.keeps_tied =
+      lora.embedding.is_whole && (field_of(fields, "ensure_weight_tying") == true ||
+                                  std::none_of(saved.begin(), saved.end(), names_table));
+  const Json tokens = field_of(fields, "trainable_token_indices");
+  if (tokens.is_null()) return;
+  const Json by_module = tokens.is_object() ? tokens : Json{{"embed_tokens", tokens}};
+  for (const auto& [module, list] : by_module.items()) {
+    if (!names_table(module))
+      refuse_setting("trainable_token_indices", "the embedding or the head", module);
+    (is_embedding_module(module) ? lora.embedding : lora.head).tokens = trainable_tokens_in(list);
+  }
+  // The same tokens of two tied tables have one set of rows.
+  if (lora.head.tokens == lora.embedding.tokens && !weights.has_head_tokens())
+    lora.head.tokens.clear();
+}
+
+void write_tables(const Model& model, Json& fields) {
+  const bool is_tied = model.head_table == model.embedding_table;
+  Json tokens;
+  const auto write = [&](TensorId id, const std::optional<TokenRows>& rows) {
+    const std::string module = module_of(model.tensors[id].name);
+    const std::string name = module.substr(module.rfind('.') + 1);
+    if (!model.tensors[id].frozen) fields["modules_to_save"].push_back(name);
+    if (rows) tokens[name] = rows->tokens;
+  };
+  write(model.embedding_table, model.embedding_rows);
+  if (model.head_table >= 0 && !is_tied) write(model.head_table, model.head_rows);
+  if (is_tied && !model.tensors[model.head_table].frozen) {
+    fields["modules_to_save"].push_back("lm_head");
+    fields["ensure_weight_tying"] = true;
+  }
+  if (!tokens.is_null()) fields["trainable_token_indices"] = is_tied ? tokens.front() : tokens;
+}
+
 }  // namespace
 
 AdapterConfig AdapterConfig::read(const Path& folder) {
@@ -96,11 +153,16 @@ AdapterConfig AdapterConfig::read(const Path& folder) {
     config.lora = settings_in(fields);
     const Json base = fields.value("base_model_name_or_path", Json());
     if (!base.is_null()) config.base_model = base;
+    if (const Json revision = field_of(fields, "revision"); !revision.is_null())
+      config.revision = revision;
     if (fields.value("task_type", Json()) == "SEQ_CLS") config.task = Task::classify;
   });
-  const std::vector<std::string> modules = AdapterWeights(folder).modules();
-  config.lora.targets =
-      reading_json(path, [&] { return targets_of(fields.at("target_modules"), modules); });
+  const AdapterWeights weights(folder);
+  const std::vector<std::string> modules = weights.modules();
+  reading_json(path, [&] {
+    config.lora.targets = targets_of(fields.at("target_modules"), modules);
+    read_tables(fields, weights, config.lora);
+  });
   return config;
 }
 
@@ -119,7 +181,7 @@ std::vector<std::string> adapter_labels(const Path& folder) {
 std::string AdapterConfig::to_text(const Model& model) const {
   const bool classifies = task == Task::classify;
   const bool has_whole_alpha = lora.alpha == std::floor(lora.alpha) && lora.alpha < 0x1p53;
-  const Json fields{
+  Json fields{
       {"peft_type", "LORA"},
       {"task_type", classifies ? "SEQ_CLS" : "CAUSAL_LM"},
       {"base_model_name_or_path", base_model.empty() ? Json() : Json(base_model)},
@@ -131,6 +193,8 @@ std::string AdapterConfig::to_text(const Model& model) const {
       {"bias", "none"},
       {"fan_in_fan_out", model.stores_inputs_first},
       {"inference_mode", true}};
+  if (!revision.empty()) fields["revision"] = revision;
+  write_tables(model, fields);
   // A path may hold bytes that JSON cannot.
   return fields.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }

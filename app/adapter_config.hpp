@@ -15,6 +15,7 @@ inline constexpr Index most_lora_rank = Index{1} << 16;
 struct AdapterConfig {
   LoraSettings lora;
   std::string base_model;  ///< Empty if it names none.
+  std::string revision;    ///< Of the base model on the hub; empty is its main branch.
   Task task = Task::language_model;
 
   /// Refuses, by name, every setting that would make the adapter another function than plain LoRA.

@@ -3,8 +3,10 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <array>
 #include <set>
+#include <utility>
 
 #include "io/data/data_paths.hpp"
 #include "io/text.hpp"
@@ -97,6 +99,27 @@ void read_evaluation(const Options& options, DataRecipe& recipe) {
   recipe.eval_data = read_paths(options, "eval-data");
 }
 
+/// Whether `data` comes from a config file that is a recipe to train by.
+bool has_training_data(const Options& options) {
+  const auto is_in_file = [&](const char* name) {
+    return options.has(name) && !options.on_command_line(name);
+  };
+  return is_in_file("data") &&
+         std::ranges::any_of(
+             std::array{"eval-data", "eval-fraction", "steps", "epochs", "lr", "out"}, is_in_file);
+}
+
+void take_held_out_data(const Options& options, DataRecipe& recipe) {
+  read_evaluation(options, recipe);
+  if (recipe.eval_data.empty() && recipe.eval_fraction == 0) {
+    throw InputError(
+        fmt::format("{} is a recipe to train by, and holds no data out; name the rows with --data",
+                    options.text("config")));
+  }
+  recipe.data =
+      recipe.eval_fraction > 0 ? read_paths(options, "data") : std::exchange(recipe.eval_data, {});
+}
+
 }  // namespace
 
 std::span<const OptionSpec> data_options() {
@@ -126,6 +149,8 @@ std::span<const OptionSpec> data_options() {
       {"pack", "BOOL", recipe,
        "Fill rows with examples, which do not attend to each other (false)"},
 
+      {"close-chats", "auto|never", recipe,
+       "Train on the model's end token after a chat, if transformers would not stop before (auto)"},
       {"show", "N", preparing, "Print the first N rows as the model will see them"},
       {"show-as", "json|text", preparing, "Ids and labels, or text with its targets marked (json)"},
   });
@@ -135,8 +160,14 @@ std::span<const OptionSpec> data_options() {
 void DataRecipe::read_data(const Options& options, Command command) {
   constexpr Index longest = Index{1} << 24;
   const bool needs_data = command != Command::plan && command != Command::generate;
-  if (needs_data || options.has("data")) data = read_paths(options, "data");
-  if (!only_infers(command)) read_evaluation(options, *this);
+  trains = !only_infers(command);
+  if (!trains && has_training_data(options)) {
+    if (!options.has("prompt")) take_held_out_data(options, *this);
+  } else if (needs_data || options.has("data")) {
+    data = read_paths(options, "data");
+  }
+  if (trains) read_evaluation(options, *this);
+  closes_chats = options.choice("close-chats", {"auto", "never"}) == 0;
   format = read_format(options);
   labels = read_labels(options);
   seq_len = options.integer("seq-len", 2, longest, 0);
@@ -169,6 +200,7 @@ void DataRecipe::write_data(RecipeWriter& writer) const {
   writer.put("seq-len", seq_len);
   if (max_prompt_len > 0) writer.put("max-prompt-len", max_prompt_len);
   if (pack) writer.put("pack", true);
+  if (needs_closing) writer.put("close-chats", closes_chats ? "auto" : "never");
 }
 
 }  // namespace lockstep

@@ -19,6 +19,10 @@ struct DataRecipe {
   Index seq_len = 0;                ///< 0 until it is resolved from the model.
   Index max_prompt_len = 0;         ///< 0 is no limit.
   bool pack = false;
+  bool closes_chats = true;    ///< With the model's end token, where they need it.
+  bool needs_closing = false;  ///< Resolved from the data.
+  /// Or else the rows are only scored or answered: the held-out ones, with `eval_fraction`.
+  bool trains = true;
   int reading_threads = 1;  ///< It decides nothing, and is not written.
 
   void read_data(const Options& options, Command command);

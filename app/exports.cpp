@@ -3,13 +3,24 @@
 #include <algorithm>
 
 #include "app/adapter_config.hpp"
+#include "app/console.hpp"
 #include "io/text.hpp"
 
 namespace lockstep {
 namespace {
 
-std::vector<TensorSpec> under_adapter_names(std::vector<TensorSpec> tensors) {
-  std::ranges::transform(tensors, tensors.begin(), as_in_adapter);
+/// PEFT wants a table that it keeps tied under the head's name too.
+std::vector<TensorSpec> under_adapter_names(std::vector<TensorSpec> tensors,
+                                            const SmallFiles& companions) {
+  const bool keeps_tied =
+      field_of(parse_object(companions.at(adapter_config_name)), "ensure_weight_tying") == true;
+  for (TensorSpec& tensor : tensors) {
+    const bool is_tied = keeps_tied && !has_adapter_name(tensor) &&
+                         tensor.name.ends_with(".weight") &&
+                         is_embedding_module(module_of(tensor.name));
+    tensor = as_in_adapter(tensor);
+    if (is_tied) tensor.tied_name = adapter_name("lm_head.weight");
+  }
   return tensors;
 }
 
@@ -22,30 +33,49 @@ SmallFiles for_an_adapter(SmallFiles companions) {
 
 }  // namespace
 
-SmallFiles companions_of(const Inputs& inputs, DType dtype) {
-  const Recipe& recipe = inputs.recipe;
-  SmallFiles files = companion_files(inputs.model_folder, inputs.config, dtype);
-  if (recipe.format.uses_template_file()) {
-    files["chat_template.jinja"] = read_text(recipe.format.chat_template);
-  }
-  if (recipe.lora.rank > 0) {
-    // Random weights are in no folder.
-    const std::string base =
-        recipe.random_init ? "" : recipe.to_json().at("model").get<std::string>();
-    files[adapter_config_name] =
-        AdapterConfig{recipe.lora, base, recipe.task}.to_text(inputs.model);
-  }
-  return files;
-}
-
 Export::Export(const Path& folder, const std::vector<TensorSpec>& tensors, DType dtype,
                const SmallFiles& companions, Index file_bytes)
     : is_adapter_(companions.contains(adapter_config_name)),
-      files_(folder, is_adapter_ ? under_adapter_names(tensors) : tensors, dtype,
-             is_adapter_ ? for_an_adapter(companions) : companions, file_bytes) {}
+      dtype_(dtype),
+      files_(folder, is_adapter_ ? under_adapter_names(tensors, companions) : tensors, dtype,
+             is_adapter_ ? for_an_adapter(companions) : companions, file_bytes),
+      survival_(dtype) {}
+
+void Export::compare_with(const Inputs& start) {
+  if (!is_too_narrow(dtype_, start.trained_dtype())) return;
+  start_ = &start;
+  for (const TensorSpec& tensor : start.model.tensors) {
+    compared_[tensor.name] = compared_[as_in_adapter(tensor).name] = {&tensor, 0};
+  }
+}
 
 void Export::append(const TensorSpec& tensor, std::span<const float> values) {
   files_.append(is_adapter_ ? as_in_adapter(tensor) : tensor, values);
+  if (start_ != nullptr) measure(tensor, values);
+}
+
+// A source that can no longer be read must not cost the export.
+void Export::measure(const TensorSpec& tensor, std::span<const float> values) {
+  const auto found = compared_.find(tensor.name);
+  if (found == compared_.end()) return;
+  auto& [source, first] = found->second;
+  std::vector<float> before(values.size());
+  try {
+    if (source->shape != tensor.shape) throw InputError(tensor.name + " has another shape there");
+    start_->initial_weights(*source, first, before);
+  } catch (const InputError& error) {
+    say(std::string("warning: it takes the source to tell how much of the update survives: ") +
+        error.what());
+    start_ = nullptr;
+    return;
+  }
+  first += std::ssize(values);
+  survival_.add(before, values);
+}
+
+void Export::publish() {
+  files_.publish();
+  if (start_ != nullptr) say(survival_.describe());
 }
 
 void Export::copy(CheckpointReader& checkpoint, const std::function<void()>& now_and_then) {

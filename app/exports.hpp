@@ -1,15 +1,10 @@
 #pragma once
 
-#include <functional>
-
-#include "app/inputs.hpp"
+#include "app/companions.hpp"
+#include "app/update_survival.hpp"
 #include "io/checkpoint/reader.hpp"
-#include "io/model_folder.hpp"
 
 namespace lockstep {
-
-/// What a run's checkpoints hold besides its state, and so all that an export needs besides that.
-SmallFiles companions_of(const Inputs& inputs, DType dtype);
 
 /// A folder of trained tensors: a Hugging Face model, or a PEFT adapter if the `companions` have an
 /// adapter's config.
@@ -18,16 +13,33 @@ class Export {
   Export(const Path& folder, const std::vector<TensorSpec>& tensors, DType dtype,
          const SmallFiles& companions, Index file_bytes = ModelExport::usual_file_bytes);
 
+  /// If the type is too narrow for a run that began with these inputs, `publish` will say how much
+  /// of its update survives.
+  void compare_with(const Inputs& start);
+
   /// Takes all elements of all tensors, in order.
   void append(const TensorSpec& tensor, std::span<const float> values);
   /// Takes them from a checkpoint's master weights instead, and checks those.
   void copy(
       CheckpointReader& checkpoint, const std::function<void()>& now_and_then = [] {});
-  void publish() { files_.publish(); }
+  void publish();
 
  private:
+  void measure(const TensorSpec& tensor, std::span<const float> values);
+
   bool is_adapter_;
+  DType dtype_;
   ModelExport files_;
+
+  const Inputs* start_ = nullptr;
+  /// By name, the tensors of the start and the elements of each that have been appended.
+  std::map<std::string, std::pair<const TensorSpec*, Index>> compared_;
+  UpdateSurvival survival_;
 };
+
+/// Whether rounding to `dtype` can change what a run learned in `trained`.
+inline bool is_too_narrow(DType dtype, DType trained) {
+  return dtype != DType::fp32 && dtype != trained;
+}
 
 }  // namespace lockstep

@@ -28,6 +28,7 @@ void FinalModel::write(Run& run, const std::function<void()>& between_groups) co
   run.on_leader([&] {
     model.emplace(run.folder().model_folder(), trained_tensors(job.inputs().model.tensors), dtype,
                   companions);
+    model.value().compare_with(job.inputs());
   });
   if (job.world().any(best.step() > 0 && best.step() < steps)) {
     run.on_leader([&] {

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "app/adapter_weights.hpp"
+#include "app/chat_tokens.hpp"
 #include "app/model_source.hpp"
 #include "app/questions.hpp"
 #include "io/json.hpp"
@@ -22,8 +23,13 @@ struct Inputs {
   Dataset data;
   std::optional<Dataset> eval_data;
   std::optional<Questions> questions = {};  ///< If the job generates.
+  ChatTokens chat = {};
+  /// By label, the row that a trained classifier has for it; empty if that is the label's number.
+  std::vector<Index> classifier_rows = {};
 
   static Inputs read(Recipe recipe);
+  /// The model and its weights alone. A classifier gets these `labels`.
+  static Inputs without_data(Recipe recipe, const std::vector<std::string>& labels);
 
   /// Elements of a tensor's initial value, from the adapter, the checkpoint or the seed.
   void initial_weights(const TensorSpec& tensor, Index first, std::span<float> values) const;

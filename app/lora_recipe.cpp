@@ -3,10 +3,14 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <charconv>
 #include <set>
 #include <sstream>
+#include <utility>
 
 #include "app/adapter_config.hpp"
+#include "io/text.hpp"
+#include "io/text_encoder.hpp"
 #include "model/core/errors.hpp"
 
 namespace lockstep {
@@ -24,6 +28,19 @@ std::vector<std::string> read_targets(const Options& options) {
     options.reject("lora-targets", "names of modules, or all-linear alone");
   }
   return {names.begin(), names.end()};
+}
+
+std::vector<Token> read_tokens(const Options& options) {
+  std::set<Token> tokens;
+  for (const std::string& typed : split_at_commas(options.text("lora-tokens"))) {
+    Token token = -1;
+    const auto [end, error] = std::from_chars(typed.data(), typed.data() + typed.size(), token);
+    if (error != std::errc() || end != typed.data() + typed.size() || token < 0) {
+      options.reject("lora-tokens", "auto, none, or token ids with commas between them");
+    }
+    tokens.insert(token);
+  }
+  return {tokens.begin(), tokens.end()};
 }
 
 bool is_adapter_alone(const Path& folder) {
@@ -66,6 +83,11 @@ void LoraRecipe::read_lora(const Options& options, Command command, ModelRecipe&
     const AdapterConfig config = AdapterConfig::read(adapter);
     adopt(config, adapter, options, model);
     lora = config.lora;
+    adapter_has_more = has_tokenizer(adapter) ||
+                       is_present(Path(adapter) / "chat_template.jinja") ||
+                       !config.revision.empty();
+    adapter_brings_all = options.choice("adapter-brings", {"all", "weights"}) == 0;
+    if (adapter_brings_all && model.model == config.base_model) model.revision = config.revision;
   }
   const LoraSettings stored = lora;
   lora.rank = options.integer("lora-rank", 0, most_lora_rank, lora.rank);
@@ -74,6 +96,12 @@ void LoraRecipe::read_lora(const Options& options, Command command, ModelRecipe&
   // Targets can be spelt in many ways, so it is the adapter's tensors that are checked against
   // them.
   if (options.has("lora-targets")) lora.targets = read_targets(options);
+
+  if (lora.rank > 0 && !only_infers(command)) {
+    const std::string tokens = in_lower_case(options.text("lora-tokens", "auto"));
+    chooses_tokens = tokens == "auto";
+    if (!chooses_tokens && tokens != "none") lora.tokens = read_tokens(options);
+  }
 
   if (!adapter.empty()) {
     const auto require_same = [&](const char* name, auto given, auto own) {
@@ -85,18 +113,34 @@ void LoraRecipe::read_lora(const Options& options, Command command, ModelRecipe&
     for (const std::string name : {"lora-alpha", "lora-dropout", "lora-targets"}) {
       if (options.has(name)) throw InputError("--" + name + " needs --lora-rank");
     }
+    if (options.on_command_line("lora-tokens")) throw InputError("--lora-tokens needs --lora-rank");
   }
+}
+
+void LoraRecipe::resolve_tokens(const std::vector<Token>& unfamiliar) {
+  // An adapter that treats the two tables in its own way is left as it is.
+  const bool is_particular =
+      lora.embedding.is_whole || lora.head.is_whole ||
+      (!lora.head.tokens.empty() && lora.head.tokens != lora.embedding.tokens);
+  has_new_tokens = !unfamiliar.empty() && !is_particular;
+  if (std::exchange(chooses_tokens, false) && has_new_tokens) lora.tokens = unfamiliar;
 }
 
 void LoraRecipe::write_lora(RecipeWriter& writer) const {
   if (lora.rank == 0) return;
   if (!adapter.empty()) writer.put_text("adapter", absolute(Path(adapter)).string());
+  if (adapter_has_more) writer.put("adapter-brings", adapter_brings_all ? "all" : "weights");
   writer.put("lora-rank", lora.rank);
   writer.put("lora-alpha", lora.alpha);
   writer.put("lora-dropout", lora.dropout);
   writer.put_text("lora-targets", lora.targets.empty()
                                       ? "all-linear"
                                       : fmt::format("{}", fmt::join(lora.targets, ",")));
+  if (!lora.tokens.empty()) {
+    writer.put_text("lora-tokens", fmt::format("{}", fmt::join(lora.tokens, ",")));
+  } else if (has_new_tokens) {
+    writer.put("lora-tokens", "none");
+  }
 }
 
 }  // namespace lockstep

@@ -4,7 +4,10 @@
 
 #include "app/adapter_config.hpp"
 #include "app/adapter_weights.hpp"
+#include "app/companions.hpp"
+#include "app/console.hpp"
 #include "app/model_source.hpp"
+#include "app/update_survival.hpp"
 #include "io/data/workers.hpp"
 #include "io/low_rank.hpp"
 #include "io/model_folder.hpp"
@@ -45,47 +48,39 @@ std::optional<Factors> factors_of(const TensorSpec& weight, const Model& model,
 }
 
 /// Where they are unknown, they get the names that transformers would give them.
-std::vector<std::string> labels_of(const Path& folder, const AdapterWeights& adapter) {
+std::vector<std::string> labels_of(const Path& folder) {
   std::vector<std::string> labels = adapter_labels(folder);
-  for (Index label = std::ssize(labels); label < adapter.head_rows(); ++label) {
+  const Index rows = AdapterWeights(folder).classifier_rows();
+  for (Index label = std::ssize(labels); label < rows; ++label) {
     labels.push_back("LABEL_" + std::to_string(label));
   }
   return labels;
 }
 
-Recipe recipe_for(const MergeOrder& order) {
-  const AdapterConfig config = AdapterConfig::read(order.adapter);
-  Recipe recipe;
-  recipe.model = order.base_model.empty() ? config.base_model : order.base_model;
-  if (recipe.model.empty()) throw InputError("the adapter names no base model, so give --model");
-  recipe.task = config.task;
-  recipe.lora = config.lora;
-  recipe.adapter = order.adapter;
-  return recipe;
+Inputs inputs_to_merge(const Path& adapter, const std::string& base_model) {
+  const std::string base =
+      base_model.empty() ? AdapterConfig::read(adapter).base_model : base_model;
+  if (base.empty()) throw InputError("the adapter names no base model, so give --model");
+  const Options options(Command::plan, {"--model=" + base, "--adapter=" + adapter.string()});
+  return Inputs::without_data(Recipe::read(options, Command::plan), labels_of(adapter));
 }
 
 }  // namespace
 
-DType merge_adapter(const MergeOrder& order) {
-  Recipe recipe = recipe_for(order);
-  const AdapterWeights adapter(order.adapter);
-  ModelFolder source = ModelFolder::read(recipe);
-  source.set_labels(recipe, labels_of(order.adapter, adapter));
-  const Model& model = source.model;
-  adapter.check(model);
-  const SafetensorsReader base(source.path);
-  base.check(model.tensors, model.ignored_names);
-
+DType merge_adapter(const Path& adapter_folder, const std::string& base_model,
+                    const ExportOrder& order) {
+  const Inputs inputs = inputs_to_merge(adapter_folder, base_model);
+  const Recipe& recipe = inputs.recipe;
+  const Model& model = inputs.model;
+  const AdapterWeights& adapter = inputs.adapter.value();
   std::vector<TensorSpec> weights = model.tensors;
-  std::erase_if(weights, is_lora_factor);
-  const DType dtype = order.dtype.value_or(base.common_dtype(weights));
-  SmallFiles companions = companion_files(source.path, source.config, dtype);
-  // The adapter was trained with its own tokenizer and template, if it brings any.
-  for (const auto& [name, contents] : companion_files(order.adapter, source.config, dtype)) {
-    companions[name] = contents;
-  }
-  ModelExport merged(order.folder, weights, dtype, companions, order.file_bytes);
+  std::erase_if(weights, has_adapter_name);
+  const DType dtype = order.dtype.value_or(DType::fp32);
+  ModelExport merged(order.folder, weights, dtype, merged_companions(inputs, dtype),
+                     order.file_bytes);
 
+  UpdateSurvival survival(dtype);
+  std::vector<float> before;
   const Index rank = recipe.lora.rank;
   const auto scale = static_cast<float>(recipe.lora.alpha / static_cast<double>(rank));
   Workers workers(even_share_of_processors(1));
@@ -97,16 +92,23 @@ DType merge_adapter(const MergeOrder& order) {
     for (Index first = 0; first < weight.rows(); first += rows_at_once) {
       const Index rows = std::min(rows_at_once, weight.rows() - first);
       values.resize(rows * columns);
-      adapter.holds(weight) ? adapter.read(weight, first * columns, values)
-                            : base.read(weight, first * columns, values);
+      inputs.initial_weights(weight, first * columns, values);
+      const bool measures =
+          dtype != DType::fp32 && !adapter.holds(weight) && inputs.checkpoint.value().holds(weight);
+      if (measures) {
+        before.resize(values.size());
+        inputs.checkpoint.value().read(weight, first * columns, before);
+      }
       workers.for_each(factors ? rows : 0, [&](Index row) {
         add_low_rank_row(std::span(factors->left).subspan((first + row) * rank, rank),
                          factors->right, scale, std::span(values).subspan(row * columns, columns));
       });
       merged.append(weight, values);
+      if (measures) survival.add(before, values);
     }
   }
   merged.publish();
+  if (dtype != DType::fp32) say(survival.describe());
   return dtype;
 }
 

@@ -1,21 +1,21 @@
 #pragma once
 
 #include <optional>
+#include <string>
 
-#include "io/file.hpp"
+#include "io/model_folder.hpp"
 
 namespace lockstep {
 
-struct MergeOrder {
-  Path adapter;
-  std::string base_model;  ///< Empty for the one that the adapter names.
+struct ExportOrder {
   Path folder;
-  std::optional<DType> dtype;  ///< By default the base model's.
-  Index file_bytes;
+  std::optional<DType> dtype;  ///< By default one that keeps what was learned.
+  Index file_bytes = ModelExport::usual_file_bytes;
 };
 
-/// Writes a whole model whose weights include a LoRA adapter, and returns their type. The sums are
-/// taken in fp32 and rounded once.
-DType merge_adapter(const MergeOrder& order);
+/// Writes a whole model whose weights include a LoRA adapter, and returns their type. That is fp32
+/// by default, since the sum of a 16-bit weight and its change seldom fits 16 bits. An empty
+/// `base_model` is the one that the adapter names.
+DType merge_adapter(const Path& adapter, const std::string& base_model, const ExportOrder& order);
 
 }  // namespace lockstep

@@ -14,6 +14,12 @@ std::span<const OptionSpec> model_options() {
       {"init", "pretrained|random", recipe, "random needs only config.json (pretrained)"},
       {"task", "lm|classify", recipe, "Predict next tokens, or a label for each example (lm)"},
       {"dropout", "BOOL", recipe, "Train with the dropout that config.json asks for (true)"},
+      {"scored-token", "unpadded|last", recipe,
+       "A decoder classifies by its last token that is not padding, or by the last (unpadded)"},
+      {"adapter-brings", "all|weights", recipe,
+       "Also use an adapter's tokenizer, template and base revision, or not (all)"},
+      {"lora-tokens", "auto|none|ID,...", recipe,
+       "Tokens whose embedding and head rows train with the adapter (those new to the model)"},
   });
   return options;
 }
@@ -28,6 +34,7 @@ void ModelRecipe::read_model(const Options& options, Command command) {
   }
   task = static_cast<Task>(options.choice("task", {"lm", "classify"}));
   drops = options.flag("dropout", true);
+  skips_padding = options.choice("scored-token", {"unpadded", "last"}) == 0;
 }
 
 void ModelRecipe::write_model(RecipeWriter& writer) const {
@@ -35,6 +42,7 @@ void ModelRecipe::write_model(RecipeWriter& writer) const {
   writer.put("init", random_init ? "random" : "pretrained");
   if (task == Task::classify) writer.put("task", "classify");
   if (!drops) writer.put("dropout", false);
+  if (has_padding) writer.put("scored-token", skips_padding ? "unpadded" : "last");
 }
 
 }  // namespace lockstep

@@ -2,7 +2,11 @@
 
 #include <fmt/core.h>
 
-#include "io/model_folder.hpp"
+#include "app/adapter_weights.hpp"
+#include "io/data/token_files.hpp"
+#include "io/hub_cache.hpp"
+#include "io/text.hpp"
+#include "io/text_encoder.hpp"
 
 namespace lockstep {
 namespace {
@@ -19,11 +23,56 @@ Model build_for(const Recipe& recipe, const Path& folder, const Json& config, In
   });
 }
 
+/// An adapter's text was read with the files beside it, and a token file's with its own template.
+void follow_earlier_formats(Recipe& recipe) {
+  RecordFormat& format = recipe.format;
+  if (!recipe.adapter.empty() && recipe.adapter_brings_all) {
+    const Path template_file = Path(recipe.adapter) / "chat_template.jinja";
+    if (has_tokenizer(recipe.adapter)) {
+      format.tokenizer_folder = recipe.adapter;
+    } else if (!format.names_template() && is_present(template_file)) {
+      format.template_text = with_plain_line_ends(read_text(template_file));
+    }
+  }
+  if (format.chat_template != "auto" && !std::ranges::all_of(recipe.data, is_token_file)) return;
+  const std::optional<PreparedHeader> header = first_prepared_header(recipe.data);
+  if (header && !header->template_text.empty()) format.template_text = header->template_text;
+}
+
 }  // namespace
 
+std::vector<std::string> classifier_labels(const Json& config) {
+  std::vector<std::string> names;
+  if (config.value("architectures", Json()).dump().find("ForSequenceClassification") ==
+      std::string::npos) {
+    return names;
+  }
+  // transformers leaves out the names of two classes that have none of their own.
+  const Json by_number = config.value("id2label", Json());
+  const auto count = by_number.is_null() ? config.value("num_labels", 2) : std::ssize(by_number);
+  for (Index number = 0; number < std::min<Index>(count, 1 << 20); ++number) {
+    const Json name = by_number.is_null() ? Json(fmt::format("LABEL_{}", number))
+                                          : by_number.at(std::to_string(number));
+    names.push_back(name.is_string() ? name.get<std::string>() : name.dump());
+  }
+  return names;
+}
+
+std::optional<PreparedHeader> first_prepared_header(const std::vector<Path>& data) {
+  for (const Path& file : data) {
+    if (!is_token_file(file) || !is_hdf5_file(file)) continue;
+    PreparedHeader header = PreparedHeader::read(file);
+    if (header.tokenizer) return header;
+  }
+  return std::nullopt;
+}
+
 ModelFolder ModelFolder::read(Recipe& recipe) {
-  Path folder = find_model(recipe.model);
+  Path folder = find_model(recipe.model, recipe.revision);
   Json config = read_json_object(folder / "config.json");
+  if (recipe.lora.embedding.is_whole)
+    config["vocab_size"] = AdapterWeights(recipe.adapter).embedding_rows();
+  follow_earlier_formats(recipe);
   const bool has_trained_head =
       reading_json(folder / "config.json", [&] { return has_classifier(config); });
   Model model = build_for(recipe, folder, config, 2, has_trained_head);
@@ -33,12 +82,18 @@ ModelFolder ModelFolder::read(Recipe& recipe) {
         fmt::format("--seq-len: expected at most the {} positions that {} has learned, found {}",
                     model.max_positions, recipe.model, recipe.seq_len));
   }
+  recipe.has_padding = model.unscored_token >= 0;
   return {std::move(folder), std::move(config), std::move(model), has_trained_head};
+}
+
+void ModelFolder::add_token_rows(const Recipe& recipe) {
+  if (!recipe.lora.tokens.empty()) model = build_for(recipe, path, config, 2, has_trained_head);
 }
 
 void ModelFolder::set_labels(const Recipe& recipe, const std::vector<std::string>& names) {
   if (recipe.task != Task::classify) return;
   model = build_for(recipe, path, config, std::ssize(names), has_trained_head);
+  if (!recipe.skips_padding) model.unscored_token = -1;
   config["architectures"] = Json::array({model.class_name});
   config["id2label"] = config["label2id"] = Json::object();
   config.erase("num_labels");

@@ -41,9 +41,10 @@ class Preparation {
       world.require_same("the data", fmt::format("{} {}", chunks_.has_more(), records_));
     } while (chunks_.has_more());
     const bool used_tokenizer = world.any(reader_.encoder().has_used_tokenizer());
+    const bool used_template = world.any(reader_.encoder().has_used_template());
     world.together([&] {
       write(finished);
-      if (writer_) publish(*writer_, used_tokenizer);
+      if (writer_) publish(*writer_, used_tokenizer, used_template);
     });
   }
 
@@ -73,14 +74,15 @@ class Preparation {
                     writer_->examples(), seconds()));
   }
 
-  void publish(PreparedWriter& writer, bool used_tokenizer) {
+  void publish(PreparedWriter& writer, bool used_tokenizer, bool used_template) {
     if (writer.examples() == 0) {
       throw InputError(fmt::format("--data: {} has no rows", recipe_.data.front().string()));
     }
     describe_counts("data", writer.examples(), writer.summary().counts, chunks_.notes(), recipe_);
     std::optional<std::uint64_t> tokenizer;
     if (used_tokenizer) tokenizer = reader_.encoder().text_encoder().vocabulary_fingerprint();
-    writer.publish(tokenizer, recipe_.format.chat_template);
+    writer.publish(tokenizer, recipe_.format.chat_template,
+                   used_template ? reader_.encoder().text_encoder().template_in_jinja() : "");
     say(fmt::format("100% read; wrote {} in {:.2f} s", out_.string(), seconds()));
   }
 

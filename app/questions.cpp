@@ -1,5 +1,7 @@
 #include "app/questions.hpp"
 
+#include <algorithm>
+
 #include <fmt/core.h>
 
 #include "io/checkpoint/manifest.hpp"
@@ -8,21 +10,22 @@
 namespace lockstep {
 namespace {
 
-/// As in transformers, `generation_config.json` wins over `config.json`. The tokenizer's own end
-/// token counts too, since training puts it after every answer.
-std::vector<Token> read_end_tokens(const ModelFolder& source,
+/// Those that an export of this model would name, and the end of a template that is not its own.
+std::vector<Token> read_end_tokens(const Recipe& recipe, const ModelFolder& source,
+                                   const ChatTokens& chat,
                                    const std::optional<TextEncoder>& encoder) {
-  Path path = source.path / "generation_config.json";
-  Json ids = is_present(path) ? read_json_object(path).value("eos_token_id", Json()) : Json();
-  if (ids.is_null()) {
-    path = source.path / "config.json";
-    ids = source.config.value("eos_token_id", Json());
+  std::vector<Token> tokens = declared_end_tokens(source.path);
+  if (!recipe.adapter.empty() && recipe.adapter_brings_all) {
+    std::ranges::copy(declared_end_tokens(recipe.adapter), std::back_inserter(tokens));
   }
-  std::vector<Token> tokens;
-  reading_json(path, [&] {
-    for (const Json& id : ids) tokens.push_back(id.get<Token>());
-  });
-  if (encoder && encoder->end_token()) tokens.push_back(*encoder->end_token());
+  if (!encoder) return tokens;
+  const bool has_other_template =
+      recipe.format.names_template() || !recipe.format.tokenizer_folder.empty();
+  for (const std::optional<Token>& end :
+       {encoder->end_token(), chat.end,
+        has_other_template ? end_of_answers(*encoder) : std::nullopt}) {
+    if (end) tokens.push_back(*end);
+  }
   return tokens;
 }
 
@@ -61,10 +64,8 @@ void require_room_to_answer(const std::vector<Prompt>& prompts, Index max_length
 
 Questions Questions::read(const Recipe& recipe, const ModelFolder& source, const RecipeData& data) {
   Questions all;
-  if (has_tokenizer(source.path)) {
-    all.encoder.emplace(source.path, recipe.format.chat_template,
-                        recipe.format.parses_special_tokens);
-  }
+  if (has_tokenizer(recipe.format.tokenizer_in(source.path)))
+    all.encoder.emplace(source.path, recipe.format);
   if (!recipe.typed_prompts.empty()) {
     all.prompts = encode_typed(recipe, source, all.encoder);
   } else {
@@ -80,7 +81,7 @@ Questions Questions::read(const Recipe& recipe, const ModelFolder& source, const
                   std::clamp<Index>(std::ssize(all.prompts), 1, recipe.generation_batch),
                   std::min(recipe.seq_len, longest + recipe.most_new_tokens),
                   static_cast<std::uint64_t>(recipe.seed),
-                  read_end_tokens(source, all.encoder)};
+                  read_end_tokens(recipe, source, data.chat, all.encoder)};
   if (all.settings.batch * all.settings.max_length > std::numeric_limits<std::int32_t>::max()) {
     throw InputError("--generate-batch: expected a cache of under 2^31 tokens");
   }

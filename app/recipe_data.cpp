@@ -31,24 +31,6 @@ void require_trainable(const Dataset& dataset, const char* option, const Recipe&
   }
 }
 
-/// None unless the model is a classifier already.
-std::vector<std::string> classifier_labels(const Json& config) {
-  std::vector<std::string> names;
-  if (config.value("architectures", Json()).dump().find("ForSequenceClassification") ==
-      std::string::npos) {
-    return names;
-  }
-  // transformers leaves out the names of two classes that have none of their own.
-  const Json by_number = config.value("id2label", Json());
-  const auto count = by_number.is_null() ? config.value("num_labels", 2) : std::ssize(by_number);
-  for (Index number = 0; number < std::min<Index>(count, 1 << 20); ++number) {
-    const Json name = by_number.is_null() ? Json(fmt::format("LABEL_{}", number))
-                                          : by_number.at(std::to_string(number));
-    names.push_back(name.is_string() ? name.get<std::string>() : name.dump());
-  }
-  return names;
-}
-
 std::vector<std::string> choose_labels(const Recipe& recipe, const ModelFolder& source,
                                        const Dataset& train) {
   if (!recipe.labels.empty()) return recipe.labels;
@@ -86,6 +68,8 @@ DataReader data_reader(const Recipe& recipe, const Path& model_folder, const Mod
 RecipeData RecipeData::glance(const Recipe& recipe, const ModelFolder& source, Index enough) {
   const DataReader reader = data_reader(recipe, source.path, source.model);
   RecipeData data{read_dataset(reader, "--data", recipe.data, enough), {}};
+  data.chat = recipe.trains ? ChatTokens::find(recipe, source, reader, data.train)
+                            : ChatTokens{recipe.format};
   if (!recipe.eval_data.empty()) {
     data.eval = read_dataset(reader, "--eval-data", recipe.eval_data, enough);
   }
@@ -98,6 +82,8 @@ RecipeData RecipeData::glance(const Recipe& recipe, const ModelFolder& source, I
     data.eval = data.train.hold_out(held_out_count(recipe.eval_fraction, data.train.examples()),
                                     recipe.seed);
   }
+  if (data.chat.closing && recipe.closes_chats)
+    data.train.close_answers_with(*data.chat.closing, recipe.seq_len);
   if (recipe.pack) data.train.pack(recipe.seq_len);
   if (recipe.pack && data.eval) data.eval->pack(recipe.seq_len);
   return data;
@@ -148,6 +134,18 @@ void describe_counts(const char* name, Index examples, const DatasetCounts& coun
     say(fmt::format("warning: {} rows have no target and add nothing; the first is {}",
                     counts.rows_without_target, counts.first_without_target));
   }
+}
+
+void describe_chat_tokens(const ChatTokens& chat, const Recipe& recipe) {
+  if (!recipe.lora.tokens.empty()) {
+    say(fmt::format("the embedding and head rows of these tokens train with the adapter: {}",
+                    fmt::join(recipe.lora.tokens, ", ")));
+  }
+  if (!chat.closing || !recipe.closes_chats) return;
+  say(fmt::format("in training, the model's end token {} follows each chat, since {}",
+                  *chat.closing,
+                  chat.end ? "transformers takes an adapter's end tokens from its base model"
+                           : "the template ends answers with no special token"));
 }
 
 void describe_data(const char* name, const Dataset& data, const Recipe& recipe,

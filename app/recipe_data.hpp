@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "app/chat_tokens.hpp"
 #include "app/model_source.hpp"
 #include "io/data_reader.hpp"
 
@@ -12,6 +13,7 @@ struct RecipeData {
   Dataset train;
   std::optional<Dataset> eval;
   std::vector<std::string> label_names = {};  ///< To classify: by the number of a class.
+  ChatTokens chat = {};
 
   /// Refuses data that has nothing to learn from.
   static RecipeData read(const Recipe& recipe, const ModelFolder& source);
@@ -31,6 +33,7 @@ std::vector<Prompt> read_eval_prompts(const Recipe& recipe, const Path& model_fo
 /// Prints how files were understood, and their counts.
 void describe_counts(const char* name, Index examples, const DatasetCounts& counts,
                      const std::vector<std::string>& notes, const Recipe& recipe);
+void describe_chat_tokens(const ChatTokens& chat, const Recipe& recipe);
 /// Also warns of rows that will not do what users expect.
 void describe_data(const char* name, const Dataset& data, const Recipe& recipe, const Model& model);
 

@@ -8,10 +8,13 @@ namespace {
 struct ImpliedValue {
   const char* option;
   const char* value;
-  const char* beside;  ///< The option is recorded whenever this one is.
+  const char* beside;  ///< Only a recipe with this option implies the value.
 };
 
-constexpr std::array implied_values{ImpliedValue{"lora-tokens", "none", "lora-rank"},
+constexpr std::array implied_values{ImpliedValue{"adapter-brings", "weights", "adapter"},
+                                    ImpliedValue{"close-chats", "never", "seq-len"},
+                                    ImpliedValue{"lora-tokens", "none", "lora-rank"},
+                                    ImpliedValue{"scored-token", "last", "task"},
                                     ImpliedValue{"schedule-counts", "steps", "loss-scale"}};
 
 }  // namespace

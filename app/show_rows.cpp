@@ -91,8 +91,9 @@ void show_rows(const Recipe& recipe, const ModelFolder& source, Index count, boo
       RecipeData::glance(recipe, source, needs_all ? std::numeric_limits<Index>::max() : enough);
   describe_data("data", data.train, recipe, source.model);
   if (data.eval) describe_data("evaluation data", *data.eval, recipe, source.model);
+  describe_chat_tokens(data.chat, recipe);
   std::optional<TextEncoder> encoder;
-  if (as_text) encoder.emplace(source.path, "none");
+  if (as_text) encoder.emplace(source.path, recipe.format);
   for (Index row = 0; row < std::min(count, data.train.rows()); ++row) {
     if (!print_line(encoder ? row_as_text(data, row, *encoder)
                             : row_as_json(data.train, row, recipe.pack))) {

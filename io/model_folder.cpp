@@ -2,10 +2,10 @@
 
 #include <fmt/core.h>
 
-#include <cstdlib>
 #include <limits>
 #include <utility>
 
+#include "io/exported_config.hpp"
 #include "io/tokenizer/file_names.hpp"
 #include "io/tokenizer/unicode.hpp"
 
@@ -16,33 +16,9 @@ constexpr std::string_view template_folder = "additional_chat_templates";
 /// Stands for the slash after it, since the names of a checkpoint's small files cannot hold one.
 constexpr std::string_view folder_mark = ":";
 
-Path hub_cache() {
-  for (const auto& [variable, below] : {std::pair{"HF_HUB_CACHE", ""},
-                                        {"HUGGINGFACE_HUB_CACHE", ""},
-                                        {"HF_HOME", "hub"},
-                                        {"XDG_CACHE_HOME", "huggingface/hub"},
-                                        {"HOME", ".cache/huggingface/hub"}}) {
-    const char* value = std::getenv(variable);
-    if (value != nullptr && *value != '\0') return Path(value) / below;
-  }
-  return ".cache/huggingface/hub";
-}
-
 const char* torch_name(DType dtype) {
   if (dtype == DType::fp32) return "float32";
   return dtype == DType::bf16 ? "bfloat16" : "float16";
-}
-
-// transformers 4 ignores `rope_parameters`, and would silently fall back to its default base.
-void repeat_rope_in_older_form(Json& config) {
-  const bool has_older = !config.value("rope_scaling", Json()).empty();
-  Json rope = config.value(has_older ? "rope_scaling" : "rope_parameters", Json());
-  if (!rope.is_object()) return;
-  if (rope.contains("rope_theta")) config["rope_theta"] = rope["rope_theta"];
-  rope.erase("rope_theta");
-  if (rope.value("rope_type", rope.value("type", Json("default"))) != "default") {
-    config["rope_scaling"] = rope;
-  }
 }
 
 Path make_partial_folder(const Path& folder) {
@@ -72,52 +48,41 @@ std::vector<std::vector<TensorSpec>> cut_into_files(const std::vector<TensorSpec
 
 }  // namespace
 
-Path find_model(const std::string& name) {
-  std::error_code unreadable;
-  if (is_directory(Path(name), unreadable)) return name;
-  std::string entry = "models--";
-  for (const char character : name) entry += character == '/' ? "--" : std::string(1, character);
-  const Path cached = hub_cache() / entry;
-  if (exists(cached / "refs/main", unreadable)) {
-    const std::string revision = read_bytes(cached / "refs/main");
-    return cached / "snapshots" / revision.substr(0, revision.find_first_of(" \r\n"));
-  }
-  throw InputError(fmt::format(
-      "--model: '{}' is neither a folder nor a model in the Hugging Face cache at {}; Lockstep "
-      "downloads nothing, so fetch it first",
-      name, hub_cache().string()));
-}
-
-DType declared_dtype(const Json& config) {
-  const Json declared = config.value("dtype", config.value("torch_dtype", Json()));
-  for (const DType dtype : {DType::bf16, DType::fp16}) {
-    if (declared == torch_name(dtype)) return dtype;
-  }
-  return DType::fp32;
-}
-
-SmallFiles companion_files(const Path& source, Json config, DType dtype) {
+SmallFiles companion_files(const Path& source, const Json& config, DType dtype,
+                           const Path& tokenizer_folder) {
   SmallFiles files;
-  const auto copy = [&](const Path& name) {
-    if (is_regular_file(source / name))
-      files[unicode::replaced(name.string(), "/", folder_mark)] = read_bytes(source / name);
+  const auto copy = [&](const Path& folder, const Path& name) {
+    if (is_regular_file(folder / name))
+      files[unicode::replaced(name.string(), "/", folder_mark)] = read_bytes(folder / name);
   };
-  const auto copy_each = [&](const Path& below, const char* extension) {
+  const auto copy_each = [&](const Path& folder, const Path& below, const char* extension) {
     std::error_code missing;
-    for (const auto& entry : std::filesystem::directory_iterator(source / below, missing)) {
-      if (entry.path().extension() == extension) copy(below / entry.path().filename());
+    for (const auto& entry : std::filesystem::directory_iterator(folder / below, missing)) {
+      if (entry.path().extension() == extension) copy(folder, below / entry.path().filename());
     }
   };
-  for (const char* name : vocabulary_files) copy(name);
-  for (const char* name : tokenizer_side_files) copy(name);
-  copy("generation_config.json");
-  copy_each(template_folder, ".jinja");
+  const Path& tokenizer = tokenizer_folder.empty() ? source : tokenizer_folder;
+  for (const char* name : vocabulary_files) copy(tokenizer, name);
+  for (const char* name : tokenizer_side_files) copy(tokenizer, name);
+  copy_each(tokenizer, template_folder, ".jinja");
+  for (const Path& folder : {source, tokenizer}) copy(folder, "generation_config.json");
   // The classes under `auto_map` are in files beside the weights, which import each other.
-  if (config.contains("auto_map") || files.contains("cl100k_base.tiktoken")) copy_each("", ".py");
-  repeat_rope_in_older_form(config);
-  files["config.json"] = config.dump();
+  if (config.contains("auto_map") || files.contains("cl100k_base.tiktoken"))
+    copy_each(source, "", ".py");
+
+  files["config.json"] = portable_config(config).dump();
   declare_dtype(files, dtype);
   return files;
+}
+
+void write_small_files(const Path& folder, const SmallFiles& files) {
+  for (const auto& [name, contents] : files) {
+    const bool is_below = name.starts_with(std::string(template_folder).append(folder_mark));
+    const Path folder_for_it = is_below ? folder / template_folder : folder;
+    make_folder(folder_for_it);
+    write_new_file(folder_for_it / name.substr(is_below ? name.find(folder_mark) + 1 : 0),
+                   contents);
+  }
 }
 
 void declare_dtype(SmallFiles& companions, DType dtype) {
@@ -126,9 +91,9 @@ void declare_dtype(SmallFiles& companions, DType dtype) {
   companions["config.json"] = config.dump(2) + "\n";
 }
 
-ModelExport::Partial::~Partial() {
+ScratchFolder::~ScratchFolder() {
   std::error_code ignored;
-  if (!path.empty()) remove_all(path, ignored);
+  if (!path_.empty()) remove_all(path_, ignored);
 }
 
 ModelExport::ModelExport(Path folder, const std::vector<TensorSpec>& tensors, DType dtype,
@@ -139,13 +104,7 @@ ModelExport::ModelExport(Path folder, const std::vector<TensorSpec>& tensors, DT
       is_adapter_(companions.contains("adapter_config.json")),
       files_(cut_into_files(tensors, dtype,
                             is_adapter_ ? std::numeric_limits<Index>::max() : file_bytes)) {
-  for (const auto& [name, contents] : companions) {
-    const bool is_below = name.starts_with(std::string(template_folder).append(folder_mark));
-    const Path folder_for_it = is_below ? partial_.path / template_folder : partial_.path;
-    make_folder(folder_for_it);
-    write_new_file(folder_for_it / name.substr(is_below ? name.find(folder_mark) + 1 : 0),
-                   contents);
-  }
+  write_small_files(partial_.path(), companions);
   if (!is_adapter_) write_index();
 }
 
@@ -165,7 +124,7 @@ void ModelExport::write_index() const {
     }
   }
   index["metadata"]["total_size"] = bytes;
-  write_new_file(partial_.path / "model.safetensors.index.json", index.dump(2) + "\n");
+  write_new_file(partial_.path() / "model.safetensors.index.json", index.dump(2) + "\n");
 }
 
 void ModelExport::append(const TensorSpec& tensor, std::span<const float> values) {
@@ -179,7 +138,8 @@ void ModelExport::append(const TensorSpec& tensor, std::span<const float> values
   }
   if (next_file_ < files_.size() && tensor.name == files_[next_file_].front().name) {
     if (weights_) weights_->finish();
-    weights_.emplace(partial_.path / file_name(next_file_), files_[next_file_], dtype_);
+    weights_.emplace(partial_.path() / file_name(next_file_), files_[next_file_], dtype_,
+                     is_adapter_);
     ++next_file_;
   }
   weights_.value().append(values);
@@ -188,7 +148,7 @@ void ModelExport::append(const TensorSpec& tensor, std::span<const float> values
 void ModelExport::publish() {
   weights_.value().finish();
   // From here on the folder is complete, and worth keeping under either name.
-  rename_durably(std::exchange(partial_.path, {}), folder_);
+  rename_durably(partial_.release(), folder_);
 }
 
 }  // namespace lockstep

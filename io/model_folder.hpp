@@ -4,26 +4,39 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 
 #include "io/json.hpp"
 #include "io/safetensors.hpp"
 
 namespace lockstep {
 
-/// `name` if it is a folder, else the model of that name in the local Hugging Face cache.
-Path find_model(const std::string& name);
-
-/// The type that a `config.json` declares for its weights; fp32 if it declares none.
-DType declared_dtype(const Json& config);
-
 /// Contents by name.
 using SmallFiles = std::map<std::string, std::string>;
 
 /// The files that an export holds besides its weights: the source's tokenizer, generation settings
 /// and the code that its config names, and its config as transformers 4 and 5 both read it.
-SmallFiles companion_files(const Path& source, Json config, DType dtype);
+SmallFiles companion_files(const Path& source, const Json& config, DType dtype,
+                           const Path& tokenizer_folder = {});
+
+void write_small_files(const Path& folder, const SmallFiles& files);
 /// Makes their config declare another type.
 void declare_dtype(SmallFiles& companions, DType dtype);
+
+/// Deletes a folder with all that is in it, unless it has been released.
+class ScratchFolder {
+ public:
+  explicit ScratchFolder(Path path) : path_(std::move(path)) {}
+  ScratchFolder(const ScratchFolder&) = delete;
+  ScratchFolder& operator=(const ScratchFolder&) = delete;
+  ~ScratchFolder();
+
+  const Path& path() const { return path_; }
+  Path release() { return std::exchange(path_, {}); }
+
+ private:
+  Path path_;
+};
 
 /// Writes a Hugging Face folder, which appears under its name only once it is complete.
 class ModelExport {
@@ -31,7 +44,8 @@ class ModelExport {
   static constexpr Index usual_file_bytes = Index{5} << 30;
 
   /// A file holds whole tensors, and exceeds `file_bytes` only if one of them does. With an
-  /// `adapter_config.json` among the companions, all go into the one file that PEFT reads.
+  /// `adapter_config.json` among the companions, all go into the one file that PEFT reads, and
+  /// a tied tensor goes under both its names.
   ModelExport(Path folder, const std::vector<TensorSpec>& tensors, DType dtype,
               const SmallFiles& companions, Index file_bytes = usual_file_bytes);
 
@@ -40,17 +54,11 @@ class ModelExport {
   void publish();
 
  private:
-  /// Deletes what an export that failed has written.
-  struct Partial {
-    Path path;
-    ~Partial();
-  };
-
   std::string file_name(std::size_t number) const;
   void write_index() const;
 
   Path folder_;
-  Partial partial_;
+  ScratchFolder partial_;
   DType dtype_;
   bool is_adapter_;
   std::vector<std::vector<TensorSpec>> files_;

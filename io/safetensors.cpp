@@ -8,6 +8,7 @@
 #include <bit>
 #include <optional>
 #include <set>
+#include <utility>
 
 #include "io/json.hpp"
 
@@ -215,32 +216,44 @@ DType SafetensorsReader::common_dtype(const std::vector<TensorSpec>& tensors) co
 }
 
 SafetensorsWriter::SafetensorsWriter(const Path& path, const std::vector<TensorSpec>& tensors,
-                                     DType dtype)
+                                     DType dtype, bool repeats_tied)
     : file_(File::create(path)), dtype_(dtype) {
   Json entries = {{"__metadata__", {{"format", "pt"}}}};
+  const auto describe = [&](const std::string& name, const TensorSpec& tensor, Index begin) {
+    const Index end = begin + tensor.elements() * size_of(dtype);
+    entries[name] = {
+        {"dtype", stored_name(dtype)}, {"shape", tensor.shape}, {"data_offsets", {begin, end}}};
+    return end;
+  };
+  const TensorSpec* tied = nullptr;
   for (const TensorSpec& tensor : tensors) {
-    const Index begin = elements_left_ * size_of(dtype);
-    elements_left_ += tensor.elements();
-    entries[tensor.name] = {{"dtype", stored_name(dtype)},
-                            {"shape", tensor.shape},
-                            {"data_offsets", {begin, elements_left_ * size_of(dtype)}}};
+    const Index begin = std::exchange(bytes_, describe(tensor.name, tensor, bytes_));
+    if (!repeats_tied || tensor.tied_name.empty()) continue;
+    tied = &tensor;
+    repeated_ = {begin, bytes_};
   }
+  if (tied != nullptr) describe(tied->tied_name, *tied, bytes_);
+
   std::string header = entries.dump();
   header.resize(round_up(std::ssize(header), sizeof(std::uint64_t)), ' ');
   const std::uint64_t length = header.size();
   file_.append(std::as_bytes(std::span(&length, 1)));
   file_.append(header);
+  header_bytes_ = file_.size();
 }
 
 void SafetensorsWriter::append(std::span<const float> values) {
   buffer_.resize(values.size() * size_of(dtype_));
   for (Index i = 0; i < std::ssize(values); ++i) store_number(buffer_.data(), dtype_, i, values[i]);
   file_.append(buffer_);
-  elements_left_ -= std::ssize(values);
+  if (written_ >= repeated_.first && written_ < repeated_.second) {
+    file_.write_at(header_bytes_ + bytes_ + written_ - repeated_.first, buffer_);
+  }
+  written_ += std::ssize(buffer_);
 }
 
 void SafetensorsWriter::finish() const {
-  if (elements_left_ != 0) throw std::logic_error(file_.path().string() + " is incomplete");
+  if (written_ != bytes_) throw std::logic_error(file_.path().string() + " is incomplete");
   file_.sync();
 }
 

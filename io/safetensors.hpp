@@ -51,7 +51,10 @@ class SafetensorsReader {
 /// Writes one safetensors file from pieces that arrive in the order of `tensors`.
 class SafetensorsWriter {
  public:
-  SafetensorsWriter(const Path& path, const std::vector<TensorSpec>& tensors, DType dtype);
+  /// With `repeats_tied`, the one tensor that has a `tied_name` is stored under that too, and no
+  /// piece may reach into or out of it.
+  SafetensorsWriter(const Path& path, const std::vector<TensorSpec>& tensors, DType dtype,
+                    bool repeats_tied = false);
 
   void append(std::span<const float> values);
   void finish() const;
@@ -59,7 +62,10 @@ class SafetensorsWriter {
  private:
   File file_;
   DType dtype_;
-  Index elements_left_ = 0;
+  Index header_bytes_ = 0;
+  Index bytes_ = 0;  ///< These count from the end of the header, and leave the repetition out.
+  Index written_ = 0;
+  std::pair<Index, Index> repeated_ = {};
   std::vector<std::byte> buffer_;
 };
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "io/tokenizer/chat_template.hpp"
+#include "io/tokenizer/plain_templates.hpp"
 #include "io/tokenizer/targets.hpp"
 #include "io/tokenizer/tokenizer_files.hpp"
 #include "model/core/errors.hpp"
@@ -16,30 +17,6 @@ namespace {
 void append_tokens(Example& example, std::span<const Token> ids, bool are_targets) {
   example.ids.insert(example.ids.end(), ids.begin(), ids.end());
   for (const Token id : ids) example.labels.push_back(are_targets ? id : no_target);
-}
-
-std::string alpaca_preamble(bool has_input) {
-  return fmt::format(
-      "Below is an instruction that describes a task{}. Write a response that appropriately "
-      "completes the request.",
-      has_input ? ", paired with an input that provides further context" : "");
-}
-
-/// What precedes an answer where there is no Jinja template: the turns since the last answer.
-std::string plain_prompt(std::span<const Message> turns, bool is_alpaca, bool is_first) {
-  const bool has_system = !turns.empty() && turns.front().role == "system";
-  std::string text = is_alpaca && is_first && !has_system ? alpaca_preamble(false) : "";
-  for (const Message& turn : turns) {
-    if (!is_alpaca) {
-      text += &turn == turns.data() ? "" : "\n";
-    } else if (turn.role != "system") {
-      text += "\n\n### Instruction:\n";
-    } else if (!is_first || &turn != turns.data()) {
-      text += "\n\n";
-    }
-    text += turn.content;
-  }
-  return is_alpaca ? text + "\n\n### Response:\n" : text;
 }
 
 /// The lengths that transformers leaves of two texts: the longer one loses tokens first.
@@ -53,17 +30,12 @@ std::array<Index, 2> longest_first(Index first, Index second, Index room) {
 }  // namespace
 
 struct TextEncoder::Parts {
-  Parts(const Path& model_folder, std::string choice, bool parses_special)
-      : files(read_tokenizer_files(model_folder)),
-        template_choice(std::move(choice)),
-        chat_template(model_folder, template_choice, files),
-        parses_special_tokens(parses_special),
+  Parts(const Path& model_folder, const RecordFormat& format)
+      : files(read_tokenizer_files(format.tokenizer_in(model_folder), model_folder)),
+        chat_template(format.tokenizer_in(model_folder), format, files),
+        parses_special_tokens(format.parses_special_tokens),
         start(files.tokenizer.framing().before_text()),
-        end(files.tokenizer.framing().after_text()) {
-    if (files.end_token && (end.empty() || end.back() != *files.end_token)) {
-      end.push_back(*files.end_token);
-    }
-  }
+        end(files.after_text()) {}
 
   std::string marked(const std::string& text) const {
     return parses_special_tokens ? text : files.tokenizer.as_plain_text(text);
@@ -94,7 +66,7 @@ struct TextEncoder::Parts {
   }
 
   Example plain_chat(std::span<const Message> messages, bool asks_for_answer) const {
-    const bool is_alpaca = template_choice == "alpaca";
+    const bool is_alpaca = chat_template.is_alpaca();
     Example example;
     std::size_t first = 0;
     const auto prompt_until = [&](std::size_t last) {
@@ -118,7 +90,6 @@ struct TextEncoder::Parts {
   }
 
   TokenizerFiles files;
-  std::string template_choice;
   ChatTemplate chat_template;
   bool parses_special_tokens;
   std::vector<Token> start;
@@ -127,8 +98,11 @@ struct TextEncoder::Parts {
 
 TextEncoder::TextEncoder(const Path& model_folder, std::string chat_template,
                          bool parses_special_tokens)
-    : parts_(std::make_shared<const Parts>(model_folder, std::move(chat_template),
-                                           parses_special_tokens)) {}
+    : TextEncoder(model_folder, RecordFormat{.chat_template = std::move(chat_template),
+                                             .parses_special_tokens = parses_special_tokens}) {}
+
+TextEncoder::TextEncoder(const Path& model_folder, const RecordFormat& format)
+    : parts_(std::make_shared<const Parts>(model_folder, format)) {}
 
 Example TextEncoder::text(const std::string& text) const {
   Example example{parts_->files.tokenizer.encode(parts_->marked(text)), {}};
@@ -152,14 +126,14 @@ Example TextEncoder::chat(std::span<const Message> messages) const {
 Example TextEncoder::instruction(const std::string& instruction, const std::string& input,
                                  const std::string& output,
                                  const std::optional<std::string>& system) const {
-  const bool is_alpaca = parts_->template_choice == "alpaca";
+  const bool is_alpaca = parts_->chat_template.is_alpaca();
   std::vector<Message> messages;
   if (system && !system->empty()) {
     messages.push_back({"system", *system});
   } else if (is_alpaca) {
     messages.push_back({"system", alpaca_preamble(!input.empty())});
   }
-  const char* separator = is_alpaca ? "\n\n### Input:\n" : "\n";
+  const char* separator = is_alpaca ? alpaca_input_heading : "\n";
   messages.push_back({"user", input.empty() ? instruction : instruction + separator + input});
   messages.push_back({"assistant", output});
   return chat(messages);
@@ -209,11 +183,26 @@ std::string TextEncoder::decode(std::span<const Token> ids, bool skips_special) 
 
 std::optional<Token> TextEncoder::end_token() const { return parts_->files.end_token; }
 
+std::vector<Token> TextEncoder::after_answers() const {
+  if (!parts_->chat_template.exists()) return parts_->end;
+  return parts_->files.tokenizer.encode(parts_->chat_template.after_last_answer(), true);
+}
+
+std::string TextEncoder::template_in_jinja() const {
+  const ChatTemplate& chosen = parts_->chat_template;
+  return chosen.exists() ? chosen.source()
+                         : plain_template_in_jinja(parts_->files, chosen.is_alpaca());
+}
+
+const std::string& TextEncoder::own_template() const { return parts_->chat_template.own_source(); }
+
+const TokenizerFiles& TextEncoder::files() const { return parts_->files; }
+
 std::uint64_t TextEncoder::vocabulary_fingerprint() const { return parts_->files.fingerprint; }
 
 std::uint64_t TextEncoder::fingerprint() const {
   const std::string settings =
-      fmt::format("{} {} {}", parts_->template_choice == "alpaca", parts_->parses_special_tokens,
+      fmt::format("{} {} {}", parts_->chat_template.is_alpaca(), parts_->parses_special_tokens,
                   parts_->chat_template.source());
   return XXH3_64bits_withSeed(settings.data(), settings.size(), parts_->files.fingerprint);
 }

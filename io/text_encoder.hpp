@@ -7,10 +7,13 @@
 #include <string>
 #include <vector>
 
+#include "io/data/record_format.hpp"
 #include "io/example.hpp"
 #include "io/file.hpp"
 
 namespace lockstep {
+
+struct TokenizerFiles;
 
 /// One turn of a chat. The turns whose role is "assistant" are targets.
 struct Message {
@@ -29,6 +32,7 @@ class TextEncoder {
   /// spelling of a special token in users' text stays text.
   TextEncoder(const Path& model_folder, std::string chat_template,
               bool parses_special_tokens = false);
+  TextEncoder(const Path& model_folder, const RecordFormat& format);
 
   /// The tokenizer's start tokens, the text and the end token, all of them targets.
   Example text(const std::string& text) const;
@@ -57,6 +61,12 @@ class TextEncoder {
   std::string decode(std::span<const Token> ids, bool skips_special) const;
 
   std::optional<Token> end_token() const;
+  /// What the template writes after the last answer of a chat.
+  std::vector<Token> after_answers() const;
+  /// The template in use, be it a plain one, and the folder's own. Empty if it cannot be read.
+  std::string template_in_jinja() const;
+  const std::string& own_template() const;
+  const TokenizerFiles& files() const;
 
   /// Of the vocabulary files and the special tokens. Token files keep it, so it must not change.
   std::uint64_t vocabulary_fingerprint() const;

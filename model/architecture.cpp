@@ -1,5 +1,7 @@
 #include "model/architecture.hpp"
 
+#include <utility>
+
 #include "model/embedding.hpp"
 #include "model/logit_head.hpp"
 #include "model/parts/feed_forward.hpp"
@@ -54,14 +56,16 @@ class Assembly {
 
   void add_embedding() {
     prefix_ = names_.base;
-    tokens_ =
-        make_.table(module(names_.tokens), of_.vocabulary, embedding_width(), of_.padding_token);
-    if (of_.is_tied) model_.tensors[tokens_].tied_name = "lm_head.weight";
-    // A tied head fetches this group too, so it holds nothing else.
-    std::vector<GroupId> groups = make_.close_groups();
-    token_group_ = groups.front();
+    const HeldTable& held = choices_.lora.embedding;
+    const TensorId tokens = model_.embedding_table =
+        make_.token_table(module(names_.tokens), embedding_width(), held, of_.padding_token);
+    if (of_.is_tied) model_.tensors[tokens].tied_name = "lm_head.weight";
+    model_.embedding_rows = make_.token_rows(tokens, held);
+    // A tied head fetches these groups too, so they hold nothing else.
+    std::vector<GroupId> groups = token_groups_ = make_.close_groups();
 
-    EmbeddingParts parts{tokens_, of_.padding_token, of_.hidden};
+    EmbeddingParts parts{tokens, of_.padding_token, of_.hidden};
+    parts.trained_rows = model_.embedding_rows;
     if (!names_.embedding_projection.empty()) {
       parts.projection =
           make_.linear(module(names_.embedding_projection), of_.hidden, embedding_width(), false);
@@ -137,6 +141,25 @@ class Assembly {
     }
   }
 
+  /// As in PEFT, an adapter that holds its own version of one of two tied tables parts them.
+  void make_head_table() {
+    const LoraSettings& lora = choices_.lora;
+    const bool holds_a_copy = (lora.embedding.is_whole || lora.head.is_whole) && !lora.keeps_tied;
+    if (of_.is_tied && !holds_a_copy && lora.head.tokens.empty()) {
+      model_.head_table = model_.embedding_table;
+      model_.head_rows = model_.embedding_rows;
+      return;
+    }
+    model_.head_table = make_.token_table("lm_head", embedding_width(), lora.head);
+    model_.head_rows = make_.token_rows(model_.head_table, lora.head);
+    if (!of_.is_tied) return;
+    TensorSpec& embedding = model_.tensors[model_.embedding_table];
+    std::vector<std::string>& sources = model_.tensors[model_.head_table].other_names =
+        embedding.other_names;
+    sources.push_back(embedding.name);
+    embedding.other_names.push_back(std::exchange(embedding.tied_name, ""));
+  }
+
   void add_head() {
     prefix_ = names_.base;
     const Index width = embedding_width();
@@ -152,13 +175,16 @@ class Assembly {
       model_.ignored_names.emplace_back("lm_head.*");
     } else {
       parts.factor = static_cast<float>(of_.logit_factor);
-      parts.projection =
-          of_.is_tied ? Linear{tokens_, of_.vocabulary, width, model_.tensors[tokens_].frozen}
-                      : make_.token_projection(width);
+      make_head_table();
+      parts.projection = {model_.head_table, of_.vocabulary, width,
+                          model_.tensors[model_.head_table].frozen};
+      parts.trained_rows = model_.head_rows;
       mask_dummy_tokens(parts);
     }
     std::vector<GroupId> groups = make_.close_groups();
-    if (of_.is_tied && !classifies) groups.push_back(token_group_);
+    if (model_.head_table == model_.embedding_table) {
+      groups.insert(groups.end(), token_groups_.begin(), token_groups_.end());
+    }
     model_.head = std::make_unique<LogitHead>(groups, std::move(parts));
     model_.unit_names.emplace_back("the head");
   }
@@ -169,8 +195,7 @@ class Assembly {
   const ModelChoices& choices_;
   TensorMaker make_;
   std::string prefix_;
-  TensorId tokens_ = -1;
-  GroupId token_group_ = -1;
+  std::vector<GroupId> token_groups_;
 };
 
 }  // namespace

@@ -20,6 +20,11 @@ struct EmbeddingScratch {
   }
 };
 
+void look_up_tokens(const Pass& pass, const EmbeddingParts& parts, const Matrix& rows) {
+  pass.kernels.gather_rows(pass.space, pass.weight(parts.tokens), pass.batch.tokens, rows);
+  if (parts.trained_rows) parts.trained_rows->look_up(pass, rows);
+}
+
 void look_up(const Pass& pass, const EmbeddingParts& parts, const EmbeddingScratch& scratch,
              const Matrix& sum) {
   const auto add_rows = [&](TensorId tensor, Index first, const std::int32_t* indices) {
@@ -29,8 +34,7 @@ void look_up(const Pass& pass, const EmbeddingParts& parts, const EmbeddingScrat
                              scratch.other);
     pass.kernels.blend(pass.space, {.source = scratch.other, .addend = sum}, sum);
   };
-  pass.kernels.gather_rows(pass.space, pass.weight(parts.tokens), pass.batch.tokens,
-                           parts.projection ? scratch.narrow : sum);
+  look_up_tokens(pass, parts, parts.projection ? scratch.narrow : sum);
   if (parts.projection) parts.projection->forward(pass, scratch.narrow, sum);
   add_rows(parts.types, 0, pass.batch.token_types);
   add_rows(parts.positions, parts.first_position_row, pass.batch.positions);
@@ -41,9 +45,10 @@ void look_up(const Pass& pass, const EmbeddingParts& parts, const EmbeddingScrat
 MemoryNeed Embedding::memory_need(BatchSize size, Arithmetic arithmetic) const {
   Carver scratch;
   [[maybe_unused]] const EmbeddingScratch counted(scratch, parts_, arithmetic.dtype, size.tokens);
-  return {0,
-          scratch.used() + std::max(scratch_bytes_of(parts_.norm, arithmetic, size.tokens),
-                                    scratch_bytes_of(parts_.projection, arithmetic, size.tokens))};
+  return {
+      0, scratch.used() + std::max({scratch_bytes_of(parts_.norm, arithmetic, size.tokens),
+                                    scratch_bytes_of(parts_.trained_rows, arithmetic, size.tokens),
+                                    scratch_bytes_of(parts_.projection, arithmetic, size.tokens)})};
 }
 
 // Each look-up of a row is a term of its gradient.
@@ -84,13 +89,14 @@ void Embedding::backward(Pass pass, const Matrix& /*input*/, const Matrix& gradi
   add_to_rows(parts_.positions, parts_.first_position_row, d_sum, pass.batch.positions, -1);
   if (parts_.projection) {
     const Matrix dy = rounded(pass, d_sum, scratch.dy);
-    pass.kernels.gather_rows(pass.space, pass.weight(parts_.tokens), pass.batch.tokens,
-                             scratch.narrow);
+    look_up_tokens(pass, parts_, scratch.narrow);
     parts_.projection->add_weight_gradients(pass, scratch.narrow, dy);
     parts_.projection->input_gradient(pass, dy, scratch.d_narrow);
     d_sum = scratch.d_narrow;
   }
   add_to_rows(parts_.tokens, 0, d_sum, pass.batch.tokens, parts_.padding_token);
+  if (parts_.trained_rows)
+    parts_.trained_rows->add_look_up_gradient(pass, d_sum, parts_.padding_token);
 }
 
 }  // namespace lockstep

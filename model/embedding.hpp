@@ -2,6 +2,7 @@
 
 #include "model/parts/linear.hpp"
 #include "model/parts/norm.hpp"
+#include "model/parts/token_rows.hpp"
 
 namespace lockstep {
 
@@ -17,6 +18,7 @@ struct EmbeddingParts {
   std::optional<Norm> norm = {};
   DropoutSite dropout = {};
   float factor = 1;
+  std::optional<TokenRows> trained_rows = {};
 };
 
 /// Starts the residual stream.

@@ -56,6 +56,7 @@ class TargetChunk {
       kernels.activate(pass_.space, *parts_.activation, memory_.inner, memory_.features);
     drop_and_scale(memory_.features);
     parts_.projection.forward(pass_, memory_.features, memory_.logits);
+    if (parts_.trained_rows) parts_.trained_rows->project(pass_, memory_.features, memory_.logits);
     for (const auto& [first, count] : parts_.masked) {
       kernels.fill(pass_.space, -INFINITY, memory_.logits.column_range(first, count));
     }
@@ -68,7 +69,12 @@ class TargetChunk {
   /// All but the gradient of the projection's own weights.
   void backward(const Matrix& gradient) const {
     const Kernels& kernels = pass_.kernels;
-    parts_.projection.input_gradient(pass_, memory_.d_logits(), memory_.d_features);
+    if (parts_.trained_rows) {
+      parts_.trained_rows->project_backward(pass_, parts_.projection, memory_.features,
+                                            memory_.d_logits(), memory_.d_features);
+    } else {
+      parts_.projection.input_gradient(pass_, memory_.d_logits(), memory_.d_features);
+    }
     drop_and_scale(memory_.d_features);
     if (parts_.inner) {
       if (parts_.activation) {
@@ -117,8 +123,9 @@ MemoryNeed LogitHead::memory_need(BatchSize size, Arithmetic arithmetic) const {
   const Index targets = std::min(size.tokens, chunk_targets(arithmetic.back_end));
   [[maybe_unused]] const ChunkMemory counted(scratch, parts_, arithmetic, targets);
   return {0, scratch.used() + parts_.projection.scratch_bytes(arithmetic, targets) +
-                 std::max(scratch_bytes_of(parts_.norm, arithmetic, targets),
-                          scratch_bytes_of(parts_.inner, arithmetic, targets))};
+                 std::max({scratch_bytes_of(parts_.norm, arithmetic, targets),
+                           scratch_bytes_of(parts_.trained_rows, arithmetic, targets),
+                           scratch_bytes_of(parts_.inner, arithmetic, targets)})};
 }
 
 void LogitHead::score(Pass pass, const Matrix& input, float* losses, float scale,

@@ -2,6 +2,7 @@
 
 #include "model/parts/linear.hpp"
 #include "model/parts/norm.hpp"
+#include "model/parts/token_rows.hpp"
 
 namespace lockstep {
 
@@ -14,6 +15,7 @@ struct HeadParts {
   DropoutSite dropout = {};
   float factor = 1;
   Linear projection = {};
+  std::optional<TokenRows> trained_rows = {};
   /// Stretches of logits that are minus infinity, as their first and their count.
   std::vector<std::pair<Index, Index>> masked = {};
 };

@@ -3,9 +3,15 @@
 #include <string>
 #include <vector>
 
-#include "model/core/numbers.hpp"
+#include "model/core/batch.hpp"
 
 namespace lockstep {
+
+/// What an adapter holds of the embedding or of the head: all of it, some tokens' rows, or nothing.
+struct HeldTable {
+  bool is_whole = false;
+  std::vector<Token> tokens = {};
+};
 
 /// With PEFT's meanings: a targeted layer adds alpha / rank * B A dropout(x) to its output.
 struct LoraSettings {
@@ -14,6 +20,10 @@ struct LoraSettings {
   double dropout = 0;
   /// Whole names of modules, or their endings after a dot. None, or `all-linear`, means all.
   std::vector<std::string> targets = {};
+
+  HeldTable embedding = {}, head = {};
+  bool keeps_tied = false;         ///< Or else a whole table is a copy that one of the two uses.
+  std::vector<Token> tokens = {};  ///< Their rows of both tables are trained too.
 };
 
 }  // namespace lockstep

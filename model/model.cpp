@@ -12,6 +12,10 @@ DeviceBatch carve_batch(Carver& memory, const Model& model, BatchSize size) {
                     .positions = memory.array<std::int32_t>(size.tokens),
                     .cache_slots = memory.array<std::int32_t>(size.tokens)};
   if (model.has_token_types) batch.token_types = memory.array<std::int32_t>(size.tokens);
+  if (model.embedding_rows) {
+    batch.trained_tokens = {0, memory.array<std::int32_t>(size.tokens),
+                            memory.array<std::int32_t>(size.tokens)};
+  }
   if (model.has_dropout) {
     batch.dropout_keys = memory.array<std::uint64_t>(size.tokens);
     batch.target_dropout_keys = memory.array<std::uint64_t>(size.tokens);
@@ -52,6 +56,22 @@ void stage_dropout(const Compute& compute, const MicroBatch& batch,
   for (const std::int32_t target : targets) target_keys.push_back(keys[target]);
   upload(compute.space, keys, staged.dropout_keys);
   upload(compute.space, target_keys, staged.target_dropout_keys);
+}
+
+void stage_trained_tokens(const Compute& compute, const TokenRows& trained, const MicroBatch& batch,
+                          TrainedTokens& staged) {
+  std::vector<std::int32_t> positions;
+  std::vector<std::int32_t> rows;
+  for (std::int32_t position = 0; position < std::ssize(batch.tokens); ++position) {
+    const std::int32_t row = trained.row_of(batch.tokens[position]);
+    if (row < 0) continue;
+    positions.push_back(position);
+    rows.push_back(row);
+  }
+  staged.count = std::ssize(rows);
+  if (rows.empty()) return;
+  upload(compute.space, positions, staged.positions);
+  upload(compute.space, rows, staged.rows);
 }
 
 void stage_rotation(const Compute& compute, const Rotary& rotary, const MicroBatch& batch,
@@ -98,7 +118,8 @@ DeviceBatch Model::stage(const Compute& compute, const MicroBatch& batch, Carver
 
   std::vector<std::int32_t> targets = batch.target_positions;
   for (std::size_t row = 0; classifies_by_last_token && row < targets.size(); ++row) {
-    targets[row] = batch.row_starts[row + 1] - 1;
+    std::int32_t& last = targets[row] = batch.row_starts[row + 1] - 1;
+    while (last > batch.row_starts[row] && batch.tokens[last] == unscored_token) --last;
   }
   upload(compute.space, batch.tokens, staged.tokens);
   upload(compute.space, batch.row_starts, staged.row_starts);
@@ -120,6 +141,7 @@ DeviceBatch Model::stage(const Compute& compute, const MicroBatch& batch, Carver
   } else {
     staged.dropout_keys = staged.target_dropout_keys = nullptr;
   }
+  if (embedding_rows) stage_trained_tokens(compute, *embedding_rows, batch, staged.trained_tokens);
   if (rotary) stage_rotation(compute, *rotary, batch, staged);
   return staged;
 }

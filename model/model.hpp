@@ -7,6 +7,7 @@
 #include "model/core/tensor_spec.hpp"
 #include "model/lora.hpp"
 #include "model/operation_count.hpp"
+#include "model/parts/token_rows.hpp"
 #include "model/rotary.hpp"
 #include "model/unit.hpp"
 
@@ -31,10 +32,14 @@ struct Model {
   /// These two are PEFT's `target_modules` and `fan_in_fan_out`.
   std::vector<std::string> adapted_modules = {};
   bool stores_inputs_first = false;
+  /// The embedding, and the head's weights if it predicts tokens. Tied, they are one tensor.
+  TensorId embedding_table = -1, head_table = -1;
+  std::optional<TokenRows> embedding_rows = {}, head_rows = {};
   std::string class_name = {};  ///< In transformers.
   bool has_token_types = false;
   bool has_dropout = false;
   bool classifies_by_last_token = false;
+  Token unscored_token = -1;  ///< Such a classifier looks past these at the end of a row.
   std::vector<std::string> unit_names = {};  ///< For messages.
   OperationCount operations = {};
 

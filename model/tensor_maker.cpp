@@ -94,9 +94,34 @@ Projections TensorMaker::projections(const std::vector<std::string>& modules,
   return all;
 }
 
-Linear TensorMaker::token_projection(Index inputs) {
-  return {table("lm_head", architecture_.vocabulary, inputs), architecture_.vocabulary, inputs,
-          freezes()};
+TensorId TensorMaker::token_table(const std::string& module, Index columns, const HeldTable& held,
+                                  Token zero_row) {
+  TensorSpec tensor = describe(module + ".weight", {architecture_.vocabulary, columns},
+                               {0, static_cast<float>(architecture_.deviation), zero_row});
+  if (held.is_whole) tensor.frozen = false;
+  return add(std::move(tensor));
+}
+
+std::optional<TokenRows> TensorMaker::token_rows(TensorId table, const HeldTable& held) {
+  const TensorSpec whole = model_.tensors[table];
+  std::vector<Token> tokens = held.tokens;
+  for (const Token token : choices_.lora.tokens) {
+    if (std::ranges::count(held.tokens, token) == 0) tokens.push_back(token);
+  }
+  for (const Token token : tokens) {
+    if (token >= 0 && token < whole.rows()) continue;
+    throw InputError(fmt::format("the token {} cannot be trained, since the model has {} tokens",
+                                 token, whole.rows()));
+  }
+  if (!whole.frozen || tokens.empty()) return std::nullopt;
+  const std::string module = whole.name.substr(0, whole.name.rfind('.'));
+  const TensorId rows =
+      add({.name = fmt::format("base_model.model.{}.token_adapter.trainable_tokens_delta", module),
+           .shape = {std::ssize(tokens), whole.columns()},
+           .initializer = {},
+           .tied_name = "",
+           .may_be_new = true});
+  return TokenRows{rows, table, whole.columns(), std::move(tokens)};
 }
 
 Linear TensorMaker::classifier(const std::string& module, Index inputs, bool has_bias) {

@@ -19,8 +19,12 @@ class TensorMaker {
   Projections projections(const std::vector<std::string>& modules,
                           const std::vector<Index>& outputs, Index inputs, bool has_bias,
                           double deviation_factor = 1);
-  /// LoRA leaves these two alone, and trains the second.
-  Linear token_projection(Index inputs);
+  /// The embedding or the head's weights. LoRA trains them only if they are `held` whole.
+  TensorId token_table(const std::string& module, Index columns, const HeldTable& held,
+                       Token zero_row = -1);
+  /// Those that LoRA trains of such a table, if there are any.
+  std::optional<TokenRows> token_rows(TensorId table, const HeldTable& held);
+  /// LoRA trains it whole.
   Linear classifier(const std::string& module, Index inputs, bool has_bias);
   DropoutSite dropout(double rate);
 

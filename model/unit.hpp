@@ -34,6 +34,13 @@ struct Compute : Arithmetic {
   Arithmetic arithmetic() const { return {dtype, back_end}; }
 };
 
+/// The places in a micro-batch of the tokens that have `TokenRows`, and their numbers among those.
+struct TrainedTokens {
+  Index count = 0;
+  std::int32_t* positions = nullptr;
+  std::int32_t* rows = nullptr;
+};
+
 /// A micro-batch in device memory.
 struct DeviceBatch {
   BatchSize size;
@@ -51,6 +58,7 @@ struct DeviceBatch {
   std::uint64_t* target_dropout_keys = nullptr;
   Matrix rotary_frequencies = {};
   Matrix rotary_table = {};
+  TrainedTokens trained_tokens = {};
 };
 
 /// All that a unit sees of one micro-batch. Only the tensors of its own groups are present.

@@ -11,10 +11,13 @@ flock "$lock"
 environment=$PWD/.deps/python
 torch=2.13
 others=('transformers==5.17.*' 'h5py>=3' 'ruff==0.16.*' 'mypy==1.20.*' 'pytest>=8'
-  'peft>=0.18' 'sentencepiece>=0.2' 'protobuf>=4' 'tiktoken>=0.7' 'rouge-score>=0.1')
-# conda-forge's build of it wants an older protobuf than PyTorch's does.
-from_pypi=('tensorboard>=2.20')
-wanted="$torch ${others[*]} ${from_pypi[*]}"
+  'accelerate>=1' 'sentencepiece>=0.2' 'protobuf>=4' 'tiktoken>=0.7' 'rouge-score>=0.1')
+# conda-forge's TensorBoard wants an older protobuf than PyTorch does, and its PEFT is too old for
+# this transformers to load adapters with.
+from_pypi=('tensorboard>=2.20' 'peft==0.22.*')
+# Exports must also load in the last transformers 4, which a test puts first on its path.
+older=('transformers==4.57.*' 'tokenizers==0.22.*' 'huggingface-hub==0.36.*' 'peft==0.18.*')
+wanted="$torch ${others[*]} ${from_pypi[*]} ${older[*]}"
 [[ $(cat "$environment/wanted" 2>/dev/null) != "$wanted" ]] || exit 0
 
 # An environment that exists is brought up to date, which spares most of the download.
@@ -30,4 +33,6 @@ else
   "$environment/bin/pip" install --quiet "torch==$torch.*" "${others[@]}"
 fi
 "$environment/bin/python" -m pip install --quiet --root-user-action=ignore "${from_pypi[@]}"
+"$environment/bin/python" -m pip install --quiet --root-user-action=ignore --upgrade --no-deps \
+  --target "$environment/transformers-4" "${older[@]}"
 echo "$wanted" >"$environment/wanted"

@@ -35,8 +35,7 @@ const TextEncoder& RecordEncoder::text_encoder() const {
   if (failure_to_open_) std::rethrow_exception(failure_to_open_);
   if (text_encoder_) return *text_encoder_;
   try {
-    return text_encoder_.emplace(model_folder_, format_.chat_template,
-                                 format_.parses_special_tokens);
+    return text_encoder_.emplace(model_folder_, format_);
   } catch (...) {
     failure_to_open_ = std::current_exception();
     throw;
@@ -47,6 +46,7 @@ Example RecordEncoder::to_predict(const RecordContent& content) const {
   using enum RecordShape::Kind;
   if (content.shape.kind == tokens) return content.tokens;
   if (content.shape.kind == text) return text_encoder().text(content.text);
+  has_used_template_ = true;
   if (content.shape.kind != instruction) return text_encoder().chat(content.messages);
 
   const std::string& output = content.second.value();
@@ -128,7 +128,7 @@ Prompt RecordEncoder::prompt(const Example& example) const {
     whole.ids.resize(begin);
     whole.reference_ids.assign(example.labels.begin() + begin, example.labels.begin() + end);
   }
-  if (has_tokenizer(model_folder_)) {
+  if (has_tokenizer(format_.tokenizer_in(model_folder_))) {
     whole.text = text_encoder().decode(whole.ids, true);
     if (begin > 0) whole.reference = text_encoder().decode(whole.reference_ids, true);
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <mutex>
 #include <optional>
 
@@ -32,6 +33,7 @@ class RecordEncoder {
   Purpose purpose() const { return rules_.classifies ? Purpose::classify : Purpose::predict; }
   const TextEncoder& text_encoder() const;
   bool has_used_tokenizer() const { return text_encoder_.has_value(); }
+  bool has_used_template() const { return has_used_template_; }
 
  private:
   Example to_predict(const RecordContent& content) const;
@@ -44,6 +46,7 @@ class RecordEncoder {
   mutable std::mutex opening_;
   mutable std::optional<TextEncoder> text_encoder_;
   mutable std::exception_ptr failure_to_open_;
+  mutable std::atomic<bool> has_used_template_ = false;
 };
 
 }  // namespace lockstep

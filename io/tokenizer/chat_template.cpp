@@ -6,6 +6,7 @@
 
 #include "io/jinja/template.hpp"
 #include "io/text.hpp"
+#include "io/tokenizer/plain_templates.hpp"
 #include "io/tokenizer/tokenizer_files.hpp"
 
 namespace lockstep {
@@ -28,34 +29,83 @@ std::size_t shared_start(std::string_view left, std::string_view right) {
   return length;
 }
 
-}  // namespace
+constexpr std::string_view end_pin = "{% set eos_token = ";
+constexpr std::string_view clock_pin = "{% set strftime_now = no_clock %}\n";
 
-ChatTemplate::ChatTemplate(const Path& model_folder, const std::string& choice,
-                           const TokenizerFiles& files)
-    : named_tokens_(files.named_tokens) {
-  if (choice == "none" || choice == "alpaca") return;
-  try {
-    load(model_folder, choice, files);
-  } catch (const InputError& error) {
-    problem_ = error.what();
+std::string_view without_pins(std::string_view source) {
+  while (source.starts_with(end_pin) || source.starts_with(clock_pin)) {
+    source.remove_prefix(std::min(source.find('\n'), source.size() - 1) + 1);
   }
+  return source;
 }
 
-void ChatTemplate::load(const Path& model_folder, const std::string& choice,
-                        const TokenizerFiles& files) {
-  Path path = choice == "auto" ? model_folder / "chat_template.jinja" : Path(choice);
+}  // namespace
+
+// Jinja drops the line end after a statement.
+std::string with_pinned_variables(const std::string& source,
+                                  const std::optional<std::string>& end_token, bool has_no_clock) {
+  const auto mentions = [&](std::string_view word) {
+    return source.find(word) != std::string::npos;
+  };
+  std::string pins;
+  if (end_token && mentions("eos_token"))
+    pins = fmt::format("{}{} %}}\n", end_pin, Json(*end_token).dump());
+  if (has_no_clock && mentions("strftime_now") && !mentions(clock_pin)) pins += clock_pin;
+  return pins.empty() ? source : pins.append(without_mark(source));
+}
+
+ChatTemplate::ChatTemplate(const Path& folder, const RecordFormat& format,
+                           const TokenizerFiles& files)
+    : named_tokens_(files.named_tokens) {
+  const auto unless_unreadable = [&](const auto& action) {
+    try {
+      action();
+    } catch (const InputError& error) {
+      problem_ = error.what();
+    }
+  };
+  unless_unreadable([&] { read_own(folder, files); });
+  if (format.names_template()) problem_.clear();
+  unless_unreadable([&] { choose(format, files); });
+}
+
+void ChatTemplate::read_own(const Path& folder, const TokenizerFiles& files) {
+  Path path = folder / "chat_template.jinja";
   std::optional<std::string> source;
-  if (choice != "auto" || is_present(path)) {
+  if (is_present(path)) {
     source = read_text(path);
   } else {
-    path = model_folder / "tokenizer_config.json";
+    path = folder / "tokenizer_config.json";
     source = reading_json(path, [&] { return default_template(files.chat_templates); });
   }
-  if (!source) return;
   origin_ = "chat template in " + path.string();
-  if (source->empty()) throw InputError(origin_ + " is empty");
-  source_ = with_plain_line_ends(*source);
+  if (source && source->empty()) throw InputError(origin_ + " is empty");
+  own_source_ = with_plain_line_ends(source.value_or(""));
+}
+
+void ChatTemplate::choose(const RecordFormat& format, const TokenizerFiles& files) {
+  std::string source = own_source_;
+  if (!format.template_text.empty()) {
+    origin_ = "chat template in the token file";
+    source = format.template_text;
+  } else if (format.uses_template_file()) {
+    origin_ = "chat template in " + format.chat_template;
+    source = with_plain_line_ends(read_text(format.chat_template));
+    if (source.empty()) throw InputError(origin_ + " is empty");
+  } else if (format.chat_template != "auto") {
+    is_alpaca_ = format.chat_template == "alpaca";
+    return;
+  }
+  // An export holds the template that it was trained with, with what its variables were then.
+  if (source == without_pins(own_source_)) source = own_source_;
+  is_alpaca_ = !source.empty() && source == plain_template_in_jinja(files, true);
+  if (source.empty() || is_alpaca_ || source == plain_template_in_jinja(files, false)) return;
+  source_ = source;
   template_ = in_context(origin_, [&] { return std::make_shared<jinja::Template>(source_); });
+}
+
+std::string ChatTemplate::after_last_answer() const {
+  return surroundings(std::vector<Message>{{"user", "a"}, {"assistant", "b"}}, 1).second;
 }
 
 std::string ChatTemplate::render(std::span<const Message> messages,

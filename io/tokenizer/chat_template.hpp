@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -15,14 +16,24 @@ namespace jinja {
 class Template;
 }
 
+/// Makes a template go on seeing this `eos_token`, and if asked no `strftime_now`, wherever it
+/// runs.
+std::string with_pinned_variables(const std::string& source,
+                                  const std::optional<std::string>& end_token, bool has_no_clock);
+
 /// The Jinja template that `--template` chooses, if it chooses one.
 class ChatTemplate {
  public:
   /// A template that cannot be read is refused on its first use, since plain text never uses it.
-  ChatTemplate(const Path& model_folder, const std::string& choice, const TokenizerFiles& files);
+  ChatTemplate(const Path& folder, const RecordFormat& format, const TokenizerFiles& files);
 
   bool exists() const { return template_ != nullptr || !problem_.empty(); }
+  /// Which plain template applies where none exists. An export's copy of one counts as that one.
+  bool is_alpaca() const { return is_alpaca_; }
   const std::string& source() const { return source_; }
+  /// Of the folder's own template, chosen or not.
+  const std::string& own_source() const { return own_source_; }
+  std::string after_last_answer() const;
 
   std::string render(std::span<const Message> messages, bool add_generation_prompt) const;
 
@@ -30,7 +41,8 @@ class ChatTemplate {
   ChatText finished(std::span<const Message> messages) const;
 
  private:
-  void load(const Path& model_folder, const std::string& choice, const TokenizerFiles& files);
+  void read_own(const Path& folder, const TokenizerFiles& files);
+  void choose(const RecordFormat& format, const TokenizerFiles& files);
   ChatText::Answer find_answer(std::span<const Message> messages, std::size_t turn,
                                const std::string& whole) const;
   /// The text before and after the content of one turn.
@@ -41,6 +53,8 @@ class ChatTemplate {
   std::map<std::string, std::string> named_tokens_;
   std::string origin_;
   std::string source_;
+  std::string own_source_;
+  bool is_alpaca_ = false;
   std::string problem_;
   std::shared_ptr<const jinja::Template> template_;
 };

@@ -161,6 +161,23 @@ void override_description(Json& description, Family family, const Json& settings
   }
 }
 
+bool depends_on_version(const Json& description, Family family, const Json& settings) {
+  if (settings.contains("auto_map")) return false;
+  if (field_of(settings, "tokenizer_class") == "TokenizersBackend") return true;
+  if (family == Family::llama)
+    return description.at("model").value("byte_fallback", Json()) != true;
+  if (family == Family::other || family == Family::bert || family == Family::phi3_small)
+    return false;
+  const auto outline = [](const Json& stages) {
+    const Json cutting = field_of(stages, "pre_tokenizer");
+    Json steps{field_of(field_of(stages, "normalizer"), "type"), field_of(cutting, "type")};
+    for (const Json& step : field_of(cutting, "pretokenizers"))
+      steps.push_back(field_of(step, "pattern"));
+    return steps;
+  };
+  return outline(description) != outline(byte_level_stages(family, Json::object()));
+}
+
 Json usual_post_processor(Family family, const Json& settings, const Json& ids) {
   if (family == Family::bert || family == Family::roberta) {
     if (!ids.contains("cls_token") || !ids.contains("sep_token")) {

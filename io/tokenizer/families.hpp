@@ -28,6 +28,10 @@ Json phi3_small_tokens(Index first);
 void override_description(Json& description, Family family, const Json& settings,
                           const Json& config);
 
+/// Whether only transformers 5 has the tokenizer's class, or rebuilds this `tokenizer.json` with
+/// other steps than it describes.
+bool depends_on_version(const Json& description, Family family, const Json& settings);
+
 /// The post-processor for a folder without a `tokenizer.json`. `ids` has the special tokens by
 /// role.
 Json usual_post_processor(Family family, const Json& settings, const Json& ids);

@@ -65,6 +65,12 @@ std::optional<Token> Tokenizer::id_of(std::string_view spelling) const {
   return added != nullptr ? added->id : model_->vocabulary().id_of(spelling);
 }
 
+std::string Tokenizer::spelling_of(Token id) const {
+  if (const tokenizing::AddedToken* added = added_.find(id)) return added->spelling;
+  const std::string* spelling = model_->vocabulary().spelling_of(id);
+  return spelling == nullptr ? "" : *spelling;
+}
+
 bool Tokenizer::is_special(Token id) const {
   const tokenizing::AddedToken* added = added_.find(id);
   return added != nullptr && added->special;

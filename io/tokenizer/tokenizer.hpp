@@ -36,6 +36,8 @@ class Tokenizer {
   std::string decode(std::span<const Token> ids, bool skips_special) const;
 
   std::optional<Token> id_of(std::string_view spelling) const;
+  /// Empty for an id that no token has.
+  std::string spelling_of(Token id) const;
   bool is_special(Token id) const;
   bool is_added(std::string_view spelling) const { return added_.find(spelling) != nullptr; }
 

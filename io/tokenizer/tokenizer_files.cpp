@@ -58,31 +58,45 @@ void declare_special_tokens(TokenizerFiles& files, const Json& settings) {
   }
 }
 
+constexpr const char* numbered_tokens = "added_tokens_decoder";
+constexpr const char* kept_fingerprint = "lockstep_fingerprint";
+
+std::uint64_t hash_after(std::uint64_t hash, std::string_view bytes) {
+  return XXH3_64bits_withSeed(bytes.data(), bytes.size(), hash);
+}
+
+// transformers reads the older file only without numbered tokens, and then lets it win.
+Json effective_settings(Json settings, const Json& token_map) {
+  if (!settings.contains(numbered_tokens)) settings.update(token_map);
+  settings.erase("chat_template");
+  settings.erase(kept_fingerprint);
+  return settings;
+}
+
 /// Reads a folder in the order of transformers.
 class FolderReader {
  public:
-  explicit FolderReader(const Path& folder)
+  FolderReader(const Path& folder, const Path& model_folder)
       : folder_(folder),
         settings_path_(folder / "tokenizer_config.json"),
         settings_(object_if_present(settings_path_)),
-        config_(object_if_present(folder / "config.json")),
+        config_(object_if_present(model_folder / "config.json")),
         family_(family_of(settings_, config_)) {}
 
   TokenizerFiles read(const std::string& vocabulary_file) {
-    // transformers reads the older files only without this key, and then lets them win.
-    constexpr const char* numbered = "added_tokens_decoder";
-    const bool is_older = !settings_.contains(numbered);
-    if (is_older) settings_.update(object_if_present(folder_ / "special_tokens_map.json"));
-
-    Json templates = std::move(settings_["chat_template"]);
-    settings_.erase("chat_template");
-    count(settings_.dump());
+    const bool is_older = !settings_.contains(numbered_tokens);
+    Json templates = field_of(settings_, "chat_template");
+    const Json kept = field_of(settings_, kept_fingerprint);
+    settings_ = effective_settings(
+        settings_, is_older ? object_if_present(folder_ / "special_tokens_map.json") : Json());
+    const std::string counted_settings = settings_.dump();
+    fingerprint_ = hash_after(0, counted_settings);
 
     TokenizerFiles files{read_vocabulary(vocabulary_file)};
     files.chat_templates = std::move(templates);
     if (is_older) read_added_tokens(files.tokenizer);
     reading_json(settings_path_, [&] {
-      add_numbered_tokens(files.tokenizer, settings_.value(numbered, Json::object()));
+      add_numbered_tokens(files.tokenizer, settings_.value(numbered_tokens, Json::object()));
       const Json usual = usual_special_tokens(family_);
       for (const auto& token : usual.items()) {
         if (files.tokenizer.id_of(spelling_in(token.value()))) {
@@ -100,7 +114,17 @@ class FolderReader {
       }
     });
     files.tidies_spaces = is_wordpiece_ && settings_["clean_up_tokenization_spaces"] == true;
+    files.seal = hash_after(vocabulary_hash_, counted_settings);
+    const bool keeps_another = field_of(kept, "while") == std::to_string(files.seal);
     files.fingerprint = fingerprint_;
+    if (keeps_another) {
+      const std::string digits =
+          reading_json(settings_path_, [&] { return kept.at("is").get<std::string>(); });
+      std::from_chars(digits.data(), digits.data() + digits.size(), files.fingerprint);
+    }
+    files.needs_plain_class = needs_plain_class_;
+    files.vocabulary_hash = as_used_.empty() ? vocabulary_hash_ : hash_after(0, as_used_);
+    files.description_as_used = std::move(as_used_);
     return files;
   }
 
@@ -110,7 +134,8 @@ class FolderReader {
   }
 
   void count(std::string_view contents) {
-    fingerprint_ = XXH3_64bits_withSeed(contents.data(), contents.size(), fingerprint_);
+    fingerprint_ = hash_after(fingerprint_, contents);
+    vocabulary_hash_ = hash_after(vocabulary_hash_, contents);
   }
 
   /// Runs `parse` on the text of a file, and names the file in its errors.
@@ -143,7 +168,19 @@ class FolderReader {
   Tokenizer read_description() {
     return parse_file("tokenizer.json", [&](const std::string& text) {
       Json description = parse_object(text);
+      const auto first_steps = [&] {
+        return std::pair(field_of(description, "normalizer"),
+                         field_of(description, "pre_tokenizer"));
+      };
+      const auto as_written = first_steps();
+      const Json decoder = field_of(description, "decoder");
       override_description(description, family_, settings_, config_);
+      if (family_ == Family::llama && first_steps() != as_written) {
+        Json as_used = description;
+        as_used["decoder"] = decoder;
+        as_used_ = as_used.dump();
+      }
+      needs_plain_class_ = !as_used_.empty() || depends_on_version(description, family_, settings_);
       is_wordpiece_ = !description.at("model").contains("merges");
       return Tokenizer(description);
     });
@@ -227,6 +264,9 @@ class FolderReader {
   Family family_;
   bool is_wordpiece_ = false;
   std::uint64_t fingerprint_ = 0;
+  std::uint64_t vocabulary_hash_ = 0;
+  bool needs_plain_class_ = false;
+  std::string as_used_;
 };
 
 }  // namespace
@@ -238,14 +278,29 @@ bool has_tokenizer(const Path& model_folder) {
   return tokenizing::vocabulary_file_in(model_folder) != nullptr;
 }
 
-TokenizerFiles read_tokenizer_files(const Path& model_folder) {
-  const char* name = tokenizing::vocabulary_file_in(model_folder);
+std::vector<Token> TokenizerFiles::after_text() const {
+  std::vector<Token> ids = tokenizer.framing().after_text();
+  if (end_token && (ids.empty() || ids.back() != *end_token)) ids.push_back(*end_token);
+  return ids;
+}
+
+// As text, since some readers of JSON round large numbers.
+void TokenizerFiles::keep_fingerprint(Json& settings, const Json& token_map) const {
+  const std::uint64_t edited = tokenizing::hash_after(
+      vocabulary_hash, tokenizing::effective_settings(settings, token_map).dump());
+  if (edited == seal) return;
+  settings[tokenizing::kept_fingerprint] = {{"is", std::to_string(fingerprint)},
+                                            {"while", std::to_string(edited)}};
+}
+
+TokenizerFiles read_tokenizer_files(const Path& folder, const Path& model_folder) {
+  const char* name = tokenizing::vocabulary_file_in(folder);
   if (name == nullptr) {
     throw InputError(fmt::format("text needs a tokenizer, but {} does not exist, nor any of {}",
-                                 (model_folder / "tokenizer.json").string(),
+                                 (folder / "tokenizer.json").string(),
                                  "tokenizer.model, vocab.json, vocab.txt or a tiktoken file"));
   }
-  return tokenizing::FolderReader(model_folder).read(name);
+  return tokenizing::FolderReader(folder, model_folder.empty() ? folder : model_folder).read(name);
 }
 
 }  // namespace lockstep

@@ -20,8 +20,20 @@ struct TokenizerFiles {
   bool tidies_spaces = false;
   /// Of everything but the templates.
   std::uint64_t fingerprint = 0;
+  /// Whether a version of transformers lacks the tokenizer's class, or would get other ids from it.
+  bool needs_plain_class = false;
+  std::string description_as_used = {};  ///< `tokenizer.json`, if its class changes it.
+  std::uint64_t vocabulary_hash = 0;     ///< Of the vocabulary's files, with that change.
+  std::uint64_t seal = 0;                ///< Of those as they are, and of the settings.
+
+  /// The tokens that close a text.
+  std::vector<Token> after_text() const;
+  /// Lets edited copies of `tokenizer_config.json` and `special_tokens_map.json` keep this
+  /// fingerprint until they are edited again, so that token files still serve an export.
+  void keep_fingerprint(Json& settings, const Json& token_map) const;
 };
 
-TokenizerFiles read_tokenizer_files(const Path& model_folder);
+/// An adapter's tokenizer belongs to the `config.json` in another folder.
+TokenizerFiles read_tokenizer_files(const Path& folder, const Path& model_folder = {});
 
 }  // namespace lockstep

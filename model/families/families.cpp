@@ -61,7 +61,13 @@ Model build_model(const nlohmann::json& config, const ModelChoices& choices) {
       fields.text("problem_type", "single_label_classification") != "single_label_classification") {
     fields.reject("problem_type", "single_label_classification");
   }
-  return assemble(architecture, choices);
+  Model model = assemble(architecture, choices);
+  if (model.classifies_by_last_token) {
+    const Index padding =
+        fields.integer("pad_token_id", -model.vocabulary, 1 << 24, architecture.padding_token);
+    model.unscored_token = static_cast<Token>(std::max<Index>(padding, -1));
+  }
+  return model;
 }
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 // Safetensors and the rest of a model's folder.
 #include <cstdlib>
 
+#include "io/hub_cache.hpp"
 #include "io/model_folder.hpp"
 #include "tests/support/capped.hpp"
 #include "tests/support/files.hpp"

@@ -21,6 +21,9 @@ ADAPTER_RATE = 0.25
 PROJECTIONS = 4
 NEW_TOKENS = 12
 
+# The rows of these tokens train with the adapter; 1 is OPT's padding token.
+TRAINED_TOKENS = [1, 7, 8, 9, 40, 396]
+
 # By name: the config's folder, the number of labels, and LoRA's targets.
 CASES = {
     folder.name: (folder.name, 0, None) for folder in sorted(FAMILIES.iterdir()) if folder.is_dir()
@@ -33,6 +36,9 @@ CASES = {
     "opt_projected_lora": ("opt_projected", 0, "all-linear"),
     "phi3small_lora": ("phi3small", 0, "query_key_value,dense,up_proj,down_proj"),
     "qwen3_classifier_lora": ("qwen3", 3, "q_proj,v_proj"),
+    "llama_tokens": ("llama", 0, "q_proj"),
+    "opt_projected_tokens": ("opt_projected", 0, "fc2"),
+    "qwen2_tokens": ("qwen2", 0, "down_proj"),
 }
 
 
@@ -43,7 +49,7 @@ def trained_tensors(model):
         if "modules_to_save" in name:
             name = name.removeprefix("base_model.model.").replace(".modules_to_save", "")
         if weight.requires_grad:
-            tensors[name.replace(".default.", ".")] = weight
+            tensors[name.replace(".default.", ".").removesuffix(".default")] = weight
     return tensors
 
 
@@ -54,7 +60,7 @@ def set_weights(model):
         weight.copy_(is_gain + 0.25 * pattern(name, 0, weight.shape))
 
 
-def build(folder, labels, targets):
+def build(folder, labels, targets, tokens=None):
     settings = json.loads((FAMILIES / folder / "config.json").read_text())
     if settings["model_type"] == "phi3small":
         model = Phi3Small(settings)
@@ -77,6 +83,9 @@ def build(folder, labels, targets):
         target_modules=targets if targets == "all-linear" else targets.split(","),
         task_type="SEQ_CLS" if labels else None,
         fan_in_fan_out=folder == "gpt2",
+        trainable_token_indices=tokens
+        if tokens is None or config.tie_word_embeddings
+        else {"embed_tokens": tokens, "lm_head": tokens},
     )
     model = peft.get_peft_model(model, lora)
     set_weights(model)
@@ -131,7 +140,9 @@ def summary(name, gradient):
     return [rounded(value.item()) for value in (gradient.norm(), *sums)]
 
 
-def reference(folder, labels, targets, prompts):
+def reference(name, prompts):
+    folder, labels, targets = CASES[name]
+    tokens = TRAINED_TOKENS if name.endswith("_tokens") else None
     data = "labelled-rows.jsonl" if labels else "rows.jsonl"
     rows = [json.loads(line) for line in (FIXTURES / data).read_text().splitlines()]
     options = ["--task=classify"] if labels else []
@@ -142,9 +153,11 @@ def reference(folder, labels, targets, prompts):
             f"--lora-dropout={ADAPTER_RATE}",
             f"--lora-targets={targets}",
         ]
+    if tokens:
+        options.append("--lora-tokens=" + ",".join(map(str, tokens)))
     result = {"folder": folder, "data": data, "options": options}
 
-    model = build(folder, labels, targets).eval()
+    model = build(folder, labels, targets, tokens).eval()
     if labels:
         result["logits"] = [rounded(x) for row in rows for x in logits_of(model, row).tolist()]
     else:
@@ -195,7 +208,7 @@ def main():
     expected = {"recipe": RECIPE.options(), "prompts": prompts}
     samplings = [(1.0, 0, 1.0), (0.5, 3, 1.0), (2.0, 0, 0.8), (0.7, 5, 0.6), (1.0, 0, 0.01)]
     expected["samplings"] = [sampling_reference(*settings) for settings in samplings]
-    expected |= {name: reference(*case, prompts) for name, case in CASES.items()}
+    expected |= {name: reference(name, prompts) for name in CASES}
     entries = [
         f"{json.dumps(name)}:{json.dumps(value, **compact)}" for name, value in expected.items()
     ]

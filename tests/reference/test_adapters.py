@@ -88,3 +88,64 @@ def test_a_classifiers_head_goes_with_its_adapter(tmp_path):
     assert list(merged.config.id2label.values()) == labels
     wanted = model.merge_and_unload().state_dict()
     torch.testing.assert_close(merged.state_dict(), wanted, rtol=0, atol=1e-6)
+
+
+BOTH_TABLES = ["embed_tokens", "lm_head"]
+HELD_TABLES = {
+    "tokens": {"trainable_token_indices": [40, 7, 8]},
+    "tokens-of-both": {"trainable_token_indices": {"embed_tokens": [7, 9], "lm_head": [7, 9]}},
+    "tokens-of-each": {"trainable_token_indices": {"embed_tokens": [7], "lm_head": [9, 7]}},
+    "embedding": {"modules_to_save": ["embed_tokens"]},
+    "head": {"modules_to_save": ["lm_head"]},
+    "both": {"modules_to_save": BOTH_TABLES},
+    "both-kept-tied": {"modules_to_save": BOTH_TABLES, "ensure_weight_tying": True},
+}
+
+
+def write_adapter(model, folder, **settings):
+    config = peft.LoraConfig(r=2, init_lora_weights=False, target_modules=["v_proj"], **settings)
+    model = peft.get_peft_model(model, config)
+    with torch.no_grad():
+        for weight in model.parameters():
+            weight += weight.requires_grad * 0.05 * torch.randn_like(weight)
+    model.save_pretrained(folder)
+    return model
+
+
+@pytest.mark.filterwarnings("ignore:.*ensure_weight_tying")
+@pytest.mark.parametrize("family", ["tied", "untied"])
+@pytest.mark.parametrize("held", HELD_TABLES)
+def test_adapters_with_an_embedding_or_a_head(family, held, tmp_path):
+    base, run = random_base(family, tmp_path / "base"), tmp_path / "run"
+    model = write_adapter(peer.load(base), tmp_path / "start", **HELD_TABLES[held])
+    options = ["--model", tmp_path / "start", "--data", DATA, *RECIPE.options(), "--out", run]
+    steps = lockstep(2, "train", *options, "--zero=3")
+    for ours, theirs in zip(steps, peer.train(model, ROWS, RECIPE), strict=True):
+        assert ours["loss"] == pytest.approx(theirs["loss"], abs=1e-4)
+        assert ours["grad_norm"] == pytest.approx(theirs["grad_norm"], rel=1e-4)
+
+    wanted = pytest.approx(peer.evaluate(model, ROWS), abs=1e-4)
+    loaded = peft.PeftModel.from_pretrained(peer.load(base), run / "model")
+    assert peer.evaluate(loaded, ROWS) == wanted
+    assert lockstep(1, "eval", "--model", run / "model", "--data", DATA)[0]["loss"] == wanted
+    lockstep(1, "export", run, "--merge", "--out", tmp_path / "merged")
+    assert peer.evaluate(peer.load(tmp_path / "merged"), ROWS) == wanted
+
+
+@pytest.mark.filterwarnings("ignore:.*save_embedding_layers", "ignore:.*ensure_weight_tying")
+@pytest.mark.parametrize("family", ["tied", "untied"])
+@pytest.mark.parametrize("settings", [{}, HELD_TABLES["tokens"], HELD_TABLES["both"]])
+def test_an_adapter_with_a_larger_vocabulary(family, settings, tmp_path):
+    model = peer.load(random_base(family, tmp_path / "base"))
+    model.resize_token_embeddings(model.config.vocab_size + 3)
+    model = write_adapter(model, tmp_path / "start", **settings)
+    ids = [5, 7, model.config.vocab_size - 1, 40, 8]
+    rows = [{"input_ids": ids, "labels": ids}]
+    data = ["--data", write_lines(tmp_path / "rows.jsonl", rows)]
+    wanted = pytest.approx(peer.evaluate(model, rows), abs=1e-5)
+
+    options = ["--model", tmp_path / "start", *data, "--lr=0", "--out", tmp_path / "run"]
+    assert lockstep(1, "train", *options)[0]["loss"] == wanted
+    for source in ("start", "run"):
+        lockstep(1, "export", tmp_path / source, "--merge", "--out", tmp_path / f"{source}-merged")
+        assert peer.evaluate(peer.load(tmp_path / f"{source}-merged"), rows) == wanted

@@ -1,0 +1,296 @@
+"""What was trained is what transformers 4 and 5 load, with no option given to either side."""
+
+import itertools
+import json
+import os
+import random
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import as_a_user
+import pytest
+import tokenizer_shapes as shapes
+import torch
+import transformers
+from test_live import ROOT, lockstep, write_lines
+
+FAMILIES = ROOT / "tests/fixtures/families"
+CHATML = ROOT / "jobs/chatml.jinja"
+NEW_TOKENS = 24
+# By family, the shape of its tokenizer. Qwen's knows ChatML's tokens; the others spell them out.
+TOKENIZERS = {
+    "gpt2": "qwen",
+    "llama": "llama2",
+    "mistral": "mistral",
+    "olmo": "olmo",
+    "olmo2": "qwen",
+    "opt": "opt",
+    "opt_projected": "qwen",
+    "phi3": "phi3",
+    "qwen2": "qwen",
+    "qwen3": "qwen",
+}
+SOURCE_TEMPLATE = (
+    "{% for m in messages %}{{ m.role + ':\\n' + m.content }}"
+    "{{ eos_token if m.role == 'assistant' else '\\n' }}{% endfor %}"
+    "{% if add_generation_prompt %}assistant:\n{% endif %}"
+)
+CHATS = [
+    [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
+    for question, answer in [("Who may use it?\n", "You"), ("42 and 7:\n", "Any Work")]
+]
+CHATS.append([{"role": "system", "content": "Be brief."}, *CHATS[0]])
+
+
+@dataclass(frozen=True)
+class Case:
+    family: str
+    precision: str
+    template: str
+    has_lora: bool
+    source_type: torch.dtype
+
+    def __str__(self):
+        kind = "lora" if self.has_lora else "full"
+        return f"{self.family}-{self.precision}-{self.template}-{kind}"
+
+
+def seeded_cases():
+    """Each family is trained in full and with LoRA; the other choices go round at random."""
+    generator = random.Random(0)
+
+    def shuffled_rounds(*values):
+        while True:
+            yield from generator.sample(values, len(values))
+
+    precisions = shuffled_rounds("fp32", "fp32", "bf16", "fp16")
+    templates = shuffled_rounds("chatml", "chatml", "alpaca", "none", "auto")
+    types = shuffled_rounds(torch.float32, torch.bfloat16)
+    return [
+        Case(family, next(precisions), next(templates), has_lora, next(types))
+        for family, has_lora in itertools.product(TOKENIZERS, (False, True))
+    ]
+
+
+CASES = seeded_cases()
+
+
+def write_base(folder, family, dtype, tokenizer_shape=None):
+    """A base model with a template in both of transformers' places, and no class in its config."""
+    folder.mkdir()
+    shapes.SHAPES[tokenizer_shape or TOKENIZERS[family]](folder)
+    settings = json.loads((folder / "tokenizer_config.json").read_text())
+    if settings.get("eos_token") == "<|im_end|>":
+        settings["eos_token"] = shapes.END
+    settings["chat_template"] = SOURCE_TEMPLATE
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    (folder / "chat_template.jinja").write_text(SOURCE_TEMPLATE)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+
+    config = transformers.AutoConfig.from_pretrained(FAMILIES / family)
+    config.vocab_size, config.eos_token_id = len(tokenizer), tokenizer.eos_token_id
+    config.initializer_range = config.init_std = 0.2
+    if family == "phi3":  # With a cache, transformers 5 forgets the prompt where long rope sets in.
+        config.original_max_position_embeddings = 4
+        config.rope_parameters["original_max_position_embeddings"] = 4
+    else:
+        config.max_position_embeddings = 256
+    torch.manual_seed(0)
+    transformers.AutoModelForCausalLM.from_config(config).to(dtype).save_pretrained(folder)
+    saved = json.loads((folder / "config.json").read_text())
+    del saved["architectures"]
+    (folder / "config.json").write_text(json.dumps(saved))
+    return folder
+
+
+def train_case(case, folder):
+    base = write_base(folder / "base", case.family, case.source_type)
+    if case.has_lora and case.family == "phi3":  # An adapter's base is read from its own folder.
+        config = json.loads((base / "config.json").read_text())
+        older = json.loads((FAMILIES / "phi3/config.json").read_text())
+        config |= {name: older[name] for name in ("rope_theta", "rope_scaling")}
+        (base / "config.json").write_text(json.dumps(config))
+    data = write_lines(folder / "chats.jsonl", [{"messages": chat} for chat in CHATS])
+    template = CHATML if case.template == "chatml" else case.template
+    recipe = ["--model", base, "--data", data, "--template", template, "--threads=1"]
+    options = ["--steps=60", "--lr=0.02", "--lr-schedule=linear", "--dropout=false"]
+    options += [f"--precision={case.precision}", "--loss-scale=128", "--eval-data", data]
+    options += ["--lora-rank=8"] * case.has_lora
+    lockstep(1, "train", *recipe, *options, "--out", folder / "run")
+    exports = [folder / "run/model"]
+    if case.has_lora:
+        lockstep(1, "export", folder / "run", "--merge", "--out", folder / "merged")
+        exports.append(folder / "merged")
+
+    rows = lockstep(1, "prepare", *recipe, "--show=9")
+    generation = ["--data", data, f"--max-new-tokens={NEW_TOKENS}", "--threads=1"]
+    return {
+        "exports": exports,
+        "loss": json.loads((folder / "run/eval.jsonl").read_text())["loss"],
+        "prompts": [row["input_ids"][: row["labels"].count(-100)] for row in rows],
+        "answers": [lockstep(1, "generate", "--model", path, *generation) for path in exports],
+    }
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    return {case: train_case(case, tmp_path_factory.mktemp(str(case))) for case in CASES}
+
+
+def in_transformers_4(jobs):
+    older = Path(sys.prefix) / "transformers-4"
+    done = subprocess.run(
+        [sys.executable, as_a_user.__file__],
+        input=json.dumps(jobs),
+        env=os.environ | {"PYTHONPATH": str(older)},
+        stdout=subprocess.PIPE,
+        text=True,
+        check=True,
+    )
+    return json.loads(done.stdout)
+
+
+@pytest.fixture(scope="module")
+def loaded(runs):
+    """By version of transformers and by folder."""
+    folders = [folder for run in runs.values() for folder in run["exports"]]
+    jobs = [(str(folder), CHATS, NEW_TOKENS) for folder in folders]
+    return {
+        "4.57": dict(zip(folders, in_transformers_4(jobs), strict=True)),
+        "5": dict(zip(folders, map(as_a_user.result_or_error, jobs), strict=True)),
+    }
+
+
+@pytest.mark.parametrize("version", ["4.57", "5"])
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_the_export_is_the_trained_model(runs, loaded, case, version):
+    run = runs[case]
+    for folder, ours in zip(run["exports"], run["answers"], strict=True):
+        theirs = loaded[version][folder]
+        assert "error" not in theirs, folder
+        assert theirs["version"].startswith(version)
+        assert theirs["prompts"] == run["prompts"]
+        # 16-bit activations round otherwise in the two programs.
+        is_exact = case.precision == "fp32" and theirs["is_fp32"]
+        tolerance = {"rel": 1e-3, "abs": 1e-5} if is_exact else {"rel": 0.05, "abs": 5e-3}
+        assert theirs["loss"] == pytest.approx(run["loss"], **tolerance)
+        assert all(theirs["ended"])
+        is_whole = (folder / "config.json").exists()
+        for line, answer in zip(ours, theirs["answers"], strict=True):
+            assert line["complete"]
+            ended = [*line["answer_ids"], theirs["end"]]
+            # With an adapter transformers goes on to the base model's end token.
+            assert (answer if is_whole else answer[: len(ended)]) == ended
+        if is_whole:
+            config = json.loads((folder / "config.json").read_text())
+            assert config["architectures"] == [theirs["class"]]
+
+
+@pytest.mark.parametrize("shape", ["llama2", "mistral", "llama3", "opt"])
+@pytest.mark.parametrize("template", ["alpaca", "none"])
+def test_plain_templates_give_the_trained_prompts(shape, template, tmp_path):
+    base = write_base(tmp_path / "base", "llama", torch.float32, shape)
+    texts = [text for text in shapes.random_texts(40, 1, []) if "<" not in text]
+    # Under `none`, a token could span an earlier prompt and its answer.
+    earlier = [{"role": "user", "content": "One\n"}, {"role": "assistant", "content": "Two"}]
+    starts = itertools.cycle([[], [{"role": "system", "content": "Be brief."}], earlier])
+    chats = [[*next(starts), {"role": "user", "content": text}] for text in texts if text]
+    records = [{"messages": [*chat, {"role": "assistant", "content": "A"}]} for chat in chats]
+    if template == "alpaca":
+        records.append({"instruction": "Add", "input": "1 and 2", "output": "3"})
+        chats.append([{"role": "user", "content": "Add", "input": "1 and 2"}])
+    data = ["--data", write_lines(tmp_path / "data.jsonl", records), "--show=99"]
+    recipe = ["--model", base, "--template", template]
+    rows = lockstep(1, "prepare", *recipe, *data)
+    lockstep(1, "train", *recipe, *data[:2], "--steps=1", "--out", tmp_path / "run")
+
+    export = tmp_path / "run/model"
+    assert lockstep(1, "prepare", "--model", export, *data) == rows
+    tokenizer = transformers.AutoTokenizer.from_pretrained(export)
+    settings = json.loads((export / "tokenizer_config.json").read_text())
+    assert settings["chat_template"] == tokenizer.chat_template
+    for chat, row in zip(chats, rows, strict=True):
+        answer_start = len(row["labels"]) - row["labels"][::-1].index(-100)
+        assert as_a_user.chat_ids(tokenizer, chat, True) == row["input_ids"][:answer_start], chat
+
+
+def test_a_template_keeps_the_variables_that_it_was_trained_with(tmp_path):
+    base = write_base(tmp_path / "base", "qwen2", torch.float32)
+    template = tmp_path / "dated.jinja"
+    template.write_text(
+        "{{ eos_token + (strftime_now('%Y') if strftime_now is defined else 'undated') }}"
+        + CHATML.read_text()
+    )
+    data = ["--data", write_lines(tmp_path / "data.jsonl", [{"messages": CHATS[0]}])]
+    recipe = ["--model", base, "--template", template, *data]
+    [row] = lockstep(1, "prepare", *recipe, "--show=1")
+    lockstep(1, "train", *recipe, "--out", tmp_path / "run")
+
+    export = tmp_path / "run/model"
+    tokenizer = transformers.AutoTokenizer.from_pretrained(export)
+    assert tokenizer.eos_token == "<|im_end|>"
+    assert as_a_user.chat_ids(tokenizer, CHATS[0], False) == row["input_ids"]
+    for choice in ("auto", template):
+        assert lockstep(1, "prepare", "--model", export, "--template", choice, *data, "--show=1") == [row]
+
+
+def test_a_tokenizer_that_transformers_would_rebuild_keeps_its_steps(tmp_path):
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    base = tmp_path / "base"
+    transformers.PreTrainedTokenizerFast.from_pretrained(name).save_pretrained(base)
+    settings = json.loads((base / "tokenizer_config.json").read_text())
+    (base / "tokenizer_config.json").write_text(json.dumps(settings | {"tokenizer_class": "GPT2Tokenizer"}))
+    config = json.loads((FAMILIES / "llama/config.json").read_text()) | {"vocab_size": 49152}
+    (base / "config.json").write_text(json.dumps(config))
+    chat = [{"role": "user", "content": "Take  12 of\n\n7"}, CHATS[0][1]]
+    recipe = ["--model", base, "--data", write_lines(tmp_path / "data.jsonl", [{"messages": chat}])]
+    [row] = lockstep(1, "prepare", *recipe, "--show=1")
+    lockstep(1, "train", *recipe, "--init=random", "--out", tmp_path / "run")
+
+    def ids_in(folder):
+        return as_a_user.chat_ids(transformers.AutoTokenizer.from_pretrained(folder), chat, False)
+
+    assert ids_in(base) != row["input_ids"]
+    assert ids_in(tmp_path / "run/model") == row["input_ids"]
+
+
+@torch.no_grad()
+def classified(folder, records):
+    """The mean loss and the accuracy in transformers, where a label is found by its name."""
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
+    logits = torch.cat([model(torch.tensor([row["input_ids"]])).logits for row in records])
+    labels = torch.tensor([model.config.label2id[row["label"]] for row in records])
+    loss = torch.nn.functional.cross_entropy(logits, labels).item()
+    return {"loss": loss, "accuracy": (logits.argmax(1) == labels).float().mean().item()}
+
+
+@pytest.mark.parametrize("family", ["bert", "gpt2", "llama"])
+@pytest.mark.parametrize("lora", [[], ["--lora-rank=2"]])
+def test_a_classifier_predicts_in_transformers_what_eval_does(family, lora, tmp_path):
+    labels = ["no", "yes", "maybe"]
+    config = transformers.AutoConfig.from_pretrained(FAMILIES / family, initializer_range=0.3)
+    config.pad_token_id = config.eos_token_id = 2
+    config.id2label, config.label2id = dict(enumerate(labels)), {n: i for i, n in enumerate(labels)}
+    torch.manual_seed(0)
+    base = tmp_path / "base"
+    model = transformers.AutoModelForSequenceClassification.from_config(config)
+    torch.nn.init.normal_(model.get_input_embeddings().weight)  # No row of zeros, whose logits tie.
+    model.save_pretrained(base)
+    rows = [[5 + n, 2, 9 + n, *[2] * (n % 3)] for n in range(12)] + [[2, 2]]
+    records = [{"input_ids": ids, "label": labels[ids[0] % 2]} for ids in rows]
+    data = write_lines(tmp_path / "data.jsonl", records)
+    recipe = ["--model", base, "--task=classify", "--data", data, "--labels=maybe,no,yes"]
+
+    def assert_alike(ours, folder):
+        theirs = classified(folder, records)
+        assert {key: ours[key] for key in theirs} == pytest.approx(theirs, abs=1e-5)
+
+    assert_alike(lockstep(1, "eval", *recipe)[0], base)
+    run, export = tmp_path / "run", tmp_path / "export"
+    lockstep(2, "train", *recipe, *lora, "--lr=0.01", "--eval-data", data, "--zero=3", "--out", run)
+    lockstep(1, "export", run, *["--merge"] * len(lora), "--out", export)
+    assert_alike(json.loads((run / "eval.jsonl").read_text()), export)
+    reordered = ["--task=classify", "--data", data, "--labels=yes,maybe,no"]
+    assert_alike(lockstep(1, "eval", "--model", run / "model", *reordered)[0], export)
