@@ -108,16 +108,26 @@ void read_tables(const Json& fields, const AdapterWeights& weights, LoraSettings
   lora.keeps_tied =
       lora.embedding.is_whole && (field_of(fields, "ensure_weight_tying") == true ||
                                   std::none_of(saved.begin(), saved.end(), names_table));
+  const bool has_table = lora.embedding.is_whole || lora.head.is_whole;
+  if (!has_table && std::any_of(saved.begin(), saved.end(), names_table) &&
+      weights.classifier_rows() == 0) {
+    refuse_setting("modules_to_save", "modules that it has weights for", saved);
+  }
+
   const Json tokens = field_of(fields, "trainable_token_indices");
   if (tokens.is_null()) return;
   const Json by_module = tokens.is_object() ? tokens : Json{{"embed_tokens", tokens}};
   for (const auto& [module, list] : by_module.items()) {
     if (!names_table(module))
       refuse_setting("trainable_token_indices", "the embedding or the head", module);
+    if (is_embedding_module(module) && !list.empty() &&
+        !weights.has_tokens_of(is_embedding_module)) {
+      refuse_setting("trainable_token_indices", "tokens that it has rows for", list);
+    }
     (is_embedding_module(module) ? lora.embedding : lora.head).tokens = trainable_tokens_in(list);
   }
   // The same tokens of two tied tables have one set of rows.
-  if (lora.head.tokens == lora.embedding.tokens && !weights.has_head_tokens())
+  if (lora.head.tokens == lora.embedding.tokens && !weights.has_tokens_of(is_token_head_module))
     lora.head.tokens.clear();
 }
 

@@ -1,5 +1,7 @@
 #include "app/adapter_weights.hpp"
 
+#include <algorithm>
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -86,8 +88,10 @@ Index AdapterWeights::classifier_rows() const {
   });
 }
 
-bool AdapterWeights::has_head_tokens() const {
-  return reader_.shapes().contains(adapter_name("lm_head").append(token_rows_suffix));
+bool AdapterWeights::has_tokens_of(bool (*is_wanted)(const std::string& module)) const {
+  return std::ranges::any_of(reader_.shapes(), [&](const auto& entry) {
+    return entry.first.ends_with(token_rows_suffix) && is_wanted(module_of(module_of(entry.first)));
+  });
 }
 
 void AdapterWeights::check(const Model& model, const LoraSettings& lora) const {

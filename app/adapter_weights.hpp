@@ -29,7 +29,7 @@ class AdapterWeights {
   Index classifier_rows() const;
   Index embedding_rows() const { return rows_of(is_embedding_module); }
   Index token_head_rows() const { return rows_of(is_token_head_module); }
-  bool has_head_tokens() const;
+  bool has_tokens_of(bool (*is_wanted)(const std::string& module)) const;
 
   /// Refuses an adapter whose tensors are not the model's trained ones. It may lack a new head.
   void check(const Model& model, const LoraSettings& lora) const;

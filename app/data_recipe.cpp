@@ -50,6 +50,26 @@ RecordFormat read_format(const Options& options) {
   return format;
 }
 
+/// Two ways of naming fields. The command line wins over the config file.
+void read_columns(const Options& options, RecordFormat& format) {
+  if (!options.has("columns")) return;
+  for (const char* name : {"text-field", "prompt-field", "response-field"}) {
+    if (!options.has(name)) continue;
+    if (options.on_command_line(name) == options.on_command_line("columns")) {
+      throw InputError(fmt::format("--columns cannot be combined with --{}", name));
+    }
+    if (options.on_command_line(name)) return;
+  }
+  format.text_field = format.prompt_field = format.response_field = "";
+  std::set<std::string> named;
+  for (const std::string& entry : options.list("columns")) {
+    format.columns.push_back(in_context("--columns", [&] { return ColumnRoles::parse(entry); }));
+    if (!named.insert(format.columns.back().files).second) {
+      options.reject("columns", "one entry for a file, with commas between its roles");
+    }
+  }
+}
+
 std::vector<Path> read_paths(const Options& options, const std::string& name) {
   const std::vector<std::string> names = options.list(name);
   return in_context("--" + name, [&] { return expand_data_paths(names); });
@@ -80,7 +100,8 @@ void refuse_other_task(const Options& options, const DataRecipe& recipe) {
     if (!classifies && options.has(name))
       throw InputError(fmt::format("--{} needs --task classify", name));
   }
-  for (const char* name : {"prompt-field", "response-field", "max-prompt-len", "pack"}) {
+  for (const char* name :
+       {"prompt-field", "response-field", "columns", "max-prompt-len", "cut", "pack"}) {
     const bool is_set = name == std::string_view("pack") ? recipe.pack : options.has(name);
     if (classifies && is_set) throw InputError(fmt::format("--{} needs --task lm", name));
   }
@@ -133,6 +154,8 @@ std::span<const OptionSpec> data_options() {
       {"text-field", "NAME", recipe, "The field of plain text, or of a text to classify (text)"},
       {"prompt-field", "NAME", recipe, "The field of the prompt (prompt)"},
       {"response-field", "NAME", recipe, "The field of the response (response or completion)"},
+      {"columns", "ROLES...", recipe,
+       "Read only these fields, such as prompt=q,query=more,response=a"},
       {"pair-field", "NAME", recipe, "The field of a second text to classify (sentence2, if any)"},
       {"label-field", "NAME", recipe, "The field of the class (label)"},
       {"labels", "A,B", recipe, "The classes in order (a classifier's own, or else the data's)"},
@@ -146,6 +169,8 @@ std::span<const OptionSpec> data_options() {
       {"max-examples", "N", recipe, "Read only the first N records of each file"},
       {"seq-len", "N", recipe, "Longer rows lose their end (the model's context, at most 2048)"},
       {"max-prompt-len", "N", recipe, "Longer prompts lose their end, and keep their response"},
+      {"cut", "end|both", recipe,
+       "With both, a row over --seq-len loses the ends of its prompt and its response (end)"},
       {"pack", "BOOL", recipe,
        "Fill rows with examples, which do not attend to each other (false)"},
 
@@ -169,9 +194,11 @@ void DataRecipe::read_data(const Options& options, Command command) {
   if (trains) read_evaluation(options, *this);
   closes_chats = options.choice("close-chats", {"auto", "never"}) == 0;
   format = read_format(options);
+  read_columns(options, format);
   labels = read_labels(options);
   seq_len = options.integer("seq-len", 2, longest, 0);
   max_prompt_len = options.integer("max-prompt-len", 1, longest, 0);
+  cuts_both = options.choice("cut", {"end", "both"}) == 1;
   pack = options.flag("pack", false);
   reading_threads = options.threads();
   refuse_other_task(options, *this);
@@ -184,6 +211,10 @@ void DataRecipe::write_data(RecipeWriter& writer) const {
   writer.put_text("text-field", format.text_field);
   writer.put_text("prompt-field", format.prompt_field);
   writer.put_text("response-field", format.response_field);
+  std::vector<std::string> columns;
+  columns.reserve(format.columns.size());
+  for (const ColumnRoles& roles : format.columns) columns.push_back(roles.spelled());
+  writer.put_texts("columns", columns);
   writer.put_text("pair-field", format.pair_field);
   writer.put_text("label-field", format.label_field);
   writer.put_text("labels", fmt::to_string(fmt::join(labels, ",")));
@@ -199,6 +230,7 @@ void DataRecipe::write_data(RecipeWriter& writer) const {
   if (format.most_records > 0) writer.put("max-examples", format.most_records);
   writer.put("seq-len", seq_len);
   if (max_prompt_len > 0) writer.put("max-prompt-len", max_prompt_len);
+  if (cuts_both) writer.put("cut", "both");
   if (pack) writer.put("pack", true);
   if (needs_closing) writer.put("close-chats", closes_chats ? "auto" : "never");
 }

@@ -18,6 +18,7 @@ struct DataRecipe {
   std::vector<std::string> labels;  ///< As `--labels` gives them.
   Index seq_len = 0;                ///< 0 until it is resolved from the model.
   Index max_prompt_len = 0;         ///< 0 is no limit.
+  bool cuts_both = false;
   bool pack = false;
   bool closes_chats = true;    ///< With the model's end token, where they need it.
   bool needs_closing = false;  ///< Resolved from the data.

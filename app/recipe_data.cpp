@@ -59,7 +59,7 @@ Index held_out_count(double fraction, Index examples) {
 DataReader data_reader(const Recipe& recipe, const Path& model_folder, const Model& model) {
   return {model_folder,
           {model.vocabulary, recipe.seq_len, recipe.max_prompt_len, recipe.task == Task::classify,
-           model.forbidden_targets},
+           model.forbidden_targets, recipe.cuts_both},
           recipe.format,
           recipe.reading_threads,
           throw_if_stopping};

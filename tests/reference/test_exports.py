@@ -233,7 +233,9 @@ def test_a_template_keeps_the_variables_that_it_was_trained_with(tmp_path):
     assert tokenizer.eos_token == "<|im_end|>"
     assert as_a_user.chat_ids(tokenizer, CHATS[0], False) == row["input_ids"]
     for choice in ("auto", template):
-        assert lockstep(1, "prepare", "--model", export, "--template", choice, *data, "--show=1") == [row]
+        assert lockstep(
+            1, "prepare", "--model", export, "--template", choice, *data, "--show=1"
+        ) == [row]
 
 
 def test_a_tokenizer_that_transformers_would_rebuild_keeps_its_steps(tmp_path):
@@ -241,7 +243,9 @@ def test_a_tokenizer_that_transformers_would_rebuild_keeps_its_steps(tmp_path):
     base = tmp_path / "base"
     transformers.PreTrainedTokenizerFast.from_pretrained(name).save_pretrained(base)
     settings = json.loads((base / "tokenizer_config.json").read_text())
-    (base / "tokenizer_config.json").write_text(json.dumps(settings | {"tokenizer_class": "GPT2Tokenizer"}))
+    (base / "tokenizer_config.json").write_text(
+        json.dumps(settings | {"tokenizer_class": "GPT2Tokenizer"})
+    )
     config = json.loads((FAMILIES / "llama/config.json").read_text()) | {"vocab_size": 49152}
     (base / "config.json").write_text(json.dumps(config))
     chat = [{"role": "user", "content": "Take  12 of\n\n7"}, CHATS[0][1]]
