@@ -1,7 +1,6 @@
 """The program against live transformers and PyTorch."""
 
 import json
-import os
 import subprocess
 from pathlib import Path
 
@@ -116,22 +115,3 @@ def test_weights_come_in_and_go_out_as_pytorch_rounds_them(tmp_path, name, dtype
     lockstep(3, "train", "--model", tmp_path / "start", *options, "--out", tmp_path / "run")
     exported = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "run/model")
     torch.testing.assert_close(exported.state_dict(), model.to(dtype).state_dict(), rtol=0, atol=0)
-
-
-@pytest.mark.skipif("GSM8K" not in os.environ, reason="set GSM8K to the data set's folder")
-def test_fine_tuning_on_gsm8k(tokenizer, tmp_path):
-    [train] = Path(os.environ["GSM8K"]).glob("*train.jsonl")
-    [test] = Path(os.environ["GSM8K"]).glob("*test.jsonl")
-    recipe = ["--model", MODEL, "--data", train, "--prompt-field=question"]
-    recipe += ["--response-field=answer", "--seq-len=384", "--global-batch=4", "--micro-batch=1"]
-    recipe += ["--steps=12", "--lr=1e-4", "--zero=3"]
-    runs = [lockstep(n, "train", *recipe, "--out", tmp_path / str(n)) for n in (1, 2, 3)]
-    digests = [[step["digest"] for step in run] for run in runs]
-    assert digests[0] == digests[1] == digests[2]
-
-    records = map(json.loads, test.read_text().splitlines()[:300])
-    rows = [peer.chat_row(tokenizer, record["question"], record["answer"]) for record in records]
-    before = peer.evaluate(peer.load(MODEL), rows)
-    after = peer.evaluate(peer.load(tmp_path / "2/model"), rows)
-    print(f"loss on the answers of {len(rows)} test rows: {before:.4f} before, {after:.4f} after")
-    assert after < 0.9 * before

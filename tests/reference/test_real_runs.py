@@ -2,11 +2,16 @@
 
 import json
 import os
+import signal
+import subprocess
+from pathlib import Path
 
+import as_a_user
 import peer
 import pytest
 import transformers
-from test_live import lockstep
+from huggingface_hub import snapshot_download
+from test_live import ROOT, lockstep, write_lines
 
 
 @pytest.mark.skipif("ALPACA_ZH" not in os.environ, reason="set ALPACA_ZH to the data set's file")
@@ -36,3 +41,48 @@ def test_gpt2_follows_pytorch_on_chinese_alpaca(tmp_path):
         json.dumps({"first": ours[0]["loss"], "last": ours[-1]["loss"], "largest_gap": max(gaps)})
     )
     assert max(gaps) < 1e-4
+
+
+def interrupt(ranks, arguments, after_steps):
+    command = ["mpirun", "-n", ranks, ROOT / "build/bin/lockstep", *arguments]
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as job:
+        steps = [json.loads(job.stdout.readline()) for _ in range(after_steps)]
+        job.send_signal(signal.SIGINT)
+        job.communicate(timeout=300)
+    return steps
+
+
+@pytest.mark.skipif("GSM8K" not in os.environ, reason="set GSM8K to the data set's folder")
+@pytest.mark.parametrize(
+    "method", [["--lr=3e-4"], ["--lr=2e-3", "--lora-rank=16"]], ids=["full", "lora"]
+)
+def test_the_readmes_run(method, tmp_path):
+    name, run = "HuggingFaceTB/SmolLM2-135M", tmp_path / "run"
+    snapshot_download(name)
+    [train] = Path(os.environ["GSM8K"]).glob("*train.jsonl")
+    [test] = Path(os.environ["GSM8K"]).glob("*test.jsonl")
+    records = [json.loads(line) for line in test.read_text().splitlines()[:100]]
+    recipe = ["train", "--model", name, "--template", ROOT / "jobs/chatml.jinja", "--data", train]
+    recipe += ["--eval-data", write_lines(tmp_path / "held-out.jsonl", records)]
+    recipe += ["--prompt-field=question", "--response-field=answer"]
+    recipe += ["--global-batch=4", "--steps=100", "--lr-schedule=linear", *method]
+
+    first_steps = interrupt(2, [*recipe, "--out", run], 20)
+    last_steps = lockstep(2, *recipe, "--out", run)
+    assert 20 < last_steps[0]["step"] < 25
+    plain = lockstep(1, *recipe, "--stop-after=2", "--out", tmp_path / "plain")
+    assert plain[-1]["digest"] == first_steps[1]["digest"]
+
+    chats = [
+        [
+            {"role": "user", "content": row["question"]},
+            {"role": "assistant", "content": row["answer"]},
+        ]
+        for row in records
+    ]
+    logged = json.loads((run / "eval.jsonl").read_text())["loss"]
+    loss = as_a_user.try_export(run / "model", chats, 0)["loss"]
+    ended = as_a_user.try_export(run / "model", chats[:10], 400)["ended"]
+    print(json.dumps({"logged": logged, "in_transformers": loss, "ended": sum(ended)}))
+    assert loss == pytest.approx(logged, rel=0.01)
+    assert sum(ended) >= 9
