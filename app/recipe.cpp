@@ -5,6 +5,7 @@
 
 #include <limits>
 
+#include "app/schedule_recipe.hpp"
 #include "model/core/errors.hpp"
 #include "model/core/gpus.hpp"
 
@@ -12,9 +13,9 @@ namespace lockstep {
 namespace {
 
 constexpr Index most_rows = Index{1} << 24;
-constexpr Index most_steps = Index{1} << 40;
+constexpr Index most_steps = Schedule::most_steps;
 
-std::vector<std::string> decay_names() { return {"constant", "linear", "cosine", "polynomial"}; }
+std::vector<std::string> decayed_names() { return {"matrices", "linear", "weights", "all"}; }
 
 /// Of two options that say the same in two ways, whether the second counts. The command line wins.
 bool takes_second(const Options& options, const char* first, const char* second) {
@@ -36,21 +37,6 @@ void read_length(const Options& options, Recipe& recipe) {
   if (recipe.warmup_ratio > 1) options.reject("warmup-ratio", "a number from 0 to 1");
 }
 
-Schedule read_schedule(const Options& options) {
-  Schedule schedule{options.real("lr", Range::not_negative, 5e-5),
-                    static_cast<Decay>(options.choice("lr-schedule", decay_names())),
-                    options.integer("warmup-steps", 0, most_steps, 0)};
-  if (options.has("lr-floor") && schedule.decay != Decay::constant) {
-    schedule.floor = options.real("lr-floor", Range::not_negative, 0);
-    if (schedule.end() > schedule.peak) options.reject("lr-floor", "at most --lr");
-  } else if (options.on_command_line("lr-floor")) {
-    throw InputError("--lr-floor needs an --lr-schedule that decays");
-  } else if (schedule.decay == Decay::polynomial && schedule.peak <= schedule.end()) {
-    options.reject("lr", "a rate above 1e-7, where the polynomial schedule ends");
-  }
-  return schedule;
-}
-
 AdamWSettings read_adamw(const Options& options) {
   const AdamWSettings usual;
   return {options.real("beta1", Range::fraction, usual.beta1),
@@ -68,7 +54,7 @@ ClipWarmup read_clip_warmup(const Options& options) {
           options.real("clip-warmup-factor", Range::positive, 1)};
 }
 
-LossScaling read_loss_scaling(const Options& options) {
+LossScaling read_loss_scaling(const Options& options, bool is_static) {
   const LossScaling usual;
   const LossScaling scaling{
       options.real("loss-scale", Range::positive, usual.initial),
@@ -78,11 +64,39 @@ LossScaling read_loss_scaling(const Options& options) {
   if (scaling.floor < 1 / LossScaling::ceiling)
     options.reject("loss-scale-floor", "at least 2^-64");
   if (scaling.initial > LossScaling::ceiling) options.reject("loss-scale", "at most 2^64");
-  if (scaling.initial < scaling.floor) {
+  if (is_static) {
+    if (scaling.initial < 1 / LossScaling::ceiling) options.reject("loss-scale", "at least 2^-64");
+    for (const char* name : {"loss-scale-window", "loss-scale-hysteresis", "loss-scale-floor"}) {
+      if (options.on_command_line(name))
+        throw InputError(fmt::format("--{} needs --loss-scaling dynamic", name));
+    }
+  } else if (scaling.initial < scaling.floor) {
     throw InputError(fmt::format("--loss-scale is {}, which is under the --loss-scale-floor of {}",
                                  scaling.initial, scaling.floor));
   }
   return scaling;
+}
+
+void write_fp16(const Recipe& recipe, RecipeWriter& writer) {
+  const LossScaling& scaling = recipe.loss_scaling;
+  writer.put("loss-scale", scaling.initial);
+  if (recipe.has_static_loss_scale) {
+    writer.put("loss-scaling", "static");
+  } else {
+    writer.put("loss-scale-window", scaling.window);
+    writer.put("loss-scale-hysteresis", scaling.hysteresis);
+    writer.put("loss-scale-floor", scaling.floor);
+  }
+  // Also at its default: a recipe that lacks it was written when the schedule counted steps.
+  writer.put("schedule-counts", recipe.schedule_counts_updates ? "updates" : "steps");
+}
+
+/// Whether its rows are looked up, by token, position or token type.
+bool is_embedding_table(const TensorSpec& tensor) {
+  const auto is_in_name = [&](const char* part) {
+    return tensor.name.find(part) != std::string::npos;
+  };
+  return is_in_name("embed") || is_in_name(".wte.") || is_in_name(".wpe.");
 }
 
 DType read_precision(const Options& options) {
@@ -117,13 +131,17 @@ Recipe Recipe::read(const Options& options, Command command) {
   recipe.schedule = read_schedule(options);
   read_length(options, recipe);
   recipe.adamw = read_adamw(options);
+  recipe.decayed = static_cast<Decayed>(options.choice("weight-decay-on", decayed_names()));
   recipe.clip_warmup = read_clip_warmup(options);
   recipe.spike_factor = options.real("skip-spikes", Range::not_negative, 0);
   if (recipe.spike_factor > 0 && recipe.spike_factor <= 1) {
     options.reject("skip-spikes", "a factor above 1, or 0 to skip nothing");
   }
   recipe.precision = read_precision(options);
-  recipe.loss_scaling = read_loss_scaling(options);
+  recipe.has_static_loss_scale = options.choice("loss-scaling", {"dynamic", "static"}) == 1;
+  recipe.loss_scaling = read_loss_scaling(options, recipe.has_static_loss_scale);
+  recipe.schedule_counts_updates = options.choice("schedule-counts", {"updates", "steps"}) == 0 &&
+                                   recipe.precision == DType::fp16;
   return recipe;
 }
 
@@ -138,7 +156,13 @@ void Recipe::resolve_length(Index rows) {
   schedule.warmup_steps = static_cast<Index>(std::ceil(static_cast<double>(steps) * warmup_ratio));
 }
 
-void Recipe::choose_decayed(std::vector<TensorSpec>& /*tensors*/) const {}
+void Recipe::choose_decayed(std::vector<TensorSpec>& tensors) const {
+  for (TensorSpec& tensor : tensors) {
+    if (decayed == Decayed::linear && is_embedding_table(tensor)) tensor.decays = false;
+    if (decayed == Decayed::weights && !tensor.name.ends_with(".bias")) tensor.decays = true;
+    if (decayed == Decayed::all) tensor.decays = true;
+  }
+}
 
 std::string Recipe::to_yaml() const {
   RecipeWriter writer;
@@ -151,14 +175,14 @@ std::string Recipe::to_yaml() const {
   put("global-batch", global_batch);
   put("micro-batch", micro_batch);
   put("steps", steps);
-  put("lr", schedule.peak);
-  put("lr-schedule", decay_names()[static_cast<int>(schedule.decay)]);
-  put("warmup-steps", schedule.warmup_steps);
-  if (schedule.floor) put("lr-floor", *schedule.floor);
+  write_schedule(schedule, writer);
   put("beta1", adamw.beta1);
   put("beta2", adamw.beta2);
   put("eps", adamw.epsilon);
   put("weight-decay", adamw.weight_decay);
+  if (decayed != Decayed::matrices) {
+    put("weight-decay-on", decayed_names()[static_cast<int>(decayed)]);
+  }
   put("clip-norm", adamw.clip_norm);
   if (clip_warmup.steps > 0) {
     put("clip-warmup-steps", clip_warmup.steps);
@@ -166,12 +190,7 @@ std::string Recipe::to_yaml() const {
   }
   if (spike_factor > 0) put("skip-spikes", spike_factor);
   put("precision", name_of(precision));
-  if (precision == DType::fp16) {
-    put("loss-scale", loss_scaling.initial);
-    put("loss-scale-window", loss_scaling.window);
-    put("loss-scale-hysteresis", loss_scaling.hysteresis);
-    put("loss-scale-floor", loss_scaling.floor);
-  }
+  if (precision == DType::fp16) write_fp16(*this, writer);
   write_generation(writer);
   return writer.yaml();
 }

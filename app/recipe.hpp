@@ -14,6 +14,9 @@
 
 namespace lockstep {
 
+/// The tensors that weight decay applies to.
+enum class Decayed { matrices, linear, weights, all };
+
 /// What to compute. With one build on one kind of processor, it decides every bit of a run.
 struct Recipe : ModelRecipe, LoraRecipe, DataRecipe, GenerationRecipe {
   bool shuffle = true;
@@ -25,10 +28,15 @@ struct Recipe : ModelRecipe, LoraRecipe, DataRecipe, GenerationRecipe {
   Schedule schedule;
   double warmup_ratio = 0;  ///< It becomes the schedule's steps of warm-up.
   AdamWSettings adamw;
+  Decayed decayed = Decayed::matrices;
   ClipWarmup clip_warmup;
   double spike_factor = 0;  ///< Of the gradient norm's level, over which a step is skipped.
   DType precision = DType::fp32;
-  LossScaling loss_scaling;  ///< Only fp16 uses it.
+
+  // Only fp16 uses these three.
+  LossScaling loss_scaling;
+  bool has_static_loss_scale = false;
+  bool schedule_counts_updates = false;
 
   static Recipe read(const Options& options, Command command);
   /// Settles what depends on the number of rows in the data.

@@ -8,6 +8,12 @@
 #include "model/core/random.hpp"
 
 namespace lockstep {
+namespace {
+
+/// A static loss scale cannot recover, so a run ends rather than skip more steps in a row.
+constexpr Index most_static_overflows = 100;
+
+}  // namespace
 
 Stepper::Stepper(const Communicator& world, const Inputs& inputs, Engine& engine,
                  const Progress& origin)
@@ -22,6 +28,7 @@ Stepper::Stepper(const Communicator& world, const Inputs& inputs, Engine& engine
   order_.continue_from(step_, origin.data);
   if (recipe_.precision == DType::fp16) {
     loss_scale_ = origin.loss_scale.value_or(LossScale{recipe_.loss_scaling.initial});
+    if (recipe_.has_static_loss_scale) loss_scale_->scale = recipe_.loss_scaling.initial;
   }
   read_next_rows();
 }
@@ -71,17 +78,29 @@ TakenStep Stepper::take_step(const std::function<void()>& after_previous,
 
   if (result.overflow) {
     refuse_divergence(taken);
-    loss_scale_ = recipe_.loss_scaling.after_overflow(loss_scale_.value());
+    advance_loss_scale(true);
     return taken;
   }
-  if (loss_scale_) loss_scale_ = recipe_.loss_scaling.after_update(*loss_scale_);
+  advance_loss_scale(false);
   levels_.loss.take(result.loss);
   levels_.gradient_norm.take(result.gradient_norm);
   return taken;
 }
 
+void Stepper::advance_loss_scale(bool overflowed) {
+  if (!loss_scale_) return;
+  const LossScaling& rule = recipe_.loss_scaling;
+  if (recipe_.has_static_loss_scale) {
+    loss_scale_->overflows = overflowed ? loss_scale_->overflows + 1 : 0;
+  } else {
+    loss_scale_ = overflowed ? rule.after_overflow(*loss_scale_) : rule.after_update(*loss_scale_);
+  }
+}
+
 StepSettings Stepper::settings() const {
-  StepSettings settings{recipe_.schedule.rate(step_, recipe_.steps),
+  const Index place = recipe_.schedule_counts_updates ? engine_.updates() + 1 : step_;
+  const Index finished_epochs = order_.position_after(step_ - 1).epoch;
+  StepSettings settings{recipe_.schedule.rate(place, recipe_.steps, finished_epochs),
                         recipe_.clip_warmup.factor_at(step_)};
   if (loss_scale_) settings.loss_scale = loss_scale_->scale;
   if (recipe_.spike_factor > 0 && levels_.gradient_norm.is_settled()) {
@@ -91,9 +110,17 @@ StepSettings Stepper::settings() const {
 }
 
 void Stepper::refuse_divergence(const TakenStep& taken) {
-  if (loss_scale_ && !recipe_.loss_scaling.is_exhausted(*loss_scale_)) return;
   std::string symptom = taken.overflow.value();
-  if (loss_scale_) {
+  if (loss_scale_ && recipe_.has_static_loss_scale) {
+    const Index in_a_row = loss_scale_->overflows + 1;
+    const bool ends_untrained = step_ == recipe_.steps && engine_.updates() == 0;
+    if (in_a_row < most_static_overflows && !ends_untrained) return;
+    symptom += fmt::format(
+        ", in {} steps in a row at the static loss scale of {}; give a lower --loss-scale, or "
+        "--loss-scaling dynamic",
+        in_a_row, loss_scale_->scale);
+  } else if (loss_scale_) {
+    if (!recipe_.loss_scaling.is_exhausted(*loss_scale_)) return;
     symptom += fmt::format(
         ", with the loss scale at its floor of {}; the model may need --precision bf16 or fp32, or "
         "a lower --lr",

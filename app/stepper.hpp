@@ -44,6 +44,7 @@ class Stepper {
   /// agree on any error in them, during the step before.
   void read_next_rows();
   StepSettings settings() const;
+  void advance_loss_scale(bool overflowed);
   void refuse_divergence(const TakenStep& taken);
 
   const Communicator& world_;

@@ -1,4 +1,4 @@
-// fp16's dynamic loss scale.
+// fp16's loss scale.
 #include <atomic>
 
 #include "tests/support/baseline.hpp"
@@ -96,6 +96,38 @@ TEST(FourRanksOverflow, AtEveryStepHalvesTheScaleToItsFloorAndThenStops) {
   is_overflowing = false;
   EXPECT_EQ(session.engine().updates(), 0);
   EXPECT_TRUE(session.weights() == before);
+}
+
+TEST(FourRanksOverflow, AStaticScaleStaysAndGivesUpAfterAHundredInARow) {
+  const Scratch scratch;
+  std::string lines;
+  for (int row = 0; row < 4; ++row) lines += "{\"input_ids\": [5, 6, 7]}\n";
+  const Path rows = scratch.write("rows.jsonl", lines);
+  const Kernels kernels = overflowing_kernels();
+  const Inputs inputs = read_inputs(
+      fixture("untied"), {"--data", rows, "--global-batch=4", "--steps=200", "--precision=fp16",
+                          "--loss-scaling=static", "--loss-scale=8"});
+  Session session(world(), inputs, {{2, 4}, &kernels});
+  // A resume may bring the scale of a dynamic rule.
+  Stepper stepper(world(), inputs, session.engine(), {0, 0, {}, LossScale{1024}});
+  Index overflows_in_a_row = 0;
+  const auto take_step = [&] {
+    const TakenStep taken = stepper.take_step([] {}, [] {});
+    EXPECT_EQ(taken.settings.loss_scale, 8);
+    overflows_in_a_row = taken.overflow ? overflows_in_a_row + 1 : 0;
+  };
+  for (const bool overflows : {true, true, true, false}) {
+    is_overflowing = overflows;
+    take_step();
+  }
+  EXPECT_EQ(session.engine().updates(), 1);
+  is_overflowing = true;
+  const auto go_on = [&] {
+    while (stepper.step() < 200) take_step();
+  };
+  EXPECT_THAT(go_on, testing::ThrowsMessage<AgreedError>(HasSubstr("100 steps in a row")));
+  is_overflowing = false;
+  EXPECT_EQ(overflows_in_a_row, 99);
 }
 
 }  // namespace
