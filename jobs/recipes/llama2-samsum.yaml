@@ -9,10 +9,12 @@ global_batch: 512 # 8 GPUs, 4 rows each, accumulation 16
 micro_batch: 4
 epochs: 3
 lr: 1e-4
+lr_epoch_factor: 0.85
 clip_norm: 0
 precision: bf16
 
 zero: 3
+recompute: full
 offload_optimizer: host
 offload_params: host
 

@@ -10,7 +10,9 @@ micro_batch: 1
 epochs: 10
 lr: 1e-5
 lr_schedule: cosine
+lr_floor: 1e-7
 weight_decay: 0.05
+weight_decay_on: weights # MiniLLM spares the norms of GPT-2 alone: give matrices for that model.
 precision: fp16
 loss_scale: 2048
 loss_scale_window: 5000

@@ -6,7 +6,9 @@ lora_alpha: 256
 lora_dropout: 0.05
 lora_targets: all-linear
 eval_fraction: 0.05
+parse_special_tokens: true
 seq_len: 2000
+cut: both
 global_batch: 8 # 4 GPUs, 2 rows each
 micro_batch: 2
 epochs: 1
