@@ -11,6 +11,7 @@ void translate_zero(ForeignSettings& from, Translation& to) {
   if (!from.is_auto(zero + "stage")) to.set("zero", stage.value_or(0), zero + "stage");
   for (const auto& [block, older, option] :
        {std::tuple{"offload_optimizer", "cpu_offload", "offload-optimizer"},
+        {"offload_param", "cpu_offload_param", "offload-params"},
         {"offload_param", "cpu_offload_params", "offload-params"}}) {
     const std::string key = zero + block + ".device";
     to.set(option, from.choice(key, {{"none", "none"}, {"cpu", "host"}, {"nvme", "disk"}}), key);
@@ -25,7 +26,7 @@ void translate_zero(ForeignSettings& from, Translation& to) {
   // DeepSpeed offloads parameters at stage 3 only.
   if (stage && stage != 3) {
     to.unset("offload-params");
-    from.ignore({"zero_optimization.offload_param.*", "zero_optimization.cpu_offload_params"});
+    from.ignore({"zero_optimization.offload_param.*", "zero_optimization.cpu_offload_param*"});
   }
   if (from.number(zero + "mics_shard_size") > 0) {
     to.set("shard-size", from.count(zero + "mics_shard_size"), zero + "mics_shard_size");
@@ -38,8 +39,7 @@ void translate_zero(ForeignSettings& from, Translation& to) {
 void translate_loss_scale(ForeignSettings& from, Translation& to) {
   if (const std::optional<double> fixed = from.number("fp16.loss_scale"); fixed > 0) {
     to.set("loss-scale", fixed, "fp16.loss_scale");
-    to.set("loss-scale-floor", fixed, "fp16.loss_scale");
-    to.set("loss-scale-window", 0, "fp16.loss_scale");
+    to.set("loss-scaling", "static", "fp16.loss_scale");
     from.ignore({"fp16.initial_scale_power", "fp16.loss_scale_window", "fp16.*hysteresis",
                  "fp16.min_loss_scale"});
     return;
@@ -71,77 +71,115 @@ void translate_precision(ForeignSettings& from, Translation& to) {
   } else {
     from.ignore({"fp16.*scale*", "fp16.*hysteresis"});
   }
-  from.allow_only_off({"amp.enabled", "torch_autocast.enabled"}, "set --precision instead");
+  from.allow_only({"amp.enabled", "torch_autocast.enabled"}, {"false", "auto"},
+                  "set --precision instead");
   from.allow_only_off({"*16_master_weights_and_grads", "bf16.bf16_optimizer_states"},
                       "master weights and moments are fp32");
 }
 
+/// What DeepSpeed's own optimizer is not given, it does not take from the trainer either.
 void translate_optimizer(ForeignSettings& from, Translation& to) {
   const std::string params = "optimizer.params.";
   const auto type = from.choice(
       "optimizer.type",
       {{"AdamW", "adamw"}, {"Adam", "adam"}, {"FusedAdam", "adam"}, {"CPUAdam", "adam"}});
-  to.set("lr", from.number(params + "lr"), params + "lr");
-  to.set("eps", from.number(params + "eps"), params + "eps");
-  to.set("weight-decay", from.number(params + "weight_decay"), params + "weight_decay");
-  if (type && !from.has("optimizer.params.lr") && !from.has("scheduler.params.warmup_max_lr"))
-    to.assume("lr", 1e-3);
+  if (!from.has("optimizer.type")) return;
+  const bool is_decoupled = from.flag(params + "adam_w_mode") != false || type == "adamw";
+  // PyTorch's AdamW alone decays unasked.
+  const bool is_pytorchs = from.flag(params + "torch_adam") == true && is_decoupled;
+  const auto translate = [&](const std::string& name, const char* option, double usual) {
+    const std::string key = params + name;
+    to.set(option, from.number(key), key);
+    if (!from.has(key.c_str())) to.overrule(option, usual, "the default of " + key);
+  };
+  translate("lr", "lr", 1e-3);
+  translate("eps", "eps", 1e-8);
+  translate("weight_decay", "weight-decay", is_pytorchs ? 0.01 : 0);
   if (const std::optional<std::string> betas = from.text(params + "betas")) {
     const std::vector<std::string> both = split_at_commas(*betas);
-    if (both.size() != 2) from.refuse(params + "betas", "expected two numbers");
-    to.set("beta1", std::strtod(both.front().c_str(), nullptr), params + "betas");
-    to.set("beta2", std::strtod(both.back().c_str(), nullptr), params + "betas");
+    if (both.size() != 2) return from.refuse(params + "betas", "expected two numbers");
+    to.set("beta1", as_number(both.front()), params + "betas");
+    to.set("beta2", as_number(both.back()), params + "betas");
+    if (!as_number(both.front()) || !as_number(both.back()))
+      from.refuse(params + "betas", "expected two numbers");
+  } else if (!from.is_auto(params + "betas")) {
+    to.overrule("beta1", 0.9, "the default of " + params + "betas");
+    to.overrule("beta2", 0.999, "the default of " + params + "betas");
   }
-  // DeepSpeed's Adam is AdamW unless this says otherwise.
-  const bool decays =
-      to.find("weight-decay").value_or("0") != "0" || from.is_auto(params + "weight_decay");
-  if (from.flag(params + "adam_w_mode") == false && type == "adam" && decays) {
-    from.refuse(params + "adam_w_mode", "weight decay here is decoupled");
+  if (to.find_number("weight-decay") > 0 || from.is_auto(params + "weight_decay")) {
+    if (!is_decoupled) from.refuse(params + "adam_w_mode", "weight decay here is decoupled");
+    // It gets all parameters as one group.
+    to.set("weight-decay-on", "all", "optimizer.type");
   }
   from.allow_only({"optimizer.params.bias_correction"}, {"true"}, "AdamW here corrects its bias");
   from.allow_only_off({"optimizer.params.amsgrad"}, "there is no AMSGrad");
+}
+
+void translate_clipping(ForeignSettings& from, Translation& to) {
   to.set("clip-norm", from.number("gradient_clipping"), "gradient_clipping");
-  if (!from.has("gradient_clipping") && !to.find("clip-norm")) {
-    to.warn(
-        "with no gradient_clipping, most DeepSpeed versions do not clip; Lockstep does, unless "
-        "--clip-norm is 0");
+  if (from.has("gradient_clipping")) return;
+  to.overrule("clip-norm", 1, "the default of gradient_clipping");
+  to.warn("with no gradient_clipping, DeepSpeed before 0.19.3 does not clip: give --clip-norm 0");
+}
+
+/// `WarmupLR` and `WarmupDecayLR` have rates of their own.
+void translate_rates(ForeignSettings& from, bool decays, Translation& to) {
+  const char* most = "scheduler.params.warmup_max_lr";
+  const char* least = "scheduler.params.warmup_min_lr";
+  if (const std::optional<double> peak = from.number(most)) {
+    to.overrule("lr", *peak, most);
+  } else if (decays && !from.has(most)) {
+    to.overrule("lr", 1e-3, fmt::format("the default of {}", most));
+  }
+  const double start = from.number(least).value_or(0);
+  if (start == 0) return;
+  const double peak = to.find_number("lr").value_or(0);
+  if (peak <= 0) return from.refuse(least, "it needs a number as warmup_max_lr");
+  to.set("warmup-from", start / peak, least);
+  if (decays) to.set("lr-floor", start, least);
+}
+
+/// `WarmupCosineLR` has shares of the optimizer's rate.
+void translate_rate_shares(ForeignSettings& from, Translation& to) {
+  const char* start = "scheduler.params.warmup_min_ratio";
+  const char* end = "scheduler.params.cos_min_ratio";
+  if (const std::optional<double> share = from.number(start); share != 0) {
+    to.set("warmup-from", share, start);
+  }
+  const double share = from.number(end).value_or(1e-4);
+  if (const std::optional<double> peak = to.find_number("lr")) {
+    to.set("lr-floor", share * *peak, end);
+  } else if (share != 0) {
+    to.warn(fmt::format("set --lr-floor to {} times --lr", share));
   }
 }
 
 void translate_scheduler(ForeignSettings& from, Translation& to) {
-  const std::string params = "scheduler.params.";
   const auto decay = from.choice(
       "scheduler.type",
       {{"WarmupLR", "constant"}, {"WarmupDecayLR", "linear"}, {"WarmupCosineLR", "cosine"}});
+  if (!from.has("scheduler.type")) return;
   if (!decay) return from.ignore({"scheduler.params.*"});
-  // As under transformers, this scheduler replaces the trainer's.
-  if (to.find("lr-schedule").value_or(*decay) != *decay)
-    to.warn("DeepSpeed's scheduler overrides lr_scheduler_type");
-  to.unset("lr-schedule");
   to.set("lr-schedule", decay, "scheduler.type");
-  if (const std::optional<double> peak = from.number(params + "warmup_max_lr")) {
-    to.unset("lr");
-    to.set("lr", peak, params + "warmup_max_lr");
-  }
-  to.set("warmup-steps", from.count(params + "warmup_num_steps"), params + "warmup_num_steps");
-  if (!from.has("scheduler.params.warmup_num_steps")) to.assume("warmup-steps", 1000);
-  if (const std::optional<Index> steps = from.count(params + "total_num_steps")) {
+  to.set("schedule-timing", "deepspeed", "scheduler.type");
+  const char* shape = "scheduler.params.warmup_type";
+  to.set("warmup-shape", from.choice(shape, {{"linear", "linear"}, {"log", "log"}}), shape);
+  to.assume("warmup-shape", "log");
+  const char* warmup = "scheduler.params.warmup_num_steps";
+  to.set("warmup-steps", from.count(warmup), warmup);
+  if (!from.has(warmup))
+    to.overrule("warmup-steps", 1000, fmt::format("the default of {}", warmup));
+  const char* length = "scheduler.params.total_num_steps";
+  if (const std::optional<Index> steps = from.count(length)) {
     to.unset("epochs");
-    to.set("steps", steps, params + "total_num_steps");
+    to.set("steps", steps, length);
   }
-  from.allow_only({"scheduler.params.warmup_min_*"}, {"0", "auto"}, "warm-up here starts from 0");
   from.allow_only({"scheduler.params.last_batch_iteration"}, {"-1", "auto"},
                   "a run starts at step 1");
-  from.choice(params + "warmup_type", {{"linear", ""}});
-  if (!from.has("scheduler.params.warmup_type") && to.find("warmup-steps") != "0") {
-    to.warn("DeepSpeed warms up along a logarithm by default, and Lockstep along a line");
-  }
-  if (decay != "cosine") return;
-  const double ratio = from.number(params + "cos_min_ratio").value_or(1e-4);
-  if (const std::optional<std::string> peak = to.find("lr")) {
-    to.set("lr-floor", ratio * std::strtod(peak->c_str(), nullptr), params + "cos_min_ratio");
-  } else if (ratio != 0) {
-    to.warn(fmt::format("set --lr-floor to {} times --lr", ratio));
+  if (decay == "cosine") {
+    translate_rate_shares(from, to);
+  } else {
+    translate_rates(from, decay == "linear", to);
   }
 }
 
@@ -153,7 +191,12 @@ void translate_deepspeed(ForeignSettings& from, Translation& to) {
          "train_micro_batch_size_per_gpu");
   to.set(Translation::accumulation, from.count("gradient_accumulation_steps"),
          "gradient_accumulation_steps");
+  if (from.is_auto("gradient_accumulation_steps") && !to.find("model") && to.find("micro-batch") &&
+      !to.find("global-batch")) {
+    to.warn("multiply global-batch by the gradient_accumulation_steps that \"auto\" stands for");
+  }
   translate_optimizer(from, to);
+  translate_clipping(from, to);
   translate_scheduler(from, to);
   translate_precision(from, to);
   translate_zero(from, to);
@@ -168,6 +211,16 @@ void translate_deepspeed(ForeignSettings& from, Translation& to) {
                "zero_optimization.round_robin_gradients",
                "zero_optimization.sub_group_size",
                "zero_optimization.stage3_*",
+               "zero_optimization.prefetch_bucket_size",
+               "zero_optimization.*_threshold",
+               "zero_optimization.max_live_parameters",
+               "zero_optimization.max_reuse_distance",
+               "zero_optimization.use_all_reduce_for_fetch_params",
+               "zero_optimization.leaf_module.*",
+               "zero_optimization.log_trace_cache_warnings",
+               "zero_optimization.enable_sanity_checks",
+               "zero_optimization.override_module_apply",
+               "zero_optimization.pipeline_loading_checkpoint",
                "zero_optimization.*.pin_memory",
                "zero_optimization.*.buffer_*",
                "zero_optimization.*.max_in_cpu",
@@ -187,7 +240,6 @@ void translate_deepspeed(ForeignSettings& from, Translation& to) {
                "zero_optimization.gather_16bit_weights_on_model_save",
                "zero_allow_untested_optimizer",
                "zero_force_ds_cpu_optimizer",
-               "optimizer.params.torch_adam",
                "optimizer.params.fused",
                "optimizer.legacy_fusion",
                "fp16.auto_cast",

@@ -2,6 +2,7 @@
 #include <fmt/ranges.h>
 
 #include "app/import/translation.hpp"
+#include "model/core/loss_scale.hpp"
 
 namespace lockstep {
 namespace {
@@ -35,14 +36,14 @@ void translate_method(ForeignSettings& from, Translation& to) {
   }
   from.ignore({"create_new_adapter"});
   const Index rank = from.count("lora_rank").value_or(8);
-  to.set("lora-rank", rank, from.has("lora_rank") ? "lora_rank" : "its default");
+  to.set("lora-rank", rank, from.has("lora_rank") ? "lora_rank" : Translation::by_default);
   to.set("lora-alpha", from.number("lora_alpha"), "lora_alpha");
   to.assume("lora-alpha", 2 * rank);
   to.set("lora-dropout", from.number("lora_dropout"), "lora_dropout");
   const std::string targets = from.text("lora_target").value_or("all");
   to.set("lora-targets",
          targets == "all" ? "all-linear" : fmt::to_string(fmt::join(split_at_commas(targets), ",")),
-         from.has("lora_target") ? "lora_target" : "its default");
+         from.has("lora_target") ? "lora_target" : Translation::by_default);
 }
 
 void translate_updates(ForeignSettings& from, Translation& to) {
@@ -54,6 +55,7 @@ void translate_updates(ForeignSettings& from, Translation& to) {
                                     {"max_grad_norm", "clip-norm"}}) {
     to.set(option, from.number(key), key);
   }
+  to.assume("lr", 5e-5);
   to.assume("clip-norm", 1);
   for (const auto& [key, option] : {std::pair{"per_device_train_batch_size", "micro-batch"},
                                     {"gradient_accumulation_steps", Translation::accumulation},
@@ -67,10 +69,19 @@ void translate_updates(ForeignSettings& from, Translation& to) {
   } else {
     to.set("epochs", from.number("num_train_epochs"), "num_train_epochs");
   }
-  from.allow_only(
-      {"optim"},
-      {"adamw_torch", "adamw_torch_fused", "adamw_hf", "adamw_apex_fused", "paged_adamw_32bit"},
-      "the optimizer here is AdamW in fp32");
+  from.allow_only({"optim"},
+                  {"adamw_torch", "adamw_torch_fused", "adamw_apex_fused", "paged_adamw_32bit"},
+                  "the optimizer here is AdamW in fp32");
+}
+
+void translate_warmup(ForeignSettings& from, Translation& to) {
+  const double warmup = from.number("warmup_steps").value_or(0);
+  if (warmup > 0) {
+    to.set(warmup < 1 ? "warmup-ratio" : "warmup-steps", warmup, "warmup_steps");
+    from.ignore({"warmup_ratio"});
+  } else {
+    to.set("warmup-ratio", from.number("warmup_ratio"), "warmup_ratio");
+  }
 }
 
 void translate_schedule(ForeignSettings& from, Translation& to) {
@@ -82,24 +93,29 @@ void translate_schedule(ForeignSettings& from, Translation& to) {
                                            {"constant_with_warmup", "constant"},
                                            {"cosine_with_min_lr", "cosine"}}),
          "lr_scheduler_type");
-  const double warmup = from.number("warmup_steps").value_or(0);
-  if (from.text("lr_scheduler_type") == "constant") {
-    from.ignore({"warmup_steps", "warmup_ratio"});  // transformers' constant schedule has none.
-  } else if (warmup > 0) {
-    to.set(warmup < 1 ? "warmup-ratio" : "warmup-steps", warmup, "warmup_steps");
-    from.ignore({"warmup_ratio"});
-  } else {
-    to.set("warmup-ratio", from.number("warmup_ratio"), "warmup_ratio");
+  const std::string type = in_lower_case(from.text("lr_scheduler_type").value_or(""));
+  if (type == "constant") {
+    // transformers' constant schedule has no warm-up.
+    return from.ignore({"warmup_steps", "warmup_ratio", "lr_scheduler_kwargs.*"});
   }
-  for (const char* key : {"lr_scheduler_kwargs.min_lr", "lr_scheduler_kwargs.lr_end"}) {
-    to.set("lr-floor", from.number(key), key);
-  }
-  if (const std::optional<double> share = from.number("lr_scheduler_kwargs.min_lr_rate")) {
-    to.set("lr-floor", *share * from.number("learning_rate").value_or(5e-5),
-           "lr_scheduler_kwargs.min_lr_rate");
+  translate_warmup(from, to);
+  const std::string kwargs = "lr_scheduler_kwargs.";
+  if (type == "polynomial") to.set("lr-floor", from.number(kwargs + "lr_end"), kwargs + "lr_end");
+  if (type == "cosine_with_min_lr") {
+    to.set("lr-floor", from.number(kwargs + "min_lr"), kwargs + "min_lr");
+    if (const std::optional<double> share = from.number(kwargs + "min_lr_rate")) {
+      to.set("lr-floor", *share * to.find_number("lr").value(), kwargs + "min_lr_rate");
+    }
   }
   from.allow_only({"lr_scheduler_kwargs.power"}, {"1"}, "the polynomial here is of degree 1");
   from.allow_only({"lr_scheduler_kwargs.num_cycles"}, {"0.5"}, "the cosine here falls once");
+}
+
+/// Without DeepSpeed, fp16 has PyTorch's scaler, which has no floor.
+void assume_pytorchs_scaler(Translation& to) {
+  to.assume("loss-scale-window", 2000);
+  to.assume("loss-scale-hysteresis", 1);
+  to.assume("loss-scale-floor", 1 / LossScaling::ceiling);
 }
 
 /// For saving or evaluating.
@@ -112,6 +128,7 @@ void translate_interval(ForeignSettings& from, Translation& to, const std::strin
                   {{"no", "no"}, {"false", "no"}, {"steps", "steps"}, {"epoch", "epoch"}})
           .value_or(usual_strategy);
   if (strategy == "epoch") to.set(option, "epoch", strategy_key);
+  if (strategy == "no" && option == "save-every") to.set(option, "never", strategy_key);
   if (strategy != "steps") return from.ignore({steps_key.c_str()});
   to.set(option, from.count(steps_key), steps_key);
   if (option == "eval-every" && !to.find(option))
@@ -127,7 +144,7 @@ void translate_output(ForeignSettings& from, Translation& to) {
                      from.has("evaluation_strategy") ? "evaluation_strategy" : "eval_strategy",
                      "eval_steps", "no");
   if (const std::optional<Index> kept = from.count("save_total_limit");
-      kept > 0 && to.find("save-every")) {
+      kept > 0 && to.find("save-every") != "never") {
     to.set("keep", kept, "save_total_limit");
   }
   if (from.flag("load_best_model_at_end") != true) {
@@ -141,6 +158,7 @@ void translate_output(ForeignSettings& from, Translation& to) {
 void refuse_other_methods(ForeignSettings& from) {
   from.allow_only({"do_train"}, {"true"}, "only training is imported");
   from.allow_only({"ignore_pad_token_for_loss"}, {"true"}, "there is no padding here");
+  from.allow_only({"average_tokens_across_devices"}, {"true"}, "the loss here is over all ranks");
   from.allow_only({"model_revision"}, {"main"}, "give that revision's folder as --model");
   from.allow_only({"mix_strategy"}, {"concat"}, "data files are joined");
   from.allow_only_off({"resume_from_checkpoint"}, "a run resumes from its own --out");
@@ -167,7 +185,8 @@ void refuse_other_methods(ForeignSettings& from) {
 
 }  // namespace
 
-void translate_llama_factory(ForeignSettings& from, Translation& to) {
+void translate_llama_factory(ForeignSettings& from, const std::optional<ForeignSettings>& deepspeed,
+                             Translation& to) {
   if (!from.has("model_name_or_path")) {
     from.refuse("model_name_or_path", "expected LLaMA-Factory's settings, or DeepSpeed's");
   }
@@ -175,7 +194,14 @@ void translate_llama_factory(ForeignSettings& from, Translation& to) {
   translate_method(from, to);
   translate_llama_factory_data(from, pretrains, to);
   translate_updates(from, to);
-  translate_schedule(from, to);
+  if (deepspeed && deepspeed->has("scheduler.type")) {
+    // DeepSpeed's scheduler takes the place of this one, and may ask for its warm-up.
+    from.ignore({"lr_scheduler_*"});
+    translate_warmup(from, to);
+  } else {
+    translate_schedule(from, to);
+  }
+  if (!deepspeed && to.find("precision") == "fp16") assume_pytorchs_scaler(to);
   translate_output(from, to);
   refuse_other_methods(from);
   // These choose kernels, caches, workers and logs, or tune what is off or refused above.
@@ -221,7 +247,9 @@ void translate_llama_factory(ForeignSettings& from, Translation& to) {
                "per_device_eval_batch_size",
                "eval_accumulation_steps",
                "remove_unused_columns",
-               "enable_thinking",
+               "preserve_thinking",
+               "enable_torch_profiler",
+               "profile*",
                "freeze_*",
                "image_*",
                "video_*",

@@ -1,45 +1,14 @@
+#include <algorithm>
+
+#include "app/import/llama_factory_columns.hpp"
 #include "app/import/translation.hpp"
 #include "io/json.hpp"
+#include "io/model_folder.hpp"
 
 namespace lockstep {
 namespace {
 
-/// The field options that an entry of dataset_info.json needs, by name; an empty value is none.
-std::map<std::string, std::string> field_options(const Json& entry, bool pretrains) {
-  const Json columns = entry.value("columns", Json::object());
-  const auto column = [&](const char* role, const char* usual) {
-    const Json name = columns.value(role, Json(usual));
-    return name.is_null() ? "" : name.get<std::string>();
-  };
-  for (const char* key : {"ranking", "num_samples", "images", "videos", "audios", "kto_tag"}) {
-    if (entry.contains(key) || columns.contains(key))
-      throw InputError(fmt::format("it has {}", key));
-  }
-  std::map<std::string, std::string> options{
-      {"text-field", ""}, {"prompt-field", ""}, {"response-field", ""}};
-  const bool has_usual_extras =
-      column("system", "system") == "system" && column("history", "history") == "history";
-  const std::string prompt = column("prompt", "instruction");
-  const std::string response = column("response", "output");
-  const std::string query = column("query", "");
-  if (entry.value("formatting", "alpaca") != "alpaca") {
-    const std::string turns = column("messages", "conversations");
-    if (has_usual_extras && (turns == "conversations" || turns == "messages")) return options;
-  } else if (pretrains) {
-    options["text-field"] = prompt;
-    return options;
-  } else if (prompt == "instruction" && (response == "output" || response == "response")) {
-    if (has_usual_extras && (query.empty() || query == "input" || query == "context"))
-      return options;
-  } else if (query.empty() && !columns.contains("system") && !columns.contains("history")) {
-    options["prompt-field"] = prompt;
-    options["response-field"] = response;
-    return options;
-  }
-  throw InputError("its columns need their usual names");
-}
-
-/// Finds the files of datasets through dataset_info.json.
+/// Finds the files of datasets, and the fields to read in them, through dataset_info.json.
 class FactoryDatasets {
  public:
   FactoryDatasets(ForeignSettings& from, Translation& to, bool pretrains)
@@ -56,75 +25,174 @@ class FactoryDatasets {
     const Json entries =
         is_regular_file(index_, unreadable) ? read_json_object(index_) : Json::object();
     std::vector<std::string> files;
+    std::string missing;
     for (const std::string& name : split_at_commas(*names)) {
-      if (!entries.contains(name) || !entries[name].contains("file_name")) {
-        return to_.warn(
-            fmt::format("{} names no file for the {} {}, so give all its files with --{}",
-                        index_.string(), key, name, option));
-      }
       try {
-        reading_json(name, [&] { files.push_back(add(entries[name])); });
+        if (entries.contains(name)) reading_json(name, [&] { add(entries[name]); });
       } catch (const InputError& error) {
         return from_.refuse(key, error.what());
       }
+      if (entries.contains(name) && !roles_.back().files.empty()) {
+        files.push_back(file_of(entries[name]));
+      } else {
+        missing = name;
+      }
     }
-    to_.set_all(option, files, key);
+    if (missing.empty()) return to_.set_all(option, files, key);
+    to_.warn(fmt::format("{} names no file for the {} {}, so give all its files with --{}",
+                         index_.string(), key, missing, option));
+  }
+
+  void translate_columns() {
+    if (roles_.empty()) return;
+    const auto& first = roles_.front().fields;
+    if (std::ranges::all_of(roles_, [&](const auto& each) { return each.fields == first; })) {
+      return set_for_all_files(first);
+    }
+    std::vector<std::string> entries;
+    entries.reserve(roles_.size());
+    for (const ColumnRoles& roles : roles_) {
+      if (roles.files.empty()) {
+        return from_.refuse("dataset", "their columns differ, so each needs a file_name");
+      }
+      if (std::ranges::count(entries, roles.spelled()) == 0) entries.push_back(roles.spelled());
+    }
+    to_.set_all("columns", entries, source);
   }
 
  private:
-  std::string add(const Json& entry) {
-    const std::map<std::string, std::string> own = field_options(entry, pretrains_);
-    if (!fields_.empty() && own != fields_)
-      throw InputError("its columns differ from the other datasets'");
-    fields_ = own;
-    for (const auto& [option, field] : own) {
-      if (!field.empty()) to_.set(option, field, "dataset_info.json");
+  static constexpr const char* source = "dataset_info.json";
+
+  Path file_of(const Json& entry) const {
+    return absolute(index_).parent_path() / entry.at("file_name").get<std::string>();
+  }
+
+  void add(const Json& entry) {
+    ColumnRoles& roles = roles_.emplace_back(roles_in_llama_factory(entry, pretrains_));
+    for (const char* elsewhere :
+         {"hf_hub_url", "ms_hub_url", "om_hub_url", "script_url", "cloud_file_name"}) {
+      if (entry.contains(elsewhere)) return;
     }
-    return absolute(index_).parent_path() / entry["file_name"].get<std::string>();
+    roles.files = entry.value("file_name", "");
+    if (roles.files.empty()) return;
+    if (entry.value("split", "train") != "train") throw InputError("it has a split");
+    std::error_code unreadable;
+    if (to_.find("max-examples") && is_directory(file_of(entry), unreadable)) {
+      throw InputError("it is a folder, and max_samples would apply to each of its files");
+    }
+  }
+
+  void set_for_all_files(const std::map<std::string, std::string>& fields) {
+    if (fields.size() == 1 && fields.contains("text")) {
+      to_.set("text-field", fields.at("text"), source);
+    } else if (fields.size() == 2 && fields.contains("prompt")) {
+      to_.set("prompt-field", fields.at("prompt"), source);
+      to_.set("response-field", fields.at("response"), source);
+    } else {
+      to_.set("columns", ColumnRoles{"", fields}.spelled(), source);
+    }
   }
 
   ForeignSettings& from_;
   Translation& to_;
   bool pretrains_;
   Path index_;
-  std::map<std::string, std::string> fields_;
+  std::vector<ColumnRoles> roles_;  ///< By dataset. One that is no local file has no `files`.
 };
+
+bool is_listed(const std::string& name, std::initializer_list<std::string_view> names) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+/// False also for a model that is not on this host.
+bool lacks_chat_template(const std::string& model) {
+  try {
+    const Path folder = find_model(model);
+    return !is_present(folder / "chat_template.jinja") &&
+           field_of(read_json_object(folder / "tokenizer_config.json"), "chat_template").is_null();
+  } catch (const InputError&) {
+    return false;
+  }
+}
 
 void translate_template(ForeignSettings& from, Translation& to) {
   const std::optional<std::string> name = from.text("template");
   if (!name) return;
+  if (name == "alpaca") return to.set("template", "alpaca", "template");
   if (name == "empty" || name == "vanilla") return to.set("template", "none", "template");
-  to.set("template", name == "alpaca" ? "alpaca" : "auto", "template");
-  to.warn(fmt::format(
-      "{} stands in for LLaMA-Factory's template {}; 'prepare --show-as text' shows it",
-      name == "alpaca" ? "Stanford Alpaca's prompt" : "the model's own chat template", *name));
+  const std::string remedy = "; remove the key, and give a Jinja file as --template";
+  if (is_listed(*name, {"default", "vicuna", "fewshot", "chatml_de"})) {
+    return from.refuse("template", "it is LLaMA-Factory's own" + remedy);
+  }
+  if (lacks_chat_template(to.find("model").value_or(""))) {
+    return from.refuse("template", "the model has no chat template to stand in for it" + remedy);
+  }
+  to.set("template", "auto", "template");
+  to.warn(
+      fmt::format("the model's own chat template stands in for LLaMA-Factory's template {}; "
+                  "'prepare --show-as text' shows it",
+                  *name));
+}
+
+/// By default LLaMA-Factory, like Lockstep, makes an answer's reasoning a target.
+void translate_thinking(ForeignSettings& from) {
+  const std::string name = from.text("template").value_or("");
+  const bool never_reasons =
+      name.ends_with("_nothink") ||
+      is_listed(name, {"alpaca", "empty", "chatml", "llama2", "llama2_zh", "llama3", "mistral",
+                       "mistral_small", "ministral", "olmo", "phi", "phi_small", "phi4",
+                       "phi4_mini", "qwen", "smollm", "smollm2", "yi", "zephyr"});
+  if (never_reasons) return from.ignore({"enable_thinking"});
+  // Unlike any other null, this one is not the default.
+  if (from.has("enable_thinking") && from.flag("enable_thinking") != true) {
+    from.refuse("enable_thinking", "reasoning here stays in the answers, and is a target");
+  }
+}
+
+void translate_special_tokens(ForeignSettings& from, Translation& to) {
+  const char* key = "split_special_tokens";
+  if (from.flag(key) != true) {
+    to.set("parse-special-tokens", true, from.has(key) ? key : Translation::by_default);
+  } else if (!is_listed(to.find("template").value_or(""), {"alpaca", "none"})) {
+    from.refuse(key, "there it also splits the tokens that frame each example");
+  }
+}
+
+void translate_rows(ForeignSettings& from, bool pretrains, Translation& to) {
+  const bool is_neat = from.flag("neat_packing") == true;
+  const std::optional<bool> packs = is_neat ? true : from.flag("packing");
+  if (is_neat) from.ignore({"packing"});
+  // Asking for packing costs a row one token there.
+  const Index length = from.count("cutoff_len").value_or(2048) - (packs == true ? 1 : 0);
+  to.set("seq-len", length, from.has("cutoff_len") ? "cutoff_len" : Translation::by_default);
+  if (!pretrains) to.assume("cut", "both");
+  if (!packs.value_or(pretrains)) return;
+  to.set("pack", true, is_neat ? "neat_packing" : packs ? "packing" : "stage");
+  if (pretrains) {
+    to.warn("texts are packed whole here, so split those above cutoff_len, or they lose their end");
+  }
+  if (!is_neat) to.warn("packed examples do not attend to each other here");
 }
 
 }  // namespace
 
 void translate_llama_factory_data(ForeignSettings& from, bool pretrains, Translation& to) {
+  to.set("max-examples", from.count("max_samples"), "max_samples");
   FactoryDatasets datasets(from, to, pretrains);
   datasets.translate("dataset", "data");
   datasets.translate("eval_dataset", "eval-data");
-  to.set("max-examples", from.count("max_samples"), "max_samples");
+  datasets.translate_columns();
   const double held_out = from.number("val_size").value_or(0);
   if (held_out >= 1) from.refuse("val_size", "expected a share of the data, under 1");
   if (held_out > 0) to.set("eval-fraction", held_out, "val_size");
   if (pretrains) {
-    from.ignore({"template"});
+    from.ignore({"template", "enable_thinking"});
   } else {
     translate_template(from, to);
+    translate_thinking(from);
   }
-  if (from.flag("split_special_tokens") == false)
-    to.set("parse-special-tokens", true, "split_special_tokens");
-  to.set("seq-len", from.count("cutoff_len"), "cutoff_len");
-  to.assume("seq-len", 2048);
-
-  const bool is_neat = from.flag("neat_packing") == true;
-  if (!from.flag("packing").value_or(pretrains) && !is_neat) return;
-  to.set("pack", true, is_neat ? "neat_packing" : from.has("packing") ? "packing" : "stage");
-  if (!is_neat)
-    to.warn("packed examples do not attend to each other here, and a long one loses its end");
+  translate_special_tokens(from, to);
+  translate_rows(from, pretrains, to);
 }
 
 }  // namespace lockstep

@@ -70,14 +70,14 @@ bool key_matches(const std::string& key, ForeignSettings::Keys patterns) {
                              [&](const char* each) { return fnmatch(each, key.c_str(), 0) == 0; });
 }
 
+}  // namespace
+
 std::optional<double> as_number(const std::string& text) {
   double value = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   const bool is_whole_text = error == std::errc() && end == text.data() + text.size();
   return is_whole_text && std::isfinite(value) ? std::optional(value) : std::nullopt;
 }
-
-}  // namespace
 
 ForeignSettings::ForeignSettings(Path path) : path_(std::move(path)) {
   if (trimmed(read_text(path_, longest_config)).starts_with('{')) {

@@ -10,6 +10,9 @@
 
 namespace lockstep {
 
+/// Nothing unless all of the text is one finite number.
+std::optional<double> as_number(const std::string& text);
+
 /// Another trainer's file, with dots in the keys of nested settings and commas in lists. It keeps
 /// track of what becomes of each key, so that none is passed over.
 class ForeignSettings {

@@ -4,6 +4,8 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
+#include <cstdlib>
 
 #include "app/yaml_file.hpp"
 #include "io/text.hpp"
@@ -65,7 +67,6 @@ Translation Translation::of_files(const std::vector<Path>& files, std::optional<
   }
   Translation result;
   if (factory) {
-    translate_llama_factory(*factory, result);
     if (const std::optional<std::string> named = factory->text("deepspeed"); named && !deepspeed) {
       const Path found = find_from(factory->path(), *named);
       std::error_code unreadable;
@@ -75,6 +76,7 @@ Translation Translation::of_files(const std::vector<Path>& files, std::optional<
         factory->refuse("deepspeed", "there is no such file; give it as a second FILE");
       }
     }
+    translate_llama_factory(*factory, deepspeed, result);
   }
   if (deepspeed) translate_deepspeed(*deepspeed, result);
   std::vector<std::string> refusals;
@@ -93,7 +95,7 @@ Translation Translation::of_files(const std::vector<Path>& files, std::optional<
 }
 
 void Translation::settle_batches(std::optional<Index> ranks) {
-  const auto number = [&](const char* name) { return std::stod(find(name).value_or("0")); };
+  const auto number = [&](const char* name) { return find_number(name).value_or(0); };
   const double global = number("global-batch");
   const double micro = number("micro-batch");
   const double passes = number(accumulation);
@@ -142,6 +144,8 @@ void Translation::set_all(const std::string& name, std::vector<std::string> valu
   const auto earlier = std::ranges::find(options_, name, &Option::name);
   if (earlier == options_.end()) {
     options_.push_back({name, std::move(values), source});
+  } else if (earlier->source == by_default) {
+    *earlier = {name, std::move(values), source};
   } else if (earlier->values != values) {
     throw InputError(fmt::format("{} and {} disagree: {} would be {} and {}", earlier->source,
                                  source, name, fmt::join(earlier->values, " "),
@@ -152,6 +156,24 @@ void Translation::set_all(const std::string& name, std::vector<std::string> valu
 std::optional<std::string> Translation::find(const std::string& name) const {
   const auto found = std::ranges::find(options_, name, &Option::name);
   return found == options_.end() ? std::nullopt : std::optional(found->values.front());
+}
+
+std::optional<double> Translation::find_number(const std::string& name) const {
+  const std::optional<std::string> value = find(name);
+  return value ? std::optional(std::strtod(value->c_str(), nullptr)) : std::nullopt;
+}
+
+void Translation::give_way(const std::string& name, const std::string& value,
+                           const std::string& source) {
+  const auto earlier = std::ranges::find(options_, name, &Option::name);
+  if (earlier == options_.end()) return;
+  const bool is_default =
+      earlier->source == by_default || earlier->source.starts_with("the default");
+  if (!is_default && earlier->values.front() != value) {
+    warn(fmt::format("{} has no effect there or here: {} is {}, by {}", earlier->source, name,
+                     value, source));
+  }
+  options_.erase(earlier);
 }
 
 void Translation::unset(const std::string& name) {

@@ -36,9 +36,16 @@ class Translation {
   /// For the other trainer's default, which any key overrides.
   template <class Value>
   void assume(const std::string& name, const Value& value) {
-    if (!find(name)) set(name, value, "its default");
+    if (!find(name)) set(name, value, by_default);
+  }
+  /// For a value that counts whatever other keys say. It warns of a key that so loses its effect.
+  template <class Value>
+  void overrule(const std::string& name, const Value& value, const std::string& source) {
+    give_way(name, fmt::format("{}", value), source);
+    set(name, value, source);
   }
   std::optional<std::string> find(const std::string& name) const;
+  std::optional<double> find_number(const std::string& name) const;
   void unset(const std::string& name);
   /// Of a way in which the run will differ.
   void warn(std::string warning) { warnings_.push_back(std::move(warning)); }
@@ -50,8 +57,11 @@ class Translation {
 
   /// Not an option: it joins the micro-batch and the ranks in the global batch.
   static constexpr const char* accumulation = "accumulation";
+  /// The source of a value that no key gives.
+  static constexpr const char* by_default = "its default";
 
  private:
+  void give_way(const std::string& name, const std::string& value, const std::string& source);
   void settle_batches(std::optional<Index> ranks);
   void account_for(const ForeignSettings& settings);
 
@@ -61,7 +71,9 @@ class Translation {
 };
 
 void translate_deepspeed(ForeignSettings& settings, Translation& result);
-void translate_llama_factory(ForeignSettings& settings, Translation& result);
+/// `deepspeed` is the file that it is used with, if any.
+void translate_llama_factory(ForeignSettings& settings,
+                             const std::optional<ForeignSettings>& deepspeed, Translation& result);
 /// What is left to LLaMA-Factory's defaults, once its DeepSpeed file has had its say.
 void assume_llama_factory_defaults(Translation& result);
 void translate_llama_factory_data(ForeignSettings& settings, bool pretrains, Translation& result);

@@ -32,6 +32,13 @@ void RecordChunks::note_fields(const RawRecord& first) {
     const std::string fields = roles_ ? roles_->describe(record) : shape.describe();
     if (fields == std::exchange(fields_, fields)) return;
     notes_.push_back(fmt::format("reading {} from {}", fields, first.file->path.string()));
+    if (roles_) {
+      for (const auto& [role, name] : roles_->fields) {
+        if (Fields(record).has(name) || role == "response") continue;
+        notes_.push_back(fmt::format("warning: the first record of {} has no field \"{}\"",
+                                     first.file->path.string(), name));
+      }
+    }
     if (shape.kind != RecordShape::Kind::exchange) return;
     for (const char* name : {"system", "input", "history"}) {
       const auto is_it = [&](const std::string& used) { return in_lower_case(used) == name; };

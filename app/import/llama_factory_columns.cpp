@@ -1,0 +1,72 @@
+#include "app/import/llama_factory_columns.hpp"
+
+#include <fmt/core.h>
+
+#include <set>
+
+#include "io/json.hpp"
+
+namespace lockstep {
+namespace {
+
+void refuse_other_kinds_of_data(const Json& entry, const Json& columns) {
+  for (const char* key :
+       {"ranking", "num_samples", "images", "videos", "audios", "kto_tag", "tools"}) {
+    for (const Json& value : {field_of(entry, key), field_of(columns, key)}) {
+      if (!value.is_null() && value != false) throw InputError(fmt::format("it has {}", key));
+    }
+  }
+}
+
+/// Lockstep knows the parts of a turn, and who speaks, by their usual names only.
+void require_usual_tags(const Json& tags) {
+  const std::map<std::string, std::set<std::string>> usual{
+      {"role_tag", {"from", "role"}},
+      {"content_tag", {"value", "content"}},
+      {"user_tag", {"human", "user"}},
+      {"assistant_tag", {"gpt", "assistant", "chatgpt", "bot", "model"}},
+      {"system_tag", {"system"}}};
+  for (const auto& [tag, names] : usual) {
+    const Json name = field_of(tags, tag.c_str());
+    if (name.is_null() || names.contains(name.get<std::string>())) continue;
+    throw InputError(fmt::format("its {} needs a usual name, such as {}", tag, *names.begin()));
+  }
+}
+
+}  // namespace
+
+ColumnRoles roles_in_llama_factory(const Json& entry, bool pretrains) {
+  // Once an entry names any column, those that it leaves out have no default.
+  const Json columns = entry.value("columns", Json{{"prompt", "instruction"},
+                                                   {"query", "input"},
+                                                   {"response", "output"},
+                                                   {"messages", "conversations"}});
+  refuse_other_kinds_of_data(entry, columns);
+  ColumnRoles roles;
+  const auto take = [&](const char* theirs, const char* ours, bool is_needed = false) {
+    const Json name = field_of(columns, theirs);
+    if (name.is_null() || name.get<std::string>().empty()) {
+      if (is_needed) throw InputError(fmt::format("its columns name no {}", theirs));
+      return;
+    }
+    roles.fields[ours] = name.get<std::string>();
+  };
+  const std::string formatting = entry.value("formatting", "alpaca");
+  if (formatting == "sharegpt" && !pretrains) {
+    require_usual_tags(entry.value("tags", Json::object()));
+    take("messages", "messages", true);
+    take("system", "system");
+    return roles;
+  }
+  if (formatting != "alpaca") throw InputError(fmt::format("its formatting is {}", formatting));
+  take("prompt", pretrains ? "text" : "prompt", true);
+  take("query", "query");
+  if (pretrains && columns.contains("history")) throw InputError("it has history");
+  if (pretrains) return roles;
+  take("response", "response", true);
+  take("system", "system");
+  take("history", "history");
+  return roles;
+}
+
+}  // namespace lockstep
