@@ -9,7 +9,8 @@
 
 namespace lockstep {
 
-/// Rewrites a piece of a copy in host memory, leaving the shorter result at its start.
+/// Rewrites a piece of a copy in host memory, leaving the shorter result at its start. The pieces
+/// come in their order.
 using Narrowing = std::function<void(std::span<std::byte>)>;
 
 /// Copies between any two tiers on the calling thread. A copy that involves the disk goes piece by

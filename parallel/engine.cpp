@@ -132,28 +132,37 @@ StepResult Engine::train_step(std::span<const MicroBatch> batches, const StepSet
   const auto targets = static_cast<double>(result.targets);
 
   const double loss_scale = settings.loss_scale.value_or(1);
-  gradients_.value().begin_step(batches, wave_count(batches), loss_scale);
+  const auto target_weight = static_cast<float>(loss_scale / targets);
+  GradientStore& gradients = gradients_.value();
+  gradients.begin_step(batches, wave_count(batches), loss_scale);
   const std::vector<double>& losses = result.summed_losses =
-      run_waves(batches, static_cast<float>(loss_scale / targets), complete_previous);
-  const auto [norm, rejected] = gradients_.value().finish_step();
-
+      run_waves(batches, target_weight, complete_previous);
   result.loss = std::accumulate(losses.begin(), losses.end(), 0.0) / targets;
+  GradientStore::Outcome sums = gradients.finish_step();
+  if (sums.fits_coarser_units) {
+    gradients.repeat_in_coarser_units();
+    run_waves(batches, target_weight, [] {});
+    sums = gradients.finish_step();
+  }
+
   if (!std::isfinite(result.loss)) {
     result.overflow = "the loss is not finite";
-  } else if (rejected) {
-    result.overflow = fmt::format("the gradient of {} is not finite, or too large to add up",
-                                  rank_.model.tensors[*rejected].name);
+  } else if (sums.rejected) {
+    const bool clips = rank_.work.adamw.value().clip_norm > 0;
+    result.overflow =
+        fmt::format("the gradient of {} is not finite{}", rank_.model.tensors[*sums.rejected].name,
+                    clips ? "" : ", or too large to square with --clip-norm 0");
   }
-  result.gradient_norm = result.overflow ? NAN : norm;
+  result.gradient_norm = result.overflow ? NAN : sums.norm;
   result.was_spike = result.gradient_norm > settings.spike_norm;
   if (result.overflow || result.was_spike) {
-    gradients_.value().discard_step();
+    gradients.discard_step();
     before_update();
     return result;
   }
   rank_.wait(transfer_.value().copied(), Awaited::checkpoint);
   before_update();
-  optimizer_.value().start_update(settings.rate, norm, settings.clip_factor);
+  optimizer_.value().start_update(settings.rate, sums.norm, settings.clip_factor);
   loaded_digest_.reset();
   return result;
 }

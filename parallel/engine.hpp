@@ -62,7 +62,8 @@ class Engine {
   const Communicator& shard_group() const { return rank_.machine().topology.shard; }
 
   /// One update from the mean loss over all targets of `batches`, each of which must have some.
-  /// With no batches, or a loss or gradient that is not finite, nothing changes.
+  /// With no batches, or a loss or gradient that is not finite, nothing changes. A step whose
+  /// gradient is too large for the usual integers is computed twice.
   ///
   /// The update may go on after this returns, and the caller must not communicate before it has
   /// called `digest`. If it `updates_in_background`, it had better start the next step instead,

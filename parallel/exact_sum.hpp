@@ -12,10 +12,11 @@ namespace lockstep {
 /// unit; it is held as an integer in 24-bit digits, with room in each word for 2^39 carries.
 class ExactSum {
  public:
-  /// `squares` must be under 2^56.
+  /// `squares` must be under 2^392, which those of any sums of fp32 terms are.
   void add(double squares) {
-    double rest = squares * 0x1p-32;
-    for (std::int64_t& digit : digits_) {
+    const bool is_usual = squares < 0x1p56;
+    double rest = squares * (is_usual ? 0x1p-32 : 1 / top_unit);
+    for (std::int64_t& digit : digits().last(is_usual ? usual_digits : digits_.size())) {
       const auto whole = static_cast<std::int64_t>(rest);
       digit += whole;
       rest = (rest - static_cast<double>(whole)) * 0x1p24;
@@ -27,7 +28,7 @@ class ExactSum {
 
   double value() const {
     double total = 0;
-    double unit = 0x1p32;
+    double unit = top_unit;
     for (const std::int64_t digit : digits_) {
       total += static_cast<double>(digit) * unit;
       unit *= 0x1p-24;
@@ -36,7 +37,10 @@ class ExactSum {
   }
 
  private:
-  std::array<std::int64_t, 6> digits_{};
+  static constexpr double top_unit = 0x1p368;
+  static constexpr std::size_t usual_digits = 6;
+
+  std::array<std::int64_t, 20> digits_{};
 };
 
 }  // namespace lockstep

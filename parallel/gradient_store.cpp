@@ -1,6 +1,7 @@
 #include "parallel/gradient_store.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "model/kernels/host/optimizer.hpp"
 
@@ -11,10 +12,15 @@ constexpr Index sum_bytes = sizeof(Fixed);
 
 }  // namespace
 
+bool is_usable_term(std::int32_t magnitude, const AdamWSettings& adamw) {
+  return within(bits_as<float>(magnitude), adamw.clip_norm > 0 ? INFINITY : 0x1p64F);
+}
+
 GradientStore::GradientStore(RankContext& rank)
     : rank_(rank),
       groups_(rank.group_count()),
       terms_by_unit_(rank.model.unit_count()),
+      coarseness_(rank.model.tensors.size()),
       table_(rank.model.tensors.size()),
       rejected_(rank.arena.zeros(Tier::device, "gradients",
                                  std::ssize(table_) * Index{sizeof(std::int32_t)})) {
@@ -58,18 +64,48 @@ Extent GradientStore::kept_of(const Extent& whole) const {
 
 void GradientStore::begin_step(std::span<const MicroBatch> batches, Index waves,
                                double loss_scale) {
+  waves_ = waves;
   loss_scale_ = loss_scale;
+  std::ranges::fill(coarseness_, 0);
+  for (Group& group : groups_) group.most_terms = 0;
   for (int number = 0; number < rank_.model.unit_count(); ++number) {
     const Unit& unit = rank_.model.unit(number);
     terms_by_unit_[number] = 0;
     if (trained_by_unit_[number].empty()) continue;
     for (const MicroBatch& batch : batches) terms_by_unit_[number] += unit.gradient_terms(batch);
+    for (const GroupId id : trained_by_unit_[number]) {
+      groups_[id].most_terms = std::max(groups_[id].most_terms, terms_by_unit_[number]);
+    }
   }
+  begin_passes();
+}
+
+void GradientStore::begin_passes() {
   for (Group& group : groups_) {
-    group.passes_left = group.users * waves;
+    group.passes_left = group.users * waves_;
     group.stored.reset();
   }
   squares_ = {};
+}
+
+// The units that use a group get equal shares of the integers' range.
+float GradientStore::limit_of(GroupId group, Index terms, int coarseness) const {
+  return std::ldexp(term_limit(terms * groups_[group].users) * static_cast<float>(loss_scale_),
+                    coarseness);
+}
+
+void GradientStore::repeat_in_coarser_units() {
+  discard_step();
+  for (const GroupId id : rank_.groups(Groups::trained)) {
+    for (const TensorId tensor : rank_.model.groups[id]) {
+      int& coarseness = coarseness_[tensor];
+      while (largest_rejected_[tensor] > 0 &&
+             !within(largest_rejected_[tensor], limit_of(id, groups_[id].most_terms, coarseness))) {
+        ++coarseness;
+      }
+    }
+  }
+  begin_passes();
 }
 
 void GradientStore::prefetch(int unit) {
@@ -93,14 +129,14 @@ const std::vector<Accumulator>& GradientStore::open(int unit) {
   prefetch(unit);
   open_unit_ = unit;
   if (window_) rank_.wait(window_->end_of(unit), Awaited::gradients);
-  const auto scale = static_cast<float>(loss_scale_);
+  const float units = fixed_units / static_cast<float>(loss_scale_);
   for (const GroupId group : trained_by_unit_[unit]) {
     const Extent whole = place_of(unit, group);
-    // The units that use a group get equal shares of the integers' range.
-    const float limit = term_limit(terms_by_unit_[unit] * groups_[group].users);
     for (const ShardMap::Entry& entry : rank_.maps[group].entries()) {
-      table_[entry.tensor] = {whole.elements<Fixed>(entry.offset), limit * scale,
-                              rejected_.elements<std::int32_t>(entry.tensor), fixed_units / scale};
+      const int coarseness = coarseness_[entry.tensor];
+      table_[entry.tensor] = {
+          whole.elements<Fixed>(entry.offset), limit_of(group, terms_by_unit_[unit], coarseness),
+          rejected_.elements<std::int32_t>(entry.tensor), std::ldexp(units, -coarseness)};
     }
   }
   return table_;
@@ -126,7 +162,7 @@ void GradientStore::close(int unit) {
                   [&](const Event& after) { return sum_over_ranks(whole, last_pass, after); });
     if (last_pass && offloaded()) {
       group.stored = window_->release(unit, {{rank_.own_shard(whole), totals(id)}},
-                                      std::bind_front(&GradientStore::round_and_measure, this));
+                                      rounding_and_measuring(id));
     } else {
       group.stored = window_->release(unit, {{kept_of(whole), group.home}});
     }
@@ -135,23 +171,39 @@ void GradientStore::close(int unit) {
 }
 
 // Runs on the copying thread, so the norm costs no pass over the home.
-void GradientStore::round_and_measure(std::span<std::byte> totals) {
-  std::array<float, block_size> values;
-  for (std::size_t at = 0; at < totals.size(); at += block_size * sum_bytes) {
-    host::round_totals(reinterpret_cast<const Fixed*>(&totals[at]), block_size, values.data());
-    squares_.add(host::sum_of_squares(values.data()));
-    memcpy(&totals[at / 2], values.data(), sizeof values);
+Narrowing GradientStore::rounding_and_measuring(GroupId group) {
+  return [this, group, done = Index{0}](std::span<std::byte> totals) mutable {
+    std::array<float, block_size> values;
+    std::vector<double> squares;
+    for (std::size_t at = 0; at < totals.size(); at += block_size * sum_bytes) {
+      host::round_totals(reinterpret_cast<const Fixed*>(&totals[at]), block_size, values.data());
+      squares.push_back(host::sum_of_squares(values.data()));
+      memcpy(&totals[at / 2], values.data(), sizeof values);
+    }
+    add_squares(group, done, squares);
+    done += std::ssize(squares) * block_size;
+  };
+}
+
+void GradientStore::add_squares(GroupId group, Index first, std::span<const double> of_blocks) {
+  for (const Piece& piece : rank_.pieces({group, first, std::ssize(of_blocks) * block_size})) {
+    const double factor = std::ldexp(1.0, 2 * coarseness_[piece.tensor]);
+    for (const double squares :
+         of_blocks.subspan(piece.offset / block_size, ceil_div(piece.count, block_size))) {
+      squares_.add(squares * factor);
+    }
   }
 }
 
-void GradientStore::finish_on_device(const Group& group) {
+void GradientStore::finish_on_device(GroupId id) {
+  const Group& group = groups_[id];
   const Compute compute = rank_.compute();
   const Index blocks = group.shard.bytes / sum_bytes / block_size;
   const std::span<double> squares = block_squares_on_host_.as<double>().first(blocks);
   compute.kernels.block_squares(compute.space, group.shard.elements<Fixed>(), blocks,
                                 block_squares_.elements<double>());
   download(compute.space, block_squares_.elements<double>(), squares);
-  for (const double of_block : squares) squares_.add(of_block);
+  add_squares(id, 0, squares);
 
   const Index before = group.shard.offset - group.home.offset;
   const Index end = before + group.shard.bytes;
@@ -164,19 +216,29 @@ GradientStore::Outcome GradientStore::finish_step() {
   if (window_) rank_.wait(window_->end(), Awaited::gradients);
   rank_.meet();
   if (!offloaded()) {
-    for (const GroupId id : rank_.groups(Groups::trained)) finish_on_device(groups_[id]);
+    for (const GroupId id : rank_.groups(Groups::trained)) finish_on_device(id);
   }
   machine.topology.shard.sum(squares_.digits());
   Outcome outcome{std::sqrt(squares_.value()), {}};
-
-  std::vector<std::int32_t> flags(table_.size());
-  download(machine.space, rejected_.elements<std::int32_t>(), flags);
-  std::vector<std::int64_t> ranks_rejecting(flags.begin(), flags.end());
-  machine.topology.world.sum(ranks_rejecting);
-  for (TensorId tensor = 0; tensor < std::ssize(flags); ++tensor) {
-    if (ranks_rejecting[tensor] != 0) outcome.rejected = tensor;
-  }
+  judge_rejections(outcome);
   return outcome;
+}
+
+void GradientStore::judge_rejections(Outcome& outcome) {
+  const Communicator& world = rank_.machine().topology.world;
+  std::vector<std::int32_t> own(table_.size());
+  download(rank_.machine().space, rejected_.elements<std::int32_t>(), own);
+  std::vector<std::int64_t> summed(own.begin(), own.end());
+  world.sum(summed);
+  largest_rejected_.assign(own.size(), 0);
+  for (auto tensor = static_cast<TensorId>(own.size()) - 1; tensor >= 0; --tensor) {
+    if (summed[tensor] == 0) continue;
+    const auto largest = static_cast<std::int32_t>(-world.lowest(-own[tensor]));
+    largest_rejected_[tensor] = bits_as<float>(largest);
+    outcome.fits_coarser_units = is_usable_term(largest, rank_.work.adamw.value());
+    if (!outcome.rejected || !outcome.fits_coarser_units) outcome.rejected = tensor;
+    if (!outcome.fits_coarser_units) return;
+  }
 }
 
 void GradientStore::discard_step() {

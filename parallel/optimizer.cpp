@@ -1,6 +1,7 @@
 #include "parallel/optimizer.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "model/kernels/host/optimizer.hpp"
@@ -23,6 +24,7 @@ bool joins_device_and_disk(const Homes& homes) {
 Optimizer::Optimizer(RankContext& rank, WeightStore& weights, GradientStore& gradients)
     : rank_(rank),
       weights_(weights),
+      gradients_(gradients),
       site_(rank.placement.homes.optimizer == Tier::device ? Tier::device : Tier::host),
       element_bytes_{site_ == Tier::device ? 8 : 4, 4, 4, 4, size_of(rank.work.dtype)},
       homes_(rank.group_count()),
@@ -92,6 +94,7 @@ void Optimizer::start_update(double rate, double gradient_norm, double clip_fact
   rank_.wait(weights_.end(), Awaited::weights);
   rank_.arena.fence_kernels();
   digest_ = 0;
+  coarseness_ = gradients_.coarseness();
 
   const auto stage_of = [&](std::size_t chunk) -> Stage& {
     return stages_[chunk % stages_.size()];
@@ -142,6 +145,12 @@ void Optimizer::start_updating(const Chunk& chunk, Stage& stage, const Steps& st
   }
 }
 
+AdamWStep Optimizer::step_of(TensorId tensor, const Steps& steps) const {
+  AdamWStep step = steps[rank_.model.tensors[tensor].decays ? 1 : 0];
+  step.clip_factor = std::ldexp(step.clip_factor, coarseness_[tensor]);
+  return step;
+}
+
 Matrix Optimizer::rounded_row(const Operands& places, Index offset, Index count) const {
   return Matrix::dense(places[rounded].data(), rank_.work.dtype, 1, offset + count)
       .column_range(offset, count);
@@ -154,7 +163,7 @@ void Optimizer::update_on_device(const Chunk& chunk, const Operands& places, con
     const auto floats = [&](Operand operand) {
       return places[operand].elements<float>(piece.offset);
     };
-    compute.kernels.adamw(compute.space, steps[rank_.model.tensors[piece.tensor].decays ? 1 : 0],
+    compute.kernels.adamw(compute.space, step_of(piece.tensor, steps),
                           {piece.count, places[gradient].elements<Fixed>(piece.offset),
                            floats(master), floats(first_moment), floats(second_moment),
                            rounded_row(places, piece.offset, piece.count)});
@@ -181,7 +190,7 @@ void Optimizer::update_on_host(const Chunk& chunk, const Operands& places, const
       const Index offset = start + piece.offset;
       const auto floats = [&](Operand operand) { return places[operand].elements<float>(offset); };
       digest_ += host::adamw_and_digest(
-          steps[rank_.model.tensors[piece.tensor].decays ? 1 : 0],
+          step_of(piece.tensor, steps),
           {piece.count, floats(gradient), floats(master), floats(first_moment),
            floats(second_moment), rounded_row(places, offset, piece.count)},
           digest_seed(rank_.model, piece));

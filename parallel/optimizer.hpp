@@ -49,10 +49,12 @@ class Optimizer {
   void start_writing(const Chunk& chunk, Stage& stage);
   void update_on_device(const Chunk& chunk, const Operands& places, const Steps& steps);
   void update_on_host(const Chunk& chunk, const Operands& places, const Steps& steps);
+  AdamWStep step_of(TensorId tensor, const Steps& steps) const;
   Matrix rounded_row(const Operands& places, Index offset, Index count) const;
 
   RankContext& rank_;
   WeightStore& weights_;
+  const GradientStore& gradients_;
   Tier site_;
   std::array<Index, operand_count> element_bytes_;
   std::vector<Operands> homes_;  ///< By GroupId; empty for a frozen group.
@@ -60,6 +62,7 @@ class Optimizer {
   std::array<Stage, 3> stages_;
   Extent block_hashes_;
   Extent block_hashes_on_host_;
+  std::vector<int> coarseness_;  ///< Of the totals in the update, which outlasts its step.
   Index updates_ = 0;
   std::atomic<std::uint64_t> digest_ = 0;
   std::optional<Team> team_;

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "model/core/random.hpp"
+#include "parallel/gradient_store.hpp"
 
 namespace lockstep {
 namespace {
@@ -88,8 +89,11 @@ void Probe::after_backward(int unit, const std::vector<Accumulator>& gradients) 
     const Accumulator& gradient = gradients[tensors[i]];
     std::int32_t rejected = 0;
     download_bytes(rank_.machine().space, gradient.rejected, &rejected, sizeof rejected);
-    readings_.push_back({"the gradient of " + rank_.model.tensors[tensors[i]].name,
-                         checksum(tensors[i], gradient) - checksums_before_[i], rejected == 0});
+    // What is left out along with a rejected term follows the threads; the largest term does not.
+    const std::uint64_t sum =
+        rejected != 0 ? rejected : checksum(tensors[i], gradient) - checksums_before_[i];
+    readings_.push_back({"the gradient of " + rank_.model.tensors[tensors[i]].name, sum,
+                         is_usable_term(rejected, rank_.work.adamw.value())});
   }
 }
 

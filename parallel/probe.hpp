@@ -11,7 +11,7 @@ namespace lockstep {
 struct Reading {
   std::string what;  ///< Such as "the output of model.layers.3".
   std::uint64_t checksum = 0;
-  bool is_sound = true;  ///< Finite and, for a gradient, small enough to add up.
+  bool is_sound = true;  ///< Finite and, for a gradient, fit for an update.
   bool is_weight = false;
 };
 

@@ -39,13 +39,19 @@ LOCKSTEP_INLINE double small_integer_as_double(Fixed value) {
          integer_shift;
 }
 
-/// Where the gradient terms of one tensor are added. A term past the limit adds nothing and raises
-/// `rejected`, since NaNs and infinities would become integers that can cancel.
+/// These integers are in the order of the magnitudes, with NaN above infinity.
+LOCKSTEP_INLINE std::int32_t magnitude_bits(float term) {
+  return bits_as<std::int32_t>(term) & 0x7fffffff;
+}
+
+/// Where the gradient terms of one tensor are added. A term past the limit adds nothing, since NaNs
+/// and infinities would become integers that can cancel.
 struct Accumulator {
   Fixed* sums = nullptr;  ///< Null for a frozen tensor.
   float limit = 0;
-  std::int32_t* rejected = nullptr;
-  /// `fixed_units` over the loss scale: terms arrive scaled, and the sums are not.
+  std::int32_t* rejected = nullptr;  ///< Raised to the `magnitude_bits` of each such term.
+  /// `fixed_units` over the loss scale: terms arrive scaled, and the sums are not. Fewer for a
+  /// gradient that needs a coarser unit.
   float units = fixed_units;
 
   LOCKSTEP_INLINE Fixed convert(float term) const {

@@ -128,6 +128,82 @@ TEST(TiersWithLora, WithDropoutAndWithFrozenUnitsAmongTheTrained) {
       Baseline(model, recipe + (world().size() % 2 == 0 ? everywhere : sparse)));
 }
 
+/// Recipes whose first gradient is far too large for the usual integers.
+class TiersWithLargeGradients : public testing::Test {
+ protected:
+  void set_up(const std::string& name, const Words& options, int layers = 4) {
+    // A block is long enough to leave the device in several pieces.
+    const Json changes{{"num_hidden_layers", layers},
+                       {"intermediate_size", 1400},
+                       {"rms_norm_eps", 4e-9},
+                       {"pad_token_id", nullptr}};
+    inputs.emplace(read_inputs(
+        scratch.copy_model(name, changes),
+        options + Words{"--data", fixture("rows.jsonl"), "--init=random", "--shuffle=false",
+                        "--global-batch=5", "--steps=2", "--seq-len=12", "--lr=1e-3"}));
+  }
+
+  std::vector<Step> train(const Communicator& ranks, const Placement& placement = {}) const {
+    const auto weights = [&](const TensorSpec& tensor, Index first, std::span<float> values) {
+      inputs.value().initial_weights(tensor, first, values);
+      if (tensor.name == "model.norm.weight") std::ranges::fill(values, last_norm);
+      if (tensor.name != "model.embed_tokens.weight") return;
+      for (Index i = 0; i < std::ssize(values); ++i) {
+        if ((first + i) / tensor.shape[1] == zeroed_token) values[i] = 0;
+      }
+    };
+    return Session(ranks, inputs.value(), {.placement = placement, .weights = weights}).train();
+  }
+
+  /// Returns the first norm.
+  double expect_equal_bits() const {
+    const std::vector<Step> plain = train(alone());
+    const int ranks = world().size();
+    for (const Placement& placement : {Placement{0, 1, 2, true, {Tier::host}},
+                                       {1, ranks},
+                                       {2, ranks, 3, false, {Tier::disk, Tier::disk}},
+                                       {3,
+                                        ranks == 4 ? 2 : ranks,
+                                        1,
+                                        true,
+                                        {Tier::device, Tier::host, Tier::host},
+                                        Stress{1}}}) {
+      const std::vector<Step> steps = train(world(), placement);
+      for (std::size_t i = 0; i < plain.size(); ++i) {
+        EXPECT_EQ(steps.at(i).gradient_norm, plain[i].gradient_norm) << describe(placement);
+        EXPECT_EQ(steps.at(i).digest, plain[i].digest) << describe(placement);
+      }
+    }
+    return plain.at(0).gradient_norm;
+  }
+
+  Scratch scratch;
+  std::optional<Inputs> inputs;
+  Index zeroed_token = -1;
+  float last_norm = 1;
+};
+
+TEST_F(TiersWithLargeGradients, OfAFirstTokenWhoseEmbeddingIsZero) {
+  zeroed_token = 3;
+  set_up("tied", {"--precision", world().size() % 2 == 0 ? "fp32" : "bf16"});
+  EXPECT_GT(expect_equal_bits(), 1e9);
+}
+
+TEST_F(TiersWithLargeGradients, InEveryTensorAndWithSquaresBeyondFp32) {
+  last_norm = 1e30F;
+  set_up("untied", {"--precision", world().size() % 2 == 0 ? "bf16" : "fp32"});
+  EXPECT_GT(expect_equal_bits(), 1e29);
+}
+
+TEST_F(TiersWithLargeGradients, UnderALossScaleAreNoOverflow) {
+  zeroed_token = 3;
+  set_up("untied", {}, 1);
+  const double wanted = train(alone()).at(0).gradient_norm;
+  EXPECT_GT(wanted, 0x1p19 * 6);  // So some element of a row of 36 is over any limit.
+  set_up("untied", {"--precision=fp16", "--loss-scale=4"}, 1);
+  EXPECT_NEAR(expect_equal_bits() / wanted, 1, 0.02);
+}
+
 TEST(TiersOverTime, HundredSteps) {
   Baseline(fixture("tied"), {"--global-batch=4", "--steps=100"})
       .expect_match({3, world().size(), 2, true, {Tier::disk, Tier::disk, Tier::host}});

@@ -138,16 +138,20 @@ TEST(OptimizerKernels, RoundTotalsOfEverySizeOnce) {
 }
 
 TEST_P(EachBackEnd, RejectsTermsThatAreNotFiniteOrTooLarge) {
-  for (const float term : {NAN, INFINITY, -0x1p19F}) {
+  for (const float term : {NAN, INFINITY, -0x1p19F, -3e38F}) {
     std::vector<float> values(40, 1);
     values[37] = term;
+    values[2] = values[39] = std::fmin(std::abs(term) / 2, 1e30F);
     const Matrix gradient = make.row(values);
     std::array<Operands, 3> of;
     kernels.add_weight_gradient(space(), make.row({1}), gradient, of[0].accumulator(40));
     kernels.add_term(space(), gradient, of[1].accumulator(40));
     kernels.add_embedding_gradient(space(), gradient, make.array<Token>({0}), -1,
                                    of[2].accumulator(40));
-    for (const Operands& each : of) EXPECT_TRUE(each.rejected());
+    for (const Operands& each : of) {
+      EXPECT_THAT(bits_as<float>(each.largest_rejected()),
+                  testing::NanSensitiveFloatEq(std::abs(term)));
+    }
   }
 }
 

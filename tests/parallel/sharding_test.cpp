@@ -21,9 +21,12 @@ TEST(ShardMap, PaddingMayFillLateShards) {
 TEST(ExactSum, KeepsTheSmallestTermsBesideTheLargest) {
   ExactSum sum;
   for (const double term : {0x1p48, 0x1p-88, 3.5, 0x1p-88}) sum.add(term);
-  EXPECT_THAT(std::vector(sum.digits().begin(), sum.digits().end()),
-              ElementsAre(1 << 16, 0, 7 << 15, 0, 0, 2));
   EXPECT_EQ(sum.value(), 0x1p48 + 3.5);
+  sum.add(0x1p368 + 0x1p344);
+  sum.add(0x1p56 + 0x1p8);
+  EXPECT_THAT(std::vector(sum.digits().begin(), sum.digits().end()),
+              ElementsAre(1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1 << 16, 1, 7 << 15, 0, 0, 2));
+  EXPECT_EQ(sum.value(), 0x1p368 + 0x1p344);
 }
 
 TEST(FourRanksCommunicator, MovesMessagesOfManyPieces) {

@@ -137,6 +137,46 @@ TEST_P(OneGroup, MovesEveryTensorOfTheGroup) {
   EXPECT_EQ(saved(), wanted);
 }
 
+TEST_P(OneGroup, GivesEachTensorTheUnitThatItsLargestTermNeeds) {
+  const auto sum = [&](const std::vector<Term>& terms) {
+    const auto& table = gradients->open(0);
+    for (Term term : terms) {
+      // The largest term of a tensor comes from one rank alone.
+      if (world().rank() != term.tensor) term.value = 0;
+      Accumulator element = table[term.tensor];
+      element.sums += term.element;
+      tuned_kernels().add_term(space(), Matrix::dense(&term.value, DType::fp32, 1, 1), element);
+    }
+    gradients->close(0);
+    return gradients->finish_step();
+  };
+  const std::vector<Term> terms{
+      {0, count - 1, 0x3p40F}, {0, 0, 0x1p19F}, {1, 1, -0x4p40F}, {2, 0, 0x1p-44F}};
+  start({.beta1 = 0, .epsilon = 0x1p80, .clip_norm = 0}, 0.0F);
+  gradients->begin_step({}, 1);
+  EXPECT_TRUE(sum(terms).fits_coarser_units);
+  gradients->repeat_in_coarser_units();
+  EXPECT_THAT(gradients->coarseness(), ElementsAre(23, 24, 0));
+  const GradientStore::Outcome outcome = sum(terms);
+  EXPECT_FALSE(outcome.rejected);
+  EXPECT_NEAR(outcome.norm, 0x5p40, 1);
+  optimizer->start_update(0x1p80, outcome.norm);
+  std::vector<float> wanted(total);
+  wanted[0] = -0x1p19F;
+  wanted[count - 1] = -0x3p40F;
+  wanted[count + 1] = 0x4p40F;
+  wanted[count + 3] = -0x1p-44F;
+  EXPECT_EQ(saved(), wanted);
+
+  for (const float hopeless : {NAN, -INFINITY, 0x1p64F}) {
+    gradients->begin_step({}, 1);
+    const GradientStore::Outcome refused = sum({{1, 0, hopeless}, {2, 0, 1e9F}});
+    EXPECT_EQ(refused.rejected, 1);
+    EXPECT_FALSE(refused.fits_coarser_units);
+    gradients->discard_step();
+  }
+}
+
 TEST_P(OneGroup, DecaysWeightsAsAdamWDoes) {
   start({.weight_decay = 0.1}, 1.0F);
   step(0.1, {{}});

@@ -80,7 +80,8 @@ class Operands {
     return all;
   }
 
-  bool rejected() const { return downloaded(rejected_, 1).front() != 0; }
+  std::int32_t largest_rejected() const { return downloaded(rejected_, 1).front(); }
+  bool rejected() const { return largest_rejected() != 0; }
 
  private:
   Index gap_;

@@ -163,14 +163,24 @@ HWY_INLINE bool all_within(const Matrix& terms, float limit) {
   return hn::AllTrue(Floats(), inside);
 }
 
+inline HWY_NOINLINE void reject(const Matrix& terms, const Accumulator& target) {
+  std::int32_t largest = 0;
+  for (Index row = 0; row < terms.rows; ++row) {
+    const float* values = terms.floats(row);
+    for (Index i = 0; i < terms.columns; ++i)
+      largest = std::max(largest, magnitude_bits(values[i]));
+  }
+  std::int32_t seen = __atomic_load_n(target.rejected, __ATOMIC_RELAXED);
+  while (seen < largest && !__atomic_compare_exchange_n(target.rejected, &seen, largest, true,
+                                                        __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+  }
+}
+
 /// Converts fp32 terms and adds them to the accumulator, whose rows lie `stride` apart.
 HWY_INLINE void add_terms(const Matrix& terms, const Accumulator& target, Index stride) {
   const float units = target.units;
   const bool are_small = all_within(terms, std::min(target.limit, 0x1p50F / units));
-  if (!are_small && !all_within(terms, target.limit)) {
-    __atomic_store_n(target.rejected, 1, __ATOMIC_RELAXED);
-    return;
-  }
+  if (!are_small && !all_within(terms, target.limit)) return reject(terms, target);
   const Index count = terms.columns;
   for (Index row = 0; row < terms.rows; ++row) {
     const float* HWY_RESTRICT values = terms.floats(row);

@@ -14,7 +14,7 @@ void install_optimizer(Kernels& kernels);
 
 LOCKSTEP_INLINE Fixed checked_term(const Accumulator& accumulator, float term) {
   if (within(term, accumulator.limit)) return accumulator.convert(term);
-  Kokkos::atomic_fetch_or(accumulator.rejected, 1);
+  Kokkos::atomic_fetch_max(accumulator.rejected, magnitude_bits(term));
   return 0;
 }
 
