@@ -2,26 +2,24 @@
 
 #include <fmt/core.h>
 
-#include <cstdlib>
-
 #include "app/version.hpp"
 #include "io/checkpoint/manifest.hpp"
+#include "parallel/launch_task.hpp"
 
 namespace lockstep {
 namespace {
 
-int number_in(const char* variable) {
-  const char* value = std::getenv(variable);
-  return value == nullptr ? 0 : std::atoi(value);
-}
-
-/// How many tasks srun started along with this one; 0 if it was not srun that started it.
-int tasks_of_slurm_step() {
-  // mpirun starts its daemons with srun, and its ranks inherit what that set.
-  if (number_in("OMPI_COMM_WORLD_SIZE") > 0) return 0;
-  if (const int tasks = number_in("SLURM_STEP_NUM_TASKS"); tasks > 0) return tasks;
-  // A batch shell is task 0 of the whole allocation, and may well run one rank.
-  return number_in("SLURM_PROCID") > 0 ? number_in("SLURM_NTASKS") : 0;
+/// Each would train alone, on all the data and into the same folder.
+void refuse_tasks_that_are_not_joined(const LaunchTask& task) {
+  if (task.count <= 1 && task.number == 0) return;
+  const std::string own_way = "the mpirun of " + MpiSession::library_version();
+  const std::string slurms_way =
+      "srun --mpi=pmix, or another plugin of 'srun --mpi=list' that this MPI was built for";
+  const bool is_slurm = task.launcher == "Slurm";
+  throw InputError(fmt::format(
+      "{} started {} tasks, but MPI sees 1, so each would run alone; use {}, or else {}",
+      task.launcher, task.count > 1 ? std::to_string(task.count) : "several",
+      is_slurm ? slurms_way : own_way, is_slurm ? own_way : slurms_way));
 }
 
 std::string hash_of_program() {
@@ -41,12 +39,7 @@ const std::string& build_name() {
 void require_sound_launch(const Communicator& world) {
   const std::string first = world.broadcast(world.make_together([] { return build_name(); }), 0);
   world.together([&] {
-    if (const int tasks = tasks_of_slurm_step(); tasks > 1 && world.size() == 1) {
-      throw InputError(fmt::format(
-          "Slurm started {} tasks, but MPI sees 1, so each would run alone; use srun --mpi=pmix, "
-          "or another plugin of 'srun --mpi=list' that this MPI was built for",
-          tasks));
-    }
+    if (world.size() == 1) refuse_tasks_that_are_not_joined(LaunchTask::of_this_process());
     if (build_name() != first) {
       throw InputError(fmt::format("the build is not the same as on rank 0: expected {}, found {}",
                                    first, build_name()));

@@ -1,18 +1,20 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
 #include <csignal>
-#include <cstdlib>
 
 #include "app/commands.hpp"
 #include "app/console.hpp"
 #include "app/launch.hpp"
+#include "app/shared_output.hpp"
 #include "app/stop.hpp"
 #include "app/version.hpp"
 #include "io/checkpoint/hdf5.hpp"
 #include "model/kernels/kernels.hpp"
 #include "parallel/affinity.hpp"
+#include "parallel/launch_task.hpp"
 #include "parallel/watchdog.hpp"
 
 namespace lockstep {
@@ -89,28 +91,27 @@ std::string version() {
                      describe_tuned_kernels());
 }
 
-/// Whether this process speaks for any others that a launcher started beside it.
-bool is_first_process() {
-  const char* rank = std::getenv("PMIX_RANK");
-  return rank == nullptr || rank == std::string_view("0");
-}
-
 /// Answers --help and --version without starting MPI or Kokkos, which a login node may not allow.
-bool answer_question(const Arguments& arguments) {
+bool answer_question(const Arguments& arguments, bool is_repeat) {
   const auto has = [&](const char* flag) { return std::ranges::count(arguments, flag) > 0; };
   const bool wants_help = has("--help") || has("-h");
   if (!wants_help && !has("--version")) return false;
-  if (is_first_process()) print_line(wants_help ? help(find_command(arguments)) : version());
+  if (!is_repeat) print_line(wants_help ? help(find_command(arguments)) : version());
   return true;
 }
 
 ExitCode run_alone(const CommandSpec& command, const Arguments& arguments) {
   try {
-    if (!is_first_process()) return ExitCode::done;
     const Options options(command.command, {arguments.begin() + 1, arguments.end()},
                           even_share_of_processors(1));
     if (command.judge_alone != nullptr) return command.judge_alone(options);
-    command.run_alone(options);
+    const auto work = [&] { command.run_alone(options); };
+    if (command.command == Command::export_model || command.command == Command::report) {
+      write_once_among_tasks(options.text("out"), fmt::format("{}", fmt::join(arguments, "\n")),
+                             work);
+    } else {
+      work();
+    }
     return ExitCode::done;
   } catch (const Error& error) {
     say(std::string("error: ") + error.what());
@@ -150,15 +151,19 @@ void run_command(const Communicator& world, const Arguments& arguments, Watchdog
   command->run(world, options);
 }
 
-ExitCode run(const Arguments& arguments) {
-  if (answer_question(arguments)) return ExitCode::done;
+ExitCode run(const Arguments& command_line) {
+  const Arguments arguments(command_line.begin() + 1, command_line.end());
+  const bool is_repeat = LaunchTask::repeats_earlier_task(command_line);
+  if (answer_question(arguments, is_repeat)) return ExitCode::done;
   // A closed pipe or a file-size limit must not end a run without a word.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
   const CommandSpec* command = find_command(arguments);
   if (command != nullptr && command->command == Command::train) catch_stop_signals();
   hdf5::start();
-  if (command != nullptr && command->run == nullptr) return run_alone(*command, arguments);
+  if (command != nullptr && command->run == nullptr) {
+    return is_repeat ? ExitCode::done : run_alone(*command, arguments);
+  }
   const MpiSession mpi;
   const Communicator world = mpi.world();
   Watchdog watchdog(world, {end_hung_job, end_job, wants_to_stop, request_stop});
@@ -171,6 +176,7 @@ ExitCode run(const Arguments& arguments) {
     return error.code();
   } catch (const std::exception& error) {
     say(fmt::format("error on rank {}: {}", world.rank(), error.what()));
+    watchdog.let_launcher_go();
     MpiSession::abort(ExitCode::failed);
   }
 }
@@ -180,7 +186,7 @@ ExitCode run(const Arguments& arguments) {
 
 int main(int argc, char** argv) {
   try {
-    return static_cast<int>(lockstep::run({argv + 1, argv + argc}));
+    return static_cast<int>(lockstep::run({argv, argv + argc}));
   } catch (const std::exception& error) {
     std::fprintf(stderr, "lockstep: error: %s\n", error.what());
     return static_cast<int>(lockstep::ExitCode::failed);

@@ -20,5 +20,5 @@
 #SBATCH --output=%x-%j.log
 
 # Some versions of srun do not inherit --cpus-per-task.
-exec lockstep-requeue srun --mpi=pmix --kill-on-bad-exit --cpus-per-task="$SLURM_CPUS_PER_TASK" \
+exec lockstep-requeue srun --kill-on-bad-exit --cpus-per-task="$SLURM_CPUS_PER_TASK" \
   lockstep train "$@"

@@ -40,6 +40,22 @@ require_progress() {
   fi
 }
 
+# srun takes SLURM_MPI_TYPE, or else the site's MpiDefault. Many sites leave that at none, which
+# joins no tasks, so the best plugin on offer then stands in.
+choose_mpi_plugin() {
+  [[ -z ${SLURM_MPI_TYPE:-} ]] || return 0
+  local site offered plugin
+  site=$(patiently scontrol show config | awk '$1 == "MpiDefault" { print $3 }')
+  [[ $site == @(|none|'(null)') ]] || return 0
+  offered=$(srun --mpi=list 2>&1)
+  for plugin in pmix pmi2; do
+    if grep -qw "$plugin" <<<"$offered"; then
+      export SLURM_MPI_TYPE=$plugin
+      return
+    fi
+  done
+}
+
 # Slurm sends TERM on scancel, on a requeue of its own and at the time limit. Only the last needs
 # a requeue, and at once, since KILL follows whether or not the ranks have saved.
 on_term() {
@@ -71,6 +87,7 @@ for word; do
 done
 [[ -n $out ]] || refuse "expected --out DIR on the command line, as in: $USAGE"
 ((${SLURM_RESTART_COUNT:-0} == 0)) || require_progress
+[[ ${1##*/} != srun ]] || choose_mpi_plugin
 
 say "job $job, start $((${SLURM_RESTART_COUNT:-0} + 1)), on ${SLURM_JOB_NODELIST:-?}, $(date '+%F %T')"
 terminated=false interrupted=true

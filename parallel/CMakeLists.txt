@@ -1,8 +1,9 @@
 lockstep_library(lockstep_parallel
   SOURCES activation_store.cpp affinity.cpp collectives.cpp communicator.cpp cost_model.cpp
-          engine.cpp generator.cpp gpu_assignment.cpp gradient_store.cpp launcher.cpp lifeline.cpp
-          mailbox.cpp optimizer.cpp peak_rate.cpp planner.cpp probe.cpp rank_context.cpp rate_meter.cpp
-          shard_map.cpp staged_collectives.cpp state_transfer.cpp watchdog.cpp weight_store.cpp
+          engine.cpp generator.cpp gpu_assignment.cpp gradient_store.cpp launch_task.cpp launcher.cpp
+          lifeline.cpp mailbox.cpp optimizer.cpp peak_rate.cpp planner.cpp probe.cpp rank_context.cpp
+          rate_meter.cpp shard_map.cpp staged_collectives.cpp state_transfer.cpp watchdog.cpp
+          weight_store.cpp
   PUBLIC lockstep_model lockstep_offload
   PRIVATE MPI::MPI_CXX OpenMP::OpenMP_CXX fmt::fmt ${CMAKE_DL_LIBS})
 

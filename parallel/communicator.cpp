@@ -1,15 +1,18 @@
 #include "parallel/communicator.hpp"
 
+#include <ftw.h>
 #include <mpi.h>
 
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <cstdio>
 #include <cstdlib>
 #include <thread>
 #include <vector>
 
 #include "offload/timeline.hpp"
+#include "parallel/launch_task.hpp"
 #include "parallel/watchdog.hpp"
 
 namespace lockstep {
@@ -74,6 +77,33 @@ void split_when_all_are_here(MPI_Comm comm, const std::function<void()>& split) 
   const std::lock_guard turn(MpiSession::turn());
   split();
 }
+
+/// While it lasts, TMPDIR names a new folder, which then goes with all that is in it.
+class PassingTemporaryFolder {
+ public:
+  PassingTemporaryFolder() {
+    if (const char* named = std::getenv("TMPDIR")) before_ = named;
+    std::string name =
+        (before_.value_or("").empty() ? "/tmp" : before_.value_or("")) + "/lockstep-XXXXXX";
+    if (mkdtemp(name.data()) == nullptr) return;
+    folder_ = name;
+    setenv("TMPDIR", folder_.c_str(), 1);
+  }
+  PassingTemporaryFolder(const PassingTemporaryFolder&) = delete;
+  PassingTemporaryFolder& operator=(const PassingTemporaryFolder&) = delete;
+  ~PassingTemporaryFolder() {
+    if (folder_.empty()) return;
+    before_ ? setenv("TMPDIR", before_->c_str(), 1) : unsetenv("TMPDIR");
+    const auto remove_entry = [](const char* path, const struct stat*, int, FTW*) {
+      return std::remove(path);
+    };
+    nftw(folder_.c_str(), remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+  }
+
+ private:
+  std::optional<std::string> before_;
+  std::string folder_;
+};
 
 }  // namespace
 
@@ -261,6 +291,13 @@ void Communicator::require_same(const std::string& what, const std::string& own)
 MpiSession::MpiSession() {
   // Without a launcher, Open MPI 4 would start a daemon that only dynamic processes need.
   setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
+  // Open MPI gives all lone processes of a user one session folder, which each makes as it starts
+  // and removes as it ends. They need none. Version 4 can do without, and 5 gets one for a moment.
+  std::optional<PassingTemporaryFolder> session_folder;
+  if (!LaunchTask::of_this_process().may_have_siblings()) {
+    setenv("OMPI_MCA_orte_create_session_dirs", "0", 0);
+    session_folder.emplace();
+  }
   int provided = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
   if (provided < MPI_THREAD_SERIALIZED) {

@@ -17,5 +17,5 @@
 #SBATCH --output=%x-%j.log
 
 # Slurm runs a copy of this script, so the module says where the recipe is; else it is a checkout's.
-exec lockstep-requeue srun --mpi=pmix --kill-on-bad-exit --cpus-per-task="$SLURM_CPUS_PER_TASK" \
+exec lockstep-requeue srun --kill-on-bad-exit --cpus-per-task="$SLURM_CPUS_PER_TASK" \
   lockstep train --config "${LOCKSTEP_JOBS:-jobs}/recipes/phi3-lora.yaml" "$@"

@@ -6,8 +6,6 @@ set -euo pipefail
 program=${1:?usage: generate.sh PROGRAM FOLDER}
 folder=${2:?give the folder to write into}
 here=$(dirname "$0")
-# Under a launcher only rank 0 would answer.
-unset PMIX_RANK PMI_RANK SLURM_PROCID
 export LC_ALL=C
 
 version=$("$program" --version)
