@@ -11,8 +11,10 @@ namespace lockstep {
 struct Demand {
   Workload work;
   Index micro_batches;      ///< In a step over all ranks, or in a round of evaluation.
-  Index data_bytes;         ///< Host memory of each rank for the rows, their order and one step.
+  Index data_bytes;         ///< Host memory of each rank for the rows, their order and two steps.
   PassLoad mean_pass = {};  ///< For estimates of time. It comes from counts, so no row is read.
+  Index steps = 0;          ///< Of the run; 0 if they are not known.
+  Index epoch_steps = 1;
 
   /// With no `data`, every row is taken to be as long as the recipe allows.
   static Demand of(const Recipe& recipe, const Model& model, bool trains, const Layout& layout,

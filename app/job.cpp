@@ -11,8 +11,10 @@ namespace lockstep {
 namespace {
 
 Site survey(const Communicator& world, const Layout& layout) {
-  const int node_ranks = world.node().size();
-  return world.make_together([&] { return Site::survey(layout, node_ranks); });
+  const Communicator node = world.node();
+  std::int64_t held_bytes = world.make_together(private_resident_bytes);
+  node.sum({&held_bytes, 1});
+  return world.make_together([&] { return Site::survey(layout, node.size(), held_bytes); });
 }
 
 }  // namespace
@@ -121,7 +123,7 @@ Demand Job::demand() const {
 
 void Job::make_plan() {
   const Demand wanted = demand();
-  site_.count_process(wanted.data_bytes);
+  site_.count_process(wanted, layout_);
   world_.together([&] { site_.survey_gpu(binding_.gpu_users); });
   site_.agree(world_);
   world_.together([&] { plan_.emplace(wanted, layout_, site_).require_fit(); });
@@ -155,6 +157,7 @@ void Job::describe() {
     if (inputs_.eval_data) {
       describe_data("evaluation data", *inputs_.eval_data, inputs_.recipe, inputs_.model);
     }
+    if (command_ == Command::train) describe_chat_tokens(inputs_.chat, inputs_.recipe);
     for (const std::string& line : plan_.value().describe()) say(line);
     if (const std::string disk = engine_->describe_disk(); !disk.empty()) say("disk: " + disk);
   }

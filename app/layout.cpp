@@ -6,6 +6,8 @@
 #include <limits>
 
 #include "app/rate_options.hpp"
+#include "io/host.hpp"
+#include "io/text.hpp"
 #include "model/core/device.hpp"
 #include "model/core/errors.hpp"
 
@@ -48,6 +50,13 @@ std::string temporary_folder() {
   return named != nullptr && *named != 0 ? named : "/tmp";
 }
 
+bool is_in_memory(const Path& folder) {
+  Path nearest = absolute(folder);
+  while (!is_present(nearest) && nearest.has_relative_path()) nearest = nearest.parent_path();
+  const std::optional<FileSystem> system = FileSystem::of(nearest);
+  return system && system->kind == FileSystem::Kind::memory;
+}
+
 }  // namespace
 
 Layout Layout::read(const Options& options, Command command, int ranks, int processors) {
@@ -62,8 +71,12 @@ Layout Layout::read(const Options& options, Command command, int ranks, int proc
   layout.budgets[Tier::host] = options.size("host-memory");
   layout.rates = read_rates(options);
   layout.offload_folder = options.text("offload-dir", temporary_folder());
-  layout.saves_regularly = (command == Command::train || command == Command::plan) &&
-                           options.text("save-every", "") != "never";
+  if (command == Command::train || command == Command::plan) {
+    layout.saves_regularly = in_lower_case(options.text("save-every", "")) != "never";
+    if (options.has("out") && is_in_memory(options.text("out"))) {
+      layout.run_in_memory = RunOptions::read(options);
+    }
+  }
   if (options.has("stress-seed")) {
     const Index seed = options.integer("stress-seed", 0, std::numeric_limits<Index>::max(), 0);
     layout.stress = Stress{static_cast<std::uint64_t>(seed)};

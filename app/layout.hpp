@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include "app/options.hpp"
+#include "app/run_options.hpp"
 #include "parallel/planner.hpp"
 
 namespace lockstep {
@@ -21,6 +21,7 @@ struct Layout {
   std::string offload_folder;
   std::optional<Stress> stress;
   bool saves_regularly = false;
+  std::optional<RunOptions> run_in_memory;  ///< If `--out` is on a file system such as tmpfs.
 
   /// `processors` is this rank's share, the default number of threads.
   static Layout read(const Options& options, Command command, int ranks, int processors);

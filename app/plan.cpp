@@ -18,7 +18,7 @@ void run_plan(const Options& options) {
   const bool as_json = options.flag("json", false);
   const Layout layout =
       Layout::read(options, Command::plan, ranks, even_share_of_processors(node_ranks));
-  Site site = Site::survey(layout, node_ranks);
+  Site site = Site::survey(layout, node_ranks, private_resident_bytes());
 
   Recipe recipe = Recipe::read(options, Command::plan);
   ModelFolder source = ModelFolder::read(recipe);
@@ -38,7 +38,7 @@ void run_plan(const Options& options) {
                                              : GenerationSettings{.batch = recipe.generation_batch,
                                                                   .max_length = recipe.seq_len});
   }
-  site.count_process(demand.data_bytes);
+  site.count_process(demand, layout);
   const RunPlan plan(demand, layout, site);
 
   std::vector<std::string> lines = plan.describe();

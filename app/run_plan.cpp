@@ -73,6 +73,15 @@ std::vector<std::string> RunPlan::remedies() const {
   if (const std::optional<int> ranks = ranks_that_fit()) {
     all.push_back(fmt::format("{} ranks that each have as much", *ranks));
   }
+  if (layout_.run_in_memory) {
+    Resources on_a_disk = site_.resources;
+    on_a_disk.process_bytes -= site_.output_bytes;
+    if (Planner(demand_.work, demand_.micro_batches, on_a_disk).choose(layout_.wishes).fits()) {
+      all.push_back(
+          fmt::format("--out on a disk, since the files in {} take {} of memory for each rank",
+                      layout_.run_in_memory.value().folder.string(), in_units(site_.output_bytes)));
+    }
+  }
   all.push_back(way_to(plan_));
   return all;
 }
@@ -189,7 +198,12 @@ std::vector<std::string> RunPlan::describe() const {
     }
     if (tier == Tier::host) {
       const Resources& resources = site_.resources;
-      shares.push_back("program and data about " + in_units(resources.process_bytes));
+      shares.push_back("program and data about " +
+                       in_units(resources.process_bytes - site_.output_bytes));
+      if (site_.output_bytes > 0) {
+        shares.push_back("checkpoints and model in a memory file system " +
+                         in_units(site_.output_bytes));
+      }
       if (!resources.has_gpu) shares.emplace_back("and the device's share");
       if (resources.disk_is_memory && uses_disk) shares.emplace_back("and the disk's");
     }

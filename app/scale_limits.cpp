@@ -1,6 +1,8 @@
 #include "app/scale_limits.hpp"
 
-#include "io/checkpoint/manifest.hpp"
+#include <numeric>
+
+#include "app/checkpoint_size.hpp"
 
 namespace lockstep {
 namespace {
@@ -35,23 +37,13 @@ Index most_terms_of_a_pass(const Workload& work) {
 }  // namespace
 
 ScaleLimits ScaleLimits::of(const RunPlan& plan) {
-  const Model& model = plan.work().model;
   const Index micro_batches = plan.demand().micro_batches;
-  ScaleLimits limits{.micro_batches = micro_batches,
-                     .most_terms = micro_batches * most_terms_of_a_pass(plan.work()),
-                     .checkpoint_files = plan.ranks()};
-  for (const std::vector<TensorId>& group : model.groups) {
-    if (group.empty() || model.tensors[group.front()].frozen) continue;
-    Index blocks = 0;
-    for (const TensorId id : group) {
-      const Index elements = model.tensors[id].elements();
-      blocks += ceil_div(elements, block_size);
-      limits.checkpoint_bytes += elements * std::ssize(state_names) * Index{sizeof(float)};
-    }
-    // Each rank writes one stretch of a group, which the end of each tensor cuts again.
-    limits.checkpoint_pieces += std::min(blocks, plan.ranks() + std::ssize(group) - 1);
-  }
-  return limits;
+  const CheckpointSize checkpoint = CheckpointSize::of(plan.work().model, plan.ranks());
+  return {.micro_batches = micro_batches,
+          .most_terms = micro_batches * most_terms_of_a_pass(plan.work()),
+          .checkpoint_pieces = checkpoint.pieces,
+          .checkpoint_files = checkpoint.files,
+          .checkpoint_bytes = checkpoint.value_bytes()};
 }
 
 nlohmann::ordered_json ScaleLimits::to_json() const {

@@ -4,6 +4,7 @@
 
 #include <limits>
 
+#include "app/checkpoint_size.hpp"
 #include "model/core/device_link.hpp"
 
 namespace lockstep {
@@ -23,9 +24,35 @@ std::string shared_by(const std::string& what, int ranks) {
   return ranks == 1 ? what : fmt::format("{}, divided among {} ranks", what, ranks);
 }
 
+/// A new checkpoint is complete before an old one goes.
+Index most_checkpoints_at_once(const RunOptions& run, const Demand& demand) {
+  constexpr Index usual = 3;
+  const Cadence& every = run.save_every;
+  const Index best = run.best_metric.empty() ? 0 : 1;
+  if (!every.is_set()) return 1 + best;
+  if (demand.steps == 0) return (run.keep > 0 ? run.keep + 1 : usual) + best;
+  const Index steps = run.stop_after > 0 ? std::min(run.stop_after, demand.steps) : demand.steps;
+  const Index interval = every.each_epoch ? demand.epoch_steps : std::max<Index>(every.steps, 1);
+  const Index saves = ceil_div(steps, interval);
+  // How many a duration makes is not known.
+  return std::min(saves, run.keep > 0 ? run.keep + 1 : (every.counts_steps() ? saves : usual)) +
+         best;
+}
+
+Index bytes_under(const Path& folder) {
+  Index total = 0;
+  std::error_code gone;
+  for (std::filesystem::recursive_directory_iterator entry(folder, gone), end; entry != end;
+       entry.increment(gone)) {
+    const auto bytes = static_cast<Index>(entry->file_size(gone));
+    if (!gone) total += bytes;
+  }
+  return total;
+}
+
 }  // namespace
 
-Site Site::survey(const Layout& layout, int node_ranks) {
+Site Site::survey(const Layout& layout, int node_ranks, Index held_bytes) {
   Site site{
       {layout.ranks, layout.threads, layout.has_gpu}, {}, FileSystem::of(layout.offload_folder)};
   Resources& resources = site.resources;
@@ -39,7 +66,7 @@ Site Site::survey(const Layout& layout, int node_ranks) {
   if (layout.budgets[Tier::device]) site.sources[Tier::device] = "--device-memory";
   if (layout.budgets[Tier::host]) {
     site.sources[Tier::host] = "--host-memory";
-  } else if (const std::optional<MemoryLimit> limit = node_memory_limit()) {
+  } else if (const std::optional<MemoryLimit> limit = node_memory_limit(held_bytes)) {
     resources.budgets[Tier::host] = limit->bytes / node_ranks;
     site.sources[Tier::host] = shared_by(limit->source, node_ranks);
   }
@@ -61,7 +88,25 @@ void Site::survey_gpu(int users) {
   sources[Tier::device] = shared_by("the GPU's free memory", users);
 }
 
-void Site::count_process(Index data_bytes) { resources.process_bytes += data_bytes; }
+void Site::count_process(const Demand& demand, const Layout& layout) {
+  resources.process_bytes += demand.data_bytes;
+  if (!demand.work.adamw) return;
+  const CheckpointSize checkpoint = CheckpointSize::of(demand.work.model, layout.ranks);
+  resources.process_bytes += checkpoint.bookkeeping_bytes();
+  if (!layout.run_in_memory) return;
+
+  const RunOptions& run = *layout.run_in_memory;
+  const Index each = checkpoint.file_bytes();
+  // No memory holds more, and a vast count must not overflow.
+  Index bytes = std::min(most_checkpoints_at_once(run, demand), (Index{1} << 56) / each) * each;
+  if (!resources.host_budget_is_given) {
+    // Those that are there already have come off the budget.
+    bytes = std::max(each, bytes - bytes_under(run.folder / "checkpoints"));
+  }
+  const Index model_bytes = checkpoint.parameters * Index{sizeof(float)};
+  output_bytes = ceil_div(bytes + model_bytes, resources.node_ranks());
+  resources.process_bytes += output_bytes;
+}
 
 void Site::agree(const Communicator& world) {
   constexpr Index unlimited = std::numeric_limits<Index>::max();

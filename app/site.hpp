@@ -1,6 +1,6 @@
 #pragma once
 
-#include "app/layout.hpp"
+#include "app/demand.hpp"
 #include "io/host.hpp"
 
 namespace lockstep {
@@ -10,14 +10,16 @@ struct Site {
   Resources resources;
   ByTier<std::string> sources;  ///< Where each budget comes from, in words.
   std::optional<FileSystem> file_system;
+  /// A rank's share of the run's files, if those are kept in memory. It is a part of the process's.
+  Index output_bytes = 0;
 
   /// Looks at this machine, which `node_ranks` ranks share. It needs neither Kokkos nor MPI, so it
-  /// does not see a GPU.
-  static Site survey(const Layout& layout, int node_ranks);
+  /// does not see a GPU. The `held_bytes` of those ranks are in use, but theirs.
+  static Site survey(const Layout& layout, int node_ranks, Index held_bytes);
   /// Needs a running Device, on a GPU that so many ranks use.
   void survey_gpu(int users);
-  /// Adds the memory that a rank holds outside its arena.
-  void count_process(Index data_bytes);
+  /// Adds the memory that a rank takes outside its arena.
+  void count_process(const Demand& demand, const Layout& layout);
   /// Collective. Takes the least that any rank has, so that all make the same plan.
   void agree(const Communicator& world);
 

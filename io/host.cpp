@@ -1,9 +1,11 @@
 #include "io/host.hpp"
 
+#include <fmt/core.h>
 #include <malloc.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <fstream>
 #include <sstream>
@@ -49,8 +51,43 @@ std::optional<Path> own_cgroup(const Path& root, bool unified) {
   return std::nullopt;
 }
 
-/// The files that may limit this process, through one line of mountinfo.
-std::vector<Path> limit_files(const Path& root, const std::string& mount) {
+std::optional<Index> number_in_file(const Path& path) {
+  Index number = 0;
+  return std::ifstream(path) >> number ? std::optional(number) : std::nullopt;
+}
+
+struct Cgroup {
+  Path folder;
+  bool unified;
+
+  std::optional<Index> limit() const {
+    if (!unified) return number_in_file(folder / "memory.limit_in_bytes");
+    const std::optional<Index> hard = number_in_file(folder / "memory.max");
+    const std::optional<Index> throttling = number_in_file(folder / "memory.high");
+    return hard && throttling ? std::min(hard, throttling) : std::max(hard, throttling);
+  }
+
+  /// Less the caches of files, which the kernel gives up as needed. Files on tmpfs are no cache.
+  Index used_bytes() const {
+    Index bytes =
+        number_in_file(folder / (unified ? "memory.current" : "memory.usage_in_bytes")).value_or(0);
+    // Version 1 has no figure for the part of the kernel's memory that is a cache, which is most.
+    if (!unified) bytes -= number_in_file(folder / "memory.kmem.usage_in_bytes").value_or(0);
+    const std::string all = unified ? "" : "total_";
+    std::ifstream figures(folder / "memory.stat");
+    std::string name;
+    for (Index value = 0; figures >> name >> value;) {
+      if (name == all + "active_file" || name == all + "inactive_file" ||
+          name == "slab_reclaimable") {
+        bytes -= value;
+      }
+    }
+    return bytes;
+  }
+};
+
+/// Those that may limit this process, through one line of mountinfo.
+std::vector<Cgroup> enclosing_cgroups(const Path& root, const std::string& mount) {
   const std::vector<std::string> fields = split(mount, ' ');
   if (fields.size() < 10) return {};
   const std::string& type = fields[fields.size() - 3];
@@ -60,32 +97,32 @@ std::vector<Path> limit_files(const Path& root, const std::string& mount) {
   if (!group) return {};
 
   // A container sees only its own part of the hierarchy.
-  std::vector<Path> folders{root / Path(fields[4]).relative_path()};
+  std::vector<Cgroup> all{{root / Path(fields[4]).relative_path(), unified}};
   for (const Path& name : group->lexically_relative(fields[3])) {
     if (name == "..") break;
-    folders.push_back(folders.back() / name);
+    all.push_back({all.back().folder / name, unified});
   }
-  std::vector<Path> files;
-  for (const Path& folder : folders) {
-    files.push_back(folder / (unified ? "memory.max" : "memory.limit_in_bytes"));
-    if (unified) files.push_back(folder / "memory.high");
-  }
-  return files;
+  return all;
 }
 
 }  // namespace
 
-std::optional<MemoryLimit> node_memory_limit(const Path& root) {
+std::optional<MemoryLimit> node_memory_limit(Index held_bytes, const Path& root) {
   std::optional<MemoryLimit> lowest;
   if (const auto available = kilobyte_field(root / "proc/meminfo", "MemAvailable")) {
-    lowest = {*available, "the available memory"};
+    lowest = {*available + held_bytes, "the available memory"};
   }
   for (const std::string& mount : lines_of(root / "proc/self/mountinfo")) {
-    for (const Path& file : limit_files(root, mount)) {
-      Index bytes = 0;
-      if (std::ifstream(file) >> bytes && (!lowest || bytes < lowest->bytes)) {
-        lowest = {bytes, "the cgroup's limit"};
-      }
+    for (const Cgroup& group : enclosing_cgroups(root, mount)) {
+      const std::optional<Index> limit = group.limit();
+      if (!limit) continue;
+      const Index taken = std::clamp<Index>(group.used_bytes() - held_bytes, 0, *limit);
+      if (lowest && lowest->bytes <= *limit - taken) continue;
+      const Index mebibytes = taken >> 20;
+      lowest = {*limit - taken,
+                mebibytes == 0
+                    ? "the cgroup's limit"
+                    : fmt::format("the cgroup's limit less {} MiB in other use", mebibytes)};
     }
   }
   return lowest;
@@ -98,6 +135,10 @@ std::string host_name() {
 }
 
 Index peak_resident_bytes() { return kilobyte_field("/proc/self/status", "VmHWM").value_or(0); }
+
+Index private_resident_bytes() {
+  return kilobyte_field("/proc/self/status", "RssAnon").value_or(0);
+}
 
 void return_free_memory() {
 #ifdef __GLIBC__

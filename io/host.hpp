@@ -12,14 +12,17 @@ struct MemoryLimit {
   std::string source;  ///< In words.
 };
 
-/// What the processes of this job may use on this node: the lowest limit of this process's cgroup
-/// and those above it, or the memory that is available if that is less. `root` holds proc and sys.
-std::optional<MemoryLimit> node_memory_limit(const Path& root = "/");
+/// What the processes of this job may use on this node, with the `held_bytes` that they have: the
+/// least that is left under a limit of this process's cgroup or of one above it, or the memory that
+/// is available if that is less. `root` holds proc and sys.
+std::optional<MemoryLimit> node_memory_limit(Index held_bytes, const Path& root = "/");
 
 std::string host_name();
 
 /// The most memory that this process has held.
 Index peak_resident_bytes();
+/// What it holds now that is neither shared nor a file's.
+Index private_resident_bytes();
 
 /// Gives the system back what temporary objects left with the allocator.
 void return_free_memory();

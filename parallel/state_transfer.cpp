@@ -112,7 +112,10 @@ std::exception_ptr StateTransfer::take_failure() {
 void StateTransfer::start_save(StateOutput output) {
   output_ = std::move(output);
   rank_.arena.fence_kernels();
-  const Event opened = submit(next_file_stream(), output_.open, {});
+  // Opening and closing take memory that the allocator then keeps for that thread, so one does
+  // both.
+  Stream& bookkeeper = file_streams_.front();
+  const Event opened = submit(bookkeeper, output_.open, {});
   std::vector<Event> free(slots_, optimizer_.end());
   for (const Load& load : loads(std::bind_front(&StateTransfer::saved_part, this))) {
     const auto copy = [this, from_home = Copy{home_of(load), buffer_of(load)}] {
@@ -129,7 +132,7 @@ void StateTransfer::start_save(StateOutput output) {
   }
   Event written;
   for (const Stream& stream : file_streams_) written = written + stream.end();
-  saved_ = submit(next_file_stream(), output_.close, written);
+  saved_ = submit(bookkeeper, output_.close, written);
 }
 
 void StateTransfer::finish_save() {

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <functional>
 
 #if defined(__x86_64__) && __has_include(<xxh_x86dispatch.h>)
 #include <xxh_x86dispatch.h>
@@ -19,6 +20,20 @@ namespace {
 /// The manifest's first line, which holds the checksum of all the others.
 std::string checksum_line(std::string_view rest) {
   return fmt::format("{{\"checksum\": \"{}\",\n", in_hex(checksum_of(rest)));
+}
+
+bool matches_checksum(std::string_view text) {
+  return text.starts_with(checksum_line(text.substr(text.find('\n') + 1)));
+}
+
+std::string version_line(Index version) { return fmt::format("\"format_version\": {},", version); }
+
+/// Whether damage has changed the number of the version alone.
+bool only_seems_newer(std::string text, Index version) {
+  const std::size_t at = text.find(version_line(version));
+  return at != std::string::npos &&
+         matches_checksum(
+             text.replace(at, version_line(version).size(), version_line(checkpoint_version)));
 }
 
 void require(bool holds, const std::string& problem) {
@@ -97,8 +112,49 @@ void require_every_element_once(const Manifest& manifest) {
   }
 }
 
-Manifest from_json(const Json& fields) {
+TensorSpec read_tensor(const Json& entry) {
+  TensorSpec tensor;
+  entry.at("name").get_to(tensor.name);
+  for (const Json& extent : entry.at("shape")) tensor.shape.push_back(whole_number(extent));
+  require(is_possible(tensor.shape), "the shape of " + tensor.name + " is impossible");
+  return tensor;
+}
+
+/// The fields, less the entries of `tensors` and `shards`. Those have no bound on their number, and
+/// take several times the memory as JSON, so each goes to `take` as soon as it is complete.
+Json parse_fields(const std::string& text,
+                  const std::function<void(const std::string& list, const Json& entry)>& take) {
+  using enum Json::parse_event_t;
+  std::string field;
+  return Json::parse(text, [&](int depth, Json::parse_event_t event, Json& parsed) {
+    // Copying a value recurses.
+    if (depth > 200) throw InputError("it is nested too deep");
+    if (depth == 1 && event == key) field = parsed;
+    if (depth != 2 || event != object_end || (field != "tensors" && field != "shards")) return true;
+    take(field, parsed);
+    return false;
+  });
+}
+
+Index version_of(const std::string& text) {
+  // That is where this release writes it, which saves a pass over a long text.
+  if (std::string_view(text)
+          .substr(text.find('\n') + 1)
+          .starts_with(version_line(checkpoint_version)))
+    return checkpoint_version;
+  return whole_number(
+      parse_fields(text, [](const std::string&, const Json&) {}).at("format_version"));
+}
+
+Manifest from_text(const std::string& text) {
   Manifest manifest;
+  const Json fields = parse_fields(text, [&](const std::string& list, const Json& entry) {
+    if (list == "tensors") {
+      manifest.tensors.push_back(read_tensor(entry));
+    } else {
+      manifest.shards.push_back(StoredShard::from_json(entry));
+    }
+  });
   manifest.progress = read_progress(fields);
   for (const char* part : {"recipe", "config", "fingerprints"}) {
     manifest.identity[part] = fields.at(part).get<Json::object_t>();
@@ -106,15 +162,6 @@ Manifest from_json(const Json& fields) {
   manifest.build = fields.at("build");
   manifest.processor = fields.at("processor");
   manifest.export_dtype = dtype_named(fields.at("export_dtype"));
-  for (const Json& entry : fields.at("tensors")) {
-    TensorSpec& tensor = manifest.tensors.emplace_back();
-    entry.at("name").get_to(tensor.name);
-    for (const Json& extent : entry.at("shape")) tensor.shape.push_back(whole_number(extent));
-    require(is_possible(tensor.shape), "the shape of " + tensor.name + " is impossible");
-  }
-  for (const Json& entry : fields.at("shards")) {
-    manifest.shards.push_back(StoredShard::from_json(entry));
-  }
   require(!manifest.tensors.empty(), "it lists no tensor");
   require_every_element_once(manifest);
   return manifest;
@@ -177,17 +224,18 @@ Manifest Manifest::read(const Path& checkpoint) {
   try {
     std::optional<Manifest> manifest;
     reading_json(path, [&] {
-      const Json fields = parse_object(text);
       // The version comes first, since a newer one may have another kind of checksum.
-      version = whole_number(fields.at("format_version"));
+      version = version_of(text);
       require(version == checkpoint_version, "its format version is unknown");
-      require(text.starts_with(checksum_line(std::string_view(text).substr(text.find('\n') + 1))),
-              "it does not match its checksum");
-      manifest = from_json(fields);
+      require(matches_checksum(text), "it does not match its checksum");
+      manifest = from_text(text);
     });
     return std::move(manifest).value();
   } catch (const InputError& error) {
     if (version <= checkpoint_version) throw Damage(error.what());
+  }
+  if (only_seems_newer(text, version)) {
+    throw Damage(path.string() + ": it does not match its checksum");
   }
   throw InputError(
       fmt::format("{}: expected a format version up to {}, found {}; it needs a newer Lockstep",
@@ -219,17 +267,23 @@ nlohmann::ordered_json Manifest::summary() const {
 }
 
 std::string Manifest::to_text() const {
-  nlohmann::ordered_json fields = summary();
-  for (const TensorSpec& tensor : tensors) {
-    fields["tensors"].push_back({{"name", tensor.name}, {"shape", tensor.shape}});
-  }
-  for (const StoredShard& shard : shards) fields["shards"].emplace_back(shard.to_json());
-  std::string rest;
+  const nlohmann::ordered_json fields = summary();
+  std::string text;
   for (const auto& [name, value] : fields.items()) {
-    rest += fmt::format("{}\"{}\": {}", rest.empty() ? "" : ",\n", name, value.dump());
+    text += fmt::format("\"{}\": {},\n", name, value.dump());
   }
-  rest += "}\n";
-  return checksum_line(rest) + rest;
+  const auto add_entry = [&](const Json& entry) {
+    if (text.back() != '[') text += ',';
+    text += entry.dump();
+  };
+  text += "\"tensors\": [";
+  for (const TensorSpec& tensor : tensors)
+    add_entry({{"name", tensor.name}, {"shape", tensor.shape}});
+  text += "],\n\"shards\": [";
+  for (const StoredShard& shard : shards) add_entry(shard.to_json());
+  text += "]}\n";
+  text.insert(0, checksum_line(text));
+  return text;
 }
 
 std::uint64_t Manifest::digest() const {

@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 #include <hdf5.h>
 
+#include <algorithm>
+
 #include "io/checkpoint/hdf5.hpp"
 
 namespace lockstep {
@@ -30,6 +32,13 @@ Handle access_properties(Index alignment) {
   check(H5Pset_libver_bounds(properties, H5F_LIBVER_V18, H5F_LIBVER_V18));
   check(H5Pset_alignment(properties, 1, alignment));
   check(H5Pset_sieve_buf_size(properties, 0));
+  // The cache counts entries by their size in the file, and they take many times that in memory.
+  H5AC_cache_config_t cache{};
+  cache.version = H5AC__CURR_CACHE_CONFIG_VERSION;
+  check(H5Pget_mdc_config(properties, &cache));
+  cache.set_initial_size = true;
+  cache.initial_size = cache.min_size = cache.max_size = std::size_t{1} << 18;
+  check(H5Pset_mdc_config(properties, &cache));
   return properties;
 }
 
@@ -53,14 +62,17 @@ std::string dataset_name(std::size_t state, const TensorSpec& tensor) {
   return fmt::format("{}/{}", state_names[state], tensor.name);
 }
 
+Handle open_dataset(hid_t file, std::size_t state, const TensorSpec& tensor) {
+  return Handle(H5Dopen2(file, dataset_name(state, tensor).c_str(), H5P_DEFAULT));
+}
+
 /// Calls `visit(dataset, piece, state)` in the order of the file.
 template <class Visit>
 void for_each_dataset(hid_t file, const StoredShard& shard, const std::vector<TensorSpec>& tensors,
                       const Visit& visit) {
   for (std::size_t state = 0; state < state_names.size(); ++state) {
     for (std::size_t piece = 0; piece < shard.pieces.size(); ++piece) {
-      const std::string name = dataset_name(state, tensors[shard.pieces[piece].tensor]);
-      visit(Handle(H5Dopen2(file, name.c_str(), H5P_DEFAULT)), piece, state);
+      visit(open_dataset(file, state, tensors[shard.pieces[piece].tensor]), piece, state);
     }
   }
 }
@@ -115,6 +127,29 @@ Index place_of(hid_t dataset, const StoredPiece& piece, const StoredShard& shard
   return place;
 }
 
+/// Opened anew, the file has no free space that HDF5 knows of, so values go after the header. Each
+/// dataset leaves a gap, and HDF5 tries all that it knows for the next, so it is opened again and
+/// again.
+Places allocate_datasets(const Path& path, const StoredShard& shard,
+                         const std::vector<TensorSpec>& tensors) {
+  constexpr std::size_t most_gaps = 64;
+  Places places(shard.pieces.size());
+  for (std::size_t state = 0; state < state_names.size(); ++state) {
+    for (std::size_t first = 0; first < places.size(); first += most_gaps) {
+      Handle file = open_file(path, H5F_ACC_RDWR);
+      for (std::size_t number = first; number < std::min(first + most_gaps, places.size());
+           ++number) {
+        const StoredPiece& piece = shard.pieces[number];
+        const Handle dataset = open_dataset(file, state, tensors[piece.tensor]);
+        allocate(dataset);
+        places[number][state] = place_of(dataset, piece, shard);
+      }
+      file.close();
+    }
+  }
+  return places;
+}
+
 }  // namespace
 
 Places lay_out_shard(const Path& path, StoredShard& shard, const std::vector<TensorSpec>& tensors,
@@ -132,16 +167,10 @@ Places lay_out_shard(const Path& path, StoredShard& shard, const std::vector<Ten
     for (const StoredPiece& piece : shard.pieces) {
       shard.bytes += std::ssize(state_names) * padded_bytes(piece);
     }
+    Places places = allocate_datasets(path, shard, tensors);
+    // HDF5 has written a zero to each dataset. Without those the room is claimed in one stretch.
+    plain.resize(shard.header_bytes);
     plain.reserve(shard.bytes);
-
-    // Opened anew, the file has no free space that HDF5 knows of, so values go after the header.
-    Handle file = open_file(path, H5F_ACC_RDWR);
-    Places places(shard.pieces.size());
-    for_each_dataset(file, shard, tensors, [&](hid_t dataset, auto piece, auto state) {
-      allocate(dataset);
-      places[piece][state] = place_of(dataset, shard.pieces[piece], shard);
-    });
-    file.close();
     return places;
   });
 }

@@ -25,8 +25,6 @@ ASSUMED = {
 }
 MOST_LINK_SHARE = 0.1
 LEAST_TARGET_GRADIENT = 1000
-# A manifest is read as JSON of at most 2^22 values, and a piece takes six.
-MOST_PIECES = (1 << 22) // 6
 
 
 def link_share(plan: Line) -> float:
@@ -40,7 +38,6 @@ def limits_met(plan: Line, targets: int) -> list[str]:
         # The loss is a mean, so a term is one target's own gradient over the count of targets.
         "integer range": limits["term_limit"] * targets < LEAST_TARGET_GRADIENT,
         "wire": link_share(plan) > MOST_LINK_SHARE,
-        "checkpoint files": limits["checkpoint_pieces"] > MOST_PIECES,
     }
     return [name for name, is_met in tests.items() if is_met]
 

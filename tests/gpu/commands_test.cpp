@@ -115,10 +115,10 @@ TEST_F(SimulatedProgram, RegularSavesGetRoomForTheWholeState) {
                         "--device=cuda", "--host-memory=8G", "--json=true"};
     return Json::parse(succeed(1, options + more).output);
   };
-  const Json saving = plan({"--save-every=5"});
+  const Json saving = plan({});
   const Index state_bytes = 12 * saving["parameters"].get<Index>();
   EXPECT_GE(saving["arenas"]["host"]["save_buffer"], state_bytes);
-  EXPECT_LT(plan({})["arenas"]["host"]["save_buffer"], state_bytes / 2);
+  EXPECT_LT(plan({"--save-every=never"})["arenas"]["host"]["save_buffer"], state_bytes / 2);
 }
 
 TEST_F(SimulatedProgram, ResumesWithEqualBitsAndTradesCheckpointsWithACpu) {

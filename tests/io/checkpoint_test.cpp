@@ -100,15 +100,40 @@ TEST_F(StoredCheckpoint, IsNotPublishedWithAShardThatAnotherNodeKeptToItself) {
   EXPECT_THAT(checkpoints.steps(), ElementsAre(7));
 }
 
-TEST_F(StoredCheckpoint, IsNotPublishedWithAManifestTooLargeToReadBack) {
+TEST_F(StoredCheckpoint, IsNotPublishedWithAManifestThatDoesNotReadBack) {
   const Path partial = checkpoints.partial(8, "job");
   copy(folder, partial);
   remove(partial / manifest_name);
   manifest.progress.step = 8;
-  manifest.identity["config"]["a"] = std::vector<int>(1 << 22);
+  manifest.shards[1].pieces.clear();
   EXPECT_THAT([&] { checkpoints.publish(partial, manifest); },
-              testing::ThrowsMessage<Error>(HasSubstr("JSON has over 4194304 values")));
+              testing::ThrowsMessage<Error>(HasSubstr("could not be resumed")));
   EXPECT_THAT(checkpoints.steps(), ElementsAre(7));
+}
+
+TEST_F(StoredCheckpoint, MayHaveAnyNumberOfPieces) {
+  constexpr Index shards = 1000;
+  constexpr Index tensors = 700;
+  manifest.tensors.assign(tensors, {"w", {shards * block_size}, true, {}, ""});
+  manifest.shards.assign(shards, {"shard", 1, 1});
+  for (Index number = 0; number < shards * tensors; ++number) {
+    const Index shard = number / tensors;
+    manifest.shards[shard].pieces.push_back(
+        {number % tensors, shard * block_size, block_size, {3, 2, 1}});
+  }
+  replace_file(folder / manifest_name, manifest.to_text());
+  EXPECT_EQ(Manifest::read(folder).digest(), 3 * shards * tensors);
+}
+
+TEST_F(StoredCheckpoint, AFlippedBitInTheVersionIsDamageAndAFailedReadIsNone) {
+  std::string text = manifest.to_text();
+  const std::string_view version = "\"format_version\": 1";
+  text[text.find(version) + version.size() - 1] = '3';
+  replace_file(folder / manifest_name, text);
+  EXPECT_THROW(Manifest::read(folder), Damage);
+  remove(folder / manifest_name);
+  create_directory(folder / manifest_name);
+  EXPECT_THROW(Manifest::read(folder), InputError);
 }
 
 TEST_F(StoredCheckpoint, OnlyOlderOnesAreDeleted) {
