@@ -49,7 +49,7 @@ std::optional<std::string> objection_to(const std::string& key, const Json& valu
   }
   if (key == "modules_to_save") {
     const auto is_known = [](const Json& name) {
-      return is_among(name, {"classifier", "score"}) || names_table(name);
+      return is_among(name, {"classifier", "pre_classifier", "score"}) || names_table(name);
     };
     return unless(std::all_of(value.begin(), value.end(), is_known),
                   "only the embedding and the head");

@@ -41,6 +41,16 @@ TensorSpec as_in_adapter(const TensorSpec& tensor) {
 
 bool has_adapter_name(const TensorSpec& tensor) { return tensor.name.starts_with(peft_prefix); }
 
+std::optional<std::string> name_in_transformers(const std::string& stored) {
+  if (stored.ends_with(token_rows_suffix)) return stored + ".default";
+  if (last_part_of(module_of(stored)).starts_with("lora_")) return std::nullopt;
+  return fmt::format("{}.modules_to_save.default.{}", module_of(stored), last_part_of(stored));
+}
+
+bool is_copy_for_transformers(const std::string& stored) {
+  return stored.ends_with(".default") || module_of(stored).ends_with(".modules_to_save.default");
+}
+
 std::string module_of(const std::string& tensor) { return tensor.substr(0, tensor.rfind('.')); }
 
 bool is_embedding_module(const std::string& module) {
@@ -127,8 +137,8 @@ void AdapterWeights::check(const Model& model, const LoraSettings& lora) const {
   // With `save_embedding_layers`, PEFT also stores every copy that its wrappers keep.
   std::erase_if(unmatched, [&](const auto& entry) {
     const auto has = [&](const char* part) { return entry.first.find(part) != std::string::npos; };
-    return has(".original_module.") || has(".modules_to_save.") ||
-           has(".trainable_tokens_original") ||
+    return is_copy_for_transformers(entry.first) || has(".original_module.") ||
+           has(".modules_to_save.") || has(".trainable_tokens_original") ||
            (model.head_table == model.embedding_table && has(".lm_head.") && !has(".lora_"));
   });
   if (!unmatched.empty()) throw refuse("it also has the tensor " + unmatched.begin()->first);

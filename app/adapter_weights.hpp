@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "io/safetensors.hpp"
 #include "model/model.hpp"
 
@@ -10,6 +12,10 @@ std::string adapter_name(const std::string& tensor);
 /// LoRA's factors and token rows have such names from the start; whole tensors get them here.
 TensorSpec as_in_adapter(const TensorSpec& tensor);
 bool has_adapter_name(const TensorSpec& tensor);
+/// When transformers 5 loads an adapter, it finds nothing but the factors under PEFT's names, and
+/// goes on without the rest. That is therefore stored under these names too, which PEFT tolerates.
+std::optional<std::string> name_in_transformers(const std::string& stored);
+bool is_copy_for_transformers(const std::string& stored);
 /// The name of the factor `A` or `B` that adapts a weight.
 std::string factor_name(const std::string& weight, char factor);
 std::string module_of(const std::string& tensor);

@@ -74,6 +74,11 @@ SmallFiles merged_companions(const Inputs& inputs, DType dtype) {
   Json config = inputs.config;
   if (model.head_table >= 0)
     config["tie_word_embeddings"] = model.head_table == model.embedding_table;
+  const Path trained_config = Path(inputs.recipe.adapter) / base_config_name;
+  if (model.classifies_by_last_token && is_present(trained_config)) {
+    const Json trained = read_json_object(trained_config);
+    if (trained.contains("pad_token_id")) config["pad_token_id"] = trained["pad_token_id"];
+  }
   SmallFiles files = model_files(inputs, config, dtype);
   const std::vector<Token> ends = declared_end_tokens(inputs.recipe.adapter);
   if (model.head_table >= 0) name_end_tokens(files, ends);

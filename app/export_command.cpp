@@ -86,6 +86,8 @@ DType export_folder(const Path& source, const ExportOrder& order) {
     throw InputError(fmt::format("{}: expected a model that Lockstep wrote", source.string()));
   }
   weights.check(tensors, {});
+  std::erase_if(tensors,
+                [](const TensorSpec& tensor) { return is_copy_for_transformers(tensor.name); });
   const DType stored = weights.common_dtype(tensors);
   const DType dtype = order.dtype.value_or(stored);
   SmallFiles companions = companion_files(source, read_json_object(config), dtype);

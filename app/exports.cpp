@@ -15,11 +15,14 @@ std::vector<TensorSpec> under_adapter_names(std::vector<TensorSpec> tensors,
   const bool keeps_tied =
       field_of(parse_object(companions.at(adapter_config_name)), "ensure_weight_tying") == true;
   for (TensorSpec& tensor : tensors) {
-    const bool is_tied = keeps_tied && !has_adapter_name(tensor) &&
-                         tensor.name.ends_with(".weight") &&
-                         is_embedding_module(module_of(tensor.name));
+    const bool is_tied =
+        keeps_tied && !has_adapter_name(tensor) && is_embedding_module(module_of(tensor.name));
     tensor = as_in_adapter(tensor);
-    if (is_tied) tensor.tied_name = adapter_name("lm_head.weight");
+    tensor.other_names.clear();
+    if (const auto name = name_in_transformers(tensor.name)) tensor.other_names.push_back(*name);
+    if (!is_tied) continue;
+    const std::string head = adapter_name("lm_head.weight");
+    tensor.other_names.insert(tensor.other_names.end(), {head, name_in_transformers(head).value()});
   }
   return tensors;
 }

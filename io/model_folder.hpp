@@ -45,7 +45,7 @@ class ModelExport {
 
   /// A file holds whole tensors, and exceeds `file_bytes` only if one of them does. With an
   /// `adapter_config.json` among the companions, all go into the one file that PEFT reads, and
-  /// a tied tensor goes under both its names.
+  /// each is stored under its `other_names` too.
   ModelExport(Path folder, const std::vector<TensorSpec>& tensors, DType dtype,
               const SmallFiles& companions, Index file_bytes = usual_file_bytes);
 

@@ -8,7 +8,6 @@
 #include <bit>
 #include <optional>
 #include <set>
-#include <utility>
 
 #include "io/json.hpp"
 
@@ -216,7 +215,7 @@ DType SafetensorsReader::common_dtype(const std::vector<TensorSpec>& tensors) co
 }
 
 SafetensorsWriter::SafetensorsWriter(const Path& path, const std::vector<TensorSpec>& tensors,
-                                     DType dtype, bool repeats_tied)
+                                     DType dtype, bool stores_other_names)
     : file_(File::create(path)), dtype_(dtype) {
   Json entries = {{"__metadata__", {{"format", "pt"}}}};
   const auto describe = [&](const std::string& name, const TensorSpec& tensor, Index begin) {
@@ -225,14 +224,17 @@ SafetensorsWriter::SafetensorsWriter(const Path& path, const std::vector<TensorS
         {"dtype", stored_name(dtype)}, {"shape", tensor.shape}, {"data_offsets", {begin, end}}};
     return end;
   };
-  const TensorSpec* tied = nullptr;
+  for (const TensorSpec& tensor : tensors) bytes_ += tensor.elements() * size_of(dtype);
+  Index begin = 0;
+  Index copies_end = bytes_;
   for (const TensorSpec& tensor : tensors) {
-    const Index begin = std::exchange(bytes_, describe(tensor.name, tensor, bytes_));
-    if (!repeats_tied || tensor.tied_name.empty()) continue;
-    tied = &tensor;
-    repeated_ = {begin, bytes_};
+    const Index end = describe(tensor.name, tensor, begin);
+    for (std::size_t i = 0; stores_other_names && i < tensor.other_names.size(); ++i) {
+      copies_.push_back({begin, end, copies_end});
+      copies_end = describe(tensor.other_names[i], tensor, copies_end);
+    }
+    begin = end;
   }
-  if (tied != nullptr) describe(tied->tied_name, *tied, bytes_);
 
   std::string header = entries.dump();
   header.resize(round_up(std::ssize(header), sizeof(std::uint64_t)), ' ');
@@ -246,8 +248,9 @@ void SafetensorsWriter::append(std::span<const float> values) {
   buffer_.resize(values.size() * size_of(dtype_));
   for (Index i = 0; i < std::ssize(values); ++i) store_number(buffer_.data(), dtype_, i, values[i]);
   file_.append(buffer_);
-  if (written_ >= repeated_.first && written_ < repeated_.second) {
-    file_.write_at(header_bytes_ + bytes_ + written_ - repeated_.first, buffer_);
+  for (const Copy& copy : copies_) {
+    if (written_ < copy.begin || written_ >= copy.end) continue;
+    file_.write_at(header_bytes_ + copy.place + written_ - copy.begin, buffer_);
   }
   written_ += std::ssize(buffer_);
 }

@@ -51,21 +51,24 @@ class SafetensorsReader {
 /// Writes one safetensors file from pieces that arrive in the order of `tensors`.
 class SafetensorsWriter {
  public:
-  /// With `repeats_tied`, the one tensor that has a `tied_name` is stored under that too, and no
-  /// piece may reach into or out of it.
+  /// A tensor that is also stored under its `other_names` must arrive in pieces of its own.
   SafetensorsWriter(const Path& path, const std::vector<TensorSpec>& tensors, DType dtype,
-                    bool repeats_tied = false);
+                    bool stores_other_names = false);
 
   void append(std::span<const float> values);
   void finish() const;
 
  private:
+  struct Copy {
+    Index begin, end, place;
+  };
+
   File file_;
   DType dtype_;
   Index header_bytes_ = 0;
-  Index bytes_ = 0;  ///< These count from the end of the header, and leave the repetition out.
+  Index bytes_ = 0;  ///< These count from the end of the header, and leave the copies out.
   Index written_ = 0;
-  std::pair<Index, Index> repeated_ = {};
+  std::vector<Copy> copies_;
   std::vector<std::byte> buffer_;
 };
 

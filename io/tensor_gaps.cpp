@@ -68,6 +68,10 @@ class ComparedSide {
       tensor.shape = shape;
     }
     model.check(tensors_, {});
+    // An adapter repeats some tensors for transformers.
+    std::erase_if(tensors_, [&](const TensorSpec& tensor) {
+      return is_adapter && tensor.name.find(".default") != std::string::npos;
+    });
     dtype_ = model.common_dtype(tensors_);
   }
 

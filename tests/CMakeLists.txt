@@ -73,7 +73,7 @@ set(four_ranks "FourRanks*")
 set(families "*FamilyLayouts*")
 set(tiers "*Tiers*")
 set(resumes "Resumes.*")
-set(checkpoints "Resume.*:Damaged.*:Stops.*")
+set(checkpoints "Resume.*:Damaged*:Stops.*:Interruptions.*:Saving*:Epochs.*:ChangedInputs.*:Earlier*")
 set(faults "Faults.*:Verify.*:Watch.*")
 
 lockstep_test(unit ${library}

@@ -63,7 +63,7 @@ TEST_F(Commands, TrainLogsWhatPyTorchComputes) {
   ASSERT_EQ(evaluations.size(), 3U);
   EXPECT_EQ(evaluations[1]["step"], 10);
   EXPECT_NEAR(evaluations[2]["loss"].get<double>() / wanted["final_loss"].get<double>(), 1, 1e-4);
-  EXPECT_THAT(read_bytes(out / "model/model.safetensors"), HasSubstr(R"("dtype":"BF16")"));
+  EXPECT_THAT(read_bytes(out / "model/model.safetensors"), HasSubstr(R"("dtype":"F32")"));
 }
 
 TEST_F(Commands, TheWrittenRecipeRepeatsTheRunOnAnotherLayout) {

@@ -127,6 +127,8 @@ def test_adapters_with_an_embedding_or_a_head(family, held, tmp_path):
     wanted = pytest.approx(peer.evaluate(model, ROWS), abs=1e-4)
     loaded = peft.PeftModel.from_pretrained(peer.load(base), run / "model")
     assert peer.evaluate(loaded, ROWS) == wanted
+    loaded = transformers.AutoModelForCausalLM.from_pretrained(run / "model")
+    assert peer.evaluate(loaded, ROWS) == wanted
     assert lockstep(1, "eval", "--model", run / "model", "--data", DATA)[0]["loss"] == wanted
     lockstep(1, "export", run, "--merge", "--out", tmp_path / "merged")
     assert peer.evaluate(peer.load(tmp_path / "merged"), ROWS) == wanted
