@@ -19,10 +19,10 @@ endif()
 # Beside the program in the build folder too, since the batch scripts look for both on PATH.
 configure_file(jobs/requeue.sh ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/lockstep-requeue COPYONLY)
 install(PROGRAMS jobs/requeue.sh TYPE BIN RENAME lockstep-requeue)
-install(FILES jobs/cpu.sbatch jobs/one-node.sbatch jobs/multi-node.sbatch
+install(FILES jobs/cpu.sbatch jobs/one-node.sbatch jobs/multi-node.sbatch jobs/chatml.jinja
   DESTINATION ${data}/lockstep/jobs)
 install(DIRECTORY jobs/recipes DESTINATION ${data}/lockstep/jobs OPTIONAL)
-install(FILES README.md LICENSE TYPE DOC)
+install(FILES README.md CHANGELOG.md LICENSE TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 
 # Generated while installing, so they describe the very program that is installed.

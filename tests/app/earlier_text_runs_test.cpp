@@ -26,8 +26,8 @@ class EarlierTextRuns : public ResumableRun {
     for (std::size_t i = 0; i < steps.size(); ++i) {
       EXPECT_NEAR(steps[i]["loss"].get<double>(), unbroken[i]["loss"].get<double>(), 1e-4);
     }
-    const Json anew = succeed(1, command + Words{"--out", scratch / "anew"}).results().back();
-    EXPECT_GT(std::abs(anew["loss"].get<double>() - steps.back()["loss"].get<double>()), 1e-3);
+    const Json anew = succeed(1, command + Words{"--out", scratch / "anew"}).results().at(1);
+    EXPECT_GT(std::abs(anew["loss"].get<double>() - steps[1]["loss"].get<double>()), 1e-3);
   }
 
   Path runs = fixture("text-runs-v1");
