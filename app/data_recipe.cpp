@@ -196,6 +196,8 @@ void DataRecipe::read_data(const Options& options, Command command) {
   format = read_format(options);
   read_columns(options, format);
   labels = read_labels(options);
+  has_recorded_labels =
+      field_of(options.recorded(), "labels") == fmt::to_string(fmt::join(labels, ","));
   seq_len = options.integer("seq-len", 2, longest, 0);
   max_prompt_len = options.integer("max-prompt-len", 1, longest, 0);
   cuts_both = options.choice("cut", {"end", "both"}) == 1;

@@ -15,9 +15,10 @@ struct DataRecipe {
   std::vector<Path> eval_data;
   double eval_fraction = 0;
   RecordFormat format;
-  std::vector<std::string> labels;  ///< As `--labels` gives them.
-  Index seq_len = 0;                ///< 0 until it is resolved from the model.
-  Index max_prompt_len = 0;         ///< 0 is no limit.
+  std::vector<std::string> labels;   ///< As `--labels` gives them.
+  bool has_recorded_labels = false;  ///< The run that goes on has them in this order.
+  Index seq_len = 0;                 ///< 0 until it is resolved from the model.
+  Index max_prompt_len = 0;          ///< 0 is no limit.
   bool cuts_both = false;
   bool pack = false;
   bool closes_chats = true;    ///< With the model's end token, where they need it.

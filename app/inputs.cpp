@@ -155,6 +155,7 @@ Inputs Inputs::read(Recipe recipe) {
   const bool needs_rows = !recipe.only_generates || recipe.eval_fraction > 0;
   RecipeData data = needs_rows ? RecipeData::read(recipe, source) : RecipeData{Dataset({}), {}};
   recipe.resolve_tokens(data.chat.unfamiliar);
+  if (!recipe.labels.empty()) recipe.labels = data.label_names;
   recipe.needs_closing = data.chat.closing.has_value();
   if (needs_rows) recipe.resolve_length(data.train.rows());
   return complete_inputs(std::move(recipe), std::move(source), std::move(weights), std::move(data));

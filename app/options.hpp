@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "app/option_table.hpp"
+#include "io/json.hpp"
 #include "model/core/numbers.hpp"
 
 namespace lockstep {
@@ -26,6 +27,9 @@ class Options {
 
   bool has(const std::string& name) const { return given_.contains(name); }
   bool on_command_line(const std::string& name) const;
+  /// The recipe of the run that goes on with these options; null for a new one.
+  const Json& recorded() const { return recorded_; }
+  void set_recorded(Json recipe) { recorded_ = std::move(recipe); }
   /// Gives an option that was left out a value. Errors call it `whose` option.
   void assume(const std::string& name, const std::string& value, const std::string& whose);
 
@@ -63,6 +67,7 @@ class Options {
   std::map<std::string, Given> given_;
   std::vector<std::string> paths_;
   int processors_;
+  Json recorded_;
 };
 
 }  // namespace lockstep

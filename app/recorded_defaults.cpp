@@ -32,6 +32,7 @@ void inherit_values(Options& options, const Json& recorded_recipe) {
     const Json value = field_of(recipe, implied.option);
     if (value.is_string()) options.assume(implied.option, value, "the run's own");
   }
+  options.set_recorded(recipe);
 }
 
 }  // namespace lockstep

@@ -295,6 +295,7 @@ def test_a_classifier_predicts_in_transformers_what_eval_does(family, lora, tmp_
     run, export = tmp_path / "run", tmp_path / "export"
     lockstep(2, "train", *recipe, *lora, "--lr=0.01", "--eval-data", data, "--zero=3", "--out", run)
     lockstep(1, "export", run, *["--merge"] * len(lora), "--out", export)
-    assert_alike(json.loads((run / "eval.jsonl").read_text()), export)
+    for folder in (export, run / "model"):
+        assert_alike(json.loads((run / "eval.jsonl").read_text()), folder)
     reordered = ["--task=classify", "--data", data, "--labels=yes,maybe,no"]
     assert_alike(lockstep(1, "eval", "--model", run / "model", *reordered)[0], export)
