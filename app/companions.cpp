@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "app/adapter_config.hpp"
+#include "app/recorded_defaults.hpp"
 #include "io/exported_config.hpp"
 #include "io/tokenizer/exported_tokenizer.hpp"
 
@@ -86,7 +87,7 @@ SmallFiles merged_companions(const Inputs& inputs, DType dtype) {
 }
 
 void upgrade_companions(SmallFiles& files, const Manifest& manifest, const Path& scratch) {
-  if (!manifest.build.starts_with("0.1.") || !files.contains("config.json")) return;
+  if (!is_of_first_release(manifest.build) || !files.contains("config.json")) return;
   const Json recipe = field_of(manifest.identity, "recipe");
   const Task task = field_of(recipe, "task") == "classify" ? Task::classify : Task::language_model;
   Json config = portable_config(parse_object(files.at("config.json")));

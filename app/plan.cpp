@@ -30,7 +30,11 @@ void run_plan(const Options& options) {
     if (!config_alone || strstr(error.what(), "tokenizer.json") == nullptr) throw;
     say("warning: with no tokenizer.json to measure the rows, all count as --seq-len long");
   }
-  if (data) source.set_labels(recipe, data->label_names);
+  if (data) {
+    recipe.resolve_tokens(data->chat.unfamiliar);
+    source.add_token_rows(recipe);
+    source.set_labels(recipe, data->label_names);
+  }
   Demand demand = Demand::of(recipe, source.model, true, layout, data ? &data->train : nullptr,
                              data && data->eval ? &*data->eval : nullptr);
   if (recipe.generates) {

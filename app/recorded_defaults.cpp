@@ -19,6 +19,10 @@ constexpr std::array implied_values{ImpliedValue{"adapter-brings", "weights", "a
 
 }  // namespace
 
+bool is_of_first_release(const Json& build) {
+  return build.is_string() && build.get<std::string>().starts_with("0.1.");
+}
+
 Json with_implied_values(Json recipe) {
   for (const ImpliedValue& implied : implied_values) {
     if (recipe.contains(implied.beside)) recipe.emplace(implied.option, implied.value);

@@ -7,6 +7,9 @@
 /// runs did. A run keeps the value that it began with, unless its user asks for another.
 namespace lockstep {
 
+/// Whether a recorded `build` is one of Lockstep 0.1.
+bool is_of_first_release(const Json& build);
+
 /// A recorded recipe, with the values that it meant by leaving such options out.
 Json with_implied_values(Json recipe);
 

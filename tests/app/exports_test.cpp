@@ -189,6 +189,17 @@ TEST_F(Exports, OfAnAdapterBringNewTokensAndTheirTemplate) {
   EXPECT_EQ(logged_steps(out).at(0)["targets"], last_evaluation()["targets"]);
 }
 
+TEST_F(Exports, LearnToStopUnderATemplateWithNoSpecialTokenAlsoAfterOtherData) {
+  const Path unmarked =
+      scratch.write("lines.jinja", "{% for m in messages %}{{ m.content }};{% endfor %}");
+  const Words recipe{"train", "--model", write_base(), "--out", out, "--lr=0.01", "--threads=1"};
+  succeed(1, recipe + rows + Words{"--steps=1"});
+  succeed(1, recipe + Words{"--data", chats, "--template", unmarked, "--steps=40",
+                            "--allow-recipe-change"});
+  const Words ask{"generate", "--model", out / "model", "--prompt", "one", "--max-new-tokens=4"};
+  EXPECT_EQ(succeed(1, ask).results().at(0)["complete"], true);
+}
+
 TEST_F(Exports, OfAnAdapterStayWithTheRevisionOfTheirBase) {
   const std::string commit(40, 'a');
   const Path cached = scratch / "my home/hub/models--owner--name";
