@@ -5,6 +5,7 @@
 #include <set>
 
 #include "io/exported_config.hpp"
+#include "io/tokenizer/chat_template.hpp"
 #include "io/tokenizer/tokenizer_files.hpp"
 
 namespace lockstep {
@@ -66,13 +67,49 @@ std::vector<Token> unfamiliar_tokens(const TextEncoder& used, const Path& model_
       tokens.erase(tokenizer.id_of(spelling).value_or(-1));
   }
   // Base models often carry a template too. One that was trained with it stops where it does.
-  if (own && !own->own_template().empty() && has_any(tokens_after_answers(*own), ends)) {
-    if (used.template_in_jinja() == own->own_template()) return {};
+  const std::string own_template = own ? own->chat_template().own_source() : "";
+  if (own && !own_template.empty() && has_any(tokens_after_answers(*own), ends)) {
+    if (used.template_in_jinja() == own_template) return {};
     std::erase_if(tokens, [&](Token token) {
-      return own->own_template().find(tokenizer.spelling_of(token)) != std::string::npos;
+      return own_template.find(tokenizer.spelling_of(token)) != std::string::npos;
     });
   }
   return {tokens.begin(), tokens.end()};
+}
+
+/// Whether most answers of the sample follow these tokens.
+bool precedes_answers(std::span<const Token> tokens, const std::vector<Example>& sample) {
+  Index votes = 0;
+  for (const Example& example : sample) {
+    const auto& labels = example.labels;
+    const auto last_target = std::find_if(labels.rbegin(), labels.rend(),
+                                          [](Token label) { return label != no_target; });
+    const auto length =
+        static_cast<std::size_t>(labels.rend() - std::find(last_target, labels.rend(), no_target));
+    if (length == 0) continue;
+    const bool follows =
+        length >= tokens.size() &&
+        std::ranges::equal(std::span(example.ids).first(length).last(tokens.size()), tokens);
+    votes += follows ? 1 : -1;
+  }
+  return votes >= 0;
+}
+
+/// Makes the template ask for an answer with the prompt that the sample's answers were learned
+/// after.
+void follow_trained_prompt(const TextEncoder& encoder, const std::vector<Example>& sample,
+                           RecordFormat& format) {
+  if (!encoder.chat_template().exists()) return;
+  try {
+    const std::vector<Message> chat = shortest_chat();
+    const std::vector<Token> prompt = encoder.prompt(std::span(chat).first(1));
+    const std::vector<Token> whole = encoder.chat(chat).ids;
+    const auto parting = std::ranges::mismatch(prompt, whole).in1;
+    if (precedes_answers({parting, prompt.end()}, sample)) return;
+    format.template_text = encoder.chat_template().prompting_as_it_answers();
+  } catch (const InputError&) {
+    return;  // The template refuses that little chat.
+  }
 }
 
 /// A token file of Lockstep 0.1 has only the name of its template.
@@ -150,7 +187,10 @@ ChatTokens ChatTokens::find(const Recipe& recipe, const ModelFolder& source,
   std::erase_if(known_ends,
                 [&](Token token) { return token < 0 || token >= source.model.vocabulary; });
 
-  if (chat.has_chats) chat.end = end_of_answers(*encoder);
+  if (chat.has_chats) {
+    follow_trained_prompt(*encoder, sample, chat.format);
+    chat.end = end_of_answers(*encoder);
+  }
   if (!chat.end) chat.end = usual_end(encoder->files().tokenizer, sample);
   const bool is_adapter = recipe.lora.rank > 0;
   const bool stops = chat.end && (!is_adapter || has_any({*chat.end}, known_ends) ||

@@ -10,7 +10,7 @@ namespace lockstep {
 /// What a run teaches besides its text: a template, the token that ends answers, and special tokens
 /// that the model has not met.
 struct ChatTokens {
-  RecordFormat format;  ///< With the template that the rows went through.
+  RecordFormat format;  ///< With the template that prompts as the rows did.
   bool has_chats = false;
   std::optional<Token> end = {};  ///< Of answers, or else of texts.
   /// The model's own end token, if it must follow each chat for transformers to stop: the template

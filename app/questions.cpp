@@ -62,7 +62,8 @@ void require_room_to_answer(const std::vector<Prompt>& prompts, Index max_length
 
 }  // namespace
 
-Questions Questions::read(const Recipe& recipe, const ModelFolder& source, const RecipeData& data) {
+Questions Questions::read(Recipe recipe, const ModelFolder& source, const RecipeData& data) {
+  if (data.chat.has_chats) recipe.format = data.chat.format;
   Questions all;
   if (has_tokenizer(recipe.format.tokenizer_in(source.path)))
     all.encoder.emplace(source.path, recipe.format);

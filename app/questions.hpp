@@ -15,7 +15,7 @@ struct Questions {
   std::optional<TextEncoder> encoder;  ///< None for a model without a tokenizer.
 
   /// Those of the evaluation data, or if the job does not train, of its data.
-  static Questions read(const Recipe& recipe, const ModelFolder& source, const RecipeData& data);
+  static Questions read(Recipe recipe, const ModelFolder& source, const RecipeData& data);
 
   /// The same on two ranks only if they have the same prompts and end tokens.
   std::string fingerprint() const;

@@ -194,7 +194,7 @@ std::string TextEncoder::template_in_jinja() const {
                          : plain_template_in_jinja(parts_->files, chosen.is_alpaca());
 }
 
-const std::string& TextEncoder::own_template() const { return parts_->chat_template.own_source(); }
+const ChatTemplate& TextEncoder::chat_template() const { return parts_->chat_template; }
 
 const TokenizerFiles& TextEncoder::files() const { return parts_->files; }
 

@@ -13,6 +13,7 @@
 
 namespace lockstep {
 
+class ChatTemplate;
 struct TokenizerFiles;
 
 /// One turn of a chat. The turns whose role is "assistant" are targets.
@@ -20,6 +21,9 @@ struct Message {
   std::string role;
   std::string content;
 };
+
+/// Enough to see what a template writes around an answer.
+inline std::vector<Message> shortest_chat() { return {{"user", "a"}, {"assistant", "b"}}; }
 
 /// Whether the folder holds a vocabulary in any of the formats that `TextEncoder` reads.
 bool has_tokenizer(const Path& model_folder);
@@ -63,10 +67,10 @@ class TextEncoder {
   std::optional<Token> end_token() const;
   /// What the template writes after the last answer of a chat.
   std::vector<Token> after_answers() const;
-  /// The template in use, be it a plain one, and the folder's own. Empty if it cannot be read.
+  /// The template in use, be it a plain one. Empty if it cannot be read.
   std::string template_in_jinja() const;
-  const std::string& own_template() const;
   const TokenizerFiles& files() const;
+  const ChatTemplate& chat_template() const;
 
   /// Of the vocabulary files and the special tokens. Token files keep it, so it must not change.
   std::uint64_t vocabulary_fingerprint() const;

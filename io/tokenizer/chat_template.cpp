@@ -32,6 +32,14 @@ std::size_t shared_start(std::string_view left, std::string_view right) {
 constexpr std::string_view end_pin = "{% set eos_token = ";
 constexpr std::string_view clock_pin = "{% set strftime_now = no_clock %}\n";
 
+constexpr std::string_view wrapping_start = "{% set whole_text %}\n";
+
+/// The start of a template that keeps all that `source` writes in a variable.
+std::string keeping_its_text(std::string_view source) {
+  if (source.ends_with('\n')) source.remove_suffix(1);  // Jinja drops it only at the very end.
+  return fmt::format("{}{}{{% endset %}}", wrapping_start, source);
+}
+
 std::string_view without_pins(std::string_view source) {
   while (source.starts_with(end_pin) || source.starts_with(clock_pin)) {
     source.remove_prefix(std::min(source.find('\n'), source.size() - 1) + 1);
@@ -97,7 +105,8 @@ void ChatTemplate::choose(const RecordFormat& format, const TokenizerFiles& file
     return;
   }
   // An export holds the template that it was trained with, with what its variables were then.
-  if (source == without_pins(own_source_)) source = own_source_;
+  const std::string_view own = without_pins(own_source_);
+  if (own == source || own.starts_with(keeping_its_text(source))) source = own_source_;
   is_alpaca_ = !source.empty() && source == plain_template_in_jinja(files, true);
   if (source.empty() || is_alpaca_ || source == plain_template_in_jinja(files, false)) return;
   source_ = source;
@@ -105,7 +114,21 @@ void ChatTemplate::choose(const RecordFormat& format, const TokenizerFiles& file
 }
 
 std::string ChatTemplate::after_last_answer() const {
-  return surroundings(std::vector<Message>{{"user", "a"}, {"assistant", "b"}}, 1).second;
+  return surroundings(shortest_chat(), 1).second;
+}
+
+std::string ChatTemplate::prompting_as_it_answers() const {
+  const std::vector<Message> chat = shortest_chat();
+  const std::string prompt = render(std::span(chat).first(1), true);
+  const ChatText whole = finished(chat);
+  const std::string head = whole.text.substr(0, whole.answers.at(0).begin);
+  const std::size_t shared = shared_start(prompt, head);
+  if (shared == prompt.size()) return source_;
+  return keeping_its_text(source_) +
+         fmt::format(
+             "{{% set unlearned = {} %}}{{{{ whole_text[:-(unlearned | length)] + {} if "
+             "add_generation_prompt and whole_text.endswith(unlearned) else whole_text }}}}",
+             Json(prompt.substr(shared)).dump(), Json(head.substr(shared)).dump());
 }
 
 std::string ChatTemplate::render(std::span<const Message> messages,

@@ -34,6 +34,9 @@ class ChatTemplate {
   /// Of the folder's own template, chosen or not.
   const std::string& own_source() const { return own_source_; }
   std::string after_last_answer() const;
+  /// The source, changed if its prompt ends otherwise than the start of a plain answer does: some
+  /// templates open a block of reasoning there, which a finished chat lacks.
+  std::string prompting_as_it_answers() const;
 
   std::string render(std::span<const Message> messages, bool add_generation_prompt) const;
 

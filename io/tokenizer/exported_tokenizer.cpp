@@ -25,6 +25,10 @@ class TokenizerExport {
     pin_variables(changes_end, use.has_template);
     if (changes_end) set_end_token(use.end.value());
     if (source_.needs_plain_class) use_plain_class(use.has_token_types);
+    // Beside an adapter there is no config to tell it.
+    if (!field_of(settings_, "tokenizer_class").is_string() && source_.usual_class != nullptr) {
+      settings_["tokenizer_class"] = source_.usual_class;
+    }
 
     // transformers 5 writes a list here, where 4 expects names.
     if (const Json extra = field_of(settings_, "extra_special_tokens"); extra.is_array()) {
@@ -48,7 +52,7 @@ class TokenizerExport {
   void write_template() {
     const std::string text = encoder_.template_in_jinja();
     if (text.empty()) return;
-    const bool is_own = text == encoder_.own_template();
+    const bool is_own = text == encoder_.chat_template().own_source();
     if (is_own && !files_.contains("chat_template.jinja")) return;
     if (!is_own) {
       std::erase_if(files_, [](const auto& file) { return file.first.ends_with(".jinja"); });

@@ -161,13 +161,25 @@ void override_description(Json& description, Family family, const Json& settings
   }
 }
 
+const char* class_of(Family family) {
+  switch (family) {
+    case Family::gpt2: return "GPT2Tokenizer";
+    case Family::gpt_neox: return "GPTNeoXTokenizer";
+    case Family::qwen2: return "Qwen2Tokenizer";
+    case Family::roberta: return "RobertaTokenizer";
+    case Family::bert: return "BertTokenizer";
+    case Family::llama: return "LlamaTokenizer";
+    default: return nullptr;
+  }
+}
+
 bool depends_on_version(const Json& description, Family family, const Json& settings) {
   if (settings.contains("auto_map")) return false;
-  if (field_of(settings, "tokenizer_class") == "TokenizersBackend") return true;
-  if (family == Family::llama)
-    return description.at("model").value("byte_fallback", Json()) != true;
-  if (family == Family::other || family == Family::bert || family == Family::phi3_small)
-    return false;
+  // What Llama's class makes of a file also depends on the model's type.
+  const Json named = field_of(settings, "tokenizer_class");
+  if (named == "TokenizersBackend" || family == Family::llama) return true;
+  if (family == Family::other) return !named.is_string();
+  if (family == Family::bert || family == Family::phi3_small) return false;
   const auto outline = [](const Json& stages) {
     const Json cutting = field_of(stages, "pre_tokenizer");
     Json steps{field_of(field_of(stages, "normalizer"), "type"), field_of(cutting, "type")};

@@ -28,6 +28,9 @@ Json phi3_small_tokens(Index first);
 void override_description(Json& description, Family family, const Json& settings,
                           const Json& config);
 
+/// The class that transformers 4 and 5 both have for it; null if there is none.
+const char* class_of(Family family);
+
 /// Whether only transformers 5 has the tokenizer's class, or rebuilds this `tokenizer.json` with
 /// other steps than it describes.
 bool depends_on_version(const Json& description, Family family, const Json& settings);

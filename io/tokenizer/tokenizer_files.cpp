@@ -122,6 +122,7 @@ class FolderReader {
           reading_json(settings_path_, [&] { return kept.at("is").get<std::string>(); });
       std::from_chars(digits.data(), digits.data() + digits.size(), files.fingerprint);
     }
+    files.usual_class = class_of(family_);
     files.needs_plain_class = needs_plain_class_;
     files.vocabulary_hash = as_used_.empty() ? vocabulary_hash_ : hash_after(0, as_used_);
     files.description_as_used = std::move(as_used_);

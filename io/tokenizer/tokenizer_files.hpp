@@ -22,6 +22,7 @@ struct TokenizerFiles {
   std::uint64_t fingerprint = 0;
   /// Whether a version of transformers lacks the tokenizer's class, or would get other ids from it.
   bool needs_plain_class = false;
+  const char* usual_class = nullptr;     ///< Its family's.
   std::string description_as_used = {};  ///< `tokenizer.json`, if its class changes it.
   std::uint64_t vocabulary_hash = 0;     ///< Of the vocabulary's files, with that change.
   std::uint64_t seal = 0;                ///< Of those as they are, and of the settings.

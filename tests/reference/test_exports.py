@@ -14,6 +14,7 @@ import pytest
 import tokenizer_shapes as shapes
 import torch
 import transformers
+from huggingface_hub import snapshot_download
 from test_live import ROOT, lockstep, write_lines
 
 FAMILIES = ROOT / "tests/fixtures/families"
@@ -236,6 +237,44 @@ def test_a_template_keeps_the_variables_that_it_was_trained_with(tmp_path):
         assert lockstep(
             1, "prepare", "--model", export, "--template", choice, *data, "--show=1"
         ) == [row]
+
+
+@pytest.mark.parametrize("answer", ["You", "<think>\nWho?</think>You"])
+def test_a_prompt_opens_reasoning_only_if_the_answers_did(answer, tmp_path):
+    base = write_base(tmp_path / "base", "qwen2", torch.float32)
+    template = tmp_path / "reasoning.jinja"
+    template.write_text(CHATML.read_text().replace("assistant\\n'", "assistant\\n<think>\\n'"))
+    chat = [CHATS[0][0], {"role": "assistant", "content": answer}]
+    data = write_lines(tmp_path / "data.jsonl", [{"messages": chat}])
+    recipe = ["--model", base, "--template", template, "--data", data]
+    [row] = lockstep(1, "prepare", *recipe, "--show=1")
+    options = ["--steps=30", "--lr=0.02", "--eval-data", data, "--eval-generate=true"]
+    lockstep(1, "train", *recipe, *options, "--out", tmp_path / "run")
+
+    export = tmp_path / "run/model"
+    theirs = as_a_user.try_export(export, [chat], NEW_TOKENS)
+    assert theirs["prompts"] == [row["input_ids"][: row["labels"].count(-100)]]
+    [ours] = lockstep(1, "generate", "--model", export, "--data", data)
+    assert ours["answer"] == answer.removeprefix("<think>\n")
+    assert [[*ours["answer_ids"], theirs["end"]]] == theirs["answers"]
+    assert json.loads((tmp_path / "run/answers/step-00000030.jsonl").read_text()) == ours
+
+
+@pytest.mark.parametrize(
+    ("family", "name"),
+    [("gpt2", "distilbert/distilgpt2"), ("bert", "google-bert/bert-base-uncased")],
+)
+def test_an_adapter_names_the_tokenizer_that_its_base_left_to_the_config(family, name, tmp_path):
+    base = tmp_path / "base"
+    snapshot_download(name, allow_patterns="tokenizer*.json", local_dir=base)
+    config = json.loads((FAMILIES / family / "config.json").read_text()) | {"vocab_size": 50257}
+    (base / "config.json").write_text(json.dumps(config))
+    data = write_lines(tmp_path / "data.jsonl", [{"text": "A b", "label": n} for n in range(2)])
+    recipe = ["--model", base, "--init=random", "--task=classify", "--lora-rank=1", "--data", data]
+    lockstep(1, "train", *recipe, "--out", tmp_path / "run")
+    theirs, ours = map(transformers.AutoTokenizer.from_pretrained, (base, tmp_path / "run/model"))
+    assert ours("A b", "c") == theirs("A b", "c")
+    assert ours.special_tokens_map == theirs.special_tokens_map
 
 
 def test_a_tokenizer_that_transformers_would_rebuild_keeps_its_steps(tmp_path):
