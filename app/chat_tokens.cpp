@@ -105,7 +105,9 @@ void follow_trained_prompt(const TextEncoder& encoder, const std::vector<Example
     const std::vector<Token> prompt = encoder.prompt(std::span(chat).first(1));
     const std::vector<Token> whole = encoder.chat(chat).ids;
     const auto parting = std::ranges::mismatch(prompt, whole).in1;
-    if (precedes_answers({parting, prompt.end()}, sample)) return;
+    if (parting == prompt.end()) return;
+    if (precedes_answers({parting - (parting == prompt.begin() ? 0 : 1), prompt.end()}, sample))
+      return;
     format.template_text = encoder.chat_template().prompting_as_it_answers();
   } catch (const InputError&) {
     return;  // The template refuses that little chat.

@@ -59,6 +59,11 @@ class Interpreter {
   using Scope = std::map<std::string, Value>;
   enum class Flow { onward, next_item, out_of_loop };
 
+  struct Macro {
+    const Node* node = nullptr;
+    std::size_t scopes = 1;  ///< Those around its definition.
+  };
+
   /// Counts a step, and bounds the recursion of macros.
   class Visit {
    public:
@@ -78,7 +83,7 @@ class Interpreter {
   /// A macro sees its own variables and the template's, but not its caller's.
   Value find(const std::string& name) const {
     for (std::size_t scope = scopes_.size(); scope-- > 0;) {
-      if (scope > 0 && scope < macro_scope_) continue;
+      if (scope >= outer_scopes_ && scope < macro_scope_) continue;
       if (const auto found = scopes_[scope].find(name); found != scopes_[scope].end()) {
         return found->second;
       }
@@ -105,9 +110,10 @@ class Interpreter {
       case Kind::jump: return node.name == "break" ? Flow::out_of_loop : Flow::next_item;
       case Kind::assignment: assign(node); break;
       case Kind::macro:
-        if (scopes_.size() > 1) throw InputError("a macro inside a loop or macro is not supported");
-        macros_[node.name] = &node;
-        scopes_[0][node.name] = true;
+        if (scopes_.size() > 1 + captures_)
+          throw InputError("a macro inside a loop or macro is not supported");
+        macros_[node.name] = {&node, scopes_.size()};
+        scopes_.back()[node.name] = true;
         break;
       default:
         for (const Node& statement : parts) {
@@ -159,7 +165,9 @@ class Interpreter {
     return flow;
   }
 
-  Value call_macro(const Node& macro, const Call& call) {
+  Value call_macro(const Macro& called, const Call& call) {
+    const Node& macro = *called.node;
+    const std::size_t callers = std::exchange(outer_scopes_, called.scopes);
     const std::vector<Node>& parameters = macro.children[0].children;
     const std::size_t outer = std::exchange(macro_scope_, scopes_.size());
     scopes_.emplace_back(call.named.begin(), call.named.end());
@@ -174,6 +182,7 @@ class Interpreter {
     Value text = captured(macro.children[1]);
     scopes_.pop_back();
     macro_scope_ = outer;
+    outer_scopes_ = callers;
     return text;
   }
 
@@ -204,7 +213,9 @@ class Interpreter {
       case Kind::choice: return evaluate(parts[is_true(evaluate(parts[0])) ? 1 : 2]);
       case Kind::capture: {
         scopes_.emplace_back();
+        ++captures_;
         Value text = captured(parts[0]);
+        --captures_;
         scopes_.pop_back();
         return text;
       }
@@ -222,7 +233,7 @@ class Interpreter {
       case Kind::operation: return apply_operator(call.name, values[0], values[1]);
       case Kind::negation: return !is_true(values[0]);
       case Kind::function:
-        return macros_.contains(call.name) ? call_macro(*macros_[call.name], call)
+        return macros_.contains(call.name) ? call_macro(macros_[call.name], call)
                                            : call_function(call);
       default: break;
     }
@@ -235,7 +246,9 @@ class Interpreter {
   Budget budget_;
   std::vector<Scope> scopes_;
   std::size_t macro_scope_ = 0;
-  std::map<std::string, const Node*> macros_;
+  std::size_t outer_scopes_ = 1;
+  std::size_t captures_ = 0;  ///< Open blocks of `set`.
+  std::map<std::string, Macro> macros_;
   std::string output_;
   int line_ = 1;
   int depth_ = 0;

@@ -243,7 +243,8 @@ def test_a_template_keeps_the_variables_that_it_was_trained_with(tmp_path):
 def test_a_prompt_opens_reasoning_only_if_the_answers_did(answer, tmp_path):
     base = write_base(tmp_path / "base", "qwen2", torch.float32)
     template = tmp_path / "reasoning.jinja"
-    template.write_text(CHATML.read_text().replace("assistant\\n'", "assistant\\n<think>\\n'"))
+    opening = "{% set tag = '<think>' %}{% macro opening() %}{{ tag + '\\n' }}{% endmacro %}"
+    template.write_text(opening + CHATML.read_text().replace("ant\\n'", "ant\\n' + opening()"))
     chat = [CHATS[0][0], {"role": "assistant", "content": answer}]
     data = write_lines(tmp_path / "data.jsonl", [{"messages": chat}])
     recipe = ["--model", base, "--template", template, "--data", data]
