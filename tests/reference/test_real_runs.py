@@ -62,6 +62,9 @@ def test_the_readmes_run(method, tmp_path):
     [train] = Path(os.environ["GSM8K"]).glob("*train.jsonl")
     [test] = Path(os.environ["GSM8K"]).glob("*test.jsonl")
     records = [json.loads(line) for line in test.read_text().splitlines()[:100]]
+    short = [line for line in train.read_text().splitlines(keepends=True) if len(line) <= 400]
+    train = tmp_path / "short.jsonl"
+    train.write_text("".join(short))
     recipe = ["train", "--model", name, "--template", ROOT / "jobs/chatml.jinja", "--data", train]
     recipe += ["--eval-data", write_lines(tmp_path / "held-out.jsonl", records)]
     recipe += ["--prompt-field=question", "--response-field=answer"]
