@@ -24,8 +24,8 @@ struct EmbeddingParts {
 /// Starts the residual stream.
 class Embedding : public Layer {
  public:
-  Embedding(std::vector<GroupId> groups, const EmbeddingParts& parts)
-      : Layer(std::move(groups)), parts_(parts) {}
+  Embedding(std::vector<GroupId> groups, EmbeddingParts parts)
+      : Layer(std::move(groups)), parts_(std::move(parts)) {}
 
   MemoryNeed memory_need(BatchSize size, Arithmetic arithmetic) const override;
   bool backward_needs_weights() const override { return parts_.norm || parts_.projection; }

@@ -27,7 +27,7 @@ void require_usual_tags(const Json& tags) {
       {"assistant_tag", {"gpt", "assistant", "chatgpt", "bot", "model"}},
       {"system_tag", {"system"}}};
   for (const auto& [tag, names] : usual) {
-    const Json name = field_of(tags, tag.c_str());
+    const Json name = field_of(tags, tag);
     if (name.is_null() || names.contains(name.get<std::string>())) continue;
     throw InputError(fmt::format("its {} needs a usual name, such as {}", tag, *names.begin()));
   }

@@ -124,13 +124,14 @@ TensorSpec read_tensor(const Json& entry) {
 /// take several times the memory as JSON, so each goes to `take` as soon as it is complete.
 Json parse_fields(const std::string& text,
                   const std::function<void(const std::string& list, const Json& entry)>& take) {
-  using enum Json::parse_event_t;
+  using Parsed = Json::parse_event_t;
   std::string field;
-  return Json::parse(text, [&](int depth, Json::parse_event_t event, Json& parsed) {
+  return Json::parse(text, [&](int depth, Parsed event, Json& parsed) {
     // Copying a value recurses.
     if (depth > 200) throw InputError("it is nested too deep");
-    if (depth == 1 && event == key) field = parsed;
-    if (depth != 2 || event != object_end || (field != "tensors" && field != "shards")) return true;
+    if (depth == 1 && event == Parsed::key) field = parsed;
+    if (depth != 2 || event != Parsed::object_end || (field != "tensors" && field != "shards"))
+      return true;
     take(field, parsed);
     return false;
   });

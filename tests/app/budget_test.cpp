@@ -12,7 +12,7 @@ class Budget : public testing::Test {
     remove_all(in_memory, ignored);
   }
 
-  Words recipe(const Path& model, const Path& data) const {
+  static Words recipe(const Path& model, const Path& data) {
     return {"--model", model, "--init=random", "--data", data, "--threads=1"};
   }
   static Index planned_need(const Words& options) {

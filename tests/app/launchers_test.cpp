@@ -26,7 +26,7 @@ TEST_F(Launchers, EachTaskDoesTheWorkThatItWasGiven) {
   copy(out, scratch / "run0", std::filesystem::copy_options::recursive);
   const std::string with_codes = R"( >/dev/null; echo $? >code$task)";
   for (const std::string command : {"inspect run$task", "diff run run$task"}) {
-    on_tasks(2, "\"$0\" " + command + with_codes);
+    on_tasks(2, ("\"$0\" " + command).append(with_codes));
     EXPECT_EQ(read_bytes(scratch / "code0") + read_bytes(scratch / "code1"), "0\n2\n") << command;
   }
   const Words first{LOCKSTEP_MPIEXEC, "-n", "1", LOCKSTEP_PROGRAM, "inspect", out};

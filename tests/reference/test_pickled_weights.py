@@ -24,4 +24,4 @@ def test_shards_of_pytorch_model_bin_come_out_unchanged(tmp_path, as_zip):
     options = ["--data", ROOT / "tests/fixtures/rows.jsonl", "--lr=0", "--steps=1", "--zero=3"]
     lockstep(3, "train", "--model", tmp_path, *options, "--out", tmp_path / "run")
     exported = load_file(tmp_path / "run/model/model.safetensors")
-    torch.testing.assert_close(exported, dict(model.named_parameters()), rtol=0, atol=0)
+    torch.testing.assert_close(exported, dict(model.float().named_parameters()), rtol=0, atol=0)
