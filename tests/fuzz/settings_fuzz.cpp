@@ -1,5 +1,5 @@
 // Sources: app/yaml_file.cpp app/import/[dlst]*.cpp app/option*.cpp app/*_recipe.cpp
-// Sources: app/duration.cpp io/data/column_roles.cpp io/hub_cache.cpp
+// Sources: app/duration.cpp app/run_options.cpp io/data/column_roles.cpp io/hub_cache.cpp
 #include "app/import/translation.hpp"
 #include "app/options.hpp"
 #include "app/yaml_file.hpp"

@@ -1,5 +1,5 @@
-// Sources: io/data/token_*.cpp io/data/megatron_file.cpp io/data/mapped_array.cpp
-// Sources: io/data/example_source.cpp
+// Sources: io/data/token_*.cpp io/data/megatron_file.cpp io/data/mapped_*.cpp
+// Sources: io/data/example_source.cpp io/data/watched_file.cpp
 #include "io/data/token_files.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
