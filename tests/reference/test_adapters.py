@@ -119,7 +119,9 @@ def test_adapters_with_an_embedding_or_a_head(family, held, tmp_path):
     base, run = random_base(family, tmp_path / "base"), tmp_path / "run"
     model = write_adapter(peer.load(base), tmp_path / "start", **HELD_TABLES[held])
     options = ["--model", tmp_path / "start", "--data", DATA, *RECIPE.options(), "--out", run]
-    steps = lockstep(2, "train", *options, "--zero=3")
+    steps = lockstep(2, "train", *options, "--zero=3", "--offload-params=host", "--stress-seed=1")
+    plain = lockstep(1, "train", *options[:-1], tmp_path / "plain")
+    assert [step["digest"] for step in steps] == [step["digest"] for step in plain]
     for ours, theirs in zip(steps, peer.train(model, ROWS, RECIPE), strict=True):
         assert ours["loss"] == pytest.approx(theirs["loss"], abs=1e-4)
         assert ours["grad_norm"] == pytest.approx(theirs["grad_norm"], rel=1e-4)

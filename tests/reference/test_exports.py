@@ -333,7 +333,9 @@ def test_a_classifier_predicts_in_transformers_what_eval_does(family, lora, tmp_
 
     assert_alike(lockstep(1, "eval", *recipe)[0], base)
     run, export = tmp_path / "run", tmp_path / "export"
-    lockstep(2, "train", *recipe, *lora, "--lr=0.01", "--eval-data", data, "--zero=3", "--out", run)
+    train = ["train", *recipe, *lora, "--lr=0.01", "--eval-data", data]
+    sharded = lockstep(2, *train, "--zero=3", "--out", run)
+    assert sharded[-1]["digest"] == lockstep(1, *train, "--out", tmp_path / "plain")[-1]["digest"]
     lockstep(1, "export", run, *["--merge"] * len(lora), "--out", export)
     for folder in (export, run / "model"):
         assert_alike(json.loads((run / "eval.jsonl").read_text()), folder)
