@@ -5,17 +5,17 @@
 #include <array>
 #include <csignal>
 
-#include "app/commands.hpp"
-#include "app/console.hpp"
-#include "app/launch.hpp"
-#include "app/shared_output.hpp"
-#include "app/stop.hpp"
+#include "app/commands/commands.hpp"
+#include "app/commands/shared_output.hpp"
+#include "app/job/launch.hpp"
+#include "app/terminal/console.hpp"
+#include "app/terminal/stop_signals.hpp"
 #include "app/version.hpp"
-#include "io/checkpoint/hdf5.hpp"
+#include "io/system/hdf5.hpp"
 #include "model/kernels/kernels.hpp"
-#include "parallel/affinity.hpp"
-#include "parallel/launch_task.hpp"
-#include "parallel/watchdog.hpp"
+#include "parallel/comm/affinity.hpp"
+#include "parallel/comm/launch_task.hpp"
+#include "parallel/comm/watchdog.hpp"
 
 namespace lockstep {
 namespace {
@@ -92,7 +92,7 @@ std::string version() {
 }
 
 /// Answers --help and --version without starting MPI or Kokkos, which a login node may not allow.
-bool answer_question(const Arguments& arguments, bool is_repeat) {
+bool print_help_or_version(const Arguments& arguments, bool is_repeat) {
   const auto has = [&](const char* flag) { return std::ranges::count(arguments, flag) > 0; };
   const bool wants_help = has("--help") || has("-h");
   if (!wants_help && !has("--version")) return false;
@@ -154,7 +154,7 @@ void run_command(const Communicator& world, const Arguments& arguments, Watchdog
 ExitCode run(const Arguments& command_line) {
   const Arguments arguments(command_line.begin() + 1, command_line.end());
   const bool is_repeat = LaunchTask::repeats_earlier_task(command_line);
-  if (answer_question(arguments, is_repeat)) return ExitCode::done;
+  if (print_help_or_version(arguments, is_repeat)) return ExitCode::done;
   // A closed pipe or a file-size limit must not end a run without a word.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);

@@ -92,7 +92,7 @@ class Assembly {
             ? std::vector{shape.whole_width()}
             : std::vector{shape.query_width(), shape.key_width(), shape.key_width()};
     const BlockAttention own = of_.attention(block);
-    model_.operations.sights.push_back(own.sight);
+    model_.operations.masks.push_back(own.mask);
     return std::make_unique<SelfAttention>(AttentionParts{
         .shape = shape,
         .projections = make_.projections(modules(names_.query_key_value), widths, of_.hidden,
@@ -105,7 +105,7 @@ class Assembly {
         .clip = of_.clip,
         .rotates = of_.rotary.has_value(),
         .score_factor = static_cast<float>(own.score_factor),
-        .sight = own.sight,
+        .mask = own.mask,
         .dropout = make_.dropout(of_.dropout.probabilities),
         .output = make_.linear(module(names_.attention_output), of_.hidden, shape.query_width(),
                                of_.biases.attention_output, of_.output_deviation_factor)});

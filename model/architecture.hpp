@@ -51,7 +51,7 @@ struct DropoutRates {
 
 /// How attention differs from block to block.
 struct BlockAttention {
-  Sight sight = {};
+  AttentionMask mask = {};
   double score_factor = 1;  ///< Besides the usual 1 / sqrt(head size).
 };
 

@@ -4,7 +4,7 @@
 
 #include "model/core/batch.hpp"
 #include "model/core/tensor_spec.hpp"
-#include "model/kernels/sight.hpp"
+#include "model/kernels/attention_mask.hpp"
 
 namespace lockstep {
 
@@ -13,7 +13,7 @@ struct OperationCount {
   double per_token = 0;
   double per_target = 0;
   double per_attended_key = 0;  ///< In one block.
-  std::vector<Sight> sights = {};
+  std::vector<AttentionMask> masks = {};
 
   /// Two for each weight in the forward product, the input's gradient and its own gradient.
   static double of_product(const TensorSpec& weight) {
@@ -26,9 +26,9 @@ struct OperationCount {
     double keys = 0;
     for (std::size_t row = 0; row + 1 < batch.row_starts.size(); ++row) {
       const double length = batch.row_starts[row + 1] - batch.row_starts[row];
-      for (const Sight& sight : sights) {
-        const double most = sight.window > 0 ? std::min<double>(sight.window, length) : length;
-        keys += length * most - (sight.is_causal ? most * (most - 1) / 2 : 0);
+      for (const AttentionMask& mask : masks) {
+        const double most = mask.window > 0 ? std::min<double>(mask.window, length) : length;
+        keys += length * most - (mask.is_causal ? most * (most - 1) / 2 : 0);
       }
     }
     return per_token * static_cast<double>(batch.tokens.size()) +

@@ -46,14 +46,17 @@ if(LOCKSTEP_DEVICE STREQUAL "cuda")
 endif()
 
 # Tests that run inside an MPI process, and tests that start the program.
-file(GLOB library_sources CONFIGURE_DEPENDS io/*_test.cpp offload/*_test.cpp parallel/*_test.cpp)
+set(app_library_sources
+  app/adapter/adapter_files_test.cpp app/options/options_test.cpp app/watch/bottleneck_test.cpp)
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS io/*_test.cpp offload/*_test.cpp parallel/*_test.cpp)
 add_executable(library_tests
-  app/options_test.cpp model/config_test.cpp model/cpu_products_test.cpp model/numbers_test.cpp
+  ${app_library_sources} model/config_test.cpp model/cpu_products_test.cpp model/numbers_test.cpp
   ${library_sources})
 target_link_libraries(library_tests PRIVATE device_tests)
 
-file(GLOB program_sources CONFIGURE_DEPENDS app/*_test.cpp)
-list(FILTER program_sources EXCLUDE REGEX "/options_test\\.cpp$")
+file(GLOB_RECURSE program_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+  app/*_test.cpp)
+list(REMOVE_ITEM program_sources ${app_library_sources})
 add_executable(program_tests
   invariance/kills_test.cpp invariance/threads_test.cpp ${program_sources})
 target_link_libraries(program_tests PRIVATE lockstep_test_support GTest::gtest_main)

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "app/identity.hpp"
-#include "io/recorded_run.hpp"
+#include "app/inputs/identity.hpp"
+#include "io/run/recorded_run.hpp"
 
 namespace lockstep {
 

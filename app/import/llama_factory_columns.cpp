@@ -4,7 +4,7 @@
 
 #include <set>
 
-#include "io/json.hpp"
+#include "io/text/json.hpp"
 
 namespace lockstep {
 namespace {

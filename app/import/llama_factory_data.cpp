@@ -2,8 +2,8 @@
 
 #include "app/import/llama_factory_columns.hpp"
 #include "app/import/translation.hpp"
-#include "io/hub_cache.hpp"
-#include "io/json.hpp"
+#include "io/text/json.hpp"
+#include "io/weights/hub_cache.hpp"
 
 namespace lockstep {
 namespace {

@@ -7,9 +7,9 @@
 #include <algorithm>
 #include <charconv>
 
-#include "app/yaml_file.hpp"
-#include "io/json.hpp"
-#include "io/text.hpp"
+#include "app/options/yaml_file.hpp"
+#include "io/text/json.hpp"
+#include "io/text/text.hpp"
 
 namespace lockstep {
 namespace {

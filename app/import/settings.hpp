@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "io/text.hpp"
+#include "io/text/text.hpp"
 
 namespace lockstep {
 

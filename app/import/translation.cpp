@@ -7,8 +7,8 @@
 #include <cmath>
 #include <cstdlib>
 
-#include "app/yaml_file.hpp"
-#include "io/text.hpp"
+#include "app/options/yaml_file.hpp"
+#include "io/text/text.hpp"
 #include "model/core/errors.hpp"
 
 namespace lockstep {

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "app/identity.hpp"
+#include "app/inputs/identity.hpp"
 #include "app/report/thinning.hpp"
 
 namespace lockstep {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "io/recorded_run.hpp"
+#include "io/run/recorded_run.hpp"
 
 // What page.js draws.
 

@@ -1,14 +1,14 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "app/console.hpp"
-#include "app/identity.hpp"
-#include "app/launch.hpp"
-#include "app/resume.hpp"
+#include "app/inputs/identity.hpp"
+#include "app/job/launch.hpp"
+#include "app/job/resume.hpp"
+#include "app/terminal/console.hpp"
 #include "app/verify/replayed_run.hpp"
-#include "app/verify/trail.hpp"
+#include "app/verify/step_records.hpp"
 #include "app/verify/verdict.hpp"
-#include "io/run_log.hpp"
+#include "io/run/run_log.hpp"
 
 namespace lockstep {
 namespace {
@@ -119,14 +119,14 @@ Verdict replay(Job& job, const Path& path, Index steps) {
     if (world.any(job.leads() && !has_same_data(manifest.identity, identity))) origin.data = {};
     maker = {{"build", manifest.build}, {"processor", manifest.processor}};
   }
-  const Trail trail = take_steps(job, world, origin, steps);
+  const StepRecords records = take_steps(job, world, origin, steps);
 
   const Index first = origin.step + 1;
   const Index last = origin.step + steps;
   Verdict verdict{{{"first_step", first}, {"last_step", last}},
                   true,
                   fmt::format("steps {} to {} have the bits of the run's log", first, last)};
-  for (const Footstep& taken : trail) {
+  for (const StepRecord& taken : records) {
     if (!job.leads() || !verdict.agree) break;
     if (!taken.divergence.empty()) {
       verdict.record_difference(taken.step, "the run took it, but here " + taken.divergence);

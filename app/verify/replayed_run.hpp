@@ -1,6 +1,6 @@
 #pragma once
 
-#include "io/file.hpp"
+#include "io/system/file.hpp"
 #include "model/core/errors.hpp"
 
 namespace lockstep {

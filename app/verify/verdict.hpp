@@ -1,7 +1,7 @@
 #pragma once
 
-#include "app/job.hpp"
-#include "io/text.hpp"
+#include "app/job/job.hpp"
+#include "io/text/text.hpp"
 
 namespace lockstep {
 

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "parallel/placement.hpp"
-#include "parallel/waits.hpp"
+#include "parallel/engine/placement.hpp"
+#include "parallel/engine/waits.hpp"
 
 namespace lockstep {
 

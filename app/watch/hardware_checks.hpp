@@ -1,7 +1,7 @@
 #pragma once
 
-#include "app/job.hpp"
-#include "app/stepper.hpp"
+#include "app/job/job.hpp"
+#include "app/job/stepper.hpp"
 
 /// Ranks that hold or compute the same thing must have the same bits, so any difference is a fault.
 /// All checks are collective, and need the last update to be complete.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "app/stepper.hpp"
+#include "app/job/stepper.hpp"
 
 namespace lockstep {
 

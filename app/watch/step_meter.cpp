@@ -2,9 +2,9 @@
 
 #include <fmt/core.h>
 
-#include "app/console.hpp"
+#include "app/terminal/console.hpp"
 #include "app/watch/bottleneck.hpp"
-#include "parallel/peak_rate.hpp"
+#include "parallel/planning/peak_rate.hpp"
 
 namespace lockstep {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "app/job.hpp"
-#include "app/stepper.hpp"
+#include "app/job/job.hpp"
+#include "app/job/stepper.hpp"
 
 namespace lockstep {
 

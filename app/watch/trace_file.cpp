@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "app/console.hpp"
+#include "app/terminal/console.hpp"
 
 namespace lockstep {
 namespace {

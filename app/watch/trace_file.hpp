@@ -1,6 +1,6 @@
 #pragma once
 
-#include "app/job.hpp"
+#include "app/job/job.hpp"
 
 namespace lockstep {
 

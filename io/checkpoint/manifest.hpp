@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "io/data_order.hpp"
-#include "io/json.hpp"
+#include "io/data/data_order.hpp"
+#include "io/text/json.hpp"
 #include "model/core/levels.hpp"
 #include "model/core/loss_scale.hpp"
 #include "model/core/tensor_spec.hpp"

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "io/checkpoint/hdf5.hpp"
+#include "io/system/hdf5.hpp"
 
 namespace lockstep {
 namespace {

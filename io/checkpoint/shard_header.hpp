@@ -1,7 +1,7 @@
 #pragma once
 
 #include "io/checkpoint/manifest.hpp"
-#include "io/model_folder.hpp"
+#include "io/weights/model_folder.hpp"
 
 /// HDF5 lays a shard out and describes it. The values do not pass through the library, which would
 /// move them through the page cache on one thread; they go straight to and from their places.

@@ -7,7 +7,7 @@
 #include <set>
 
 #include "io/data/fields.hpp"
-#include "io/text.hpp"
+#include "io/text/text.hpp"
 
 namespace lockstep {
 namespace {

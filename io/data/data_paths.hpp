@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "io/file.hpp"
+#include "io/system/file.hpp"
 
 namespace lockstep {
 

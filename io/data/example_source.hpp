@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "io/data/watched_file.hpp"
-#include "io/example.hpp"
+#include "io/tokenizer/example.hpp"
 
 namespace lockstep {
 

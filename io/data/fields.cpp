@@ -6,7 +6,7 @@
 
 #include <limits>
 
-#include "io/text.hpp"
+#include "io/text/text.hpp"
 
 namespace lockstep {
 

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "io/json.hpp"
+#include "io/text/json.hpp"
 #include "model/core/batch.hpp"
 
 namespace lockstep {

@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
 #include "io/data/records.hpp"
-#include "io/text.hpp"
+#include "io/text/text.hpp"
 #include "model/core/errors.hpp"
 
 namespace lockstep {

@@ -7,7 +7,7 @@
 #include <charconv>
 #include <set>
 
-#include "io/text.hpp"
+#include "io/text/text.hpp"
 #include "model/core/errors.hpp"
 
 namespace lockstep {

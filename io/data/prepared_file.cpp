@@ -122,7 +122,7 @@ std::unique_ptr<MappedExamples> open_prepared_file(const Path& path, const Recor
   examples->check_samples();
   std::vector<std::string>& notes = examples->summary.notes;
   if (header.tokenizer) {
-    const std::string& wanted = encoder.format().chat_template;
+    const std::string& wanted = encoder.format().encoding.chat_template;
     const std::string note =
         fmt::format("{} was prepared with --template {}", name, header.chat_template);
     const bool asks_for_another =

@@ -3,8 +3,8 @@
 #include <fmt/core.h>
 #include <hdf5.h>
 
-#include "io/checkpoint/hdf5.hpp"
-#include "io/json.hpp"
+#include "io/system/hdf5.hpp"
+#include "io/text/json.hpp"
 
 namespace lockstep {
 namespace {

@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "io/data/fields.hpp"
-#include "io/text.hpp"
+#include "io/text/text.hpp"
 
 namespace lockstep {
 

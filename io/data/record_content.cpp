@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "io/data/fields.hpp"
-#include "io/text.hpp"
+#include "io/text/text.hpp"
 
 namespace lockstep {
 namespace {

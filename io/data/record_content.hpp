@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "io/data/record_shape.hpp"
-#include "io/text_encoder.hpp"
+#include "io/tokenizer/text_encoder.hpp"
 
 namespace lockstep {
 

@@ -35,7 +35,7 @@ const TextEncoder& RecordEncoder::text_encoder() const {
   if (failure_to_open_) std::rethrow_exception(failure_to_open_);
   if (text_encoder_) return *text_encoder_;
   try {
-    return text_encoder_.emplace(model_folder_, format_);
+    return text_encoder_.emplace(model_folder_, format_.encoding);
   } catch (...) {
     failure_to_open_ = std::current_exception();
     throw;
@@ -128,7 +128,7 @@ Prompt RecordEncoder::prompt(const Example& example) const {
     whole.ids.resize(begin);
     whole.reference_ids.assign(example.labels.begin() + begin, example.labels.begin() + end);
   }
-  if (has_tokenizer(format_.tokenizer_in(model_folder_))) {
+  if (has_tokenizer(format_.encoding.tokenizer_in(model_folder_))) {
     whole.text = text_encoder().decode(whole.ids, true);
     if (begin > 0) whole.reference = text_encoder().decode(whole.reference_ids, true);
   }

@@ -7,7 +7,7 @@
 #include "io/data/encoded_record.hpp"
 #include "io/data/record_shape.hpp"
 #include "io/data/records.hpp"
-#include "io/text_encoder.hpp"
+#include "io/tokenizer/text_encoder.hpp"
 
 namespace lockstep {
 

@@ -61,7 +61,7 @@ std::optional<RecordShape> shape_to_predict(const Fields& fields, const RecordFo
   const bool is_alpaca =
       fields.has("instruction") && !(needs_response && instruction.second.empty());
   // Stanford's own records also hold the finished prompt and answer as "text".
-  const bool prefers_alpaca = format.chat_template == "alpaca" || !needs_response;
+  const bool prefers_alpaca = format.encoding.chat_template == "alpaca" || !needs_response;
   if (fields.has("text") && !(is_alpaca && prefers_alpaca)) {
     return RecordShape{ShapeKind::text, "text"};
   }

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "io/json.hpp"
-#include "io/text.hpp"
+#include "io/text/json.hpp"
+#include "io/text/text.hpp"
 
 namespace lockstep {
 namespace {

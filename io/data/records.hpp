@@ -9,7 +9,7 @@
 #include <nlohmann/json_fwd.hpp>
 
 #include "io/data/record_format.hpp"
-#include "io/text_stream.hpp"
+#include "io/text/text_stream.hpp"
 
 namespace lockstep {
 

@@ -6,7 +6,7 @@
 
 #include "io/data/records.hpp"
 #include "io/data/table_row.hpp"
-#include "io/text.hpp"
+#include "io/text/text.hpp"
 #include "model/core/errors.hpp"
 
 namespace lockstep {

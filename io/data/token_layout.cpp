@@ -4,7 +4,7 @@
 #include <charconv>
 
 #include "io/data/token_files.hpp"
-#include "io/text.hpp"
+#include "io/text/text.hpp"
 
 namespace lockstep {
 namespace {

@@ -4,7 +4,7 @@
 #include <functional>
 #include <memory>
 
-#include "io/file.hpp"
+#include "io/system/file.hpp"
 
 namespace lockstep {
 

@@ -6,7 +6,7 @@
 #include <charconv>
 
 #include "io/jinja/strings.hpp"
-#include "io/tokenizer/unicode.hpp"
+#include "io/text/unicode.hpp"
 #include "model/core/errors.hpp"
 
 namespace lockstep::jinja {

@@ -7,7 +7,7 @@
 #include <set>
 
 #include "io/jinja/budget.hpp"
-#include "io/tokenizer/unicode.hpp"
+#include "io/text/unicode.hpp"
 #include "model/core/errors.hpp"
 
 namespace lockstep::jinja {

@@ -5,7 +5,7 @@
 #include "io/jinja/budget.hpp"
 #include "io/jinja/call.hpp"
 #include "io/jinja/lexer.hpp"
-#include "io/text.hpp"
+#include "io/text/text.hpp"
 #include "model/core/errors.hpp"
 
 namespace lockstep::jinja {

@@ -6,7 +6,7 @@
 
 #include "io/jinja/budget.hpp"
 #include "io/jinja/strings.hpp"
-#include "io/text.hpp"
+#include "io/text/text.hpp"
 #include "model/core/errors.hpp"
 
 namespace lockstep::jinja {

@@ -1,6 +1,6 @@
 #include "io/tokenizer/added_tokens.hpp"
 
-#include "io/tokenizer/unicode.hpp"
+#include "io/text/unicode.hpp"
 
 namespace lockstep::tokenizing {
 namespace {

@@ -5,8 +5,8 @@
 #include <bit>
 #include <memory_resource>
 
-#include "io/json.hpp"
-#include "io/tokenizer/unicode.hpp"
+#include "io/text/json.hpp"
+#include "io/text/unicode.hpp"
 #include "io/tokenizer/word_model.hpp"
 
 namespace lockstep::tokenizing {

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "io/jinja/template.hpp"
-#include "io/text.hpp"
+#include "io/text/text.hpp"
 #include "io/tokenizer/plain_templates.hpp"
 #include "io/tokenizer/tokenizer_files.hpp"
 
@@ -62,7 +62,7 @@ std::string with_pinned_variables(const std::string& source,
   return pins.empty() ? source : pins.append(without_mark(source));
 }
 
-ChatTemplate::ChatTemplate(const Path& folder, const RecordFormat& format,
+ChatTemplate::ChatTemplate(const Path& folder, const EncoderSettings& encoding,
                            const TokenizerFiles& files)
     : named_tokens_(files.named_tokens) {
   const auto unless_unreadable = [&](const auto& action) {
@@ -73,8 +73,8 @@ ChatTemplate::ChatTemplate(const Path& folder, const RecordFormat& format,
     }
   };
   unless_unreadable([&] { read_own(folder, files); });
-  if (format.names_template()) problem_.clear();
-  unless_unreadable([&] { choose(format, files); });
+  if (encoding.names_template()) problem_.clear();
+  unless_unreadable([&] { choose(encoding, files); });
 }
 
 void ChatTemplate::read_own(const Path& folder, const TokenizerFiles& files) {
@@ -91,17 +91,17 @@ void ChatTemplate::read_own(const Path& folder, const TokenizerFiles& files) {
   own_source_ = with_plain_line_ends(source.value_or(""));
 }
 
-void ChatTemplate::choose(const RecordFormat& format, const TokenizerFiles& files) {
+void ChatTemplate::choose(const EncoderSettings& encoding, const TokenizerFiles& files) {
   std::string source = own_source_;
-  if (!format.template_text.empty()) {
+  if (!encoding.template_text.empty()) {
     origin_ = "chat template in the token file";
-    source = format.template_text;
-  } else if (format.uses_template_file()) {
-    origin_ = "chat template in " + format.chat_template;
-    source = with_plain_line_ends(read_text(format.chat_template));
+    source = encoding.template_text;
+  } else if (encoding.uses_template_file()) {
+    origin_ = "chat template in " + encoding.chat_template;
+    source = with_plain_line_ends(read_text(encoding.chat_template));
     if (source.empty()) throw InputError(origin_ + " is empty");
-  } else if (format.chat_template != "auto") {
-    is_alpaca_ = format.chat_template == "alpaca";
+  } else if (encoding.chat_template != "auto") {
+    is_alpaca_ = encoding.chat_template == "alpaca";
     return;
   }
   // An export holds the template that it was trained with, with what its variables were then.

@@ -6,8 +6,8 @@
 #include <span>
 #include <string>
 
-#include "io/text_encoder.hpp"
 #include "io/tokenizer/targets.hpp"
+#include "io/tokenizer/text_encoder.hpp"
 
 namespace lockstep {
 
@@ -25,7 +25,7 @@ std::string with_pinned_variables(const std::string& source,
 class ChatTemplate {
  public:
   /// A template that cannot be read is refused on its first use, since plain text never uses it.
-  ChatTemplate(const Path& folder, const RecordFormat& format, const TokenizerFiles& files);
+  ChatTemplate(const Path& folder, const EncoderSettings& encoding, const TokenizerFiles& files);
 
   bool exists() const { return template_ != nullptr || !problem_.empty(); }
   /// Which plain template applies where none exists. An export's copy of one counts as that one.
@@ -45,7 +45,7 @@ class ChatTemplate {
 
  private:
   void read_own(const Path& folder, const TokenizerFiles& files);
-  void choose(const RecordFormat& format, const TokenizerFiles& files);
+  void choose(const EncoderSettings& encoding, const TokenizerFiles& files);
   ChatText::Answer find_answer(std::span<const Message> messages, std::size_t turn,
                                const std::string& whole) const;
   /// The text before and after the content of one turn.

@@ -2,9 +2,9 @@
 
 #include <charconv>
 
+#include "io/text/unicode.hpp"
 #include "io/tokenizer/pattern.hpp"
 #include "io/tokenizer/steps.hpp"
-#include "io/tokenizer/unicode.hpp"
 #include "io/tokenizer/vocabulary.hpp"
 
 namespace lockstep::tokenizing {

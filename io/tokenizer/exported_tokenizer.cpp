@@ -1,6 +1,6 @@
 #include "io/tokenizer/exported_tokenizer.hpp"
 
-#include "io/text.hpp"
+#include "io/text/text.hpp"
 #include "io/tokenizer/chat_template.hpp"
 #include "io/tokenizer/tokenizer_files.hpp"
 

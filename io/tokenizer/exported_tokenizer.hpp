@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "io/model_folder.hpp"
-#include "io/text_encoder.hpp"
+#include "io/system/file.hpp"
+#include "io/tokenizer/text_encoder.hpp"
 
 namespace lockstep {
 

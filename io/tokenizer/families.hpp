@@ -1,6 +1,6 @@
 #pragma once
 
-#include "io/json.hpp"
+#include "io/text/json.hpp"
 #include "io/tokenizer/piece.hpp"
 
 namespace lockstep::tokenizing {

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "io/text/unicode.hpp"
 #include "io/tokenizer/tokenizer_files.hpp"
-#include "io/tokenizer/unicode.hpp"
 
 namespace lockstep {
 namespace {

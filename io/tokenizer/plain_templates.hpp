@@ -3,7 +3,7 @@
 #include <span>
 #include <string>
 
-#include "io/text_encoder.hpp"
+#include "io/tokenizer/text_encoder.hpp"
 
 /// The templates `none` and `alpaca`, which need no special tokens of their own.
 namespace lockstep {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "io/text/unicode.hpp"
 #include "io/tokenizer/pattern.hpp"
 #include "io/tokenizer/steps.hpp"
-#include "io/tokenizer/unicode.hpp"
 #include "io/tokenizer/vocabulary.hpp"
 
 namespace lockstep::tokenizing {

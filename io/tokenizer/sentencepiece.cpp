@@ -1,6 +1,6 @@
 #include <sentencepiece_processor.h>
 
-#include "io/text.hpp"
+#include "io/text/text.hpp"
 #include "io/tokenizer/word_model.hpp"
 #include "model/core/errors.hpp"
 

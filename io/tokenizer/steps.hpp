@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "io/json.hpp"
+#include "io/text/json.hpp"
 #include "io/tokenizer/piece.hpp"
 
 namespace lockstep::tokenizing {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "io/example.hpp"
+#include "io/tokenizer/example.hpp"
 
 namespace lockstep {
 

@@ -1,7 +1,7 @@
 #include "io/tokenizer/tokenizer.hpp"
 
-#include "io/json.hpp"
-#include "io/text.hpp"
+#include "io/text/json.hpp"
+#include "io/text/text.hpp"
 
 namespace lockstep {
 namespace {

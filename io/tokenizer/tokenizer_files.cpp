@@ -7,11 +7,11 @@
 #include <charconv>
 #include <utility>
 
-#include "io/text.hpp"
-#include "io/text_encoder.hpp"
+#include "io/text/text.hpp"
 #include "io/tokenizer/families.hpp"
 #include "io/tokenizer/file_names.hpp"
 #include "io/tokenizer/steps.hpp"
+#include "io/tokenizer/text_encoder.hpp"
 #include "io/tokenizer/vocabulary_lists.hpp"
 
 namespace lockstep::tokenizing {

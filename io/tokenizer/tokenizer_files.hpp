@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "io/json.hpp"
+#include "io/text/json.hpp"
 #include "io/tokenizer/tokenizer.hpp"
 
 namespace lockstep {

@@ -4,8 +4,8 @@
 
 #include <array>
 
-#include "io/json.hpp"
-#include "io/tokenizer/unicode.hpp"
+#include "io/text/json.hpp"
+#include "io/text/unicode.hpp"
 
 namespace lockstep::tokenizing {
 namespace {

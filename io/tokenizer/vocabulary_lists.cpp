@@ -4,7 +4,7 @@
 
 #include <charconv>
 
-#include "io/tokenizer/unicode.hpp"
+#include "io/text/unicode.hpp"
 
 namespace lockstep::tokenizing {
 namespace {

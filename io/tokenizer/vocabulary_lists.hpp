@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "io/json.hpp"
+#include "io/text/json.hpp"
 #include "io/tokenizer/vocabulary.hpp"
 
 namespace lockstep::tokenizing {

@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "io/json.hpp"
-#include "io/tokenizer/unicode.hpp"
+#include "io/text/json.hpp"
+#include "io/text/unicode.hpp"
 #include "io/tokenizer/word_model.hpp"
 
 namespace lockstep::tokenizing {

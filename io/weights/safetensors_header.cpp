@@ -1,6 +1,6 @@
 #include <fmt/core.h>
 
-#include "io/json.hpp"
+#include "io/text/json.hpp"
 #include "io/weights/cursor.hpp"
 #include "io/weights/stored_tensor.hpp"
 

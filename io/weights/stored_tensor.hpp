@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "io/file.hpp"
+#include "io/system/file.hpp"
 
 namespace lockstep {
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "io/file.hpp"
+#include "io/system/file.hpp"
 
 namespace lockstep {
 

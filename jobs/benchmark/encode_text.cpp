@@ -6,9 +6,9 @@
 #include <iostream>
 #include <thread>
 
-#include "io/json.hpp"
-#include "io/text_encoder.hpp"
-#include "io/text_scores.hpp"
+#include "io/text/json.hpp"
+#include "io/text/text_scores.hpp"
+#include "io/tokenizer/text_encoder.hpp"
 
 namespace lockstep {
 namespace {

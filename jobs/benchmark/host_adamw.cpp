@@ -5,10 +5,10 @@
 #include <chrono>
 #include <iostream>
 
-#include "io/json.hpp"
+#include "io/text/json.hpp"
 #include "model/core/random.hpp"
 #include "offload/timeline.hpp"
-#include "parallel/optimizer.hpp"
+#include "parallel/engine/optimizer.hpp"
 
 namespace lockstep {
 namespace {

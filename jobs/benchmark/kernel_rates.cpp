@@ -5,14 +5,14 @@
 #include <algorithm>
 #include <cstring>
 
-#include "io/json.hpp"
+#include "io/text/json.hpp"
 #include "model/core/random.hpp"
 #include "model/kernels/cpu/onednn.hpp"
 #include "model/logit_head.hpp"
 #include "model/model.hpp"
 #include "offload/team.hpp"
 #include "offload/timeline.hpp"
-#include "parallel/peak_rate.hpp"
+#include "parallel/planning/peak_rate.hpp"
 
 namespace lockstep {
 namespace {

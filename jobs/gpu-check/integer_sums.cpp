@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <chrono>
 
-#include "io/json.hpp"
+#include "io/text/json.hpp"
 #include "model/core/gpus.hpp"
 #include "model/model.hpp"
 

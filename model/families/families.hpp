@@ -38,6 +38,6 @@ Index read_blocks(const Config& config, const char* key);
 Token read_padding_token(const Config& config, Index vocabulary, std::optional<Index> fallback);
 Activation read_activation(const Config& config, const char* key, const char* fallback);
 /// `sliding_window`, where null means none; so does a fallback of 0.
-Sight read_window(const Config& config, Index fallback);
+AttentionMask read_window(const Config& config, Index fallback);
 
 }  // namespace lockstep::families

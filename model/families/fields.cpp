@@ -53,7 +53,7 @@ Activation read_activation(const Config& config, const char* key, const char* fa
   config.reject(key, "gelu, gelu_new, gelu_pytorch_tanh or relu");
 }
 
-Sight read_window(const Config& config, Index fallback) {
+AttentionMask read_window(const Config& config, Index fallback) {
   const char* key = "sliding_window";
   return {.window = static_cast<std::int32_t>(config.size(key, config.names(key) ? 0 : fallback))};
 }

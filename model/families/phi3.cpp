@@ -12,8 +12,8 @@ Architecture phi3(const Config& config) {
   model.may_have_own_code = true;
   model.names.query_key_value = {"self_attn.qkv_proj"};
   model.names.up = {"mlp.gate_up_proj"};
-  model.attention = [sight = read_window(config, 0)](Index /*block*/) {
-    return BlockAttention{sight};
+  model.attention = [mask = read_window(config, 0)](Index /*block*/) {
+    return BlockAttention{mask};
   };
   model.dropout.attention_output = model.dropout.feed_forward = config.fraction("resid_pdrop", 0);
   return model;

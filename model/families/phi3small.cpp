@@ -17,17 +17,17 @@ Index read_intermediate(const Config& config, Index hidden) {
   return config.flag("gegelu_pad_to_256", true) ? round_up(width, 256) : width;
 }
 
-Sight read_sparsity(const Config& config, Index heads) {
+AttentionMask read_sparsity(const Config& config, Index heads) {
   const auto count = [&](const char* key, Index usual) {
     return static_cast<std::int32_t>(config.integer(key, 1, 1 << 15, usual));
   };
-  Sight sight{.block = count("blocksparse_block_size", 64),
-              .local_blocks = count("blocksparse_num_local_blocks", 16),
-              .stride = count("blocksparse_vert_stride", 8)};
+  AttentionMask mask{.block = count("blocksparse_block_size", 64),
+                     .local_blocks = count("blocksparse_num_local_blocks", 16),
+                     .stride = count("blocksparse_vert_stride", 8)};
   if (!config.flag("blocksparse_homo_head_pattern", false)) {
-    sight.head_step = std::max(1, sight.stride / static_cast<std::int32_t>(heads));
+    mask.head_step = std::max(1, mask.stride / static_cast<std::int32_t>(heads));
   }
-  return sight;
+  return mask;
 }
 
 }  // namespace
@@ -73,7 +73,7 @@ Architecture phi3small(const Config& config) {
   const Index dense_every = config.integer(dense_key, 0, 4096, config.names(dense_key) ? 0 : 2);
   model.attention = [=, sparse = read_sparsity(config, model.heads.heads)](Index block) {
     const bool is_dense = dense_every > 0 && (block + 1) % dense_every == 0;
-    return BlockAttention{is_dense ? Sight{} : sparse, score_factor};
+    return BlockAttention{is_dense ? AttentionMask{} : sparse, score_factor};
   };
   // Only the tokenizer's code lists them.
   model.dummy_tokens = {{100256, 100256}, {100258, 100260}, {100264, 100265}, {100267, 100351}};

@@ -6,8 +6,8 @@ namespace {
 Architecture like_qwen(const char* family, const Config& config, Index head_size) {
   Architecture model =
       like_llama(family, config, {.max_positions = 32768, .key_heads = 32, .head_size = head_size});
-  const Sight window =
-      config.flag("use_sliding_window", false) ? read_window(config, 4096) : Sight{};
+  const AttentionMask window =
+      config.flag("use_sliding_window", false) ? read_window(config, 4096) : AttentionMask{};
   const Index first_sliding = config.integer("max_window_layers", 0, 1 << 24, 28);
   const std::vector<std::string> types = config.texts("layer_types");
   const auto is_known = [&](const std::string& type) {
@@ -21,7 +21,7 @@ Architecture like_qwen(const char* family, const Config& config, Index head_size
   model.attention = [=](Index block) {
     const bool slides =
         types.empty() ? block >= first_sliding : types[block] == "sliding_attention";
-    return BlockAttention{slides ? window : Sight{}};
+    return BlockAttention{slides ? window : AttentionMask{}};
   };
   return model;
 }

@@ -10,8 +10,8 @@
 #include "model/core/matrix.hpp"
 #include "model/kernels/activation.hpp"
 #include "model/kernels/adamw.hpp"
+#include "model/kernels/attention_mask.hpp"
 #include "model/kernels/dropout.hpp"
-#include "model/kernels/sight.hpp"
 
 namespace lockstep {
 
@@ -59,7 +59,7 @@ struct Attention {
   const std::int32_t* row_starts = nullptr;
   Index longest_row = 0;
   Carver workspace = {nullptr, 0};  ///< For the GPU kernels: `gpu::attention_workspace_bytes`.
-  Sight sight = {};
+  AttentionMask mask = {};
   Dropout dropout = {};  ///< Of the probabilities. An element is a key's position in its row.
 
   LOCKSTEP_INLINE Index heads() const { return queries.columns / head_size; }
@@ -76,7 +76,7 @@ struct CachedAttention {
   Index head_size = 0;
   const std::int32_t* positions = nullptr;  ///< By query, in its sequence.
   const std::int32_t* slots = nullptr;      ///< By query, its row of the cache.
-  Sight sight = {};
+  AttentionMask mask = {};
 
   LOCKSTEP_INLINE Index heads() const { return queries.columns / head_size; }
   LOCKSTEP_INLINE Index key_column(Index head) const {

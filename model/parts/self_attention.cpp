@@ -135,7 +135,7 @@ Attention arguments_of(const Pass& pass, const AttentionParts& parts,
   return {heads[queries],  heads[keys],      heads[values],
           memory.attended, memory.log_sums,  parts.shape.head_size,
           batch.size.rows, batch.row_starts, batch.size.longest_row,
-          pass.scratch,    parts.sight,      parts.dropout.by_token(pass)};
+          pass.scratch,    parts.mask,       parts.dropout.by_token(pass)};
 }
 
 void attend(const Pass& pass, const Attention& all) {
@@ -148,7 +148,7 @@ void attend(const Pass& pass, const Attention& all) {
   if (!batch.continues_cache) return pass.kernels.attention(pass.space, all);
   pass.kernels.cached_attention(pass.space,
                                 {all.queries, cached_keys, cached_values, all.output, all.head_size,
-                                 batch.positions, batch.cache_slots, all.sight});
+                                 batch.positions, batch.cache_slots, all.mask});
 }
 
 }  // namespace
@@ -159,7 +159,7 @@ MemoryNeed SelfAttention::memory_need(BatchSize size, Arithmetic arithmetic) con
   [[maybe_unused]] const AttentionMemory counted(saved, scratch, parts_, arithmetic, size.tokens);
   const auto [heads, key_heads, head_size] = parts_.shape;
   const Index of_library =
-      arithmetic.back_end == BackEnd::gpu && parts_.sight.is_causal
+      arithmetic.back_end == BackEnd::gpu && parts_.mask.is_causal
           ? gpu::attention_workspace_bytes(arithmetic.dtype, size, heads, key_heads, head_size)
           : 0;
   const Index norm_rows =

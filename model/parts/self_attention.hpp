@@ -25,7 +25,7 @@ struct AttentionParts {
   std::optional<float> clip = {};
   bool rotates = false;
   float score_factor = 1;  ///< Besides the usual 1 / sqrt(head size).
-  Sight sight = {};
+  AttentionMask mask = {};
   DropoutSite dropout = {};
   Linear output = {};
 };

@@ -8,7 +8,7 @@
 #include <fstream>
 #include <string_view>
 
-#include "io/file.hpp"
+#include "io/system/file.hpp"
 #include "model/core/errors.hpp"
 
 /// Each fuzzer defines `try_input`. It may return or throw an InputError; all else is a finding.

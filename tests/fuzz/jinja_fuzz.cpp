@@ -1,6 +1,6 @@
-// Sources: io/jinja/*.cpp io/tokenizer/unicode.cpp
+// Sources: io/jinja/*.cpp io/text/unicode.cpp
 #include "io/jinja/template.hpp"
-#include "io/tokenizer/unicode.hpp"
+#include "io/text/unicode.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 void lockstep::fuzz::try_input(std::string_view input) {

@@ -1,7 +1,7 @@
-// Sources: io/run_log.cpp
+// Sources: io/run/run_log.cpp
 #include <algorithm>
 
-#include "io/run_log.hpp"
+#include "io/run/run_log.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 void lockstep::fuzz::try_input(std::string_view input) {

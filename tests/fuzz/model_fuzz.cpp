@@ -1,7 +1,7 @@
 // Sources: model/*.cpp model/families/*.cpp model/parts/*.cpp model/core/tensor_spec.cpp
-// Sources: app/adapter_*.cpp io/safetensors.cpp io/weights/*.cpp
-#include "app/adapter_config.hpp"
-#include "io/json.hpp"
+// Sources: app/adapter_*.cpp io/weights/safetensors.cpp io/weights/*.cpp
+#include "app/adapter/adapter_config.hpp"
+#include "io/text/json.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 // A config.json, and after "ADAPTER" an adapter_config.json.

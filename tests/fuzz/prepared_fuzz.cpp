@@ -1,6 +1,6 @@
-// Sources: io/data/prepared_f*.cpp io/checkpoint/hdf5.cpp io/data/mapped_*.cpp
+// Sources: io/data/prepared_f*.cpp io/system/hdf5.cpp io/data/mapped_*.cpp
 // Sources: io/data/example_source.cpp io/data/record_encoder.cpp io/data/watched_file.cpp
-// Sources: io/text_encoder.cpp io/tokenizer/*.cpp io/jinja/*.cpp
+// Sources: io/tokenizer/text_encoder.cpp io/tokenizer/*.cpp io/jinja/*.cpp
 #include "io/data/prepared_file.hpp"
 #include "tests/fuzz/fuzz.hpp"
 

@@ -3,7 +3,7 @@
 #include "io/data/fields.hpp"
 #include "io/data/record_content.hpp"
 #include "io/data/records.hpp"
-#include "io/text.hpp"
+#include "io/text/text.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 // The first byte chooses the file's name and options; the rest is the file, in any encoding and

@@ -1,4 +1,4 @@
-// Sources: io/safetensors.cpp io/weights/*.cpp model/core/tensor_spec.cpp
+// Sources: io/weights/safetensors.cpp io/weights/*.cpp model/core/tensor_spec.cpp
 #include "tests/fuzz/weights.hpp"
 
 // A header that comes without its length is given the right one, or few mutations would be parsed.

@@ -1,8 +1,9 @@
-// Sources: app/yaml_file.cpp app/import/[dlst]*.cpp app/option*.cpp app/*_recipe.cpp
-// Sources: app/duration.cpp app/run_options.cpp io/data/column_roles.cpp io/hub_cache.cpp
+// Sources: app/options/yaml_file.cpp app/import/[dlst]*.cpp app/option*.cpp app/*_recipe.cpp
+// Sources: app/options/duration.cpp app/options/run_options.cpp io/data/column_roles.cpp
+// io/weights/hub_cache.cpp
 #include "app/import/translation.hpp"
-#include "app/options.hpp"
-#include "app/yaml_file.hpp"
+#include "app/options/options.hpp"
+#include "app/options/yaml_file.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 // After "CONFIG", a config file. Or else a file to import; after "NEXT" a second one, and after

@@ -1,9 +1,9 @@
-// Sources: io/text_encoder.cpp io/tokenizer/*.cpp io/jinja/*.cpp
+// Sources: io/tokenizer/text_encoder.cpp io/tokenizer/*.cpp io/jinja/*.cpp
 #include <algorithm>
 
-#include "io/text_encoder.hpp"
+#include "io/text/unicode.hpp"
 #include "io/tokenizer/file_names.hpp"
-#include "io/tokenizer/unicode.hpp"
+#include "io/tokenizer/text_encoder.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 // The input is a prompt, a response, and files, each a line with its name and then its contents.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "io/safetensors.hpp"
+#include "io/weights/safetensors.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 namespace lockstep::fuzz {

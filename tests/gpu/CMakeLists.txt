@@ -26,7 +26,7 @@ endif()
 set(root ${PROJECT_SOURCE_DIR})
 add_library(simulated_gpu OBJECT
   ${root}/model/core/cuda/device_link.cpp ${root}/model/kernels/cuda/cublas.cpp
-  ${root}/model/kernels/cuda/cuda.cpp ${root}/parallel/collectives_cuda.cpp
+  ${root}/model/kernels/cuda/cuda.cpp ${root}/parallel/comm/collectives_cuda.cpp
   simulated/cublas.cpp simulated/cudnn.cpp simulated/device.cpp simulated/gpus.cpp
   simulated/memory.cpp simulated/nccl.cpp simulated/streams.cpp)
 lockstep_settings(simulated_gpu)

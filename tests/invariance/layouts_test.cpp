@@ -1,5 +1,5 @@
 // Every layout of the ranks that this program is started on, against one plain rank.
-#include "parallel/staged_collectives.hpp"
+#include "parallel/comm/staged_collectives.hpp"
 #include "tests/support/baseline.hpp"
 
 namespace lockstep::test {

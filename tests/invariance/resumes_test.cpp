@@ -1,7 +1,7 @@
 // A run that moves to another layout after every step, against one plain rank.
 #include <thread>
 
-#include "app/resume.hpp"
+#include "app/job/resume.hpp"
 #include "model/core/random.hpp"
 #include "tests/support/baseline.hpp"
 

@@ -44,8 +44,8 @@ class Twins : public testing::TestWithParam<std::tuple<DType, bool>> {
   static Index fit(Index columns) {
     return std::get<1>(GetParam()) ? round_up(columns, 8) : columns;
   }
-  void compare_attention(const std::vector<std::int32_t>& starts, Index size, Sight sight = {},
-                         bool drops = false) const;
+  void compare_attention(const std::vector<std::int32_t>& starts, Index size,
+                         AttentionMask mask = {}, bool drops = false) const;
 
   const DType type = std::get<0>(GetParam());
   const DType wide = DType::fp32;
@@ -185,8 +185,8 @@ TEST_P(Twins, CrossEntropy) {
   });
 }
 
-void Twins::compare_attention(const std::vector<std::int32_t>& starts, Index size, Sight sight,
-                              bool drops) const {
+void Twins::compare_attention(const std::vector<std::int32_t>& starts, Index size,
+                              AttentionMask mask, bool drops) const {
   SCOPED_TRACE("heads of " + std::to_string(size));
   MicroBatch batch;
   batch.tokens.resize(starts.back());
@@ -196,7 +196,7 @@ void Twins::compare_attention(const std::vector<std::int32_t>& starts, Index siz
   // cuDNN rounds every probability to the narrow type, so its errors follow the largest term of a
   // sum and not the sum.
   const bool rounds_terms = native_back_end() == BackEnd::gpu && gpu::may_use_library(type, size) &&
-                            sight.is_plainly_causal(shape.longest_row) && !drops;
+                            mask.is_plainly_causal(shape.longest_row) && !drops;
   compare(
       [&](const Kernels& kernels, Operands& make) {
         const auto heads = [&](Index count) { return make.matrix(type, tokens, count * size); };
@@ -215,7 +215,7 @@ void Twins::compare_attention(const std::vector<std::int32_t>& starts, Index siz
                             make.array(starts),
                             shape.longest_row,
                             make.workspace(gpu::attention_workspace_bytes(type, shape, 4, 2, size)),
-                            sight,
+                            mask,
                             drops ? dropout_of(make, tokens) : Dropout{}};
         kernels.attention(space(), attention);
         // Both backward passes start from the same rounded output.
@@ -241,25 +241,25 @@ TEST_P(Twins, AttentionWithLargeHeads) {
   for (const Index size : {fit(122), fit(250)}) compare_attention({0, 2, 70}, size);
 }
 
-constexpr Sight sparse_sight{.block = 24, .local_blocks = 2, .stride = 3, .head_step = 1};
+constexpr AttentionMask sparse_mask{.block = 24, .local_blocks = 2, .stride = 3, .head_step = 1};
 
-TEST_P(Twins, AttentionWithEachSight) {
+TEST_P(Twins, AttentionWithEachMask) {
   const std::vector<std::int32_t> starts{0, 5, 335};
   compare_attention(starts, fit(6), {.window = 20});
   compare_attention(starts, fit(6), {.window = 270}, true);
   compare_attention(starts, fit(6), {.is_causal = false}, true);
-  compare_attention(starts, fit(6), sparse_sight);
+  compare_attention(starts, fit(6), sparse_mask);
 }
 
 TEST_P(Twins, AttentionToACache) {
-  for (const Sight& sight : {Sight{}, Sight{.window = 270}, sparse_sight}) {
+  for (const AttentionMask& mask : {AttentionMask{}, AttentionMask{.window = 270}, sparse_mask}) {
     compare([&](const Kernels& kernels, Operands& make) {
       const Index size = fit(22);
       kernels.cached_attention(
-          space(), {make.matrix(type, 3, 4 * size), make.matrix(type, 640, 2 * size),
-                    make.matrix(type, 640, 2 * size), make.matrix(type, 3, 4 * size), size,
-                    make.array<std::int32_t>({0, 600, 30}),
-                    make.array<std::int32_t>({639, 635, 32}), sight});
+          space(),
+          {make.matrix(type, 3, 4 * size), make.matrix(type, 640, 2 * size),
+           make.matrix(type, 640, 2 * size), make.matrix(type, 3, 4 * size), size,
+           make.array<std::int32_t>({0, 600, 30}), make.array<std::int32_t>({639, 635, 32}), mask});
     });
   }
 }

@@ -1,7 +1,7 @@
 // Every family against what transformers and PEFT computed in family_fixtures.py, dropout included.
 #include "tests/support/families.hpp"
 
-#include "io/model_folder.hpp"
+#include "io/weights/model_folder.hpp"
 #include "model/label_scores.hpp"
 
 namespace lockstep::test {

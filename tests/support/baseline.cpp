@@ -1,6 +1,6 @@
 #include "tests/support/baseline.hpp"
 
-#include "app/layout.hpp"
+#include "app/planning/layout.hpp"
 
 namespace lockstep::test {
 namespace {

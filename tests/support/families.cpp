@@ -41,7 +41,7 @@ std::vector<Continuation> generated(const Communicator& ranks, Inputs& inputs,
                                     const GenerationSettings& settings,
                                     const std::vector<std::vector<Token>>& prompts,
                                     const Placement& placement) {
-  inputs.questions = Questions{{}, settings, {}};
+  inputs.prompt_set = PromptSet{{}, settings, {}};
   Session session(ranks, inputs, {.placement = placement, .weights = patterned_weights});
   const Generator generator(ranks, session.engine(), inputs.model, settings);
   std::vector<Continuation> all;

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "io/json.hpp"
+#include "io/text/json.hpp"
 #include "tests/paths.hpp"
 
 namespace lockstep::test {

@@ -2,9 +2,9 @@
 
 #include <gtest/gtest.h>
 
-#include "app/binding.hpp"
-#include "io/checkpoint/hdf5.hpp"
-#include "parallel/affinity.hpp"
+#include "app/job/binding.hpp"
+#include "io/system/hdf5.hpp"
+#include "parallel/comm/affinity.hpp"
 
 namespace lockstep::test {
 namespace {

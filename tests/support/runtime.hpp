@@ -1,7 +1,7 @@
 #pragma once
 
 #include "model/core/device.hpp"
-#include "parallel/collectives.hpp"
+#include "parallel/comm/collectives.hpp"
 
 namespace lockstep::test {
 

@@ -24,7 +24,7 @@ Workload workload_of(const Inputs& inputs) {
   const Recipe& recipe = inputs.recipe;
   Workload work{inputs.model, recipe.precision, inputs.data.largest_batch(recipe.micro_batch),
                 recipe.adamw};
-  if (inputs.questions) inputs.questions->settings.widen(work);
+  if (inputs.prompt_set) inputs.prompt_set->settings.widen(work);
   return work;
 }
 

@@ -3,9 +3,9 @@
 #include <map>
 #include <memory>
 
-#include "app/inputs.hpp"
-#include "app/saver.hpp"
-#include "app/stepper.hpp"
+#include "app/inputs/inputs.hpp"
+#include "app/job/stepper.hpp"
+#include "app/training/saver.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/runtime.hpp"
 

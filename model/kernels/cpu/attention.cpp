@@ -1,6 +1,6 @@
-// Attention in tiles of scores that stay in cache. Keys out of a tile's sight are skipped. A tile
-// has a row for each key, so that a vector holds several queries and a softmax needs no sum across
-// it.
+// Attention in tiles of scores that stay in cache. Keys that the mask hides from a whole tile are
+// skipped. A tile has a row for each key, so that a vector holds several queries and a softmax
+// needs no sum across it.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "model/kernels/cpu/attention.cpp"
 #include <hwy/foreach_target.h>
@@ -86,10 +86,10 @@ struct Row {
 
   Index end() const { return start + length; }
   Index first_key(const Attention& a, Index query) const {
-    return start + a.sight.first_key(query - start);
+    return start + a.mask.first_key(query - start);
   }
   Index end_of_keys(const Attention& a, Index query) const {
-    return start + a.sight.last_key(query - start, length) + 1;
+    return start + a.mask.last_key(query - start, length) + 1;
   }
   /// A tile of the keys that any of the queries sees; it is empty after the last.
   Span keys_from(const Attention& a, Index first, const Span& queries) const {
@@ -101,22 +101,22 @@ struct Row {
   }
 };
 
-/// Gives keys that are out of a query's sight a score of minus infinity.
-void mask(const Attention& a, const Row& row, const Span& queries, const Span& keys,
-          const Matrix& scores) {
+/// Gives keys that the mask hides from a query a score of minus infinity.
+void apply_mask(const Attention& a, const Row& row, const Span& queries, const Span& keys,
+                const Matrix& scores) {
   const Index first = queries.first - row.start;
-  const Index block = a.sight.block;
+  const Index block = a.mask.block;
   for (Index i = 0; i < keys.count; ++i) {
     const Index key = keys.first + i - row.start;
     const auto hide = [&](Index begin, Index end) {
       std::fill(scores.floats(i) + std::clamp<Index>(begin - first, 0, queries.count),
                 scores.floats(i) + std::clamp<Index>(end - first, 0, queries.count), -INFINITY);
     };
-    hide(0, a.sight.first_query(key));
-    hide(a.sight.last_query(key, row.length) + 1, row.length);
+    hide(0, a.mask.first_query(key));
+    hide(a.mask.last_query(key, row.length) + 1, row.length);
     if (block == 0) continue;
     for (Index query = first - first % block; query < first + queries.count; query += block) {
-      if (a.sight.skips(queries.head, query, key)) hide(query, query + block);
+      if (a.mask.skips(queries.head, query, key)) hide(query, query + block);
     }
   }
 }
@@ -196,7 +196,7 @@ void attend(const Attention& a, const Row& row, const Span& queries) {
     const bool adds = keys.first > first_keys.first;
     const Matrix weights = score_room.row_range(0, keys.count);
     multiply_in_cache(plain(copied(keys.of(a.keys, size), key_room)), turned_q, {}, weights);
-    mask(a, row, queries, keys, weights);
+    apply_mask(a, row, queries, keys, weights);
     softmax.turn_into_weights(weights);
     for (Index i = 0; adds && i < queries.count; ++i) {
       scale_row(out.floats(i), softmax.shrinks[i], size, out.floats(i));
@@ -287,7 +287,7 @@ void attend_backward(const Attention& a, const AttentionGradients& d, const Row&
     const Matrix weights = weight_room.row_range(0, keys.count);
     const Matrix slopes = slope_room.row_range(0, keys.count);
     multiply_in_cache(plain(k), turned_q, {}, weights);
-    mask(a, row, queries, keys, weights);
+    apply_mask(a, row, queries, keys, weights);
     multiply_in_cache(plain(copied(keys.of(a.values, size), room)), turned_d_out, {}, slopes);
     dropout.apply(keys, slopes);
     for (Index key = 0; key < keys.count; ++key) {

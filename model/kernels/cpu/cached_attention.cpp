@@ -25,7 +25,7 @@ HWY_INLINE void for_each_cached(const Matrix& rows, float* buffer, const Body& b
 void attend_to_cache(const CachedAttention& a, Index query, Index first_head, Index heads) {
   const Index size = a.head_size;
   const Index own = a.positions[query];
-  const Index first = a.sight.first_key(own);
+  const Index first = a.mask.first_key(own);
   const Index count = own - first + 1;
   const auto seen = [&](const Matrix& cache) {
     return cache.row_range(a.slots[query] - own + first, count)
@@ -42,7 +42,7 @@ void attend_to_cache(const CachedAttention& a, Index query, Index first_head, In
 
   for_each_cached(seen(a.keys), buffer, [&](Index i, const float* key) HWY_ATTR {
     for (Index head = 0; head < heads; ++head) {
-      weights[head * count + i] = a.sight.skips(first_head + head, own, first + i)
+      weights[head * count + i] = a.mask.skips(first_head + head, own, first + i)
                                       ? -INFINITY
                                       : dot(q + head * size, key, size) * scale;
     }

@@ -152,7 +152,7 @@ class LibraryCall {
 
 bool ran_in_library(const ExecSpace& space, const Attention& a, const PaddedHeads& gradients) {
   // The library's dropout draws from a generator of its own.
-  return a.sight.is_plainly_causal(a.longest_row) && !a.dropout.is_on() &&
+  return a.mask.is_plainly_causal(a.longest_row) && !a.dropout.is_on() &&
          may_use_library(a.queries.dtype, a.head_size) && LibraryCall(space, a, gradients).run();
 }
 

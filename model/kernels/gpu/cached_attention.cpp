@@ -34,7 +34,7 @@ struct AttendToCache {
       if (worker >= a.head_size) return;
       shared.query[worker] = a.queries.load(token, head * a.head_size + worker) * a.scale();
     });
-    for (Index first = a.sight.first_key(own); first <= own; first += workers) {
+    for (Index first = a.mask.first_key(own); first <= own; first += workers) {
       const int count = own - first < workers ? static_cast<int>(own - first) + 1 : workers;
       team.step([&](int worker) {
         if (worker >= count) return;
@@ -42,7 +42,7 @@ struct AttendToCache {
         for (int i = 0; i < a.head_size; ++i) {
           score += shared.query[i] * a.keys.load(start + first + worker, column + i);
         }
-        shared.scores[worker] = a.sight.skips(head, own, first + worker) ? -INFINITY : score;
+        shared.scores[worker] = a.mask.skips(head, own, first + worker) ? -INFINITY : score;
       });
       team.step([&](int worker) {
         if (worker >= a.head_size) return;

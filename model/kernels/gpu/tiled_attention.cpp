@@ -51,19 +51,19 @@ struct Tiles {
   LOCKSTEP_INLINE Reach keys_of(Index query) const {
     if (query >= tokens()) return {0, -1, 0};
     const std::int32_t* row = a.row_starts + portable::row_of(a.row_starts, a.rows, query);
-    return {static_cast<std::int32_t>(*row + a.sight.first_key(query - *row)),
-            static_cast<std::int32_t>(*row + a.sight.last_key(query - *row, row[1] - *row)), *row};
+    return {static_cast<std::int32_t>(*row + a.mask.first_key(query - *row)),
+            static_cast<std::int32_t>(*row + a.mask.last_key(query - *row, row[1] - *row)), *row};
   }
   LOCKSTEP_INLINE Reach queries_of(Index key) const {
     if (key >= tokens()) return {0, -1, 0};
     const std::int32_t* row = a.row_starts + portable::row_of(a.row_starts, a.rows, key);
-    return {static_cast<std::int32_t>(*row + a.sight.first_query(key - *row)),
-            static_cast<std::int32_t>(*row + a.sight.last_query(key - *row, row[1] - *row)), *row};
+    return {static_cast<std::int32_t>(*row + a.mask.first_query(key - *row)),
+            static_cast<std::int32_t>(*row + a.mask.last_query(key - *row, row[1] - *row)), *row};
   }
 
   /// These two are for a query and a key of one row.
   LOCKSTEP_INLINE bool skips(const Reach& row, Index head, Index query, Index key) const {
-    return a.sight.skips(head, query - row.row_start, key - row.row_start);
+    return a.mask.skips(head, query - row.row_start, key - row.row_start);
   }
   LOCKSTEP_INLINE float kept(const Reach& row, Index head, Index query, Index key) const {
     return a.dropout.is_on() ? a.dropout.mask(query, head).factor(key - row.row_start) : 1.0F;
@@ -81,8 +81,8 @@ struct Forward : Tiles {
   };
   using Rows = Array<Softmax, 4>;
 
-  LOCKSTEP_INLINE void mask(Shared& shared, int worker, const Share& share, Index first_key,
-                            const Rows& rows, Square& scores) const {
+  LOCKSTEP_INLINE void apply_mask(Shared& shared, int worker, const Share& share, Index first_key,
+                                  const Rows& rows, Square& scores) const {
     LOCKSTEP_UNROLL
     for (int i = 0; i < 4; ++i) {
       const Index query = share.first + square_row(worker) + i;
@@ -146,8 +146,9 @@ struct Forward : Tiles {
     const Index last_key = keys_of(last_of_tile(first)).last;
     for (Index key = Index{keys_of(first).first} / tile * tile; key <= last_key; key += tile) {
       dot_products(team, of(a.queries, first, head), of(a.keys, key, key_head), scores);
-      team.step(
-          [&](int worker) { mask(shared, worker, share, key, rows[worker], scores[worker]); });
+      team.step([&](int worker) {
+        apply_mask(shared, worker, share, key, rows[worker], scores[worker]);
+      });
       team.step([&](int worker) {
         exponentiate(shared, worker, rows[worker], scores[worker], output);
         if (a.dropout.is_on()) drop(worker, share, key, rows[worker], scores[worker]);

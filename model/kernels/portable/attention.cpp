@@ -48,15 +48,15 @@ struct Row {
 
   LOCKSTEP_INLINE Index number_of(Head query) const { return query.column / a.head_size; }
   LOCKSTEP_INLINE Head first_key(Head query) const {
-    return {start + a.sight.first_key(query.token - start),
+    return {start + a.mask.first_key(query.token - start),
             number_of(query) / a.heads_per_key() * a.head_size};
   }
   LOCKSTEP_INLINE Index last_key(Head query) const {
-    return start + a.sight.last_key(query.token - start, length);
+    return start + a.mask.last_key(query.token - start, length);
   }
 
   LOCKSTEP_INLINE float score(Head query, Head key) const {
-    if (a.sight.skips(number_of(query), query.token - start, key.token - start)) return -INFINITY;
+    if (a.mask.skips(number_of(query), query.token - start, key.token - start)) return -INFINITY;
     return dot(a.head_size, a.queries, query, a.keys, key) * a.scale();
   }
   LOCKSTEP_INLINE float probability(Head query, Head key) const {
@@ -120,8 +120,8 @@ void attention_backward(const ExecSpace& space, const Attention& arguments,
       space, "attention_backward.keys", a.keys.rows * key_heads, KOKKOS_LAMBDA(Index index) {
         const Head key{index / key_heads, index % key_heads * a.head_size};
         const Row row = Row::of(a, key.token);
-        const Index first = row.start + a.sight.first_query(key.token - row.start);
-        const Index last = row.start + a.sight.last_query(key.token - row.start, row.length);
+        const Index first = row.start + a.mask.first_query(key.token - row.start);
+        const Index last = row.start + a.mask.last_query(key.token - row.start, row.length);
         HeadSum key_sum(a.head_size);
         HeadSum value_sum(a.head_size);
         for (Index member = 0; member < a.heads_per_key(); ++member) {
@@ -148,14 +148,14 @@ void cached_attention(const ExecSpace& space, const CachedAttention& arguments) 
           return Head{a.slots[query.token] - own + position, a.key_column(head)};
         };
         const auto score = [&](Index position) {
-          if (a.sight.skips(head, own, position)) return -INFINITY;
+          if (a.mask.skips(head, own, position)) return -INFINITY;
           return dot(a.head_size, a.queries, query, a.keys, key_at(position)) * a.scale();
         };
         float highest = -INFINITY;
-        for (Index i = a.sight.first_key(own); i <= own; ++i) highest = fmaxf(highest, score(i));
+        for (Index i = a.mask.first_key(own); i <= own; ++i) highest = fmaxf(highest, score(i));
         float sum = 0;
         HeadSum output(a.head_size);
-        for (Index i = a.sight.first_key(own); i <= own; ++i) {
+        for (Index i = a.mask.first_key(own); i <= own; ++i) {
           const float weight = expf(score(i) - highest);
           sum += weight;
           output.add(weight, a.values, key_at(i));

@@ -1,0 +1,212 @@
+#include "app/adapter/adapter_config.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "app/adapter/adapter_weights.hpp"
+#include "io/text/json.hpp"
+
+namespace lockstep {
+namespace {
+
+/// Read here, or without effect on what an adapter computes.
+constexpr auto accepted_keys = std::to_array<std::string_view>(
+    {"auto_mapping", "base_model_name_or_path", "ensure_weight_tying", "eva_config",
+     "fan_in_fan_out", "inference_mode", "layers_pattern", "lora_alpha", "lora_dropout",
+     "megatron_core", "modules_to_tie", "peft_version", "qalora_group_size", "r", "revision",
+     "runtime_config", "target_modules", "trainable_token_indices", "use_rslora"});
+
+[[noreturn]] void refuse_setting(const std::string& key, const std::string& expected,
+                                 const Json& found) {
+  throw InputError(fmt::format("{}: expected {}, found {}", key, expected, excerpt(found)));
+}
+
+bool is_among(const Json& value, std::initializer_list<Json> choices) {
+  return std::ranges::count(choices, value) > 0;
+}
+
+bool names_table(const Json& module) {
+  return module.is_string() && (is_embedding_module(module) || is_token_head_module(module));
+}
+
+/// What is expected instead, unless plain LoRA can have this value.
+std::optional<std::string> objection_to(const std::string& key, const Json& value) {
+  const auto unless = [](bool is_fine, const char* expected) {
+    return is_fine ? std::nullopt : std::optional<std::string>(expected);
+  };
+  if (std::ranges::count(accepted_keys, key) > 0) return std::nullopt;
+  if (key == "peft_type") return unless(value == "LORA", "LORA");
+  if (key == "task_type") {
+    return unless(is_among(value, {nullptr, "CAUSAL_LM", "SEQ_CLS"}), "CAUSAL_LM or SEQ_CLS");
+  }
+  if (key == "bias") return unless(value == "none", "none");
+  if (key == "init_lora_weights") {
+    return unless(value.is_boolean() || is_among(value, {"gaussian", "eva", "orthogonal"}),
+                  "a method that leaves the base model's weights as they are");
+  }
+  if (key == "modules_to_save") {
+    const auto is_known = [](const Json& name) {
+      return is_among(name, {"classifier", "pre_classifier", "score"}) || names_table(name);
+    };
+    return unless(std::all_of(value.begin(), value.end(), is_known),
+                  "only the embedding and the head");
+  }
+  return unless(value.empty() || value == false,
+                "it to be off, since only plain LoRA is supported");
+}
+
+std::vector<std::string> targets_of(const Json& given, const std::vector<std::string>& modules) {
+  if (given == "all-linear") return {"all-linear"};
+  // Any other string is a regular expression, and the weights show what it has matched.
+  if (given.is_string()) return modules;
+  // Lists are often written for several architectures at once.
+  auto targets = given.get<std::vector<std::string>>();
+  std::erase_if(targets, [&](const std::string& target) {
+    return std::ranges::none_of(modules, [&](const std::string& module) {
+      return module == target || module.ends_with("." + target);
+    });
+  });
+  if (targets.empty()) refuse_setting("target_modules", "modules that it has weights for", given);
+  std::ranges::sort(targets);
+  return targets;
+}
+
+LoraSettings settings_in(const Json& fields) {
+  const Json rank = fields.value("r", Json(8));
+  if (!rank.is_number_integer() || rank < 1 || rank > most_lora_rank) {
+    refuse_setting("r", fmt::format("a whole number from 1 to {}", most_lora_rank), rank);
+  }
+  const Json alpha = fields.value("lora_alpha", Json(8));
+  if (!alpha.is_number() || alpha <= 0) refuse_setting("lora_alpha", "a number above 0", alpha);
+  const Json dropout = fields.value("lora_dropout", Json(0));
+  if (!dropout.is_number() || dropout < 0 || dropout >= 1) {
+    refuse_setting("lora_dropout", "a number from 0 to under 1", dropout);
+  }
+  LoraSettings lora{rank, alpha, dropout};
+  // Its scale of alpha / sqrt(r) is plain LoRA's with this alpha.
+  if (fields.value("use_rslora", false)) lora.alpha *= std::sqrt(static_cast<double>(lora.rank));
+  return lora;
+}
+
+std::vector<Token> trainable_tokens_in(const Json& list) {
+  const auto is_token = [](const Json& id) { return id.is_number_unsigned() && id < 1 << 24; };
+  if (!list.is_array() || !std::all_of(list.begin(), list.end(), is_token) ||
+      std::set<Json>(list.begin(), list.end()).size() < list.size()) {
+    refuse_setting("trainable_token_indices", "different token ids", list);
+  }
+  return list;
+}
+
+void read_tables(const Json& fields, const AdapterWeights& weights, LoraSettings& lora) {
+  lora.embedding.is_whole = weights.embedding_rows() > 0;
+  lora.head.is_whole = weights.token_head_rows() > 0;
+  // Tables that PEFT stored without being asked, because they had grown, replace the model's own.
+  const Json saved = field_of(fields, "modules_to_save");
+  lora.keeps_tied =
+      lora.embedding.is_whole && (field_of(fields, "ensure_weight_tying") == true ||
+                                  std::none_of(saved.begin(), saved.end(), names_table));
+  const bool has_table = lora.embedding.is_whole || lora.head.is_whole;
+  if (!has_table && std::any_of(saved.begin(), saved.end(), names_table) &&
+      weights.classifier_rows() == 0) {
+    refuse_setting("modules_to_save", "modules that it has weights for", saved);
+  }
+
+  const Json tokens = field_of(fields, "trainable_token_indices");
+  if (tokens.is_null()) return;
+  const Json by_module = tokens.is_object() ? tokens : Json{{"embed_tokens", tokens}};
+  for (const auto& [module, list] : by_module.items()) {
+    if (!names_table(module))
+      refuse_setting("trainable_token_indices", "the embedding or the head", module);
+    if (is_embedding_module(module) && !list.empty() &&
+        !weights.has_tokens_of(is_embedding_module)) {
+      refuse_setting("trainable_token_indices", "tokens that it has rows for", list);
+    }
+    (is_embedding_module(module) ? lora.embedding : lora.head).tokens = trainable_tokens_in(list);
+  }
+  // The same tokens of two tied tables have one set of rows.
+  if (lora.head.tokens == lora.embedding.tokens && !weights.has_tokens_of(is_token_head_module))
+    lora.head.tokens.clear();
+}
+
+void write_tables(const Model& model, Json& fields) {
+  const bool is_tied = model.head_table == model.embedding_table;
+  Json tokens;
+  const auto write = [&](TensorId id, const std::optional<TokenRows>& rows) {
+    const std::string module = module_of(model.tensors[id].name);
+    const std::string name = module.substr(module.rfind('.') + 1);
+    if (!model.tensors[id].frozen) fields["modules_to_save"].push_back(name);
+    if (rows) tokens[name] = rows->tokens;
+  };
+  write(model.embedding_table, model.embedding_rows);
+  if (model.head_table >= 0 && !is_tied) write(model.head_table, model.head_rows);
+  if (is_tied && !model.tensors[model.head_table].frozen) {
+    fields["modules_to_save"].push_back("lm_head");
+    fields["ensure_weight_tying"] = true;
+  }
+  if (!tokens.is_null()) fields["trainable_token_indices"] = is_tied ? tokens.front() : tokens;
+}
+
+}  // namespace
+
+AdapterConfig AdapterConfig::read(const Path& folder) {
+  const Path path = folder / adapter_config_name;
+  const Json fields = read_json_object(path);
+  AdapterConfig config;
+  reading_json(path, [&] {
+    if (!fields.contains("peft_type")) refuse_setting("peft_type", "LORA", {});
+    for (const auto& [key, value] : fields.items()) {
+      if (const auto expected = objection_to(key, value)) refuse_setting(key, *expected, value);
+    }
+    config.lora = settings_in(fields);
+    const Json base = fields.value("base_model_name_or_path", Json());
+    if (!base.is_null()) config.base_model = base;
+    if (const Json revision = field_of(fields, "revision"); !revision.is_null())
+      config.revision = revision;
+    if (fields.value("task_type", Json()) == "SEQ_CLS") config.task = Task::classify;
+  });
+  const AdapterWeights weights(folder);
+  const std::vector<std::string> modules = weights.modules();
+  reading_json(path, [&] {
+    config.lora.targets = targets_of(fields.at("target_modules"), modules);
+    read_tables(fields, weights, config.lora);
+  });
+  return config;
+}
+
+std::vector<std::string> adapter_labels(const Path& folder) {
+  const Path path = folder / base_config_name;
+  if (!is_present(path) || AdapterConfig::read(folder).task != Task::classify) return {};
+  const Json config = read_json_object(path);
+  std::vector<std::string> labels;
+  reading_json(path, [&] {
+    const Json& names = config.at("id2label");
+    while (labels.size() < names.size()) labels.push_back(names.at(std::to_string(labels.size())));
+  });
+  return labels;
+}
+
+std::string AdapterConfig::to_text(const Model& model) const {
+  const bool classifies = task == Task::classify;
+  const bool has_whole_alpha = lora.alpha == std::floor(lora.alpha) && lora.alpha < 0x1p53;
+  Json fields{
+      {"peft_type", "LORA"},
+      {"task_type", classifies ? "SEQ_CLS" : "CAUSAL_LM"},
+      {"base_model_name_or_path", base_model.empty() ? Json() : Json(base_model)},
+      {"r", lora.rank},
+      {"lora_alpha", has_whole_alpha ? Json(static_cast<Index>(lora.alpha)) : Json(lora.alpha)},
+      {"lora_dropout", lora.dropout},
+      {"target_modules", model.adapted_modules},
+      {"modules_to_save", classifies ? Json::array({"classifier", "score"}) : Json()},
+      {"bias", "none"},
+      {"fan_in_fan_out", model.stores_inputs_first},
+      {"inference_mode", true}};
+  if (!revision.empty()) fields["revision"] = revision;
+  write_tables(model, fields);
+  // A path may hold bytes that JSON cannot.
+  return fields.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace lockstep

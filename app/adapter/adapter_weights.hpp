@@ -1,0 +1,59 @@
+#pragma once
+
+#include <optional>
+
+#include "io/weights/safetensors.hpp"
+#include "model/model.hpp"
+
+namespace lockstep {
+
+/// What PEFT's file calls a tensor of the model.
+std::string adapter_name(const std::string& tensor);
+/// LoRA's factors and token rows have such names from the start; whole tensors get them here.
+TensorSpec as_in_adapter(const TensorSpec& tensor);
+bool has_adapter_name(const TensorSpec& tensor);
+/// When transformers 5 loads an adapter, it finds nothing but the factors under PEFT's names, and
+/// goes on without the rest. That is therefore stored under these names too, which PEFT tolerates.
+std::optional<std::string> name_in_transformers(const std::string& stored);
+bool is_copy_for_transformers(const std::string& stored);
+/// The name of the factor `A` or `B` that adapts a weight.
+std::string factor_name(const std::string& weight, char factor);
+std::string module_of(const std::string& tensor);
+/// These two take a module's whole name, or its ending.
+bool is_embedding_module(const std::string& module);
+bool is_token_head_module(const std::string& module);
+
+/// The weights in a PEFT adapter's folder. Opening reads the header only.
+class AdapterWeights {
+ public:
+  explicit AdapterWeights(const Path& folder);
+
+  /// The whole names of the modules that it adapts.
+  std::vector<std::string> modules() const;
+  /// The rows of the classifier's head, the embedding and the head for tokens; 0 unless it holds
+  /// that whole.
+  Index classifier_rows() const;
+  Index embedding_rows() const { return rows_of(is_embedding_module); }
+  Index token_head_rows() const { return rows_of(is_token_head_module); }
+  bool has_tokens_of(bool (*is_wanted)(const std::string& module)) const;
+
+  /// Refuses an adapter whose tensors are not the model's trained ones. It may lack a new head.
+  void check(const Model& model, const LoraSettings& lora) const;
+  bool holds(const TensorSpec& tensor) const {
+    return !tensor.frozen && reader_.holds(as_in_adapter(tensor));
+  }
+  void read(const TensorSpec& tensor, Index first, std::span<float> values) const {
+    reader_.read(as_in_adapter(tensor), first, values);
+  }
+  /// Puts the rows that it holds for these `tokens` into a part of their table.
+  void replace_rows(const TensorSpec& table, const std::vector<Token>& tokens, Index first,
+                    std::span<float> values) const;
+
+ private:
+  Index rows_of(bool (*is_wanted)(const std::string& module)) const;
+
+  Path folder_;
+  SafetensorsReader reader_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,150 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "app/adapter/adapter_config.hpp"
+#include "app/commands/commands.hpp"
+#include "app/export/exports.hpp"
+#include "app/export/merge.hpp"
+#include "app/export/trained_weights.hpp"
+#include "app/options/run_options.hpp"
+#include "app/terminal/console.hpp"
+
+namespace lockstep {
+namespace {
+
+Path free_folder(const std::string& typed) {
+  Path folder = absolute(Path(typed)).lexically_normal();
+  if (!folder.has_filename()) folder = folder.parent_path();
+  if (!is_present(folder)) return folder;
+  if (is_directory(folder) && std::filesystem::is_empty(folder)) return canonical(folder);
+  throw InputError(fmt::format("--out: expected a new or empty folder, but {} is taken", typed));
+}
+
+/// What the run of this recipe began with, if that is still there.
+std::optional<Inputs> start_of(const Json& identity) {
+  const Json recipe = field_of(identity, "recipe");
+  std::vector<std::string> arguments;
+  for (const std::string name :
+       {"model", "init", "seed", "task", "adapter", "adapter-brings", "lora-rank", "lora-alpha",
+        "lora-targets", "lora-tokens", "precision"}) {
+    const Json value = field_of(recipe, name);
+    if (!value.is_null())
+      arguments.push_back(fmt::format("--{}={}", name,
+                                      value.is_string() ? value.get<std::string>() : value.dump()));
+  }
+  try {
+    const Recipe read = Recipe::read(Options(Command::plan, arguments), Command::plan);
+    return Inputs::without_data(read, classifier_labels(field_of(identity, "config")));
+  } catch (const InputError& error) {
+    say(fmt::format("warning: it takes the source to tell how much of the update survives: {}",
+                    error.what()));
+    return std::nullopt;
+  }
+}
+
+DType trained_dtype_of(const Json& identity) {
+  const Json recipe = field_of(identity, "recipe");
+  for (const DType dtype : {DType::bf16, DType::fp16}) {
+    if (field_of(recipe, "precision") == name_of(dtype) && !recipe.contains("lora-rank"))
+      return dtype;
+  }
+  return DType::fp32;
+}
+
+/// These two return the type that they wrote.
+DType export_checkpoint(const Path& checkpoint, const ExportOrder& order) {
+  CheckpointReader reader(checkpoint);
+  reader.open_all_shards();
+  const Manifest& manifest = reader.manifest();
+  const DType trained = trained_dtype_of(manifest.identity);
+  const DType dtype =
+      order.dtype.value_or(manifest.export_dtype == DType::fp32 ? DType::fp32 : trained);
+  SmallFiles companions = reader.small_files();
+  upgrade_companions(companions, manifest, unused_name(order.folder.string() + ".files"));
+  declare_dtype(companions, dtype);
+
+  const std::optional<Inputs> start =
+      is_too_narrow(dtype, trained) ? start_of(manifest.identity) : std::nullopt;
+  Export model(order.folder, manifest.tensors, dtype, companions, order.file_bytes);
+  if (start) model.compare_with(*start);
+  model.copy(reader);
+  model.publish();
+  return dtype;
+}
+
+DType export_folder(const Path& source, const ExportOrder& order) {
+  const bool is_adapter = is_present(source / adapter_config_name);
+  const SafetensorsReader weights(source, is_adapter ? "adapter_model" : "model");
+  std::vector<TensorSpec> tensors;
+  for (const auto& [name, shape] : weights.shapes()) tensors.push_back({name, shape, true, {}, ""});
+  const auto is_usual = [](const TensorSpec& tensor) {
+    return tensor.shape.size() == 1 || tensor.shape.size() == 2;
+  };
+  const Path config = source / (is_adapter ? base_config_name : "config.json");
+  if (tensors.empty() || !std::ranges::all_of(tensors, is_usual) || !is_present(config)) {
+    throw InputError(fmt::format("{}: expected a model that Lockstep wrote", source.string()));
+  }
+  weights.check(tensors, {});
+  std::erase_if(tensors,
+                [](const TensorSpec& tensor) { return is_copy_for_transformers(tensor.name); });
+  const DType stored = weights.common_dtype(tensors);
+  const DType dtype = order.dtype.value_or(stored);
+  SmallFiles companions = companion_files(source, read_json_object(config), dtype);
+  if (is_adapter) companions[adapter_config_name] = read_bytes(source / adapter_config_name);
+
+  const Path identity = source / "../identity.json";
+  const std::optional<Inputs> start = is_too_narrow(dtype, stored) && is_present(identity)
+                                          ? start_of(read_json_object(identity))
+                                          : std::nullopt;
+  Export model(order.folder, tensors, dtype, companions, order.file_bytes);
+  if (start) model.compare_with(*start);
+  std::vector<float> values;
+  for (const TensorSpec& tensor : tensors) {
+    for (Index first = 0; first < tensor.elements(); first += std::ssize(values)) {
+      values.resize(std::min<Index>(tensor.elements() - first, 1 << 22));
+      weights.read(tensor, first, values);
+      model.append(tensor, values);
+    }
+  }
+  model.publish();
+  return dtype;
+}
+
+DType export_merged(const TrainedWeights& weights, const std::string& base_model,
+                    const ExportOrder& order) {
+  const bool is_adapter =
+      weights.is_checkpoint
+          ? CheckpointReader(weights.folder).small_files().contains(adapter_config_name)
+          : is_present(weights.folder / adapter_config_name);
+  if (!is_adapter) {
+    throw InputError(
+        fmt::format("--merge: {} is of a run without LoRA; leave it out", weights.folder.string()));
+  }
+  if (!weights.is_checkpoint) return merge_adapter(weights.folder, base_model, order);
+  const ScratchFolder adapter(unused_name(order.folder.string() + ".adapter"));
+  export_checkpoint(weights.folder, {adapter.path(), DType::fp32});
+  return merge_adapter(adapter.path(), base_model, order);
+}
+
+}  // namespace
+
+void run_export(const Options& options) {
+  const bool merges = options.flag("merge", false);
+  if (options.has("model") && !merges) throw InputError("--model needs --merge");
+  const TrainedWeights weights = TrainedWeights::find(options.path());
+  const ExportOrder order{free_folder(options.text("out")), read_export_dtype(options),
+                          options.size("max-file-size").value_or(ModelExport::usual_file_bytes)};
+  if (merges) {
+    const DType dtype = export_merged(weights, options.text("model", ""), order);
+    return say(fmt::format("merged {} into {} in {}", weights.describe(), order.folder.string(),
+                           name_of(dtype)));
+  }
+  const DType dtype =
+      (weights.is_checkpoint ? export_checkpoint : export_folder)(weights.folder, order);
+  const std::string what =
+      weights.step ? fmt::format("step {}", *weights.step) : weights.folder.string();
+  say(fmt::format("wrote {} to {} in {}", what, order.folder.string(), name_of(dtype)));
+}
+
+}  // namespace lockstep

@@ -1,0 +1,42 @@
+#include "app/commands/commands.hpp"
+#include "app/import/translation.hpp"
+#include "app/planning/layout.hpp"
+#include "app/recipe/recipe.hpp"
+#include "app/terminal/console.hpp"
+
+namespace lockstep {
+namespace {
+
+/// Values out of range are refused here, and not when the job has waited in a queue.
+void require_usable(const Translation& translation, int ranks) {
+  std::vector<std::string> arguments;
+  for (const auto& [name, values, source] : translation.options()) {
+    if (name == "adapter") continue;  // Like the model, it need not be on this host.
+    for (const std::string& value : values)
+      arguments.push_back(fmt::format("--{}={}", name, value));
+  }
+  if (!translation.find("model")) arguments.emplace_back("--model=any");
+  in_context("the imported recipe", [&] {
+    const Options options(Command::plan, arguments);
+    Recipe::read(options, Command::plan);
+    if (ranks > 1 || !translation.find("shard-size"))
+      Layout::read(options, Command::plan, ranks, 1);
+  });
+}
+
+}  // namespace
+
+void run_import(const Options& options) {
+  if (options.paths().empty())
+    throw InputError("expected a DeepSpeed JSON or LLaMA-Factory YAML FILE");
+  const Index ranks = options.integer("ranks", 1, Index{1} << 20, 1);
+  const Translation translation =
+      Translation::of_files({options.paths().begin(), options.paths().end()},
+                            options.has("ranks") ? std::optional(ranks) : std::nullopt);
+  require_usable(translation, static_cast<int>(ranks));
+  for (const std::string& warning : translation.warnings()) say("warning: " + warning);
+  if (!print_line(std::string(trimmed(translation.to_yaml()))))
+    throw Error("cannot write to standard output");
+}
+
+}  // namespace lockstep

@@ -1,0 +1,72 @@
+#include <fmt/core.h>
+
+#include "app/commands/commands.hpp"
+#include "app/inputs/inputs.hpp"
+#include "app/planning/forecast.hpp"
+#include "app/planning/scale_limits.hpp"
+#include "app/terminal/console.hpp"
+#include "io/tokenizer/text_encoder.hpp"
+#include "parallel/comm/affinity.hpp"
+
+namespace lockstep {
+
+void run_plan(const Options& options) {
+  constexpr Index most_ranks = Index{1} << 20;
+  const auto ranks = static_cast<int>(options.integer("ranks", 1, most_ranks, 1));
+  const auto node_ranks = static_cast<int>(
+      options.integer("ranks-per-node", 1, ranks, std::min(ranks, even_share_of_processors(1))));
+  const bool as_json = options.flag("json", false);
+  const Layout layout =
+      Layout::read(options, Command::plan, ranks, even_share_of_processors(node_ranks));
+  Site site = Site::survey(layout, node_ranks, private_resident_bytes());
+
+  Recipe recipe = Recipe::read(options, Command::plan);
+  ModelFolder source = ModelFolder::read(recipe);
+  std::optional<RecipeData> data;
+  try {
+    if (!recipe.data.empty()) data = RecipeData::read(recipe, source);
+  } catch (const InputError& error) {
+    const bool config_alone = !has_tokenizer(source.path);
+    if (!config_alone || strstr(error.what(), "tokenizer.json") == nullptr) throw;
+    say("warning: with no tokenizer.json to measure the rows, all count as --seq-len long");
+  }
+  if (data) {
+    recipe.resolve_tokens(data->chat.unfamiliar);
+    source.add_token_rows(recipe);
+    source.set_labels(recipe, data->label_names);
+  }
+  Demand demand = Demand::of(recipe, source.model, true, layout, data ? &data->train : nullptr,
+                             data && data->eval ? &*data->eval : nullptr);
+  if (recipe.generates) {
+    demand.add_generation(data && data->eval ? PromptSet::read(recipe, source, *data).settings
+                                             : GenerationSettings{.batch = recipe.generation_batch,
+                                                                  .max_length = recipe.seq_len});
+  }
+  site.count_process(demand, layout);
+  const RunPlan plan(demand, layout, site);
+
+  std::vector<std::string> lines = plan.describe();
+  lines.insert(lines.begin(), fmt::format("model: {} parameters in {}, up to {} tokens in a pass",
+                                          source.model.parameter_count(), name_of(recipe.precision),
+                                          demand.work.largest.tokens));
+  nlohmann::ordered_json fields = plan.to_json();
+  fields["limits"] = ScaleLimits::of(plan).to_json();
+  if (plan.fits()) {
+    const Forecast forecast(plan, recipe, data ? &data->train : nullptr);
+    std::ranges::copy(forecast.describe(), std::back_inserter(lines));
+    fields["step"] = forecast.to_json();
+  }
+  if (as_json) lines = {fields.dump()};
+  for (const std::string& line : lines) {
+    if (!print_line(as_json ? line : printable(line)))
+      throw Error("cannot write to standard output");
+  }
+  if (layout.has_gpu && !layout.budgets[Tier::device]) {
+    say("warning: a plan does not see the GPU, so give its size with --device-memory");
+  }
+  const std::optional<std::string> warning = site.disk_warning(layout);
+  if (warning && plan.placement().homes.uses(Tier::disk)) say("warning: " + *warning);
+  plan.require_fit();
+}
+
+}  // namespace lockstep

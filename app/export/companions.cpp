@@ -1,0 +1,112 @@
+#include "app/export/companions.hpp"
+
+#include <algorithm>
+
+#include "app/adapter/adapter_config.hpp"
+#include "app/recipe/recorded_defaults.hpp"
+#include "io/tokenizer/exported_tokenizer.hpp"
+#include "io/weights/exported_config.hpp"
+
+namespace lockstep {
+namespace {
+
+void describe_text(const TextEncoder& encoder, TokenizerUse use, const Model& model,
+                   SmallFiles& files) {
+  use.has_token_types = model.has_token_types;
+  export_tokenizer(encoder, use, files);
+  if (model.head_table < 0) return;
+  // `generate` stops at the tokenizer's end token too.
+  std::vector<Token> ends;
+  for (const std::optional<Token>& end : {use.end, encoder.end_token()}) {
+    if (end && *end < model.vocabulary) ends.push_back(*end);
+  }
+  name_end_tokens(files, ends);
+}
+
+/// Whether transformers would score another token of some rows than the run did.
+bool scores_padding(const Inputs& inputs) {
+  if (!inputs.model.classifies_by_last_token || inputs.recipe.skips_padding) return false;
+  const Json padding = field_of(inputs.config, "pad_token_id");
+  return std::ranges::any_of(sample_of(inputs.data), [&](const Example& example) {
+    return !example.ids.empty() && padding == example.ids.back();
+  });
+}
+
+SmallFiles model_files(const Inputs& inputs, Json config, DType dtype) {
+  const ChatTokens& chat = inputs.chat;
+  config["architectures"] = Json::array({inputs.model.class_name});
+  SmallFiles files =
+      companion_files(inputs.model_folder, config, dtype, chat.encoding.tokenizer_folder);
+  if (const auto encoder = encoder_if_any(inputs.model_folder, chat.encoding)) {
+    const bool has_template = chat.has_chats || chat.encoding.names_template();
+    describe_text(*encoder, {has_template, chat.end ? chat.end : chat.closing}, inputs.model,
+                  files);
+  }
+  return files;
+}
+
+/// The commit of a model in the hub's cache, whose branches may move on.
+std::string commit_of(const Inputs& inputs) {
+  const std::string name = inputs.model_folder.filename();
+  const bool is_commit =
+      name.size() == 40 && name.find_first_not_of("0123456789abcdef") == std::string::npos;
+  return is_commit && inputs.model_folder != inputs.recipe.model ? name : inputs.recipe.revision;
+}
+
+}  // namespace
+
+SmallFiles companions_of(const Inputs& inputs, DType dtype) {
+  const Recipe& recipe = inputs.recipe;
+  Json config = inputs.config;
+  if (scores_padding(inputs)) config["pad_token_id"] = nullptr;
+  SmallFiles files = model_files(inputs, config, dtype);
+  if (recipe.lora.rank > 0) {
+    // Random weights are in no folder.
+    const std::string base =
+        recipe.random_init ? "" : recipe.to_json().at("model").get<std::string>();
+    files[adapter_config_name] =
+        AdapterConfig{recipe.lora, base, commit_of(inputs), recipe.task}.to_text(inputs.model);
+  }
+  return files;
+}
+
+SmallFiles merged_companions(const Inputs& inputs, DType dtype) {
+  const Model& model = inputs.model;
+  Json config = inputs.config;
+  if (model.head_table >= 0)
+    config["tie_word_embeddings"] = model.head_table == model.embedding_table;
+  const Path trained_config = Path(inputs.recipe.adapter) / base_config_name;
+  if (model.classifies_by_last_token && is_present(trained_config)) {
+    const Json trained = read_json_object(trained_config);
+    if (trained.contains("pad_token_id")) config["pad_token_id"] = trained["pad_token_id"];
+  }
+  SmallFiles files = model_files(inputs, config, dtype);
+  const std::vector<Token> ends = declared_end_tokens(inputs.recipe.adapter);
+  if (model.head_table >= 0) name_end_tokens(files, ends);
+  return files;
+}
+
+void upgrade_companions(SmallFiles& files, const Manifest& manifest, const Path& scratch) {
+  if (!is_of_first_release(manifest.build) || !files.contains("config.json")) return;
+  const Json recipe = field_of(manifest.identity, "recipe");
+  const Task task = field_of(recipe, "task") == "classify" ? Task::classify : Task::language_model;
+  Json config = portable_config(parse_object(files.at("config.json")));
+  const Model model = build_model(config, {task});
+  config["architectures"] = Json::array({model.class_name});
+  files["config.json"] = config.dump(2) + "\n";
+
+  // A template's file is among the companions.
+  const Json choice = field_of(recipe, "template");
+  const EncoderSettings encoding{.chat_template =
+                                     choice == "none" || choice == "alpaca" ? choice : "auto"};
+  const ScratchFolder folder(scratch);
+  write_small_files(scratch, files);
+  if (const auto encoder = encoder_if_any(scratch, encoding)) {
+    const bool has_chats =
+        task == Task::language_model && (choice != "auto" || recipe.contains("prompt-field"));
+    describe_text(*encoder, {has_chats, has_chats ? end_of_answers(*encoder) : std::nullopt}, model,
+                  files);
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,115 @@
+#include "app/export/merge.hpp"
+
+#include <algorithm>
+
+#include "app/adapter/adapter_config.hpp"
+#include "app/adapter/adapter_weights.hpp"
+#include "app/export/companions.hpp"
+#include "app/export/update_survival.hpp"
+#include "app/inputs/model_source.hpp"
+#include "app/terminal/console.hpp"
+#include "io/data/workers.hpp"
+#include "io/weights/low_rank.hpp"
+#include "io/weights/model_folder.hpp"
+#include "parallel/comm/affinity.hpp"
+
+namespace lockstep {
+namespace {
+
+constexpr Index merged_at_once = Index{1} << 22;
+
+/// The change to a weight is `left` times `right`, both stored by rows.
+struct Factors {
+  std::vector<float> left;
+  std::vector<float> right;
+};
+
+std::vector<float> read_factor(const AdapterWeights& adapter, const TensorSpec& factor,
+                               bool transposes) {
+  std::vector<float> values(factor.elements());
+  adapter.read(factor, 0, values);
+  if (!transposes) return values;
+  std::vector<float> turned(values.size());
+  for (Index i = 0; i < factor.elements(); ++i) {
+    turned[i % factor.columns() * factor.rows() + i / factor.columns()] = values[i];
+  }
+  return turned;
+}
+
+std::optional<Factors> factors_of(const TensorSpec& weight, const Model& model,
+                                  const AdapterWeights& adapter) {
+  const auto find = [&](char factor) {
+    return std::ranges::find(model.tensors, factor_name(weight.name, factor), &TensorSpec::name);
+  };
+  if (find('A') == model.tensors.end()) return std::nullopt;
+  const bool turned = model.stores_inputs_first;
+  return Factors{read_factor(adapter, *find(turned ? 'A' : 'B'), turned),
+                 read_factor(adapter, *find(turned ? 'B' : 'A'), turned)};
+}
+
+/// Where they are unknown, they get the names that transformers would give them.
+std::vector<std::string> labels_of(const Path& folder) {
+  std::vector<std::string> labels = adapter_labels(folder);
+  const Index rows = AdapterWeights(folder).classifier_rows();
+  for (Index label = std::ssize(labels); label < rows; ++label) {
+    labels.push_back("LABEL_" + std::to_string(label));
+  }
+  return labels;
+}
+
+Inputs inputs_to_merge(const Path& adapter, const std::string& base_model) {
+  const std::string base =
+      base_model.empty() ? AdapterConfig::read(adapter).base_model : base_model;
+  if (base.empty()) throw InputError("the adapter names no base model, so give --model");
+  const Options options(Command::plan, {"--model=" + base, "--adapter=" + adapter.string()});
+  return Inputs::without_data(Recipe::read(options, Command::plan), labels_of(adapter));
+}
+
+}  // namespace
+
+DType merge_adapter(const Path& adapter_folder, const std::string& base_model,
+                    const ExportOrder& order) {
+  const Inputs inputs = inputs_to_merge(adapter_folder, base_model);
+  const Recipe& recipe = inputs.recipe;
+  const Model& model = inputs.model;
+  const AdapterWeights& adapter = inputs.adapter.value();
+  std::vector<TensorSpec> weights = model.tensors;
+  std::erase_if(weights, has_adapter_name);
+  const DType dtype = order.dtype.value_or(DType::fp32);
+  ModelExport merged(order.folder, weights, dtype, merged_companions(inputs, dtype),
+                     order.file_bytes);
+
+  UpdateSurvival survival(dtype);
+  std::vector<float> before;
+  const Index rank = recipe.lora.rank;
+  const auto scale = static_cast<float>(recipe.lora.alpha / static_cast<double>(rank));
+  Workers workers(even_share_of_processors(1));
+  std::vector<float> values;
+  for (const TensorSpec& weight : weights) {
+    const std::optional<Factors> factors = factors_of(weight, model, adapter);
+    const Index columns = weight.columns();
+    const Index rows_at_once = ceil_div(merged_at_once, columns);
+    for (Index first = 0; first < weight.rows(); first += rows_at_once) {
+      const Index rows = std::min(rows_at_once, weight.rows() - first);
+      values.resize(rows * columns);
+      inputs.initial_weights(weight, first * columns, values);
+      const bool measures =
+          dtype != DType::fp32 && !adapter.holds(weight) && inputs.checkpoint.value().holds(weight);
+      if (measures) {
+        before.resize(values.size());
+        inputs.checkpoint.value().read(weight, first * columns, before);
+      }
+      workers.for_each(factors ? rows : 0, [&](Index row) {
+        add_low_rank_row(std::span(factors->left).subspan((first + row) * rank, rank),
+                         factors->right, scale, std::span(values).subspan(row * columns, columns));
+      });
+      merged.append(weight, values);
+      if (measures) survival.add(before, values);
+    }
+  }
+  merged.publish();
+  if (dtype != DType::fp32) say(survival.describe());
+  return dtype;
+}
+
+}  // namespace lockstep

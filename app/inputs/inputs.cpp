@@ -1,0 +1,192 @@
+#include "app/inputs/inputs.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include <fmt/core.h>
+
+#include "app/adapter/adapter_config.hpp"
+#include "app/terminal/stop_signals.hpp"
+#include "io/text/text.hpp"
+#include "io/weights/model_folder.hpp"
+
+namespace lockstep {
+
+namespace {
+
+/// What an adapter holds whole need not fit the base model, whose vocabulary may be smaller.
+std::optional<SafetensorsReader> open_weights(const Recipe& recipe, const ModelFolder& source) {
+  if (recipe.random_init) return std::nullopt;
+  std::vector<TensorSpec> expected;
+  std::vector<std::string> ignored = source.model.ignored_names;
+  for (TensorId id = 0; id < std::ssize(source.model.tensors); ++id) {
+    const TensorSpec& tensor = source.model.tensors[id];
+    const bool is_table = id == source.model.embedding_table || id == source.model.head_table;
+    if (recipe.lora.rank == 0 || tensor.frozen || !is_table) {
+      expected.push_back(tensor);
+      continue;
+    }
+    ignored.insert(ignored.end(), {tensor.name, tensor.tied_name});
+    ignored.insert(ignored.end(), tensor.other_names.begin(), tensor.other_names.end());
+  }
+  SafetensorsReader weights(source.path);
+  weights.check(expected, ignored);
+  return weights;
+}
+
+/// A label keeps the row that has its name, and the others take the remaining rows in order.
+std::vector<Index> rows_by_label(const std::vector<std::string>& labels,
+                                 const std::vector<std::string>& trained) {
+  if (labels.size() != trained.size() || labels == trained) return {};
+  std::vector<Index> free(trained.size());
+  std::iota(free.begin(), free.end(), 0);
+  std::vector<Index> rows(labels.size(), -1);
+  const auto take_rows = [&](const auto& matches) {
+    for (std::size_t label = 0; label < labels.size(); ++label) {
+      if (rows[label] >= 0) continue;
+      const auto row = std::ranges::find_if(
+          free, [&](Index own) { return matches(labels[label], trained[own]); });
+      if (row == free.end()) continue;
+      rows[label] = *row;
+      free.erase(row);
+    }
+  };
+  take_rows(std::equal_to<>());
+  take_rows([](const auto& one, const auto& other) {
+    return in_lower_case(one) == in_lower_case(other);
+  });
+  take_rows([](const auto& /*one*/, const auto& /*other*/) { return true; });
+  return rows;
+}
+
+/// The recipe's model, with the labels that its adapter was trained on.
+ModelFolder read_source(Recipe& recipe) {
+  ModelFolder source = ModelFolder::read(recipe);
+  if (recipe.adapter.empty()) return source;
+  const std::vector<std::string> labels = adapter_labels(recipe.adapter);
+  if (!labels.empty()) source.set_labels(recipe, labels);
+  return source;
+}
+
+/// `weights` are opened here unless they are given.
+Inputs complete_inputs(Recipe recipe, ModelFolder source, std::optional<SafetensorsReader> weights,
+                       RecipeData data) {
+  const std::vector<std::string> trained_labels =
+      reading_json(source.path / "config.json", [&] { return classifier_labels(source.config); });
+  source.add_token_rows(recipe);
+  source.set_labels(recipe, data.label_names);
+  recipe.choose_decayed(source.model.tensors);
+  std::optional<AdapterWeights> adapter;
+  if (!recipe.adapter.empty()) adapter.emplace(recipe.adapter).check(source.model, recipe.lora);
+  std::optional<SafetensorsReader> checkpoint =
+      weights ? std::move(weights) : open_weights(recipe, source);
+  std::optional<PromptSet> prompt_set;
+  if (recipe.generates) prompt_set = PromptSet::read(recipe, source, data);
+  if (!recipe.trains && data.eval) data.train = std::exchange(data.eval, std::nullopt).value();
+  return {std::move(recipe),
+          std::move(source.path),
+          std::move(source.config),
+          std::move(source.model),
+          std::move(checkpoint),
+          std::move(adapter),
+          std::move(data.train),
+          std::move(data.eval),
+          std::move(prompt_set),
+          std::move(data.chat),
+          rows_by_label(data.label_names, trained_labels)};
+}
+
+/// As the files or the seed have it, before a classifier's rows are put in order.
+void read_as_stored(const Inputs& inputs, const TensorSpec& tensor, Index first,
+                    std::span<float> values) {
+  const auto& adapter = inputs.adapter;
+  if (adapter && adapter->holds(tensor)) {
+    adapter->read(tensor, first, values);
+  } else if (inputs.checkpoint && inputs.checkpoint->holds(tensor)) {
+    inputs.checkpoint->read(tensor, first, values);
+  } else {
+    draw_initial_values(tensor, inputs.recipe.seed, first, std::ssize(values), values.data());
+  }
+  if (!adapter) return;
+  const Model& model = inputs.model;
+  const LoraSettings& lora = inputs.recipe.lora;
+  for (const auto& [table, held] :
+       {std::pair{model.embedding_table, &lora.embedding}, {model.head_table, &lora.head}}) {
+    if (table >= 0 && tensor.name == model.tensors[table].name)
+      adapter->replace_rows(tensor, held->tokens, first, values);
+  }
+}
+
+/// Part of a tensor whose rows are these `rows` of `source`.
+template <class Number>
+void read_chosen_rows(const Inputs& inputs, const TensorSpec& source,
+                      const std::vector<Number>& rows, Index first, std::span<float> values) {
+  const Index width = source.elements() / source.shape.front();
+  while (!values.empty()) {
+    const Index count = std::min(width - first % width, std::ssize(values));
+    read_as_stored(inputs, source, rows[first / width] * width + first % width,
+                   values.first(count));
+    values = values.subspan(count);
+    first += count;
+  }
+}
+
+void read_in_stored_order(const Inputs& inputs, const TensorSpec& tensor, Index first,
+                          std::span<float> values) {
+  throw_if_stopping();
+  const Model& model = inputs.model;
+  for (const std::optional<TokenRows>* rows : {&model.embedding_rows, &model.head_rows}) {
+    if (!*rows) continue;
+    const TokenRows& own = rows->value();
+    if (tensor.name == model.tensors[own.rows].name)
+      return read_chosen_rows(inputs, model.tensors[own.table], own.tokens, first, values);
+  }
+  read_as_stored(inputs, tensor, first, values);
+}
+
+}  // namespace
+
+Inputs Inputs::read(Recipe recipe) {
+  ModelFolder source = read_source(recipe);
+  // Reading data takes long, so only a classifier, whose head follows its labels, waits for that.
+  std::optional<SafetensorsReader> weights =
+      recipe.task == Task::classify ? std::nullopt : open_weights(recipe, source);
+  const bool needs_rows = !recipe.only_generates || recipe.eval_fraction > 0;
+  RecipeData data = needs_rows ? RecipeData::read(recipe, source) : RecipeData{Dataset({}), {}};
+  recipe.resolve_tokens(data.chat.unfamiliar);
+  if (!recipe.labels.empty()) recipe.labels = data.label_names;
+  recipe.needs_closing = data.chat.closing.has_value();
+  if (needs_rows) recipe.resolve_length(data.train.rows());
+  return complete_inputs(std::move(recipe), std::move(source), std::move(weights), std::move(data));
+}
+
+Inputs Inputs::without_data(Recipe recipe, const std::vector<std::string>& labels) {
+  ModelFolder source = read_source(recipe);
+  RecipeData data{Dataset({}), {}, labels, {recipe.format.encoding}};
+  return complete_inputs(std::move(recipe), std::move(source), std::nullopt, std::move(data));
+}
+
+void Inputs::initial_weights(const TensorSpec& tensor, Index first, std::span<float> values) const {
+  const std::string module = module_of(tensor.name);
+  if (!classifier_rows.empty() && (module == "classifier" || module == "score")) {
+    return read_chosen_rows(*this, tensor, classifier_rows, first, values);
+  }
+  read_in_stored_order(*this, tensor, first, values);
+}
+
+std::string Inputs::sample_of_weights() const {
+  std::string sample;
+  for (const TensorSpec& tensor : model.tensors) {
+    std::vector<float> values(std::min<Index>(tensor.elements(), 64));
+    read_in_stored_order(*this, tensor, 0, values);
+    sample.append(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float));
+  }
+  return sample;
+}
+
+DType Inputs::trained_dtype() const {
+  return recipe.lora.rank > 0 ? DType::fp32 : recipe.precision;
+}
+
+}  // namespace lockstep

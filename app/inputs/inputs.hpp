@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+
+#include "app/adapter/adapter_weights.hpp"
+#include "app/inputs/chat_tokens.hpp"
+#include "app/inputs/model_source.hpp"
+#include "app/inputs/prompt_set.hpp"
+#include "io/text/json.hpp"
+#include "io/weights/safetensors.hpp"
+#include "model/model.hpp"
+
+namespace lockstep {
+
+/// What a recipe's files hold, checked. Of the weights, only headers are read here.
+struct Inputs {
+  Recipe recipe;  ///< With nothing left to resolve.
+  Path model_folder;
+  Json config;
+  Model model;
+  std::optional<SafetensorsReader> checkpoint;
+  std::optional<AdapterWeights> adapter;
+  Dataset data;
+  std::optional<Dataset> eval_data;
+  std::optional<PromptSet> prompt_set = {};  ///< If the job generates.
+  ChatTokens chat = {};
+  /// By label, the row that a trained classifier has for it; empty if that is the label's number.
+  std::vector<Index> classifier_rows = {};
+
+  static Inputs read(Recipe recipe);
+  /// The model and its weights alone. A classifier gets these `labels`.
+  static Inputs without_data(Recipe recipe, const std::vector<std::string>& labels);
+
+  /// Elements of a tensor's initial value, from the adapter, the checkpoint or the seed.
+  void initial_weights(const TensorSpec& tensor, Index first, std::span<float> values) const;
+  /// The narrowest type that keeps what is learned: the one that the run computes in, and fp32 for
+  /// adapters, as PEFT keeps them.
+  DType trained_dtype() const;
+  /// The first few elements of every tensor, as bytes: enough to tell two checkpoints apart.
+  std::string sample_of_weights() const;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,108 @@
+#include "app/inputs/model_source.hpp"
+
+#include <fmt/core.h>
+
+#include "app/adapter/adapter_weights.hpp"
+#include "io/data/token_files.hpp"
+#include "io/text/text.hpp"
+#include "io/tokenizer/text_encoder.hpp"
+#include "io/weights/hub_cache.hpp"
+
+namespace lockstep {
+namespace {
+
+bool has_classifier(const Json& config) {
+  const std::vector<std::string> classes = Config(config).texts("architectures");
+  return !classes.empty() && classes.front().ends_with("ForSequenceClassification");
+}
+
+Model build_for(const Recipe& recipe, const Path& folder, const Json& config, Index labels,
+                bool has_trained_head) {
+  return reading_json(folder / "config.json", [&] {
+    return build_model(config, {recipe.task, labels, has_trained_head, recipe.drops, recipe.lora});
+  });
+}
+
+/// An adapter's text was read with the files beside it, and a token file's with its own template.
+void follow_earlier_formats(Recipe& recipe) {
+  RecordFormat& format = recipe.format;
+  if (!recipe.adapter.empty() && recipe.adapter_brings_all) {
+    const Path template_file = Path(recipe.adapter) / "chat_template.jinja";
+    if (has_tokenizer(recipe.adapter)) {
+      format.encoding.tokenizer_folder = recipe.adapter;
+    } else if (!format.encoding.names_template() && is_present(template_file)) {
+      format.encoding.template_text = with_plain_line_ends(read_text(template_file));
+    }
+  }
+  if (format.encoding.chat_template != "auto" && !std::ranges::all_of(recipe.data, is_token_file))
+    return;
+  const std::optional<PreparedHeader> header = first_prepared_header(recipe.data);
+  if (header && !header->template_text.empty())
+    format.encoding.template_text = header->template_text;
+}
+
+}  // namespace
+
+std::vector<std::string> classifier_labels(const Json& config) {
+  std::vector<std::string> names;
+  if (config.value("architectures", Json()).dump().find("ForSequenceClassification") ==
+      std::string::npos) {
+    return names;
+  }
+  // transformers leaves out the names of two classes that have none of their own.
+  const Json by_number = config.value("id2label", Json());
+  const auto count = by_number.is_null() ? config.value("num_labels", 2) : std::ssize(by_number);
+  for (Index number = 0; number < std::min<Index>(count, 1 << 20); ++number) {
+    const Json name = by_number.is_null() ? Json(fmt::format("LABEL_{}", number))
+                                          : by_number.at(std::to_string(number));
+    names.push_back(name.is_string() ? name.get<std::string>() : name.dump());
+  }
+  return names;
+}
+
+std::optional<PreparedHeader> first_prepared_header(const std::vector<Path>& data) {
+  for (const Path& file : data) {
+    if (!is_token_file(file) || !is_hdf5_file(file)) continue;
+    PreparedHeader header = PreparedHeader::read(file);
+    if (header.tokenizer) return header;
+  }
+  return std::nullopt;
+}
+
+ModelFolder ModelFolder::read(Recipe& recipe) {
+  Path folder = find_model(recipe.model, recipe.revision);
+  Json config = read_json_object(folder / "config.json");
+  if (recipe.lora.embedding.is_whole)
+    config["vocab_size"] = AdapterWeights(recipe.adapter).embedding_rows();
+  follow_earlier_formats(recipe);
+  const bool has_trained_head =
+      reading_json(folder / "config.json", [&] { return has_classifier(config); });
+  Model model = build_for(recipe, folder, config, 2, has_trained_head);
+  if (recipe.seq_len == 0) recipe.seq_len = std::clamp<Index>(model.max_positions, 2, 2048);
+  if (model.has_position_limit && recipe.seq_len > model.max_positions) {
+    throw InputError(
+        fmt::format("--seq-len: expected at most the {} positions that {} has learned, found {}",
+                    model.max_positions, recipe.model, recipe.seq_len));
+  }
+  recipe.has_padding = model.unscored_token >= 0;
+  return {std::move(folder), std::move(config), std::move(model), has_trained_head};
+}
+
+void ModelFolder::add_token_rows(const Recipe& recipe) {
+  if (!recipe.lora.tokens.empty()) model = build_for(recipe, path, config, 2, has_trained_head);
+}
+
+void ModelFolder::set_labels(const Recipe& recipe, const std::vector<std::string>& names) {
+  if (recipe.task != Task::classify) return;
+  model = build_for(recipe, path, config, std::ssize(names), has_trained_head);
+  if (!recipe.skips_padding) model.unscored_token = -1;
+  config["architectures"] = Json::array({model.class_name});
+  config["id2label"] = config["label2id"] = Json::object();
+  config.erase("num_labels");
+  for (std::size_t label = 0; label < names.size(); ++label) {
+    config["id2label"][std::to_string(label)] = names[label];
+    config["label2id"][names[label]] = label;
+  }
+}
+
+}  // namespace lockstep

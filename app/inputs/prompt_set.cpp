@@ -1,0 +1,102 @@
+#include "app/inputs/prompt_set.hpp"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "io/checkpoint/manifest.hpp"
+#include "io/text/text.hpp"
+
+namespace lockstep {
+namespace {
+
+/// Those that an export of this model would name, and the end of a template that is not its own.
+std::vector<Token> read_end_tokens(const Recipe& recipe, const ModelFolder& source,
+                                   const ChatTokens& chat,
+                                   const std::optional<TextEncoder>& encoder) {
+  std::vector<Token> tokens = declared_end_tokens(source.path);
+  if (!recipe.adapter.empty() && recipe.adapter_brings_all) {
+    std::ranges::copy(declared_end_tokens(recipe.adapter), std::back_inserter(tokens));
+  }
+  if (!encoder) return tokens;
+  const bool has_other_template =
+      recipe.format.encoding.names_template() || !recipe.format.encoding.tokenizer_folder.empty();
+  for (const std::optional<Token>& end :
+       {encoder->end_token(), chat.end,
+        has_other_template ? end_of_answers(*encoder) : std::nullopt}) {
+    if (end) tokens.push_back(*end);
+  }
+  return tokens;
+}
+
+std::vector<Prompt> encode_typed(const Recipe& recipe, const ModelFolder& source,
+                                 const std::optional<TextEncoder>& encoder) {
+  if (!encoder)
+    throw InputError(fmt::format("--prompt: {} has no tokenizer", source.path.string()));
+  std::vector<Prompt> prompts;
+  for (const std::string& text : recipe.typed_prompts) {
+    in_context("--prompt", [&] { require_utf8(text); });
+    const Message question{"user", text};
+    const Prompt& prompt = prompts.emplace_back(Prompt{encoder->prompt({&question, 1}), text});
+    if (!prompt.ids.empty() && std::ranges::max(prompt.ids) >= source.model.vocabulary) {
+      throw InputError(
+          fmt::format("--prompt: the tokenizer gives id {}, but the model has {} tokens",
+                      std::ranges::max(prompt.ids), source.model.vocabulary));
+    }
+  }
+  return prompts;
+}
+
+void require_room_to_answer(const std::vector<Prompt>& prompts, Index max_length) {
+  for (std::size_t i = 0; i < prompts.size(); ++i) {
+    const Index length = std::ssize(prompts[i].ids);
+    if (length == 0)
+      throw InputError(fmt::format("prompt {} has no token to continue from", i + 1));
+    if (length < max_length) continue;
+    throw InputError(
+        fmt::format("prompt {} has {} tokens, which leaves no room for an answer within --seq-len "
+                    "{}; raise that, or cut prompts with --max-prompt-len",
+                    i + 1, length, max_length));
+  }
+}
+
+}  // namespace
+
+PromptSet PromptSet::read(Recipe recipe, const ModelFolder& source, const RecipeData& data) {
+  if (data.chat.has_chats) recipe.format.encoding = data.chat.encoding;
+  PromptSet all;
+  if (has_tokenizer(recipe.format.encoding.tokenizer_in(source.path)))
+    all.encoder.emplace(source.path, recipe.format.encoding);
+  if (!recipe.typed_prompts.empty()) {
+    all.prompts = encode_typed(recipe, source, all.encoder);
+  } else {
+    all.prompts = data.eval ? read_eval_prompts(recipe, source.path, source.model, *data.eval)
+                            : read_prompts(recipe, source.path, source.model);
+  }
+  require_room_to_answer(all.prompts, recipe.seq_len);
+
+  Index longest = 0;
+  for (const Prompt& prompt : all.prompts) longest = std::max(longest, std::ssize(prompt.ids));
+  all.settings = {recipe.sampling,
+                  recipe.most_new_tokens,
+                  std::clamp<Index>(std::ssize(all.prompts), 1, recipe.generation_batch),
+                  std::min(recipe.seq_len, longest + recipe.most_new_tokens),
+                  static_cast<std::uint64_t>(recipe.seed),
+                  read_end_tokens(recipe, source, data.chat, all.encoder)};
+  if (all.settings.batch * all.settings.max_length > std::numeric_limits<std::int32_t>::max()) {
+    throw InputError("--generate-batch: expected a cache of under 2^31 tokens");
+  }
+  return all;
+}
+
+std::string PromptSet::fingerprint() const {
+  const auto hash = [](const std::vector<Token>& ids) {
+    return in_hex(checksum_of(
+        std::string(reinterpret_cast<const char*>(ids.data()), ids.size() * sizeof(Token))));
+  };
+  std::string hashes = hash(settings.end_tokens);
+  for (const Prompt& prompt : prompts) hashes += hash(prompt.ids);
+  return hashes;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <optional>
+
+#include "app/inputs/recipe_data.hpp"
+#include "io/tokenizer/text_encoder.hpp"
+#include "parallel/engine/generator.hpp"
+
+namespace lockstep {
+
+/// The prompts that a job answers, and all that it needs to answer them.
+struct PromptSet {
+  std::vector<Prompt> prompts;
+  GenerationSettings settings;
+  std::optional<TextEncoder> encoder;  ///< None for a model without a tokenizer.
+
+  /// Those of the evaluation data, or if the job does not train, of its data.
+  static PromptSet read(Recipe recipe, const ModelFolder& source, const RecipeData& data);
+
+  /// The same on two ranks only if they have the same prompts and end tokens.
+  std::string fingerprint() const;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,187 @@
+#include "app/inputs/recipe_data.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "app/terminal/console.hpp"
+#include "app/terminal/stop_signals.hpp"
+#include "io/data/labels.hpp"
+
+namespace lockstep {
+namespace {
+
+Dataset read_dataset(const DataReader& reader, const char* option, const std::vector<Path>& files,
+                     Index enough) {
+  Dataset dataset = reader.read(files, enough);
+  if (dataset.rows() == 0) {
+    throw InputError(fmt::format("{}: {} has no rows", option, files.front().string()));
+  }
+  return dataset;
+}
+
+void require_trainable(const Dataset& dataset, const char* option, const Recipe& recipe) {
+  if (dataset.counts().targets == 0) {
+    throw InputError(fmt::format("{}: none of the {} rows has a target within --seq-len {}", option,
+                                 dataset.examples(), recipe.seq_len));
+  }
+  const Index tokens = dataset.largest_batch(recipe.micro_batch).tokens;
+  if (tokens > std::numeric_limits<std::int32_t>::max()) {
+    throw InputError(
+        fmt::format("--micro-batch: expected under 2^31 tokens in a pass, found {}", tokens));
+  }
+}
+
+/// transformers takes an adapter's labels from its base model, so a trained head keeps their order.
+std::vector<std::string> order_for_adapter(const std::vector<std::string>& given,
+                                           std::vector<std::string> trained, const Dataset& train) {
+  if (given == trained || !std::ranges::is_permutation(given, trained)) return given;
+  for (const SeenLabel& label : train.seen_labels()) {
+    if (std::ranges::count(given, label.name) > 0) continue;
+    throw InputError(
+        fmt::format("--labels: an adapter must keep its model's order, {:.300}, so the data cannot "
+                    "number them otherwise, as in {}",
+                    fmt::to_string(fmt::join(trained, ",")), label.origin));
+  }
+  return trained;
+}
+
+std::vector<std::string> choose_labels(const Recipe& recipe, const ModelFolder& source,
+                                       const Dataset& train) {
+  std::vector<std::string> names =
+      reading_json(source.path / "config.json", [&] { return classifier_labels(source.config); });
+  if (!recipe.labels.empty()) {
+    const bool begins_adapter =
+        recipe.trains && recipe.lora.rank > 0 && !recipe.has_recorded_labels;
+    return begins_adapter ? order_for_adapter(recipe.labels, names, train) : recipe.labels;
+  }
+  if (names.empty()) {
+    refuse_stray_labels(train.seen_labels());
+    names = sorted_labels(train.seen_labels());
+  }
+  if (names.size() > 1) return names;
+  throw InputError(fmt::format("--task classify: the only label is \"{}\"; name all with --labels",
+                               names.at(0)));
+}
+
+// Rounded up, as by train_test_split in the datasets library.
+Index held_out_count(double fraction, Index examples) {
+  const auto count =
+      static_cast<Index>(std::ceil(fraction * static_cast<double>(examples) * (1 - 1e-14)));
+  if (count < examples) return count;
+  throw InputError(fmt::format("--eval-fraction: {} of {} examples leaves none to train on",
+                               fraction, examples));
+}
+
+}  // namespace
+
+DataReader data_reader(const Recipe& recipe, const Path& model_folder, const Model& model) {
+  return {model_folder,
+          {model.vocabulary, recipe.seq_len, recipe.max_prompt_len, recipe.task == Task::classify,
+           model.forbidden_targets, recipe.cuts_both},
+          recipe.format,
+          recipe.reading_threads,
+          throw_if_stopping};
+}
+
+RecipeData RecipeData::glance(const Recipe& recipe, const ModelFolder& source, Index enough) {
+  const DataReader reader = data_reader(recipe, source.path, source.model);
+  RecipeData data{read_dataset(reader, "--data", recipe.data, enough), {}};
+  data.chat = recipe.trains ? ChatTokens::find(recipe, source, reader, data.train)
+                            : ChatTokens{recipe.format.encoding};
+  if (!recipe.eval_data.empty()) {
+    data.eval = read_dataset(reader, "--eval-data", recipe.eval_data, enough);
+  }
+  if (recipe.task == Task::classify) {
+    data.label_names = choose_labels(recipe, source, data.train);
+    data.train.set_labels(data.label_names);
+    if (data.eval) data.eval->set_labels(data.label_names);
+  }
+  if (recipe.eval_fraction > 0) {
+    data.eval = data.train.hold_out(held_out_count(recipe.eval_fraction, data.train.examples()),
+                                    recipe.seed);
+  }
+  if (data.chat.closing && recipe.closes_chats)
+    data.train.close_answers_with(*data.chat.closing, recipe.seq_len);
+  if (recipe.pack) data.train.pack(recipe.seq_len);
+  if (recipe.pack && data.eval) data.eval->pack(recipe.seq_len);
+  return data;
+}
+
+RecipeData RecipeData::read(const Recipe& recipe, const ModelFolder& source) {
+  RecipeData data = glance(recipe, source, std::numeric_limits<Index>::max());
+  require_trainable(data.train, "--data", recipe);
+  if (data.eval) {
+    require_trainable(*data.eval, recipe.eval_fraction > 0 ? "--eval-fraction" : "--eval-data",
+                      recipe);
+  }
+  return data;
+}
+
+std::vector<Prompt> read_prompts(const Recipe& recipe, const Path& model_folder,
+                                 const Model& model) {
+  return data_reader(recipe, model_folder, model).read_prompts(recipe.data);
+}
+
+std::vector<Prompt> read_eval_prompts(const Recipe& recipe, const Path& model_folder,
+                                      const Model& model, const Dataset& eval) {
+  return data_reader(recipe, model_folder, model)
+      .read_prompts(recipe.eval_fraction > 0 ? recipe.data : recipe.eval_data, eval.held_out());
+}
+
+void describe_counts(const char* name, Index examples, const DatasetCounts& counts,
+                     const std::vector<std::string>& notes, const Recipe& recipe) {
+  constexpr std::size_t most_notes = 8;
+  std::array<std::size_t, 2>
+      seen{};  // Warnings are counted apart, so that no other note hides one.
+  for (const std::string& note : notes) {
+    if (++seen[note.starts_with("warning") ? 1 : 0] <= most_notes) say(note);
+  }
+  if (std::max(seen[0], seen[1]) > most_notes) {
+    say(fmt::format("and so on, in {} notes about files, {} of them warnings", notes.size(),
+                    seen[1]));
+  }
+  say(fmt::format(
+      "{}: {} examples, {} tokens, {} targets; {} rows cut to {} tokens, {} without a target", name,
+      examples, counts.tokens, counts.targets, counts.cut_rows, recipe.seq_len,
+      counts.rows_without_target));
+  if (recipe.max_prompt_len > 0) {
+    say(fmt::format("{}: {} prompts cut to {} tokens", name, counts.cut_prompts,
+                    recipe.max_prompt_len));
+  }
+  if (counts.rows_without_target > 0) {
+    say(fmt::format("warning: {} rows have no target and add nothing; the first is {}",
+                    counts.rows_without_target, counts.first_without_target));
+  }
+}
+
+void describe_chat_tokens(const ChatTokens& chat, const Recipe& recipe) {
+  if (!recipe.lora.tokens.empty()) {
+    say(fmt::format("the embedding and head rows of these tokens train with the adapter: {}",
+                    fmt::join(recipe.lora.tokens, ", ")));
+  }
+  if (!chat.closing || !recipe.closes_chats) return;
+  say(fmt::format("in training, the model's end token {} follows each chat, since {}",
+                  *chat.closing,
+                  chat.end ? "transformers takes an adapter's end tokens from its base model"
+                           : "the template ends answers with no special token"));
+}
+
+void describe_data(const char* name, const Dataset& data, const Recipe& recipe,
+                   const Model& model) {
+  const DatasetCounts& counts = data.counts();
+  describe_counts(name, data.examples(), counts, data.notes(), recipe);
+  if (recipe.pack) {
+    say(fmt::format("{}: packed into {} rows, {:.1f}% full", name, data.rows(),
+                    100.0 * counts.tokens / static_cast<double>(data.rows() * recipe.seq_len)));
+  }
+  if (recipe.task == Task::classify && data.held_out().empty()) {
+    say(fmt::format("{}: labels {:.300}", name,
+                    fmt::to_string(fmt::join(sorted_labels(data.seen_labels()), ", "))));
+  }
+  if (counts.longest_row > model.max_positions) {
+    say(fmt::format("warning: rows have up to {} tokens, but max_position_embeddings is {}",
+                    counts.longest_row, model.max_positions));
+  }
+}
+
+}  // namespace lockstep

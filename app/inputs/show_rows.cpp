@@ -1,0 +1,106 @@
+#include "app/inputs/show_rows.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "app/terminal/console.hpp"
+
+namespace lockstep {
+namespace {
+
+std::string row_as_json(const Dataset& data, Index row, bool packs) {
+  std::vector<Token> ids;
+  std::vector<Token> labels;
+  std::vector<Index> positions;
+  for (const Index number : data.examples_of(row)) {
+    Example example = data.example(number);
+    if (example.label != no_target) {
+      std::vector<int> types(example.ids.size(), 1);
+      std::fill_n(types.begin(), example.first_length, 0);
+      return fmt::format(R"({{"input_ids":{},"token_type_ids":{},"labels":{}}})",
+                         Json(example.ids).dump(), Json(types).dump(), example.label);
+    }
+    // Nothing predicts an example's first token, least of all the example before it.
+    if (packs && !example.labels.empty()) example.labels.front() = no_target;
+    ids.insert(ids.end(), example.ids.begin(), example.ids.end());
+    labels.insert(labels.end(), example.labels.begin(), example.labels.end());
+    for (Index position = 0; position < std::ssize(example.ids); ++position) {
+      positions.push_back(position);
+    }
+  }
+  Json line{{"input_ids", ids}, {"labels", labels}};
+  if (packs) line["position_ids"] = positions;
+  return line.dump();
+}
+
+/// Keeps line ends, which `printable` would escape.
+std::string printable_lines(std::string_view text) {
+  std::string shown;
+  for (std::size_t end = 0; (end = text.find('\n')) != std::string_view::npos;) {
+    shown += printable(text.substr(0, end)) + "\u21b5\n";
+    text.remove_prefix(end + 1);
+  }
+  return shown + printable(text);
+}
+
+std::string with_targets_marked(const Example& example, const TextEncoder& encoder) {
+  const bool has_colour = isatty(STDOUT_FILENO) == 1 && std::getenv("NO_COLOR") == nullptr;
+  const auto is_target = [&](std::size_t at) {
+    return at < example.labels.size() && example.labels[at] != no_target;
+  };
+  std::string shown;
+  std::string before;
+  for (std::size_t end = 1; end <= example.ids.size(); ++end) {
+    if (end < example.ids.size() && is_target(end) == is_target(end - 1)) continue;
+    // Decoded alone, a run could lose its first space.
+    std::string upto = encoder.decode(std::span(example.ids).first(end), false);
+    const std::string run =
+        printable_lines(std::string(std::ranges::mismatch(upto, before).in1, upto.end()));
+    before = std::move(upto);
+    if (!is_target(end - 1)) {
+      shown += run;
+    } else {
+      shown += has_colour ? "\x1b[4;32m" + run + "\x1b[0m" : "\u27e6" + run + "\u27e7";
+    }
+  }
+  return shown;
+}
+
+std::string row_as_text(const RecipeData& data, Index row, const TextEncoder& encoder) {
+  std::string shown;
+  for (const Index number : data.train.examples_of(row)) {
+    const Example example = data.train.example(number);
+    const std::string label =
+        example.label == no_target ? "" : ", label " + printable(data.label_names[example.label]);
+    shown += fmt::format("--- row {}, example {}: {} tokens{}\n{}\n", row + 1, number + 1,
+                         example.ids.size(), label, with_targets_marked(example, encoder));
+  }
+  return shown;
+}
+
+}  // namespace
+
+void show_rows(const Recipe& recipe, const ModelFolder& source, Index count, bool as_text) {
+  // Which examples are held out, and which classes there are, depends on all of the data.
+  const bool needs_all = recipe.eval_fraction > 0 || recipe.task == Task::classify;
+  const Index enough = 100'000 + count * (recipe.pack ? recipe.seq_len : 1);
+  const RecipeData data =
+      RecipeData::glance(recipe, source, needs_all ? std::numeric_limits<Index>::max() : enough);
+  describe_data("data", data.train, recipe, source.model);
+  if (data.eval) describe_data("evaluation data", *data.eval, recipe, source.model);
+  describe_chat_tokens(data.chat, recipe);
+  std::optional<TextEncoder> encoder;
+  if (as_text) encoder.emplace(source.path, recipe.format.encoding);
+  for (Index row = 0; row < std::min(count, data.train.rows()); ++row) {
+    if (!print_line(encoder ? row_as_text(data, row, *encoder)
+                            : row_as_json(data.train, row, recipe.pack))) {
+      if (errno == EPIPE) return;  // As under `head`.
+      throw Error("cannot write to standard output");
+    }
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "app/job/job.hpp"
+
+namespace lockstep {
+
+/// Where in a run an evaluation takes place.
+struct EvaluationContext {
+  Index step = 0;
+  Path folder = {};  ///< The run's `--out`.
+  /// All ranks call it; it may communicate, and throw to cut the evaluation short.
+  std::function<void()> between_rounds = [] {};
+  Path answers = {};  ///< A file for generated answers.
+};
+
+/// Collective. The mean `loss` over all `targets` of the data's `examples`, and the
+/// `evaluation_metrics`.
+nlohmann::ordered_json evaluate(Job& job, const Dataset& data, const EvaluationContext& context);
+
+/// The figures of merit among what `evaluate` returns for this job. For all but the loss, higher
+/// is better.
+std::vector<std::string> evaluation_metrics(const Job& job);
+
+}  // namespace lockstep

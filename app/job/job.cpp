@@ -1,0 +1,198 @@
+#include "app/job/job.hpp"
+
+#include <fmt/format.h>
+
+#include "app/terminal/console.hpp"
+#include "io/checkpoint/manifest.hpp"
+#include "parallel/comm/affinity.hpp"
+#include "parallel/engine/trained_tensors.hpp"
+
+namespace lockstep {
+namespace {
+
+Site survey(const Communicator& world, const Layout& layout) {
+  const Communicator node = world.node();
+  std::int64_t held_bytes = world.make_together(private_resident_bytes);
+  node.sum({&held_bytes, 1});
+  return world.make_together([&] { return Site::survey(layout, node.size(), held_bytes); });
+}
+
+}  // namespace
+
+Job::Job(const Communicator& world, const Options& options, Command command)
+    : world_(world),
+      hosts_(world),
+      command_(command),
+      processors_(share_of_processors(world)),
+      layout_(world.make_together(
+          [&] { return Layout::read(options, command, world.size(), processors_); })),
+      binding_(Binding::choose(world)),
+      device_(world.make_together(
+          [&] { return std::make_unique<Device>(layout_.threads, binding_.gpu); })),
+      site_(survey(world, layout_)),
+      inputs_(world.make_together([&] {
+        const ProgressBar bar("reading the data", 0);
+        return Inputs::read(Recipe::read(options, command));
+      })) {
+  return_free_memory();
+  require_same_on_all_ranks();
+}
+
+void Job::start() {
+  make_plan();
+  world_.require_same("the model's set of weights",
+                      world_.make_together([&] { return inputs_.sample_of_weights(); }));
+  start_engine(world_);
+  describe();
+}
+
+std::optional<Communicator> Job::restart_plainly() {
+  engine_.reset();
+  collectives_.reset();
+  plan_.emplace(plainest_plan());
+  const bool takes_part = world_.rank() < plan().ranks();
+  const Communicator participants = world_.split(takes_part ? 0 : 1, world_.rank());
+  world_.on_participants(takes_part, [&] { start_engine(participants); });
+  return takes_part ? std::optional(participants) : std::nullopt;
+}
+
+// The other ranks wait meanwhile, so a step may take only so many times as long.
+RunPlan Job::plainest_plan() const {
+  constexpr int most_slowdown = 16;
+  const auto plan_for = [&](int ranks, LayoutRequest request) {
+    Layout layout = layout_;
+    Site site = site_;
+    layout.ranks = site.resources.ranks = ranks;
+    layout.request = request;
+    layout.stress.reset();
+    return RunPlan(demand(), layout, site);
+  };
+  const auto fewest = static_cast<int>(ceil_div(world_.size(), most_slowdown));
+  RunPlan plain = plan_for(fewest, {0, 1, 1, false, Tier::device, Tier::device, Tier::device});
+  if (plain.fits()) return plain;
+  for (int ranks = fewest;; ranks = std::min(2 * ranks, world_.size())) {
+    RunPlan open = plan_for(ranks, {.wave = 1, .has_disk = layout_.request.has_disk});
+    if (open.fits() || ranks == world_.size()) return open;
+  }
+}
+
+void Job::load_initial_weights() { load(Groups::all); }
+
+void Job::load_frozen_weights() { load(Groups::frozen); }
+
+void Job::load(Groups which) {
+  const Model& model = inputs_.model;
+  const Index skipped = which == Groups::all ? 0 : count_elements(trained_tensors(model.tensors));
+  ProgressBar bar("loading weights",
+                  (model.parameter_count() - skipped) / engine_->placement().shard_size);
+  std::uint64_t checksum = 0;
+  const auto read = [&](const TensorSpec& tensor, Index first, std::span<float> values) {
+    inputs_.initial_weights(tensor, first, values);
+    if (tensor.frozen && inputs_.checkpoint && inputs_.checkpoint->holds(tensor)) {
+      checksum += checksum_of(master_state, tensor, first, values);
+    }
+    bar.advance(std::ssize(values));
+  };
+  which == Groups::all ? engine_->load(read) : engine_->load_frozen(read);
+  auto sum = static_cast<std::int64_t>(checksum);
+  engine_->shard_group().sum({&sum, 1});
+  frozen_checksum_ = sum;
+}
+
+// Nodes can see different files under one name, and ranks that disagree would hang or drift apart.
+void Job::require_same_on_all_ranks() const {
+  const auto& eval_data = inputs_.eval_data;
+  world_.require_same("the layout", layout_.shared_part());
+  world_.require_same("the model's config.json", inputs_.config.dump());
+  world_.require_same("the data", fmt::format("{} {}", inputs_.data.fingerprint(),
+                                              eval_data ? eval_data->fingerprint() : 0));
+  world_.require_same("the prompts", inputs_.prompt_set ? inputs_.prompt_set->fingerprint() : "");
+  world_.require_same("the recipe", inputs_.recipe.to_yaml());
+  warn(require_one_kind(world_, layout_.allows_mixed_processors));
+}
+
+Demand Job::demand() const {
+  Demand demand =
+      inputs_.recipe.only_generates
+          ? Demand::without_rows(inputs_.recipe, inputs_.model, layout_)
+          : Demand::of(inputs_.recipe, inputs_.model, command_ == Command::train, layout_,
+                       &inputs_.data, inputs_.eval_data ? &*inputs_.eval_data : nullptr);
+  if (inputs_.prompt_set) demand.add_generation(inputs_.prompt_set->settings);
+  return demand;
+}
+
+void Job::make_plan() {
+  const Demand wanted = demand();
+  site_.count_process(wanted, layout_);
+  world_.together([&] { site_.survey_gpu(binding_.gpu_users); });
+  site_.agree(world_);
+  world_.together([&] { plan_.emplace(wanted, layout_, site_).require_fit(); });
+}
+
+void Job::start_engine(const Communicator& participants) {
+  const RunPlan& plan = plan_.value();
+  const Topology& topology =
+      topology_.emplace(Topology::create(participants, plan.placement().shard_size));
+  collectives_ = make_collectives(topology, binding_.gpus_are_shared);
+  participants.together([&] {
+    engine_ = std::make_unique<Engine>(
+        plan.work(), plan.placement(),
+        Machine{device_->space(), tuned_kernels(), topology, *collectives_, waits_, layout_.threads,
+                layout_.offload_folder, site_.resources.budgets});
+  });
+}
+
+void Job::describe() {
+  const Homes& homes = plan_.value().placement().homes;
+  if (leads()) {
+    say(fmt::format("model: {} parameters from {}, in {}; kernels: {}",
+                    inputs_.model.parameter_count(),
+                    inputs_.recipe.random_init ? "random values" : inputs_.model_folder.string(),
+                    name_of(inputs_.recipe.precision), describe_tuned_kernels()));
+    const Index trained = count_elements(trained_tensors(inputs_.model.tensors));
+    if (command_ == Command::train && trained < inputs_.model.parameter_count()) {
+      say(fmt::format("{} parameters are trained, and the others are frozen", trained));
+    }
+    if (!inputs_.recipe.only_generates)
+      describe_data("data", inputs_.data, inputs_.recipe, inputs_.model);
+    if (inputs_.eval_data) {
+      describe_data("evaluation data", *inputs_.eval_data, inputs_.recipe, inputs_.model);
+    }
+    if (command_ == Command::train) describe_chat_tokens(inputs_.chat, inputs_.recipe);
+    for (const std::string& line : plan_.value().describe()) say(line);
+    if (const std::string disk = engine_->describe_disk(); !disk.empty()) say("disk: " + disk);
+  }
+  if (!binding_.description.empty()) say(binding_.description);
+  warn(binding_.warning);
+  if (binding_.gpus_are_shared && leads()) {
+    say("warning: ranks share a GPU, which NCCL refuses, so weights and gradients go through MPI "
+        "and host memory; for speed, start one rank for each GPU");
+  }
+  if (homes.uses(Tier::disk)) warn(site_.disk_warning(layout_));
+  if (homes.offloads()) {
+    const char* starved =
+        "offload has 1 core for its copies, its updates and the training itself; give each rank "
+        "more, with mpirun --bind-to none or srun --cpus-per-task";
+    warn(processors_ == 1 ? std::optional(starved) : std::nullopt);
+  }
+}
+
+// Nodes differ, so the first rank that has the warning prints it.
+void Job::warn(const std::optional<std::string>& own_warning) const {
+  const int rank = world_.rank();
+  if (world_.lowest(own_warning ? rank : world_.size()) != rank || !own_warning) return;
+  say(fmt::format("warning: {}{}", leads() ? "" : fmt::format("on rank {}: ", rank), *own_warning));
+}
+
+nlohmann::ordered_json Job::resources() const {
+  nlohmann::ordered_json waited;
+  for (std::size_t i = 0; i < awaited_names.size(); ++i)
+    waited[awaited_names[i]] = waits_.seconds()[i];
+  return {{"plan", plan_.value().to_json()},
+          {"arenas", as_json(engine_->footprint())},
+          {"peak_resident", peak_resident_bytes()},
+          {"moved", as_json(engine_->traffic())},
+          {"seconds_waited", waited}};
+}
+
+}  // namespace lockstep

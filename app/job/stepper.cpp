@@ -1,0 +1,133 @@
+#include "app/job/stepper.hpp"
+
+#include <fmt/core.h>
+
+#include <utility>
+
+#include "app/job/divergence.hpp"
+#include "model/core/random.hpp"
+
+namespace lockstep {
+namespace {
+
+/// A static loss scale cannot recover, so a run ends rather than skip more steps in a row.
+constexpr Index most_static_overflows = 100;
+
+}  // namespace
+
+Stepper::Stepper(const Communicator& world, const Inputs& inputs, Engine& engine,
+                 const Progress& origin)
+    : world_(world),
+      recipe_(inputs.recipe),
+      model_(inputs.model),
+      data_(inputs.data),
+      engine_(engine),
+      order_(data_.order(recipe_.global_batch, recipe_.shuffle, recipe_.seed)),
+      step_(origin.step),
+      levels_(origin.levels) {
+  order_.continue_from(step_, origin.data);
+  if (recipe_.precision == DType::fp16) {
+    loss_scale_ = origin.loss_scale.value_or(LossScale{recipe_.loss_scaling.initial});
+    if (recipe_.has_static_loss_scale) loss_scale_->scale = recipe_.loss_scaling.initial;
+  }
+  read_next_rows();
+}
+
+void Stepper::read_next_rows() {
+  try {
+    world_.together([&] {
+      const Region region("data");
+      const auto start = std::chrono::steady_clock::now();
+      const std::span<const Index> rows = order_.rows_of(step_ + 1);
+      next_batches_ = data_.micro_batches(rows, recipe_.micro_batch);
+      next_examples_ = data_.examples_in(rows);
+      for (MicroBatch& batch : next_batches_) {
+        batch.dropout_key =
+            RandomStream(recipe_.seed).branch(for_dropout).branch(step_ + 1).bits(0);
+      }
+      seconds_reading_ = seconds_since(start);
+    });
+  } catch (const AgreedError&) {
+    next_batches_.clear();
+    next_failure_ = std::current_exception();
+  }
+}
+
+TakenStep Stepper::take_step(const std::function<void()>& after_previous,
+                             const std::function<void()>& before_update) {
+  if (next_failure_) {
+    if (engine_.updates_in_background()) after_previous();
+    std::rethrow_exception(next_failure_);
+  }
+  ++step_;
+  const Region region("step", static_cast<int>(step_));
+  TakenStep taken{{}, settings(), next_examples_};
+  taken.batches = std::exchange(next_batches_, {});
+  for (const MicroBatch& batch : taken.batches) {
+    taken.tokens += batch.size().tokens;
+    taken.operations += model_.operations.of(batch);
+  }
+  StepResult& result = taken;
+  result = engine_.train_step(taken.batches, taken.settings, after_previous, [&] {
+    before_update();
+    read_next_rows();
+  });
+  taken.seconds_reading = seconds_reading_;
+  taken.levels_before = levels_;
+  if (result.targets == 0) return taken;
+
+  if (result.overflow) {
+    refuse_divergence(taken);
+    advance_loss_scale(true);
+    return taken;
+  }
+  advance_loss_scale(false);
+  levels_.loss.take(result.loss);
+  levels_.gradient_norm.take(result.gradient_norm);
+  return taken;
+}
+
+void Stepper::advance_loss_scale(bool overflowed) {
+  if (!loss_scale_) return;
+  const LossScaling& rule = recipe_.loss_scaling;
+  if (recipe_.has_static_loss_scale) {
+    loss_scale_->overflows = overflowed ? loss_scale_->overflows + 1 : 0;
+  } else {
+    loss_scale_ = overflowed ? rule.after_overflow(*loss_scale_) : rule.after_update(*loss_scale_);
+  }
+}
+
+StepSettings Stepper::settings() const {
+  const Index place = recipe_.schedule_counts_updates ? engine_.updates() + 1 : step_;
+  const Index finished_epochs = order_.position_after(step_ - 1).epoch;
+  StepSettings settings{recipe_.schedule.rate(place, recipe_.steps, finished_epochs),
+                        recipe_.clip_warmup.factor_at(step_)};
+  if (loss_scale_) settings.loss_scale = loss_scale_->scale;
+  if (recipe_.spike_factor > 0 && levels_.gradient_norm.is_settled()) {
+    settings.spike_norm = recipe_.spike_factor * levels_.gradient_norm.mean;
+  }
+  return settings;
+}
+
+void Stepper::refuse_divergence(const TakenStep& taken) {
+  std::string symptom = taken.overflow.value();
+  if (loss_scale_ && recipe_.has_static_loss_scale) {
+    const Index in_a_row = loss_scale_->overflows + 1;
+    const bool ends_untrained = step_ == recipe_.steps && engine_.updates() == 0;
+    if (in_a_row < most_static_overflows && !ends_untrained) return;
+    symptom += fmt::format(
+        ", in {} steps in a row at the static loss scale of {}; give a lower --loss-scale, or "
+        "--loss-scaling dynamic",
+        in_a_row, loss_scale_->scale);
+  } else if (loss_scale_) {
+    if (!recipe_.loss_scaling.is_exhausted(*loss_scale_)) return;
+    symptom += fmt::format(
+        ", with the loss scale at its floor of {}; the model may need --precision bf16 or fp32, or "
+        "a lower --lr",
+        loss_scale_->scale);
+  }
+  --step_;
+  throw diagnose(world_, engine_, data_, taken.batches, loss_scale(), symptom);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,65 @@
+#pragma once
+
+#include "app/inputs/inputs.hpp"
+#include "io/checkpoint/manifest.hpp"
+#include "parallel/engine/engine.hpp"
+
+namespace lockstep {
+
+struct TakenStep : StepResult {
+  StepSettings settings = {};
+  Index examples = 0;
+  Index tokens = 0;
+  double operations = 0;
+  double seconds_reading = 0;  ///< This rank's, for the rows of the next step.
+  Levels levels_before = {};
+  std::vector<MicroBatch> batches = {};
+};
+
+/// Takes an engine through the steps of a recipe: their rows, dropout, rates and loss scales. All
+/// of them follow from the recipe and from results that the ranks share, so every rank has its own.
+class Stepper {
+ public:
+  /// Collective.
+  Stepper(const Communicator& world, const Inputs& inputs, Engine& engine, const Progress& origin);
+
+  /// Collective, with the rules and the calls of `Engine::train_step`. Throws on all ranks if its
+  /// rows are bad, and a `Divergence` if a value is not finite and no loss scale can fall further.
+  /// The step then does not count.
+  TakenStep take_step(const std::function<void()>& after_previous,
+                      const std::function<void()>& before_update);
+
+  /// The step that is being taken, or else the last one.
+  Index step() const { return step_; }
+  bool ends_epoch() const { return order_.position_after(step_).row == 0; }
+  double epochs() const { return order_.epochs_after(step_); }
+  Progress progress() const {
+    return {step_, engine_.updates(), order_.position_after(step_), loss_scale_, levels_};
+  }
+  std::span<const MicroBatch> next_batches() const { return next_batches_; }
+  double loss_scale() const { return loss_scale_ ? loss_scale_->scale : 1; }
+
+ private:
+  /// Collective. A step may begin while an update still communicates, so ranks read its rows, and
+  /// agree on any error in them, during the step before.
+  void read_next_rows();
+  StepSettings settings() const;
+  void advance_loss_scale(bool overflowed);
+  void refuse_divergence(const TakenStep& taken);
+
+  const Communicator& world_;
+  const Recipe& recipe_;
+  const Model& model_;
+  const Dataset& data_;
+  Engine& engine_;
+  DataOrder order_;
+  Index step_;
+  std::optional<LossScale> loss_scale_;
+  Levels levels_;
+  std::vector<MicroBatch> next_batches_;
+  double seconds_reading_ = 0;
+  Index next_examples_ = 0;
+  std::exception_ptr next_failure_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,82 @@
+#include "app/planning/demand.hpp"
+
+#include <algorithm>
+
+namespace lockstep {
+namespace {
+
+PassLoad mean_pass_of(const Recipe& recipe, const Model& model, double rows, const Dataset* data) {
+  if (data == nullptr) {
+    const auto length = static_cast<double>(recipe.seq_len);
+    const double row_targets = recipe.task == Task::classify ? 1 : length - 1;
+    return PassLoad::of_rows(model, rows, rows * length, rows * row_targets);
+  }
+  const auto share = [&](Index total) {
+    return static_cast<double>(total) * rows / static_cast<double>(data->rows());
+  };
+  return PassLoad::of_rows(model, share(data->examples()), share(data->counts().tokens),
+                           share(data->counts().targets));
+}
+
+/// The host memory of so many micro-batches, of up to this size each. Their vectors may be twice as
+/// long as their contents.
+Index bytes_of_batches(Index count, BatchSize each) {
+  constexpr Index numbers_of_token = 3;
+  constexpr Index numbers_of_row = 4;
+  // Its own size, the least that its vectors allocate, and its loss and its place in the deal.
+  constexpr Index batch_bytes = 512;
+  const Index numbers = numbers_of_token * each.tokens + numbers_of_row * each.rows;
+  return count * (batch_bytes + 2 * numbers * Index{sizeof(Token)});
+}
+
+}  // namespace
+
+Demand Demand::of(const Recipe& recipe, const Model& model, bool trains, const Layout& layout,
+                  const Dataset* data, const Dataset* eval_data) {
+  const Index round_rows = evaluation_round(layout.ranks) * recipe.micro_batch;
+  Index rows = trains ? recipe.global_batch : round_rows;
+  if (data != nullptr) rows = std::min(rows, data->rows());
+  const Index pass_rows = std::min(recipe.micro_batch, rows);
+  BatchSize largest = data != nullptr
+                          ? data->largest_batch(pass_rows)
+                          : BatchSize{pass_rows, pass_rows * recipe.seq_len, recipe.seq_len};
+  const Index passes = ceil_div(rows, recipe.micro_batch);
+  // A step holds the next one's micro-batches too, and so does an evaluation between two steps.
+  const Index step_bytes = bytes_of_batches(passes, largest);
+  Index other_bytes = trains ? step_bytes : 0;
+  if (eval_data != nullptr) {
+    const BatchSize other = eval_data->largest_batch(recipe.micro_batch);
+    largest = {std::max(largest.rows, other.rows), std::max(largest.tokens, other.tokens),
+               std::max(largest.longest_row, other.longest_row)};
+    const Index round = ceil_div(std::min(round_rows, eval_data->rows()), recipe.micro_batch);
+    other_bytes = std::max(other_bytes, bytes_of_batches(round, other));
+  }
+
+  Index data_bytes = step_bytes + other_bytes;
+  for (const Dataset* each : {data, eval_data}) {
+    if (each != nullptr) data_bytes += each->bytes();
+  }
+  return {
+      {model, recipe.precision, largest, trains ? std::optional(recipe.adamw) : std::nullopt,
+       layout.has_gpu ? BackEnd::gpu : BackEnd::cpu},
+      passes,
+      data_bytes,
+      mean_pass_of(recipe, model, static_cast<double>(rows) / static_cast<double>(passes), data),
+      recipe.steps,
+      data != nullptr ? ceil_div(data->rows(), recipe.global_batch) : 1};
+}
+
+Demand Demand::without_rows(const Recipe& recipe, const Model& model, const Layout& layout) {
+  return {{model, recipe.precision, {}, std::nullopt, layout.has_gpu ? BackEnd::gpu : BackEnd::cpu},
+          1,
+          0};
+}
+
+void Demand::add_generation(const GenerationSettings& settings) {
+  settings.widen(work);
+  // A pass's logits come to the host, and the candidates of one row take up to eight times its
+  // size.
+  data_bytes += (settings.batch + 8) * work.model.vocabulary * Index{sizeof(float)};
+}
+
+}  // namespace lockstep

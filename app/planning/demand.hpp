@@ -1,0 +1,30 @@
+#pragma once
+
+#include "app/planning/layout.hpp"
+#include "app/recipe/recipe.hpp"
+#include "io/data/dataset.hpp"
+#include "parallel/engine/generator.hpp"
+
+namespace lockstep {
+
+/// What a recipe asks of a job at its worst: for its longest rows and its fullest step.
+struct Demand {
+  Workload work;
+  Index micro_batches;      ///< In a step over all ranks, or in a round of evaluation.
+  Index data_bytes;         ///< Host memory of each rank for the rows, their order and two steps.
+  PassLoad mean_pass = {};  ///< For estimates of time. It comes from counts, so no row is read.
+  Index steps = 0;          ///< Of the run; 0 if they are not known.
+  Index epoch_steps = 1;
+
+  /// With no `data`, every row is taken to be as long as the recipe allows.
+  static Demand of(const Recipe& recipe, const Model& model, bool trains, const Layout& layout,
+                   const Dataset* data, const Dataset* eval_data);
+  static Demand without_rows(const Recipe& recipe, const Model& model, const Layout& layout);
+
+  void add_generation(const GenerationSettings& settings);
+};
+
+/// Evaluation takes this many micro-batches at a time.
+inline Index evaluation_round(int ranks) { return Index{16} * ranks; }
+
+}  // namespace lockstep

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "app/planning/demand.hpp"
+#include "app/planning/site.hpp"
+
+namespace lockstep {
+
+/// The placement that a demand gets at a site, and how that is put to the user.
+class RunPlan {
+ public:
+  RunPlan(const Demand& demand, const Layout& layout, const Site& site);
+
+  const Demand& demand() const { return demand_; }
+  const Resources& resources() const { return site_.resources; }
+  const std::string& offload_folder() const { return layout_.offload_folder; }
+  const Workload& work() const { return demand_.work; }
+  const Placement& placement() const { return plan_.placement; }
+  int ranks() const { return layout_.ranks; }
+  bool fits() const { return plan_.fits(); }
+  /// Unless the plan fits, throws an error with the shortfall and what would make it fit.
+  void require_fit() const;
+
+  /// Lines for people.
+  std::vector<std::string> describe() const;
+  nlohmann::ordered_json to_json() const;
+
+ private:
+  /// For each option that was left out and did not get its plainest value.
+  Settings reasons() const;
+  std::string reason_against(const Placement& plainer) const;
+  std::vector<std::string> remedies() const;
+  /// The options to change and the room to find for a plan to run.
+  std::string way_to(const Plan& plan) const;
+  std::optional<int> ranks_that_fit() const;
+
+  Demand demand_;
+  Layout layout_;
+  Site site_;
+  Planner planner_;
+  Plan plan_;
+};
+
+/// The bytes, and the counts of collectives and messages.
+nlohmann::ordered_json as_json(const Traffic& traffic);
+nlohmann::ordered_json as_json(const Footprint& footprint);
+
+}  // namespace lockstep

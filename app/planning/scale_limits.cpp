@@ -1,0 +1,55 @@
+#include "app/planning/scale_limits.hpp"
+
+#include <numeric>
+
+#include "app/planning/checkpoint_size.hpp"
+
+namespace lockstep {
+namespace {
+
+/// For rows of one token, repeated: each is then a term of one row of the embedding.
+Index most_terms_of_a_pass(const Workload& work) {
+  const Model& model = work.model;
+  const BatchSize size = work.largest;
+  const std::vector<Token> ids(size.longest_row);
+  MicroBatch row;
+  row.add_row(ids.data(), ids.data(), size.longest_row);
+  std::vector<Index> users(model.groups.size());
+  std::vector<Index> terms(model.groups.size());
+  for (int number = 0; number < model.unit_count(); ++number) {
+    const Unit& unit = model.unit(number);
+    // A block makes one term of a micro-batch, however many rows it has.
+    const bool is_block = number > 0 && number + 1 < model.unit_count();
+    const Index of_pass =
+        std::min(unit.gradient_terms(row) * (is_block ? 1 : size.rows), size.tokens);
+    for (const GroupId group : unit.groups()) {
+      if (model.groups[group].empty() || model.tensors[model.groups[group].front()].frozen)
+        continue;
+      ++users[group];
+      terms[group] = std::max(terms[group], of_pass);
+    }
+  }
+  return std::transform_reduce(
+      users.begin(), users.end(), terms.begin(), Index{0},
+      [](Index one, Index other) { return std::max(one, other); }, std::multiplies());
+}
+
+}  // namespace
+
+ScaleLimits ScaleLimits::of(const RunPlan& plan) {
+  const Index micro_batches = plan.demand().micro_batches;
+  const CheckpointSize checkpoint = CheckpointSize::of(plan.work().model, plan.ranks());
+  return {.micro_batches = micro_batches,
+          .most_terms = micro_batches * most_terms_of_a_pass(plan.work()),
+          .checkpoint_pieces = checkpoint.pieces,
+          .checkpoint_files = checkpoint.files,
+          .checkpoint_bytes = checkpoint.value_bytes()};
+}
+
+nlohmann::ordered_json ScaleLimits::to_json() const {
+  return {{"micro_batches", micro_batches},       {"most_terms", most_terms},
+          {"term_limit", term_limit(most_terms)}, {"checkpoint_files", checkpoint_files},
+          {"checkpoint_bytes", checkpoint_bytes}, {"checkpoint_pieces", checkpoint_pieces}};
+}
+
+}  // namespace lockstep

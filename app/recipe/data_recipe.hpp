@@ -1,0 +1,36 @@
+#pragma once
+
+#include <vector>
+
+#include "app/options/options.hpp"
+#include "app/recipe/recipe_writer.hpp"
+#include "io/data/record_format.hpp"
+#include "io/system/file.hpp"
+
+namespace lockstep {
+
+/// The part of a recipe that says which rows there are.
+struct DataRecipe {
+  std::vector<Path> data;
+  std::vector<Path> eval_data;
+  double eval_fraction = 0;
+  RecordFormat format;
+  std::vector<std::string> labels;   ///< As `--labels` gives them.
+  bool has_recorded_labels = false;  ///< The run that goes on has them in this order.
+  Index seq_len = 0;                 ///< 0 until it is resolved from the model.
+  Index max_prompt_len = 0;          ///< 0 is no limit.
+  bool cuts_both = false;
+  bool pack = false;
+  bool closes_chats = true;    ///< With the model's end token, where they need it.
+  bool needs_closing = false;  ///< Resolved from the data.
+  /// Or else the rows are only scored or answered: the held-out ones, with `eval_fraction`.
+  bool trains = true;
+  int reading_threads = 1;  ///< It decides nothing, and is not written.
+
+  void read_data(const Options& options, Command command);
+  void write_data(RecipeWriter& writer) const;
+};
+
+std::span<const OptionSpec> data_options();
+
+}  // namespace lockstep

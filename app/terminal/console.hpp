@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdio>
+#include <string>
+
+#include "app/terminal/progress_bar.hpp"
+#include "io/text/text.hpp"
+
+namespace lockstep {
+
+/// A message for people: one line on standard error.
+inline void say(const std::string& message) {
+  const ProgressBar::Hidden hidden;
+  std::fputs(("lockstep: " + printable(message) + "\n").c_str(), stderr);
+}
+
+/// A result for programs: one line on standard output, flushed for logs that are being followed.
+/// Says whether it was written.
+inline bool print_line(const std::string& line) {
+  const ProgressBar::Hidden hidden;
+  return std::fputs((line + "\n").c_str(), stdout) >= 0 && std::fflush(stdout) == 0;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,57 @@
+#include "app/training/final_model.hpp"
+
+#include <fmt/core.h>
+
+#include "app/export/exports.hpp"
+#include "app/terminal/console.hpp"
+#include "app/terminal/stop_signals.hpp"
+#include "parallel/engine/trained_tensors.hpp"
+
+namespace lockstep {
+namespace {
+
+void record_best(Run& run, const BestStep& best) {
+  const RunOptions& options = run.options();
+  // The last save may have been published before its evaluation was known.
+  if (options.keep > 0) run.checkpoints().keep_newest(options.keep, best.step());
+  const nlohmann::ordered_json line{{"step", best.step()}, {options.best_metric, best.value()}};
+  run.folder().write_best(line.dump());
+  say(fmt::format("step {} has the best {}, {:.4f}, so it is the model", best.step(),
+                  options.best_metric, best.value()));
+}
+
+}  // namespace
+
+void FinalModel::write(Run& run, const std::function<void()>& between_groups) const {
+  Job& job = run.job();
+  std::optional<Export> model;
+  run.on_leader([&] {
+    model.emplace(run.folder().model_folder(), trained_tensors(job.inputs().model.tensors), dtype,
+                  companions);
+    model.value().compare_with(job.inputs());
+  });
+  if (job.world().any(best.step() > 0 && best.step() < steps)) {
+    run.on_leader([&] {
+      CheckpointReader checkpoint(run.checkpoints().of_step(best.step()));
+      model.value().copy(checkpoint, throw_if_stopping);
+    });
+  } else {
+    ProgressBar bar("writing the model",
+                    count_elements(trained_tensors(job.inputs().model.tensors)));
+    const auto append = [&](const TensorSpec& tensor, Index /*first*/,
+                            std::span<const float> values) {
+      model.value().append(tensor, values);
+      bar.advance(std::ssize(values));
+    };
+    job.engine().save(append, between_groups);
+  }
+  run.on_leader([&] {
+    run.folder().commit_logs();
+    run.folder().write_resources(job.resources().dump());
+    if (best.step() > 0) record_best(run, best);
+    model.value().publish();
+    say(fmt::format("wrote {} in {}", run.folder().model_folder().string(), name_of(dtype)));
+  });
+}
+
+}  // namespace lockstep

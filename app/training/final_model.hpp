@@ -1,0 +1,21 @@
+#pragma once
+
+#include "app/training/best_step.hpp"
+#include "app/training/run.hpp"
+#include "io/weights/model_folder.hpp"
+
+namespace lockstep {
+
+/// What a run that has taken all its `steps` exports. Only rank 0's `best` and `companions` matter.
+struct FinalModel {
+  Index steps;
+  const BestStep& best;
+  DType dtype;
+  const SmallFiles& companions;
+
+  /// Collective. Writes `model/`, which marks the run as finished, from the best step's checkpoint
+  /// or else from the engine. All ranks call `between_groups`, and may communicate in it.
+  void write(Run& run, const std::function<void()>& between_groups) const;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,50 @@
+#include "app/training/step_logger.hpp"
+
+#include <fmt/core.h>
+
+#include "app/terminal/console.hpp"
+
+namespace lockstep {
+
+StepLogger::StepLogger(Run& run, StepMeter& meter, Index origin)
+    : run_(run), meter_(meter), bar_("step", run.job().inputs().recipe.steps, origin) {}
+
+void StepLogger::note(const TakenStep& taken, const Stepper& stepper) {
+  const Inputs& inputs = run_.job().inputs();
+  const StepMeter::Lap lap = meter_.end_step(taken);
+  const std::optional<double> scale = taken.settings.loss_scale;
+  nlohmann::ordered_json line{{"step", stepper.step()},           {"loss", taken.loss},
+                              {"grad_norm", taken.gradient_norm}, {"lr", taken.settings.rate},
+                              {"targets", taken.targets},         {"digest", nullptr},
+                              {"seconds", lap.spent.total()},     {"examples", taken.examples},
+                              {"tokens", taken.tokens},           {"epoch", stepper.epochs()}};
+  if (scale) line["loss_scale"] = *scale;
+  if (scale || inputs.recipe.spike_factor > 0) line["skipped"] = taken.overflow || taken.was_spike;
+  if (taken.overflow && run_.job().leads()) {
+    say(fmt::format("step {} is skipped at the loss scale {}: {}", stepper.step(), scale.value(),
+                    *taken.overflow));
+  }
+  noted_ = {stepper.step(), line, lap, notices_of(taken, stepper.progress(), inputs)};
+}
+
+void StepLogger::log(std::uint64_t digest) {
+  const Region region("log");
+  Noted noted = std::exchange(noted_, std::nullopt).value();
+  nlohmann::ordered_json& line = noted.line;
+  line["digest"] = in_hex(digest);
+  line.update(meter_.report(noted.lap));
+  bar_.advance(1, fmt::format("{}/{}, loss {:.4f}, {:.0f} tokens/s", noted.step,
+                              run_.job().inputs().recipe.steps, line["loss"].get<double>(),
+                              line["tokens_per_second"].get<double>()));
+  run_.on_leader([&] {
+    const std::string text = line.dump();
+    run_.folder().log_step(text);
+    print_line(text);
+  });
+  for (const auto& [kind, message] : noted.notices) {
+    if (run_.job().leads()) say(fmt::format("warning: step {}: {}", noted.step, message));
+    run_.log_event(noted.step, kind, message);
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,151 @@
+#include "io/checkpoint/tensor_gaps.hpp"
+
+#include <bit>
+#include <cmath>
+#include <cstring>
+
+#include "io/checkpoint/reader.hpp"
+#include "io/weights/safetensors.hpp"
+
+namespace lockstep {
+namespace {
+
+/// Reads a checkpoint and a model's folder alike.
+class ComparedSide {
+ public:
+  explicit ComparedSide(const Path& folder) {
+    if (is_present(folder / "config.json") || is_present(folder / "adapter_config.json")) {
+      open_model(folder);
+    } else {
+      checkpoint_.emplace(folder).open_all_shards();
+      tensors_ = checkpoint_->manifest().tensors;
+    }
+    for (Index number = 0; number < std::ssize(tensors_); ++number) {
+      numbers_[tensors_[number].name] = number;
+    }
+  }
+
+  const std::vector<TensorSpec>& tensors() const { return tensors_; }
+  DType dtype() const { return dtype_; }
+  bool has_moments() const { return checkpoint_.has_value(); }
+
+  /// Empty if it lacks the tensor.
+  std::vector<Index> shape_of(const std::string& name) const {
+    return numbers_.contains(name) ? tensors_[numbers_.at(name)].shape : std::vector<Index>();
+  }
+
+  /// The values last until the next call.
+  std::span<float> read(int state, const std::string& name, Index first) {
+    const Index number = numbers_.at(name);
+    const Index room = std::ssize(buffer_) * block_size;
+    const std::span values(buffer_.front().data(),
+                           std::min(room, tensors_[number].elements() - first));
+    if (checkpoint_) checkpoint_->read(state, number, first, values);
+    if (model_) model_->read(tensors_[number], first, values);
+    return values;
+  }
+
+  /// Reads a tensor that has nothing to be compared with, since `verify` needs every element.
+  void pass_over(int state, const std::string& name) {
+    if (!checkpoint_ || !numbers_.contains(name)) return;
+    for (Index first = 0; first < tensors_[numbers_.at(name)].elements();) {
+      first += std::ssize(read(state, name, first));
+    }
+  }
+
+  void verify(int state) const {
+    if (checkpoint_) checkpoint_->verify(state);
+  }
+
+ private:
+  void open_model(const Path& folder) {
+    const bool is_adapter = is_present(folder / "adapter_config.json");
+    const SafetensorsReader& model = model_.emplace(folder, is_adapter ? "adapter_model" : "model");
+    for (const auto& [name, shape] : model.shapes()) {
+      if (shape.size() != 1 && shape.size() != 2) continue;  // No run writes one; `check` says so.
+      TensorSpec& tensor = tensors_.emplace_back();
+      tensor.name = name;
+      tensor.shape = shape;
+    }
+    model.check(tensors_, {});
+    // An adapter repeats some tensors for transformers.
+    std::erase_if(tensors_, [&](const TensorSpec& tensor) {
+      return is_adapter && tensor.name.find(".default") != std::string::npos;
+    });
+    dtype_ = model.common_dtype(tensors_);
+  }
+
+  std::optional<CheckpointReader> checkpoint_;
+  std::optional<SafetensorsReader> model_;
+  std::vector<TensorSpec> tensors_;
+  std::map<std::string, Index> numbers_;
+  DType dtype_ = DType::fp32;
+  std::vector<Block> buffer_ = std::vector<Block>(1024);
+};
+
+using ComparedSides = std::array<ComparedSide, 2>;
+
+void round_as_exported(std::span<float> values, DType dtype) {
+  if (dtype == DType::fp32) return;
+  for (float& value : values) {
+    std::uint16_t narrow = 0;
+    store_number(&narrow, dtype, 0, value);
+    value = load_number(&narrow, dtype, 0);
+  }
+}
+
+void widen_gap(TensorGap& gap, Index first, std::span<const float> a, std::span<const float> b) {
+  if (std::memcmp(a.data(), b.data(), a.size_bytes()) == 0) return;
+  for (Index i = 0; i < std::ssize(a); ++i) {
+    if (std::bit_cast<std::uint32_t>(a[i]) == std::bit_cast<std::uint32_t>(b[i])) continue;
+    double distance = std::abs(double{a[i]} - double{b[i]});
+    if (std::isnan(distance)) distance = INFINITY;
+    if (++gap.differing > 1 && distance <= gap.largest) continue;
+    gap.largest = distance;
+    gap.element = first + i;
+    gap.values = {a[i], b[i]};
+  }
+}
+
+void compare_state(ComparedSides& sides, int state, TensorGaps& gaps) {
+  std::vector<TensorSpec> all = sides[0].tensors();
+  for (const TensorSpec& tensor : sides[1].tensors()) {
+    if (sides[0].shape_of(tensor.name).empty()) all.push_back(tensor);
+  }
+  gaps.compared = std::ssize(all);
+  for (const TensorSpec& tensor : all) {
+    TensorGap gap{
+        tensor.name, state, {sides[0].shape_of(tensor.name), sides[1].shape_of(tensor.name)}};
+    if (gap.shapes[0] != gap.shapes[1]) {
+      for (ComparedSide& side : sides) side.pass_over(state, tensor.name);
+      gaps.differing.push_back(gap);
+      continue;
+    }
+    for (Index first = 0; first < tensor.elements();) {
+      const std::span<float> a = sides[0].read(state, tensor.name, first);
+      const std::span<float> b = sides[1].read(state, tensor.name, first);
+      if (sides[0].dtype() == DType::fp32) round_as_exported(a, sides[1].dtype());
+      if (sides[1].dtype() == DType::fp32) round_as_exported(b, sides[0].dtype());
+      widen_gap(gap, first, a, b);
+      first += std::ssize(a);
+    }
+    if (gap.differing > 0) gaps.differing.push_back(gap);
+  }
+  for (const ComparedSide& side : sides) side.verify(state);
+}
+
+}  // namespace
+
+TensorGaps compare_tensors(const std::array<Path, 2>& folders) {
+  ComparedSides sides{ComparedSide(folders[0]), ComparedSide(folders[1])};
+  TensorGaps gaps{0, {}, {sides[0].dtype(), sides[1].dtype()}};
+  compare_state(sides, master_state, gaps);
+  if (gaps.differing.empty() && sides[0].has_moments() && sides[1].has_moments()) {
+    for (int state = master_state + 1; state < std::ssize(state_names); ++state) {
+      compare_state(sides, state, gaps);
+    }
+  }
+  return gaps;
+}
+
+}  // namespace lockstep

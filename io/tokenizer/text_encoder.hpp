@@ -1,0 +1,85 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "io/system/file.hpp"
+#include "io/tokenizer/encoder_settings.hpp"
+#include "io/tokenizer/example.hpp"
+
+namespace lockstep {
+
+class ChatTemplate;
+struct TokenizerFiles;
+
+/// One turn of a chat. The turns whose role is "assistant" are targets.
+struct Message {
+  std::string role;
+  std::string content;
+};
+
+/// Enough to see what a template writes around an answer.
+inline std::vector<Message> shortest_chat() { return {{"user", "a"}, {"assistant", "b"}}; }
+
+/// Whether the folder holds a vocabulary in any of the formats that `TextEncoder` reads.
+bool has_tokenizer(const Path& model_folder);
+
+/// Turns UTF-8 text into examples with a model's tokenizer, special tokens and chat template, and
+/// tokens back into text. Any number of threads may share one.
+class TextEncoder {
+ public:
+  /// `chat_template` is "auto", "none", "alpaca" or a file. Unless `parses_special_tokens`, the
+  /// spelling of a special token in users' text stays text.
+  TextEncoder(const Path& model_folder, std::string chat_template,
+              bool parses_special_tokens = false);
+  TextEncoder(const Path& model_folder, const EncoderSettings& encoding);
+
+  /// The tokenizer's start tokens, the text and the end token, all of them targets.
+  Example text(const std::string& text) const;
+
+  /// A chat of one user turn and one assistant turn.
+  Example exchange(const std::string& prompt, const std::string& response) const;
+
+  /// Every assistant turn is a target, its end token included.
+  Example chat(std::span<const Message> messages) const;
+
+  /// An Alpaca record: Stanford Alpaca's prompt under "alpaca", else one user turn. An empty
+  /// `input` or `system` is left out.
+  Example instruction(const std::string& instruction, const std::string& input,
+                      const std::string& output,
+                      const std::optional<std::string>& system = std::nullopt) const;
+
+  /// A chat up to where the assistant's next answer starts.
+  std::vector<Token> prompt(std::span<const Message> messages) const;
+
+  /// One text or a pair with the post-processor's tokens, cut to `max_length` as transformers'
+  /// `longest_first` cuts them.
+  Example to_classify(const std::string& first, const std::string* second, Index max_length,
+                      bool& was_cut) const;
+
+  /// Always valid UTF-8. Ids that the vocabulary lacks are left out.
+  std::string decode(std::span<const Token> ids, bool skips_special) const;
+
+  std::optional<Token> end_token() const;
+  /// What the template writes after the last answer of a chat.
+  std::vector<Token> after_answers() const;
+  /// The template in use, be it a plain one. Empty if it cannot be read.
+  std::string template_in_jinja() const;
+  const TokenizerFiles& files() const;
+  const ChatTemplate& chat_template() const;
+
+  /// Of the vocabulary files and the special tokens. Token files keep it, so it must not change.
+  std::uint64_t vocabulary_fingerprint() const;
+  /// Of those and the template in use.
+  std::uint64_t fingerprint() const;
+
+ private:
+  struct Parts;
+  std::shared_ptr<const Parts> parts_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,91 @@
+#include "io/weights/exported_config.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "io/text/text.hpp"
+
+namespace lockstep {
+namespace {
+
+/// transformers 4 takes exactly three fields for Phi-3, and derives the rest from the lengths. A
+/// factor that they do not imply stays, since to be refused there is better than to be misread.
+void shorten_phi3_rope(Json& config, Json& rope) {
+  const double original = config.value("original_max_position_embeddings", 4096.0);
+  const double stretch = config.value("max_position_embeddings", 4096.0) / original;
+  const double amplitude = std::sqrt(1 + std::log(std::max(stretch, 1.0)) / std::log(original));
+  Json shortest{{"type", "longrope"},
+                {"short_factor", field_of(rope, "short_factor")},
+                {"long_factor", field_of(rope, "long_factor")}};
+  for (const auto& [key, implied] :
+       {std::pair{"factor", stretch}, {"attention_factor", amplitude}}) {
+    const Json given = field_of(rope, key);
+    if (given.is_number() && std::abs(given.get<double>() / implied - 1) > 1e-7)
+      shortest[key] = given;
+  }
+  rope = shortest;
+}
+
+/// False if it has them all already.
+bool add_end_tokens(Json& settings, const std::vector<Token>& ends) {
+  const std::vector<Token> former = end_tokens_in(settings);
+  std::vector<Token> all;
+  for (const std::vector<Token>* tokens : {&ends, &former}) {
+    std::ranges::copy_if(*tokens, std::back_inserter(all),
+                         [&](Token token) { return std::ranges::count(all, token) == 0; });
+  }
+  if (std::ranges::is_permutation(all, former)) return false;
+  settings["eos_token_id"] = all.size() == 1 ? Json(all.front()) : Json(all);
+  return true;
+}
+
+}  // namespace
+
+// transformers 4 ignores `rope_parameters`, and would silently fall back to its default base.
+Json portable_config(Json config) {
+  const bool has_older = !config.value("rope_scaling", Json()).empty();
+  Json rope = config.value(has_older ? "rope_scaling" : "rope_parameters", Json());
+  if (!rope.is_object()) return config;
+  if (rope.contains("rope_theta")) config["rope_theta"] = rope["rope_theta"];
+  rope.erase("rope_theta");
+  if (rope.value("rope_type", rope.value("type", Json("default"))) == "default") {
+    if (has_older) config["rope_parameters"] = std::exchange(config["rope_scaling"], nullptr);
+    return config;
+  }
+  if (field_of(config, "model_type") == "phi3" && rope.contains("long_factor")) {
+    shorten_phi3_rope(config, rope);
+  }
+  config["rope_scaling"] = rope;
+  return config;
+}
+
+std::vector<Token> end_tokens_in(const Json& settings) {
+  std::vector<Token> tokens;
+  for (const Json& id : field_of(settings, "eos_token_id")) tokens.push_back(id.get<Token>());
+  return tokens;
+}
+
+void name_end_tokens(SmallFiles& companions, const std::vector<Token>& ends) {
+  Json config = parse_object(companions.at("config.json"));
+  const bool is_changed = add_end_tokens(config, ends);
+  if (is_changed) companions["config.json"] = config.dump(2) + "\n";
+
+  const char* name = "generation_config.json";
+  if (!companions.contains(name) && !is_changed) return;
+  Json generation = Json::object();
+  if (companions.contains(name)) {
+    generation = in_context(name, [&] { return parse_object(without_mark(companions[name])); });
+  } else {
+    for (const char* key : {"bos_token_id", "pad_token_id"}) {
+      if (const Json id = field_of(config, key); id.is_number() && id >= 0) generation[key] = id;
+    }
+  }
+  // Where this file exists, transformers does not look into the other.
+  const bool is_silent = end_tokens_in(generation).empty();
+  if (add_end_tokens(generation, is_silent ? end_tokens_in(config) : ends)) {
+    companions[name] = generation.dump(2) + "\n";
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <vector>
+
+#include "io/weights/model_folder.hpp"
+#include "model/core/batch.hpp"
+
+namespace lockstep {
+
+/// A `config.json` in the form that transformers 4 and 5 both read as Lockstep does.
+Json portable_config(Json config);
+
+/// The `eos_token_id` of a `config.json` or `generation_config.json`, which may be one or a list.
+std::vector<Token> end_tokens_in(const Json& settings);
+
+/// Adds those that they lack to the end tokens of both these files. The first comes first.
+void name_end_tokens(SmallFiles& companions, const std::vector<Token>& ends);
+
+}  // namespace lockstep

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+
+#include "model/core/fixed_point.hpp"
+#include "parallel/comm/communicator.hpp"
+
+namespace lockstep {
+
+/// Ranks as a grid. A shard group holds one copy of the training state between its ranks; a data
+/// group joins the ranks that hold the same shard.
+struct Topology {
+  Communicator world;
+  Communicator shard;
+  Communicator data;
+
+  /// `shard_size` must divide the number of ranks. Shard groups stay inside nodes where they can,
+  /// however the launcher numbered the ranks. World rank 0 is rank 0 of both its groups.
+  static Topology create(const Communicator& world, int shard_size);
+};
+
+/// The collectives that move weights and gradients, in place in device memory.
+class Collectives {
+ public:
+  Collectives() = default;
+  Collectives(const Collectives&) = delete;
+  Collectives& operator=(const Collectives&) = delete;
+  virtual ~Collectives() = default;
+
+  virtual void gather_shards(std::span<std::byte> group) = 0;
+  /// Leaves the shard group's sum in this rank's shard, and the other shards undefined.
+  virtual void sum_into_shard(std::span<Fixed> group) = 0;
+  virtual void sum_replicas(std::span<Fixed> shard) = 0;
+};
+
+/// Collective. CMake chooses the source that defines it: MPI on a CPU, and NCCL on GPUs, unless
+/// ranks share them. An error may come on some ranks only, so it must end the job.
+std::unique_ptr<Collectives> make_collectives(const Topology& topology, bool gpus_are_shared);
+
+/// For builds whose device memory is the host's.
+class MpiCollectives : public Collectives {
+ public:
+  explicit MpiCollectives(const Topology& topology) : topology_(topology) {}
+
+  void gather_shards(std::span<std::byte> group) override { topology_.shard.gather_parts(group); }
+  void sum_into_shard(std::span<Fixed> group) override { topology_.shard.sum_own_part(group); }
+  void sum_replicas(std::span<Fixed> shard) override { topology_.data.sum_by_parts(shard); }
+
+ private:
+  const Topology& topology_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,155 @@
+#include "parallel/engine/rank_context.hpp"
+
+#include <algorithm>
+
+#include "parallel/comm/watchdog.hpp"
+
+namespace lockstep {
+namespace {
+
+std::optional<Stress> stress_of_rank(std::optional<Stress> stress, const Machine* machine) {
+  if (stress && machine != nullptr) {
+    stress->seed = (stress->seed << 20) + machine->topology.world.rank();
+  }
+  return stress;
+}
+
+}  // namespace
+
+RankContext::RankContext(const Workload& given_work, const Placement& given_placement,
+                         int given_ranks, const Machine* machine)
+    : work(given_work),
+      model(work.model),
+      placement(given_placement),
+      ranks(given_ranks),
+      arena(machine == nullptr
+                ? Arena()
+                : Arena(machine->space, machine->budgets, placement.stress.has_value())),
+      copies(arena, stress_of_rank(placement.stress, machine)),
+      collectives_(copies.next_stress()) {
+  if (machine != nullptr) machine_.emplace(*machine).kernels.prepare(machine->space);
+  const Index blocks_per_page = ceil_div(page_bytes, block_size * size_of(work.dtype));
+  for (const auto& group : model.groups) {
+    const auto differ = [&](TensorId one, TensorId next) {
+      return model.tensors[one].frozen != model.tensors[next].frozen;
+    };
+    if (std::ranges::adjacent_find(group, differ) != group.end()) {
+      throw std::logic_error("a group is frozen in part");
+    }
+    maps.emplace_back(model.tensors, group, placement.shard_size, block_size,
+                      placement.homes.weights == Tier::disk ? blocks_per_page : 1);
+  }
+}
+
+bool RankContext::is_among(GroupId group, Groups which) const {
+  const std::vector<TensorId>& tensors = model.groups[group];
+  const bool is_frozen = !tensors.empty() && model.tensors[tensors.front()].frozen;
+  return which == Groups::all || is_frozen == (which == Groups::frozen);
+}
+
+std::vector<GroupId> RankContext::groups(Groups which) const {
+  std::vector<GroupId> chosen;
+  for (GroupId group = 0; group < group_count(); ++group) {
+    if (is_among(group, which)) chosen.push_back(group);
+  }
+  return chosen;
+}
+
+std::vector<GroupId> RankContext::groups_of(int unit, Groups which) const {
+  std::vector<GroupId> chosen = model.unit(unit).groups();
+  std::erase_if(chosen, [&](GroupId group) { return !is_among(group, which); });
+  return chosen;
+}
+
+Index RankContext::largest_shard(Groups which) const {
+  Index largest = 0;
+  for (const GroupId group : groups(which)) {
+    largest = std::max(largest, maps[group].shard_elements());
+  }
+  return largest;
+}
+
+std::vector<Chunk> RankContext::chunks(Groups which, Index most_elements) const {
+  std::vector<Chunk> all;
+  for (const GroupId group : groups(which)) {
+    const Index elements = maps[group].shard_elements();
+    for (Index first = 0; first < elements; first += most_elements) {
+      all.push_back({group, first, std::min(most_elements, elements - first)});
+    }
+  }
+  return all;
+}
+
+std::vector<Index> RankContext::unit_bytes(Groups which, Index element_bytes) const {
+  std::vector<Index> bytes(model.unit_count());
+  for (int unit = 0; unit < model.unit_count(); ++unit) {
+    for (const GroupId group : groups_of(unit, which)) {
+      bytes[unit] += maps[group].elements() * element_bytes;
+    }
+  }
+  return bytes;
+}
+
+Extent RankContext::group_in(const Extent& place, int unit, Groups which, GroupId group,
+                             Index element_bytes) const {
+  Index before = 0;
+  for (const GroupId other : groups_of(unit, which)) {
+    if (other == group) break;
+    before += maps[other].elements();
+  }
+  return place.slice(before * element_bytes, maps[group].elements() * element_bytes);
+}
+
+Traffic RankContext::exchange_of(const Extent& whole) const {
+  return {.sent = whole.bytes - own_shard(whole).bytes, .messages = placement.shard_size - 1};
+}
+
+Event RankContext::start(const char* name, std::function<void()> collective, Traffic moved,
+                         const Event& after) {
+  if (moved.sent == 0) return after;
+  moved.collectives = 1;
+  copies.count(moved);
+  if (!machine_) return {};
+  const auto watched = [name, run = std::move(collective)] {
+    const InCollective watch(name);
+    const Busy busy(Spent::collectives, name);
+    run();
+  };
+  return collectives_.submit(arena.after_kernels(watched), after);
+}
+
+Event RankContext::gather_shards(const Extent& whole, const Event& after) {
+  return start(
+      "the gather of weights",
+      [this, whole] { machine().collectives.gather_shards(whole.as<std::byte>()); },
+      exchange_of(whole), after);
+}
+
+Event RankContext::sum_into_shard(const Extent& whole, const Event& after) {
+  return start(
+      "the reduce-scatter of gradients",
+      [this, whole] { machine().collectives.sum_into_shard(whole.as<Fixed>()); },
+      exchange_of(whole), after);
+}
+
+Event RankContext::sum_replicas(const Extent& shard, const Event& after) {
+  const Index replicas = ranks / placement.shard_size;
+  const Index bytes = 2 * shard.bytes * (replicas - 1) / replicas;
+  return start(
+      "the all-reduce of gradients",
+      [this, shard] { machine().collectives.sum_replicas(shard.as<Fixed>()); },
+      {.sent = bytes, .sent_to_replicas = bytes, .messages = 2 * (replicas - 1)}, after);
+}
+
+void RankContext::wait(const Event& event, Awaited what) const {
+  if (machine_) machine_->waits.wait(event, what);
+}
+
+void RankContext::meet() {
+  wait(collectives_.end(), Awaited::ranks);
+  machine().topology.world.together([&] {
+    if (const std::exception_ptr fault = copies.fault()) std::rethrow_exception(fault);
+  });
+}
+
+}  // namespace lockstep

@@ -1,0 +1,119 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "model/model.hpp"
+#include "offload/channel.hpp"
+#include "parallel/comm/collectives.hpp"
+#include "parallel/engine/placement.hpp"
+#include "parallel/engine/shard_map.hpp"
+#include "parallel/engine/waits.hpp"
+
+namespace lockstep {
+
+/// The part of a recipe that an engine is built for.
+struct Workload {
+  const Model& model;
+  DType dtype;
+  BatchSize largest;                     ///< Bounds every micro-batch to come.
+  std::optional<AdamWSettings> adamw;    ///< With none, the engine can only evaluate.
+  BackEnd back_end = native_back_end();  ///< Only a dry run may have another.
+  Index cache_tokens = 0;                ///< Rows of each layer's key-value cache, for generating.
+
+  Arithmetic arithmetic() const { return {dtype, back_end}; }
+};
+
+/// What one rank's engine runs on.
+struct Machine {
+  const ExecSpace& space;
+  const Kernels& kernels;
+  const Topology& topology;
+  Collectives& collectives;
+  Waits& waits;
+  int host_threads = 1;
+  std::string offload_folder = {};
+  Budgets budgets = {};
+};
+
+/// A stretch of this rank's shard of a group.
+struct Chunk {
+  GroupId group = 0;
+  Index first = 0;
+  Index count = 0;
+
+  Extent of(const Extent& shard, Index element_bytes) const {
+    return shard.slice(first * element_bytes, count * element_bytes);
+  }
+};
+
+/// Which of a model's groups are meant.
+enum class Groups { all, trained, frozen };
+
+/// What the parts of one rank's engine share. With no machine it is a dry run of rank 0, in which
+/// memory and transfers are counted and nothing else happens.
+class RankContext {
+ public:
+  RankContext(const Workload& given_work, const Placement& given_placement, int given_ranks,
+              const Machine* machine);
+
+  const Workload work;
+  const Model& model;
+  const Placement placement;
+  const int ranks;
+  std::vector<ShardMap> maps;  ///< By GroupId.
+  Arena arena;
+  CopyEngine copies;
+
+  const Machine& machine() const { return machine_.value(); }
+  Compute compute() const { return {work.arithmetic(), machine().space, machine().kernels}; }
+  /// False in a dry run, and after a fault, when the rank only keeps up with the collectives.
+  bool computes() const { return machine_ && !copies.fault(); }
+
+  /// Empty in a dry run.
+  std::optional<Region> region(const char* name, int number = -1) const {
+    if (!machine_) return std::nullopt;
+    return std::optional<Region>(std::in_place, name, number);
+  }
+
+  int group_count() const { return static_cast<int>(maps.size()); }
+  int shard() const { return machine_ ? machine_->topology.shard.rank() : 0; }
+  Extent own_shard(const Extent& whole) const { return whole.part(shard(), placement.shard_size); }
+  bool is_among(GroupId group, Groups which) const;
+  /// In order: those of the model, and those of one unit.
+  std::vector<GroupId> groups(Groups which) const;
+  std::vector<GroupId> groups_of(int unit, Groups which) const;
+  Index largest_shard(Groups which) const;
+  /// Cuts their shards, in order.
+  std::vector<Chunk> chunks(Groups which, Index most_elements) const;
+  std::vector<Piece> pieces(const Chunk& chunk) const {
+    return maps[chunk.group].pieces(shard(), chunk.first, chunk.count);
+  }
+
+  /// The bytes of such groups of each unit, and where a group lies among those of its unit.
+  std::vector<Index> unit_bytes(Groups which, Index element_bytes) const;
+  Extent group_in(const Extent& place, int unit, Groups which, GroupId group,
+                  Index element_bytes) const;
+
+  /// Collectives on device memory. They run in one order on one stream, each after its event and
+  /// after the kernels launched before it.
+  Event gather_shards(const Extent& whole, const Event& after);
+  Event sum_into_shard(const Extent& whole, const Event& after);
+  Event sum_replicas(const Extent& shard, const Event& after);
+
+  void wait(const Event& event, Awaited what) const;
+  /// Collective, and needed before the computing thread uses a communicator itself. Waits for the
+  /// stream of collectives, and throws on all ranks if any has had a fault.
+  void meet();
+
+ private:
+  Event start(const char* name, std::function<void()> collective, Traffic moved,
+              const Event& after);
+  /// Of a gather or a reduce-scatter.
+  Traffic exchange_of(const Extent& whole) const;
+
+  std::optional<Machine> machine_;
+  Stream collectives_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "offload/window.hpp"
+#include "parallel/engine/rank_context.hpp"
+
+namespace lockstep {
+
+/// Gives or takes the elements of a tensor from `first` on, in host memory.
+using TensorSource = std::function<void(const TensorSpec&, Index first, std::span<float> values)>;
+using TensorSink =
+    std::function<void(const TensorSpec&, Index first, std::span<const float> values)>;
+
+/// A rank's weights: its shard of the fp32 masters, and the copies that units compute with, which
+/// are all that a frozen group has. Unless these are whole and on the device, they pass through a
+/// window.
+class WeightStore {
+ public:
+  explicit WeightStore(RankContext& rank);
+
+  /// Reads this rank's shard and nothing else; `publish` must follow. Returns its part of the
+  /// digest.
+  std::uint64_t load(const TensorSource& source, Groups which = Groups::all);
+  /// Takes a chunk's master weights from the start of a buffer on the host, which it overwrites.
+  void load_chunk(const Chunk& chunk, const Extent& buffer);
+  /// Collective. Gives rank 0's sink every master weight, in the order of the model's tensors. All
+  /// ranks call `between_groups`, and may communicate in it.
+  void save(
+      const TensorSink& sink, const std::function<void()>& between_groups = [] {});
+
+  /// By TensorId, from what memory holds now. Those of the masters add up to this rank's part of
+  /// the digest. The others leave out a group that still awaits its gather.
+  std::vector<std::uint64_t> master_hashes();
+  std::vector<std::uint64_t> weight_hashes();
+  /// One whose part in this rank's shard is no longer what was loaded.
+  std::optional<TensorId> changed_frozen_tensor();
+
+  /// Collective. Starts moving a unit's weights here, over those of any but its neighbours.
+  void prefetch(int unit);
+  /// Collective. Waits for a unit's weights, and returns a table by TensorId that holds them.
+  const std::vector<Matrix>& acquire(int unit);
+  /// The end of all transfers that were started.
+  Event end() const { return window_ ? window_->end() : Event(); }
+
+  const Extent& master(GroupId group) const { return groups_[group].master; }
+  /// This rank's shard of the compute weights. In fp32 it is the master itself.
+  const Extent& compute_shard(GroupId group) const { return groups_[group].shard; }
+  /// Collective. Says that both hold new values from `changed` on.
+  void publish(GroupId id, const Event& changed);
+
+ private:
+  struct Group {
+    Extent home;  ///< The shard alone if weights are sharded, else the whole.
+    Extent shard;
+    Extent master;
+    Event ready;
+    bool has_other_shards = false;
+  };
+
+  void fetch(int unit, GroupId id);
+  void hash_buffer(const Chunk& chunk, int shard, Index width, std::span<std::uint64_t> hashes);
+  void hash_shard(GroupId id, int shard, const Extent& memory, std::span<std::uint64_t> hashes);
+  Extent place_of(int unit, GroupId group) const;
+  void copy_now(const Extent& from, const Extent& to);
+
+  RankContext& rank_;
+  Index element_bytes_;
+  std::vector<Group> groups_;
+  std::vector<Event> arrivals_;  ///< By unit.
+  std::vector<Matrix> table_;
+  std::vector<std::uint64_t> frozen_hashes_;  ///< By TensorId, as they were loaded.
+  /// For loading, saving and hashing.
+  Extent buffer_;
+  Mover mover_;
+  std::optional<Window> window_;
+};
+
+/// The seed of the hash of a piece's first block.
+inline std::uint64_t digest_seed(const Model& model, const Piece& piece) {
+  return model.tensors[piece.tensor].key() + piece.first / block_size;
+}
+
+}  // namespace lockstep

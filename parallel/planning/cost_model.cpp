@@ -1,0 +1,236 @@
+#include "parallel/planning/cost_model.hpp"
+
+#include <cmath>
+
+#include "model/logit_head.hpp"
+
+namespace lockstep {
+namespace {
+
+// Bytes of memory that the update on the device moves for a parameter: the sums are read for the
+// norm (8), then read and cleared (16); weight and moments are read and written (24), and hashed.
+constexpr double device_update_bytes = 8 + 16 + 24 + 4;
+constexpr double gpu_host_memory_per_thread = 14e9;
+// A CPU's cores do the transfers too. These are the bytes of memory that each byte is worth.
+constexpr double cpu_bytes_per_copied = 4;
+constexpr double cpu_bytes_per_sent = 6;
+constexpr double cpu_bytes_per_disk_byte = 2;
+
+// Seconds for each message. A CPU's ranks sleep between polls.
+constexpr double cpu_latency = 100e-6;
+constexpr double gpu_latency = 5e-6;
+
+/// The GPU's figures are those of an H100 with a 200 Gbit/s link of its own.
+ByRate<double> completed_rates(const Resources& resources, DType dtype) {
+  const bool gpu = resources.has_gpu;
+  ByRate<double> rates;
+  const auto settle = [&](Rate rate, double round_figure) {
+    rates[rate] = resources.rates[rate].value_or(round_figure);
+  };
+  const double gpu_compute = dtype == DType::fp32 ? 40e12 : 400e12;
+  settle(Rate::compute, gpu ? gpu_compute : 80e9 * resources.threads);
+  settle(Rate::memory, gpu ? 2.5e12 : 15e9 * resources.threads);
+  settle(Rate::copy, gpu ? 25e9 : rates[Rate::memory] / cpu_bytes_per_copied);
+  settle(Rate::local_link, gpu ? 300e9 : rates[Rate::memory] / cpu_bytes_per_sent);
+  settle(Rate::link, gpu ? 25e9 : 5e9);
+  settle(Rate::disk, 2e9);
+  return rates;
+}
+
+struct UnitElements {
+  double all = 0;
+  double trained = 0;
+  double in_matrices = 0;
+  double in_last_matrix = 0;  ///< Adapters aside.
+};
+
+UnitElements count_unit(const Model& model, int unit) {
+  UnitElements count;
+  const std::vector<GroupId>& groups = model.unit(unit).groups();
+  for (const GroupId group : groups) {
+    for (const TensorId id : model.groups[group]) {
+      const TensorSpec& tensor = model.tensors[id];
+      const auto elements = static_cast<double>(tensor.elements());
+      count.all += elements;
+      if (!tensor.frozen) count.trained += elements;
+      if (tensor.shape.size() < 2) continue;
+      count.in_matrices += elements;
+      if (group == groups.front()) count.in_last_matrix = elements;
+    }
+  }
+  return count;
+}
+
+}  // namespace
+
+PassLoad PassLoad::of(const Model& model, const MicroBatch& batch) {
+  MicroBatch rows_alone;
+  rows_alone.row_starts = batch.row_starts;
+  return {static_cast<double>(batch.size().rows), static_cast<double>(batch.tokens.size()),
+          static_cast<double>(batch.targets()), model.operations.of(rows_alone)};
+}
+
+PassLoad PassLoad::of_rows(const Model& model, double rows, double tokens, double targets) {
+  MicroBatch row;
+  row.row_starts.push_back(rows > 0 ? static_cast<std::int32_t>(std::lround(tokens / rows)) : 0);
+  return {rows, tokens, targets, rows * model.operations.of(row)};
+}
+
+PassLoad PassLoad::of_largest(const Workload& work) {
+  const auto rows = static_cast<double>(work.largest.rows);
+  const auto tokens = static_cast<double>(work.largest.tokens);
+  return of_rows(work.model, rows, tokens, tokens - rows);
+}
+
+void PassLoad::add(const PassLoad& other, double times) {
+  rows += other.rows * times;
+  tokens += other.tokens * times;
+  targets += other.targets * times;
+  attention_operations += other.attention_operations * times;
+}
+
+BatchSize PassLoad::size() const {
+  const Index whole_rows = std::max<Index>(std::llround(rows), 1);
+  const Index whole_tokens = std::max<Index>(std::llround(tokens), whole_rows);
+  return {whole_rows, whole_tokens, ceil_div(whole_tokens, whole_rows)};
+}
+
+void StepTime::add(const StepTime& other, double times) {
+  for (std::size_t i = 0; i < parts.size(); ++i) parts[i] += other.parts[i] * times;
+  idle += other.idle * times;
+}
+
+CostModel::CostModel(const Workload& work, const Resources& resources, const PassLoad& pass)
+    : resources_(resources),
+      rates_(completed_rates(resources, work.dtype)),
+      pass_(pass),
+      trains_(work.adamw.has_value()),
+      rounds_weights_(work.dtype != DType::fp32) {
+  const Model& model = work.model;
+  const BackEnd back_end = resources.has_gpu ? BackEnd::gpu : BackEnd::cpu;
+  for (const TensorSpec& tensor : model.tensors) {
+    if (trains_ && !tensor.frozen) trained_elements_ += static_cast<double>(tensor.elements());
+  }
+
+  const int last = model.unit_count() - 1;
+  UnitElements blocks;
+  for (int unit = 1; unit < last; ++unit) {
+    const UnitElements block = count_unit(model, unit);
+    blocks = {blocks.all + block.all, blocks.trained + block.trained,
+              blocks.in_matrices + block.in_matrices, blocks.in_last_matrix + block.in_last_matrix};
+  }
+  const UnitElements head = count_unit(model, last);
+  forward_operations_ = 2 * blocks.in_matrices * pass.tokens + pass.attention_operations / 3;
+  backward_operations_ =
+      trains_ ? pass.block_operations(model) - forward_operations_ + pass.head_operations(model)
+              : 2 * head.in_matrices * pass.targets;
+  // The backward pass has no use for a block's output.
+  recomputed_operations_ = forward_operations_ - 2 * blocks.in_last_matrix * pass.tokens;
+  // A GPU adds up the head's chunks before it converts them.
+  const auto chunk = static_cast<double>(LogitHead::chunk_targets(back_end));
+  const double head_terms = resources.has_gpu ? 1 : std::ceil(pass.targets / chunk);
+  converted_bytes_ = conversion_bytes(back_end) * (blocks.trained + head_terms * head.trained);
+
+  // The embedding computes next to nothing, so it hides neither its own state nor the first
+  // block's.
+  const double embedding = count_unit(model, 0).all;
+  exposed_share_ = (embedding + count_unit(model, 1).all) / (embedding + blocks.all + head.all);
+}
+
+void CostModel::add_forward(Stretch& stretch, Index lanes) const {
+  stretch.busy[Cost::compute] +=
+      static_cast<double>(lanes) * forward_operations_ / rate(Rate::compute);
+}
+
+void CostModel::add_backward(Stretch& stretch, const Placement& placement, Index lanes) const {
+  const auto passes = static_cast<double>(lanes);
+  stretch.busy[Cost::compute] += passes * backward_operations_ / rate(Rate::compute);
+  if (!trains_) return;
+  stretch.busy[Cost::integer_sums] += passes * converted_bytes_ / rate(Rate::memory);
+  if (!placement.recompute) return;
+  stretch.busy[Cost::recomputation] += passes * recomputed_operations_ / rate(Rate::compute);
+}
+
+void CostModel::add_update(Stretch& stretch, const Placement& placement) const {
+  const double own = trained_elements_ / placement.shard_size;
+  const double rounded = rounds_weights_ ? 2 * own : 0;
+  if (placement.homes.optimizer == Tier::device) {
+    const double cleared = placement.shards_gradients() ? 0 : 8 * (trained_elements_ - own);
+    stretch.busy[Cost::update] +=
+        (device_update_bytes * own + rounded + cleared) / rate(Rate::memory);
+  } else if (resources_.has_gpu) {
+    stretch.beside[Cost::update] +=
+        (host_update_bytes * own + rounded) / (gpu_host_memory_per_thread * resources_.threads);
+  } else {
+    // The sums were also read and rounded on their way to the host.
+    stretch.busy[Cost::update] += ((host_update_bytes + 12) * own + rounded) / rate(Rate::memory);
+  }
+}
+
+// NCCL's rings leave a node once for all of a group's ranks in it. MPI's ranks exchange directly.
+double CostModel::bytes_between_nodes(const Placement& placement, const Traffic& moved) const {
+  const auto outside = [&](int members, int inside) {
+    if (inside >= members) return 0.0;
+    return resources_.has_gpu ? 1.0 / inside : (members - inside) / (members - 1.0);
+  };
+  const int shards = placement.shard_size;
+  const int node = resources_.node_ranks();
+  return static_cast<double>(moved.sent - moved.sent_to_replicas) * outside(shards, node) +
+         static_cast<double>(moved.sent_to_replicas) *
+             outside(resources_.ranks / shards, std::max(node / shards, 1));
+}
+
+void CostModel::add_transfers(Stretch& stretch, const Placement& placement,
+                              const Traffic& moved) const {
+  const auto inward = static_cast<double>(moved.to_device);
+  const auto outward = static_cast<double>(moved.from_device);
+  const auto on_disk = static_cast<double>(moved.disk_read + moved.disk_written);
+  const auto messages = static_cast<double>(moved.messages);
+  const double in_node = static_cast<double>(moved.sent) / rate(Rate::local_link);
+  const double between_nodes = bytes_between_nodes(placement, moved) / rate(Rate::link);
+
+  stretch.busy[Cost::copies] += static_cast<double>(moved.within_device) / rate(Rate::memory);
+  stretch.beside[Cost::disk] += on_disk / rate(Rate::disk);
+  if (resources_.has_gpu) {
+    stretch.beside[Cost::copies] += std::max(inward, outward) / rate(Rate::copy);
+    stretch.beside[Cost::link] += std::max(in_node, between_nodes) + messages * gpu_latency;
+    return;
+  }
+  stretch.busy[Cost::copies] += (inward + outward) / rate(Rate::copy);
+  stretch.busy[Cost::disk] += on_disk * cpu_bytes_per_disk_byte / rate(Rate::memory);
+  stretch.busy[Cost::link] += in_node + messages * cpu_latency;
+  stretch.beside[Cost::link] += between_nodes;
+}
+
+// A unit's state is copied and then sent, in a window of two units, so kinds of transfer add up.
+StepTime CostModel::overlapped(const Stretch& stretch) const {
+  StepTime time = stretch.busy;
+  const double transfers = stretch.beside.total();
+  if (transfers == 0) return time;
+  time.idle = std::max(transfers - time.total(), exposed_share_ * transfers);
+  time.add(stretch.beside, time.idle / transfers);
+  return time;
+}
+
+StepTime CostModel::time_of(const Placement& placement, const StepTraffic& step) const {
+  StepTime time;
+  for (const StepTraffic::Waves& waves : step.waves) {
+    Stretch forward;
+    add_forward(forward, waves.lanes);
+    add_transfers(forward, placement, waves.forward);
+    // What an update moves has until each unit's turn in the next step's first forward pass.
+    if (&waves == &step.waves.front()) {
+      add_update(forward, placement);
+      add_transfers(forward, placement, step.update);
+    }
+    Stretch backward;
+    add_backward(backward, placement, waves.lanes);
+    add_transfers(backward, placement, waves.backward);
+    for (const Stretch& stretch : {forward, backward}) {
+      time.add(overlapped(stretch), static_cast<double>(waves.count));
+    }
+  }
+  return time;
+}
+
+}  // namespace lockstep

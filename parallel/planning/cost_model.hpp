@@ -1,0 +1,93 @@
+#pragma once
+
+#include <numeric>
+
+#include "parallel/engine/rank_context.hpp"
+#include "parallel/engine/step_traffic.hpp"
+#include "parallel/planning/resources.hpp"
+
+namespace lockstep {
+
+/// The mean micro-batch of the rank that a step waits for.
+struct PassLoad {
+  double rows = 0;
+  double tokens = 0;
+  double targets = 0;
+  double attention_operations = 0;
+
+  static PassLoad of(const Model& model, const MicroBatch& batch);
+  /// Rows of one length.
+  static PassLoad of_rows(const Model& model, double rows, double tokens, double targets);
+  /// The largest that `work` allows, with a target at every position that can have one.
+  static PassLoad of_largest(const Workload& work);
+
+  void add(const PassLoad& other, double times = 1);
+  /// Of training, in all blocks together.
+  double block_operations(const Model& model) const {
+    return model.operations.per_token * tokens + attention_operations;
+  }
+  double head_operations(const Model& model) const { return model.operations.per_target * targets; }
+  BatchSize size() const;
+};
+
+enum class Cost { compute, recomputation, integer_sums, update, copies, link, disk };
+inline constexpr std::array cost_names{"compute", "recomputation", "integer_sums", "update",
+                                       "copies",  "link",          "disk"};
+
+/// Seconds that each kind of work adds to a step. What hides behind other work adds none.
+struct StepTime {
+  std::array<double, cost_names.size()> parts{};
+  double idle = 0;  ///< The part of the total in which the device only waits.
+
+  double& operator[](Cost cost) { return parts[static_cast<std::size_t>(cost)]; }
+  double operator[](Cost cost) const { return parts[static_cast<std::size_t>(cost)]; }
+  double total() const { return std::reduce(parts.begin(), parts.end()); }
+  void add(const StepTime& other, double times = 1);
+};
+
+/// Turns work and traffic into time, by arithmetic alone. docs/scaling.md describes it.
+class CostModel {
+ public:
+  CostModel(const Workload& work, const Resources& resources, const PassLoad& pass);
+
+  StepTime time_of(const Placement& placement, const StepTraffic& step) const;
+
+  /// The known one, or else a round figure.
+  double rate(Rate which) const { return rates_[which]; }
+  const PassLoad& pass() const { return pass_; }
+
+  /// Bytes of memory that turning one element of a gradient into an integer moves.
+  static double conversion_bytes(BackEnd back_end) { return back_end == BackEnd::gpu ? 20 : 16; }
+  /// The same for the host's update of one parameter in fp32.
+  static constexpr double host_update_bytes = 28;
+
+ private:
+  /// Work on the device, or on a CPU's cores, and transfers that can run beside it.
+  struct Stretch {
+    StepTime busy;
+    StepTime beside;
+  };
+
+  void add_forward(Stretch& stretch, Index lanes) const;
+  void add_backward(Stretch& stretch, const Placement& placement, Index lanes) const;
+  void add_update(Stretch& stretch, const Placement& placement) const;
+  void add_transfers(Stretch& stretch, const Placement& placement, const Traffic& moved) const;
+  double bytes_between_nodes(const Placement& placement, const Traffic& moved) const;
+  StepTime overlapped(const Stretch& stretch) const;
+
+  Resources resources_;
+  ByRate<double> rates_;
+  PassLoad pass_;
+  bool trains_;
+  bool rounds_weights_;
+  double trained_elements_ = 0;
+  /// These four are for one micro-batch. The head's work counts with the backward pass.
+  double forward_operations_ = 0;
+  double backward_operations_ = 0;
+  double recomputed_operations_ = 0;
+  double converted_bytes_ = 0;
+  /// The share of a stretch's transfers that has no work beside it.
+  double exposed_share_ = 0;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "parallel/planning/cost_model.hpp"
+
+namespace lockstep {
+
+/// The parts of a placement that the user has fixed.
+struct LayoutRequest {
+  std::optional<int> zero = {};
+  std::optional<int> shard_size = {};
+  std::optional<Index> wave = {};
+  std::optional<bool> recompute = {};
+  std::optional<Tier> optimizer = {};
+  std::optional<Tier> weights = {};
+  std::optional<Tier> activations = {};
+  /// Whether what is left open may go to disk.
+  bool has_disk = false;
+  std::optional<Index> save_buffer_bytes = {};
+};
+
+struct Plan {
+  Placement placement;
+  Footprint footprint;
+  ByTier<Index> needs;      ///< What counts against each budget.
+  ByTier<Index> shortfall;  ///< By how much each budget is exceeded.
+
+  bool fits() const { return shortfall == ByTier<Index>{}; }
+};
+
+/// Finds placements by dry runs of the engine. It needs neither Kokkos nor MPI, and the same
+/// arguments give the same answers on every rank.
+class Planner {
+ public:
+  /// `micro_batches` is the most that a step has, over all ranks.
+  Planner(const Workload& work, Index micro_batches, const Resources& resources,
+          const PassLoad& mean_pass);
+  Planner(const Workload& work, Index micro_batches, const Resources& resources)
+      : Planner(work, micro_batches, resources, PassLoad::of_largest(work)) {}
+
+  /// The plainest placement that fits and is estimated to be about as fast as any; if none fits,
+  /// the one that comes closest.
+  Plan choose(const LayoutRequest& request) const;
+  /// The one that fits and changes the fewest requested options, if any fits.
+  std::optional<Plan> compromise(const LayoutRequest& request) const;
+
+  /// With a save buffer that takes up to half of the host's spare memory, to hold a snapshot.
+  Plan with_room_for_snapshot(const Plan& plan) const;
+
+  Plan assess(const Placement& placement) const;
+  /// Of a step of the largest micro-batches.
+  Traffic traffic(const Placement& placement) const;
+  StepTime step_time(const Placement& placement) const;
+  const CostModel& cost_model() const { return cost_model_; }
+  Index own_micro_batches() const { return own_micro_batches_; }
+
+ private:
+  std::vector<Placement> candidates(const LayoutRequest& request) const;
+  /// With the longest wave that there is room for, and then with the shortest that takes at most
+  /// `seconds`.
+  Placement widened(Placement placement) const;
+  Placement narrowed(Placement placement, double seconds) const;
+  /// With shard groups of one node, or of a few, if that is faster.
+  Placement regrouped(const Placement& placement, const LayoutRequest& request) const;
+  double estimated_seconds(const Placement& placement) const {
+    return step_time(placement).total();
+  }
+
+  Workload work_;
+  Resources resources_;
+  Index own_micro_batches_;
+  CostModel cost_model_;
+};
+
+}  // namespace lockstep
