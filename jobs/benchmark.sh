@@ -1,18 +1,62 @@
 #!/usr/bin/env bash
-# Installs what is missing, builds, and measures Lockstep beside its peers. See --help.
+# Installs what is missing, builds, and runs a benchmark: jobs/benchmark/NAME.py.
 set -euo pipefail
 checkout=$(realpath "$(dirname "$0")/..")
 
-device=cpu
-[[ " $* " != *" --device"[\ =]"cuda "* ]] || device=cuda
-if [[ " $* " != *" --program"[\ =]* ]]; then
-  targets=(lockstep)
-  [[ $device == cuda ]] || targets+=(kernel_rates)
-  "$checkout/modules/build.sh" "$device" "${targets[@]}" >&2
+usage() {
+  cat <<END
+Usage: $0 [NAME] [OPTION...]
+
+  compare       Lockstep beside PyTorch, FSDP2 and DeepSpeed (the default)
+  checkpoint    Saves and resumes, beside the disk and PyTorch
+  checks        What digests, logs and default checks cost
+  data          How reading data scales
+  offload       Offload beside resident training
+  projections   What plan projects for many GPUs
+  report        The report of a long run
+  scale         Growth with ranks and model size, and the plan's predictions
+  tokenizer     Tokenising beside Hugging Face tokenizers
+
+NAME --help lists a benchmark's options.
+END
+}
+
+name=compare
+if [[ ${1:--} != -* ]]; then
+  name=$1
+  shift
+elif [[ ${1:-} == @(-h|--help) ]]; then
+  usage
+  exit
 fi
-"$checkout/modules/peers.sh" "$device" >&2
+
+device=cpu targets=(lockstep) environment=$checkout/.deps/python
+case $name in
+  compare)
+    [[ " $* " != *" --device"[\ =]"cuda "* ]] || device=cuda
+    [[ $device == cuda ]] || targets+=(kernel_rates)
+    [[ " $* " != *" --program"[\ =]* ]] || targets=()
+    ;;
+  data) "$checkout/modules/debian.sh" time >&2 ;;
+  offload) targets+=(host_adamw) ;;
+  tokenizer) targets=(encode_text) ;;
+  checkpoint | checks | projections | report | scale) ;;
+  *)
+    echo "There is no benchmark '$name'." >&2
+    usage >&2
+    exit 2
+    ;;
+esac
+
+((${#targets[@]} == 0)) || "$checkout/modules/build.sh" "$device" "${targets[@]}" >&2
+if [[ $name == compare ]]; then
+  "$checkout/modules/peers.sh" "$device" >&2
+  environment=$checkout/.deps/peers-$device
+  # DeepSpeed looks for ninja there.
+  export PATH=$environment/bin:$PATH
+else
+  "$checkout/modules/python.sh" >&2
+fi
 # shellcheck source=modules/local-mpi.sh
-source "$checkout/modules/local-mpi.sh"
-# DeepSpeed looks for ninja there.
-export PATH=$checkout/.deps/peers-$device/bin:$PATH
-exec python "$checkout/jobs/benchmark/compare.py" "$@"
+[[ $name != @(compare|checks|scale) ]] || source "$checkout/modules/local-mpi.sh"
+exec "$environment/bin/python" "$checkout/jobs/benchmark/$name.py" "$@"

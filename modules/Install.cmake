@@ -17,10 +17,10 @@ if(TARGET lockstep-parquet AND NOT arrow_is_in_checkout)
 endif()
 
 # Beside the program in the build folder too, since the batch scripts look for both on PATH.
-configure_file(jobs/requeue.sh ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/lockstep-requeue COPYONLY)
-install(PROGRAMS jobs/requeue.sh TYPE BIN RENAME lockstep-requeue)
-install(FILES jobs/cpu.sbatch jobs/one-node.sbatch jobs/multi-node.sbatch jobs/chatml.jinja
-  DESTINATION ${data}/lockstep/jobs)
+configure_file(jobs/slurm/requeue.sh ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/lockstep-requeue COPYONLY)
+install(PROGRAMS jobs/slurm/requeue.sh TYPE BIN RENAME lockstep-requeue)
+install(FILES jobs/slurm/cpu.sbatch jobs/slurm/one-node.sbatch jobs/slurm/multi-node.sbatch
+  jobs/chatml.jinja DESTINATION ${data}/lockstep/jobs)
 install(DIRECTORY jobs/recipes DESTINATION ${data}/lockstep/jobs OPTIONAL)
 install(FILES README.md CHANGELOG.md LICENSE TYPE DOC)
 install(DIRECTORY docs TYPE DOC)

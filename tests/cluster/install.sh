@@ -84,7 +84,7 @@ module_loads() {
   module load lockstep
   expect "$(command -v lockstep)" "$prefix/bin/lockstep"
   expect "$(command -v lockstep-requeue)" "$prefix/bin/lockstep-requeue"
-  cmp "$LOCKSTEP_JOBS/cpu.sbatch" "$checkout/jobs/cpu.sbatch"
+  cmp "$LOCKSTEP_JOBS/cpu.sbatch" "$checkout/jobs/slurm/cpu.sbatch"
   expect "$(man --where lockstep)" "$prefix/share/man/man1/lockstep.1"
   expect_text "$MANPATH" :/usr/share/man
   expect "$XDG_DATA_DIRS" "$prefix/share:/usr/local/share:/usr/share"

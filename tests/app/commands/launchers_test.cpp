@@ -95,7 +95,7 @@ TEST_F(Launchers, BatchScriptsTakeTheSitesMpiPlugin) {
   stand_in("srun",
            R"([ "$1" = --mpi=list ] && echo "$OFFERED" || echo "${SLURM_MPI_TYPE:-$SITE} $1")");
   const Path jobs = fixture("../../jobs");
-  create_symlink(jobs / "requeue.sh", scratch / "lockstep-requeue");
+  create_symlink(jobs / "slurm/requeue.sh", scratch / "lockstep-requeue");
   const auto plugin = [&](const Path& script, const Words& variables) {
     const Words job{"env", "PATH=" + (scratch / "").string() + ":/usr/bin:/bin", "SLURM_JOB_ID=7"};
     return run(job + variables + Words{"bash", script, "--out", out}).output;
@@ -108,7 +108,7 @@ TEST_F(Launchers, BatchScriptsTakeTheSitesMpiPlugin) {
     ++scripts;
   }
   EXPECT_GE(scripts, 8);
-  const Path cpu = jobs / "cpu.sbatch";
+  const Path cpu = jobs / "slurm/cpu.sbatch";
   using testing::StartsWith;
   EXPECT_THAT(plugin(cpu, {"SITE=none", "OFFERED=pmi2 pmix"}), StartsWith("pmix "));
   EXPECT_THAT(plugin(cpu, {"SITE=(null)", "OFFERED=none pmi2"}), StartsWith("pmi2 "));
