@@ -3,8 +3,9 @@ list(FILTER sources EXCLUDE REGEX "/parquet/main\\.cpp$")
 lockstep_library(lockstep_io
   SOURCES ${sources}
   PUBLIC lockstep_core nlohmann_json::nlohmann_json
-  PRIVATE Boost::headers fmt::fmt lockstep_hdf5 PkgConfig::oniguruma PkgConfig::utf8proc PkgConfig::xxhash
-          PkgConfig::sentencepiece PkgConfig::zlib PkgConfig::zstd Threads::Threads)
+  PRIVATE Boost::iostreams fmt::fmt lockstep_hdf5 lockstep_protozero PkgConfig::oniguruma
+          PkgConfig::sentencepiece PkgConfig::utf8proc PkgConfig::xxhash PkgConfig::zip PkgConfig::zlib
+          PkgConfig::zstd Threads::Threads)
 
 lockstep_unoptimised_when_sanitized(lockstep_io)
 

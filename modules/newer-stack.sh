@@ -14,14 +14,14 @@ debian=$stack/debian
 libraries=$debian/usr/lib/$(uname -m)-linux-gnu
 packages=(gxx_linux-64 cmake ninja pkg-config 'openmpi>=5' 'hdf5=*=mpi_openmpi*' libboost-devel
   'onednn=*=omp*' libhwy liburing oniguruma libutf8proc xxhash yaml-cpp nlohmann_json fmt gtest gmock
-  libsentencepiece zlib zstd)
+  libsentencepiece libzip zlib zstd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
 in_stack() { micromamba run --prefix "$stack" "$@"; }
 
-# Brings Debian unstable's Kokkos, and the C library that it was linked with.
-unpack_kokkos() {
+# Brings Debian unstable's Kokkos, the C library that it was linked with, and protozero.
+unpack_from_debian() {
   local mirror runtime package part
   # shellcheck disable=SC2016
   mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | sed -n 1p)
@@ -32,7 +32,8 @@ unpack_kokkos() {
     -o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work/cache" -o "APT::Sandbox::User=$(id -un)")
   apt-get -qq "${apt[@]}" update
   runtime=$(apt-cache "${apt[@]}" depends libkokkos-dev | grep -oE 'libkokkos[0-9.]+$')
-  (cd "$work" && apt-get -qq "${apt[@]}" download libkokkos-dev "$runtime" libc6/unstable)
+  (cd "$work" && apt-get -qq "${apt[@]}" download libkokkos-dev "$runtime" libc6/unstable \
+    libprotozero-dev)
   for package in "$work"/*.deb; do dpkg-deb --extract "$package" "$debian"; done
   # shellcheck disable=SC2016
   sed -i 's|"/usr/include/kokkos"|"${_IMPORT_PREFIX}/include/kokkos"|' \
@@ -44,14 +45,15 @@ unpack_kokkos() {
 if [[ $(cat "$stack/installed" 2>/dev/null) != "${packages[*]}" ]]; then
   rm -rf "$stack"
   micromamba create --quiet --yes --prefix "$stack" --channel conda-forge "${packages[@]}"
-  unpack_kokkos
+  unpack_from_debian
   echo "${packages[*]}" >"$stack/installed"
 fi
 
 loader=("$libraries"/ld-linux*)
 LDFLAGS="-Wl,--dynamic-linker=${loader[0]} -Wl,-rpath,$libraries" \
   in_stack cmake -S . -B build-newer -G Ninja "-DCMAKE_PREFIX_PATH=$stack" \
-  "-DKokkos_DIR=$libraries/cmake/Kokkos" "-DLOCKSTEP_WERROR=${LOCKSTEP_WERROR:-OFF}"
+  "-DKokkos_DIR=$libraries/cmake/Kokkos" "-DPROTOZERO_INCLUDE_DIR=$debian/usr/include" \
+  "-DLOCKSTEP_WERROR=${LOCKSTEP_WERROR:-OFF}"
 in_stack cmake --build build-newer --parallel "$(nproc)" --target lockstep
 build-newer/bin/lockstep --version
 (($# == 0)) || in_stack "$@"

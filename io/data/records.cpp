@@ -42,6 +42,21 @@ bool is_parquet(const Path& path) {
   return start == "PAR1\x15" || (start.starts_with("PAR1") && path.extension() == ".parquet");
 }
 
+/// Data sets come in these too, so the error says how to get them into a format that is read.
+void refuse_other_formats(const Path& path, std::string_view start) {
+  using namespace std::string_view_literals;
+  for (const auto& [magic, format] :
+       {std::pair{"PAR1\x15"sv, "Parquet data, which must be a plain file"},
+        {"PK\3\4", "a ZIP archive or a spreadsheet; unpack it, or save it as CSV"},
+        {"\3757zXZ", "xz data; unpack it, or use gzip or zstd"},
+        {"BZh91AY", "bzip2 data; unpack it, or use gzip or zstd"},
+        {"ARROW1\0"sv, "an Arrow file; save it as Parquet or JSON lines"},
+        {"\xff\xff\xff\xff", "an Arrow stream; save it as Parquet or JSON lines"}}) {
+    if (!start.starts_with(magic)) continue;
+    throw InputError(fmt::format("{}: expected text, found {}", path.string(), format));
+  }
+}
+
 std::string ending_of(Path path) {
   const std::string ending = in_lower_case(path.extension().string());
   const bool is_packed = ending == ".gz" || ending == ".zst" || ending == ".zstd";
@@ -88,6 +103,7 @@ std::unique_ptr<RecordSource> open_records(const Path& path, const HeaderTest& i
   if (is_parquet(path)) return parquet_records(path);
   TextStream text(path);
   const std::string_view start = text.peek(searched_for_header).substr(0, searched_for_header);
+  refuse_other_formats(path, start);
   const std::string_view content = trimmed(start);
   const std::string ending = ending_of(path);
   const bool is_prose = ending == ".txt" || ending == ".text" || ending == ".raw";

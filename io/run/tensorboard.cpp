@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 #include <boost/crc.hpp>
+#include <protozero/pbf_builder.hpp>
+#include <protozero/pbf_message.hpp>
 
 #include <algorithm>
 #include <charconv>
@@ -18,28 +20,24 @@ using Place = TensorBoardLog::Place;
 constexpr std::string_view event_file_prefix = "events.out.tfevents.";
 constexpr std::string_view evaluation_tag = "eval/";
 
-// Protocol Buffers put a key before each field: its number times 8, plus its wire type.
-namespace wire {
-constexpr char wall_time = 1 * 8 + 1, step = 2 * 8, file_version = 3 * 8 + 2;  // Of an Event,
-constexpr char summary = 5 * 8 + 2, session_log = 7 * 8 + 2;
-constexpr char value = 1 * 8 + 2;                          // a Summary,
-constexpr char tag = 1 * 8 + 2, simple_value = 2 * 8 + 5;  // one of its values,
-constexpr char status = 1 * 8, started = 1;                // and a SessionLog.
-}  // namespace wire
+// The numbers of the fields in TensorBoard's messages.
+namespace proto {
+enum class Event : protozero::pbf_tag_type {
+  wall_time = 1,
+  step = 2,
+  file_version = 3,
+  summary = 5,
+  session_log = 7
+};
+enum class Summary : protozero::pbf_tag_type { value = 1 };
+enum class Value : protozero::pbf_tag_type { tag = 1, simple_value = 2 };
+enum class SessionLog : protozero::pbf_tag_type { status = 1 };
+constexpr int session_started = 1;
+}  // namespace proto
 
 template <class Number>
 std::string raw_bytes(Number number) {
   return {reinterpret_cast<const char*>(&number), sizeof number};
-}
-
-std::string varint(std::uint64_t number) {
-  std::string bytes;
-  for (; number >= 0x80; number >>= 7) bytes += static_cast<char>(number | 0x80);
-  return bytes + static_cast<char>(number);
-}
-
-std::string sized_field(char key, const std::string& bytes) {
-  return key + varint(bytes.size()) + bytes;
 }
 
 std::string masked_crc(std::string_view bytes) {
@@ -49,23 +47,28 @@ std::string masked_crc(std::string_view bytes) {
   return raw_bytes<std::uint32_t>(((crc >> 15) | (crc << 17)) + 0xa282ead8U);
 }
 
-std::string event_record(Index step, char key, const std::string& content) {
+std::string event_record(Index step, proto::Event field, const std::string& content) {
   const std::chrono::duration<double> now = std::chrono::system_clock::now().time_since_epoch();
-  const std::string event = wire::wall_time + raw_bytes(now.count()) + wire::step + varint(step) +
-                            sized_field(key, content);
+  std::string event;
+  protozero::pbf_builder<proto::Event> fields(event);
+  fields.add_double(proto::Event::wall_time, now.count());
+  fields.add_int64(proto::Event::step, step);
+  fields.add_bytes(field, content);
   const std::string length = raw_bytes<std::uint64_t>(event.size());
   return length + masked_crc(length) + event + masked_crc(event);
 }
 
 std::string scalars_record(const LogLine& line, bool is_evaluation) {
   std::string values;
+  protozero::pbf_builder<proto::Summary> summary(values);
   for (const auto& [name, number] : line.numbers) {
     std::string tag = name.find('/') == std::string::npos ? "train/" : "";
     if (is_evaluation) tag = evaluation_tag;
-    values += sized_field(wire::value, sized_field(wire::tag, tag + name) + wire::simple_value +
-                                           raw_bytes(static_cast<float>(number)));
+    protozero::pbf_builder<proto::Value> value(summary, proto::Summary::value);
+    value.add_string(proto::Value::tag, tag + name);
+    value.add_float(proto::Value::simple_value, static_cast<float>(number));
   }
-  return values.empty() ? "" : event_record(line.step, wire::summary, values);
+  return values.empty() ? "" : event_record(line.step, proto::Event::summary, values);
 }
 
 /// Nothing at the file's end, or where it is torn.
@@ -85,24 +88,17 @@ std::optional<std::string> next_event(std::istream& file) {
 }
 
 /// Nothing unless `scalars_record` made the event.
-std::optional<Place> place_of_scalars(std::string_view event) {
-  event.remove_prefix(std::min(event.size(), 1 + sizeof(double)));
-  const auto number_after = [&](char key) {
-    if (!event.starts_with(key)) return Index{-1};
-    std::uint64_t number = 0;
-    std::size_t at = 1;
-    for (bool goes_on = true; goes_on && at < std::min<std::size_t>(event.size(), 10); ++at) {
-      number |= std::uint64_t{event[at] & 0x7fU} << (7 * (at - 1));
-      goes_on = (event[at] & 0x80) != 0;
-    }
-    event.remove_prefix(at);
-    return static_cast<Index>(number);
-  };
-  const Index step = number_after(wire::step);
-  for (const char key : {wire::summary, wire::value, wire::tag}) {
-    if (number_after(key) < 0) return std::nullopt;
-  }
-  return Place{step, event.starts_with(evaluation_tag)};
+std::optional<Place> place_of_scalars(const std::string& bytes) {
+  constexpr auto nested = protozero::pbf_wire_type::length_delimited;
+  protozero::pbf_message<proto::Event> event(bytes);
+  if (!event.next(proto::Event::step, protozero::pbf_wire_type::varint)) return std::nullopt;
+  const Index step = event.get_int64();
+  if (!event.next(proto::Event::summary, nested)) return std::nullopt;
+  protozero::pbf_message<proto::Summary> summary(event.get_view());
+  if (!summary.next(proto::Summary::value, nested)) return std::nullopt;
+  protozero::pbf_message<proto::Value> value(summary.get_view());
+  if (!value.next(proto::Value::tag, nested)) return std::nullopt;
+  return Place{step, value.get_string().starts_with(evaluation_tag)};
 }
 
 // TensorBoard reads files in the order of their names, which the clocks of two nodes could upset.
@@ -128,8 +124,11 @@ std::vector<int> jobs_with_event_files(const Path& folder) {
 TensorBoardLog::TensorBoardLog(const Path& folder, Place end)
     : end_(end), file_(cut_and_create(folder)) {
   // The start makes a TensorBoard that is running forget the steps that were cut.
-  file_.append(event_record(0, wire::file_version, "brain.Event:2") +
-               event_record(end.step + 1, wire::session_log, {wire::status, wire::started}));
+  std::string start;
+  protozero::pbf_builder<proto::SessionLog>(start).add_enum(proto::SessionLog::status,
+                                                            proto::session_started);
+  file_.append(event_record(0, proto::Event::file_version, "brain.Event:2") +
+               event_record(end.step + 1, proto::Event::session_log, start));
 }
 
 File TensorBoardLog::cut_and_create(const Path& folder) {

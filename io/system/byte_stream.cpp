@@ -1,123 +1,97 @@
 #include "io/system/byte_stream.hpp"
 
-#include <fmt/core.h>
-#include <zlib.h>
 #include <zstd.h>
+#include <boost/iostreams/filter/gzip.hpp>
+#include <boost/iostreams/filtering_streambuf.hpp>
 
 #include "model/core/errors.hpp"
 
 namespace lockstep {
-
-class ByteStream::Codec {
- public:
-  struct Step {
-    std::size_t consumed;
-    std::size_t produced;
-    bool ends_frame;
-  };
-
-  Codec() = default;
-  Codec(const Codec&) = delete;
-  Codec& operator=(const Codec&) = delete;
-  virtual ~Codec() = default;
-
-  /// Goes on with the next frame, as in files joined with `cat`.
-  virtual Step unpack(std::span<char> from, std::span<char> to) = 0;
-};
-
 namespace {
 
-constexpr Index stream_read_size = Index{1} << 16;
+namespace iostreams = boost::iostreams;
 
-class GzipCodec : public ByteStream::Codec {
- public:
-  GzipCodec() {
-    if (inflateInit2(&state_, MAX_WBITS + 16) != Z_OK) throw std::bad_alloc();
+constexpr std::streamsize stream_read_size = 1 << 16;
+
+/// Boost's own filter takes a file that ends inside a frame for a whole one.
+struct ZstdFrames {
+  using char_type = char;
+
+  bool filter(const char*& from, const char* from_end, char*& to, char* to_end, bool is_last) {
+    ZSTD_inBuffer in{from, static_cast<std::size_t>(from_end - from), 0};
+    ZSTD_outBuffer out{to, static_cast<std::size_t>(to_end - to), 0};
+    std::size_t status = 0;
+    do {
+      status = ZSTD_decompressStream(state.get(), &out, &in);
+      if (ZSTD_isError(status) != 0) {
+        throw InputError(std::string("cannot unpack its zstd data: ") + ZSTD_getErrorName(status));
+      }
+    } while (in.pos < in.size && out.pos < out.size);
+    from += in.pos;
+    to += out.pos;
+    const bool has_moved = in.pos + out.pos > 0;
+    if (has_moved) is_inside_frame = status != 0;
+    if (has_moved || !is_last) return true;
+    if (is_inside_frame) throw InputError("its zstd data is cut off");
+    return false;
   }
-  ~GzipCodec() override { inflateEnd(&state_); }
+  void close() {}
 
-  Step unpack(std::span<char> from, std::span<char> to) override {
-    state_.next_in = reinterpret_cast<Bytef*>(from.data());
-    state_.avail_in = from.size();
-    state_.next_out = reinterpret_cast<Bytef*>(to.data());
-    state_.avail_out = to.size();
-    const int status = inflate(&state_, Z_NO_FLUSH);
-    if (status != Z_OK && status != Z_STREAM_END && status != Z_BUF_ERROR) {
-      throw InputError(fmt::format("cannot unpack its gzip data: {}",
-                                   state_.msg != nullptr ? state_.msg : zError(status)));
-    }
-    if (status == Z_STREAM_END) inflateReset(&state_);
-    return {from.size() - state_.avail_in, to.size() - state_.avail_out, status == Z_STREAM_END};
-  }
-
- private:
-  z_stream state_{};
-};
-
-class ZstdCodec : public ByteStream::Codec {
- public:
-  ZstdCodec() {
-    if (state_ == nullptr) throw std::bad_alloc();
-  }
-  ~ZstdCodec() override { ZSTD_freeDCtx(state_); }
-
-  Step unpack(std::span<char> from, std::span<char> to) override {
-    ZSTD_inBuffer in{from.data(), from.size(), 0};
-    ZSTD_outBuffer out{to.data(), to.size(), 0};
-    const std::size_t status = ZSTD_decompressStream(state_, &out, &in);
-    if (ZSTD_isError(status) != 0) {
-      throw InputError(fmt::format("cannot unpack its zstd data: {}", ZSTD_getErrorName(status)));
-    }
-    return {in.pos, out.pos, status == 0};
-  }
-
- private:
-  ZSTD_DCtx* state_ = ZSTD_createDCtx();
+  std::shared_ptr<ZSTD_DCtx> state{ZSTD_createDCtx(), ZSTD_freeDCtx};
+  bool is_inside_frame = false;
 };
 
 }  // namespace
 
-ByteStream::ByteStream(const Path& path) : file_(File::open(path)) {
-  while (stored_.size() < 4 && read_stored()) {
+/// Reads ahead, since a pipe cannot be rewound after its first bytes have told the format.
+struct ByteStream::Stored : iostreams::source {
+  explicit Stored(const Path& path) : file(File::open(path)) {
+    while (ahead.size() < 4 && file.read_more(stream_read_size, ahead)) {
+    }
   }
-  if (stored_.starts_with("\x1f\x8b")) codec_ = std::make_unique<GzipCodec>();
+
+  std::streamsize read(char* to, std::streamsize most) {
+    if (ahead.empty() && !file.read_more(most, ahead)) return -1;
+    const auto count = static_cast<std::streamsize>(ahead.copy(to, most));
+    ahead.erase(0, count);
+    position += count;
+    return count;
+  }
+
+  File file;
+  std::string ahead;
+  Index position = 0;
+};
+
+ByteStream::ByteStream(const Path& path) : stored_(std::make_shared<Stored>(path)) {
+  auto chain = std::make_unique<iostreams::filtering_istreambuf>();
+  const std::string_view start = stored_->ahead;
+  if (start.starts_with("\x1f\x8b")) chain->push(iostreams::gzip_decompressor(), stream_read_size);
   // pzstd starts with a frame that is to be skipped.
-  if (stored_.starts_with("\x28\xb5\x2f\xfd") || stored_.starts_with("P*M\x18")) {
-    codec_ = std::make_unique<ZstdCodec>();
+  if (start.starts_with("\x28\xb5\x2f\xfd") || start.starts_with("P*M\x18")) {
+    chain->push(iostreams::symmetric_filter<ZstdFrames>(stream_read_size), stream_read_size);
   }
-}
-
-ByteStream::ByteStream(ByteStream&&) noexcept = default;
-ByteStream::~ByteStream() = default;
-
-bool ByteStream::read_stored() {
-  const Index before = std::ssize(stored_);
-  const bool has_more = file_.read_more(stream_read_size, stored_);
-  position_ += std::ssize(stored_) - before;
-  return has_more;
+  chain->push(boost::ref(*stored_), stream_read_size);
+  unpacked_ = std::move(chain);
 }
 
 bool ByteStream::read_more(std::string& bytes) {
-  const std::size_t before = bytes.size();
-  while (bytes.size() == before) {
-    const bool has_input = !stored_.empty() || read_stored();
-    if (!has_input && !is_inside_frame_) return false;
-    if (!codec_) {
-      bytes += stored_;
-      stored_.clear();
-      break;
+  const bool has_more = in_context(path().string(), [&] {
+    try {
+      return unpacked_->sgetc() != EOF;
+    } catch (const iostreams::gzip_error&) {
+      throw InputError("its gzip data is cut off or damaged");
     }
-    bytes.resize(before + stream_read_size);
-    const Codec::Step step = in_context(
-        path().string(), [&] { return codec_->unpack(stored_, std::span(bytes).subspan(before)); });
-    bytes.resize(before + step.produced);
-    stored_.erase(0, step.consumed);
-    is_inside_frame_ = !step.ends_frame;
-    if (!has_input && step.produced == 0 && is_inside_frame_) {
-      throw InputError(path().string() + " is cut off: it ends inside its compressed data");
-    }
-  }
+  });
+  if (!has_more) return false;
+  const std::streamsize count = unpacked_->in_avail();
+  bytes.resize(bytes.size() + count);
+  unpacked_->sgetn(&bytes[bytes.size() - count], count);
   return true;
 }
+
+const Path& ByteStream::path() const { return stored_->file.path(); }
+
+Index ByteStream::position() const { return stored_->position; }
 
 }  // namespace lockstep

@@ -1,36 +1,30 @@
 #pragma once
 
 #include <memory>
+#include <streambuf>
 #include <string>
 
 #include "io/system/file.hpp"
 
 namespace lockstep {
 
-/// A file or pipe from start to end, unpacked if its first bytes say gzip or zstd.
+/// A file or pipe from start to end, unpacked if its first bytes say gzip or zstd. Packed data that
+/// is cut off or fails its checksum is an input error; files joined with `cat` are read whole.
 class ByteStream {
  public:
-  class Codec;
-
   explicit ByteStream(const Path& path);
-  ByteStream(ByteStream&&) noexcept;
-  ByteStream& operator=(ByteStream&&) = delete;
-  ~ByteStream();
 
   /// Appends some bytes, and says whether there were any.
   bool read_more(std::string& bytes);
-  const Path& path() const { return file_.path(); }
+  const Path& path() const;
   /// In the file as it is stored.
-  Index position() const { return position_; }
+  Index position() const;
 
  private:
-  bool read_stored();
+  struct Stored;
 
-  File file_;
-  Index position_ = 0;
-  std::string stored_;
-  std::unique_ptr<Codec> codec_;
-  bool is_inside_frame_ = false;
+  std::shared_ptr<Stored> stored_;
+  std::unique_ptr<std::streambuf> unpacked_;
 };
 
 }  // namespace lockstep

@@ -4,6 +4,7 @@
 #include <malloc.h>
 #include <sys/vfs.h>
 #include <unistd.h>
+#include <boost/algorithm/string/split.hpp>
 
 #include <algorithm>
 #include <array>
@@ -16,12 +17,10 @@ namespace {
 
 std::vector<std::string> split(const std::string& text, char separator) {
   std::vector<std::string> parts;
-  std::istringstream stream(text);
-  for (std::string part; std::getline(stream, part, separator);) parts.push_back(part);
-  return parts;
+  return boost::split(parts, text, [=](char each) { return each == separator; });
 }
 
-/// None if the file cannot be read.
+/// A file that cannot be read counts as empty.
 std::vector<std::string> lines_of(const Path& path) {
   std::ostringstream text;
   text << std::ifstream(path).rdbuf();

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 #include <utf8proc.h>
+#include <boost/algorithm/string/case_conv.hpp>
+#include <boost/algorithm/string/replace.hpp>
 
 #include <algorithm>
 
@@ -83,19 +85,13 @@ std::vector<std::string> split_at_commas(std::string_view text) {
 }
 
 std::string in_lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& letter : lower) {
-    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
-  }
-  return lower;
+  return boost::to_lower_copy(std::string(text), std::locale::classic());
 }
 
 std::string with_plain_line_ends(std::string_view text) {
-  std::string result;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    if (text.substr(at, 2) != "\r\n") result += text[at] == '\r' ? '\n' : text[at];
-  }
-  return result;
+  std::string plain = boost::replace_all_copy(std::string(text), "\r\n", "\n");
+  std::ranges::replace(plain, '\r', '\n');
+  return plain;
 }
 
 std::string printable(std::string_view text) {

@@ -11,73 +11,44 @@
 #include "model/core/errors.hpp"
 
 namespace lockstep {
-namespace {
-
-const char* wide_encoding(std::string_view start) {
-  using namespace std::string_view_literals;
-  if (start.starts_with("\xff\xfe\0\0"sv)) return "UTF-32LE";
-  if (start.starts_with("\0\0\xfe\xff"sv)) return "UTF-32BE";
-  if (start.starts_with("\xff\xfe")) return "UTF-16LE";
-  if (start.starts_with("\xfe\xff")) return "UTF-16BE";
-  // With no mark, the first character tells if it is ASCII.
-  if (start.size() < 2 || (start[0] == 0) == (start[1] == 0)) return nullptr;
-  return start[0] == 0 ? "UTF-16BE" : "UTF-16LE";
-}
-
-const char* binary_kind(std::string_view start) {
-  using namespace std::string_view_literals;
-  for (const auto& [magic, kind] :
-       {std::pair{"PAR1\x15"sv, "Parquet data, which must be a plain file"},
-        {"PK\3\4", "a ZIP archive or a spreadsheet; unpack it, or save it as CSV"},
-        {"\3757zXZ", "xz data; unpack it, or use gzip or zstd"},
-        {"BZh91AY", "bzip2 data; unpack it, or use gzip or zstd"},
-        {"ARROW1\0"sv, "an Arrow file; save it as Parquet or JSON lines"},
-        {"\xff\xff\xff\xff", "an Arrow stream; save it as Parquet or JSON lines"},
-        {"version https://git-lfs", "a Git LFS pointer; run 'git lfs pull'"}}) {
-    if (start.starts_with(magic)) return kind;
-  }
-  return nullptr;
-}
-
-}  // namespace
 
 TextStream::TextStream(const Path& path, LineEnds line_ends) : bytes_(path), line_ends_(line_ends) {
-  choose_encoding();
-  if (peek(byte_order_mark.size()).starts_with(byte_order_mark)) skip(byte_order_mark.size());
-}
-
-void TextStream::choose_encoding() {
-  while (raw_.size() < 32 && bytes_.read_more(raw_)) {
+  while (raw_.size() < 2 && bytes_.read_more(raw_)) {
   }
-  if (const char* kind = binary_kind(raw_)) {
-    throw InputError(fmt::format("{}: expected text, found {}", path().string(), kind));
-  }
-  encoding_ = wide_encoding(raw_);
-  if (encoding_ != nullptr) {
-    iconv_t converter = iconv_open("UTF-8", encoding_);
+  if (raw_.starts_with("\xff\xfe") || raw_.starts_with("\xfe\xff")) {
+    iconv_t converter = iconv_open("UTF-8", "UTF-16");
     if (reinterpret_cast<std::intptr_t>(converter) == -1) {
-      refuse(fmt::format("this system cannot convert {}; save the file as UTF-8", encoding_));
+      refuse("this system cannot convert UTF-16; save the file as UTF-8");
     }
-    converter_.reset(converter, iconv_close);
+    from_utf16_.reset(converter, iconv_close);
   }
   append(convert());
+  // Both of these are valid UTF-8, and would be trained on.
+  if (peek(4).substr(0, 4).find('\0') != std::string_view::npos) {
+    refuse("expected UTF-8, or UTF-16 with its byte-order mark, found a zero byte");
+  }
+  constexpr std::string_view lfs_pointer = "version https://git-lfs";
+  if (peek(lfs_pointer.size()).starts_with(lfs_pointer)) {
+    refuse("expected text, found a Git LFS pointer; run 'git lfs pull'");
+  }
+  if (peek(byte_order_mark.size()).starts_with(byte_order_mark)) skip(byte_order_mark.size());
 }
 
 // Leaves a character that is not complete yet in `raw_`.
 std::string TextStream::convert() {
-  if (!converter_) return std::exchange(raw_, {});
+  if (!from_utf16_) return std::exchange(raw_, {});
   std::string text(2 * raw_.size(), 0);
   char* from = raw_.data();
   char* to = text.data();
   std::size_t left = raw_.size();
   std::size_t room = text.size();
-  const bool stopped = iconv(converter_.get(), &from, &left, &to, &room) == std::string::npos;
+  const bool stopped = iconv(from_utf16_.get(), &from, &left, &to, &room) == std::string::npos;
   const bool is_broken = stopped && (errno != EINVAL || has_ended_);
   text.resize(text.size() - room);
   raw_.erase(0, raw_.size() - left);
   if (!is_broken) return text;
   append(text);
-  refuse(fmt::format("expected {} text, found a broken character or binary data", encoding_),
+  refuse("expected UTF-16 text, found a broken character or binary data",
          std::count(text_.begin() + start_, text_.end(), '\n'));
 }
 

@@ -12,8 +12,8 @@ namespace lockstep {
 /// The most that one line, row or record of a data file may take.
 inline constexpr std::size_t longest_record = std::size_t{64} << 20;
 
-/// A file's text, however it was compressed and encoded, without its byte-order mark. UTF-16 and
-/// UTF-32 become UTF-8; whether other bytes are UTF-8 is for the caller to check.
+/// A file's text, unpacked and without its byte-order mark. UTF-16 that starts with its mark
+/// becomes UTF-8; whether other bytes are UTF-8 is for the caller to check.
 class TextStream {
  public:
   enum class LineEnds { plain, as_saved };
@@ -40,15 +40,13 @@ class TextStream {
   [[noreturn]] void refuse(const std::string& problem, Index lines_ahead = 0) const;
 
  private:
-  void choose_encoding();
   bool read_more();
   std::string convert();
   void append(std::string_view text);
 
   ByteStream bytes_;
   LineEnds line_ends_;
-  const char* encoding_ = nullptr;
-  std::shared_ptr<void> converter_;
+  std::shared_ptr<void> from_utf16_;
   std::string raw_;
   std::string text_;
   std::size_t start_ = 0;

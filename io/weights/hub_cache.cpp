@@ -5,6 +5,7 @@
 
 #include <cstdlib>
 
+#include "io/text/unicode.hpp"
 #include "model/core/errors.hpp"
 
 namespace lockstep {
@@ -42,9 +43,7 @@ Path find_model(const std::string& name, const std::string& revision) {
   std::error_code unreadable;
   if (is_directory(Path(name), unreadable)) return name;
 
-  std::string entry = "models--";
-  for (const char character : name) entry += character == '/' ? "--" : std::string(1, character);
-  const Path cached = hub_cache() / entry;
+  const Path cached = hub_cache() / ("models--" + unicode::replaced(name, "/", "--"));
   const Path reference = cached / "refs" / (revision.empty() ? "main" : revision);
   if (is_regular_file(reference, unreadable)) {
     const std::string commit = read_bytes(reference);

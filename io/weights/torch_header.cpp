@@ -127,33 +127,35 @@ Views read_views(FileCursor& cursor) {
   return views;
 }
 
-template <class FindStorage>
-StoredTensors placed(const Views& views, const FindStorage& find_storage) {
+StoredTensors placed(const Views& views, const ByteRanges& storages, const std::string& folder) {
   StoredTensors tensors;
   for (const auto& [name, view] : views) {
-    const std::optional<ByteRange> storage = find_storage(view.storage);
-    if (!storage) throw InputError("the storage of tensor " + name + " is missing");
-    if (view.bytes_needed > storage->size) {
+    const auto found = storages.find(folder + view.storage);
+    if (found == storages.end()) throw InputError("the storage of tensor " + name + " is missing");
+    const ByteRange& storage = found->second;
+    if (view.bytes_needed > storage.size) {
       throw InputError(fmt::format("tensor {} needs {} bytes of its storage, found {}", name,
-                                   view.bytes_needed, storage->size));
+                                   view.bytes_needed, storage.size));
     }
-    tensors.emplace(name, view.tensor).first->second.offset += storage->begin;
+    tensors.emplace(name, view.tensor).first->second.offset += storage.begin;
   }
   return tensors;
 }
 
 StoredTensors read_archive(const File& file) {
-  const ZipDirectory directory(file);
-  if (const std::optional<ByteRange> order = directory.find("byteorder")) {
-    if (FileCursor(file, order->begin, file.size()).bytes(order->size) != "little") {
+  const ByteRanges members = zip_members(file);
+  if (members.contains("byteorder")) {
+    const ByteRange order = members.at("byteorder");
+    if (FileCursor(file, order.begin, file.size()).bytes(order.size) != "little") {
       throw InputError("big-endian weights are not supported");
     }
   }
-  const std::optional<ByteRange> pickle = directory.find("data.pkl");
-  if (!pickle) throw InputError("the archive has no data.pkl, so torch.save did not write it");
-  FileCursor cursor(file, pickle->begin, pickle->begin + pickle->size);
-  return placed(read_views(cursor),
-                [&](const std::string& key) { return directory.find("data/" + key); });
+  if (!members.contains("data.pkl")) {
+    throw InputError("the archive has no data.pkl, so torch.save did not write it");
+  }
+  const ByteRange pickle = members.at("data.pkl");
+  FileCursor cursor(file, pickle.begin, pickle.begin + pickle.size);
+  return placed(read_views(cursor), members, "data/");
 }
 
 /// Five pickles (a mark, a version, the platform, the tensors, the order of their storages), then
@@ -169,7 +171,7 @@ StoredTensors read_stream(const File& file) {
   for (const auto& [name, view] : views) element_bytes[view.storage] = view.element_bytes;
 
   const Pickle order(cursor, is_known);
-  std::map<std::string, ByteRange> storages;
+  ByteRanges storages;
   for (const Value* key : order.root().items) {
     const auto width = element_bytes.find(key->text);
     if (width == element_bytes.end()) throw InputError("a storage belongs to no tensor");
@@ -177,9 +179,7 @@ StoredTensors read_stream(const File& file) {
     storages[key->text] = {cursor.position(), bytes};
     cursor.skip(bytes);
   }
-  return placed(views, [&](const std::string& key) {
-    return storages.contains(key) ? std::optional(storages.at(key)) : std::nullopt;
-  });
+  return placed(views, storages, "");
 }
 
 }  // namespace

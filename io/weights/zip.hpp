@@ -1,7 +1,6 @@
 #pragma once
 
 #include <map>
-#include <optional>
 #include <string>
 
 #include "io/system/file.hpp"
@@ -13,23 +12,10 @@ struct ByteRange {
   Index size;
 };
 
-/// The directory of a ZIP or ZIP64 archive, whose uncompressed members can be read in place.
-class ZipDirectory {
- public:
-  explicit ZipDirectory(const File& file);
+using ByteRanges = std::map<std::string, ByteRange>;
 
-  /// Names are taken without their first folder, which `torch.save` names after the file.
-  std::optional<ByteRange> find(const std::string& name) const;
-
- private:
-  struct Member {
-    Index header;
-    Index size;
-    bool is_compressed;
-  };
-
-  const File& file_;
-  std::map<std::string, Member> members_;
-};
+/// Where the members of a ZIP or ZIP64 archive lie, so that they can be read in place. Their names
+/// lose the first folder, which `torch.save` names after the file. None may be compressed.
+ByteRanges zip_members(const File& file);
 
 }  // namespace lockstep

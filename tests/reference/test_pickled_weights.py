@@ -1,6 +1,8 @@
 """A model's weights from torch.save, through the program and back."""
 
+import io
 import json
+import zipfile
 
 import pytest
 import torch
@@ -9,8 +11,22 @@ from safetensors.torch import load_file
 from test_live import ROOT, lockstep
 
 
-@pytest.mark.parametrize("as_zip", [True, False])
-def test_shards_of_pytorch_model_bin_come_out_unchanged(tmp_path, as_zip):
+def save_beyond_4_gib(shard, path):
+    """Puts a hole after the first member, so that the others need ZIP64 and take no disk."""
+    torch.save(shard, saved := io.BytesIO())
+    with zipfile.ZipFile(saved) as source, zipfile.ZipFile(path, "w") as archive:
+        for name in source.namelist():
+            archive.writestr(name, source.read(name))
+            archive.start_dir = max(archive.start_dir, 5 << 30)
+    assert path.stat().st_size > 5 << 30
+
+
+def save_as_stream(shard, path):
+    torch.save(shard, path, _use_new_zipfile_serialization=False)
+
+
+@pytest.mark.parametrize("save", [torch.save, save_beyond_4_gib, save_as_stream])
+def test_shards_of_pytorch_model_bin_come_out_unchanged(tmp_path, save):
     model = transformers.AutoModelForCausalLM.from_pretrained(ROOT / "tests/fixtures/tied")
     model.config.save_pretrained(tmp_path)
     state = model.state_dict()
@@ -18,7 +34,7 @@ def test_shards_of_pytorch_model_bin_come_out_unchanged(tmp_path, as_zip):
     files = {name: f"pytorch_model-{i % 2}.bin" for i, name in enumerate(state)}
     for file in set(files.values()):
         shard = {name: weight for name, weight in state.items() if files[name] == file}
-        torch.save(shard, tmp_path / file, _use_new_zipfile_serialization=as_zip)
+        save(shard, tmp_path / file)
     (tmp_path / "pytorch_model.bin.index.json").write_text(json.dumps({"weight_map": files}))
 
     options = ["--data", ROOT / "tests/fixtures/rows.jsonl", "--lr=0", "--steps=1", "--zero=3"]

@@ -1,31 +1,16 @@
 // The same records in every format, and as people save them.
 #include <fmt/core.h>
-#include <zlib.h>
-#include <zstd.h>
 
 #include <random>
 
 #include "io/data/records.hpp"
 #include "tests/io/data/data_files.hpp"
+#include "tests/io/system/packed.hpp"
 
 namespace lockstep::test {
 namespace {
 
 using Table = std::vector<Words>;
-
-std::string gzipped(const std::string& text) {
-  const Scratch scratch;
-  gzFile file = gzopen((scratch / "a").c_str(), "wb");
-  gzwrite(file, text.data(), text.size());
-  gzclose(file);
-  return read_bytes(scratch / "a");
-}
-
-std::string in_zstd(const std::string& text) {
-  std::string packed(ZSTD_compressBound(text.size()), 0);
-  packed.resize(ZSTD_compress(packed.data(), packed.size(), text.data(), text.size(), 1));
-  return packed;
-}
 
 std::string with_each(const std::string& text, char old, const std::string& replacement) {
   std::string result;
@@ -102,8 +87,8 @@ TEST(RecordFiles, HoldAnyTextInEveryFormatEncodingAndCompression) {
     if (random() % 2 == 0) text.pop_back();
     text = with_each(text, '\n', Words{"\n", "\r\n", "\r"}[random() % 3]);
     const std::string marked = "\xef\xbb\xbf" + text;
-    text = Words{text, marked, in_utf16(text, "\xff\xfe"), in_utf16(text, "\xfe\xff"),
-                 in_utf16(text, "")}[random() % 5];
+    text =
+        Words{text, marked, in_utf16(text, "\xff\xfe"), in_utf16(text, "\xfe\xff")}[random() % 4];
     if (const auto packing = random() % 3; packing > 0) {
       const auto pack = packing == 1 ? gzipped : in_zstd;
       const std::size_t cut = random() % text.size();
@@ -162,34 +147,39 @@ TEST(RecordFiles, NameThePlaceAndCauseOfAFault) {
   const std::string good = R"({"text": "a"})";
   const std::string without_comma = "[\n" + good + "\n" + good + "]";
   const std::string packed = gzipped(good + "\n");
-  for (const Words& fault :
-       Table{{"a.csv", "text,id\n\"a\nb\",1\nc,2,3\n", "line 4: expected 2 cells"},
-             {"a.csv", "text,id\na\n", "line 2: expected 2 cells like the header, found 1"},
-             {"a.csv", "text,id\na,1\n\"b,2\nc,3\n",
-              "line 3: a quote that opens a cell is never closed"},
-             {"a.csv", "text,id\n\"a\"b,1\n", "line 2: a quoted cell goes on"},
-             {"a.csv", "text,id\n,1\n", "line 2: field \"text\": expected a string"},
-             {"a.csv", "text,id\n\"a\ncaf\xe9\",1\n", "line 3: expected UTF-8 text, found 0xE9"},
-             {"a.csv", "Title\nbody;id\na;1\n", R"(found the fields: "body", "id")"},
-             {"a.csv", "body,id\ntext,1\nb,2\n", R"(found the fields: "body", "id")"},
-             {"a.csv", "text,text\na,b\n", "\"text\" twice"},
-             {"a.csv", "Text,TEXT\na,b\n", "one spelling"},
-             {"a.csv", "text\n" + std::string(20'000, ','), "line 2: the row has over 10000 cells"},
-             {"a.json", without_comma, "line 3: broken JSON: expected a comma"},
-             {"a.json", "[\n" + good + ",\n]", "line 3: broken JSON: expected a record"},
-             {"a.json", "[\n" + good + "\n", "found the end of the file"},
-             {"a.json", "[\n{\n\"text\": \"a\n},\n" + good + "]", "line 2: broken JSON"},
-             {"a.json", "[\n{\n\"text\": a\n}]", "at line 3, column"},
-             {"a.json", "[\n{\n\"text\": \"\xff\"}]", "line 3: expected UTF-8"},
-             {"a.json", "[" + good + ",\nnull]",
-              "line 2: broken JSON: expected a record in braces, found null"},
-             {"a.txt", in_utf16("a\nb", "\xff\xfe") + "\x01\xd8xy", "line 2: expected UTF-16LE"},
-             {"a.txt", in_utf16("a\nb", "\xff\xfe") + "c", "line 2: expected UTF-16LE"},
-             {"a.gz", packed.substr(0, packed.size() - 3), "is cut off"},
-             {"a.gz", packed + "junk", "cannot unpack"},
-             {"a.zst", in_zstd(good).substr(0, 12), "is cut off"},
-             {"a.xlsx", "PK\3\4", "save it as CSV"},
-             {"README.md", "# Data\n", "a name that ends in .txt"}}) {
+  for (const Words& fault : Table{
+           {"a.csv", "text,id\n\"a\nb\",1\nc,2,3\n", "line 4: expected 2 cells"},
+           {"a.csv", "text,id\na\n", "line 2: expected 2 cells like the header, found 1"},
+           {"a.csv", "text,id\na,1\n\"b,2\nc,3\n",
+            "line 3: a quote that opens a cell is never closed"},
+           {"a.csv", "text,id\n\"a\"b,1\n", "line 2: a quoted cell goes on"},
+           {"a.csv", "text,id\n,1\n", "line 2: field \"text\": expected a string"},
+           {"a.csv", "text,id\n\"a\ncaf\xe9\",1\n", "line 3: expected UTF-8 text, found 0xE9"},
+           {"a.csv", "Title\nbody;id\na;1\n", R"(found the fields: "body", "id")"},
+           {"a.csv", "body,id\ntext,1\nb,2\n", R"(found the fields: "body", "id")"},
+           {"a.csv", "text,text\na,b\n", "\"text\" twice"},
+           {"a.csv", "Text,TEXT\na,b\n", "one spelling"},
+           {"a.csv", "text\n" + std::string(20'000, ','), "line 2: the row has over 10000 cells"},
+           {"a.json", without_comma, "line 3: broken JSON: expected a comma"},
+           {"a.json", "[\n" + good + ",\n]", "line 3: broken JSON: expected a record"},
+           {"a.json", "[\n" + good + "\n", "found the end of the file"},
+           {"a.json", "[\n{\n\"text\": \"a\n},\n" + good + "]", "line 2: broken JSON"},
+           {"a.json", "[\n{\n\"text\": a\n}]", "at line 3, column"},
+           {"a.json", "[\n{\n\"text\": \"\xff\"}]", "line 3: expected UTF-8"},
+           {"a.json", "[" + good + ",\nnull]",
+            "line 2: broken JSON: expected a record in braces, found null"},
+           {"a.txt", in_utf16("a\nb", "\xff\xfe") + "\x01\xd8xy", "line 2: expected UTF-16"},
+           {"a.txt", in_utf16("a\nb", "\xff\xfe") + "c", "line 2: expected UTF-16"},
+           {"a.txt", in_utf16("a\nb", ""), "UTF-16 with its byte-order mark"},
+           {"a.csv", in_utf16("text\nb", "\xfe\xff").substr(2), "UTF-16 with its byte-order mark"},
+           {"utf32.txt", std::string("\xff\xfe\0\0a\0\0\0", 8), "expected UTF-8, or UTF-16"},
+           {"utf32.txt", std::string("\0\0\xfe\xff\0\0\0a", 8), "expected UTF-8, or UTF-16"},
+           {"a.txt", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"},
+           {"a.gz", packed.substr(0, packed.size() - 3), "is cut off"},
+           {"a.gz", packed + "junk", "damaged"},
+           {"a.zst", in_zstd(good).substr(0, 12), "is cut off"},
+           {"a.xlsx", "PK\3\4", "save it as CSV"},
+           {"README.md", "# Data\n", "a name that ends in .txt"}}) {
     EXPECT_THAT(refusal([&] { read_file(fault[0], fault[1]); }),
                 AllOf(HasSubstr(fault[0]), HasSubstr(fault[2])));
   }

@@ -77,6 +77,16 @@ TEST_F(TorchWeights, RefusesAFileThatIsCutOff) {
   }
 }
 
+TEST_F(TorchWeights, RefusesAMemberThatCannotBeReadInPlace) {
+  const std::string whole = saved("zip");
+  const auto with_entry = [&](std::size_t at, const std::string& bytes) {
+    return refusal_of(std::string(whole).replace(whole.find("PK\1\2") + at, bytes.size(), bytes));
+  };
+  EXPECT_THAT(with_entry(10, "\x08"), HasSubstr("data.pkl is compressed"));
+  EXPECT_THAT(with_entry(20, std::string(8, '\x7f')), HasSubstr("cut off"));  // Its two sizes,
+  EXPECT_THAT(with_entry(42, std::string(4, '\x7f')), HasSubstr("cut off"));  // and its place.
+}
+
 TEST_F(TorchWeights, RefusesATensorThatReachesPastItsStorage) {
   std::string contents = saved("stream");
   contents.at(contents.find("QK\x0a") + 2) = static_cast<char>(237);
