@@ -85,7 +85,7 @@ WeightsFinding examine_weights(const RunPair& runs, const Comparison& comparison
 }
 
 Json tensor_gap_as_json(const TensorGap& gap) {
-  Json fields{{"name", gap.name}, {"state", state_names[gap.state]}};
+  Json fields{{"name", gap.name}, {"state", gap.state}};
   if (gap.shapes[0] != gap.shapes[1]) {
     fields.update({{"shape_a", gap.shapes[0]}, {"shape_b", gap.shapes[1]}});
   } else {
@@ -140,7 +140,7 @@ void tell_of_tensors(const WeightsFinding& weights, TensorGaps gaps) {
   say(fmt::format("{} differ {}{}:",
                   differing.front().state == master_state
                       ? fmt::format("{} of {} tensors", differing.size(), gaps.compared)
-                      : "the weights agree, but the optimizer's moments",
+                      : "the weights agree, but the optimizer's states",
                   where, differing.size() > most_told ? "; the largest gaps" : ""));
   std::ranges::stable_sort(differing, std::greater(), [](const TensorGap& gap) {
     return gap.shapes[0] == gap.shapes[1] ? gap.largest : INFINITY;
@@ -149,9 +149,8 @@ void tell_of_tensors(const WeightsFinding& weights, TensorGaps gaps) {
     return shape.empty() ? "missing" : fmt::format("[{}]", fmt::join(shape, ", "));
   };
   for (const TensorGap& gap : std::span(differing).first(std::min(most_told, differing.size()))) {
-    const std::string name = gap.state == master_state
-                                 ? gap.name
-                                 : fmt::format("{}/{}", state_names[gap.state], gap.name);
+    const std::string name =
+        gap.state == master_state ? gap.name : fmt::format("{}/{}", gap.state, gap.name);
     say(gap.shapes[0] != gap.shapes[1]
             ? fmt::format("  {}: {} against {}", name, shape_text(gap.shapes[0]),
                           shape_text(gap.shapes[1]))

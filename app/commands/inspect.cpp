@@ -23,7 +23,7 @@ void run_inspect(const Options& options) {
   CheckpointReader reader(checkpoint_to_inspect(options.path()));
   const Manifest& manifest = reader.manifest();
   reader.open_all_shards();
-  for (int state = 0; state < std::ssize(state_names); ++state) {
+  for (const std::string& state : manifest.states) {
     reader.scan(state, [](const TensorSpec& /*tensor*/, std::span<const float> /*values*/) {});
   }
 

@@ -78,16 +78,19 @@ Manifest restore(const Communicator& world, Engine& engine, const std::vector<Te
   CheckpointReader& reader = opened.value();
   const Manifest& manifest = reader.manifest();
   world.require_same(folder.string(), in_hex(checksum_of(manifest.to_text())));
+  const StateNames& states = engine.state_names();
   std::vector<Index> numbers;
   together([&] {
     accept(manifest);
     numbers = match_tensors(tensors, reader);
+    reader.require_states(states);
     if (world.rank() == 0) reader.require_all_shards();
   });
 
-  ProgressBar bar("resuming", count_elements(manifest.tensors) * std::ssize(state_names) /
+  ProgressBar bar("resuming", count_elements(manifest.tensors) * std::ssize(states) /
                                   engine.shard_group().size());
-  const auto read = [&](int state, TensorId tensor, Index first, std::span<float> values) {
+  const auto read = [&](std::string_view state, TensorId tensor, Index first,
+                        std::span<float> values) {
     throw_if_stopping();
     watch.run([&] { reader.read(state, numbers[tensor], first, values); });
     bar.advance(std::ssize(values));
@@ -95,7 +98,7 @@ Manifest restore(const Communicator& world, Engine& engine, const std::vector<Te
   engine.restore(read, manifest.progress.updates, manifest.digest());
   engine.shard_group().sum(reader.sums());
   together([&] {
-    for (int state = 0; state < std::ssize(state_names); ++state) reader.verify(state);
+    for (const std::string& state : states) reader.verify(state);
   });
   return manifest;
 }

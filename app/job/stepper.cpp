@@ -61,30 +61,42 @@ TakenStep Stepper::take_step(const std::function<void()>& after_previous,
   }
   ++step_;
   const Region region("step", static_cast<int>(step_));
+  TakenStep taken = begin_step();
+  StepResult& result = taken;
+  result = engine_.compute_gradients(taken.batches, loss_scale(), after_previous);
+  taken.was_spike = result.gradient_norm > taken.settings.spike_norm;
+
+  before_update();
+  read_next_rows();
+  taken.seconds_reading = seconds_reading_;
+
+  if (result.allows_update() && !taken.was_spike) {
+    engine_.apply_update(taken.settings.rate, taken.settings.clip_factor);
+  } else {
+    engine_.discard_gradients();
+  }
+  record_outcome(taken);
+  return taken;
+}
+
+TakenStep Stepper::begin_step() {
   TakenStep taken{{}, settings(), next_examples_};
+  taken.levels_before = levels_;
   taken.batches = std::exchange(next_batches_, {});
   for (const MicroBatch& batch : taken.batches) {
     taken.tokens += batch.size().tokens;
     taken.operations += model_.operations.of(batch);
   }
-  StepResult& result = taken;
-  result = engine_.train_step(taken.batches, taken.settings, after_previous, [&] {
-    before_update();
-    read_next_rows();
-  });
-  taken.seconds_reading = seconds_reading_;
-  taken.levels_before = levels_;
-  if (result.targets == 0) return taken;
-
-  if (result.overflow) {
-    refuse_divergence(taken);
-    advance_loss_scale(true);
-    return taken;
-  }
-  advance_loss_scale(false);
-  levels_.loss.take(result.loss);
-  levels_.gradient_norm.take(result.gradient_norm);
   return taken;
+}
+
+void Stepper::record_outcome(const TakenStep& taken) {
+  if (taken.targets == 0) return;
+  if (taken.overflow) refuse_divergence(taken);
+  advance_loss_scale(taken.overflow.has_value());
+  if (taken.overflow) return;
+  levels_.loss.take(taken.loss);
+  levels_.gradient_norm.take(taken.gradient_norm);
 }
 
 void Stepper::advance_loss_scale(bool overflowed) {

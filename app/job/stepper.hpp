@@ -1,14 +1,25 @@
 #pragma once
 
+#include <cmath>
+
 #include "app/inputs/inputs.hpp"
 #include "io/checkpoint/manifest.hpp"
 #include "parallel/engine/engine.hpp"
 
 namespace lockstep {
 
+/// What changes from one step of a recipe to the next.
+struct StepSettings {
+  double rate = 0;
+  double clip_factor = 1;  ///< On the recipe's limit for the norm.
+  std::optional<double> loss_scale = {};
+  double spike_norm = INFINITY;  ///< A gradient norm over this skips the update.
+};
+
 struct TakenStep : StepResult {
   StepSettings settings = {};
   Index examples = 0;
+  bool was_spike = false;
   Index tokens = 0;
   double operations = 0;
   double seconds_reading = 0;  ///< This rank's, for the rows of the next step.
@@ -23,9 +34,10 @@ class Stepper {
   /// Collective.
   Stepper(const Communicator& world, const Inputs& inputs, Engine& engine, const Progress& origin);
 
-  /// Collective, with the rules and the calls of `Engine::train_step`. Throws on all ranks if its
-  /// rows are bad, and a `Divergence` if a value is not finite and no loss scale can fall further.
-  /// The step then does not count.
+  /// Collective, with the rules of `Engine::compute_gradients` and `apply_update`. It calls
+  /// `before_update` between the two, also in a step that makes no update. Throws on all ranks if
+  /// its rows are bad, and a `Divergence` if a value is not finite and no loss scale can fall
+  /// further. The step then does not count.
   TakenStep take_step(const std::function<void()>& after_previous,
                       const std::function<void()>& before_update);
 
@@ -43,7 +55,10 @@ class Stepper {
   /// Collective. A step may begin while an update still communicates, so ranks read its rows, and
   /// agree on any error in them, during the step before.
   void read_next_rows();
+  TakenStep begin_step();
   StepSettings settings() const;
+  /// Moves the loss scale and the levels on, unless the step has diverged.
+  void record_outcome(const TakenStep& taken);
   void advance_loss_scale(bool overflowed);
   void refuse_divergence(const TakenStep& taken);
 

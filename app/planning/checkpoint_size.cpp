@@ -6,8 +6,12 @@
 
 namespace lockstep {
 
-CheckpointSize CheckpointSize::of(const Model& model, int ranks) {
-  CheckpointSize size{.files = ranks};
+CheckpointSize CheckpointSize::of(const Workload& work, int ranks) {
+  const Model& model = work.model;
+  const Optimization& optimization = work.optimization.value();
+  CheckpointSize size{.files = ranks,
+                      .states = std::ssize(optimization.states()),
+                      .parameter_bytes = optimization.state_bytes()};
   for (const std::vector<TensorId>& group : model.groups) {
     if (group.empty() || model.tensors[group.front()].frozen) continue;
     Index blocks = 0;
@@ -22,14 +26,11 @@ CheckpointSize CheckpointSize::of(const Model& model, int ranks) {
   return size;
 }
 
-Index CheckpointSize::value_bytes() const {
-  return parameters * std::ssize(state_names) * Index{sizeof(float)};
-}
+Index CheckpointSize::value_bytes() const { return parameters * parameter_bytes; }
 
 Index CheckpointSize::file_bytes() const {
   constexpr Index header_bytes_of_dataset = 512;
-  return value_bytes() +
-         std::ssize(state_names) * (tensors * block_bytes + pieces * header_bytes_of_dataset);
+  return value_bytes() + states * (tensors * block_bytes + pieces * header_bytes_of_dataset);
 }
 
 Index CheckpointSize::bookkeeping_bytes() const {

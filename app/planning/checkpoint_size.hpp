@@ -1,17 +1,19 @@
 #pragma once
 
-#include "model/model.hpp"
+#include "parallel/engine/workload.hpp"
 
 namespace lockstep {
 
-/// What a checkpoint of a model holds, when so many ranks write it.
+/// What a checkpoint of a workload that trains holds, when so many ranks write it.
 struct CheckpointSize {
   Index tensors = 0;
   Index parameters = 0;
   Index pieces = 0;  ///< At most.
   Index files = 0;
+  Index states = 0;
+  Index parameter_bytes = 0;  ///< Of all states of one parameter.
 
-  static CheckpointSize of(const Model& model, int ranks);
+  static CheckpointSize of(const Workload& work, int ranks);
 
   Index value_bytes() const;
   /// With headers and padding.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "parallel/engine/adamw_rule.hpp"
+
 namespace lockstep {
 namespace {
 
@@ -31,6 +33,8 @@ Index bytes_of_batches(Index count, BatchSize each) {
 
 }  // namespace
 
+Optimization optimization_of(const Recipe& recipe) { return adamw_optimization(recipe.adamw); }
+
 Demand Demand::of(const Recipe& recipe, const Model& model, bool trains, const Layout& layout,
                   const Dataset* data, const Dataset* eval_data) {
   const Index round_rows = evaluation_round(layout.ranks) * recipe.micro_batch;
@@ -57,7 +61,8 @@ Demand Demand::of(const Recipe& recipe, const Model& model, bool trains, const L
     if (each != nullptr) data_bytes += each->bytes();
   }
   return {
-      {model, recipe.precision, largest, trains ? std::optional(recipe.adamw) : std::nullopt,
+      {model, recipe.precision, largest,
+       trains ? std::optional(optimization_of(recipe)) : std::nullopt,
        layout.has_gpu ? BackEnd::gpu : BackEnd::cpu},
       passes,
       data_bytes,

@@ -7,6 +7,9 @@
 
 namespace lockstep {
 
+/// The one place where a recipe chooses its update rule.
+Optimization optimization_of(const Recipe& recipe);
+
 /// What a recipe asks of a job at its worst: for its longest rows and its fullest step.
 struct Demand {
   Workload work;

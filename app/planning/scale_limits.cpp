@@ -23,8 +23,7 @@ Index most_terms_of_a_pass(const Workload& work) {
     const Index of_pass =
         std::min(unit.gradient_terms(row) * (is_block ? 1 : size.rows), size.tokens);
     for (const GroupId group : unit.groups()) {
-      if (model.groups[group].empty() || model.tensors[model.groups[group].front()].frozen)
-        continue;
+      if (model.groups[group].empty() || is_frozen(model, group)) continue;
       ++users[group];
       terms[group] = std::max(terms[group], of_pass);
     }
@@ -38,7 +37,7 @@ Index most_terms_of_a_pass(const Workload& work) {
 
 ScaleLimits ScaleLimits::of(const RunPlan& plan) {
   const Index micro_batches = plan.demand().micro_batches;
-  const CheckpointSize checkpoint = CheckpointSize::of(plan.work().model, plan.ranks());
+  const CheckpointSize checkpoint = CheckpointSize::of(plan.work(), plan.ranks());
   return {.micro_batches = micro_batches,
           .most_terms = micro_batches * most_terms_of_a_pass(plan.work()),
           .checkpoint_pieces = checkpoint.pieces,

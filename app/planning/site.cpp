@@ -90,8 +90,8 @@ void Site::survey_gpu(int users) {
 
 void Site::count_process(const Demand& demand, const Layout& layout) {
   resources.process_bytes += demand.data_bytes;
-  if (!demand.work.adamw) return;
-  const CheckpointSize checkpoint = CheckpointSize::of(demand.work.model, layout.ranks);
+  if (!demand.work.trains()) return;
+  const CheckpointSize checkpoint = CheckpointSize::of(demand.work, layout.ranks);
   resources.process_bytes += checkpoint.bookkeeping_bytes();
   if (!layout.run_in_memory) return;
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "app/planning/demand.hpp"
 #include "parallel/engine/trained_tensors.hpp"
 
 namespace lockstep {
@@ -61,9 +62,10 @@ std::optional<std::string> DiskRoom::require() const {
   constexpr Index file_bytes = 16384;
   Index checkpoint = companion_bytes + file_bytes;
   Index model = checkpoint;
+  const Index states = std::ssize(optimization_of(inputs.recipe).states());
   for (const TensorSpec& tensor : trained_tensors(inputs.model.tensors)) {
     const Index state = round_up(tensor.elements(), block_size) * Index{sizeof(float)};
-    checkpoint += std::ssize(state_names) * (state + description_bytes);
+    checkpoint += states * (state + description_bytes);
     model += tensor.elements() * size_of(options.export_dtype.value_or(DType::fp32));
   }
   if (last_step_of(*this) < inputs.recipe.steps) model = 0;

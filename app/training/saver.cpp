@@ -28,6 +28,7 @@ Saver::Saver(const Communicator& world, Engine& engine, Setup setup)
       stored_numbers_(stored_numbers(setup.manifest.tensors)),
       job_(world.broadcast(random_token(), 0)) {
   setup.manifest.tensors = trained_tensors(std::move(setup.manifest.tensors));
+  setup.manifest.states = engine.state_names();
   setup_ = std::make_shared<Setup>(std::move(setup));
 }
 
@@ -41,12 +42,14 @@ void Saver::start(const Progress& progress, bool is_suspect) {
   }
   const auto writer =
       std::make_shared<ShardWriter>(setup_->checkpoints.partial(progress.step, job_), world_.rank(),
-                                    setup_->manifest.tensors, std::move(pieces));
-  const auto bar = std::make_shared<ProgressBar>("saving", elements * std::ssize(state_names));
+                                    setup_->manifest, std::move(pieces));
+  const auto bar =
+      std::make_shared<ProgressBar>("saving", elements * std::ssize(engine_.state_names()));
   writing_ = {progress, writer, bar, is_suspect};
   expect_digest(last_digest_.first, last_digest_.second);
   const auto write = [writer, shown = std::weak_ptr(bar), numbers = stored_numbers_](
-                         int state, TensorId tensor, Index first, std::span<const float> values) {
+                         std::string_view state, TensorId tensor, Index first,
+                         std::span<const float> values) {
     writer->write(state, numbers[tensor], first, values);
     if (const auto live = shown.lock()) live->advance(std::ssize(values));
   };

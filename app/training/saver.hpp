@@ -22,7 +22,7 @@ class Saver {
   /// Only rank 0's `manifest`, `files`, `keep` and calls matter.
   struct Setup {
     Checkpoints checkpoints;
-    Manifest manifest;  ///< Less its progress and its shards; with all the model's tensors.
+    Manifest manifest;  ///< Less its progress, shards and states; with all the model's tensors.
     SmallFiles files = {};
     Index keep = 0;  ///< 0 keeps all.
     std::function<void()> before_publishing = [] {};

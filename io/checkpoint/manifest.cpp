@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <charconv>
 #include <functional>
+#include <set>
 
 #if defined(__x86_64__) && __has_include(<xxh_x86dispatch.h>)
 #include <xxh_x86dispatch.h>
@@ -16,6 +17,11 @@
 
 namespace lockstep {
 namespace {
+
+/// Those of a manifest that lists none. This is part of the format, whatever rules there are.
+StateNames unlisted_states() {
+  return {std::string(master_state), "first_moment", "second_moment"};
+}
 
 /// The manifest's first line, which holds the checksum of all the others.
 std::string checksum_line(std::string_view rest) {
@@ -92,7 +98,7 @@ bool is_possible(const std::vector<Index>& shape) {
 }
 
 void require_every_element_once(const Manifest& manifest) {
-  std::vector<StoredPiece> pieces;
+  std::vector<std::reference_wrapper<const StoredPiece>> pieces;
   for (const StoredShard& shard : manifest.shards) {
     pieces.insert(pieces.end(), shard.pieces.begin(), shard.pieces.end());
   }
@@ -103,6 +109,8 @@ void require_every_element_once(const Manifest& manifest) {
                 piece.first % block_size == 0 && piece.first == covered[piece.tensor] &&
                 piece.count <= manifest.tensors[piece.tensor].elements() - piece.first,
             "its pieces overlap or leave a gap");
+    require(piece.checksums.size() == manifest.states.size(),
+            "a piece does not have one checksum for each state");
     covered[piece.tensor] += piece.count;
   }
   for (std::size_t i = 0; i < covered.size(); ++i) {
@@ -110,6 +118,14 @@ void require_every_element_once(const Manifest& manifest) {
     require(covered[i] == tensor.elements(),
             "the pieces of " + tensor.name + " do not make up its shape");
   }
+}
+
+StateNames read_states(const Json& fields) {
+  StateNames states = fields.value("states", unlisted_states());
+  const std::set<std::string_view> distinct(states.begin(), states.end());
+  require(distinct.contains(master_state), "it has no master weights");
+  require(distinct.size() == states.size(), "it lists a state twice");
+  return states;
 }
 
 TensorSpec read_tensor(const Json& entry) {
@@ -163,6 +179,7 @@ Manifest from_text(const std::string& text) {
   manifest.build = fields.at("build");
   manifest.processor = fields.at("processor");
   manifest.export_dtype = dtype_named(fields.at("export_dtype"));
+  manifest.states = read_states(fields);
   require(!manifest.tensors.empty(), "it lists no tensor");
   require_every_element_once(manifest);
   return manifest;
@@ -174,13 +191,13 @@ std::string in_hex(std::uint64_t value) { return fmt::format("{:016x}", value); 
 
 std::uint64_t checksum_of(std::string_view bytes) { return XXH64(bytes.data(), bytes.size(), 0); }
 
-std::uint64_t checksum_of(int state, const TensorSpec& tensor, Index first,
+std::uint64_t checksum_of(std::string_view state, const TensorSpec& tensor, Index first,
                           std::span<const float> values) {
   std::uint64_t seed = tensor.key() + first / block_size;
   std::uint64_t sum = 0;
   for (Index at = 0; at < std::ssize(values); at += block_size) {
     const auto block = values.subspan(at, std::min(block_size, std::ssize(values) - at));
-    // The weights take the digest's hash, and the moments one that is several times as fast.
+    // The weights take the digest's hash, and other states one that is several times as fast.
     sum += state == master_state ? XXH64(block.data(), block.size_bytes(), seed++)
                                  : XXH3_64bits_withSeed(block.data(), block.size_bytes(), seed++);
   }
@@ -196,10 +213,9 @@ StoredShard StoredShard::from_json(const Json& fields) {
   for (const Json& entry : fields.at("pieces")) {
     StoredPiece piece{whole_number(entry.at(0)), whole_number(entry.at(1)),
                       whole_number(entry.at(2))};
-    for (std::size_t state = 0; state < state_names.size(); ++state) {
-      piece.checksums[state] = from_hex(entry.at(3 + state));
-    }
-    shard.pieces.push_back(piece);
+    piece.checksums.resize(entry.size() - 3);
+    std::transform(entry.begin() + 3, entry.end(), piece.checksums.begin(), from_hex);
+    shard.pieces.push_back(std::move(piece));
   }
   return shard;
 }
@@ -263,6 +279,7 @@ nlohmann::ordered_json Manifest::summary() const {
       {"build", build},
       {"processor", processor},
       {"export_dtype", name_of(export_dtype)}};
+  if (states != unlisted_states()) fields["states"] = states;
   fields.update(identity);
   return fields;
 }
@@ -287,10 +304,21 @@ std::string Manifest::to_text() const {
   return text;
 }
 
+bool Manifest::has_state(std::string_view state) const {
+  return std::ranges::find(states, state) != states.end();
+}
+
+std::size_t Manifest::number_of(std::string_view state) const {
+  const auto found = std::ranges::find(states, state);
+  if (found == states.end()) throw std::logic_error(fmt::format("no state is named {}", state));
+  return found - states.begin();
+}
+
 std::uint64_t Manifest::digest() const {
+  const std::size_t master = number_of(master_state);
   std::uint64_t sum = 0;
   for (const StoredShard& shard : shards) {
-    for (const StoredPiece& piece : shard.pieces) sum += piece.checksums[master_state];
+    for (const StoredPiece& piece : shard.pieces) sum += piece.checksums[master];
   }
   return sum;
 }

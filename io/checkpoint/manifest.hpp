@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <optional>
 #include <span>
 #include <string>
@@ -10,6 +9,7 @@
 #include "io/text/json.hpp"
 #include "model/core/levels.hpp"
 #include "model/core/loss_scale.hpp"
+#include "model/core/state_names.hpp"
 #include "model/core/tensor_spec.hpp"
 
 namespace lockstep {
@@ -18,10 +18,8 @@ namespace lockstep {
 inline constexpr Index checkpoint_version = 1;
 inline constexpr const char* manifest_name = "manifest.json";
 
-/// The fp32 arrays that are stored of every tensor; a `state` is an index into these.
-inline constexpr std::array state_names{"master", "first_moment", "second_moment"};
-inline constexpr int master_state = 0;
-using Checksums = std::array<std::uint64_t, state_names.size()>;
+/// By state, in the order of the manifest's.
+using Checksums = std::vector<std::uint64_t>;
 
 /// A checkpoint whose files are not what was written.
 class Damage : public Error {
@@ -51,7 +49,7 @@ struct StoredShard {
 
 struct Progress {
   Index step = 0;
-  Index updates = 0;  ///< AdamW's count, which leaves out the steps that made none.
+  Index updates = 0;  ///< The optimizer's count, which leaves out the steps that made none.
   DataPosition data = {};
   std::optional<LossScale> loss_scale = {};
   Levels levels = {};
@@ -67,6 +65,7 @@ struct Manifest {
   DType export_dtype = DType::fp32;
   std::vector<TensorSpec> tensors;  ///< Names and shapes only.
   std::vector<StoredShard> shards;
+  StateNames states = {};  ///< What is stored of every tensor.
 
   /// Throws Damage, or an input error for a newer version.
   static Manifest read(const Path& checkpoint);
@@ -74,12 +73,16 @@ struct Manifest {
   /// All but the tensors and shards.
   nlohmann::ordered_json summary() const;
 
+  bool has_state(std::string_view state) const;
+  /// The place among `states` of one that it has.
+  std::size_t number_of(std::string_view state) const;
+
   /// The sum of the master weights' checksums, which is the digest that the step logged.
   std::uint64_t digest() const;
 };
 
 /// A sum over blocks, so the checksums of a piece's parts add up to the piece's, however it is cut.
-std::uint64_t checksum_of(int state, const TensorSpec& tensor, Index first,
+std::uint64_t checksum_of(std::string_view state, const TensorSpec& tensor, Index first,
                           std::span<const float> values);
 std::uint64_t checksum_of(std::string_view bytes);
 std::string in_hex(std::uint64_t value);

@@ -1,6 +1,7 @@
 #include "io/checkpoint/reader.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <sys/resource.h>
 
 #include <algorithm>
@@ -41,7 +42,7 @@ CheckpointReader::CheckpointReader(Path folder)
     const std::vector<StoredPiece>& pieces = manifest_.shards[shard].pieces;
     for (std::size_t piece = 0; piece < pieces.size(); ++piece) {
       entries_[pieces[piece].tensor].push_back({shard, piece, sums_.size()});
-      sums_.resize(sums_.size() + state_names.size());
+      sums_.resize(sums_.size() + manifest_.states.size());
     }
   }
 }
@@ -58,6 +59,14 @@ void CheckpointReader::require_all_shards() const {
   for (const StoredShard& shard : manifest_.shards) require_shard(shard);
 }
 
+void CheckpointReader::require_states(const StateNames& needed) const {
+  for (const std::string& state : needed) {
+    if (manifest_.has_state(state)) continue;
+    throw InputError(fmt::format("{} lacks the state {}, which the optimizer needs; it has {}",
+                                 folder_.string(), state, fmt::join(manifest_.states, ", ")));
+  }
+}
+
 const CheckpointReader::OpenShard& CheckpointReader::open(std::size_t number) {
   const std::lock_guard lock(mutex_);
   std::optional<OpenShard>& opened = shards_[number];
@@ -69,7 +78,7 @@ const CheckpointReader::OpenShard& CheckpointReader::open(std::size_t number) {
     throw Damage(file.path().string() + ": its header does not match its checksum");
   }
   file.prefer_direct_io();
-  Places places = read_places(file.path(), shard, manifest_.tensors);
+  Places places = read_places(file.path(), shard, manifest_);
   return opened.emplace(OpenShard{std::move(file), std::move(places)});
 }
 
@@ -79,7 +88,8 @@ void CheckpointReader::open_all_shards() {
 
 SmallFiles CheckpointReader::small_files() { return read_small_files(open(0).file.path()); }
 
-void CheckpointReader::read(int state, Index tensor, Index first, std::span<float> values) {
+void CheckpointReader::read(std::string_view state, Index tensor, Index first,
+                            std::span<float> values) {
   for (const Entry& entry : entries_[tensor]) {
     const StoredPiece& piece = piece_of(entry);
     const Index begin = std::max(first, piece.first);
@@ -88,13 +98,14 @@ void CheckpointReader::read(int state, Index tensor, Index first, std::span<floa
   }
 }
 
-void CheckpointReader::read_part(int state, const Entry& entry, Index first,
+void CheckpointReader::read_part(std::string_view state, const Entry& entry, Index first,
                                  std::span<float> values) {
+  const std::size_t number = manifest_.number_of(state);
   const OpenShard& shard = open(entry.shard);
   const StoredPiece& piece = piece_of(entry);
   const TensorSpec& tensor = manifest_.tensors[piece.tensor];
   const Index place =
-      shard.places[entry.piece][state] + (first - piece.first) * Index{sizeof(float)};
+      shard.places[number][entry.piece] + (first - piece.first) * Index{sizeof(float)};
   const auto whole = values.first(values.size() / block_size * block_size);
   const auto rest = values.subspan(whole.size());
   reading_contents([&] { shard.file.read_at(place, std::as_writable_bytes(whole)); });
@@ -107,31 +118,32 @@ void CheckpointReader::read_part(int state, const Entry& entry, Index first,
     std::copy_n(last.begin(), rest.size(), rest.begin());
     if (std::ranges::any_of(std::as_bytes(std::span(last).subspan(rest.size())),
                             [](std::byte byte) { return byte != std::byte{0}; })) {
-      throw Damage(fmt::format("{}: expected zeros after {}/{}", shard.file.path().string(),
-                               state_names[state], tensor.name));
+      throw Damage(fmt::format("{}: expected zeros after {}/{}", shard.file.path().string(), state,
+                               tensor.name));
     }
   }
   const std::uint64_t checksum = checksum_of(state, tensor, first, values);
   const std::lock_guard lock(mutex_);
-  std::int64_t& sum = sums_[entry.first_sum + state];
+  std::int64_t& sum = sums_[entry.first_sum + number];
   sum = static_cast<std::int64_t>(sum + checksum);
 }
 
-void CheckpointReader::verify(int state) const {
+void CheckpointReader::verify(std::string_view state) const {
+  const std::size_t number = manifest_.number_of(state);
   for (const std::vector<Entry>& of_tensor : entries_) {
     for (const Entry& entry : of_tensor) {
       const StoredPiece& piece = piece_of(entry);
-      const auto found = static_cast<std::uint64_t>(sums_[entry.first_sum + state]);
-      if (found == piece.checksums[state]) continue;
+      const auto found = static_cast<std::uint64_t>(sums_[entry.first_sum + number]);
+      if (found == piece.checksums[number]) continue;
       throw Damage(fmt::format("{}: {}/{}: expected the checksum {}, found {}",
-                               (folder_ / manifest_.shards[entry.shard].file).string(),
-                               state_names[state], manifest_.tensors[piece.tensor].name,
-                               in_hex(piece.checksums[state]), in_hex(found)));
+                               (folder_ / manifest_.shards[entry.shard].file).string(), state,
+                               manifest_.tensors[piece.tensor].name,
+                               in_hex(piece.checksums[number]), in_hex(found)));
     }
   }
 }
 
-void CheckpointReader::scan(int state, const Visit& visit) {
+void CheckpointReader::scan(std::string_view state, const Visit& visit) {
   constexpr Index buffer_blocks = 1024;
   std::vector<Block> blocks(buffer_blocks);
   const std::span<float> buffer(reinterpret_cast<float*>(blocks.data()),

@@ -22,17 +22,20 @@ class CheckpointReader {
   /// The source model's config and tokenizer.
   SmallFiles small_files();
 
+  /// Throws an input error that names the first of the `needed` states that it lacks.
+  void require_states(const StateNames& needed) const;
+
   /// `first` is on a block boundary. Threads may call it at once, and it is fastest into
   /// page-aligned memory. The values may be trusted only after `verify`.
-  void read(int state, Index tensor, Index first, std::span<float> values);
+  void read(std::string_view state, Index tensor, Index first, std::span<float> values);
   /// The checksums of what has been read. Those of readers that each read a part add up.
   std::span<std::int64_t> sums() { return sums_; }
   /// Needs sums in which every element of the state counts once.
-  void verify(int state) const;
+  void verify(std::string_view state) const;
 
   using Visit = std::function<void(const TensorSpec&, std::span<const float>)>;
   /// Reads all of a state in order, through a small buffer, and verifies it.
-  void scan(int state, const Visit& visit);
+  void scan(std::string_view state, const Visit& visit);
   /// Also checks the headers of the shards that no read has needed.
   void open_all_shards();
 
@@ -52,7 +55,7 @@ class CheckpointReader {
   }
   void require_shard(const StoredShard& shard) const;
   const OpenShard& open(std::size_t number);
-  void read_part(int state, const Entry& entry, Index first, std::span<float> values);
+  void read_part(std::string_view state, const Entry& entry, Index first, std::span<float> values);
 
   Path folder_;
   Manifest manifest_;

@@ -58,35 +58,36 @@ void add_attribute(hid_t owner, const char* name, hid_t type, hid_t space, const
   check(H5Awrite(attribute, type, values));
 }
 
-std::string dataset_name(std::size_t state, const TensorSpec& tensor) {
-  return fmt::format("{}/{}", state_names[state], tensor.name);
+std::string dataset_name(const Manifest& manifest, std::size_t state, const StoredPiece& piece) {
+  return fmt::format("{}/{}", manifest.states[state], manifest.tensors[piece.tensor].name);
 }
 
-Handle open_dataset(hid_t file, std::size_t state, const TensorSpec& tensor) {
-  return Handle(H5Dopen2(file, dataset_name(state, tensor).c_str(), H5P_DEFAULT));
+Handle open_dataset(hid_t file, const std::string& name) {
+  return Handle(H5Dopen2(file, name.c_str(), H5P_DEFAULT));
 }
 
 /// Calls `visit(dataset, piece, state)` in the order of the file.
 template <class Visit>
-void for_each_dataset(hid_t file, const StoredShard& shard, const std::vector<TensorSpec>& tensors,
+void for_each_dataset(hid_t file, const StoredShard& shard, const Manifest& manifest,
                       const Visit& visit) {
-  for (std::size_t state = 0; state < state_names.size(); ++state) {
+  for (std::size_t state = 0; state < manifest.states.size(); ++state) {
     for (std::size_t piece = 0; piece < shard.pieces.size(); ++piece) {
-      visit(open_dataset(file, state, tensors[shard.pieces[piece].tensor]), piece, state);
+      visit(open_dataset(file, dataset_name(manifest, state, shard.pieces[piece])), piece, state);
     }
   }
 }
 
-void describe_pieces(hid_t file, const StoredShard& shard, const std::vector<TensorSpec>& tensors) {
+void describe_pieces(hid_t file, const StoredShard& shard, const Manifest& manifest) {
   const Handle properties(H5Pcreate(H5P_DATASET_CREATE));
   check(H5Pset_alloc_time(properties, H5D_ALLOC_TIME_LATE));
   check(H5Pset_fill_time(properties, H5D_FILL_TIME_NEVER));
-  for (std::size_t state = 0; state < state_names.size(); ++state) {
-    make_group(file, state_names[state]);
+  for (std::size_t state = 0; state < manifest.states.size(); ++state) {
+    make_group(file, manifest.states[state].c_str());
     for (const StoredPiece& piece : shard.pieces) {
-      const TensorSpec& tensor = tensors[piece.tensor];
-      const Handle dataset(H5Dcreate2(file, dataset_name(state, tensor).c_str(), H5T_IEEE_F32LE,
-                                      row_of(piece.count), H5P_DEFAULT, properties, H5P_DEFAULT));
+      const TensorSpec& tensor = manifest.tensors[piece.tensor];
+      const Handle dataset(H5Dcreate2(file, dataset_name(manifest, state, piece).c_str(),
+                                      H5T_IEEE_F32LE, row_of(piece.count), H5P_DEFAULT, properties,
+                                      H5P_DEFAULT));
       add_attribute(dataset, "offset", H5T_NATIVE_INT64, scalar(), &piece.first);
       add_attribute(dataset, "shape", H5T_NATIVE_INT64, row_of(tensor.shape.size()),
                     tensor.shape.data());
@@ -130,19 +131,18 @@ Index place_of(hid_t dataset, const StoredPiece& piece, const StoredShard& shard
 /// Opened anew, the file has no free space that HDF5 knows of, so values go after the header. Each
 /// dataset leaves a gap, and HDF5 tries all that it knows for the next, so it is opened again and
 /// again.
-Places allocate_datasets(const Path& path, const StoredShard& shard,
-                         const std::vector<TensorSpec>& tensors) {
+Places allocate_datasets(const Path& path, const StoredShard& shard, const Manifest& manifest) {
   constexpr std::size_t most_gaps = 64;
-  Places places(shard.pieces.size());
-  for (std::size_t state = 0; state < state_names.size(); ++state) {
-    for (std::size_t first = 0; first < places.size(); first += most_gaps) {
+  Places places(manifest.states.size(), std::vector<Index>(shard.pieces.size()));
+  for (std::size_t state = 0; state < manifest.states.size(); ++state) {
+    for (std::size_t first = 0; first < shard.pieces.size(); first += most_gaps) {
       Handle file = open_file(path, H5F_ACC_RDWR);
-      for (std::size_t number = first; number < std::min(first + most_gaps, places.size());
+      for (std::size_t number = first; number < std::min(first + most_gaps, shard.pieces.size());
            ++number) {
         const StoredPiece& piece = shard.pieces[number];
-        const Handle dataset = open_dataset(file, state, tensors[piece.tensor]);
+        const Handle dataset = open_dataset(file, dataset_name(manifest, state, piece));
         allocate(dataset);
-        places[number][state] = place_of(dataset, piece, shard);
+        places[state][number] = place_of(dataset, piece, shard);
       }
       file.close();
     }
@@ -152,22 +152,22 @@ Places allocate_datasets(const Path& path, const StoredShard& shard,
 
 }  // namespace
 
-Places lay_out_shard(const Path& path, StoredShard& shard, const std::vector<TensorSpec>& tensors,
-                     Index step, const SmallFiles& files) {
+Places lay_out_shard(const Path& path, StoredShard& shard, const Manifest& manifest, Index step,
+                     const SmallFiles& files) {
   return with_hdf5("write", path, [&] {
     Handle header(H5Fcreate(path.c_str(), H5F_ACC_EXCL, H5P_DEFAULT, access_properties(1)));
     add_attribute(header, "format_version", H5T_NATIVE_INT64, scalar(), &checkpoint_version);
     add_attribute(header, "step", H5T_NATIVE_INT64, scalar(), &step);
-    describe_pieces(header, shard, tensors);
+    describe_pieces(header, shard, manifest);
     store_small_files(header, files);
     header.close();
 
     const File plain = File::update(path);
     shard.bytes = shard.header_bytes = round_up(plain.size(), block_bytes);
     for (const StoredPiece& piece : shard.pieces) {
-      shard.bytes += std::ssize(state_names) * padded_bytes(piece);
+      shard.bytes += std::ssize(manifest.states) * padded_bytes(piece);
     }
-    Places places = allocate_datasets(path, shard, tensors);
+    Places places = allocate_datasets(path, shard, manifest);
     // HDF5 has written a zero to each dataset. Without those the room is claimed in one stretch.
     plain.resize(shard.header_bytes);
     plain.reserve(shard.bytes);
@@ -175,11 +175,10 @@ Places lay_out_shard(const Path& path, StoredShard& shard, const std::vector<Ten
   });
 }
 
-void record_checksums(const Path& path, const StoredShard& shard,
-                      const std::vector<TensorSpec>& tensors) {
+void record_checksums(const Path& path, const StoredShard& shard, const Manifest& manifest) {
   with_hdf5("write", path, [&] {
     Handle file = open_file(path, H5F_ACC_RDWR);
-    for_each_dataset(file, shard, tensors, [&](hid_t dataset, auto piece, auto state) {
+    for_each_dataset(file, shard, manifest, [&](hid_t dataset, auto piece, auto state) {
       const Handle attribute(H5Aopen(dataset, "checksum", H5P_DEFAULT));
       check(H5Awrite(attribute, H5T_NATIVE_UINT64, &shard.pieces[piece].checksums[state]));
     });
@@ -193,13 +192,12 @@ std::uint64_t checksum_of_header(const File& file, const StoredShard& shard) {
   return checksum_of(header);
 }
 
-Places read_places(const Path& path, const StoredShard& shard,
-                   const std::vector<TensorSpec>& tensors) {
+Places read_places(const Path& path, const StoredShard& shard, const Manifest& manifest) {
   return with_hdf5("read", path, [&] {
-    Places places(shard.pieces.size());
-    for_each_dataset(open_file(path, H5F_ACC_RDONLY), shard, tensors,
+    Places places(manifest.states.size(), std::vector<Index>(shard.pieces.size()));
+    for_each_dataset(open_file(path, H5F_ACC_RDONLY), shard, manifest,
                      [&](hid_t dataset, auto piece, auto state) {
-                       places[piece][state] = place_of(dataset, shard.pieces[piece], shard);
+                       places[state][piece] = place_of(dataset, shard.pieces[piece], shard);
                      });
     return places;
   });

@@ -6,31 +6,34 @@
 
 namespace lockstep {
 
-ShardWriter::ShardWriter(const Path& folder, int number, const std::vector<TensorSpec>& tensors,
+ShardWriter::ShardWriter(const Path& folder, int number, const Manifest& manifest,
                          std::vector<StoredPiece> pieces)
-    : tensors_(tensors),
+    : manifest_(manifest),
       shard_{.file = fmt::format("shard-{:05}.h5", number), .pieces = std::move(pieces)},
       path_(folder / shard_.file),
-      piece_of_tensor_(tensors.size(), shard_.pieces.size()) {
+      piece_of_tensor_(manifest.tensors.size(), shard_.pieces.size()) {
   for (std::size_t piece = 0; piece < shard_.pieces.size(); ++piece) {
     piece_of_tensor_[shard_.pieces[piece].tensor] = piece;
+    shard_.pieces[piece].checksums.assign(manifest.states.size(), 0);
   }
 }
 
 void ShardWriter::open(Index step, const SmallFiles& files) {
   make_folder(path_.parent_path());
-  places_ = lay_out_shard(path_, shard_, tensors_, step, files);
+  places_ = lay_out_shard(path_, shard_, manifest_, step, files);
   const File& file = file_.emplace(File::update(path_));
   // A direct write would otherwise wait for each page that HDF5 has left in the cache.
   file.sync();
   file.prefer_direct_io();
 }
 
-void ShardWriter::write(int state, Index tensor, Index first, std::span<const float> values) {
+void ShardWriter::write(std::string_view state, Index tensor, Index first,
+                        std::span<const float> values) {
+  const std::size_t state_number = manifest_.number_of(state);
   const std::size_t number = piece_of_tensor_[tensor];
   StoredPiece& piece = shard_.pieces.at(number);
-  const Index place = places_[number][state] + (first - piece.first) * Index{sizeof(float)};
-  const std::uint64_t checksum = checksum_of(state, tensors_[tensor], first, values);
+  const Index place = places_[state_number][number] + (first - piece.first) * Index{sizeof(float)};
+  const std::uint64_t checksum = checksum_of(state, manifest_.tensors[tensor], first, values);
   const auto whole = values.first(values.size() / block_size * block_size);
   file_.value().write_at(place, std::as_bytes(whole));
   if (whole.size() < values.size()) {
@@ -40,11 +43,11 @@ void ShardWriter::write(int state, Index tensor, Index first, std::span<const fl
                            std::as_bytes(std::span(last)));
   }
   const std::lock_guard lock(mutex_);
-  piece.checksums[state] += checksum;
+  piece.checksums[state_number] += checksum;
 }
 
 void ShardWriter::close() {
-  record_checksums(path_, shard_, tensors_);
+  record_checksums(path_, shard_, manifest_);
   file_.value().resize(shard_.bytes);  // HDF5 cuts off the zeros after the last value.
   file_.value().sync();
   file_.reset();

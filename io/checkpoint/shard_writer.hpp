@@ -9,13 +9,14 @@ namespace lockstep {
 /// Writes one file of a checkpoint: `open`, then `write` on any threads at once, then `close`.
 class ShardWriter {
  public:
-  /// At most one of the `pieces` is of any tensor. It touches no file yet.
-  ShardWriter(const Path& folder, int number, const std::vector<TensorSpec>& tensors,
+  /// The `manifest` gives the tensors and the states. At most one of the `pieces` is of any tensor.
+  /// It touches no file yet.
+  ShardWriter(const Path& folder, int number, const Manifest& manifest,
               std::vector<StoredPiece> pieces);
 
   void open(Index step, const SmallFiles& files);
   /// Takes a part of a piece, cut between blocks. It is fastest from page-aligned memory.
-  void write(int state, Index tensor, Index first, std::span<const float> values);
+  void write(std::string_view state, Index tensor, Index first, std::span<const float> values);
   /// Returns once the file is on the storage device.
   void close();
 
@@ -23,7 +24,7 @@ class ShardWriter {
   const StoredShard& shard() const { return shard_; }
 
  private:
-  const std::vector<TensorSpec>& tensors_;
+  const Manifest& manifest_;
   StoredShard shard_;
   Path path_;
   std::vector<std::size_t> piece_of_tensor_;

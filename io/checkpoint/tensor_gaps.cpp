@@ -27,15 +27,20 @@ class ComparedSide {
 
   const std::vector<TensorSpec>& tensors() const { return tensors_; }
   DType dtype() const { return dtype_; }
-  bool has_moments() const { return checkpoint_.has_value(); }
+  bool is_checkpoint() const { return checkpoint_.has_value(); }
+  const StateNames& stored_states() const { return checkpoint_.value().manifest().states; }
+  bool has_state(std::string_view state) const {
+    return checkpoint_ ? checkpoint_->manifest().has_state(state) : state == master_state;
+  }
 
-  /// Empty if it lacks the tensor.
-  std::vector<Index> shape_of(const std::string& name) const {
-    return numbers_.contains(name) ? tensors_[numbers_.at(name)].shape : std::vector<Index>();
+  /// Empty if it lacks the tensor or the state.
+  std::vector<Index> shape_of(std::string_view state, const std::string& name) const {
+    if (!has_state(state) || !numbers_.contains(name)) return {};
+    return tensors_[numbers_.at(name)].shape;
   }
 
   /// The values last until the next call.
-  std::span<float> read(int state, const std::string& name, Index first) {
+  std::span<float> read(std::string_view state, const std::string& name, Index first) {
     const Index number = numbers_.at(name);
     const Index room = std::ssize(buffer_) * block_size;
     const std::span values(buffer_.front().data(),
@@ -46,15 +51,15 @@ class ComparedSide {
   }
 
   /// Reads a tensor that has nothing to be compared with, since `verify` needs every element.
-  void pass_over(int state, const std::string& name) {
-    if (!checkpoint_ || !numbers_.contains(name)) return;
+  void pass_over(std::string_view state, const std::string& name) {
+    if (!checkpoint_ || shape_of(state, name).empty()) return;
     for (Index first = 0; first < tensors_[numbers_.at(name)].elements();) {
       first += std::ssize(read(state, name, first));
     }
   }
 
-  void verify(int state) const {
-    if (checkpoint_) checkpoint_->verify(state);
+  void verify(std::string_view state) const {
+    if (checkpoint_ && has_state(state)) checkpoint_->verify(state);
   }
 
  private:
@@ -107,15 +112,16 @@ void widen_gap(TensorGap& gap, Index first, std::span<const float> a, std::span<
   }
 }
 
-void compare_state(ComparedSides& sides, int state, TensorGaps& gaps) {
+void compare_state(ComparedSides& sides, std::string_view state, TensorGaps& gaps) {
   std::vector<TensorSpec> all = sides[0].tensors();
   for (const TensorSpec& tensor : sides[1].tensors()) {
-    if (sides[0].shape_of(tensor.name).empty()) all.push_back(tensor);
+    if (sides[0].shape_of(master_state, tensor.name).empty()) all.push_back(tensor);
   }
   gaps.compared = std::ssize(all);
   for (const TensorSpec& tensor : all) {
-    TensorGap gap{
-        tensor.name, state, {sides[0].shape_of(tensor.name), sides[1].shape_of(tensor.name)}};
+    TensorGap gap{tensor.name,
+                  std::string(state),
+                  {sides[0].shape_of(state, tensor.name), sides[1].shape_of(state, tensor.name)}};
     if (gap.shapes[0] != gap.shapes[1]) {
       for (ComparedSide& side : sides) side.pass_over(state, tensor.name);
       gaps.differing.push_back(gap);
@@ -140,10 +146,13 @@ TensorGaps compare_tensors(const std::array<Path, 2>& folders) {
   ComparedSides sides{ComparedSide(folders[0]), ComparedSide(folders[1])};
   TensorGaps gaps{0, {}, {sides[0].dtype(), sides[1].dtype()}};
   compare_state(sides, master_state, gaps);
-  if (gaps.differing.empty() && sides[0].has_moments() && sides[1].has_moments()) {
-    for (int state = master_state + 1; state < std::ssize(state_names); ++state) {
-      compare_state(sides, state, gaps);
-    }
+  if (!gaps.differing.empty() || !sides[0].is_checkpoint() || !sides[1].is_checkpoint())
+    return gaps;
+  for (const std::string& state : sides[0].stored_states()) {
+    if (state != master_state) compare_state(sides, state, gaps);
+  }
+  for (const std::string& state : sides[1].stored_states()) {
+    if (!sides[0].has_state(state)) compare_state(sides, state, gaps);
   }
   return gaps;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 
 #include "io/checkpoint/manifest.hpp"
@@ -9,8 +10,8 @@ namespace lockstep {
 /// How one tensor differs between two sets of weights.
 struct TensorGap {
   std::string name;
-  int state = master_state;
-  std::array<std::vector<Index>, 2> shapes;  ///< Empty on a side that lacks the tensor.
+  std::string state;
+  std::array<std::vector<Index>, 2> shapes;  ///< Empty on a side that lacks the tensor or state.
   // These are set only if the shapes agree.
   Index differing = 0;  ///< Elements with other bits.
   double largest = 0;   ///< Infinite between a NaN and anything else.
@@ -26,7 +27,7 @@ struct TensorGaps {
 
 /// Each folder is a checkpoint or a run's `model`, and is read through a small buffer. fp32 is
 /// rounded as an export would if the other side is narrower. Two checkpoints with equal weights
-/// have their moments compared. Throws Damage.
+/// have their other states compared, by name. Throws Damage.
 TensorGaps compare_tensors(const std::array<Path, 2>& folders);
 
 }  // namespace lockstep

@@ -8,6 +8,7 @@
 #include "io/text/json.hpp"
 #include "model/core/random.hpp"
 #include "offload/timeline.hpp"
+#include "parallel/engine/adamw_rule.hpp"
 #include "parallel/engine/optimizer.hpp"
 
 namespace lockstep {
@@ -28,7 +29,7 @@ void time_updates(const Path& config, int threads) {
   MpiCollectives collectives(topology);
   Waits waits;
   const Machine machine{device.space(), tuned_kernels(), topology, collectives, waits, threads};
-  RankContext rank({model, DType::fp32, {1, 1}, AdamWSettings{.weight_decay = 0.1}},
+  RankContext rank({model, DType::fp32, {1, 1}, adamw_optimization({.weight_decay = 0.1})},
                    {.homes = {Tier::host, Tier::host}}, 1, &machine);
   WeightStore weights(rank);
   GradientStore gradients(rank);

@@ -10,10 +10,14 @@ namespace {
 
 constexpr Index sum_bytes = sizeof(Fixed);
 
+RankContext::GroupBytes bytes_of_sums(const RankContext& rank) {
+  return [&rank](GroupId group) { return rank.maps[group].elements() * sum_bytes; };
+}
+
 }  // namespace
 
-bool is_usable_term(std::int32_t magnitude, const AdamWSettings& adamw) {
-  return within(bits_as<float>(magnitude), adamw.clip_norm > 0 ? INFINITY : 0x1p64F);
+bool is_usable_term(std::int32_t magnitude, const Optimization& optimization) {
+  return within(bits_as<float>(magnitude), optimization.clips() ? INFINITY : 0x1p64F);
 }
 
 GradientStore::GradientStore(RankContext& rank)
@@ -44,8 +48,8 @@ GradientStore::GradientStore(RankContext& rank)
     block_squares_on_host_ = rank.arena.allocate(Tier::host, "transfer buffers", bytes);
   }
   if (sharded || offloaded()) {
-    window_.emplace(rank.copies, "transfer buffers", rank.unit_bytes(Groups::trained, sum_bytes),
-                    tier, offloaded());
+    window_.emplace(rank.copies, "transfer buffers",
+                    rank.unit_bytes(Groups::trained, bytes_of_sums(rank)), tier, offloaded());
   }
 }
 
@@ -55,7 +59,8 @@ Extent GradientStore::totals(GroupId group) const {
 
 Extent GradientStore::place_of(int unit, GroupId group) const {
   if (!window_) return groups_[group].home;
-  return rank_.group_in(window_->place_of(unit), unit, Groups::trained, group, sum_bytes);
+  return rank_.group_in(window_->place_of(unit), unit, Groups::trained, group,
+                        bytes_of_sums(rank_));
 }
 
 Extent GradientStore::kept_of(const Extent& whole) const {
@@ -235,7 +240,7 @@ void GradientStore::judge_rejections(Outcome& outcome) {
     if (summed[tensor] == 0) continue;
     const auto largest = static_cast<std::int32_t>(-world.lowest(-own[tensor]));
     largest_rejected_[tensor] = bits_as<float>(largest);
-    outcome.fits_coarser_units = is_usable_term(largest, rank_.work.adamw.value());
+    outcome.fits_coarser_units = is_usable_term(largest, rank_.work.optimization.value());
     if (!outcome.rejected || !outcome.fits_coarser_units) outcome.rejected = tensor;
     if (!outcome.fits_coarser_units) return;
   }

@@ -10,8 +10,8 @@
 namespace lockstep {
 
 /// Whether an update can be made from a term with these `magnitude_bits`. It must be finite, and if
-/// nothing clips it, so must the square that AdamW takes.
-bool is_usable_term(std::int32_t magnitude, const AdamWSettings& adamw);
+/// nothing clips it, so must its square, which an update rule may take.
+bool is_usable_term(std::int32_t magnitude, const Optimization& optimization);
 
 /// A rank's integer gradient sums. Unless they are whole and on the device, they pass through a
 /// window; frozen groups have none. Each step calls `begin_step`, then `open` and `close` around

@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
-
-#include "model/kernels/host/optimizer.hpp"
+#include <utility>
 
 namespace lockstep {
 namespace {
@@ -19,42 +18,48 @@ bool joins_device_and_disk(const Homes& homes) {
   return homes.optimizer == Tier::device && homes.weights == Tier::disk;
 }
 
+/// Whether an update reads masters from where the compute weights live.
+bool shares_a_master(const RankContext& rank) {
+  return std::ranges::count(rank.storage, GroupStorage::Master::shared, &GroupStorage::master) > 0;
+}
+
+/// As PyTorch's `clip_grad_norm_` computes it.
+float clipping_factor(double limit, double norm) {
+  return static_cast<float>(limit > 0 ? std::fmin(1.0, limit / (norm + 1e-6)) : 1.0);
+}
+
 }  // namespace
 
 Optimizer::Optimizer(RankContext& rank, WeightStore& weights, GradientStore& gradients)
     : rank_(rank),
       weights_(weights),
       gradients_(gradients),
+      optimization_(rank.work.optimization.value()),
+      state_names_(optimization_.states()),
       site_(rank.placement.homes.optimizer == Tier::device ? Tier::device : Tier::host),
-      element_bytes_{site_ == Tier::device ? 8 : 4, 4, 4, 4, size_of(rank.work.dtype)},
       homes_(rank.group_count()),
-      reads_(rank.copies,
-             joins_device_and_disk(rank.placement.homes) && rank.work.dtype == DType::fp32),
+      reads_(rank.copies, joins_device_and_disk(rank.placement.homes) && shares_a_master(rank)),
       host_updates_(rank.copies.next_stress()),
       writes_(rank.copies, joins_device_and_disk(rank.placement.homes)) {
   Arena& arena = rank.arena;
+  bool stages = false;
   for (const GroupId group : rank.groups(Groups::trained)) {
-    const auto moments = [&] {
-      return arena.zeros(rank.placement.homes.optimizer, "optimizer", weights.master(group).bytes);
-    };
-    homes_[group] = {gradients.totals(group), weights.master(group), moments(), moments(),
-                     rank.work.dtype == DType::fp32 ? Extent{} : weights.compute_shard(group)};
+    const bool rounds = rank.storage[group].master == GroupStorage::Master::separate;
+    Operands& homes = homes_[group];
+    homes = {gradients.totals(group), rounds ? weights.compute_shard(group) : Extent{},
+             weights.master(group)};
+    while (homes.size() < master + state_names_.size()) {
+      homes.push_back(
+          arena.zeros(rank.placement.homes.optimizer, "optimizer", homes[master].bytes));
+    }
+    stages = stages || std::ranges::any_of(homes, std::bind_front(&Optimizer::is_staged, this));
   }
 
-  const auto staged = [&](int operand) {
-    return std::ranges::any_of(homes_, [&](const Operands& of) { return is_staged(of[operand]); });
-  };
-  const bool stages = staged(gradient) || staged(master) || staged(rounded);
   const Index largest_shard = rank.largest_shard(Groups::trained);
   const Index longest = std::min(largest_shard, stages ? staged_elements : unstaged_elements);
   // A dry run moves the same bytes in whole shards, which keeps the plans of large models quick.
   chunks_ = rank.chunks(Groups::trained, arena.is_dry() ? largest_shard : longest);
-  for (int operand = 0; operand < operand_count; ++operand) {
-    const Index bytes = staged(operand) ? longest * element_bytes_[operand] : 0;
-    for (Stage& stage : stages_) {
-      stage.buffers[operand] = arena.allocate(site_, "transfer buffers", bytes);
-    }
-  }
+  allocate_stages(longest);
 
   if (site_ == Tier::device) {
     const Index bytes = longest / block_size * Index{sizeof(std::uint64_t)};
@@ -65,18 +70,29 @@ Optimizer::Optimizer(RankContext& rank, WeightStore& weights, GradientStore& gra
   }
 }
 
+void Optimizer::allocate_stages(Index chunk_elements) {
+  for (std::size_t operand = 0; operand < master + state_names_.size(); ++operand) {
+    Index bytes = 0;
+    for (const GroupId group : rank_.groups(Groups::trained)) {
+      const Extent& home = homes_[group][operand];
+      if (!is_staged(home)) continue;
+      bytes = std::max(bytes, rank_.part_of(home, {group, 0, chunk_elements}).bytes);
+    }
+    for (Stage& stage : stages_) {
+      stage.buffers.push_back(rank_.arena.allocate(site_, "transfer buffers", bytes));
+    }
+  }
+}
+
 Optimizer::Operands Optimizer::homes_of(const Chunk& chunk) const {
   Operands homes = homes_[chunk.group];
-  for (int operand = 0; operand < operand_count; ++operand) {
-    if (homes[operand].bytes > 0)
-      homes[operand] = chunk.of(homes[operand], element_bytes_[operand]);
-  }
+  for (Extent& home : homes) home = rank_.part_of(home, chunk);
   return homes;
 }
 
 Optimizer::Operands Optimizer::places_of(const Chunk& chunk, const Stage& stage) const {
   Operands places = homes_of(chunk);
-  for (int operand = 0; operand < operand_count; ++operand) {
+  for (std::size_t operand = 0; operand < places.size(); ++operand) {
     Extent& place = places[operand];
     if (is_staged(place)) place = stage.buffers[operand].slice(0, place.bytes);
   }
@@ -85,11 +101,8 @@ Optimizer::Operands Optimizer::places_of(const Chunk& chunk, const Stage& stage)
 
 void Optimizer::start_update(double rate, double gradient_norm, double clip_factor) {
   const auto region = rank_.region("update");
-  ++updates_;
-  AdamWSettings settings = rank_.work.adamw.value();
-  settings.clip_norm *= clip_factor;
-  const Steps steps{AdamWStep(settings, rate, updates_, gradient_norm, false),
-                    AdamWStep(settings, rate, updates_, gradient_norm, true)};
+  const UpdateStep step{rate, ++updates_,
+                        clipping_factor(optimization_.clip_norm * clip_factor, gradient_norm)};
   finish_update();
   rank_.wait(weights_.end(), Awaited::weights);
   rank_.arena.fence_kernels();
@@ -103,38 +116,40 @@ void Optimizer::start_update(double rate, double gradient_norm, double clip_fact
   for (std::size_t i = 0; i < chunks_.size(); ++i) {
     const bool is_last = i + 1 == chunks_.size();
     if (!is_last) start_reading(chunks_[i + 1], stage_of(i + 1));
-    start_updating(chunks_[i], stage_of(i), steps);
+    start_updating(chunks_[i], stage_of(i), step);
     start_writing(chunks_[i], stage_of(i));
     if (is_last || chunks_[i + 1].first == 0) weights_.publish(chunks_[i].group, stage_of(i).busy);
   }
 }
 
-void Optimizer::start_reading(const Chunk& chunk, Stage& stage) {
+std::vector<Copy> Optimizer::staged_copies(const Chunk& chunk, const Stage& stage,
+                                           Operand left_out) const {
   const Operands homes = homes_of(chunk);
-  const Operands places = places_of(chunk, stage);
   std::vector<Copy> copies;
-  for (const Operand operand : {gradient, master, first_moment, second_moment}) {
-    if (is_staged(homes[operand])) copies.push_back({homes[operand], places[operand]});
+  for (std::size_t operand = 0; operand < homes.size(); ++operand) {
+    const Extent& home = homes[operand];
+    if (operand == left_out || !is_staged(home)) continue;
+    copies.push_back({home, stage.buffers[operand].slice(0, home.bytes)});
   }
-  stage.busy = reads_.copy(std::move(copies), stage.busy);
+  return copies;
+}
+
+void Optimizer::start_reading(const Chunk& chunk, Stage& stage) {
+  stage.busy = reads_.copy(staged_copies(chunk, stage, rounded), stage.busy);
 }
 
 void Optimizer::start_writing(const Chunk& chunk, Stage& stage) {
-  const Operands homes = homes_of(chunk);
-  const Operands places = places_of(chunk, stage);
-  std::vector<Copy> copies;
-  for (const Operand operand : {master, rounded, first_moment, second_moment}) {
-    if (is_staged(homes[operand])) copies.push_back({places[operand], homes[operand]});
-  }
+  std::vector<Copy> copies = staged_copies(chunk, stage, gradient);
+  for (Copy& copy : copies) std::swap(copy.from, copy.to);
   stage.busy = writes_.copy(std::move(copies), stage.busy);
 }
 
-void Optimizer::start_updating(const Chunk& chunk, Stage& stage, const Steps& steps) {
+void Optimizer::start_updating(const Chunk& chunk, Stage& stage, const UpdateStep& step) {
   if (rank_.arena.is_dry()) return;
-  const auto update = [this, chunk, steps, places = places_of(chunk, stage)] {
+  const auto update = [this, chunk, step, places = places_of(chunk, stage)] {
     rank_.copies.guard([&] {
-      site_ == Tier::device ? update_on_device(chunk, places, steps)
-                            : update_on_host(chunk, places, steps);
+      site_ == Tier::device ? update_on_device(chunk, places, step)
+                            : update_on_host(chunk, places, step);
     });
   };
   if (site_ == Tier::host) {
@@ -145,30 +160,36 @@ void Optimizer::start_updating(const Chunk& chunk, Stage& stage, const Steps& st
   }
 }
 
-AdamWStep Optimizer::step_of(TensorId tensor, const Steps& steps) const {
-  AdamWStep step = steps[rank_.model.tensors[tensor].decays ? 1 : 0];
-  step.clip_factor = std::ldexp(step.clip_factor, coarseness_[tensor]);
+UpdateStep Optimizer::step_of(TensorId tensor, UpdateStep step) const {
+  step.gradient_factor = std::ldexp(step.gradient_factor, coarseness_[tensor]);
   return step;
 }
 
-Matrix Optimizer::rounded_row(const Operands& places, Index offset, Index count) const {
-  return Matrix::dense(places[rounded].data(), rank_.work.dtype, 1, offset + count)
-      .column_range(offset, count);
+template <class Gradient>
+UpdateSlice<Gradient> Optimizer::slice_of(GroupId group, const Operands& places,
+                                          const Piece& piece) const {
+  std::vector<float*> states;
+  for (const Extent& place : std::span(places).subspan(master + 1)) {
+    states.push_back(place.elements<float>(piece.offset));
+  }
+  const StorageType type = rank_.storage[group].type;
+  return {rank_.model.tensors[piece.tensor],
+          piece.count,
+          places[gradient].elements<Gradient>(piece.offset),
+          places[master].elements<float>(piece.offset),
+          std::move(states),
+          type.matrix(type.slice(places[rounded], piece.offset, piece.count), 1, piece.count)};
 }
 
-void Optimizer::update_on_device(const Chunk& chunk, const Operands& places, const Steps& steps) {
+void Optimizer::update_on_device(const Chunk& chunk, const Operands& places,
+                                 const UpdateStep& step) {
   const Compute compute = rank_.compute();
   Index blocks = 0;
   for (const Piece& piece : rank_.pieces(chunk)) {
-    const auto floats = [&](Operand operand) {
-      return places[operand].elements<float>(piece.offset);
-    };
-    compute.kernels.adamw(compute.space, step_of(piece.tensor, steps),
-                          {piece.count, places[gradient].elements<Fixed>(piece.offset),
-                           floats(master), floats(first_moment), floats(second_moment),
-                           rounded_row(places, piece.offset, piece.count)});
+    const auto slice = slice_of<Fixed>(chunk.group, places, piece);
+    optimization_.rule->update_on_device(compute, step_of(piece.tensor, step), slice);
     const Traced traced("digest", "compute");
-    compute.kernels.block_hashes(compute.space, floats(master), piece.count,
+    compute.kernels.block_hashes(compute.space, slice.master, piece.count,
                                  digest_seed(rank_.model, piece),
                                  block_hashes_.elements<std::uint64_t>(blocks));
     blocks += ceil_div(piece.count, block_size);
@@ -178,7 +199,7 @@ void Optimizer::update_on_device(const Chunk& chunk, const Operands& places, con
   digest_ += std::reduce(hashes.begin(), hashes.end());
 }
 
-void Optimizer::update_on_host(const Chunk& chunk, const Operands& places, const Steps& steps) {
+void Optimizer::update_on_host(const Chunk& chunk, const Operands& places, const UpdateStep& step) {
   const Busy busy(Spent::update, "update");
   const Index tasks = tasks_per_thread * rank_.machine().host_threads;
   const Index task_elements = round_up(ceil_div(chunk.count, tasks), least_task_elements);
@@ -186,13 +207,10 @@ void Optimizer::update_on_host(const Chunk& chunk, const Operands& places, const
     const Index start = task * task_elements;
     const Chunk part{chunk.group, chunk.first + start,
                      std::min(task_elements, chunk.count - start)};
-    for (const Piece& piece : rank_.pieces(part)) {
-      const Index offset = start + piece.offset;
-      const auto floats = [&](Operand operand) { return places[operand].elements<float>(offset); };
-      digest_ += host::adamw_and_digest(
-          step_of(piece.tensor, steps),
-          {piece.count, floats(gradient), floats(master), floats(first_moment),
-           floats(second_moment), rounded_row(places, offset, piece.count)},
+    for (Piece piece : rank_.pieces(part)) {
+      piece.offset += start;
+      digest_ += optimization_.rule->update_on_host(
+          step_of(piece.tensor, step), slice_of<const float>(chunk.group, places, piece),
           digest_seed(rank_.model, piece));
     }
   });

@@ -9,9 +9,9 @@
 
 namespace lockstep {
 
-/// AdamW on this rank's shard. It runs on the device if its state is there, and otherwise on the
-/// host, in the background. Operands that live elsewhere stream through in chunks: one is read and
-/// one written while a third is updated.
+/// Applies the workload's `UpdateRule` to this rank's shard, and hashes the result. It runs on the
+/// device if its states are there, and otherwise on the host, in the background. Operands that live
+/// elsewhere stream through in chunks: one is read and one written while a third is updated.
 class Optimizer {
  public:
   Optimizer(RankContext& rank, WeightStore& weights, GradientStore& gradients);
@@ -24,39 +24,45 @@ class Optimizer {
   /// The end of all updates that were started.
   Event end() const { return host_updates_.end() + writes_.end(); }
 
-  /// This rank's shard of a group's master weights, first moments and second moments.
-  std::array<Extent, 3> state(GroupId group) const {
-    return {homes_[group][master], homes_[group][first_moment], homes_[group][second_moment]};
+  const StateNames& state_names() const { return state_names_; }
+  /// This rank's shard of a group's state, by its number among those.
+  const Extent& state(GroupId group, std::size_t number) const {
+    return homes_[group][master + number];
   }
   Index updates() const { return updates_; }
   void set_updates(Index count) { updates_ = count; }
 
  private:
-  enum Operand { gradient, master, first_moment, second_moment, rounded, operand_count };
-  using Operands = std::array<Extent, operand_count>;
+  /// The rule's states follow these.
+  enum Operand { gradient, rounded, master };
+  using Operands = std::vector<Extent>;
   struct Stage {
     Operands buffers;
     Event busy;
   };
-  /// For tensors without and with weight decay.
-  using Steps = std::array<AdamWStep, 2>;
 
   bool is_staged(const Extent& home) const { return home.bytes > 0 && home.tier != site_; }
+  void allocate_stages(Index chunk_elements);
   Operands homes_of(const Chunk& chunk) const;
   Operands places_of(const Chunk& chunk, const Stage& stage) const;
+  /// From their homes to the stage, for all staged operands but one.
+  std::vector<Copy> staged_copies(const Chunk& chunk, const Stage& stage, Operand left_out) const;
   void start_reading(const Chunk& chunk, Stage& stage);
-  void start_updating(const Chunk& chunk, Stage& stage, const Steps& steps);
+  void start_updating(const Chunk& chunk, Stage& stage, const UpdateStep& step);
   void start_writing(const Chunk& chunk, Stage& stage);
-  void update_on_device(const Chunk& chunk, const Operands& places, const Steps& steps);
-  void update_on_host(const Chunk& chunk, const Operands& places, const Steps& steps);
-  AdamWStep step_of(TensorId tensor, const Steps& steps) const;
-  Matrix rounded_row(const Operands& places, Index offset, Index count) const;
+  void update_on_device(const Chunk& chunk, const Operands& places, const UpdateStep& step);
+  void update_on_host(const Chunk& chunk, const Operands& places, const UpdateStep& step);
+  UpdateStep step_of(TensorId tensor, UpdateStep step) const;
+  /// The piece's offset counts from the start of the `places`.
+  template <class Gradient>
+  UpdateSlice<Gradient> slice_of(GroupId group, const Operands& places, const Piece& piece) const;
 
   RankContext& rank_;
   WeightStore& weights_;
   const GradientStore& gradients_;
+  const Optimization& optimization_;
+  StateNames state_names_;
   Tier site_;
-  std::array<Index, operand_count> element_bytes_;
   std::vector<Operands> homes_;  ///< By GroupId; empty for a frozen group.
   std::vector<Chunk> chunks_;
   std::array<Stage, 3> stages_;

@@ -9,7 +9,7 @@ namespace lockstep {
 
 /// Where state lives between its uses.
 struct Homes {
-  Tier optimizer = Tier::device;  ///< With the gradients' sums, and the masters unless in fp32.
+  Tier optimizer = Tier::device;  ///< With the gradients' sums, and any separate masters.
   Tier weights = Tier::device;
   Tier activations = Tier::device;
 

@@ -93,7 +93,7 @@ void Probe::after_backward(int unit, const std::vector<Accumulator>& gradients) 
     const std::uint64_t sum =
         rejected != 0 ? rejected : checksum(tensors[i], gradient) - checksums_before_[i];
     readings_.push_back({"the gradient of " + rank_.model.tensors[tensors[i]].name, sum,
-                         is_usable_term(rejected, rank_.work.adamw.value())});
+                         is_usable_term(rejected, rank_.work.optimization.value())});
   }
 }
 

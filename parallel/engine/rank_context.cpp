@@ -28,23 +28,23 @@ RankContext::RankContext(const Workload& given_work, const Placement& given_plac
       copies(arena, stress_of_rank(placement.stress, machine)),
       collectives_(copies.next_stress()) {
   if (machine != nullptr) machine_.emplace(*machine).kernels.prepare(machine->space);
-  const Index blocks_per_page = ceil_div(page_bytes, block_size * size_of(work.dtype));
-  for (const auto& group : model.groups) {
-    const auto differ = [&](TensorId one, TensorId next) {
-      return model.tensors[one].frozen != model.tensors[next].frozen;
-    };
+  const auto differ = [&](TensorId one, TensorId next) {
+    return model.tensors[one].frozen != model.tensors[next].frozen;
+  };
+  for (GroupId id = 0; id < std::ssize(model.groups); ++id) {
+    const std::vector<TensorId>& group = model.groups[id];
     if (std::ranges::adjacent_find(group, differ) != group.end()) {
       throw std::logic_error("a group is frozen in part");
     }
+    storage.push_back(GroupStorage::of(work, id));
+    const bool is_on_disk = placement.homes.weights == Tier::disk;
     maps.emplace_back(model.tensors, group, placement.shard_size, block_size,
-                      placement.homes.weights == Tier::disk ? blocks_per_page : 1);
+                      is_on_disk ? storage[id].type.blocks_in_whole_pages() : 1);
   }
 }
 
 bool RankContext::is_among(GroupId group, Groups which) const {
-  const std::vector<TensorId>& tensors = model.groups[group];
-  const bool is_frozen = !tensors.empty() && model.tensors[tensors.front()].frozen;
-  return which == Groups::all || is_frozen == (which == Groups::frozen);
+  return which == Groups::all || is_frozen(model, group) == (which == Groups::frozen);
 }
 
 std::vector<GroupId> RankContext::groups(Groups which) const {
@@ -80,24 +80,28 @@ std::vector<Chunk> RankContext::chunks(Groups which, Index most_elements) const 
   return all;
 }
 
-std::vector<Index> RankContext::unit_bytes(Groups which, Index element_bytes) const {
+Extent RankContext::part_of(const Extent& shard, const Chunk& chunk) const {
+  const Index bytes_of_block = shard.bytes / (maps[chunk.group].shard_elements() / block_size);
+  return shard.slice(chunk.first / block_size * bytes_of_block,
+                     chunk.count / block_size * bytes_of_block);
+}
+
+std::vector<Index> RankContext::unit_bytes(Groups which, const GroupBytes& bytes_of) const {
   std::vector<Index> bytes(model.unit_count());
   for (int unit = 0; unit < model.unit_count(); ++unit) {
-    for (const GroupId group : groups_of(unit, which)) {
-      bytes[unit] += maps[group].elements() * element_bytes;
-    }
+    for (const GroupId group : groups_of(unit, which)) bytes[unit] += bytes_of(group);
   }
   return bytes;
 }
 
 Extent RankContext::group_in(const Extent& place, int unit, Groups which, GroupId group,
-                             Index element_bytes) const {
+                             const GroupBytes& bytes_of) const {
   Index before = 0;
   for (const GroupId other : groups_of(unit, which)) {
     if (other == group) break;
-    before += maps[other].elements();
+    before += bytes_of(other);
   }
-  return place.slice(before * element_bytes, maps[group].elements() * element_bytes);
+  return place.slice(before, bytes_of(group));
 }
 
 Traffic RankContext::exchange_of(const Extent& whole) const {
@@ -139,6 +143,14 @@ Event RankContext::sum_replicas(const Extent& shard, const Event& after) {
       "the all-reduce of gradients",
       [this, shard] { machine().collectives.sum_replicas(shard.as<Fixed>()); },
       {.sent = bytes, .sent_to_replicas = bytes, .messages = 2 * (replicas - 1)}, after);
+}
+
+Traffic RankContext::traffic_of(const std::function<void()>& action) const {
+  const Traffic before = copies.traffic();
+  action();
+  Traffic moved = copies.traffic();
+  moved.add(before, -1);
+  return moved;
 }
 
 void RankContext::wait(const Event& event, Awaited what) const {

@@ -3,26 +3,14 @@
 #include <functional>
 #include <vector>
 
-#include "model/model.hpp"
 #include "offload/channel.hpp"
 #include "parallel/comm/collectives.hpp"
 #include "parallel/engine/placement.hpp"
 #include "parallel/engine/shard_map.hpp"
 #include "parallel/engine/waits.hpp"
+#include "parallel/engine/weight_storage.hpp"
 
 namespace lockstep {
-
-/// The part of a recipe that an engine is built for.
-struct Workload {
-  const Model& model;
-  DType dtype;
-  BatchSize largest;                     ///< Bounds every micro-batch to come.
-  std::optional<AdamWSettings> adamw;    ///< With none, the engine can only evaluate.
-  BackEnd back_end = native_back_end();  ///< Only a dry run may have another.
-  Index cache_tokens = 0;                ///< Rows of each layer's key-value cache, for generating.
-
-  Arithmetic arithmetic() const { return {dtype, back_end}; }
-};
 
 /// What one rank's engine runs on.
 struct Machine {
@@ -36,15 +24,11 @@ struct Machine {
   Budgets budgets = {};
 };
 
-/// A stretch of this rank's shard of a group.
+/// A stretch of whole blocks of this rank's shard of a group.
 struct Chunk {
   GroupId group = 0;
   Index first = 0;
   Index count = 0;
-
-  Extent of(const Extent& shard, Index element_bytes) const {
-    return shard.slice(first * element_bytes, count * element_bytes);
-  }
 };
 
 /// Which of a model's groups are meant.
@@ -61,7 +45,8 @@ class RankContext {
   const Model& model;
   const Placement placement;
   const int ranks;
-  std::vector<ShardMap> maps;  ///< By GroupId.
+  std::vector<GroupStorage> storage;  ///< By GroupId.
+  std::vector<ShardMap> maps;         ///< By GroupId.
   Arena arena;
   CopyEngine copies;
 
@@ -89,17 +74,23 @@ class RankContext {
   std::vector<Piece> pieces(const Chunk& chunk) const {
     return maps[chunk.group].pieces(shard(), chunk.first, chunk.count);
   }
+  /// The chunk's part of an array that spans its shard, and has equal bytes for every block.
+  Extent part_of(const Extent& shard, const Chunk& chunk) const;
 
   /// The bytes of such groups of each unit, and where a group lies among those of its unit.
-  std::vector<Index> unit_bytes(Groups which, Index element_bytes) const;
+  using GroupBytes = std::function<Index(GroupId)>;
+  std::vector<Index> unit_bytes(Groups which, const GroupBytes& bytes_of) const;
   Extent group_in(const Extent& place, int unit, Groups which, GroupId group,
-                  Index element_bytes) const;
+                  const GroupBytes& bytes_of) const;
 
   /// Collectives on device memory. They run in one order on one stream, each after its event and
   /// after the kernels launched before it.
   Event gather_shards(const Extent& whole, const Event& after);
   Event sum_into_shard(const Extent& whole, const Event& after);
   Event sum_replicas(const Extent& shard, const Event& after);
+
+  /// What the transfers that `action` starts will move.
+  Traffic traffic_of(const std::function<void()>& action) const;
 
   void wait(const Event& event, Awaited what) const;
   /// Collective, and needed before the computing thread uses a communicator itself. Waits for the

@@ -6,7 +6,6 @@
 namespace lockstep {
 namespace {
 
-constexpr int state_count = 3;
 constexpr Index element_bytes = sizeof(float);
 constexpr Index longest_chunk = Index{1} << 19;
 /// Each waits for the disk most of the time; together they keep it busy.
@@ -21,7 +20,7 @@ Index chunk_elements_for(const RankContext& rank) {
 }
 
 /// As many as the buffer holds, but no more than all that the rank saves.
-Index slots_for(const RankContext& rank, Index chunk_elements) {
+Index slots_for(const RankContext& rank, Index chunk_elements, Index state_count) {
   Index chunks = 0;
   const int replicas = rank.ranks / rank.placement.shard_size;
   for (const GroupId group : rank.groups(Groups::trained)) {
@@ -38,7 +37,7 @@ StateTransfer::StateTransfer(RankContext& rank, WeightStore& weights, Optimizer&
       weights_(weights),
       optimizer_(optimizer),
       chunk_elements_(chunk_elements_for(rank)),
-      slots_(slots_for(rank, chunk_elements_)),
+      slots_(slots_for(rank, chunk_elements_, std::ssize(optimizer.state_names()))),
       ring_(
           rank.arena.allocate(Tier::host, "save buffer", slots_ * chunk_elements_ * element_bytes)),
       mover_(rank.arena, false),
@@ -67,7 +66,7 @@ std::vector<Piece> StateTransfer::saved_pieces() const {
 std::vector<StateTransfer::Load> StateTransfer::loads(
     const std::function<Chunk(GroupId)>& part_of) const {
   std::vector<Load> all;
-  for (int state = 0; state < state_count; ++state) {
+  for (std::size_t state = 0; state < optimizer_.state_names().size(); ++state) {
     for (const GroupId group : rank_.groups(Groups::trained)) {
       const Chunk part = part_of(group);
       for (Index done = 0; done < part.count; done += chunk_elements_) {
@@ -79,8 +78,13 @@ std::vector<StateTransfer::Load> StateTransfer::loads(
   return all;
 }
 
+bool StateTransfer::is_separate_master(const Load& load) const {
+  return state_of(load) == master_state &&
+         rank_.storage[load.chunk.group].master == GroupStorage::Master::separate;
+}
+
 Extent StateTransfer::home_of(const Load& load) const {
-  return load.chunk.of(optimizer_.state(load.chunk.group)[load.state], element_bytes);
+  return rank_.part_of(optimizer_.state(load.chunk.group, load.state), load.chunk);
 }
 
 Extent StateTransfer::buffer_of(const Load& load) const {
@@ -123,7 +127,7 @@ void StateTransfer::start_save(StateOutput output) {
     };
     const auto write = [this, load] {
       for (const Piece& piece : rank_.pieces(load.chunk)) {
-        output_.write(load.state, piece.tensor, piece.first,
+        output_.write(state_of(load), piece.tensor, piece.first,
                       buffer_of(load).as<float>().subspan(piece.offset, piece.count));
       }
     };
@@ -142,8 +146,7 @@ void StateTransfer::finish_save() {
 }
 
 bool StateTransfer::is_read_in_place(const Load& load) const {
-  // Weights that also have to be rounded go through the buffer.
-  if (load.state == 0 && rank_.work.dtype != DType::fp32) return false;
+  if (is_separate_master(load)) return false;
   const Tier tier = home_of(load).tier;
   return tier == Tier::host || (tier == Tier::device && Device::shares_host_memory());
 }
@@ -154,7 +157,7 @@ void StateTransfer::read(const StateSource& source, const Load& load, const Exte
   for (const Piece& piece : rank_.pieces(load.chunk)) {
     const std::span<float> values = floats.subspan(piece.offset, piece.count);
     std::fill(padding, values.begin(), 0.0F);
-    source(load.state, piece.tensor, piece.first, values);
+    source(state_of(load), piece.tensor, piece.first, values);
     padding = values.end();
   }
   std::fill(padding, floats.end(), 0.0F);
@@ -188,7 +191,7 @@ void StateTransfer::restore(const StateSource& source) {
     filled[load.slot].wait();
     // The reads in flight use `source`, so a failure must not leave this loop.
     unless_failed([&] {
-      if (load.state == 0) return weights_.load_chunk(load.chunk, buffer_of(load));
+      if (is_separate_master(load)) return weights_.load_chunk(load.chunk, buffer_of(load));
       const Copy to_home{buffer_of(load), home_of(load)};
       mover_.move({&to_home, 1});
     });

@@ -6,10 +6,12 @@
 
 namespace lockstep {
 
-/// A `state` is 0 for master weights, and 1 and 2 for the moments. Several threads call these at
-/// once, with page-aligned memory and with a `first` on a block boundary.
-using StateSource = std::function<void(int state, TensorId, Index first, std::span<float>)>;
-using StateSink = std::function<void(int state, TensorId, Index first, std::span<const float>)>;
+/// A `state` is one of the optimizer's `state_names`. Several threads call these at once, with
+/// page-aligned memory and with a `first` on a block boundary.
+using StateSource =
+    std::function<void(std::string_view state, TensorId, Index first, std::span<float>)>;
+using StateSink =
+    std::function<void(std::string_view state, TensorId, Index first, std::span<const float>)>;
 
 struct StateOutput {
   std::function<void()> open;
@@ -41,13 +43,18 @@ class StateTransfer {
  private:
   /// A chunk of one state, and its buffer.
   struct Load {
-    int state;
+    std::size_t state;
     Chunk chunk;
     std::size_t slot;
   };
 
   Chunk saved_part(GroupId group) const;
   std::vector<Load> loads(const std::function<Chunk(GroupId)>& part_of) const;
+  const std::string& state_of(const Load& load) const {
+    return optimizer_.state_names()[load.state];
+  }
+  /// Whether the compute weights must be made from it too.
+  bool is_separate_master(const Load& load) const;
   Extent home_of(const Load& load) const;
   Extent buffer_of(const Load& load) const;
   /// A copy out of the buffer would cost about as much as the reading itself.

@@ -8,16 +8,20 @@ namespace lockstep {
 namespace {
 
 constexpr Index buffer_elements = Index{1} << 18;
-constexpr Index master_bytes = sizeof(float);
+constexpr Index float_bytes = sizeof(float);
+
+RankContext::GroupBytes bytes_of_weights(const RankContext& rank) {
+  return [&rank](GroupId id) { return rank.storage[id].type.bytes_of(rank.maps[id].elements()); };
+}
 
 }  // namespace
 
 WeightStore::WeightStore(RankContext& rank)
     : rank_(rank),
-      element_bytes_(size_of(rank.work.dtype)),
       arrivals_(rank.model.unit_count()),
       table_(rank.model.tensors.size()),
-      buffer_(rank.arena.allocate(Tier::host, "transfer buffers", buffer_elements * master_bytes)),
+      buffer_(rank.arena.allocate(Tier::host, "transfer buffers",
+                                  master_type.bytes_of(buffer_elements))),
       mover_(rank.arena, false) {
   const Homes& homes = rank.placement.homes;
   const bool sharded = rank.placement.shards_weights();
@@ -25,21 +29,20 @@ WeightStore::WeightStore(RankContext& rank)
     const ShardMap& map = rank.maps[id];
     Group& group = groups_.emplace_back();
     const Index elements = sharded ? map.shard_elements() : map.elements();
-    group.home = rank.arena.allocate(homes.weights, "weights", elements * element_bytes_);
+    group.home = rank.arena.allocate(homes.weights, "weights", type_of(id).bytes_of(elements));
     group.shard = sharded ? group.home : rank.own_shard(group.home);
-    if (rank.is_among(id, Groups::frozen)) {
-      // A dry run stands for a later step, by which the group has had its one gather.
-      group.has_other_shards = rank.arena.is_dry() && !sharded;
-    } else if (rank.work.dtype == DType::fp32) {
+    if (rank.storage[id].master == GroupStorage::Master::shared) {
       group.master = group.shard;
-    } else if (rank.work.adamw) {
-      group.master =
-          rank.arena.allocate(homes.optimizer, "optimizer", map.shard_elements() * master_bytes);
+    } else if (rank.storage[id].master == GroupStorage::Master::separate) {
+      group.master = rank.arena.allocate(homes.optimizer, "optimizer",
+                                         master_type.bytes_of(map.shard_elements()));
     }
+    // A dry run stands for a later step, by which a frozen group has had its one gather.
+    group.has_other_shards = rank.arena.is_dry() && !sharded && rank.is_among(id, Groups::frozen);
   }
   if (sharded || homes.weights != Tier::device) {
-    window_.emplace(rank.copies, "transfer buffers", rank.unit_bytes(Groups::all, element_bytes_),
-                    homes.weights);
+    window_.emplace(rank.copies, "transfer buffers",
+                    rank.unit_bytes(Groups::all, bytes_of_weights(rank)), homes.weights);
   }
 }
 
@@ -63,22 +66,18 @@ std::uint64_t WeightStore::load(const TensorSource& source, Groups which) {
     }
     load_chunk(chunk, buffer_);
     if (!rank_.is_among(chunk.group, Groups::frozen)) continue;
-    hash_buffer(chunk, rank_.shard(), element_bytes_, frozen_hashes_);
+    hash_buffer(chunk, rank_.shard(), type_of(chunk.group), frozen_hashes_);
   }
   return digest;
 }
 
 void WeightStore::load_chunk(const Chunk& chunk, const Extent& buffer) {
   const Group& group = groups_[chunk.group];
-  const Extent exact = buffer.slice(0, chunk.count * master_bytes);
-  if (rank_.work.dtype == DType::fp32) return copy_now(exact, chunk.of(group.shard, master_bytes));
-  if (group.master.bytes > 0) copy_now(exact, chunk.of(group.master, master_bytes));
-  for (Index i = 0; i < chunk.count; ++i) {
-    const float value = buffer.as<float>()[i];
-    const std::uint16_t rounded = rank_.work.dtype == DType::bf16 ? to_bf16(value) : to_fp16(value);
-    memcpy(buffer.data() + i * element_bytes_, &rounded, sizeof rounded);
+  const Extent exact = master_type.slice(buffer, 0, chunk.count);
+  if (rank_.storage[chunk.group].master == GroupStorage::Master::separate) {
+    copy_now(exact, rank_.part_of(group.master, chunk));
   }
-  copy_now(buffer.slice(0, chunk.count * element_bytes_), chunk.of(group.shard, element_bytes_));
+  copy_now(type_of(chunk.group).encode(exact), rank_.part_of(group.shard, chunk));
 }
 
 void WeightStore::save(const TensorSink& sink, const std::function<void()>& between_groups) {
@@ -86,9 +85,9 @@ void WeightStore::save(const TensorSink& sink, const std::function<void()>& betw
   const bool writes = topology.world.rank() == 0;
   // A rank with a fault keeps sending and receiving, or the others would hang.
   const auto save_chunk = [&](const Chunk& chunk, int owner) {
-    const Extent values = buffer_.slice(0, chunk.count * master_bytes);
+    const Extent values = master_type.slice(buffer_, 0, chunk.count);
     if (owner == rank_.shard()) {
-      rank_.copies.guard([&] { copy_now(chunk.of(master(chunk.group), master_bytes), values); });
+      rank_.copies.guard([&] { copy_now(rank_.part_of(master(chunk.group), chunk), values); });
       if (rank_.copies.fault()) std::ranges::fill(values.as<float>(), 0.0F);
     }
     topology.shard.transfer(values.as<std::byte>(), owner, 0);
@@ -116,26 +115,25 @@ void WeightStore::save(const TensorSink& sink, const std::function<void()>& betw
   rank_.meet();
 }
 
-void WeightStore::hash_shard(GroupId id, int shard, const Extent& memory,
+void WeightStore::hash_shard(GroupId id, int shard, const Extent& memory, StorageType type,
                              std::span<std::uint64_t> hashes) {
   rank_.wait(groups_[id].ready, Awaited::weights);
   const ShardMap& map = rank_.maps[id];
   for (Index first = 0; first < map.shard_elements(); first += buffer_elements) {
     const Chunk chunk{id, first, std::min(buffer_elements, map.shard_elements() - first)};
-    const Index width = memory.bytes / map.shard_elements();
-    copy_now(chunk.of(memory, width), buffer_.slice(0, chunk.count * width));
-    hash_buffer(chunk, shard, width, hashes);
+    copy_now(rank_.part_of(memory, chunk), type.slice(buffer_, 0, chunk.count));
+    hash_buffer(chunk, shard, type, hashes);
   }
 }
 
-void WeightStore::hash_buffer(const Chunk& chunk, int shard, Index width,
+void WeightStore::hash_buffer(const Chunk& chunk, int shard, StorageType type,
                               std::span<std::uint64_t> hashes) {
   for (const Piece& piece : rank_.maps[chunk.group].pieces(shard, chunk.first, chunk.count)) {
-    const Extent values = buffer_.slice(piece.offset * width, piece.count * width);
+    const Extent values = type.slice(buffer_, piece.offset, piece.count);
     // The hash takes whole floats, and what follows a tensor is undefined.
-    memset(values.data() + values.bytes, 0, values.bytes % master_bytes);
+    memset(values.data() + values.bytes, 0, round_up(values.bytes, float_bytes) - values.bytes);
     hashes[piece.tensor] +=
-        host::digest(values.elements<float>(), ceil_div(values.bytes, master_bytes),
+        host::digest(values.elements<float>(), ceil_div(values.bytes, float_bytes),
                      digest_seed(rank_.model, piece));
   }
 }
@@ -143,7 +141,7 @@ void WeightStore::hash_buffer(const Chunk& chunk, int shard, Index width,
 std::optional<TensorId> WeightStore::changed_frozen_tensor() {
   std::vector<std::uint64_t> hashes(table_.size());
   for (const GroupId id : rank_.groups(Groups::frozen)) {
-    hash_shard(id, rank_.shard(), groups_[id].shard, hashes);
+    hash_shard(id, rank_.shard(), groups_[id].shard, type_of(id), hashes);
   }
   const auto changed = std::ranges::mismatch(hashes, frozen_hashes_).in1;
   if (changed == hashes.end()) return std::nullopt;
@@ -153,7 +151,7 @@ std::optional<TensorId> WeightStore::changed_frozen_tensor() {
 std::vector<std::uint64_t> WeightStore::master_hashes() {
   std::vector<std::uint64_t> hashes(table_.size());
   for (const GroupId id : rank_.groups(Groups::trained)) {
-    hash_shard(id, rank_.shard(), master(id), hashes);
+    hash_shard(id, rank_.shard(), master(id), master_type, hashes);
   }
   return hashes;
 }
@@ -164,10 +162,10 @@ std::vector<std::uint64_t> WeightStore::weight_hashes() {
   for (const GroupId id : rank_.groups(Groups::all)) {
     const Group& group = groups_[id];
     if (group.home.bytes == group.shard.bytes) {
-      hash_shard(id, rank_.shard(), group.shard, hashes);
+      hash_shard(id, rank_.shard(), group.shard, type_of(id), hashes);
     } else if (group.has_other_shards) {
       for (int shard = 0; shard < shards; ++shard) {
-        hash_shard(id, shard, group.home.part(shard, shards), hashes);
+        hash_shard(id, shard, group.home.part(shard, shards), type_of(id), hashes);
       }
     }
   }
@@ -183,7 +181,7 @@ void WeightStore::publish(GroupId id, const Event& changed) {
 
 Extent WeightStore::place_of(int unit, GroupId group) const {
   if (!window_) return groups_[group].home;
-  return rank_.group_in(window_->place_of(unit), unit, Groups::all, group, element_bytes_);
+  return rank_.group_in(window_->place_of(unit), unit, Groups::all, group, bytes_of_weights(rank_));
 }
 
 void WeightStore::prefetch(int unit) {
@@ -222,10 +220,8 @@ const std::vector<Matrix>& WeightStore::acquire(int unit) {
     const Extent whole = place_of(unit, group);
     for (const ShardMap::Entry& entry : rank_.maps[group].entries()) {
       const TensorSpec& tensor = rank_.model.tensors[entry.tensor];
-      const Extent own =
-          whole.slice(entry.offset * element_bytes_, entry.elements * element_bytes_);
-      table_[entry.tensor] =
-          Matrix::dense(own.data(), rank_.work.dtype, tensor.rows(), tensor.columns());
+      const Extent own = type_of(group).slice(whole, entry.offset, entry.elements);
+      table_[entry.tensor] = type_of(group).matrix(own, tensor.rows(), tensor.columns());
     }
   }
   return table_;

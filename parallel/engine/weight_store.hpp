@@ -13,8 +13,8 @@ using TensorSource = std::function<void(const TensorSpec&, Index first, std::spa
 using TensorSink =
     std::function<void(const TensorSpec&, Index first, std::span<const float> values)>;
 
-/// A rank's weights: its shard of the fp32 masters, and the copies that units compute with, which
-/// are all that a frozen group has. Unless these are whole and on the device, they pass through a
+/// A rank's weights, as each group's `GroupStorage` says: its shard of any fp32 masters, and the
+/// weights that units compute with. Unless these are whole and on the device, they pass through a
 /// window.
 class WeightStore {
  public:
@@ -45,7 +45,7 @@ class WeightStore {
   Event end() const { return window_ ? window_->end() : Event(); }
 
   const Extent& master(GroupId group) const { return groups_[group].master; }
-  /// This rank's shard of the compute weights. In fp32 it is the master itself.
+  /// This rank's shard of the compute weights, which may be the master itself.
   const Extent& compute_shard(GroupId group) const { return groups_[group].shard; }
   /// Collective. Says that both hold new values from `changed` on.
   void publish(GroupId id, const Event& changed);
@@ -59,14 +59,16 @@ class WeightStore {
     bool has_other_shards = false;
   };
 
+  StorageType type_of(GroupId group) const { return rank_.storage[group].type; }
   void fetch(int unit, GroupId id);
-  void hash_buffer(const Chunk& chunk, int shard, Index width, std::span<std::uint64_t> hashes);
-  void hash_shard(GroupId id, int shard, const Extent& memory, std::span<std::uint64_t> hashes);
+  void hash_buffer(const Chunk& chunk, int shard, StorageType type,
+                   std::span<std::uint64_t> hashes);
+  void hash_shard(GroupId id, int shard, const Extent& memory, StorageType type,
+                  std::span<std::uint64_t> hashes);
   Extent place_of(int unit, GroupId group) const;
   void copy_now(const Extent& from, const Extent& to);
 
   RankContext& rank_;
-  Index element_bytes_;
   std::vector<Group> groups_;
   std::vector<Event> arrivals_;  ///< By unit.
   std::vector<Matrix> table_;

@@ -7,9 +7,11 @@
 namespace lockstep {
 namespace {
 
-// Bytes of memory that the update on the device moves for a parameter: the sums are read for the
-// norm (8), then read and cleared (16); weight and moments are read and written (24), and hashed.
-constexpr double device_update_bytes = 8 + 16 + 24 + 4;
+/// Bytes of memory that the update on the device moves for a parameter: the sums are read for the
+/// norm (8), then read and cleared (16); the states are read and written, and the master hashed
+/// (4).
+constexpr double device_update_bytes(double state_bytes) { return 8 + 16 + 2 * state_bytes + 4; }
+
 constexpr double gpu_host_memory_per_thread = 14e9;
 // A CPU's cores do the transfers too. These are the bytes of memory that each byte is worth.
 constexpr double cpu_bytes_per_copied = 4;
@@ -104,12 +106,18 @@ CostModel::CostModel(const Workload& work, const Resources& resources, const Pas
     : resources_(resources),
       rates_(completed_rates(resources, work.dtype)),
       pass_(pass),
-      trains_(work.adamw.has_value()),
-      rounds_weights_(work.dtype != DType::fp32) {
+      trains_(work.trains()),
+      state_bytes_(work.optimization ? static_cast<double>(work.optimization->state_bytes()) : 0) {
   const Model& model = work.model;
   const BackEnd back_end = resources.has_gpu ? BackEnd::gpu : BackEnd::cpu;
-  for (const TensorSpec& tensor : model.tensors) {
-    if (trains_ && !tensor.frozen) trained_elements_ += static_cast<double>(tensor.elements());
+  for (GroupId group = 0; group < std::ssize(model.groups); ++group) {
+    if (!trains_ || is_frozen(model, group)) continue;
+    Index elements = 0;
+    for (const TensorId id : model.groups[group]) elements += model.tensors[id].elements();
+    trained_elements_ += static_cast<double>(elements);
+    const GroupStorage storage = GroupStorage::of(work, group);
+    if (storage.master != GroupStorage::Master::separate) continue;
+    rounded_bytes_ += static_cast<double>(storage.type.bytes_of(elements));
   }
 
   const int last = model.unit_count() - 1;
@@ -153,17 +161,18 @@ void CostModel::add_backward(Stretch& stretch, const Placement& placement, Index
 
 void CostModel::add_update(Stretch& stretch, const Placement& placement) const {
   const double own = trained_elements_ / placement.shard_size;
-  const double rounded = rounds_weights_ ? 2 * own : 0;
+  const double rounded = rounded_bytes_ / placement.shard_size;
   if (placement.homes.optimizer == Tier::device) {
     const double cleared = placement.shards_gradients() ? 0 : 8 * (trained_elements_ - own);
     stretch.busy[Cost::update] +=
-        (device_update_bytes * own + rounded + cleared) / rate(Rate::memory);
+        (device_update_bytes(state_bytes_) * own + rounded + cleared) / rate(Rate::memory);
   } else if (resources_.has_gpu) {
-    stretch.beside[Cost::update] +=
-        (host_update_bytes * own + rounded) / (gpu_host_memory_per_thread * resources_.threads);
+    stretch.beside[Cost::update] += (host_update_bytes(state_bytes_) * own + rounded) /
+                                    (gpu_host_memory_per_thread * resources_.threads);
   } else {
     // The sums were also read and rounded on their way to the host.
-    stretch.busy[Cost::update] += ((host_update_bytes + 12) * own + rounded) / rate(Rate::memory);
+    stretch.busy[Cost::update] +=
+        ((host_update_bytes(state_bytes_) + 12) * own + rounded) / rate(Rate::memory);
   }
 }
 

@@ -58,8 +58,9 @@ class CostModel {
 
   /// Bytes of memory that turning one element of a gradient into an integer moves.
   static double conversion_bytes(BackEnd back_end) { return back_end == BackEnd::gpu ? 20 : 16; }
-  /// The same for the host's update of one parameter in fp32.
-  static constexpr double host_update_bytes = 28;
+  /// The same for the host's update of one parameter: it reads the gradient, and reads and writes
+  /// the states.
+  static double host_update_bytes(double state_bytes) { return 4 + 2 * state_bytes; }
 
  private:
   /// Work on the device, or on a CPU's cores, and transfers that can run beside it.
@@ -79,8 +80,9 @@ class CostModel {
   ByRate<double> rates_;
   PassLoad pass_;
   bool trains_;
-  bool rounds_weights_;
+  double state_bytes_;  ///< Of one parameter.
   double trained_elements_ = 0;
+  double rounded_bytes_ = 0;  ///< Of all the compute weights that an update makes from masters.
   /// These four are for one micro-batch. The head's work counts with the backward pass.
   double forward_operations_ = 0;
   double backward_operations_ = 0;

@@ -76,7 +76,7 @@ StepTime Planner::step_time(const Placement& placement) const {
 /// Plainest first, each with the shortest wave that the request allows.
 std::vector<Placement> Planner::candidates(const LayoutRequest& request) const {
   const int ranks = resources_.ranks;
-  const bool trains = work_.adamw.has_value();
+  const bool trains = work_.trains();
   std::vector<Tier> open{Tier::device, Tier::host};
   if (request.has_disk) open.push_back(Tier::disk);
   // Evaluation holds nothing but weights.

@@ -4,10 +4,10 @@
 #include <random>
 #include <thread>
 
-#include "model/kernels/host/optimizer.hpp"
 #include "model/kernels/host/peak.hpp"
 #include "offload/team.hpp"
 #include "offload/timeline.hpp"
+#include "parallel/engine/adamw_rule.hpp"
 
 namespace lockstep {
 namespace {
@@ -143,20 +143,27 @@ double RateMeter::memory(const Model& model) const {
   const Index share = round_up(
       ceil_div(std::min(model.parameter_count(), sampled_updates), node_cores_), block_size);
   Arena arena(device_.space(), {}, false);
-  std::array<Extent, 4> state;
-  for (Extent& part : state) {
-    part = arena.zeros(Tier::device, "a sample", share * node_cores_ * Index{sizeof(float)});
-  }
-  const AdamWStep step({}, 0, 1, 0, false);
+  const auto zeros = [&] {
+    return arena.zeros(Tier::device, "a sample", share * node_cores_ * Index{sizeof(float)});
+  };
+  // The rate is the memory's, so any rule that keeps up with it would do.
+  const Optimization yardstick = adamw_optimization({});
+  const Extent gradient = zeros();
+  const Extent master = zeros();
+  std::vector<Extent> states(yardstick.rule->state_names().size());
+  std::ranges::generate(states, zeros);
   Team team(node_cores_);
   const double seconds = median_seconds(0.2, 1, [&] {
     team.run(node_cores_, [&](Index core) {
-      const auto own = [&](int part) { return state[part].elements<float>(core * share); };
-      host::adamw_and_digest(step, {share, own(0), own(1), own(2), own(3), {}}, 0);
+      const auto own = [&](const Extent& all) { return all.elements<float>(core * share); };
+      UpdateSlice<const float> slice{model.tensors.front(), share, own(gradient),
+                                     own(master),           {},    {}};
+      std::ranges::transform(states, std::back_inserter(slice.states), own);
+      yardstick.rule->update_on_host({.number = 1}, slice, 0);
     });
   });
-  return CostModel::host_update_bytes * static_cast<double>(share * node_cores_) / seconds /
-         node_ranks_;
+  return CostModel::host_update_bytes(static_cast<double>(yardstick.state_bytes())) *
+         static_cast<double>(share * node_cores_) / seconds / node_ranks_;
 }
 
 bool RateMeter::can_run(const Model& model) {

@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "app/planning/demand.hpp"
+
 namespace lockstep::test {
 
 namespace {
@@ -23,7 +25,7 @@ class WaitsWithout : public Waits {
 Workload workload_of(const Inputs& inputs) {
   const Recipe& recipe = inputs.recipe;
   Workload work{inputs.model, recipe.precision, inputs.data.largest_batch(recipe.micro_batch),
-                recipe.adamw};
+                optimization_of(recipe)};
   if (inputs.prompt_set) inputs.prompt_set->settings.widen(work);
   return work;
 }

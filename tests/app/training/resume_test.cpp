@@ -17,6 +17,7 @@ std::map<std::string, Checksums> checksums_by_tensor(const Path& checkpoint) {
   for (const StoredShard& shard : manifest.shards) {
     for (const StoredPiece& piece : shard.pieces) {
       Checksums& sum = sums[manifest.tensors[piece.tensor].name];
+      sum.resize(piece.checksums.size());
       std::ranges::transform(sum, piece.checksums, sum.begin(), std::plus());
     }
   }

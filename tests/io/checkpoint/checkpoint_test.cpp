@@ -3,6 +3,7 @@
 #include "io/checkpoint/checkpoints.hpp"
 #include "io/checkpoint/reader.hpp"
 #include "io/checkpoint/shard_writer.hpp"
+#include "io/checkpoint/tensor_gaps.hpp"
 #include "tests/support/files.hpp"
 
 namespace lockstep::test {
@@ -23,17 +24,19 @@ class StoredCheckpoint : public testing::Test {
     manifest.progress = {7, 6, {1, 2}, LossScale{1024, 3}};
     for (const char* part : {"recipe", "config", "fingerprints"}) manifest.identity[part]["a"] = 1;
     manifest.tensors = {{"w", {count}, true, {}, ""}};
+    manifest.states = {"master", "first_moment", "second_moment"};
     const Path partial = checkpoints.partial(7, "job");
     for (int shard = 0; shard < 4; ++shard) {
       const Index first = 2 * block_size * shard;
       std::vector<StoredPiece> pieces;
       if (first < count) pieces.push_back({0, first, std::min(2 * block_size, count - first)});
-      ShardWriter writer(partial, shard, manifest.tensors, pieces);
+      ShardWriter writer(partial, shard, manifest, pieces);
       writer.open(7, {{"config.json", "{}"}, {"empty", ""}});
       for (const StoredPiece& piece : pieces) {
         for (const int state : {2, 0, 1}) {
           const std::vector<float> values = values_of(state);
-          writer.write(state, 0, first, std::span(values).subspan(first, piece.count));
+          writer.write(manifest.states[state], 0, first,
+                       std::span(values).subspan(first, piece.count));
         }
       }
       writer.close();
@@ -47,7 +50,7 @@ class StoredCheckpoint : public testing::Test {
     reader.open_all_shards();
     std::array<std::vector<float>, 3> states;
     for (int state = 0; state < 3; ++state) {
-      reader.scan(state, [&](const TensorSpec&, std::span<const float> values) {
+      reader.scan(manifest.states[state], [&](const TensorSpec&, std::span<const float> values) {
         states[state].insert(states[state].end(), values.begin(), values.end());
       });
     }
@@ -71,11 +74,46 @@ TEST_F(StoredCheckpoint, ReturnsExactlyWhatItsUnevenShardsWereGiven) {
 TEST_F(StoredCheckpoint, VerifiesOnlyOnceEveryElementIsRead) {
   CheckpointReader reader(folder);
   std::vector<float> values(count);
-  reader.read(1, 0, 3 * block_size, std::span(values).subspan(3 * block_size));
-  EXPECT_THROW(reader.verify(1), Damage);
-  reader.read(1, 0, 0, std::span(values).first(3 * block_size));
-  reader.verify(1);
+  reader.read("first_moment", 0, 3 * block_size, std::span(values).subspan(3 * block_size));
+  EXPECT_THROW(reader.verify("first_moment"), Damage);
+  reader.read("first_moment", 0, 0, std::span(values).first(3 * block_size));
+  reader.verify("first_moment");
   EXPECT_EQ(values, values_of(1));
+}
+
+TEST_F(StoredCheckpoint, IsComparedByTheNamesOfItsStates) {
+  Manifest other = manifest;
+  other.states = {"master", "second_moment", "momentum"};
+  const Path partial = checkpoints.partial(8, "job");
+  ShardWriter writer(partial, 0, other, {{0, 0, count}});
+  writer.open(8, {});
+  writer.write("master", 0, 0, values_of(0));
+  writer.write("second_moment", 0, 0, values_of(2));
+  writer.write("momentum", 0, 0, values_of(1));
+  writer.close();
+  other.progress.step = 8;
+  other.shards = {writer.shard()};
+  checkpoints.publish(partial, other);
+
+  const auto missing_on = [](int side, const char* state) {
+    std::array<std::vector<Index>, 2> shapes{{{count}, {count}}};
+    shapes.at(side).clear();
+    return AllOf(testing::Field(&TensorGap::state, state),
+                 testing::Field(&TensorGap::shapes, shapes));
+  };
+  EXPECT_THAT(compare_tensors({folder, checkpoints.of_step(8)}).differing,
+              ElementsAre(missing_on(1, "first_moment"), missing_on(0, "momentum")));
+}
+
+TEST_F(StoredCheckpoint, ListsItsStatesOnlyIfTheyAreNotAdamWs) {
+  EXPECT_FALSE(Json::parse(manifest.to_text()).contains("states"));
+  for (const auto& [states, fault] : std::vector<std::pair<StateNames, std::string>>{
+           {{"master", "momentum"}, "one checksum for each state"},
+           {{"master", "momentum", "momentum"}, "a state twice"}}) {
+    manifest.states = states;
+    replace_file(folder / manifest_name, manifest.to_text());
+    EXPECT_THAT([&] { Manifest::read(folder); }, testing::ThrowsMessage<Damage>(HasSubstr(fault)));
+  }
 }
 
 TEST_F(StoredCheckpoint, NamesTheFileOfAFlippedByteWhereverItIs) {

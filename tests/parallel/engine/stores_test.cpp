@@ -1,6 +1,7 @@
 // The stores and the optimizer with gradients set by hand, on four ranks and every tier.
 #include <numeric>
 
+#include "parallel/engine/adamw_rule.hpp"
 #include "tests/support/session.hpp"
 
 namespace lockstep::test {
@@ -34,7 +35,7 @@ class OneGroup : public testing::TestWithParam<std::tuple<DType, Tier, Tier>> {
     gradients.reset();
     weights.reset();
     rank = std::make_unique<RankContext>(
-        Workload{model, dtype, {1, 2}, adamw},
+        Workload{model, dtype, {1, 2}, adamw_optimization(adamw)},
         Placement{3, 4, 1, false, {optimizer_home, weights_home}, Stress{1}}, 4, &machine);
     weights = std::make_unique<WeightStore>(*rank);
     gradients = std::make_unique<GradientStore>(*rank);
@@ -211,19 +212,21 @@ using OneGroupResumed = OneGroup;
 
 TEST_P(OneGroupResumed, KeepsTheSmallUpdatesOfItsMasterWeights) {
   std::mutex mutex;
-  std::map<std::tuple<int, TensorId, Index>, std::vector<float>> stored;
-  const auto store = [&](int state, TensorId tensor, Index first, std::span<const float> values) {
+  std::map<std::tuple<std::string, TensorId, Index>, std::vector<float>> stored;
+  const auto store = [&](std::string_view state, TensorId tensor, Index first,
+                         std::span<const float> values) {
     const std::lock_guard lock(mutex);
-    stored[{state, tensor, first}].assign(values.begin(), values.end());
+    stored[{std::string(state), tensor, first}].assign(values.begin(), values.end());
   };
   const auto resume = [&] {
     transfer->start_save({[] {}, store, [] {}});
     transfer->finish_save();
     const Index updates = optimizer->updates();
     start({}, 7.0F);
-    transfer->restore([&](int state, TensorId tensor, Index first, std::span<float> values) {
-      std::ranges::copy(stored.at({state, tensor, first}), values.begin());
-    });
+    transfer->restore(
+        [&](std::string_view state, TensorId tensor, Index first, std::span<float> values) {
+          std::ranges::copy(stored.at({std::string(state), tensor, first}), values.begin());
+        });
     optimizer->set_updates(updates);
   };
   const auto train = [&](bool resumes) {

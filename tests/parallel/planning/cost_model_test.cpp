@@ -1,3 +1,4 @@
+#include "parallel/engine/adamw_rule.hpp"
 #include "parallel/planning/planner.hpp"
 #include "tests/support/baseline.hpp"
 
@@ -22,7 +23,8 @@ class Costs : public testing::Test {
     return resources;
   }
   Planner planner(const Resources& resources, Index micro_batches) const {
-    return {{model, DType::bf16, {1, 4096, 4096}, AdamWSettings{}}, micro_batches, resources};
+    return {
+        {model, DType::bf16, {1, 4096, 4096}, adamw_optimization({})}, micro_batches, resources};
   }
   static void expect_close(double found, double wanted) { EXPECT_NEAR(found / wanted, 1, 1e-9); }
 

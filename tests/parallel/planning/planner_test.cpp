@@ -1,5 +1,6 @@
 #include "parallel/planning/planner.hpp"
 
+#include "parallel/engine/adamw_rule.hpp"
 #include "tests/support/baseline.hpp"
 
 namespace lockstep::test {
@@ -13,7 +14,7 @@ class SevenBillion : public testing::Test {
   Planner on_gpus(int ranks, Index device_gibibytes, Index host_gibibytes) const {
     Resources resources{.ranks = ranks, .has_gpu = true};
     resources.budgets = {{device_gibibytes * gibibyte, host_gibibytes * gibibyte, {}}};
-    return {{model, DType::bf16, {1, 4096}, AdamWSettings{}}, 64, resources};
+    return {{model, DType::bf16, {1, 4096}, adamw_optimization({})}, 64, resources};
   }
 
   Model model = build_model({{"model_type", "llama"},

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "parallel/engine/activation_store.hpp"
+#include "parallel/engine/gradient_store.hpp"
+#include "parallel/engine/probe.hpp"
+#include "parallel/engine/step_traffic.hpp"
+#include "parallel/engine/weight_store.hpp"
+
+namespace lockstep {
+
+/// Sends micro-batches through a model's units, a wave at a time, and owns their activations. What
+/// computes is collective. A backward pass adds to a step that the caller has begun in `gradients`,
+/// and multiplies each target's loss by a `target_weight`.
+class WaveRunner {
+ public:
+  WaveRunner(RankContext& rank, WeightStore& weights, std::optional<GradientStore>& gradients);
+
+  Index wave_count(std::span<const MicroBatch> batches) const;
+  /// The summed loss of each micro-batch. With a `target_weight`, also back-propagates.
+  std::vector<double> run(
+      std::span<const MicroBatch> batches, std::optional<float> target_weight,
+      const std::function<void()>& after_first_forward = [] {});
+
+  /// These two send this rank's `own` micro-batch alone, if it has one.
+  std::vector<Reading> probe(const MicroBatch* own, float target_weight, bool sums_gradients);
+  std::vector<float> infer(const MicroBatch* own);
+
+  /// In a dry run: what the passes over so many micro-batches of that `size` move.
+  std::vector<StepTraffic::Waves> count_traffic(Index micro_batches, BatchSize size);
+  Index trained_tokens() const { return trained_tokens_; }
+
+ private:
+  /// A micro-batch of a wave, and the memory that is its own in every unit.
+  struct Lane {
+    Index number = 0;
+    Extent staging;
+    Extent losses;
+    Extent gradient;
+    DeviceBatch batch = {};
+  };
+  using Wave = std::span<const Lane>;
+
+  Wave stage_alone(const MicroBatch* batch);
+  enum class Purpose { train, evaluate, infer };
+  void forward(Wave wave, Purpose purpose);
+  void score(Wave wave, std::optional<float> target_weight);
+  void backward(Wave wave);
+  void release_activations(Wave wave, int unit);
+  void prefetch_backward(int unit);
+
+  /// The lanes that kernels run on: all, or none if the rank does not compute.
+  Wave computed(Wave wave) const { return rank_.computes() ? wave : Wave(); }
+  Pass pass_of(const Lane& lane, int unit, const std::vector<Matrix>& weights,
+               const std::vector<Accumulator>& gradients) const;
+  Matrix residual(const Extent& memory, const Lane& lane) const;
+  Matrix input_of(int unit, const Lane& lane) const {
+    return residual(inputs_.of(unit, lane.number), lane);
+  }
+  double loss_sum(const Lane& lane) const;
+  int head_unit() const { return rank_.model.unit_count() - 1; }
+
+  RankContext& rank_;
+  WeightStore& weights_;
+  std::optional<GradientStore>& gradients_;
+  /// The backward pass ends here, since nothing before it is trained.
+  int first_trained_unit_;
+  ActivationStore inputs_;
+  /// What layers save for their backward passes, unless they recompute it into `shared_saved_`.
+  std::optional<ActivationStore> saved_;
+  std::vector<Lane> lanes_;
+  std::vector<Matrix> caches_;  ///< By layer.
+  Extent shared_saved_;
+  Extent scratch_;
+  std::optional<Probe> probe_;
+  Index trained_tokens_ = 0;
+};
+
+}  // namespace lockstep

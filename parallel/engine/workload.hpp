@@ -1,0 +1,23 @@
+#pragma once
+
+#include <optional>
+
+#include "model/model.hpp"
+#include "parallel/engine/update_rule.hpp"
+
+namespace lockstep {
+
+/// The part of a recipe that an engine is built for.
+struct Workload {
+  const Model& model;
+  DType dtype;
+  BatchSize largest;                         ///< Bounds every micro-batch to come.
+  std::optional<Optimization> optimization;  ///< With none, the engine can only evaluate.
+  BackEnd back_end = native_back_end();      ///< Only a dry run may have another.
+  Index cache_tokens = 0;  ///< Rows of each layer's key-value cache, for generating.
+
+  bool trains() const { return optimization.has_value(); }
+  Arithmetic arithmetic() const { return {dtype, back_end}; }
+};
+
+}  // namespace lockstep
