@@ -28,9 +28,9 @@ std::vector<Gpu> usable_gpus() {
 /// Visible numbers differ from rank to rank. This does not, and sorts as nvidia-smi does.
 std::string lasting_name(const Gpu& gpu) { return gpu.pci_address + " " + gpu.uuid; }
 
-bool is_near(const Attachment& attachment, const std::vector<int>& cores) {
-  return attachment.processors.empty() ||
-         std::ranges::find_first_of(cores, attachment.processors) != cores.end();
+bool is_near(const DeviceLocality& locality, const std::vector<int>& cores) {
+  return locality.processors.empty() ||
+         std::ranges::find_first_of(cores, locality.processors) != cores.end();
 }
 
 std::vector<std::string> from_each_rank(const Communicator& ranks, const std::string& own) {
@@ -43,7 +43,7 @@ std::vector<std::string> assign(const Communicator& node, const std::vector<Gpu>
                                 const std::vector<int>& cores) {
   nlohmann::json own;
   for (const Gpu& gpu : gpus)
-    own[lasting_name(gpu)] = is_near(Attachment::of(gpu.pci_address), cores);
+    own[lasting_name(gpu)] = is_near(DeviceLocality::of(gpu.pci_address), cores);
   std::vector<std::vector<GpuChoice>> choices;
   for (const std::string& text : from_each_rank(node, own.dump())) {
     const nlohmann::json of_rank = nlohmann::json::parse(text);
@@ -71,25 +71,25 @@ Binding Binding::choose(const Communicator& world) {
   const std::vector<std::string> assigned = assign(node, gpus, cores);
   const std::string& name = assigned[node.rank()];
   const Gpu& gpu = *std::ranges::find(gpus, name, lasting_name);
-  const Attachment attachment = Attachment::of(gpu.pci_address);
+  const DeviceLocality locality = DeviceLocality::of(gpu.pci_address);
 
   Binding binding;
   binding.gpu = gpu.number;
   binding.gpu_users = static_cast<int>(std::ranges::count(assigned, name));
   binding.gpus_are_shared = world.lowest(nccl_refuses(node, name) ? 0 : 1) == 0;
   std::string numa_node = "unknown";
-  if (attachment.numa_node) {
-    numa_node = fmt::format("{}{}", *attachment.numa_node,
-                            prefer_memory_of(*attachment.numa_node) ? "" : " (memory not steered)");
+  if (locality.numa_node) {
+    numa_node = fmt::format("{}{}", *locality.numa_node,
+                            prefer_memory_of(*locality.numa_node) ? "" : " (memory not steered)");
   }
   binding.description = fmt::format("rank {}: host {}, GPU {} at {}: {}, cores {}, NUMA node {}",
                                     world.rank(), host_name(), gpu.number, gpu.pci_address,
                                     gpu.kind(), as_ranges(cores), numa_node);
-  if (!is_near(attachment, cores)) {
+  if (!is_near(locality, cores)) {
     binding.warning = fmt::format(
         "the GPU is attached to cores {}, but the rank runs on {}, which slows offload; try srun "
         "--gpu-bind=closest, or let every task see all GPUs of its node",
-        as_ranges(attachment.processors), as_ranges(cores));
+        as_ranges(locality.processors), as_ranges(cores));
   }
   return binding;
 }

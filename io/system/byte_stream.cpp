@@ -4,6 +4,8 @@
 #include <boost/iostreams/filter/gzip.hpp>
 #include <boost/iostreams/filtering_streambuf.hpp>
 
+#include <cstdio>
+
 #include "model/core/errors.hpp"
 
 namespace lockstep {

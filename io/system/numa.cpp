@@ -9,8 +9,8 @@
 
 namespace lockstep {
 
-Attachment Attachment::of(const std::string& pci_address, const Path& devices) {
-  Attachment found;
+DeviceLocality DeviceLocality::of(const std::string& pci_address, const Path& devices) {
+  DeviceLocality found;
   int node = -1;
   if (std::ifstream(devices / pci_address / "numa_node") >> node && node >= 0) {
     found.numa_node = node;

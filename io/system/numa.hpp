@@ -9,12 +9,12 @@
 namespace lockstep {
 
 /// Where a PCI device is attached. Virtual machines often do not say.
-struct Attachment {
+struct DeviceLocality {
   std::optional<int> numa_node;
   std::vector<int> processors;
 
-  static Attachment of(const std::string& pci_address,
-                       const Path& devices = "/sys/bus/pci/devices");
+  static DeviceLocality of(const std::string& pci_address,
+                           const Path& devices = "/sys/bus/pci/devices");
 };
 
 /// Ascending numbers in the form of Linux's lists: 0-3,8.

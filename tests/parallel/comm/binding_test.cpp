@@ -59,12 +59,12 @@ TEST(Numa, ReadsWhereADeviceIsAttached) {
   scratch.write("0000:3b:00.0/numa_node", "1\n");
   scratch.write("0000:3b:00.0/local_cpulist", "2-4,7,10-11\n");
   scratch.write("0000:00:01.0/numa_node", "-1\n");
-  const Attachment found = Attachment::of("0000:3b:00.0", scratch / "");
+  const DeviceLocality found = DeviceLocality::of("0000:3b:00.0", scratch / "");
   EXPECT_EQ(found.numa_node, 1);
   EXPECT_THAT(found.processors, ElementsAre(2, 3, 4, 7, 10, 11));
   EXPECT_EQ(as_ranges(found.processors), "2-4,7,10-11");
   for (const char* silent : {"0000:00:01.0", "absent"}) {
-    EXPECT_FALSE(Attachment::of(silent, scratch / "").numa_node);
+    EXPECT_FALSE(DeviceLocality::of(silent, scratch / "").numa_node);
   }
 }
 
