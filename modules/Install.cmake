@@ -25,12 +25,16 @@ install(DIRECTORY jobs/recipes DESTINATION ${data}/lockstep/jobs OPTIONAL)
 install(FILES README.md CHANGELOG.md LICENSE TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 
-# Generated while installing, so they describe the very program that is installed.
+# Generated while installing, from the tables of the very program that is installed.
+add_executable(write_manual modules/manual/write_manual.cpp)
+lockstep_settings(write_manual)
+target_compile_options(write_manual PRIVATE -O0)
+target_link_libraries(write_manual PRIVATE lockstep_app Boost::headers)
 set(manual ${PROJECT_BINARY_DIR}/manual)
-file(MAKE_DIRECTORY ${manual})
-install(CODE "execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND bash
-  [==[${PROJECT_SOURCE_DIR}/modules/manual/generate.sh]==]
-  [==[$<TARGET_FILE:lockstep>]==] [==[${manual}]==])")
+set_target_properties(write_manual PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${manual})
+add_dependencies(lockstep write_manual)
+install(CODE "execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND [==[$<TARGET_FILE:write_manual>]==]
+  [==[${PROJECT_SOURCE_DIR}/modules/manual]==] [==[${manual}]==])")
 install(FILES ${manual}/lockstep.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 install(FILES ${manual}/lockstep DESTINATION ${data}/bash-completion/completions)
 install(FILES ${manual}/_lockstep DESTINATION ${data}/zsh/site-functions)

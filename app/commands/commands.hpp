@@ -1,6 +1,6 @@
 #pragma once
 
-#include "app/options/options.hpp"
+#include "app/commands/command_options.hpp"
 #include "model/core/errors.hpp"
 #include "parallel/comm/communicator.hpp"
 

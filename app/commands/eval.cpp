@@ -6,7 +6,7 @@ namespace lockstep {
 
 void run_eval(const Communicator& world, const Options& options) {
   Job job(world, options, Command::eval);
-  const Path answers = options.text("answers", "");
+  const Path answers = world.make_together([&] { return options.read<EvalOptions>().answers; });
   world.together([&] {
     if (!job.leads() || answers.empty()) return;
     std::error_code unreadable;

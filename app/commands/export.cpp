@@ -24,17 +24,16 @@ Path free_folder(const std::string& typed) {
 /// What the run of this recipe began with, if that is still there.
 std::optional<Inputs> start_of(const Json& identity) {
   const Json recipe = field_of(identity, "recipe");
-  std::vector<std::string> arguments;
+  Options options;
   for (const std::string name :
        {"model", "init", "seed", "task", "adapter", "adapter-brings", "lora-rank", "lora-alpha",
         "lora-targets", "lora-tokens", "precision"}) {
     const Json value = field_of(recipe, name);
     if (!value.is_null())
-      arguments.push_back(fmt::format("--{}={}", name,
-                                      value.is_string() ? value.get<std::string>() : value.dump()));
+      options.add(name, {value.is_string() ? value.get<std::string>() : value.dump()});
   }
   try {
-    const Recipe read = Recipe::read(Options(Command::plan, arguments), Command::plan);
+    const Recipe read = Recipe::read(options, Command::plan);
     return Inputs::without_data(read, classifier_labels(field_of(identity, "config")));
   } catch (const InputError& error) {
     say(fmt::format("warning: it takes the source to tell how much of the update survives: {}",
@@ -130,13 +129,14 @@ DType export_merged(const TrainedWeights& weights, const std::string& base_model
 }  // namespace
 
 void run_export(const Options& options) {
-  const bool merges = options.flag("merge", false);
+  const auto [merges, file_bytes] = options.read<ExportOptions>();
   if (options.has("model") && !merges) throw InputError("--model needs --merge");
   const TrainedWeights weights = TrainedWeights::find(options.path());
-  const ExportOrder order{free_folder(options.text("out")), read_export_dtype(options),
-                          options.size("max-file-size").value_or(ModelExport::usual_file_bytes)};
+  const ExportOrder order{free_folder(options.text("out")), options.read<RunOptions>().export_dtype,
+                          file_bytes};
   if (merges) {
-    const DType dtype = export_merged(weights, options.text("model", ""), order);
+    const std::string base_model = options.has("model") ? options.text("model") : "";
+    const DType dtype = export_merged(weights, base_model, order);
     return say(fmt::format("merged {} into {} in {}", weights.describe(), order.folder.string(),
                            name_of(dtype)));
   }

@@ -1,4 +1,4 @@
-#include "app/commands/commands.hpp"
+#include "app/commands/command_line.hpp"
 #include "app/import/translation.hpp"
 #include "app/planning/layout.hpp"
 #include "app/recipe/recipe.hpp"
@@ -17,7 +17,7 @@ void require_usable(const Translation& translation, int ranks) {
   }
   if (!translation.find("model")) arguments.emplace_back("--model=any");
   in_context("the imported recipe", [&] {
-    const Options options(Command::plan, arguments);
+    const Options options = parse_options(Command::plan, arguments);
     Recipe::read(options, Command::plan);
     if (ranks > 1 || !translation.find("shard-size"))
       Layout::read(options, Command::plan, ranks, 1);
@@ -29,7 +29,7 @@ void require_usable(const Translation& translation, int ranks) {
 void run_import(const Options& options) {
   if (options.paths().empty())
     throw InputError("expected a DeepSpeed JSON or LLaMA-Factory YAML FILE");
-  const Index ranks = options.integer("ranks", 1, Index{1} << 20, 1);
+  const Index ranks = options.read<PlanOptions>().ranks;
   const Translation translation =
       Translation::of_files({options.paths().begin(), options.paths().end()},
                             options.has("ranks") ? std::optional(ranks) : std::nullopt);

@@ -11,11 +11,10 @@
 namespace lockstep {
 
 void run_plan(const Options& options) {
-  constexpr Index most_ranks = Index{1} << 20;
-  const auto ranks = static_cast<int>(options.integer("ranks", 1, most_ranks, 1));
-  const auto node_ranks = static_cast<int>(
-      options.integer("ranks-per-node", 1, ranks, std::min(ranks, even_share_of_processors(1))));
-  const bool as_json = options.flag("json", false);
+  const auto [ranks, typed_node_ranks, as_json] = options.read<PlanOptions>();
+  const int node_ranks = typed_node_ranks.value_or(std::min(ranks, even_share_of_processors(1)));
+  if (node_ranks > ranks)
+    options.reject("ranks-per-node", fmt::format("a whole number from 1 to {}", ranks));
   const Layout layout =
       Layout::read(options, Command::plan, ranks, even_share_of_processors(node_ranks));
   Site site = Site::survey(layout, node_ranks, private_resident_bytes());

@@ -105,15 +105,13 @@ void run_prepare(const Communicator& world, const Options& options) {
   Recipe recipe = world.make_together([&] { return Recipe::read(options, Command::prepare); });
   const ModelFolder source = world.make_together([&] { return ModelFolder::read(recipe); });
   world.require_same("the recipe", recipe.to_yaml());
-  Index shown = 0;
-  bool as_text = false;
+  const auto show = world.make_together([&] { return options.read<PrepareOptions>(); });
+  const Index shown = show.shown_rows == 0 && options.has("show-as") ? 3 : show.shown_rows;
   std::optional<Preparation> preparation;
   world.together([&] {
-    shown = options.integer("show", 1, Index{1} << 32, options.has("show-as") ? 3 : 0);
-    as_text = options.choice("show-as", {"json", "text"}) == 1;
     if (shown == 0 && !options.has("out")) throw InputError("expected --out FILE or --show N");
     // Among the options of a run, --out is that run's folder.
-    const Path out = options.text("out", "");
+    const Path out = options.has("out") ? options.text("out") : "";
     if (shown > 0 && out.extension() != ".h5" && out.extension() != ".hdf5") return;
     preparation.emplace(recipe, source, out, world.rank() == 0);
   });
@@ -125,7 +123,7 @@ void run_prepare(const Communicator& world, const Options& options) {
     recipe.data = {options.text("out")};
   }
   world.together([&] {
-    if (shown > 0 && world.rank() == 0) show_rows(recipe, source, shown, as_text);
+    if (shown > 0 && world.rank() == 0) show_rows(recipe, source, shown, show.shows_text);
   });
 }
 

@@ -67,7 +67,7 @@ std::string page_with(Json data) {
 
 void run_report(const Options& options) {
   if (options.paths().empty()) throw InputError("expected at least one RUN to report on");
-  const std::string out = options.text("out");
+  const std::string out = options.read<ReportOptions>().page;
   const Path page = page_to_write(out);
   std::vector<RecordedRun> runs;
   for (const std::string& path : options.paths()) {

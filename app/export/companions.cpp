@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "app/adapter/adapter_config.hpp"
-#include "app/recipe/recorded_defaults.hpp"
+#include "app/recipe/recorded_recipe.hpp"
 #include "io/tokenizer/exported_tokenizer.hpp"
 #include "io/weights/exported_config.hpp"
 

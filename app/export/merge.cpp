@@ -61,7 +61,9 @@ Inputs inputs_to_merge(const Path& adapter, const std::string& base_model) {
   const std::string base =
       base_model.empty() ? AdapterConfig::read(adapter).base_model : base_model;
   if (base.empty()) throw InputError("the adapter names no base model, so give --model");
-  const Options options(Command::plan, {"--model=" + base, "--adapter=" + adapter.string()});
+  Options options;
+  options.add("model", {base});
+  options.add("adapter", {adapter});
   return Inputs::without_data(Recipe::read(options, Command::plan), labels_of(adapter));
 }
 

@@ -4,7 +4,7 @@
 
 #include <set>
 
-#include "app/recipe/recorded_defaults.hpp"
+#include "app/recipe/recorded_recipe.hpp"
 #include "io/checkpoint/manifest.hpp"
 
 namespace lockstep {
@@ -22,9 +22,9 @@ bool is_optional(const std::string& fingerprint) {
   return fingerprint.ends_with(token_files_ending) || fingerprint == frozen_weights_name;
 }
 
-bool names_files(const std::string& option) {
-  return option == "model" || option == "adapter" || option == "data" || option == "eval-data" ||
-         option == "template";
+bool names_files(const std::string& name) {
+  const Option* option = Recipe::declared().find(name);
+  return option != nullptr && option->names_files;
 }
 
 }  // namespace
@@ -56,7 +56,7 @@ std::vector<IdentityChange> changes_between(const Json& before, const Json& now)
   for (const std::string part : {"recipe", "config", "fingerprints"}) {
     const auto fields_of = [&](const Json& identity) {
       const Json fields = field_of(identity, part);
-      return part == "recipe" ? with_implied_values(fields) : fields;
+      return part == "recipe" ? with_implied_values(Recipe::declared(), fields) : fields;
     };
     const Json old_fields = fields_of(before);
     const Json new_fields = fields_of(now);

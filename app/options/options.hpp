@@ -1,72 +1,60 @@
 #pragma once
 
-#include <chrono>
 #include <map>
-#include <optional>
-#include <string>
-#include <utility>
-#include <vector>
 
-#include "app/options/option_table.hpp"
+#include "app/options/option.hpp"
 #include "io/text/json.hpp"
-#include "model/core/numbers.hpp"
 
 namespace lockstep {
 
-/// The values that a real number may take.
-enum class Range { positive, not_negative, fraction };
-
-/// What the user typed, on the command line and in `--config`. Each getter checks the value, and
-/// its error says where the value came from.
+/// What the user typed, on the command line and in `--config`.
 class Options {
  public:
-  /// `arguments` follow the command's name. `processors` is this rank's share of them.
-  Options(Command command, const std::vector<std::string>& arguments, int processors = 1);
+  /// `processors` is this rank's share of them. With a list of the `declared` options, asking
+  /// about any other name is a fault of the program.
+  explicit Options(int processors = 1, const OptionList* declared = nullptr)
+      : processors_(processors), declared_(declared) {}
 
-  static std::string help(Command command);
+  /// As if it were on the command line. The words are added to those that it has.
+  void add(const std::string& name, const std::vector<std::string>& words);
+  /// Gives an option a value unless it has one.
+  void assume(const std::string& name, TypedValue value);
+  void add_path(std::string path) { paths_.push_back(std::move(path)); }
 
-  bool has(const std::string& name) const { return given_.contains(name); }
+  /// A struct with each field that it `declare`s set from the typed value, or else the default.
+  template <class Settings>
+  Settings read() const {
+    Settings settings{};
+    OptionList list;
+    settings.declare(list);
+    assign(list);
+    return settings;
+  }
+
+  // The rest serves the rules that relate one option to another.
+  bool has(const std::string& name) const;
   bool on_command_line(const std::string& name) const;
+  /// An error if it was left out.
+  const std::string& text(const std::string& name) const;
+  [[noreturn]] void reject(const std::string& name, const std::string& expected) const;
+
+  /// The words that were given with no option's name.
+  const std::vector<std::string>& paths() const { return paths_; }
+  /// The checkpoint or run that is the only such word.
+  std::string path() const;
+  int processors() const { return processors_; }
+
   /// The recipe of the run that goes on with these options; null for a new one.
   const Json& recorded() const { return recorded_; }
   void set_recorded(Json recipe) { recorded_ = std::move(recipe); }
-  /// Gives an option that was left out a value. Errors call it `whose` option.
-  void assume(const std::string& name, const std::string& value, const std::string& whose);
-
-  /// An option with no fallback is required.
-  std::string text(const std::string& name, std::optional<std::string> fallback = {}) const;
-  std::vector<std::string> list(const std::string& name) const;
-  Index integer(const std::string& name, Index lowest, Index highest, Index fallback) const;
-  double real(const std::string& name, Range range, double fallback) const;
-  /// In bytes. Units are powers of 1,024.
-  std::optional<Index> size(const std::string& name) const;
-  /// From `90s`, `3h50m` or Slurm's `[DAYS-]HOURS:MINUTES:SECONDS` and `MINUTES:SECONDS`.
-  std::optional<std::chrono::duration<double>> duration(const std::string& name) const;
-  /// The checkpoint that is given with no option's name.
-  std::string path() const;
-  const std::vector<std::string>& paths() const { return paths_; }
-  /// By `--threads`, or else one for each processor.
-  int threads() const;
-  /// By `--device`, or else by the kind of build.
-  bool asks_for_gpu() const;
-  bool flag(const std::string& name, bool fallback) const;
-
-  /// The position of the value among `choices`; the first is the default.
-  std::size_t choice(const std::string& name, const std::vector<std::string>& choices) const;
-
-  [[noreturn]] void reject(const std::string& name, const std::string& expected) const;
 
  private:
-  struct Given {
-    std::vector<std::string> values;
-    std::string origin;
-  };
+  void assign(const OptionList& list) const;
 
-  void read_config(const std::string& path);
-
-  std::map<std::string, Given> given_;
-  std::vector<std::string> paths_;
   int processors_;
+  const OptionList* declared_;
+  std::map<std::string, TypedValue> given_;
+  std::vector<std::string> paths_;
   Json recorded_;
 };
 

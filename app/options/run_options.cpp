@@ -1,6 +1,7 @@
 #include "app/options/run_options.hpp"
 
-#include <array>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "app/options/duration.hpp"
 #include "io/text/text.hpp"
@@ -11,44 +12,39 @@ namespace {
 
 constexpr Index largest_count = Index{1} << 40;
 
-Cadence read_cadence(const Options& options, const char* name) {
-  const std::string typed = options.text(name, "1");
-  if (typed == "epoch") return {.each_epoch = true};
-  if (std::isalpha(static_cast<unsigned char>(typed.front())) != 0) {
-    options.reject(name, "a number of steps, or epoch");
-  }
-  return {.steps = options.integer(name, 1, largest_count, 0)};
+Index parse_count(const TypedValue& typed, Index lowest = 1) {
+  return value_types::whole(lowest, largest_count).parse(typed);
 }
 
-Cadence read_save_cadence(const Options& options) {
-  const std::string typed = in_lower_case(options.text("save-every", "30m"));
-  if (typed == "never") return {};
-  if (typed == "epoch") return {.each_epoch = true};
-  if (const std::optional<double> seconds = parse_duration(typed)) return {.seconds = *seconds};
-  if (std::isalpha(static_cast<unsigned char>(typed.back())) != 0) {
-    options.reject("save-every", "a number of steps, epoch, a duration such as 30m, or never");
-  }
-  return {.steps = options.integer("save-every", 1, largest_count, 0)};
+bool is_letter(char character) { return std::isalpha(static_cast<unsigned char>(character)) != 0; }
+
+Cadence parse_steps(const TypedValue& typed) { return {.steps = parse_count(typed, 0)}; }
+
+Cadence parse_eval_cadence(const TypedValue& typed) {
+  if (typed.text() == "epoch") return {.each_epoch = true};
+  if (is_letter(typed.text().front())) typed.reject("a number of steps, or epoch");
+  return {.steps = parse_count(typed)};
 }
 
-/// Whoever names the steps to save wants those steps.
-Index read_keep(const Options& options) {
-  if (options.text("keep", "1") == "all") return 0;
-  return options.integer("keep", 1, largest_count,
-                         read_save_cadence(options).counts_steps() ? 0 : 2);
+Cadence parse_save_cadence(const TypedValue& typed) {
+  const std::string text = in_lower_case(typed.text());
+  if (text == "never") return {};
+  if (text == "epoch") return {.each_epoch = true};
+  if (const std::optional<double> seconds = parse_duration(text)) return {.seconds = *seconds};
+  if (is_letter(text.back()))
+    typed.reject("a number of steps, epoch, a duration such as 30m, or never");
+  return {.steps = parse_count(typed)};
 }
 
-std::string read_best_metric(const Options& options) {
-  if (!options.has("keep-best")) return "";
-  const std::vector<std::string> names{"loss", "accuracy", "f1", "rouge_l", "exact_match"};
-  return names[options.choice("keep-best", names)];
-}
+Index parse_keep(const TypedValue& typed) { return typed.text() == "all" ? 0 : parse_count(typed); }
 
-std::optional<double> read_peak_flops(const Options& options) {
-  if (!options.has("peak-tflops")) return std::nullopt;
-  const double teraflops = options.real("peak-tflops", Range::positive, 1);
-  if (teraflops > 1e6) options.reject("peak-tflops", "teraflops, such as 312");
-  return 1e12 * teraflops;
+ValueType<std::string> ranking_metric() {
+  std::vector<std::pair<std::string, std::string>> names;
+  for (const char* name : {"loss", "accuracy", "f1", "rouge_l", "exact_match"})
+    names.emplace_back(name, name);
+  ValueType<std::string> type = value_types::choice(names);
+  type.placeholder = "METRIC";
+  return type;
 }
 
 }  // namespace
@@ -58,68 +54,57 @@ std::string Cadence::text() const {
   return each_epoch ? "epoch" : std::to_string(steps);
 }
 
-std::span<const OptionSpec> run_options() {
-  using enum Section;
-  static constexpr auto options = std::to_array<OptionSpec>({
-      {"out", "DIR", run, "Where to write; train resumes the run that it holds"},
-      {"save-every", "N|epoch|DURATION|never", run,
-       "Steps or time between checkpoints; the last step is saved too, unless never (30m)"},
-      {"keep", "N|all", run,
-       "Delete all but the newest N checkpoints (2; all with --save-every N or epoch)"},
-      {"keep-best", "METRIC", run,
-       "Keep the checkpoint with the best loss, accuracy, f1, rouge_l or exact_match; export it"},
-      {"stop-after", "STEP", run,
-       "Save and exit with 0 after this step; the schedule is unchanged"},
-      {"time-limit", "DURATION", run, "Save and exit with 75 after this long, such as 3h50m"},
-      {"allow-recipe-change", "", run, "Resume although the recipe or the data has changed"},
-      {"eval-every", "N|epoch", run, "Steps between evaluations (only after the last step)"},
-      {"export-dtype", "fp32|bf16|fp16", run,
-       "Of the final weights (a type that keeps what was learned)"},
-      {"check-every", "N", run,
-       "Steps between comparisons of the ranks' weights; 0 is never (100)"},
-      {"spot-check-every", "N", run,
-       "Steps between checks that all ranks compute one micro-batch alike (never)"},
-      {"trace", "N", run, "Write a Perfetto trace of this job's first N steps to trace.json"},
-      {"peak-tflops", "X", run,
-       "A rank's peak, for the FLOP utilisation (measured, or by the GPU)"},
-
-  });
-  return options;
-}
-
-std::optional<DType> read_export_dtype(const Options& options) {
-  if (!options.has("export-dtype")) return std::nullopt;
-  return static_cast<DType>(options.choice("export-dtype", {"fp32", "bf16", "fp16"}));
+void RunOptions::declare(OptionList& list) {
+  using namespace value_types;
+  const ValueType<Cadence> steps{"N", parse_steps};
+  const ValueType<std::string> metric = ranking_metric();
+  list.start(Section::run);
+  list.add("out", folder, text("DIR"), "Where to write; train resumes the run that it holds")
+      .also_for(Command::export_model);
+  list.add("save-every", save_every,
+           ValueType<Cadence>{"N|epoch|DURATION|never", parse_save_cadence, {}, {"epoch", "never"}},
+           "Steps or time between checkpoints; the last step is saved too, unless never")
+      .by_default("30m");
+  list.add("keep", keep, ValueType<Index>{"N|all", parse_keep, {}, {"all"}},
+           "Delete all but the newest N checkpoints (2; all with --save-every N or epoch)");
+  list.add("keep-best", best_metric, metric,
+           fmt::format("Keep and export the checkpoint that is best by one of these: {}",
+                       fmt::join(metric.keywords, ", ")));
+  list.add("stop-after", stop_after, whole(1, largest_count, "STEP"),
+           "Save and exit with 0 after this step; the schedule is unchanged");
+  list.add("time-limit", time_limit, time_span(),
+           "Save and exit with 75 after this long, such as 3h50m");
+  list.add("allow-recipe-change", allows_recipe_change, on_switch(),
+           "Resume although the recipe or the data has changed");
+  list.add("eval-every", eval_every,
+           ValueType<Cadence>{"N|epoch", parse_eval_cadence, {}, {"epoch"}},
+           "Steps between evaluations (only after the last step)");
+  list.add("export-dtype", export_dtype, float_type(),
+           "Of the final weights (a type that keeps what was learned)")
+      .also_for(Command::export_model);
+  list.add("check-every", check_every, steps,
+           "Steps between comparisons of the ranks' weights; 0 is never")
+      .by_default("100");
+  list.add("spot-check-every", spot_check_every, steps,
+           "Steps between checks that all ranks compute one micro-batch alike (never)");
+  list.add("trace", traced_steps, whole(1, 1000),
+           "Write a Perfetto trace of this job's first N steps to trace.json");
+  list.add("peak-tflops", peak_teraflops, real(Range::positive, 0, 1e6, "teraflops, such as 312"),
+           "A rank's peak, for the FLOP utilisation (measured, or by the GPU)");
 }
 
 RunOptions RunOptions::read(const Options& options) {
-  const auto count = [&](const char* name) { return options.integer(name, 1, largest_count, 0); };
+  auto run = options.read<RunOptions>();
+  if (run.folder.empty()) throw InputError("--out is required");
   const bool evaluates = options.has("eval-data") || options.has("eval-fraction");
   for (const std::string name : {"eval-every", "keep-best"}) {
-    if (options.has(name) && !evaluates) {
+    if (options.has(name) && !evaluates)
       throw InputError("--" + name + " needs --eval-data or --eval-fraction");
-    }
   }
-  if (options.flag("allow-mixed-processors", false) &&
-      options.integer("spot-check-every", 0, largest_count, 0) > 0) {
-    throw InputError(
-        "--spot-check-every needs processors of one kind, so it cannot go with "
-        "--allow-mixed-processors");
-  }
-  return {.folder = options.text("out"),
-          .eval_every = read_cadence(options, "eval-every"),
-          .save_every = read_save_cadence(options),
-          .best_metric = read_best_metric(options),
-          .keep = read_keep(options),
-          .keep_is_given = options.has("keep"),
-          .stop_after = count("stop-after"),
-          .time_limit = options.duration("time-limit"),
-          .allows_recipe_change = options.flag("allow-recipe-change", false),
-          .export_dtype = read_export_dtype(options),
-          .check_every = {options.integer("check-every", 0, largest_count, 100)},
-          .spot_check_every = {options.integer("spot-check-every", 0, largest_count, 0)},
-          .traced_steps = options.integer("trace", 1, 1000, 0),
-          .peak_flops = read_peak_flops(options)};
+  run.keep_is_given = options.has("keep");
+  // Whoever names the steps to save wants to keep those steps.
+  if (!run.keep_is_given) run.keep = run.save_every.counts_steps() ? 0 : 2;
+  return run;
 }
 
 std::vector<std::pair<std::string, std::string>> RunOptions::shared_part() const {

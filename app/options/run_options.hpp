@@ -34,14 +34,12 @@ struct RunOptions {
   Cadence check_every;
   Cadence spot_check_every;
   Index traced_steps = 0;
-  std::optional<double> peak_flops;
+  std::optional<double> peak_teraflops;
 
+  void declare(OptionList& list);
   static RunOptions read(const Options& options);
   /// The options that all ranks must have in common, and their values.
   std::vector<std::pair<std::string, std::string>> shared_part() const;
 };
-
-std::span<const OptionSpec> run_options();
-std::optional<DType> read_export_dtype(const Options& options);
 
 }  // namespace lockstep

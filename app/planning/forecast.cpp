@@ -134,7 +134,7 @@ std::vector<std::string> Forecast::describe() const {
   std::vector<std::string> rates;
   for (const Rate rate : all_rates) {
     if (!matters(rate)) continue;
-    const auto& [name, unit, per_unit] = option_of(rate);
+    const auto& [name, unit, per_unit, where] = option_of(rate);
     rates.push_back(
         fmt::format("--{} {:.4g} {} ({})", name, rates_[rate] / per_unit, unit, source_of(rate)));
   }

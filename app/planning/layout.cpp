@@ -5,44 +5,47 @@
 #include <cstdlib>
 #include <limits>
 
+#include "app/options/processor_options.hpp"
 #include "app/planning/rate_options.hpp"
 #include "io/system/host.hpp"
-#include "io/text/text.hpp"
 #include "model/core/device.hpp"
 #include "model/core/errors.hpp"
 
 namespace lockstep {
 namespace {
 
-std::vector<std::string> tier_values() { return {"none", "host", "disk"}; }
+ValueType<Tier> offload_tier() {
+  return value_types::choice<Tier>(
+      {{"none", Tier::device}, {"host", Tier::host}, {"disk", Tier::disk}});
+}
 
-LayoutRequest read_request(const Options& options, int ranks) {
-  const auto tier = [&](const char* name) -> std::optional<Tier> {
-    if (!options.has(name)) return std::nullopt;
-    return static_cast<Tier>(options.choice(name, tier_values()));
-  };
-  LayoutRequest request{.optimizer = tier("offload-optimizer"),
-                        .weights = tier("offload-params"),
-                        .activations = tier("offload-activations")};
-  // Scratch space is never assumed, since some nodes have none.
-  request.has_disk = options.has("offload-dir") || request.optimizer == Tier::disk ||
-                     request.weights == Tier::disk || request.activations == Tier::disk;
-  request.save_buffer_bytes = options.size("save-buffer");
-  if (options.has("zero")) request.zero = options.integer("zero", 0, 3, 0);
-  if (options.has("wave")) request.wave = options.integer("wave", 1, Index{1} << 24, 1);
-  if (options.has("recompute"))
-    request.recompute = options.choice("recompute", {"none", "full"}) == 1;
-  if (!options.has("shard-size")) return request;
+/// The options that the planner chooses unless they are given.
+void declare_placement(OptionList& list, LayoutRequest& request) {
+  using namespace value_types;
+  ValueType<Index> stage = whole(0, 3, "0|1|2|3");
+  stage.keywords = {"0", "1", "2", "3"};
+  list.add("zero", request.zero, stage,
+           "Shard nothing, optimizer state, also gradients, also weights");
+  list.add("shard-size", request.shard_size, whole(1, Layout::most_ranks),
+           "Ranks that share one copy of the state (all, if --zero is given)");
+  list.add("wave", request.wave, whole(1, Index{1} << 24),
+           "Micro-batches that go through each layer together");
+  list.add("recompute", request.recompute, choice<bool>({{"none", false}, {"full", true}}),
+           "Repeat each layer's forward pass to save memory");
+  list.add("offload-optimizer", request.optimizer, offload_tier(),
+           "Where optimizer state and gradients live");
+  list.add("offload-params", request.weights, offload_tier(),
+           "Where weights live between their uses");
+  list.add("offload-activations", request.activations, offload_tier(),
+           "Where activations await the backward pass");
+}
 
-  const auto shard_size = static_cast<int>(options.integer("shard-size", 1, ranks, 1));
-  if (ranks % shard_size != 0) {
+void require_possible_shards(const Options& options, const LayoutRequest& request, int ranks) {
+  const int shard_size = request.shard_size.value_or(1);
+  if (ranks % shard_size != 0)
     options.reject("shard-size", fmt::format("a divisor of the {} ranks", ranks));
-  }
-  if (request.zero == 0 && shard_size > 1) {
+  if (request.zero == 0 && shard_size > 1)
     options.reject("shard-size", "1, since --zero 0 shards nothing");
-  }
-  request.shard_size = shard_size;
-  return request;
 }
 
 std::string temporary_folder() {
@@ -59,28 +62,55 @@ bool is_in_memory(const Path& folder) {
 
 }  // namespace
 
+void Layout::declare(OptionList& list) {
+  using namespace value_types;
+  list.start(Section::layout);
+  list.add("allow-mixed-processors", allows_mixed_processors, boolean(),
+           "Run on GPUs or CPUs of several kinds; bits then follow the layout");
+  declare_placement(list, request);
+  list.add("offload-dir", offload_folder, text("DIR"),
+           "Node-local scratch for disk ($TMPDIR or /tmp)");
+  list.add("device-memory", budgets[Tier::device], byte_size(),
+           "Budget per rank, such as 40G (what the GPU has free)");
+  list.add("host-memory", budgets[Tier::host], byte_size(),
+           "Budget per rank for all of its RAM (its share of the job's)");
+  list.add("save-buffer", request.save_buffer_bytes, byte_size(),
+           "Host memory for saving (16M; on a GPU, up to a whole snapshot)");
+  declare_rates(list, rates);
+  const auto parse_stress = [](const TypedValue& typed) {
+    const Index seed = whole(0, std::numeric_limits<Index>::max()).parse(typed);
+    return Stress{static_cast<std::uint64_t>(seed)};
+  };
+  list.add("stress-seed", stress, ValueType<Stress>{"N", parse_stress},
+           "Delay transfers at random and fill free buffers with NaN");
+}
+
 Layout Layout::read(const Options& options, Command command, int ranks, int processors) {
-  Layout layout;
+  const ProcessorOptions processor = ProcessorOptions::read(options, processors);
+  if (command != Command::plan && processor.is_gpu == Device::shares_host_memory())
+    options.reject("device", fmt::format("{}, the only value in this build", Device::kind()));
+  auto layout = options.read<Layout>();
   layout.ranks = ranks;
-  layout.threads = static_cast<int>(options.integer("threads", 1, 512, std::min(processors, 512)));
-  layout.has_gpu = options.asks_for_gpu();
-  if (command != Command::plan) options.choice("device", {Device::kind()});
-  layout.allows_mixed_processors = options.flag("allow-mixed-processors", false);
-  layout.request = read_request(options, ranks);
-  layout.budgets[Tier::device] = options.size("device-memory");
-  layout.budgets[Tier::host] = options.size("host-memory");
-  layout.rates = read_rates(options);
-  layout.offload_folder = options.text("offload-dir", temporary_folder());
-  if (command == Command::train || command == Command::plan) {
-    layout.saves_regularly = in_lower_case(options.text("save-every", "")) != "never";
-    if (options.has("out") && is_in_memory(options.text("out"))) {
-      layout.run_in_memory = RunOptions::read(options);
-    }
+  layout.threads = processor.threads;
+  layout.has_gpu = processor.is_gpu;
+
+  LayoutRequest& request = layout.request;
+  require_possible_shards(options, request, ranks);
+  // Scratch space is never assumed, since some nodes have none.
+  request.has_disk = !layout.offload_folder.empty() || request.optimizer == Tier::disk ||
+                     request.weights == Tier::disk || request.activations == Tier::disk;
+  if (layout.offload_folder.empty()) layout.offload_folder = temporary_folder();
+
+  if (command != Command::train && command != Command::plan) return layout;
+  const auto run = options.read<RunOptions>();
+  if (layout.allows_mixed_processors && run.spot_check_every.is_set()) {
+    throw InputError(
+        "--spot-check-every needs processors of one kind, so it cannot go with "
+        "--allow-mixed-processors");
   }
-  if (options.has("stress-seed")) {
-    const Index seed = options.integer("stress-seed", 0, std::numeric_limits<Index>::max(), 0);
-    layout.stress = Stress{static_cast<std::uint64_t>(seed)};
-  }
+  layout.saves_regularly = run.save_every.is_set();
+  if (!run.folder.empty() && is_in_memory(run.folder))
+    layout.run_in_memory = RunOptions::read(options);
   return layout;
 }
 
@@ -91,18 +121,12 @@ std::string Layout::shared_part() const {
   return text;
 }
 
-Settings settings_of(const LayoutRequest& request) {
-  const auto number = [](const auto& asked) { return asked ? std::to_string(*asked) : ""; };
-  const auto word = [](const auto& asked, const std::vector<std::string>& words) {
-    return asked ? words[static_cast<std::size_t>(*asked)] : "";
-  };
-  return {{"zero", number(request.zero)},
-          {"shard-size", number(request.shard_size)},
-          {"wave", number(request.wave)},
-          {"recompute", word(request.recompute, {"none", "full"})},
-          {"offload-optimizer", word(request.optimizer, tier_values())},
-          {"offload-params", word(request.weights, tier_values())},
-          {"offload-activations", word(request.activations, tier_values())}};
+Settings settings_of(LayoutRequest request) {
+  OptionList list;
+  declare_placement(list, request);
+  Settings settings;
+  for (const Option& option : list) settings.emplace_back(option.name, option.yaml());
+  return settings;
 }
 
 Settings settings_of(const Placement& placement) {

@@ -11,6 +11,8 @@ namespace lockstep {
 
 /// Where and when to compute, as far as the options say. It never changes a result.
 struct Layout {
+  static constexpr Index most_ranks = Index{1} << 20;
+
   int ranks = 1;
   int threads = 1;
   bool has_gpu = false;
@@ -23,6 +25,7 @@ struct Layout {
   bool saves_regularly = false;
   std::optional<RunOptions> run_in_memory;  ///< If `--out` is on a file system such as tmpfs.
 
+  void declare(OptionList& list);
   /// `processors` is this rank's share, the default number of threads.
   static Layout read(const Options& options, Command command, int ranks, int processors);
 
@@ -32,7 +35,7 @@ struct Layout {
 
 /// Names of options and their values as they are typed; an option that is left open has no value.
 using Settings = std::vector<std::pair<std::string, std::string>>;
-Settings settings_of(const LayoutRequest& request);
+Settings settings_of(LayoutRequest request);
 Settings settings_of(const Placement& placement);
 std::string as_typed(const Settings& settings);
 

@@ -5,28 +5,28 @@
 namespace lockstep {
 
 const RateOption& option_of(Rate rate) {
-  static constexpr ByRate<RateOption> rate_options{{{{"compute-rate", "TFLOP/s", 1e12},
-                                                     {"memory-rate", "GB/s", 1e9},
-                                                     {"copy-rate", "GB/s", 1e9},
-                                                     {"local-link-rate", "GB/s", 1e9},
-                                                     {"link-rate", "GB/s", 1e9},
-                                                     {"disk-rate", "GB/s", 1e9}}}};
+  static constexpr ByRate<RateOption> rate_options{
+      {{{"compute-rate", "TFLOP/s", 1e12, "in the layers; rates guide choices and plans"},
+        {"memory-rate", "GB/s", 1e9, "in the device's memory, read plus written"},
+        {"copy-rate", "GB/s", 1e9, "between device and host, each way"},
+        {"local-link-rate", "GB/s", 1e9, "to the ranks of its own node"},
+        {"link-rate", "GB/s", 1e9, "to other nodes"},
+        {"disk-rate", "GB/s", 1e9, "in --offload-dir, read plus written"}}}};
   return rate_options[rate];
 }
 
-KnownRates read_rates(const Options& options) {
-  KnownRates rates;
+void declare_rates(OptionList& list, KnownRates& rates) {
   for (const Rate rate : all_rates) {
-    const auto& [name, unit, per_unit] = option_of(rate);
-    if (!options.has(name)) continue;
-    const double value = options.real(name, Range::positive, 1);
+    const RateOption& option = option_of(rate);
     // Anything else was meant in another unit.
-    if (value < 1e-6 || value > 1e6) {
-      options.reject(name, fmt::format("{}, from 0.000001 to 1000000", unit));
-    }
-    rates[rate] = value * per_unit;
+    const ValueType<double> in_units = value_types::real(
+        Range::positive, 1e-6, 1e6, fmt::format("{}, from 0.000001 to 1000000", option.unit));
+    const auto parse = [=](const TypedValue& typed) {
+      return in_units.parse(typed) * option.per_unit;
+    };
+    list.add(option.name, rates[rate], ValueType<double>{"X", parse},
+             fmt::format("A rank's {} {}", option.unit, option.where));
   }
-  return rates;
 }
 
 }  // namespace lockstep

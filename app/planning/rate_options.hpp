@@ -10,9 +10,10 @@ struct RateOption {
   const char* name;
   const char* unit;
   double per_unit;
+  const char* where;  ///< For the help.
 };
 
 const RateOption& option_of(Rate rate);
-KnownRates read_rates(const Options& options);
+void declare_rates(OptionList& list, KnownRates& rates);
 
 }  // namespace lockstep

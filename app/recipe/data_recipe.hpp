@@ -3,9 +3,9 @@
 #include <vector>
 
 #include "app/options/options.hpp"
-#include "app/recipe/recipe_writer.hpp"
 #include "io/data/record_format.hpp"
 #include "io/system/file.hpp"
+#include "model/core/batch.hpp"
 
 namespace lockstep {
 
@@ -21,16 +21,14 @@ struct DataRecipe {
   Index max_prompt_len = 0;          ///< 0 is no limit.
   bool cuts_both = false;
   bool pack = false;
-  bool closes_chats = true;    ///< With the model's end token, where they need it.
+  bool closes_chats = false;   ///< With the model's end token, where they need it.
   bool needs_closing = false;  ///< Resolved from the data.
   /// Or else the rows are only scored or answered: the held-out ones, with `eval_fraction`.
   bool trains = true;
   int reading_threads = 1;  ///< It decides nothing, and is not written.
 
-  void read_data(const Options& options, Command command);
-  void write_data(RecipeWriter& writer) const;
+  void declare_data(OptionList& list);
+  void settle_data(const Options& options, Command command, Task task);
 };
-
-std::span<const OptionSpec> data_options();
 
 }  // namespace lockstep

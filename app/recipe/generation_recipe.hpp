@@ -1,7 +1,7 @@
 #pragma once
 
 #include "app/options/options.hpp"
-#include "app/recipe/recipe_writer.hpp"
+#include "model/core/batch.hpp"
 #include "model/sampling.hpp"
 
 namespace lockstep {
@@ -12,13 +12,11 @@ struct GenerationRecipe {
   bool generates = false;
   std::vector<std::string> typed_prompts;
   Sampling sampling;
-  Index most_new_tokens = 128;
-  Index generation_batch = 8;
+  Index most_new_tokens = 0;
+  Index generation_batch = 0;
 
-  void read_generation(const Options& options, Command command);
-  void write_generation(RecipeWriter& writer) const;
+  void declare_generation(OptionList& list);
+  void settle_generation(const Options& options, Command command, Task task);
 };
-
-std::span<const OptionSpec> generation_options();
 
 }  // namespace lockstep

@@ -17,30 +17,39 @@ namespace lockstep {
 namespace {
 
 /// Sorted, since their order means nothing.
-std::vector<std::string> read_targets(const Options& options) {
+std::vector<std::string> parse_targets(const TypedValue& typed) {
   std::set<std::string> names;
-  for (std::string typed : options.list("lora-targets")) {
-    std::ranges::replace(typed, ',', ' ');
-    std::istringstream words(typed);
+  for (std::string text : typed.texts()) {
+    std::ranges::replace(text, ',', ' ');
+    std::istringstream words(text);
     for (std::string name; words >> name;) names.insert(name);
   }
   if (names.empty() || (names.size() > 1 && names.contains("all-linear"))) {
-    options.reject("lora-targets", "names of modules, or all-linear alone");
+    typed.reject("names of modules, or all-linear alone");
   }
   return {names.begin(), names.end()};
 }
 
-std::vector<Token> read_tokens(const Options& options) {
+std::string targets_as_yaml(const std::vector<std::string>& targets) {
+  return text_as_yaml(targets.empty() ? "all-linear" : fmt::to_string(fmt::join(targets, ",")));
+}
+
+std::vector<Token> parse_token_ids(const TypedValue& typed) {
+  const std::string text = in_lower_case(typed.text());
+  if (text == "auto" || text == "none") return {};
   std::set<Token> tokens;
-  for (const std::string& typed : split_at_commas(options.text("lora-tokens"))) {
+  for (const std::string& id : split_at_commas(text)) {
     Token token = -1;
-    const auto [end, error] = std::from_chars(typed.data(), typed.data() + typed.size(), token);
-    if (error != std::errc() || end != typed.data() + typed.size() || token < 0) {
-      options.reject("lora-tokens", "auto, none, or token ids with commas between them");
-    }
+    const auto [end, error] = std::from_chars(id.data(), id.data() + id.size(), token);
+    if (error != std::errc() || end != id.data() + id.size() || token < 0)
+      typed.reject("auto, none, or token ids with commas between them");
     tokens.insert(token);
   }
   return {tokens.begin(), tokens.end()};
+}
+
+std::string token_ids_as_yaml(const std::vector<Token>& tokens) {
+  return tokens.empty() ? "none" : text_as_yaml(fmt::to_string(fmt::join(tokens, ",")));
 }
 
 bool is_adapter_alone(const Path& folder) {
@@ -75,45 +84,83 @@ void adopt(const AdapterConfig& config, const std::string& adapter, const Option
   model.model = config.base_model;
 }
 
+LoraSettings with_typed_settings(LoraSettings stored, const LoraSettings& typed,
+                                 const std::string& adapter, const Options& options) {
+  const auto require_same = [&](const char* name, auto given, auto own) {
+    if (options.has(name) && given != own)
+      options.reject(name, fmt::format("{}, as in the adapter {}", own, adapter));
+  };
+  require_same("lora-rank", typed.rank, stored.rank);
+  require_same("lora-alpha", typed.alpha, stored.alpha);
+  if (options.has("lora-dropout")) stored.dropout = typed.dropout;
+  // Targets can be spelt in many ways, so it is the adapter's tensors that are checked against
+  // them.
+  if (options.has("lora-targets")) stored.targets = typed.targets;
+  stored.tokens = typed.tokens;
+  return stored;
+}
+
 }  // namespace
 
-void LoraRecipe::read_lora(const Options& options, Command command, ModelRecipe& model) {
+void LoraRecipe::declare_lora(OptionList& list) {
+  using namespace value_types;
+  const bool adapts = lora.rank > 0;
+  ValueType<std::string> folder = text("DIR");
+  folder.to_yaml = [](const std::string& name) {
+    return name.empty() ? "" : text_as_yaml(absolute(Path(name)));
+  };
+  list.add("adapter", adapter, folder,
+           "A PEFT adapter to start from; its config gives the LoRA settings")
+      .compared_by_contents();
+  list.add("adapter-brings", adapter_brings_all, choice<bool>({{"all", true}, {"weights", false}}),
+           "Also use an adapter's tokenizer, template and base revision, or not")
+      .by_default("all")
+      .recorded_if(adapter_has_more)
+      .formerly("weights", "adapter");
+  list.add("lora-rank", lora.rank, whole(0, most_lora_rank),
+           "Freeze the model and train LoRA adapters of this rank; 0 is none")
+      .by_default("0")
+      .omitted_at_default();
+  list.add("lora-alpha", lora.alpha, real(Range::positive),
+           "An adapter's output is scaled by this over the rank")
+      .by_default("8")
+      .recorded_if(adapts);
+  list.add("lora-dropout", lora.dropout, real(Range::fraction), "Dropout on the adapters' inputs")
+      .by_default("0")
+      .recorded_if(adapts);
+  list.add("lora-targets", lora.targets,
+           ValueType<std::vector<std::string>>{"NAME,...", parse_targets, targets_as_yaml},
+           "The modules to adapt, such as q_proj,v_proj (all-linear)")
+      .recorded_if(adapts);
+  list.add("lora-tokens", lora.tokens,
+           ValueType<std::vector<Token>>{
+               "auto|none|ID,...", parse_token_ids, token_ids_as_yaml, {"auto", "none"}},
+           "Tokens whose embedding and head rows train with the adapter (those new to the model)")
+      .recorded_if(adapts && (has_new_tokens || !lora.tokens.empty()))
+      .formerly("none", "lora-rank");
+}
+
+void LoraRecipe::settle_lora(const Options& options, Command command, ModelRecipe& model) {
   adapter = find_adapter(options, command, model.model);
   if (!adapter.empty()) {
     const AdapterConfig config = AdapterConfig::read(adapter);
     adopt(config, adapter, options, model);
-    lora = config.lora;
+    lora = with_typed_settings(config.lora, lora, adapter, options);
     adapter_has_more = has_tokenizer(adapter) ||
                        is_present(Path(adapter) / "chat_template.jinja") ||
                        !config.revision.empty();
-    adapter_brings_all = options.choice("adapter-brings", {"all", "weights"}) == 0;
     if (adapter_brings_all && model.model == config.base_model) model.revision = config.revision;
-  }
-  const LoraSettings stored = lora;
-  lora.rank = options.integer("lora-rank", 0, most_lora_rank, lora.rank);
-  lora.alpha = options.real("lora-alpha", Range::positive, lora.alpha);
-  lora.dropout = options.real("lora-dropout", Range::fraction, lora.dropout);
-  // Targets can be spelt in many ways, so it is the adapter's tensors that are checked against
-  // them.
-  if (options.has("lora-targets")) lora.targets = read_targets(options);
-
-  if (lora.rank > 0 && !only_infers(command)) {
-    const std::string tokens = in_lower_case(options.text("lora-tokens", "auto"));
-    chooses_tokens = tokens == "auto";
-    if (!chooses_tokens && tokens != "none") lora.tokens = read_tokens(options);
-  }
-
-  if (!adapter.empty()) {
-    const auto require_same = [&](const char* name, auto given, auto own) {
-      if (given != own) options.reject(name, fmt::format("{}, as in the adapter {}", own, adapter));
-    };
-    require_same("lora-rank", lora.rank, stored.rank);
-    require_same("lora-alpha", lora.alpha, stored.alpha);
   } else if (!options.has("lora-rank")) {
     for (const std::string name : {"lora-alpha", "lora-dropout", "lora-targets"}) {
       if (options.has(name)) throw InputError("--" + name + " needs --lora-rank");
     }
     if (options.on_command_line("lora-tokens")) throw InputError("--lora-tokens needs --lora-rank");
+  }
+  if (lora.rank == 0 || only_infers(command)) {
+    lora.tokens.clear();
+  } else {
+    chooses_tokens =
+        !options.has("lora-tokens") || in_lower_case(options.text("lora-tokens")) == "auto";
   }
 }
 
@@ -124,23 +171,6 @@ void LoraRecipe::resolve_tokens(const std::vector<Token>& unfamiliar) {
       (!lora.head.tokens.empty() && lora.head.tokens != lora.embedding.tokens);
   has_new_tokens = !unfamiliar.empty() && !is_particular;
   if (std::exchange(chooses_tokens, false) && has_new_tokens) lora.tokens = unfamiliar;
-}
-
-void LoraRecipe::write_lora(RecipeWriter& writer) const {
-  if (lora.rank == 0) return;
-  if (!adapter.empty()) writer.put_text("adapter", absolute(Path(adapter)).string());
-  if (adapter_has_more) writer.put("adapter-brings", adapter_brings_all ? "all" : "weights");
-  writer.put("lora-rank", lora.rank);
-  writer.put("lora-alpha", lora.alpha);
-  writer.put("lora-dropout", lora.dropout);
-  writer.put_text("lora-targets", lora.targets.empty()
-                                      ? "all-linear"
-                                      : fmt::format("{}", fmt::join(lora.targets, ",")));
-  if (!lora.tokens.empty()) {
-    writer.put_text("lora-tokens", fmt::format("{}", fmt::join(lora.tokens, ",")));
-  } else if (has_new_tokens) {
-    writer.put("lora-tokens", "none");
-  }
 }
 
 }  // namespace lockstep

@@ -10,15 +10,15 @@ struct LoraRecipe {
   LoraSettings lora;
   std::string adapter;            ///< The folder of the adapter to start from; empty for new ones.
   bool adapter_has_more = false;  ///< Than weights: a tokenizer, a template or a revision.
-  bool adapter_brings_all = true;
+  bool adapter_brings_all = false;
   bool chooses_tokens = false;  ///< Until `resolve_tokens` has settled `lora.tokens`.
   bool has_new_tokens = false;
 
+  void declare_lora(OptionList& list);
   /// An adapter also settles the task if none is given, and its base model if it is the `model`.
-  void read_lora(const Options& options, Command command, ModelRecipe& model);
+  void settle_lora(const Options& options, Command command, ModelRecipe& model);
   /// Takes the tokens of the data that the model has not met.
   void resolve_tokens(const std::vector<Token>& unfamiliar);
-  void write_lora(RecipeWriter& writer) const;
 };
 
 }  // namespace lockstep

@@ -3,7 +3,6 @@
 #include <string>
 
 #include "app/options/options.hpp"
-#include "app/recipe/recipe_writer.hpp"
 #include "model/core/batch.hpp"
 
 namespace lockstep {
@@ -14,14 +13,12 @@ struct ModelRecipe {
   std::string revision;  ///< On the hub, as an adapter names it; empty is the main branch.
   bool random_init = false;
   Task task = Task::language_model;
-  bool drops = true;
-  bool skips_padding = true;  ///< When a decoder looks for the last token to classify by.
-  bool has_padding = false;   ///< Whether that is a choice; resolved from the model.
+  bool drops = false;
+  bool skips_padding = false;  ///< When a decoder looks for the last token to classify by.
+  bool has_padding = false;    ///< Whether that is a choice; resolved from the model.
 
-  void read_model(const Options& options, Command command);
-  void write_model(RecipeWriter& writer) const;
+  void declare_model(OptionList& list);
+  void settle_model(const Options& options, Command command);
 };
-
-std::span<const OptionSpec> model_options();
 
 }  // namespace lockstep

@@ -9,7 +9,7 @@
 #include "app/inputs/identity.hpp"
 #include "app/job/evaluation.hpp"
 #include "app/job/launch.hpp"
-#include "app/recipe/recorded_defaults.hpp"
+#include "app/recipe/recorded_recipe.hpp"
 #include "app/terminal/console.hpp"
 #include "app/terminal/stop_signals.hpp"
 #include "app/training/disk_room.hpp"
@@ -97,7 +97,7 @@ Options Run::with_recorded_values(Options options) const {
       !is_of_first_release(field_of(record_.jobs.back(), "build"))) {
     recipe.emplace("close-chats", "auto");
   }
-  inherit_values(options, Json::parse(world_.broadcast(recipe.dump(), 0)));
+  inherit_values(Recipe::declared(), Json::parse(world_.broadcast(recipe.dump(), 0)), options);
   return options;
 }
 

@@ -35,7 +35,7 @@ class Training {
         engine_(run.job().engine()),
         saver_(world, engine_, saver_setup()),
         stepper_(world, inputs_, engine_, origin_),
-        meter_(run.job(), options_.peak_flops),
+        meter_(run.job(), options_.peak_teraflops),
         logger_(std::in_place, run, meter_, origin_.step),
         best_(options_.best_metric),
         saved_step_(origin_.step) {

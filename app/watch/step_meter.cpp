@@ -18,8 +18,11 @@ double to_places(double value, int places) {
 
 }  // namespace
 
-StepMeter::StepMeter(Job& job, std::optional<double> own_peak_flops) : job_(job) {
-  if (!own_peak_flops) {
+StepMeter::StepMeter(Job& job, std::optional<double> own_peak_teraflops) : job_(job) {
+  std::optional<double> own_peak_flops;
+  if (own_peak_teraflops) {
+    own_peak_flops = 1e12 * *own_peak_teraflops;
+  } else {
     own_peak_flops = Device::shares_host_memory()
                          ? cpu_peak_flops(job.cores())
                          : gpu_peak_flops(describe_tuned_kernels(), job.inputs().recipe.precision);

@@ -15,8 +15,8 @@ class StepMeter {
     double operations = 0;
   };
 
-  /// Collective. `own_peak_flops` takes the place of what is known of the rank's processor.
-  StepMeter(Job& job, std::optional<double> own_peak_flops);
+  /// Collective. `own_peak_teraflops` takes the place of what is known of the rank's processor.
+  StepMeter(Job& job, std::optional<double> own_peak_teraflops);
 
   /// The first step begins.
   void start();

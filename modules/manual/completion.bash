@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Completion of lockstep for bash. The tables at its end are generated from the program's --help.
+# Completion of lockstep for bash. The tables at its end are generated from the program's options.
 
 _lockstep() {
   local command=${COMP_WORDS[1]} typed=$2 option='' kind words='' at

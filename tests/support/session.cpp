@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "app/commands/command_line.hpp"
 #include "app/planning/demand.hpp"
 
 namespace lockstep::test {
@@ -35,7 +36,8 @@ Inputs read_inputs(const Path& model, const Words& options) {
   const bool has_precision = std::ranges::any_of(
       options, [](const auto& word) { return word.starts_with("--precision"); });
   const Words precision = has_precision ? Words{} : Words{"--precision=fp32"};
-  const Options parsed(Command::train, Words{"--model", model} + options + precision);
+  const Options parsed =
+      parse_options(Command::train, Words{"--model", model} + options + precision);
   return Inputs::read(Recipe::read(parsed, Command::train));
 }
 

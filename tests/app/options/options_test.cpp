@@ -1,3 +1,4 @@
+#include "app/commands/command_line.hpp"
 #include "app/planning/layout.hpp"
 #include "tests/io/data/data_files.hpp"
 #include "tests/support/session.hpp"
@@ -8,7 +9,7 @@ namespace {
 Words required() { return {"--model", "m", "--data", "d"}; }
 
 Recipe recipe_of(const Words& arguments, Command command = Command::train) {
-  return Recipe::read(Options(command, arguments), command);
+  return Recipe::read(parse_options(command, arguments), command);
 }
 
 TEST(Options, ErrorsNameTheOptionAndTheValue) {
@@ -47,9 +48,9 @@ TEST(Options, ErrorsNameTheOptionAndTheValue) {
 
 TEST(Options, DurationsHaveUnitsOrSlurmsForm) {
   const auto seconds = [](const std::string& typed) {
-    return Options(Command::train, {"--time-limit=" + typed})
-        .duration("time-limit")
-        .value()
+    return parse_options(Command::train, {"--time-limit=" + typed})
+        .read<RunOptions>()
+        .time_limit.value()
         .count();
   };
   for (const auto& [typed, wanted] : std::map<std::string, double>{{"90s", 90},
@@ -81,9 +82,10 @@ TEST(Options, ALayoutThatCannotBeMetIsRefused) {
            {{"--device-memory", "1.2.3G"}, "--device-memory"},
            {{"--device-memory", "99999999T"}, "--device-memory"},
            {{"--ranks", "2"}, "--ranks is an option of plan only"}}) {
-    EXPECT_THAT(
-        refusal([&] { Layout::read(Options(Command::train, entry.first), Command::train, 6, 1); }),
-        HasSubstr(entry.second));
+    EXPECT_THAT(refusal([&] {
+                  Layout::read(parse_options(Command::train, entry.first), Command::train, 6, 1);
+                }),
+                HasSubstr(entry.second));
   }
 }
 
@@ -94,8 +96,8 @@ TEST(Options, SizesAreInPowersOf1024) {
                                                                  {"2TB", Index{2} << 40},
                                                                  {"64K", 65536},
                                                                  {"100B", 100}}) {
-    EXPECT_EQ(Options(Command::train, {"--host-memory", typed}).size("host-memory"), bytes)
-        << typed;
+    const Options options = parse_options(Command::train, {"--host-memory", typed});
+    EXPECT_EQ(options.read<Layout>().budgets[Tier::host], bytes) << typed;
   }
 }
 
@@ -170,8 +172,7 @@ TEST(Recipe, ReadsBackTheSame) {
   EXPECT_EQ(recipe.to_yaml(), yaml);
 }
 
-// A resume compares recipes as they are written.
-TEST(Recipe, LeavesLaterOptionsOutAtTheirDefaults) {
+TEST(Recipe, APlainOneIsShort) {
   Words names;
   const Json written = recipe_of(required()).to_json();
   for (const auto& field : written.items()) names.push_back(field.key());

@@ -1,3 +1,4 @@
+#include "app/commands/command_line.hpp"
 #include "tests/support/baseline.hpp"
 #include "tests/support/workloads.hpp"
 
@@ -36,7 +37,8 @@ TEST(TrainingOptions, AreWrittenAndReadBack) {
                 HasSubstr(std::string(option).replace(option.find('='), 1, ": ")));
   }
   const Scratch scratch;
-  const Options again(Command::train, {"--config", scratch.write("again.yaml", recipe.to_yaml())});
+  const Options again =
+      parse_options(Command::train, {"--config", scratch.write("again.yaml", recipe.to_yaml())});
   EXPECT_EQ(Recipe::read(again, Command::train).to_yaml(), recipe.to_yaml());
 }
 
@@ -78,7 +80,8 @@ TEST(TrainingOptions, WeightDecayShrinksTheChosenTensorsAlone) {
 }
 
 TEST(TrainingOptions, OfTheOlmoRecipeAreOlmosOwn) {
-  const Options options(Command::plan, {"--config", recipes_folder() / "olmo-dolma.yaml"});
+  const Options options =
+      parse_options(Command::plan, {"--config", recipes_folder() / "olmo-dolma.yaml"});
   const Recipe recipe = Recipe::read(options, Command::plan);
   EXPECT_EQ(recipe.adamw.epsilon, 1e-5);
   EXPECT_EQ(recipe.decayed, Decayed::linear);

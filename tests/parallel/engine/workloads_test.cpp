@@ -1,6 +1,7 @@
 // Accumulation under offload, which is what two of the recipes in jobs/recipes lost elsewhere.
 #include "tests/support/workloads.hpp"
 
+#include "app/commands/command_line.hpp"
 #include "tests/support/baseline.hpp"
 
 namespace lockstep::test {
@@ -10,7 +11,7 @@ class AccumulationOf16 : public SmallWorkloads {
  protected:
   static void expect_every_offload_mode_to_match(const Words& recipe) {
     const Inputs inputs =
-        Inputs::read(Recipe::read(Options(Command::train, recipe), Command::train));
+        Inputs::read(Recipe::read(parse_options(Command::train, recipe), Command::train));
     ASSERT_EQ(inputs.recipe.global_batch, 16 * inputs.recipe.micro_batch);
     const std::uint64_t plain = Session(alone(), inputs).train().back().digest;
     for (const Tier optimizer : all_tiers) {

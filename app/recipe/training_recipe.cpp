@@ -1,0 +1,157 @@
+#include "app/recipe/training_recipe.hpp"
+
+#include <limits>
+
+namespace lockstep {
+namespace {
+
+constexpr Index most_steps = Schedule::most_steps;
+
+void declare_steps(OptionList& list, TrainingRecipe& recipe) {
+  using namespace value_types;
+  const ValueType<Index> rows = whole(1, Index{1} << 24);
+  list.add("shuffle", recipe.shuffle, boolean(), "Shuffle the rows anew each epoch")
+      .by_default("true");
+  list.add("seed", recipe.seed, whole(0, std::numeric_limits<Index>::max()),
+           "For the data order, random weights and dropout")
+      .by_default("0");
+  list.add("global-batch", recipe.global_batch, rows, "Rows per step, over all ranks")
+      .by_default("8");
+  list.add("micro-batch", recipe.micro_batch, rows, "Rows per pass through the model")
+      .by_default("1");
+  list.add("steps", recipe.steps, whole(1, most_steps), "Length of the run in steps");
+  list.add("epochs", recipe.epochs, real(Range::positive, 0, 1e6, "at most a million"),
+           "Length of the run in passes over the data")
+      .by_default("1")
+      .recorded_if(false);  // It ends up in --steps.
+}
+
+void declare_schedule(OptionList& list, TrainingRecipe& recipe) {
+  using namespace value_types;
+  Schedule& schedule = recipe.schedule;
+  list.add("lr", schedule.peak, real(Range::not_negative), "Peak learning rate").by_default("5e-5");
+  list.add("lr-schedule", schedule.decay,
+           choice<Decay>({{"constant", Decay::constant},
+                          {"linear", Decay::linear},
+                          {"cosine", Decay::cosine},
+                          {"polynomial", Decay::polynomial}}),
+           "constant, linear, cosine or polynomial")
+      .by_default("constant");
+  list.add("warmup-steps", schedule.warmup_steps, whole(0, most_steps), "Steps of warm-up")
+      .by_default("0");
+  list.add("warmup-ratio", recipe.warmup_ratio,
+           real(Range::not_negative, 0, 1, "a number from 0 to 1"),
+           "The same as a share of the run's steps, rounded up")
+      .recorded_if(false);  // It ends up in --warmup-steps.
+  list.add("lr-floor", schedule.floor, real(Range::not_negative),
+           "The rate at which the decay ends (0; 1e-7 for polynomial)");
+  list.add("warmup-shape", schedule.rise,
+           choice<Rise>({{"linear", Rise::linear}, {"log", Rise::logarithmic}}),
+           "The curve of the warm-up")
+      .by_default("linear")
+      .omitted_at_default();
+  list.add("warmup-from", schedule.start_share,
+           real(Range::not_negative, 0, 1, "a share of --lr, from 0 to 1"),
+           "The share of --lr at which it starts")
+      .by_default("0")
+      .omitted_at_default();
+  list.add("schedule-timing", schedule.timing,
+           choice<ScheduleTiming>({{"transformers", ScheduleTiming::transformers},
+                                   {"deepspeed", ScheduleTiming::deepspeed},
+                                   {"olmo", ScheduleTiming::olmo}}),
+           "Place steps on the curve as transformers, deepspeed or olmo does")
+      .by_default("transformers")
+      .omitted_at_default();
+  list.add("lr-epoch-factor", schedule.epoch_factor, real(Range::positive, 0, 1, "at most 1"),
+           "Each finished epoch multiplies the rate by this")
+      .by_default("1")
+      .omitted_at_default();
+}
+
+double parse_spike_factor(const TypedValue& typed) {
+  const double factor = value_types::real(Range::not_negative).parse(typed);
+  if (factor > 0 && factor <= 1) typed.reject("a factor above 1, or 0 to skip nothing");
+  return factor;
+}
+
+void declare_update(OptionList& list, TrainingRecipe& recipe) {
+  using namespace value_types;
+  AdamWSettings& adamw = recipe.adamw;
+  const ValueType<double> amount = real(Range::not_negative);
+  list.add("beta1", adamw.beta1, real(Range::fraction), "AdamW's first-moment decay")
+      .by_default("0.9");
+  list.add("beta2", adamw.beta2, real(Range::fraction), "AdamW's second-moment decay")
+      .by_default("0.999");
+  list.add("eps", adamw.epsilon, real(Range::positive), "AdamW's epsilon").by_default("1e-8");
+  list.add("weight-decay", adamw.weight_decay, amount, "Decoupled decay").by_default("0");
+  list.add("weight-decay-on", recipe.decayed,
+           choice<Decayed>({{"matrices", Decayed::matrices},
+                            {"linear", Decayed::linear},
+                            {"weights", Decayed::weights},
+                            {"all", Decayed::all}}),
+           "matrices, linear (no embeddings), weights (all but biases) or all")
+      .by_default("matrices")
+      .omitted_at_default();
+  list.add("clip-norm", adamw.clip_norm, amount, "Limit on the global gradient norm; 0 is off")
+      .by_default("1");
+  list.add("clip-warmup-steps", recipe.clip_warmup.steps, whole(0, most_steps),
+           "First steps that have another limit on the norm")
+      .by_default("0")
+      .omitted_at_default();
+  list.add("clip-warmup-factor", recipe.clip_warmup.factor, real(Range::positive),
+           "Their limit, as a multiple of --clip-norm")
+      .recorded_if(recipe.clip_warmup.steps > 0);
+  list.add("skip-spikes", recipe.spike_factor,
+           ValueType<double>{"X", parse_spike_factor, amount.to_yaml},
+           "Skip an update whose gradient norm is over X times its recent level; 0 skips none")
+      .by_default("0")
+      .omitted_at_default();
+}
+
+void declare_precision(OptionList& list, TrainingRecipe& recipe) {
+  using namespace value_types;
+  LossScaling& scaling = recipe.loss_scaling;
+  const bool scales = recipe.precision == DType::fp16;
+  const bool scale_changes = scales && !recipe.has_static_loss_scale;
+  const ValueType<double> scale = real(Range::positive, 1 / LossScaling::ceiling,
+                                       LossScaling::ceiling, "at least 2^-64 and at most 2^64");
+  list.add("precision", recipe.precision, float_type(),
+           "Of matrix products; master weights are fp32 (fp32; bf16 on a GPU, fp16 on a V100)");
+  list.add("loss-scale", scaling.initial, scale, "For fp16: the first loss scale")
+      .by_default("65536")
+      .recorded_if(scales);
+  list.add("loss-scaling", recipe.has_static_loss_scale,
+           choice<bool>({{"dynamic", false}, {"static", true}}),
+           "Whether overflows change that scale")
+      .by_default("dynamic")
+      .recorded_if(scales)
+      .omitted_at_default();
+  list.add("loss-scale-window", scaling.window, whole(0, most_steps),
+           "Clean steps in a row that double it; 0 is never")
+      .by_default("1000")
+      .recorded_if(scale_changes);
+  list.add("loss-scale-hysteresis", scaling.hysteresis, whole(1, most_steps),
+           "From this overflow on, each one halves it")
+      .by_default("2")
+      .recorded_if(scale_changes);
+  list.add("loss-scale-floor", scaling.floor, scale, "Its least value, where overflows end the run")
+      .by_default("1")
+      .recorded_if(scale_changes);
+  list.add("schedule-counts", recipe.schedule_counts_updates,
+           choice<bool>({{"updates", true}, {"steps", false}}),
+           "For fp16: with updates, a skipped step holds the schedule back")
+      .by_default("updates")
+      .recorded_if(scales)
+      .formerly("steps", "loss-scale");
+}
+
+}  // namespace
+
+void TrainingRecipe::declare_training(OptionList& list) {
+  declare_steps(list, *this);
+  declare_schedule(list, *this);
+  declare_update(list, *this);
+  declare_precision(list, *this);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "app/options/options.hpp"
+#include "model/core/loss_scale.hpp"
+#include "model/kernels/adamw.hpp"
+#include "model/schedule.hpp"
+
+namespace lockstep {
+
+/// The tensors that weight decay applies to.
+enum class Decayed { matrices, linear, weights, all };
+
+/// The part of a recipe that says which steps are taken, and how each changes the weights.
+struct TrainingRecipe {
+  bool shuffle = false;
+  Index seed = 0;
+  Index global_batch = 0;
+  Index micro_batch = 0;
+  Index steps = 0;  ///< 0 until it is resolved from `epochs` and the data.
+  double epochs = 0;
+  Schedule schedule;
+  double warmup_ratio = 0;  ///< It becomes the schedule's steps of warm-up.
+  AdamWSettings adamw;
+  Decayed decayed = {};
+  ClipWarmup clip_warmup;
+  double spike_factor = 0;  ///< Of the gradient norm's level, over which a step is skipped.
+  DType precision = {};
+  // Only fp16 uses these three.
+  LossScaling loss_scaling;
+  bool has_static_loss_scale = false;
+  bool schedule_counts_updates = false;
+
+  void declare_training(OptionList& list);
+  void settle_training(const Options& options);
+};
+
+}  // namespace lockstep

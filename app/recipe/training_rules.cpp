@@ -1,0 +1,76 @@
+// The rules that relate the options of a recipe's training to each other.
+#include <fmt/core.h>
+
+#include "app/options/processor_options.hpp"
+#include "app/recipe/training_recipe.hpp"
+#include "model/core/errors.hpp"
+#include "model/core/gpus.hpp"
+
+namespace lockstep {
+namespace {
+
+/// Of two options that say the same in two ways, whether the second counts. The command line wins.
+bool takes_second(const Options& options, const char* first, const char* second) {
+  if (!options.has(first) || !options.has(second)) return options.has(second);
+  if (options.on_command_line(first) == options.on_command_line(second)) {
+    throw InputError(fmt::format("give either --{} or --{}, not both", first, second));
+  }
+  return options.on_command_line(second);
+}
+
+void settle_floor(const Options& options, Schedule& schedule) {
+  if (schedule.decay == Decay::constant) {
+    if (options.on_command_line("lr-floor"))
+      throw InputError("--lr-floor needs an --lr-schedule that decays");
+    schedule.floor.reset();
+  } else if (schedule.floor) {
+    if (schedule.end() > schedule.peak) options.reject("lr-floor", "at most --lr");
+  } else if (schedule.decay == Decay::polynomial && schedule.peak <= schedule.end()) {
+    options.reject("lr", "a rate above 1e-7, where the polynomial schedule ends");
+  }
+}
+
+void check_loss_scaling(const Options& options, const LossScaling& scaling, bool is_static) {
+  for (const char* name : {"loss-scale-window", "loss-scale-hysteresis", "loss-scale-floor"}) {
+    if (is_static && options.on_command_line(name))
+      throw InputError(fmt::format("--{} needs --loss-scaling dynamic", name));
+  }
+  if (!is_static && scaling.initial < scaling.floor) {
+    throw InputError(fmt::format("--loss-scale is {}, which is under the --loss-scale-floor of {}",
+                                 scaling.initial, scaling.floor));
+  }
+}
+
+void settle_precision(const Options& options, DType& precision) {
+  const bool is_gpu = ProcessorOptions::read(options, 1).is_gpu;
+  // A build runs on one generation of GPU, so it knows without looking.
+  const int architecture = built_architecture().value_or(first_bf16_architecture);
+  const bool lacks_bf16 = is_gpu && architecture < first_bf16_architecture;
+  if (!options.has("precision")) {
+    const DType narrow = lacks_bf16 ? DType::fp16 : DType::bf16;
+    precision = is_gpu ? narrow : DType::fp32;
+  } else if (precision == DType::bf16 && lacks_bf16) {
+    options.reject("precision", fmt::format("fp16 or fp32, since this build is for sm_{} GPUs such "
+                                            "as the V100, and bf16 needs an A100 or later",
+                                            architecture));
+  }
+}
+
+}  // namespace
+
+void TrainingRecipe::settle_training(const Options& options) {
+  if (takes_second(options, "steps", "epochs")) steps = 0;
+  if (takes_second(options, "warmup-steps", "warmup-ratio")) {
+    schedule.warmup_steps = 0;
+  } else {
+    warmup_ratio = 0;
+  }
+  settle_floor(options, schedule);
+  if (options.has("clip-warmup-steps") != options.has("clip-warmup-factor"))
+    throw InputError("--clip-warmup-steps and --clip-warmup-factor need each other");
+  settle_precision(options, precision);
+  check_loss_scaling(options, loss_scaling, has_static_loss_scale);
+  if (precision != DType::fp16) schedule_counts_updates = false;
+}
+
+}  // namespace lockstep
