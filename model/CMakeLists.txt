@@ -1,7 +1,8 @@
 add_subdirectory(core)
 add_subdirectory(kernels)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp families/*.cpp parts/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS
+  *.cpp architecture/*.cpp config/*.cpp families/*.cpp parts/*.cpp units/*.cpp)
 lockstep_library(lockstep_model
   SOURCES ${sources}
   PUBLIC lockstep_kernels nlohmann_json::nlohmann_json

@@ -7,9 +7,9 @@
 #include "model/core/tensor_spec.hpp"
 #include "model/lora.hpp"
 #include "model/operation_count.hpp"
+#include "model/parts/rotary.hpp"
 #include "model/parts/token_rows.hpp"
-#include "model/rotary.hpp"
-#include "model/unit.hpp"
+#include "model/units/unit.hpp"
 
 namespace lockstep {
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "model/core/batch.hpp"
@@ -8,12 +9,28 @@
 
 namespace lockstep {
 
-/// The floating-point operations that training needs in matrix products, whatever a layout repeats.
-struct OperationCount {
+/// The floating-point operations that training needs in one block's matrix products.
+struct BlockOperations {
   double per_token = 0;
+  double per_attended_key = 0;
+  AttentionMask mask = {};
+
+  /// Sparse blocks of a mask count as dense ones.
+  double of(const MicroBatch& batch) const {
+    double keys = 0;
+    for (std::size_t row = 0; row + 1 < batch.row_starts.size(); ++row) {
+      const double length = batch.row_starts[row + 1] - batch.row_starts[row];
+      const double most = mask.window > 0 ? std::min<double>(mask.window, length) : length;
+      keys += length * most - (mask.is_causal ? most * (most - 1) / 2 : 0);
+    }
+    return per_token * static_cast<double>(batch.tokens.size()) + per_attended_key * keys;
+  }
+};
+
+/// Those of a whole model, whatever a layout repeats.
+struct OperationCount {
+  std::vector<BlockOperations> blocks = {};
   double per_target = 0;
-  double per_attended_key = 0;  ///< In one block.
-  std::vector<AttentionMask> masks = {};
 
   /// Two for each weight in the forward product, the input's gradient and its own gradient.
   static double of_product(const TensorSpec& weight) {
@@ -21,18 +38,16 @@ struct OperationCount {
     return (weight.frozen ? 4.0 : 6.0) * static_cast<double>(weight.elements());
   }
 
-  /// Sparse blocks count as dense ones.
+  double per_token() const {
+    double sum = 0;
+    for (const BlockOperations& block : blocks) sum += block.per_token;
+    return sum;
+  }
+
   double of(const MicroBatch& batch) const {
-    double keys = 0;
-    for (std::size_t row = 0; row + 1 < batch.row_starts.size(); ++row) {
-      const double length = batch.row_starts[row + 1] - batch.row_starts[row];
-      for (const AttentionMask& mask : masks) {
-        const double most = mask.window > 0 ? std::min<double>(mask.window, length) : length;
-        keys += length * most - (mask.is_causal ? most * (most - 1) / 2 : 0);
-      }
-    }
-    return per_token * static_cast<double>(batch.tokens.size()) +
-           per_target * static_cast<double>(batch.targets()) + per_attended_key * keys;
+    double sum = per_target * static_cast<double>(batch.targets());
+    for (const BlockOperations& block : blocks) sum += block.of(batch);
+    return sum;
   }
 };
 

@@ -1,7 +1,7 @@
 #include "app/recipe/generation_recipe.hpp"
 
 #include "model/core/errors.hpp"
-#include "model/unit.hpp"
+#include "model/units/unit.hpp"
 
 namespace lockstep {
 

@@ -7,8 +7,8 @@
 
 #include "io/text/json.hpp"
 #include "model/core/random.hpp"
+#include "model/kernels/back_end.hpp"
 #include "model/kernels/cpu/onednn.hpp"
-#include "model/logit_head.hpp"
 #include "model/model.hpp"
 #include "offload/team.hpp"
 #include "offload/timeline.hpp"
@@ -69,7 +69,7 @@ class Bench {
     std::ranges::copy_if(model.tensors, std::back_inserter(weights),
                          [](const TensorSpec& tensor) { return tensor.shape.size() == 2; });
     const Index vocabulary = std::ranges::max(weights, {}, &TensorSpec::rows).rows();
-    const Index chunks = ceil_div(tokens, LogitHead::chunk_targets(BackEnd::cpu));
+    const Index chunks = ceil_div(tokens, needs_of(BackEnd::cpu).chunk_targets);
     const Matrix dy = noise(tokens, vocabulary);
     const Matrix x = noise(tokens, std::ranges::max(weights, {}, &TensorSpec::columns).columns());
     auto* integers = zeros<Fixed>(model.parameter_count());

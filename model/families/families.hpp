@@ -1,6 +1,6 @@
 #pragma once
 
-#include "model/architecture.hpp"
+#include "model/architecture/architecture.hpp"
 
 namespace lockstep::families {
 
@@ -37,6 +37,7 @@ AttentionShape read_plain_heads(const Config& config, Index hidden, const char* 
 Index read_blocks(const Config& config, const char* key);
 Token read_padding_token(const Config& config, Index vocabulary, std::optional<Index> fallback);
 Activation read_activation(const Config& config, const char* key, const char* fallback);
+void read_attention_bias(const Config& config, AttentionSpec& attention);
 /// `sliding_window`, where null means none; so does a fallback of 0.
 AttentionMask read_window(const Config& config, Index fallback);
 

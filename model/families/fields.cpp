@@ -53,6 +53,10 @@ Activation read_activation(const Config& config, const char* key, const char* fa
   config.reject(key, "gelu, gelu_new, gelu_pytorch_tanh or relu");
 }
 
+void read_attention_bias(const Config& config, AttentionSpec& attention) {
+  attention.has_input_biases = attention.has_output_bias = config.flag("attention_bias", false);
+}
+
 AttentionMask read_window(const Config& config, Index fallback) {
   const char* key = "sliding_window";
   return {.window = static_cast<std::int32_t>(config.size(key, config.names(key) ? 0 : fallback))};

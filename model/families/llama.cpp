@@ -8,25 +8,30 @@ Architecture like_llama(const std::string& family, const Config& config, const D
   Architecture model{family};
   model.vocabulary = config.size("vocab_size");
   model.hidden = config.size("hidden_size");
-  model.intermediate = config.size("intermediate_size");
-  model.blocks = read_blocks(config, "num_hidden_layers");
   model.max_positions = config.size("max_position_embeddings", defaults.max_positions);
-  model.heads = read_heads(config, model.hidden, "num_attention_heads", defaults);
   model.padding_token = read_padding_token(config, model.vocabulary, defaults.padding_token);
-  model.rotary.emplace(config, model.heads.head_size, model.max_positions, defaults.dialect);
-  model.epsilon = config.positive("rms_norm_eps", defaults.epsilon);
-  model.dropout.probabilities = config.fraction("attention_dropout", 0);
+  model.norm.epsilon = config.positive("rms_norm_eps", defaults.epsilon);
   model.is_tied = config.flag("tie_word_embeddings", false);
   model.deviation = config.positive("initializer_range", 0.02);
+
+  const MlpSpec mlp{.width = config.size("intermediate_size")};
+  const Index blocks = read_blocks(config, "num_hidden_layers");
+  const AttentionSpec attention{
+      .shape = read_heads(config, model.hidden, "num_attention_heads", defaults),
+      .rotates = true,
+      .dropout = config.fraction("attention_dropout", 0)};
+  model.blocks.assign(blocks, {attention, mlp, model.norm});
+  model.rotary.emplace(config, attention.shape.head_size, model.max_positions, defaults.dialect);
   return model;
 }
 
 Architecture llama(const Config& config) {
   config.only("sliding_window", "null");
   Architecture model = like_llama("Llama", config, {});
-  model.biases.query_key_value = model.biases.attention_output =
-      config.flag("attention_bias", false);
-  model.biases.feed_forward = config.flag("mlp_bias", false);
+  for (BlockSpec& block : model.blocks) {
+    read_attention_bias(config, block.attention());
+    block.mlp().has_biases = config.flag("mlp_bias", false);
+  }
   return model;
 }
 

@@ -10,12 +10,12 @@ Architecture phi3(const Config& config) {
                                    .padding_token = 32000,
                                    .dialect = Rotary::Dialect::phi3});
   model.may_have_own_code = true;
-  model.names.query_key_value = {"self_attn.qkv_proj"};
-  model.names.up = {"mlp.gate_up_proj"};
-  model.attention = [mask = read_window(config, 0)](Index /*block*/) {
-    return BlockAttention{mask};
-  };
-  model.dropout.attention_output = model.dropout.feed_forward = config.fraction("resid_pdrop", 0);
+  for (BlockSpec& block : model.blocks) {
+    block.attention().query_key_value = {"self_attn.qkv_proj"};
+    block.attention().mask = read_window(config, 0);
+    block.mlp().up = {"mlp.gate_up_proj"};
+    block.mixer_dropout = block.feed_forward_dropout = config.fraction("resid_pdrop", 0);
+  }
   return model;
 }
 

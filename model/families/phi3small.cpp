@@ -30,34 +30,37 @@ AttentionMask read_sparsity(const Config& config, Index heads) {
   return mask;
 }
 
+// Its `attention_bias` misleads: the model's code never reads it.
+AttentionSpec read_sparse_attention(const Config& config, Index hidden) {
+  const AttentionShape shape = read_heads(config, hidden, "num_attention_heads", {.key_heads = 8});
+  return {
+      .query_key_value = {"self_attn.query_key_value"},
+      .output = "self_attn.dense",
+      .shape = shape,
+      .has_input_biases = true,
+      .has_output_bias = true,
+      .groups_by_key_head = true,
+      .rotates = true,
+      .score_factor = config.flag("mup_use_scaling", true)
+                          ? config.positive("mup_attn_multiplier", 1) / std::sqrt(shape.head_size)
+                          : 1,
+      .mask = read_sparsity(config, shape.heads)};
+}
+
 }  // namespace
 
-// Its `attention_bias` misleads: the model's code never reads it.
 Architecture phi3small(const Config& config) {
   config.only("hidden_act", R"("gegelu")");
   config.only("attention_dropout_prob", "0");
   Architecture model{"Phi3Small"};
   model.may_have_own_code = true;
-  model.names.query_key_value = {"self_attn.query_key_value"};
-  model.names.attention_output = "self_attn.dense";
-  model.names.up = {"mlp.up_proj"};
   model.names.final_norm = "final_layernorm";
 
   model.vocabulary = config.size("vocab_size");
   model.hidden = config.size("hidden_size");
-  model.intermediate = read_intermediate(config, model.hidden);
-  model.blocks = read_blocks(config, "num_hidden_layers");
   model.max_positions = config.size("max_position_embeddings", 8192);
-  model.heads = read_heads(config, model.hidden, "num_attention_heads", {.key_heads = 8});
-  model.rotary = Rotary::of_phi3_small(config, model.heads.head_size, model.max_positions);
-  model.groups_by_key_head = true;
-  model.norm = NormKind::layer;
-  model.epsilon = config.positive("layer_norm_epsilon", 1e-5);
-  const double limit = number_or_none(config, "gegelu_limit", 20);
-  model.activation = {Activation::gegelu, limit > 0 ? static_cast<float>(limit) : INFINITY};
-  model.biases = {true, true, true};
-  model.dropout.embedding = config.fraction("embedding_dropout_prob", 0.1);
-  model.dropout.feed_forward = config.fraction("ffn_dropout_prob", 0.1);
+  model.norm = {NormKind::layer, config.positive("layer_norm_epsilon", 1e-5)};
+  model.embedding_dropout = config.fraction("embedding_dropout_prob", 0.1);
   model.is_tied = config.flag("tie_word_embeddings", true);
   model.deviation = config.positive("initializer_range", 0.02);
 
@@ -65,18 +68,29 @@ Architecture phi3small(const Config& config) {
     model.embedding_factor = factor;
   if (const double width = number_or_none(config, "mup_width_multiplier", 8); width != 0)
     model.logit_factor = 1 / width;
-  const double score_factor =
-      config.flag("mup_use_scaling", true)
-          ? config.positive("mup_attn_multiplier", 1) / std::sqrt(model.heads.head_size)
-          : 1;
-  const char* dense_key = "dense_attention_every_n_layers";
-  const Index dense_every = config.integer(dense_key, 0, 4096, config.names(dense_key) ? 0 : 2);
-  model.attention = [=, sparse = read_sparsity(config, model.heads.heads)](Index block) {
-    const bool is_dense = dense_every > 0 && (block + 1) % dense_every == 0;
-    return BlockAttention{is_dense ? AttentionMask{} : sparse, score_factor};
-  };
   // Only the tokenizer's code lists them.
   model.dummy_tokens = {{100256, 100256}, {100258, 100260}, {100264, 100265}, {100267, 100351}};
+
+  const AttentionSpec attention = read_sparse_attention(config, model.hidden);
+  model.rotary = Rotary::of_phi3_small(config, attention.shape.head_size, model.max_positions);
+  const double limit = number_or_none(config, "gegelu_limit", 20);
+  const BlockSpec block{
+      .mixer = attention,
+      .feed_forward =
+          MlpSpec{.up = {"mlp.up_proj"},
+                  .width = read_intermediate(config, model.hidden),
+                  .activation = Activation{Activation::gegelu,
+                                           limit > 0 ? static_cast<float>(limit) : INFINITY},
+                  .has_biases = true},
+      .norm = model.norm,
+      .feed_forward_dropout = config.fraction("ffn_dropout_prob", 0.1)};
+  const Index blocks = read_blocks(config, "num_hidden_layers");
+  model.blocks.assign(blocks, block);
+  const char* dense_key = "dense_attention_every_n_layers";
+  const Index dense_every = config.integer(dense_key, 0, 4096, config.names(dense_key) ? 0 : 2);
+  for (Index number = dense_every; dense_every > 0 && number <= blocks; number += dense_every) {
+    model.blocks[number - 1].attention().mask = {};
+  }
   return model;
 }
 

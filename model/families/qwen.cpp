@@ -14,15 +14,14 @@ Architecture like_qwen(const char* family, const Config& config, Index head_size
     return type == "full_attention" || (type == "sliding_attention" && window.window > 0);
   };
   if (!types.empty() &&
-      (std::ssize(types) != model.blocks || !std::ranges::all_of(types, is_known))) {
+      (types.size() != model.blocks.size() || !std::ranges::all_of(types, is_known))) {
     config.reject("layer_types",
                   "full_attention, or with a window sliding_attention, for each layer");
   }
-  model.attention = [=](Index block) {
-    const bool slides =
-        types.empty() ? block >= first_sliding : types[block] == "sliding_attention";
-    return BlockAttention{slides ? window : AttentionMask{}};
-  };
+  for (Index i = 0; i < std::ssize(model.blocks); ++i) {
+    const bool slides = types.empty() ? i >= first_sliding : types[i] == "sliding_attention";
+    if (slides) model.blocks[i].attention().mask = window;
+  }
   return model;
 }
 
@@ -30,17 +29,19 @@ Architecture like_qwen(const char* family, const Config& config, Index head_size
 
 Architecture qwen2(const Config& config) {
   Architecture model = like_qwen("Qwen2", config, 0);
-  model.biases.query_key_value = true;
+  for (BlockSpec& block : model.blocks) block.attention().has_input_biases = true;
   return model;
 }
 
 Architecture qwen3(const Config& config) {
   Architecture model = like_qwen("Qwen3", config, 128);
-  model.biases.query_key_value = model.biases.attention_output =
-      config.flag("attention_bias", false);
-  model.names.query_norm = "self_attn.q_norm";
-  model.names.key_norm = "self_attn.k_norm";
-  model.norms_each_head = true;
+  for (BlockSpec& block : model.blocks) {
+    AttentionSpec& attention = block.attention();
+    read_attention_bias(config, attention);
+    attention.query_norm = "self_attn.q_norm";
+    attention.key_norm = "self_attn.k_norm";
+    attention.norms_each_head = true;
+  }
   return model;
 }
 

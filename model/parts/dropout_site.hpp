@@ -1,6 +1,6 @@
 #pragma once
 
-#include "model/unit.hpp"
+#include "model/parts/pass.hpp"
 
 namespace lockstep {
 

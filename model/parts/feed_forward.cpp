@@ -13,10 +13,9 @@ struct FeedForward::Scratch {
         d_up(owner.carve_up(memory, arithmetic, tokens)) {}
 };
 
-// A GPU wants them side by side, to compute them in one product.
 std::vector<Matrix> FeedForward::carve_up(Carver& memory, Arithmetic arithmetic,
                                           Index tokens) const {
-  if (arithmetic.back_end == BackEnd::gpu) {
+  if (arithmetic.needs.joins_products) {
     return up_.split(memory.matrix(arithmetic.dtype, tokens, up_.outputs()));
   }
   std::vector<Matrix> outputs;

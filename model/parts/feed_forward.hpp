@@ -1,13 +1,13 @@
 #pragma once
 
 #include "model/parts/linear.hpp"
-#include "model/parts/transform.hpp"
+#include "model/parts/sublayer.hpp"
 
 namespace lockstep {
 
 /// down(activation(up(x))). With no activation given it is SwiGLU, and `up` yields the gate and
 /// then the linear part, from one layer or two.
-class FeedForward : public Transform {
+class FeedForward : public Sublayer {
  public:
   FeedForward(Projections up, std::optional<Activation> activation, const Linear& down)
       : up_(std::move(up)), activation_(activation), down_(down) {}

@@ -3,15 +3,14 @@
 namespace lockstep {
 namespace {
 
-/// cuBLAS cannot write integers, so on a GPU a weight's gradient passes through fp32 memory.
-Matrix carve_weight_term(Carver& memory, BackEnd back_end, Index rows, Index columns) {
-  return back_end == BackEnd::gpu ? memory.matrix(DType::fp32, rows, columns) : Matrix{};
+Matrix carve_weight_term(Carver& memory, const KernelNeeds& needs, Index rows, Index columns) {
+  return needs.stages_weight_terms ? memory.matrix(DType::fp32, rows, columns) : Matrix{};
 }
 
 /// Adds transpose(left) right as one term.
 void add_product(const Pass& pass, Carver memory, const Matrix& left, const Matrix& right,
                  TensorId tensor) {
-  const Matrix term = carve_weight_term(memory, pass.back_end, left.columns, right.columns);
+  const Matrix term = carve_weight_term(memory, pass.needs, left.columns, right.columns);
   if (term.empty()) {
     return pass.kernels.add_weight_gradient(pass.space, left, right, pass.gradient(tensor));
   }
@@ -112,7 +111,7 @@ struct Joined {
 /// laid out alike in every layout, so this follows from the shapes.
 std::optional<Joined> joined(const Pass& pass, const std::vector<Linear>& layers,
                              const std::vector<Matrix>& outputs) {
-  if (pass.back_end != BackEnd::gpu || layers.size() == 1) return std::nullopt;
+  if (!pass.needs.joins_products || layers.size() == 1) return std::nullopt;
   Joined all{pass.weight(layers.front().weight).row_range(0, 0),
              outputs.front().column_range(0, 0)};
   for (std::size_t i = 0; i < layers.size(); ++i) {
@@ -131,7 +130,7 @@ std::optional<Joined> joined(const Pass& pass, const std::vector<Linear>& layers
 void Linear::forward(const Pass& pass, const Matrix& x, const Matrix& y,
                      const Matrix& addend) const {
   const Operand weights{pass.weight(weight), !stores_inputs_first};
-  if (pass.back_end == BackEnd::cpu && bias >= 0 && addend.empty() && y.dtype == pass.dtype) {
+  if (pass.needs.broadcasts_addends && bias >= 0 && addend.empty() && y.dtype == pass.dtype) {
     // With no stride, its one row stands for all, and is added while the product is in registers.
     const Matrix biases{pass.weight(bias).data, y.dtype, y.rows, y.columns, 0};
     pass.kernels.matmul(pass.space, plain(x), weights, biases, y);
@@ -159,10 +158,10 @@ void Linear::add_weight_gradients(const Pass& pass, const Matrix& x, const Matri
 
 Index Linear::scratch_bytes(Arithmetic arithmetic, Index rows) const {
   Carver counter;
-  if (!is_frozen) carve_weight_term(counter, arithmetic.back_end, outputs, inputs);
+  if (!is_frozen) carve_weight_term(counter, arithmetic.needs, outputs, inputs);
   if (adapter) {
     [[maybe_unused]] const Adaptation::Memory counted(counter, *this, arithmetic.dtype, rows);
-    carve_weight_term(counter, arithmetic.back_end, adapter->rank, std::max(outputs, inputs));
+    carve_weight_term(counter, arithmetic.needs, adapter->rank, std::max(outputs, inputs));
   }
   return counter.used();
 }

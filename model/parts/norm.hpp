@@ -1,7 +1,8 @@
 #pragma once
 
-#include "model/kernels/gpu/workspace.hpp"
-#include "model/unit.hpp"
+#include <optional>
+
+#include "model/parts/pass.hpp"
 
 namespace lockstep {
 
@@ -20,8 +21,8 @@ struct Norm {
   /// Adds to `dx`.
   void backward(const Pass& pass, const Matrix& x, const Matrix& dy, const Matrix& dx) const {
     Carver memory = pass.scratch;
-    pass.kernels.norm_backward(pass.space, x, norming(pass), dy,
-                               carve(memory, pass.back_end, x.rows), dx, pass.gradient(weight));
+    pass.kernels.norm_backward(pass.space, x, norming(pass), dy, carve(memory, pass.needs, x.rows),
+                               dx, pass.gradient(weight));
     if (pass.gradient(bias).sums != nullptr)
       pass.kernels.add_row_sum(pass.space, dy, pass.gradient(bias));
   }
@@ -34,15 +35,15 @@ struct Norm {
 
   Index scratch_bytes(Arithmetic arithmetic, Index rows) const {
     Carver counter;
-    carve(counter, arithmetic.back_end, rows);
+    carve(counter, arithmetic.needs, rows);
     return counter.used();
   }
 
   Norming norming(const Pass& pass) const {
     return {pass.weight(weight), epsilon, centres, pass.weight(bias)};
   }
-  float* carve(Carver& memory, BackEnd back_end, Index rows) const {
-    return memory.array<float>(gpu::norm_scratch_floats(rows, columns, back_end == BackEnd::gpu));
+  float* carve(Carver& memory, const KernelNeeds& needs, Index rows) const {
+    return memory.array<float>(needs.norm_scratch_floats(rows, columns));
   }
 };
 

@@ -53,9 +53,7 @@ struct AttentionMemory {
         log_sums(saved.matrix(DType::fp32, parts.shape.heads, tokens)),
         backward(scratch, scratch, parts, arithmetic.dtype, tokens),
         d_attended(scratch.matrix(arithmetic.dtype, tokens, parts.shape.query_width())),
-        of_kernel(arithmetic.back_end == BackEnd::gpu
-                      ? scratch.matrix(DType::fp32, tokens, parts.shape.heads)
-                      : scratch.matrix(DType::fp32, 2 * tokens, parts.shape.query_width())) {
+        of_kernel(arithmetic.needs.carve_attention_scratch(scratch, tokens, parts.shape)) {
     if (!parts.query_norm) return;
     for (Matrix& matrix : wide)
       matrix = scratch.matrix(DType::fp32, tokens, parts.shape.query_width());
@@ -157,16 +155,13 @@ MemoryNeed SelfAttention::memory_need(BatchSize size, Arithmetic arithmetic) con
   Carver saved;
   Carver scratch;
   [[maybe_unused]] const AttentionMemory counted(saved, scratch, parts_, arithmetic, size.tokens);
-  const auto [heads, key_heads, head_size] = parts_.shape;
-  const Index of_library =
-      arithmetic.back_end == BackEnd::gpu && parts_.mask.is_causal
-          ? gpu::attention_workspace_bytes(arithmetic.dtype, size, heads, key_heads, head_size)
-          : 0;
+  const Index workspace =
+      arithmetic.needs.attention_workspace_bytes(arithmetic.dtype, size, parts_.shape, parts_.mask);
   const Index norm_rows =
-      parts_.query_norm ? size.tokens * heads * head_size / parts_.query_norm->columns : 0;
+      parts_.query_norm ? size.tokens * parts_.shape.query_width() / parts_.query_norm->columns : 0;
   return {saved.used(),
           scratch.used() +
-              std::max({of_library, parts_.projections.scratch_bytes(arithmetic, size.tokens),
+              std::max({workspace, parts_.projections.scratch_bytes(arithmetic, size.tokens),
                         parts_.output.scratch_bytes(arithmetic, size.tokens),
                         scratch_bytes_of(parts_.query_norm, arithmetic, norm_rows)})};
 }

@@ -2,19 +2,9 @@
 
 #include "model/parts/linear.hpp"
 #include "model/parts/norm.hpp"
-#include "model/parts/transform.hpp"
+#include "model/parts/sublayer.hpp"
 
 namespace lockstep {
-
-struct AttentionShape {
-  Index heads = 0;
-  Index key_heads = 0;
-  Index head_size = 0;
-
-  Index query_width() const { return heads * head_size; }
-  Index key_width() const { return key_heads * head_size; }
-  Index whole_width() const { return query_width() + 2 * key_width(); }
-};
 
 /// In the order in which they act.
 struct AttentionParts {
@@ -30,7 +20,7 @@ struct AttentionParts {
   Linear output = {};
 };
 
-class SelfAttention : public Transform {
+class SelfAttention : public Sublayer {
  public:
   explicit SelfAttention(AttentionParts parts) : parts_(std::move(parts)) {}
 

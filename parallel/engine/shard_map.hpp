@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "model/core/tensor_spec.hpp"
-#include "model/unit.hpp"
+#include "model/units/unit.hpp"
 
 namespace lockstep {
 

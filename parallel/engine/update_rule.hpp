@@ -4,7 +4,7 @@
 
 #include "model/core/state_names.hpp"
 #include "model/core/tensor_spec.hpp"
-#include "model/unit.hpp"
+#include "model/units/unit.hpp"
 
 namespace lockstep {
 

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "model/logit_head.hpp"
+#include "model/kernels/back_end.hpp"
 
 namespace lockstep {
 namespace {
@@ -135,7 +135,7 @@ CostModel::CostModel(const Workload& work, const Resources& resources, const Pas
   // The backward pass has no use for a block's output.
   recomputed_operations_ = forward_operations_ - 2 * blocks.in_last_matrix * pass.tokens;
   // A GPU adds up the head's chunks before it converts them.
-  const auto chunk = static_cast<double>(LogitHead::chunk_targets(back_end));
+  const auto chunk = static_cast<double>(needs_of(back_end).chunk_targets);
   const double head_terms = resources.has_gpu ? 1 : std::ceil(pass.targets / chunk);
   converted_bytes_ = conversion_bytes(back_end) * (blocks.trained + head_terms * head.trained);
 

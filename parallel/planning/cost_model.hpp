@@ -24,7 +24,7 @@ struct PassLoad {
   void add(const PassLoad& other, double times = 1);
   /// Of training, in all blocks together.
   double block_operations(const Model& model) const {
-    return model.operations.per_token * tokens + attention_operations;
+    return model.operations.per_token() * tokens + attention_operations;
   }
   double head_operations(const Model& model) const { return model.operations.per_target * targets; }
   BatchSize size() const;

@@ -5,8 +5,8 @@
 #include <numeric>
 
 #include "model/core/gpus.hpp"
+#include "model/kernels/back_end.hpp"
 #include "model/kernels/gpu/workspace.hpp"
-#include "model/unit.hpp"
 #include "tests/support/operands.hpp"
 
 namespace lockstep::test {
@@ -103,7 +103,7 @@ TEST_P(Twins, Norms) {
                                      Norming{weight, 1e-3F, true, make.matrix(type, 1, width)}}) {
         kernels.norm(space(), x, norming, make.matrix(type, rows, width));
         kernels.norm_backward(space(), x, norming, make.matrix(wide, rows, width),
-                              make.scratch(1, gpu::norm_scratch_floats(rows, width, true)).floats(),
+                              make.scratch(1, gpu::norm_scratch_floats(rows, width)).floats(),
                               make.matrix(wide, rows, width),
                               norming.weight.empty() ? Accumulator{} : make.accumulator(width));
       }

@@ -1,5 +1,5 @@
 // Lockstep against what PyTorch and transformers computed in make_fixtures.py.
-#include "model/logit_head.hpp"
+#include "model/kernels/back_end.hpp"
 #include "tests/support/session.hpp"
 
 namespace lockstep::test {
@@ -117,7 +117,7 @@ TEST(ReferenceHead, SeveralChunksOfOneMicroBatch) {
   const Words twice =
       data("rows.jsonl") + data("long-rows.jsonl") + Words{"--global-batch=52", "--micro-batch=52"};
   ASSERT_GT(2 * read_inputs(fixture("untied"), twice).data.counts().targets,
-            LogitHead::chunk_targets(BackEnd::gpu));
+            needs_of(BackEnd::gpu).chunk_targets);
   EXPECT_LT(gradient_error("untied", tuned_kernels(), "fp32", twice), 1e-4);
 }
 

@@ -12,9 +12,9 @@ namespace lockstep::gpu {
 /// The norm's backward pass writes a row of partial sums for each strip of this many rows.
 inline constexpr Index norm_strip_rows = 8;
 
-/// What `Kernels::norm_backward` needs on any back end.
-inline Index norm_scratch_floats(Index rows, Index columns, bool on_gpu) {
-  return std::max(2 * rows, on_gpu ? ceil_div(rows, norm_strip_rows) * columns : 0);
+/// It is also enough for the portable kernel, which keeps two values for each row.
+inline Index norm_scratch_floats(Index rows, Index columns) {
+  return std::max(2 * rows, ceil_div(rows, norm_strip_rows) * columns);
 }
 
 /// What cuDNN takes at all. Whether it takes a given shape on a given GPU, it says itself.

@@ -1,11 +1,11 @@
-#include "model/logit_head.hpp"
+#include "model/units/logit_head.hpp"
 
 #include <algorithm>
 
 namespace lockstep {
 namespace {
 
-static_assert(LogitHead::chunk_targets(BackEnd::cpu) >= Head::most_logit_rows);
+static_assert(KernelNeeds::fewest_chunk_targets >= Head::most_logit_rows);
 
 struct ChunkMemory {
   Matrix selected, normed, inner, features, logits;
@@ -15,8 +15,7 @@ struct ChunkMemory {
     const DType dtype = arithmetic.dtype;
     const Index classes = parts.projection.outputs;
     const Index width = parts.projection.inputs;
-    // Tensor cores need rows that start on 16 bytes.
-    const Index stride = round_up(classes, arithmetic.back_end == BackEnd::gpu ? 8 : 1);
+    const Index stride = round_up(classes, arithmetic.needs.logit_alignment);
     selected = memory.matrix(DType::fp32, targets, parts.hidden);
     features = normed = memory.matrix(dtype, targets, parts.hidden);
     logits = memory.matrix(DType::fp32, targets, stride).column_range(0, classes);
@@ -110,17 +109,15 @@ class TargetChunk {
   ChunkMemory memory_;
 };
 
-/// On a GPU, turning each chunk's gradient into integers would cost as much as computing it. The
-/// chunks of a micro-batch are therefore added in fp32, in order, to make one term.
-bool sums_chunks(const Linear& projection, BackEnd back_end) {
-  return back_end == BackEnd::gpu && !projection.is_frozen && projection.bias < 0;
+bool sums_chunks(const Linear& projection, const KernelNeeds& needs) {
+  return needs.sums_chunks && !projection.is_frozen && projection.bias < 0;
 }
 
 }  // namespace
 
 MemoryNeed LogitHead::memory_need(BatchSize size, Arithmetic arithmetic) const {
   Carver scratch;
-  const Index targets = std::min(size.tokens, chunk_targets(arithmetic.back_end));
+  const Index targets = std::min(size.tokens, arithmetic.needs.chunk_targets);
   [[maybe_unused]] const ChunkMemory counted(scratch, parts_, arithmetic, targets);
   return {0, scratch.used() + parts_.projection.scratch_bytes(arithmetic, targets) +
                  std::max({scratch_bytes_of(parts_.norm, arithmetic, targets),
@@ -134,12 +131,12 @@ void LogitHead::score(Pass pass, const Matrix& input, float* losses, float scale
   const Linear& projection = parts_.projection;
   const bool training = !gradient.empty();
   if (training) fill_zeros(pass.space, gradient.floats(), gradient.rows * gradient.columns);
-  const Matrix term = sums_chunks(projection, pass.back_end)
+  const Matrix term = sums_chunks(projection, pass.needs)
                           ? pass.scratch.matrix(DType::fp32, projection.outputs, projection.inputs)
                           : Matrix{};
 
   // Near-equal chunks: a short last one would cost a whole pass over the weights.
-  const Index chunks = ceil_div(batch.targets, chunk_targets(pass.back_end));
+  const Index chunks = ceil_div(batch.targets, pass.needs.chunk_targets);
   for (Index number = 0; number < chunks; ++number) {
     const Index first = batch.targets * number / chunks;
     const TargetChunk chunk(pass, parts_, first, batch.targets * (number + 1) / chunks - first);

@@ -3,6 +3,7 @@
 #include "model/parts/linear.hpp"
 #include "model/parts/norm.hpp"
 #include "model/parts/token_rows.hpp"
+#include "model/units/unit.hpp"
 
 namespace lockstep {
 
@@ -24,17 +25,12 @@ struct HeadParts {
 /// projected, a chunk at a time, so the logits of a whole micro-batch never exist.
 class LogitHead : public Head {
  public:
-  /// Each chunk is a pass over the weights, which a GPU needs more rows to hide.
-  static constexpr Index chunk_targets(BackEnd back_end) {
-    return back_end == BackEnd::gpu ? 2048 : 512;
-  }
-
   LogitHead(std::vector<GroupId> groups, HeadParts parts)
       : Head(std::move(groups)), parts_(std::move(parts)) {}
 
   MemoryNeed memory_need(BatchSize size, Arithmetic arithmetic) const override;
   Index gradient_terms(const MicroBatch& batch) const override {
-    return ceil_div(batch.targets(), chunk_targets(BackEnd::cpu));
+    return ceil_div(batch.targets(), KernelNeeds::fewest_chunk_targets);
   }
   void score(Pass pass, const Matrix& input, float* losses, float scale,
              const Matrix& gradient) const override;

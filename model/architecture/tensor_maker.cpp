@@ -1,4 +1,4 @@
-#include "model/tensor_maker.hpp"
+#include "model/architecture/tensor_maker.hpp"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -61,9 +61,9 @@ TensorId TensorMaker::table(const std::string& module, Index rows, Index columns
                       {0, static_cast<float>(architecture_.deviation), zero_row}));
 }
 
-Norm TensorMaker::norm(const std::string& module, Index columns) {
-  const NormKind kind = architecture_.norm;
-  Norm made{columns, static_cast<float>(architecture_.epsilon), kind != NormKind::rms};
+Norm TensorMaker::norm(const std::string& module, Index columns, const NormSpec& spec) {
+  const NormKind kind = spec.kind;
+  Norm made{columns, static_cast<float>(spec.epsilon), kind != NormKind::rms};
   if (kind != NormKind::layer_without_weights)
     made.weight = add(describe(module + ".weight", {columns}, {1, 0}));
   if (kind == NormKind::layer) made.bias = add(describe(module + ".bias", {columns}, {}));

@@ -1,4 +1,4 @@
-#include "model/config.hpp"
+#include "model/config/config.hpp"
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>

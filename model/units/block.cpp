@@ -1,11 +1,11 @@
-#include "model/block.hpp"
+#include "model/units/block.hpp"
 
 #include "model/parts/linear.hpp"
 
 namespace lockstep {
 namespace {
 
-/// A norm before the transform is cheaper to repeat than to keep, so it saves nothing.
+/// A norm before the sublayer is cheaper to repeat than to keep, so it saves nothing.
 struct ResidualMemory {
   Matrix norm_input;
   Matrix x, dy, wide, other_wide;
@@ -22,7 +22,7 @@ struct ResidualMemory {
       other_wide = scratch.matrix(DType::fp32, tokens, hidden);
   }
 
-  Matrix transform_input(const Pass& pass, const Residual& half, const Matrix& input) const {
+  Matrix sublayer_input(const Pass& pass, const Residual& half, const Matrix& input) const {
     if (half.place != NormPlace::before) return rounded(pass, input, x);
     half.norm.forward(pass, input, x);
     return x;
@@ -36,27 +36,27 @@ MemoryNeed Residual::memory_need(BatchSize size, Arithmetic arithmetic) const {
   Carver scratch;
   [[maybe_unused]] const ResidualMemory counted(saved, scratch, *this, arithmetic.dtype,
                                                 size.tokens);
-  const MemoryNeed inner = transform->memory_need(size, arithmetic);
+  const MemoryNeed inner = sublayer->memory_need(size, arithmetic);
   return {saved.used() + inner.saved,
           scratch.used() + std::max(inner.scratch, norm.scratch_bytes(arithmetic, size.tokens))};
 }
 
 void Residual::forward(Pass pass, const Matrix& input, const Matrix& output) const {
   const ResidualMemory memory(pass.saved, pass.scratch, *this, pass.dtype, input.rows);
-  const Matrix x = memory.transform_input(pass, *this, input);
+  const Matrix x = memory.sublayer_input(pass, *this, input);
   const Matrix& sum = place == NormPlace::after ? memory.norm_input : output;
   const Blend addition{.source = memory.wide, .dropout = dropout.by_token(pass), .addend = input};
 
   if (place == NormPlace::on_branch) {
-    transform->forward(pass, x, {}, memory.norm_input);
+    sublayer->forward(pass, x, {}, memory.norm_input);
     if (sum.empty()) return;
     norm.forward(pass, memory.norm_input, memory.wide);
     pass.kernels.blend(pass.space, addition, sum);
   } else if (addition.dropout.is_on() && !sum.empty()) {
-    transform->forward(pass, x, {}, memory.wide);
+    sublayer->forward(pass, x, {}, memory.wide);
     pass.kernels.blend(pass.space, addition, sum);
   } else {
-    transform->forward(pass, x, input, sum);
+    sublayer->forward(pass, x, input, sum);
   }
   if (place == NormPlace::after && !output.empty()) norm.forward(pass, sum, output);
 }
@@ -79,8 +79,8 @@ void Residual::backward(Pass pass, const Matrix& input, const Matrix& gradient) 
   }
 
   const Matrix& dx = memory.wide;
-  transform->backward(pass, memory.transform_input(pass, *this, input),
-                      rounded(pass, d_branch, memory.dy), dx);
+  sublayer->backward(pass, memory.sublayer_input(pass, *this, input),
+                     rounded(pass, d_branch, memory.dy), dx);
   if (place == NormPlace::before) {
     norm.backward(pass, input, dx, gradient);
   } else {
@@ -88,31 +88,31 @@ void Residual::backward(Pass pass, const Matrix& input, const Matrix& gradient) 
   }
 }
 
-MemoryNeed Block::memory_need(BatchSize size, Arithmetic arithmetic) const {
+MemoryNeed TransformerBlock::memory_need(BatchSize size, Arithmetic arithmetic) const {
   Carver middle;
-  middle.matrix(DType::fp32, size.tokens, attention_.norm.columns);
-  const MemoryNeed first = attention_.memory_need(size, arithmetic);
+  middle.matrix(DType::fp32, size.tokens, mixer_.norm.columns);
+  const MemoryNeed first = mixer_.memory_need(size, arithmetic);
   const MemoryNeed second = feed_forward_.memory_need(size, arithmetic);
   return {middle.used() + first.saved + second.saved, std::max(first.scratch, second.scratch)};
 }
 
-Pass Block::take_first_half(Pass& pass) const {
+Pass TransformerBlock::take_first_half(Pass& pass) const {
   Pass first = pass;
-  first.saved = pass.saved.region(attention_.memory_need(pass.batch.size, pass.arithmetic()).saved);
+  first.saved = pass.saved.region(mixer_.memory_need(pass.batch.size, pass.arithmetic()).saved);
   return first;
 }
 
-void Block::forward(Pass pass, const Matrix& input, const Matrix& output) const {
+void TransformerBlock::forward(Pass pass, const Matrix& input, const Matrix& output) const {
   const Matrix middle = pass.saved.matrix(DType::fp32, input.rows, input.columns);
-  attention_.forward(take_first_half(pass), input, middle);
+  mixer_.forward(take_first_half(pass), input, middle);
   feed_forward_.forward(pass, middle, output);
 }
 
-void Block::backward(Pass pass, const Matrix& input, const Matrix& gradient) const {
+void TransformerBlock::backward(Pass pass, const Matrix& input, const Matrix& gradient) const {
   const Matrix middle = pass.saved.matrix(DType::fp32, input.rows, input.columns);
   const Pass first = take_first_half(pass);
   feed_forward_.backward(pass, middle, gradient);
-  attention_.backward(first, input, gradient);
+  mixer_.backward(first, input, gradient);
 }
 
 }  // namespace lockstep

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "model/architecture.hpp"
+#include "model/architecture/architecture.hpp"
 
 namespace lockstep {
 
@@ -12,10 +12,10 @@ class TensorMaker {
       : model_(model), architecture_(architecture), choices_(choices) {}
 
   TensorId table(const std::string& module, Index rows, Index columns, Token zero_row = -1);
-  Norm norm(const std::string& module, Index columns);
+  Norm norm(const std::string& module, Index columns, const NormSpec& spec);
   Linear linear(const std::string& module, Index outputs, Index inputs, bool has_bias,
                 double deviation_factor = 1);
-  /// Their weights follow each other, which lets a GPU join them.
+  /// Their weights follow each other, which lets the kernels join their products.
   Projections projections(const std::vector<std::string>& modules,
                           const std::vector<Index>& outputs, Index inputs, bool has_bias,
                           double deviation_factor = 1);

@@ -4,21 +4,22 @@
 
 #include "model/parts/dropout_site.hpp"
 #include "model/parts/norm.hpp"
-#include "model/parts/transform.hpp"
+#include "model/parts/sublayer.hpp"
+#include "model/units/unit.hpp"
 
 namespace lockstep {
 
 enum class NormPlace {
-  before,     ///< x + dropout(transform(norm(x)))
-  on_branch,  ///< x + dropout(norm(transform(x)))
-  after,      ///< norm(x + dropout(transform(x)))
+  before,     ///< x + dropout(sublayer(norm(x)))
+  on_branch,  ///< x + dropout(norm(sublayer(x)))
+  after,      ///< norm(x + dropout(sublayer(x)))
 };
 
 /// Half of a block.
 struct Residual {
   NormPlace place;
   Norm norm;
-  std::unique_ptr<Transform> transform;
+  std::unique_ptr<Sublayer> sublayer;
   DropoutSite dropout;
 
   MemoryNeed memory_need(BatchSize size, Arithmetic arithmetic) const;
@@ -26,16 +27,16 @@ struct Residual {
   void backward(Pass pass, const Matrix& input, const Matrix& gradient) const;
 };
 
-/// Attention, then a feed-forward network.
-class Block : public Layer {
+/// A mixer, which lets tokens see each other, then a feed-forward, which takes each alone.
+class TransformerBlock : public Layer {
  public:
-  Block(std::vector<GroupId> groups, Residual attention, Residual feed_forward)
+  TransformerBlock(std::vector<GroupId> groups, Residual mixer, Residual feed_forward)
       : Layer(std::move(groups)),
-        attention_(std::move(attention)),
+        mixer_(std::move(mixer)),
         feed_forward_(std::move(feed_forward)) {}
 
   MemoryNeed memory_need(BatchSize size, Arithmetic arithmetic) const override;
-  Index cache_columns() const override { return attention_.transform->cache_columns(); }
+  Index cache_columns() const override { return mixer_.sublayer->cache_columns(); }
   void forward(Pass pass, const Matrix& input, const Matrix& output) const override;
   void backward(Pass pass, const Matrix& input, const Matrix& gradient) const override;
 
@@ -43,7 +44,7 @@ class Block : public Layer {
   /// Leaves `pass` with the memory of the second half, and returns one with that of the first.
   Pass take_first_half(Pass& pass) const;
 
-  Residual attention_;
+  Residual mixer_;
   Residual feed_forward_;
 };
 

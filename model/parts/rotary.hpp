@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "model/config.hpp"
+#include "model/config/config.hpp"
 
 namespace lockstep {
 

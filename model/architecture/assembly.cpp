@@ -1,11 +1,13 @@
-#include "model/architecture.hpp"
+#include "model/architecture/architecture.hpp"
 
+#include <stdexcept>
 #include <utility>
 
-#include "model/embedding.hpp"
-#include "model/logit_head.hpp"
+#include "model/architecture/tensor_maker.hpp"
 #include "model/parts/feed_forward.hpp"
-#include "model/tensor_maker.hpp"
+#include "model/parts/self_attention.hpp"
+#include "model/units/embedding.hpp"
+#include "model/units/logit_head.hpp"
 
 namespace lockstep {
 namespace {
@@ -22,10 +24,9 @@ class Assembly {
 
   void run() {
     add_embedding();
-    for (Index block = 0; block < of_.blocks; ++block) add_block(block);
+    for (const BlockSpec& block : of_.blocks) add_block(block);
     add_head();
     make_.finish();
-    count_operations();
   }
 
  private:
@@ -34,24 +35,21 @@ class Assembly {
     for (std::string& name : names) name = module(name);
     return names;
   }
-  std::optional<Norm> norm_if_named(const std::string& name, Index columns) {
-    return name.empty() ? std::nullopt : std::optional(make_.norm(module(name), columns));
+  std::optional<Norm> norm_if_named(const std::string& name, Index columns, const NormSpec& spec) {
+    return name.empty() ? std::nullopt : std::optional(make_.norm(module(name), columns, spec));
   }
   Index embedding_width() const {
     return names_.embedding_projection.empty() ? of_.hidden : of_.embedding_width;
   }
 
-  void count_operations() {
-    OperationCount& count = model_.operations;
-    for (int unit = 1; unit < model_.unit_count(); ++unit) {
-      double& sum = unit < std::ssize(model_.layers) ? count.per_token : count.per_target;
-      for (const GroupId group : model_.unit(unit).groups()) {
-        for (const TensorId tensor : model_.groups[group]) {
-          sum += OperationCount::of_product(model_.tensors[tensor]);
-        }
+  double product_operations(const std::vector<GroupId>& groups) const {
+    double sum = 0;
+    for (const GroupId group : groups) {
+      for (const TensorId tensor : model_.groups[group]) {
+        sum += OperationCount::of_product(model_.tensors[tensor]);
       }
     }
-    count.per_attended_key = 12.0 * static_cast<double>(of_.heads.query_width());
+    return sum;
   }
 
   void add_embedding() {
@@ -77,60 +75,75 @@ class Assembly {
     }
     if (!names_.token_types.empty())
       parts.types = make_.table(module(names_.token_types), of_.token_types, of_.hidden);
-    parts.norm = norm_if_named(names_.embedding_norm, of_.hidden);
-    parts.dropout = make_.dropout(of_.dropout.embedding);
+    parts.norm = norm_if_named(names_.embedding_norm, of_.hidden, of_.norm);
+    parts.dropout = make_.dropout(of_.embedding_dropout);
     parts.factor = static_cast<float>(of_.embedding_factor);
     for (const GroupId group : make_.close_groups()) groups.push_back(group);
     model_.layers.push_back(std::make_unique<Embedding>(groups, parts));
     model_.unit_names.emplace_back("the embedding");
   }
 
-  std::unique_ptr<Transform> attention(Index block) {
-    const AttentionShape& shape = of_.heads;
+  std::unique_ptr<Sublayer> sublayer(const AttentionSpec& spec, const BlockSpec& block) {
+    const AttentionShape& shape = spec.shape;
+    if (spec.rotates && of_.rotary.value().head_size() != shape.head_size) {
+      throw std::logic_error(prefix_ + "attention has heads of another size than the rotary table");
+    }
+    BlockOperations& operations = model_.operations.blocks.back();
+    operations.per_attended_key = 12.0 * static_cast<double>(shape.query_width());
+    operations.mask = spec.mask;
+
     const std::vector<Index> widths =
-        names_.query_key_value.size() == 1
+        spec.query_key_value.size() == 1
             ? std::vector{shape.whole_width()}
             : std::vector{shape.query_width(), shape.key_width(), shape.key_width()};
-    const BlockAttention own = of_.attention(block);
-    model_.operations.masks.push_back(own.mask);
-    return std::make_unique<SelfAttention>(AttentionParts{
-        .shape = shape,
-        .projections = make_.projections(modules(names_.query_key_value), widths, of_.hidden,
-                                         of_.biases.query_key_value),
-        .is_grouped = of_.groups_by_key_head,
-        .query_norm = norm_if_named(names_.query_norm,
-                                    of_.norms_each_head ? shape.head_size : shape.query_width()),
-        .key_norm = norm_if_named(names_.key_norm,
-                                  of_.norms_each_head ? shape.head_size : shape.key_width()),
-        .clip = of_.clip,
-        .rotates = of_.rotary.has_value(),
-        .score_factor = static_cast<float>(own.score_factor),
-        .mask = own.mask,
-        .dropout = make_.dropout(of_.dropout.probabilities),
-        .output = make_.linear(module(names_.attention_output), of_.hidden, shape.query_width(),
-                               of_.biases.attention_output, of_.output_deviation_factor)});
+    const auto head_norm = [&](const std::string& name, Index all_heads) {
+      return norm_if_named(name, spec.norms_each_head ? shape.head_size : all_heads, block.norm);
+    };
+    return std::make_unique<SelfAttention>(
+        AttentionParts{.shape = shape,
+                       .projections = make_.projections(modules(spec.query_key_value), widths,
+                                                        of_.hidden, spec.has_input_biases),
+                       .is_grouped = spec.groups_by_key_head,
+                       .query_norm = head_norm(spec.query_norm, shape.query_width()),
+                       .key_norm = head_norm(spec.key_norm, shape.key_width()),
+                       .clip = spec.clip,
+                       .rotates = spec.rotates,
+                       .score_factor = static_cast<float>(spec.score_factor),
+                       .mask = spec.mask,
+                       .dropout = make_.dropout(spec.dropout),
+                       .output = make_.linear(module(spec.output), of_.hidden, shape.query_width(),
+                                              spec.has_output_bias, of_.output_deviation_factor)});
   }
 
-  std::unique_ptr<Transform> feed_forward() {
-    const Index width =
-        of_.intermediate * (of_.activation ? of_.activation->inputs_per_output() : 2);
-    const std::vector<Index> widths(names_.up.size(), width / std::ssize(names_.up));
-    Projections up =
-        make_.projections(modules(names_.up), widths, of_.hidden, of_.biases.feed_forward);
-    const Linear down = make_.linear(module(names_.down), of_.hidden, of_.intermediate,
-                                     of_.biases.feed_forward, of_.output_deviation_factor);
-    return std::make_unique<FeedForward>(std::move(up), of_.activation, down);
+  std::unique_ptr<Sublayer> sublayer(const MlpSpec& spec, const BlockSpec& /*block*/) {
+    const Index width = spec.width * (spec.activation ? spec.activation->inputs_per_output() : 2);
+    const std::vector<Index> widths(spec.up.size(), width / std::ssize(spec.up));
+    Projections up = make_.projections(modules(spec.up), widths, of_.hidden, spec.has_biases);
+    const Linear down = make_.linear(module(spec.down), of_.hidden, spec.width, spec.has_biases,
+                                     of_.output_deviation_factor);
+    return std::make_unique<FeedForward>(std::move(up), spec.activation, down);
   }
 
-  void add_block(Index block) {
-    model_.unit_names.push_back(names_.base + names_.blocks + std::to_string(block));
+  template <class Kinds>
+  Residual residual(const BlockSpec& block, const std::string& norm, const Kinds& part,
+                    double dropout) {
+    return {block.norm_place, make_.norm(module(norm), of_.hidden, block.norm),
+            std::visit([&](const auto& spec) { return sublayer(spec, block); }, part),
+            make_.dropout(dropout)};
+  }
+
+  void add_block(const BlockSpec& block) {
+    const std::size_t number = model_.operations.blocks.size();
+    model_.unit_names.push_back(names_.base + names_.blocks + std::to_string(number));
     prefix_ = model_.unit_names.back() + ".";
-    Residual first{of_.norm_place, make_.norm(module(names_.attention_norm), of_.hidden),
-                   attention(block), make_.dropout(of_.dropout.attention_output)};
-    Residual second{of_.norm_place, make_.norm(module(names_.feed_forward_norm), of_.hidden),
-                    feed_forward(), make_.dropout(of_.dropout.feed_forward)};
+    BlockOperations& operations = model_.operations.blocks.emplace_back();
+    Residual mixer = residual(block, block.mixer_norm, block.mixer, block.mixer_dropout);
+    Residual feed_forward =
+        residual(block, block.feed_forward_norm, block.feed_forward, block.feed_forward_dropout);
+    const std::vector<GroupId> groups = make_.close_groups();
+    operations.per_token = product_operations(groups);
     model_.layers.push_back(
-        std::make_unique<Block>(make_.close_groups(), std::move(first), std::move(second)));
+        std::make_unique<TransformerBlock>(groups, std::move(mixer), std::move(feed_forward)));
   }
 
   void mask_dummy_tokens(HeadParts& parts) {
@@ -163,14 +176,14 @@ class Assembly {
   void add_head() {
     prefix_ = names_.base;
     const Index width = embedding_width();
-    HeadParts parts{of_.hidden, norm_if_named(names_.final_norm, of_.hidden)};
+    HeadParts parts{of_.hidden, norm_if_named(names_.final_norm, of_.hidden, of_.norm)};
     if (!names_.head_inner.empty())
       parts.inner = make_.linear(module(names_.head_inner), width, of_.hidden, of_.is_encoder());
     if (of_.is_encoder()) parts.activation = {Activation::tanh};
 
     const bool classifies = choices_.task == Task::classify;
     if (classifies) {
-      parts.dropout = make_.dropout(of_.dropout.classifier);
+      parts.dropout = make_.dropout(of_.classifier_dropout);
       parts.projection = make_.classifier(names_.classifier, width, of_.is_encoder());
       model_.ignored_names.emplace_back("lm_head.*");
     } else {
@@ -185,6 +198,7 @@ class Assembly {
     if (model_.head_table == model_.embedding_table) {
       groups.insert(groups.end(), token_groups_.begin(), token_groups_.end());
     }
+    model_.operations.per_target = product_operations(groups);
     model_.head = std::make_unique<LogitHead>(groups, std::move(parts));
     model_.unit_names.emplace_back("the head");
   }

@@ -1,4 +1,4 @@
-#include "model/rotary.hpp"
+#include "model/parts/rotary.hpp"
 
 #include <nlohmann/json.hpp>
 

@@ -1,11 +1,9 @@
 #pragma once
 
-#include <functional>
 #include <string>
 
-#include "model/block.hpp"
+#include "model/architecture/block_spec.hpp"
 #include "model/model.hpp"
-#include "model/parts/self_attention.hpp"
 
 namespace lockstep {
 
@@ -16,43 +14,10 @@ struct ModuleNames {
   std::string tokens = "embed_tokens";
   std::string positions = {}, token_types = {}, embedding_norm = {};
   std::string embedding_projection = {};
-
   std::string blocks = "layers.";
-  std::string attention_norm = "input_layernorm";
-  /// Three layers, or one for all.
-  std::vector<std::string> query_key_value = {"self_attn.q_proj", "self_attn.k_proj",
-                                              "self_attn.v_proj"};
-  std::string query_norm = {}, key_norm = {};
-  std::string attention_output = "self_attn.o_proj";
-  std::string feed_forward_norm = "post_attention_layernorm";
-  std::vector<std::string> up = {"mlp.gate_proj", "mlp.up_proj"};
-  std::string down = "mlp.down_proj";
-
   std::string final_norm = "norm";
   std::string head_inner = {};
   std::string classifier = "score";  ///< Not under `base`.
-};
-
-enum class NormKind { rms, layer, layer_without_weights };
-
-struct Biases {
-  bool query_key_value = false;
-  bool attention_output = false;
-  bool feed_forward = false;
-};
-
-struct DropoutRates {
-  double embedding = 0;
-  double probabilities = 0;
-  double attention_output = 0;
-  double feed_forward = 0;
-  double classifier = 0;
-};
-
-/// How attention differs from block to block.
-struct BlockAttention {
-  AttentionMask mask = {};
-  double score_factor = 1;  ///< Besides the usual 1 / sqrt(head size).
 };
 
 /// A transformer, described. Each file of `families/` reads one from a `config.json`.
@@ -66,32 +31,21 @@ struct Architecture {
 
   Index vocabulary = 0;
   Index hidden = 0;
-  Index intermediate = 0;
-  Index blocks = 0;
   Index max_positions = 0;
-  AttentionShape heads = {};
 
   Index embedding_width = 0;  ///< If there is an `embedding_projection`.
   Token padding_token = -1;
   Index first_position_row = 0;
   Index token_types = 0;
   double embedding_factor = 1;
+  double embedding_dropout = 0;
+
+  std::vector<BlockSpec> blocks = {};
   std::optional<Rotary> rotary = {};
-
-  NormKind norm = NormKind::rms;
-  NormPlace norm_place = NormPlace::before;
-  double epsilon = 0;
-  bool norms_each_head = false;  ///< Or else `query_norm` and `key_norm` span all heads.
-  bool groups_by_key_head = false;
-  std::optional<float> clip = {};
-  std::function<BlockAttention(Index block)> attention = [](Index /*block*/) {
-    return BlockAttention{};
-  };
-  std::optional<Activation> activation = {};  ///< None is SwiGLU.
-  Biases biases = {};
+  NormSpec norm = {};  ///< For the embedding and the head.
   bool stores_inputs_first = false;
-  DropoutRates dropout = {};
 
+  double classifier_dropout = 0;
   bool is_tied = false;
   double logit_factor = 1;
   std::vector<std::pair<Token, Token>> dummy_tokens = {};  ///< First and last of each stretch.

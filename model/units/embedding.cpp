@@ -1,4 +1,4 @@
-#include "model/embedding.hpp"
+#include "model/units/embedding.hpp"
 
 #include <algorithm>
 

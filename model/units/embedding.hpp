@@ -3,6 +3,7 @@
 #include "model/parts/linear.hpp"
 #include "model/parts/norm.hpp"
 #include "model/parts/token_rows.hpp"
+#include "model/units/unit.hpp"
 
 namespace lockstep {
 

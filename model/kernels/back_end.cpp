@@ -1,0 +1,53 @@
+#include "model/kernels/back_end.hpp"
+
+#include "model/kernels/gpu/workspace.hpp"
+
+namespace lockstep {
+namespace {
+
+constexpr KernelNeeds cpu_needs{
+    .chunk_targets = KernelNeeds::fewest_chunk_targets,
+    .sums_chunks = false,
+    .logit_alignment = 1,
+    .joins_products = false,
+    .stages_weight_terms = false,
+    .broadcasts_addends = true,
+    .norm_scratch_floats = [](Index rows, Index /*columns*/) { return 2 * rows; },
+    .carve_attention_scratch =
+        [](Carver& memory, Index tokens, const AttentionShape& shape) {
+          return memory.matrix(DType::fp32, 2 * tokens, shape.query_width());
+        },
+    .attention_workspace_bytes = [](DType /*dtype*/, BatchSize /*size*/,
+                                    const AttentionShape& /*shape*/,
+                                    const AttentionMask& /*mask*/) { return Index{0}; }};
+
+constexpr KernelNeeds gpu_needs{
+    // It takes more rows to hide a pass over the weights.
+    .chunk_targets = 2048,
+    // Turning each chunk's gradient into integers would cost as much as computing it.
+    .sums_chunks = true,
+    // Tensor cores need rows that start on 16 bytes.
+    .logit_alignment = 8,
+    .joins_products = true,
+    // cuBLAS cannot write integers.
+    .stages_weight_terms = true,
+    .broadcasts_addends = false,
+    .norm_scratch_floats = gpu::norm_scratch_floats,
+    .carve_attention_scratch =
+        [](Carver& memory, Index tokens, const AttentionShape& shape) {
+          return memory.matrix(DType::fp32, tokens, shape.heads);
+        },
+    .attention_workspace_bytes =
+        [](DType dtype, BatchSize size, const AttentionShape& shape, const AttentionMask& mask) {
+          if (!mask.is_causal) return Index{0};
+          return gpu::attention_workspace_bytes(dtype, size, shape.heads, shape.key_heads,
+                                                shape.head_size);
+        }};
+
+}  // namespace
+
+const KernelNeeds& needs_of(BackEnd back_end) {
+  return back_end == BackEnd::gpu ? gpu_needs : cpu_needs;
+}
+
+}  // namespace lockstep

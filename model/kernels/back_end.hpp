@@ -1,0 +1,64 @@
+#pragma once
+
+#include "model/core/batch.hpp"
+#include "model/core/carver.hpp"
+#include "model/core/device.hpp"
+#include "model/kernels/attention_mask.hpp"
+
+namespace lockstep {
+
+struct AttentionShape {
+  Index heads = 0;
+  Index key_heads = 0;
+  Index head_size = 0;
+
+  Index query_width() const { return heads * head_size; }
+  Index key_width() const { return key_heads * head_size; }
+  Index whole_width() const { return query_width() + 2 * key_width(); }
+};
+
+/// How a back end's kernels want their work cut, and the scratch memory that they need. Like the
+/// precision, it decides memory and bits.
+struct KernelNeeds {
+  /// The targets that a head projects at once. Each chunk is a pass over its weights.
+  Index chunk_targets;
+  static constexpr Index fewest_chunk_targets = 512;  ///< Of any back end.
+  /// A head adds up its chunks' weight gradients in fp32, in order, to make one term.
+  bool sums_chunks;
+  /// Rows of logits are padded to a multiple of this many.
+  Index logit_alignment;
+  /// Layers with one input are one product, so their outputs should lie side by side.
+  bool joins_products;
+  /// A weight's gradient passes through fp32 memory and `add_term`, not `add_weight_gradient`.
+  bool stages_weight_terms;
+  /// The addend of `matmul` may have a stride of 0, so that one row of biases stands for all.
+  bool broadcasts_addends;
+
+  /// For `Kernels::norm_backward`.
+  Index (*norm_scratch_floats)(Index rows, Index columns);
+  /// For `AttentionGradients::scratch`.
+  Matrix (*carve_attention_scratch)(Carver& memory, Index tokens, const AttentionShape&);
+  /// For `Attention::workspace`.
+  Index (*attention_workspace_bytes)(DType, BatchSize, const AttentionShape&, const AttentionMask&);
+};
+
+enum class BackEnd { cpu, gpu };
+
+inline BackEnd native_back_end() {
+  return Device::shares_host_memory() ? BackEnd::cpu : BackEnd::gpu;
+}
+
+/// Every build knows those of every back end, so that it can plan for any.
+const KernelNeeds& needs_of(BackEnd back_end);
+
+/// All that a model's parts may know of how they are computed.
+struct Arithmetic {
+  Arithmetic(DType type, BackEnd back_end) : dtype(type), needs(needs_of(back_end)) {}
+
+  /// Of weights and of the inputs of matrix products. The residual stream, sums and weight
+  /// gradients are always fp32.
+  DType dtype;
+  const KernelNeeds& needs;
+};
+
+}  // namespace lockstep

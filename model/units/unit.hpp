@@ -1,0 +1,63 @@
+#pragma once
+
+#include <utility>
+#include <vector>
+
+#include "model/parts/pass.hpp"
+
+namespace lockstep {
+
+using GroupId = int;
+
+/// A stage of a model. Its parameter groups are fetched, and their gradients sent, as a whole.
+class Unit {
+ public:
+  explicit Unit(std::vector<GroupId> groups) : groups_(std::move(groups)) {}
+  Unit(const Unit&) = delete;
+  Unit& operator=(const Unit&) = delete;
+  virtual ~Unit() = default;
+
+  const std::vector<GroupId>& groups() const { return groups_; }
+
+  /// Bytes that suffice for any micro-batch up to `size`.
+  virtual MemoryNeed memory_need(BatchSize size, Arithmetic arithmetic) const = 0;
+
+  /// The most terms that one micro-batch adds to any one gradient element.
+  virtual Index gradient_terms(const MicroBatch& /*batch*/) const { return 1; }
+
+ private:
+  std::vector<GroupId> groups_;
+};
+
+/// A unit that maps the residual stream, an fp32 row per token, to its next value.
+class Layer : public Unit {
+ public:
+  using Unit::Unit;
+
+  /// An empty `output` asks for the saved activations alone, as recomputation does.
+  virtual void forward(Pass pass, const Matrix& input, const Matrix& output) const = 0;
+
+  /// Turns `gradient` from that of the output into that of the input.
+  virtual void backward(Pass pass, const Matrix& input, const Matrix& gradient) const = 0;
+
+  virtual bool backward_needs_weights() const { return true; }
+  virtual Index cache_columns() const { return 0; }
+};
+
+/// The last unit. It does its backward pass along with its forward pass, so it saves nothing.
+class Head : public Unit {
+ public:
+  using Unit::Unit;
+
+  /// Writes the loss of each target. Unless `gradient` is empty, also back-propagates `scale` times
+  /// their sum into it and into the head's weights.
+  virtual void score(Pass pass, const Matrix& input, float* losses, float scale,
+                     const Matrix& gradient) const = 0;
+
+  /// A row of fp32 logits for each of up to `most_logit_rows` targets, in the pass's scratch
+  /// memory.
+  virtual Matrix logits(Pass pass, const Matrix& input) const = 0;
+  static constexpr Index most_logit_rows = 256;
+};
+
+}  // namespace lockstep
