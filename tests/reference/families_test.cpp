@@ -10,7 +10,8 @@ namespace {
 class FamilyReference : public testing::TestWithParam<std::string> {
  protected:
   /// Of the loss, and of each gradient's norm and projections, relative to that norm.
-  double largest_error(const Words& options, const Kernels& kernels = tuned_kernels()) const {
+  double largest_error(const Json& reference, const Words& options,
+                       const Kernels& kernels = tuned_kernels()) const {
     // With a vast epsilon, AdamW's first step moves each weight by lr / eps times its gradient.
     const Inputs inputs =
         family.inputs(options + Words{"--global-batch=99", "--micro-batch=4", "--steps=1",
@@ -20,9 +21,9 @@ class FamilyReference : public testing::TestWithParam<std::string> {
     const Step step = session.train().at(0);
     const Tensors after = session.weights();
 
-    const Json& gradients = family.wanted["gradients"];
+    const Json& gradients = reference["gradients"];
     EXPECT_EQ(before.size(), gradients.size());
-    double worst = std::abs(step.loss / family.wanted["loss"].get<double>() - 1);
+    double worst = std::abs(step.loss / reference["loss"].get<double>() - 1);
     for (const auto& [name, weights] : before) {
       const auto wanted = gradients.at(name).get<std::vector<double>>();
       std::vector<double> found(wanted.size());
@@ -48,18 +49,48 @@ class FamilyReference : public testing::TestWithParam<std::string> {
   const Family family{GetParam()};
 };
 
-TEST_P(FamilyReference, LossAndEachGradient) { EXPECT_LT(largest_error({}), 1e-4); }
+TEST_P(FamilyReference, LossAndEachGradient) { EXPECT_LT(largest_error(family.wanted, {}), 1e-4); }
 
 TEST_P(FamilyReference, LossAndEachGradientWithPortableKernels) {
-  EXPECT_LT(largest_error({}, portable_kernels()), 1e-4);
+  EXPECT_LT(largest_error(family.wanted, {}, portable_kernels()), 1e-4);
 }
 
 TEST_P(FamilyReference, LossAndEachGradientInFp16) {
-  EXPECT_LT(largest_error({"--precision=fp16", "--loss-scale=1024"}), 5e-2);
+  EXPECT_LT(largest_error(family.wanted, {"--precision=fp16", "--loss-scale=1024"}), 5e-2);
 }
 
-TEST_P(FamilyReference, LossAndEachGradientInBf16) {
-  EXPECT_LT(largest_error({"--precision=bf16"}), 0.25);
+/// Against a reference that rounds at the same places, as in bf16_rounding.py.
+class FamilyReferenceInBf16 : public FamilyReference {
+ protected:
+  /// Sums in another order still round a few values the other way. The largest error from that is
+  /// 0.0066, over all cases, with portable kernels, AVX2, AVX-512 and AVX-512 BF16.
+  static constexpr double tolerance = 0.015;
+
+  void SetUp() override {
+    if (native_back_end() == BackEnd::gpu) GTEST_SKIP() << "a GPU rounds at other places";
+  }
+  double error_with(const Kernels& kernels) const {
+    return largest_error(family.wanted["bf16"], {"--precision=bf16"}, kernels);
+  }
+};
+
+TEST_P(FamilyReferenceInBf16, LossAndEachGradient) {
+  EXPECT_LT(error_with(tuned_kernels()), tolerance);
+}
+
+TEST_P(FamilyReferenceInBf16, LossAndEachGradientWithPortableKernels) {
+  EXPECT_LT(error_with(portable_kernels()), tolerance);
+}
+
+// A comparison with fp32 could not see this: there, rounding alone makes errors of up to 0.15.
+TEST_P(FamilyReferenceInBf16, FailsIfOneGradientIsFivePerCentTooLarge) {
+  Kernels faulty = tuned_kernels();
+  faulty.attention_backward = [](const ExecSpace& space, const Attention& attention,
+                                 const AttentionGradients& gradients) {
+    tuned_kernels().attention_backward(space, attention, gradients);
+    tuned_kernels().blend(space, {.source = gradients.values, .factor = 1.05F}, gradients.values);
+  };
+  EXPECT_GT(error_with(faulty), tolerance);
 }
 
 TEST_P(FamilyReference, SixSteps) {
@@ -91,6 +122,8 @@ TEST_P(FamilyReference, GreedyTokensOrLabelLogits) {
 }
 
 INSTANTIATE_TEST_SUITE_P(All, FamilyReference, testing::ValuesIn(Family::names()),
+                         [](const auto& given) { return given.param; });
+INSTANTIATE_TEST_SUITE_P(All, FamilyReferenceInBf16, testing::ValuesIn(Family::names()),
                          [](const auto& given) { return given.param; });
 
 TEST(ReferenceSampling, KeepsTheTokensThatTransformersKeeps) {

@@ -11,6 +11,7 @@ import peer
 import peft
 import torch
 import transformers
+from bf16_rounding import rounding
 from counter_random import pattern, same_dropout
 from phi3_small import Phi3Small
 
@@ -140,6 +141,12 @@ def summary(name, gradient):
     return [rounded(value.item()) for value in (gradient.norm(), *sums)]
 
 
+def loss_and_gradients(model, rows):
+    loss = backpropagate(model, rows, 1, 0)
+    tensors = trained_tensors(model).items()
+    return {"loss": loss, "gradients": {name: summary(name, t.grad) for name, t in tensors}}
+
+
 def reference(name, prompts):
     folder, labels, targets = CASES[name]
     tokens = TRAINED_TOKENS if name.endswith("_tokens") else None
@@ -162,12 +169,13 @@ def reference(name, prompts):
         result["logits"] = [rounded(x) for row in rows for x in logits_of(model, row).tolist()]
     else:
         result["greedy"] = [continuation(model, prompt) for prompt in prompts]
-    result["loss"] = backpropagate(model, rows, 1, 0)
-    result["gradients"] = {
-        name: summary(name, t.grad) for name, t in trained_tensors(model).items()
-    }
+    result |= loss_and_gradients(model, rows)
     steps = peer.train(model, rows, RECIPE, backpropagate)
     result["steps"] = [[rounded(step["loss"]), rounded(step["grad_norm"])] for step in steps]
+
+    model = build(folder, labels, targets, tokens)
+    with rounding(model):
+        result["bf16"] = loss_and_gradients(model, rows)
     return result
 
 

@@ -44,6 +44,13 @@ def visible(config, number, length):
     return causal & (local | vertical)
 
 
+def attend(queries, keys, values, rotate, scale, visible):
+    """By head, token and element."""
+    keys, values = (t.repeat_interleave(len(queries) // len(t), 0) for t in (keys, values))
+    scores = rotate(queries) @ rotate(keys).mT * scale
+    return scores.masked_fill(~visible, -math.inf).softmax(-1) @ values
+
+
 class Attention(nn.Module):
     def __init__(self, config, number):
         super().__init__()
@@ -56,9 +63,9 @@ class Attention(nn.Module):
     def forward(self, x):
         config, length = self.config, len(x)
         groups = self.query_key_value(x).view(length, config.num_key_value_heads, -1, self.size)
-        queries = groups[:, :, :-2]
-        keys, values = (groups[:, :, [i]].expand_as(queries) for i in (-2, -1))
-        queries, keys, values = (t.flatten(1, 2).transpose(0, 1) for t in (queries, keys, values))
+        queries, keys, values = (
+            t.flatten(1, 2).transpose(0, 1) for t in groups.tensor_split([-2, -1], dim=2)
+        )
         cos, sin = rotary_tables(config, length)
 
         def rotate(heads):
@@ -68,9 +75,8 @@ class Attention(nn.Module):
         scale = (
             config.mup_attn_multiplier / self.size if config.mup_use_scaling else self.size**-0.5
         )
-        scores = rotate(queries) @ rotate(keys).mT * scale
-        scores = scores.masked_fill(~visible(config, self.number, length), -math.inf)
-        return self.dense((scores.softmax(-1) @ values).transpose(0, 1).flatten(1))
+        heads = attend(queries, keys, values, rotate, scale, visible(config, self.number, length))
+        return self.dense(heads.transpose(0, 1).flatten(1))
 
 
 class FeedForward(nn.Module):
