@@ -71,24 +71,28 @@ TEST(MixedBlocks, EachGradientIsTheSlopeOfTheLoss) {
 
   for (const auto& entry : before) {
     const std::string& name = entry.first;
-    std::vector<double> gradient;
+    const auto direction = [stream = pattern(name, 1)](Index i) {
+      return 2 * stream.uniform(i) - 1;
+    };
+    double slope = 0;
     double norm = 0;
-    for (std::size_t i = 0; i < entry.second.size(); ++i) {
-      gradient.push_back((entry.second[i] - after.at(name)[i]) * 1e-6);
-      norm = std::hypot(norm, gradient.back());
+    for (Index i = 0; i < std::ssize(entry.second); ++i) {
+      const double gradient = (entry.second[i] - after.at(name)[i]) * 1e-6;
+      slope += gradient * direction(i);
+      norm = std::hypot(norm, gradient);
     }
-    // Along a true gradient, the slope is its norm.
     const auto loss_at = [&](double distance) {
       session.engine().load([&](const TensorSpec& tensor, Index first, std::span<float> values) {
         patterned_weights(tensor, first, values);
         for (Index i = 0; tensor.name == name && i < std::ssize(values); ++i) {
-          values[i] += static_cast<float>(distance * gradient[first + i] / norm);
+          values[i] += static_cast<float>(distance * direction(first + i));
         }
       });
       return session.mean_loss();
     };
-    constexpr double distance = 0.02;
-    EXPECT_NEAR((loss_at(distance) - loss_at(-distance)) / (2 * distance) / norm, 1, 2e-3) << name;
+    constexpr double distance = 2e-3;
+    EXPECT_NEAR((loss_at(distance) - loss_at(-distance)) / (2 * distance), slope, 2e-3 * norm)
+        << name;
   }
 }
 
