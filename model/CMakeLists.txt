@@ -2,8 +2,9 @@ add_subdirectory(core)
 add_subdirectory(kernels)
 
 file(GLOB sources CONFIGURE_DEPENDS
-  *.cpp architecture/*.cpp config/*.cpp families/*.cpp parts/*.cpp units/*.cpp)
+  *.cpp architecture/*.cpp config/*.cpp families/*.cpp objectives/*.cpp parts/*.cpp units/*.cpp)
 lockstep_library(lockstep_model
   SOURCES ${sources}
   PUBLIC lockstep_kernels nlohmann_json::nlohmann_json
   PRIVATE fmt::fmt)
+lockstep_unoptimised_when_sanitized(lockstep_model)

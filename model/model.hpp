@@ -6,6 +6,7 @@
 
 #include "model/core/tensor_spec.hpp"
 #include "model/lora.hpp"
+#include "model/objectives/objective.hpp"
 #include "model/operation_count.hpp"
 #include "model/parts/rotary.hpp"
 #include "model/parts/token_rows.hpp"
@@ -24,6 +25,7 @@ struct Model {
   std::vector<std::vector<TensorId>> groups = {};
   std::vector<std::unique_ptr<Layer>> layers = {};
   std::unique_ptr<Head> head = {};
+  std::unique_ptr<Objective> objective = {};
   /// Shell patterns for the entries of a checkpoint that this model does not use.
   std::vector<std::string> ignored_names = {};
   /// With learned positions, no row may be longer than `max_positions`.

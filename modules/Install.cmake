@@ -22,7 +22,7 @@ install(PROGRAMS jobs/slurm/requeue.sh TYPE BIN RENAME lockstep-requeue)
 install(FILES jobs/slurm/cpu.sbatch jobs/slurm/one-node.sbatch jobs/slurm/multi-node.sbatch
   jobs/chatml.jinja DESTINATION ${data}/lockstep/jobs)
 install(DIRECTORY jobs/recipes DESTINATION ${data}/lockstep/jobs OPTIONAL)
-install(FILES README.md CHANGELOG.md LICENSE TYPE DOC)
+install(FILES README.md CHANGELOG.md CONTRIBUTING.md LICENSE TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 
 # Generated while installing, from the tables of the very program that is installed.

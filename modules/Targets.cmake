@@ -8,11 +8,12 @@ endif()
 if(LOCKSTEP_SANITIZE)
   add_compile_options(-fsanitize=${LOCKSTEP_SANITIZE} -fno-sanitize-recover=all -O1 -g1)
   add_link_options(-fsanitize=${LOCKSTEP_SANITIZE})
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
 endif()
 
 # For large libraries in which the sanitizers' small runs spend little time.
 function(lockstep_unoptimised_when_sanitized target)
-  if(LOCKSTEP_SANITIZE)
+  if(LOCKSTEP_SANITIZE AND NOT LOCKSTEP_SANITIZE MATCHES fuzzer)
     target_compile_options(${target} PRIVATE -O0)
   endif()
 endfunction()

@@ -1,21 +1,28 @@
 #!/usr/bin/env bash
 # Installs what is missing and builds, into build/ for cpu and build-KIND/ for the others. tsan and
-# asan are CPU builds with ThreadSanitizer, and with AddressSanitizer and UBSan.
+# asan are CPU builds with ThreadSanitizer, and with AddressSanitizer and UBSan; fuzz adds libFuzzer
+# to asan. dev is a CPU build that compiles file by file, so one edit rebuilds little.
 # KOKKOS_ARCH names the GPU of a cuda build: VOLTA70, AMPERE80, AMPERE86, ADA89 or HOPPER90.
 # ARROW_ROOT names where Apache Arrow is, or is to be installed (.deps/arrow).
-# Usage: build.sh cpu|cuda|tsan|asan [TARGET...]
+# Usage: build.sh cpu|dev|cuda|tsan|asan|fuzz [TARGET...]
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 folder=build-${1:-} device=cpu backend=openmp
-kokkos=openmp architecture=${KOKKOS_ARCH:-HOPPER90} options=(-DLOCKSTEP_TESTS=OFF)
+kokkos=openmp architecture=${KOKKOS_ARCH:-HOPPER90} options=()
 case ${1:-} in
-  cpu) folder=build options=() ;;
-  cuda) device=cuda backend=cuda kokkos=cuda-$architecture options=() ;;
+  cpu) folder=build ;;
+  dev) options+=(-DCMAKE_UNITY_BUILD=OFF) ;;
+  cuda) device=cuda backend=cuda kokkos=cuda-$architecture ;;
   tsan) options+=(-DLOCKSTEP_SANITIZE=thread) ;;
   asan) options+=("-DLOCKSTEP_SANITIZE=address,undefined") ;;
+  fuzz)
+    modules/debian.sh clang libclang-rt-dev libomp-dev llvm
+    options+=("-DLOCKSTEP_SANITIZE=fuzzer-no-link,address,undefined"
+      -DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=clang++)
+    ;;
   *)
-    echo "Usage: $0 cpu|cuda|tsan|asan [TARGET...]" >&2
+    echo "Usage: $0 cpu|dev|cuda|tsan|asan|fuzz [TARGET...]" >&2
     exit 2
     ;;
 esac
@@ -27,7 +34,7 @@ options+=(-S . -B "$folder" "-DLOCKSTEP_WERROR=${LOCKSTEP_WERROR:-OFF}" --log-le
 export CMAKE_GENERATOR=Ninja
 own_kokkos=$PWD/.deps/kokkos-$kokkos
 [[ ! -d $own_kokkos ]] || options+=(-UKokkos_DIR "-DKokkos_ROOT=$own_kokkos")
-if [[ $folder != build-?san ]]; then
+if [[ ${options[*]} != *LOCKSTEP_SANITIZE* ]]; then
   arrow=${ARROW_ROOT:-$PWD/.deps/arrow}
   [[ -d $arrow/include/parquet ]] || modules/arrow.sh "$arrow" || echo "Building without Parquet" >&2
   options+=("-DARROW_ROOT=$arrow")

@@ -8,7 +8,8 @@ cd "$(dirname "$0")/.."
 exec {lock}<modules/python.sh
 flock "$lock"
 
-environment=$PWD/.deps/python
+# Its scripts name their interpreter by its whole path, and .deps may be a link.
+environment=$(realpath -m .deps/python)
 torch=2.13
 others=('transformers==5.17.*' 'h5py>=3' 'ruff==0.16.*' 'mypy==1.20.*' 'pytest>=8'
   'accelerate>=1' 'sentencepiece>=0.2' 'protobuf>=4' 'tiktoken>=0.7' 'rouge-score>=0.1')

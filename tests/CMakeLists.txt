@@ -20,7 +20,7 @@ function(lockstep_test_settings)
     # Optimising the tests themselves would double the time of a build.
     target_compile_options(${target} PRIVATE -O0)
     # Most of the time to compile or lint a test goes into its headers, so tests share them.
-    set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE BATCH UNITY_BUILD_BATCH_SIZE 16
+    set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE BATCH UNITY_BUILD_BATCH_SIZE 32
       RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   endforeach()
 endfunction()
@@ -31,11 +31,24 @@ function(lockstep_test name)
   set_tests_properties(${name} PROPERTIES TIMEOUT 900 ENVIRONMENT OMP_WAIT_POLICY=passive)
 endfunction()
 
+# Tests of io/ need no MPI, so the sanitizer builds run those of the parsers too.
+if(LOCKSTEP_DEVICE STREQUAL "cpu")
+  file(GLOB_RECURSE io_sources CONFIGURE_DEPENDS io/*_test.cpp)
+  if(LOCKSTEP_SANITIZE)
+    list(FILTER io_sources INCLUDE REGEX "/io/(jinja|tokenizer|weights)/[^/]*$")
+  endif()
+  add_executable(io_tests ${io_sources})
+  target_link_libraries(io_tests PRIVATE lockstep_test_support GTest::gtest_main)
+  lockstep_test_settings(io_tests)
+  lockstep_test(io $<TARGET_FILE:io_tests> --gtest_brief=1)
+  add_subdirectory(fuzz)
+endif()
+
 # Tests that never touch device memory from the host, and so run on every back end.
 add_library(device_tests OBJECT
   support/baseline.cpp support/families.cpp support/runtime.cpp support/session.cpp
   invariance/families_test.cpp invariance/layouts_test.cpp invariance/resumes_test.cpp invariance/tiers_test.cpp
-  model/exact_kernels_test.cpp model/kernel_twins_test.cpp
+  model/exact_kernels_test.cpp model/kernel_twins_test.cpp model/mixed_blocks_test.cpp
   reference/families_test.cpp reference/reference_test.cpp)
 target_link_libraries(device_tests PUBLIC lockstep_test_support lockstep_app)
 lockstep_test_settings(lockstep_test_support device_tests)
@@ -49,9 +62,10 @@ endif()
 set(app_library_sources
   app/adapter/adapter_files_test.cpp app/options/options_test.cpp
   app/recipe/recorded_recipe_test.cpp app/watch/bottleneck_test.cpp)
-file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS io/*_test.cpp offload/*_test.cpp parallel/*_test.cpp)
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS offload/*_test.cpp parallel/*_test.cpp)
 add_executable(library_tests
   ${app_library_sources} model/config_test.cpp model/cpu_products_test.cpp model/numbers_test.cpp
+  model/objective_test.cpp
   ${library_sources})
 target_link_libraries(library_tests PRIVATE device_tests)
 
@@ -104,7 +118,12 @@ lockstep_test(checkpoints $<TARGET_FILE:program_tests> --gtest_filter=${checkpoi
 lockstep_test(faults $<TARGET_FILE:program_tests> --gtest_filter=${faults})
 lockstep_test(commands $<TARGET_FILE:program_tests>
   --gtest_filter=-*/Threads.*:Kills.*:ManyRanks.*:${checkpoints}:${faults})
-foreach(convention includes private-names)
+foreach(convention back-ends includes private-names)
   lockstep_test(conventions.${convention} ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}
     -P ${CMAKE_CURRENT_SOURCE_DIR}/conventions/${convention}.cmake)
 endforeach()
+
+# What `tests/run.sh --quick` runs.
+set_tests_properties(io unit reference commands invariance.ranks-3 invariance.families
+  invariance.resumes conventions.back-ends conventions.includes conventions.private-names
+  PROPERTIES LABELS quick)

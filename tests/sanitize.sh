@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Whole small runs on every tier, under ThreadSanitizer and under AddressSanitizer with UBSan.
+# Whole small runs on every tier, and the parsers' tests, under ThreadSanitizer and under
+# AddressSanitizer with UBSan. The second also tries the fuzz targets on their seeds.
 # Usage: sanitize.sh [tsan|asan]...
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -13,6 +14,11 @@ sed -E 's/("num_hidden_layers": )[0-9]+/\14/; s/("vocab_size": )[0-9]+/\1100003/
   tests/fixtures/untied/config.json >"$work/config.json"
 recipe=(--model "$work" --init random --data tests/fixtures/rows.jsonl --seq-len 8 --global-batch 4
   --steps 3 --eval-data tests/fixtures/long-rows.jsonl --eval-every 2 --offload-dir "$work")
+
+for number in {1..300}; do
+  printf '{"messages": [{"role": "user", "content": "Caf\\u00e9 %d?"}, %s]}\n' "$number" \
+    '{"role": "assistant", "content": "Yes, it is <open>."}'
+done >"$work/chats.jsonl"
 
 # Ranks, optimizer, params, activations, and other options.
 layouts=("1 none none none --precision bf16"
@@ -30,7 +36,9 @@ quietly() { setarch --addr-no-randomize "$@" >"$work/log" 2>&1 || { cat "$work/l
 export ASAN_OPTIONS=detect_leaks=0 TSAN_OPTIONS="halt_on_error=1 detect_deadlocks=0"
 (($# > 0)) || set -- tsan asan
 for kind in "$@"; do
-  modules/build.sh "$kind" lockstep host_adamw
+  targets=(lockstep host_adamw io_tests)
+  [[ $kind != asan ]] || targets+=(fuzzer)
+  modules/build.sh "$kind" "${targets[@]}"
   # ThreadSanitizer cannot see OpenMP's barriers, so there the update's threads get a run alone.
   threads=$([[ $kind == tsan ]] && echo 1 || echo 3)
   quietly "build-$kind/jobs/benchmark/host_adamw" "$work/config.json" 4 <<<$'\n\n'
@@ -47,4 +55,17 @@ for kind in "$@"; do
   rm -r "$work/run/model" "$work/run/checkpoints/step-00000003"
   quietly "build-$kind/bin/lockstep" train "${recipe[@]}" --threads "$threads" --out "$work/run"
   grep -q "resumed after step 2" "$work/log"
+
+  echo "$kind: chats through a template and a tokenizer on three threads"
+  quietly "build-$kind/bin/lockstep" prepare --model tests/fixtures/tied --data "$work/chats.jsonl" \
+    --template jobs/chatml.jinja --threads 3 --out "$work/chats-$kind.h5"
+  echo "$kind: the tests of the tokenizers, Jinja and the readers of weights, pickled ones too"
+  quietly "build-$kind/tests/io_tests"
+
+  [[ $kind == asan ]] || continue
+  for target in tests/fuzz/*_fuzz.cpp; do
+    name=$(basename "$target" _fuzz.cpp)
+    echo "$kind: the fuzz target $name"
+    FUZZ_TARGET=$name quietly build-asan/tests/fuzz/fuzzer "tests/fuzz/seeds/$name"/*
+  done
 done

@@ -11,7 +11,9 @@ void run_generate(const Communicator& world, const Options& options) {
   const auto print = [](const std::string& line) {
     if (!print_line(line)) throw Error("cannot write to standard output");
   };
-  answer_prompts(job, print, [] {});
+  Tally unreported;
+  answer_prompts(
+      job, print, [] {}, unreported);
 }
 
 }  // namespace lockstep

@@ -7,6 +7,7 @@
 #include "app/report/page_data.hpp"
 #include "app/report_page.hpp"
 #include "app/terminal/console.hpp"
+#include "model/objectives/metrics.hpp"
 
 namespace lockstep {
 namespace {
@@ -79,6 +80,9 @@ void run_report(const Options& options) {
   // The runs share the page's size, but each keeps about a stretch for two pixels of a chart.
   const std::size_t stretches = std::clamp<std::size_t>(6000 / runs.size(), 250, 2000);
   Json data{{"verdicts", verdicts_of(runs)}};
+  for (const Metric& metric : all_metrics) {
+    if (!metric.title.empty()) data["titles"].push_back(Json::array({metric.name, metric.title}));
+  }
   for (const RecordedRun& run : runs) data["runs"].push_back(page_data_of(run, stretches));
   for (const Json& verdict : data["verdicts"]) say(verdict["headline"]);
   make_folder(page.parent_path());

@@ -8,9 +8,10 @@
 namespace lockstep {
 namespace {
 
-class AnswerSheet {
+class AnswerScorer {
  public:
-  explicit AnswerSheet(const PromptSet& prompt_set) : prompt_set_(prompt_set) {}
+  AnswerScorer(const PromptSet& prompt_set, Tally& tally)
+      : prompt_set_(prompt_set), tally_(tally) {}
 
   nlohmann::ordered_json add(const Prompt& prompt, const Continuation& continuation) {
     const std::string answer = text_of(continuation.tokens);
@@ -22,16 +23,10 @@ class AnswerSheet {
       const double overlap = rouge_l(*reference, answer);
       const bool matches = matches_exactly(*reference, answer);
       line.update({{"reference", *reference}, {"rouge_l", overlap}, {"exact_match", matches}});
-      overlaps_ += overlap;
-      matches_ += matches ? 1 : 0;
-      ++references_;
+      tally_.add("rouge_l", overlap);
+      tally_.add("exact_match", matches ? 1 : 0);
     }
     return line;
-  }
-
-  nlohmann::ordered_json means() const {
-    const double count = std::max(references_, 1.0);
-    return {{"rouge_l", overlaps_ / count}, {"exact_match", matches_ / count}};
   }
 
  private:
@@ -49,20 +44,17 @@ class AnswerSheet {
   }
 
   const PromptSet& prompt_set_;
-  double overlaps_ = 0;
-  double matches_ = 0;
-  double references_ = 0;
+  Tally& tally_;
 };
 
 }  // namespace
 
-nlohmann::ordered_json answer_prompts(Job& job,
-                                      const std::function<void(const std::string&)>& write,
-                                      const std::function<void()>& between_passes) {
+void answer_prompts(Job& job, const std::function<void(const std::string&)>& write,
+                    const std::function<void()>& between_passes, Tally& tally) {
   const PromptSet& prompt_set = job.inputs().prompt_set.value();
   const Generator generator(job.world(), job.engine(), job.inputs().model, prompt_set.settings);
   const Index count = std::ssize(prompt_set.prompts);
-  AnswerSheet sheet(prompt_set);
+  AnswerScorer scorer(prompt_set, tally);
   for (Index first = 0; first < count; first += generator.prompts_per_round()) {
     const auto round = std::span(prompt_set.prompts)
                            .subspan(first, std::min(generator.prompts_per_round(), count - first));
@@ -71,10 +63,12 @@ nlohmann::ordered_json answer_prompts(Job& job,
     const std::vector<Continuation> answers = generator.run_round(ids, first, between_passes);
     job.world().together([&] {
       for (std::size_t i = 0; job.leads() && i < round.size(); ++i)
-        write(sheet.add(round[i], answers[i]).dump());
+        write(scorer.add(round[i], answers[i]).dump());
     });
   }
-  return nlohmann::ordered_json::parse(job.world().broadcast(sheet.means().dump(), 0));
+  for (const std::string_view name : answer_metrics) {
+    if (!tally.has(name)) tally.add(name, 0);
+  }
 }
 
 }  // namespace lockstep

@@ -17,8 +17,7 @@ struct EvaluationContext {
 /// `evaluation_metrics`.
 nlohmann::ordered_json evaluate(Job& job, const Dataset& data, const EvaluationContext& context);
 
-/// The figures of merit among what `evaluate` returns for this job. For all but the loss, higher
-/// is better.
-std::vector<std::string> evaluation_metrics(const Job& job);
+/// The metrics that say how good this job's model is.
+std::vector<std::string_view> evaluation_metrics(const Job& job);
 
 }  // namespace lockstep

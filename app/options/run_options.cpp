@@ -6,6 +6,7 @@
 #include "app/options/duration.hpp"
 #include "io/text/text.hpp"
 #include "model/core/errors.hpp"
+#include "model/objectives/metrics.hpp"
 
 namespace lockstep {
 namespace {
@@ -40,8 +41,9 @@ Index parse_keep(const TypedValue& typed) { return typed.text() == "all" ? 0 : p
 
 ValueType<std::string> ranking_metric() {
   std::vector<std::pair<std::string, std::string>> names;
-  for (const char* name : {"loss", "accuracy", "f1", "rouge_l", "exact_match"})
-    names.emplace_back(name, name);
+  for (const Metric& metric : all_metrics) {
+    if (metric.better != Better::neither) names.emplace_back(metric.name, metric.name);
+  }
   ValueType<std::string> type = value_types::choice(names);
   type.placeholder = "METRIC";
   return type;

@@ -28,12 +28,12 @@ void Recipe::declare(OptionList& list) {
 
 Recipe Recipe::read(const Options& options, Command command) {
   auto recipe = options.read<Recipe>();
-  // An adapter may settle another task, but these rules are about what the user typed.
+  // An adapter may settle another task, but the rules for data are about what the user typed.
   const Task typed_task = recipe.task;
   recipe.settle_model(options, command);
   recipe.settle_lora(options, command, recipe);
   recipe.settle_data(options, command, typed_task);
-  recipe.settle_generation(options, command, typed_task);
+  recipe.settle_generation(options, command, recipe.task);
   recipe.settle_training(options);
   return recipe;
 }

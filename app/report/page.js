@@ -1,6 +1,6 @@
 // Puts the page together from the data that `lockstep report` has written into it.
 
-const { runs, verdicts } = JSON.parse(document.getElementById("data").textContent);
+const { runs, verdicts, titles } = JSON.parse(document.getElementById("data").textContent);
 const part = (id) => document.getElementById(id);
 
 function verdictCard({ tone, headline, details = [] }) {
@@ -33,15 +33,12 @@ function marksOf(run) {
 function chartTitles() {
   const logged = keysOfAll(runs.map((run) => run.curves));
   const evaluated = logged.filter((name) => name.startsWith("eval/") && name !== "eval/loss");
+  const [loss, ...others] = titles;
   return [
-    ["loss", "Loss"],
+    loss,
     ["eval/loss", "Evaluation loss"],
     ...evaluated.map((name) => [name, `Evaluation ${inWords(name.slice("eval/".length))}`]),
-    ["grad_norm", "Gradient norm"],
-    ["lr", "Learning rate"],
-    ["speed", "Tokens per second"],
-    ["mfu", "Model FLOP utilisation"],
-    ["loss_scale", "Loss scale"],
+    ...others,
   ].filter(([name]) => logged.includes(name));
 }
 

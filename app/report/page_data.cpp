@@ -5,22 +5,10 @@
 
 #include "app/inputs/identity.hpp"
 #include "app/report/thinning.hpp"
+#include "model/objectives/metrics.hpp"
 
 namespace lockstep {
 namespace {
-
-/// The older logs have no speed of their own.
-std::vector<double> speeds_of(const StepLog& log) {
-  const auto logged = log.column("tokens_per_second");
-  const auto tokens = log.column("tokens");
-  const auto seconds = log.column("seconds");
-  std::vector<double> speeds(logged.begin(), logged.end());
-  speeds.resize(log.steps().size(), NAN);
-  for (std::size_t row = 0; row < std::min(tokens.size(), seconds.size()); ++row) {
-    if (std::isnan(speeds[row])) speeds[row] = tokens[row] / seconds[row];
-  }
-  return speeds;
-}
 
 Json curves_of(const RecordedRun& run, std::size_t stretches) {
   Json curves = Json::object();
@@ -36,12 +24,15 @@ Json curves_of(const RecordedRun& run, std::size_t stretches) {
         std::ranges::count_if(values, [](double value) { return std::isfinite(value); });
     curves[name] = std::move(curve);
   };
-  for (const char* name : {"loss", "grad_norm", "lr", "mfu", "loss_scale"}) {
-    add(name, run.metrics, run.metrics.column(name));
+  for (const Metric& metric : all_metrics) {
+    if (!metric.title.empty())
+      add(std::string(metric.name), run.metrics, run.metrics.column(metric.name));
   }
-  add("speed", run.metrics, speeds_of(run.metrics));
+  // A run of transformers may have evaluated metrics that are not declared here.
   for (const auto& [name, values] : run.evaluations.columns()) {
-    if (name != "targets" && name != "examples") add("eval/" + name, run.evaluations, values);
+    const Metric* metric = find_metric(name);
+    if (metric == nullptr || metric->reduction != Reduction::count)
+      add("eval/" + name, run.evaluations, values);
   }
   return curves;
 }

@@ -9,6 +9,7 @@
 #include "app/terminal/console.hpp"
 #include "app/terminal/stop_signals.hpp"
 #include "io/checkpoint/reader.hpp"
+#include "model/objectives/metrics.hpp"
 #include "parallel/engine/trained_tensors.hpp"
 
 namespace lockstep {
@@ -18,7 +19,7 @@ bool BestStep::has_metric(const Json& evaluation) const {
 }
 
 bool BestStep::is_better(double one, double other) const {
-  return metric_ == "loss" ? one < other : one > other;
+  return find_metric(metric_)->beats(one, other);
 }
 
 bool BestStep::is_beaten_by(const Json& evaluation) const {

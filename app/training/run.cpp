@@ -102,7 +102,7 @@ Options Run::with_recorded_values(Options options) const {
 }
 
 void Run::require_best_metric() const {
-  const std::vector<std::string> metrics = evaluation_metrics(job_);
+  const std::vector<std::string_view> metrics = evaluation_metrics(job_);
   const std::string& wanted = options_.best_metric;
   if (wanted.empty() || std::ranges::count(metrics, wanted) > 0) return;
   throw InputError(

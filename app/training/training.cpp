@@ -263,7 +263,7 @@ class Training {
     run_.on_leader([&] {
       run_.folder().log_evaluation(line.dump());
       std::vector<std::string> figures;
-      for (const std::string& metric : evaluation_metrics(run_.job())) {
+      for (const std::string_view metric : evaluation_metrics(run_.job())) {
         figures.push_back(fmt::format("{} {:.4f}", metric, line.at(metric).get<double>()));
       }
       say(fmt::format("step {}: evaluation {}", step(), fmt::join(figures, ", ")));

@@ -8,9 +8,7 @@ std::vector<Notice> notices_of(const TakenStep& taken, const Progress& after,
                                const Inputs& inputs) {
   std::vector<Notice> all;
   const Recipe& recipe = inputs.recipe;
-  const Index choices = recipe.task == Task::classify ? std::ssize(inputs.config.at("id2label"))
-                                                      : inputs.model.vocabulary;
-  const double chance = std::log(static_cast<double>(choices));
+  const double chance = inputs.model.objective->chance_loss();
   if (after.step == 1 && taken.loss > chance + std::max(1.0, chance / 4)) {
     all.push_back(
         {"first_loss",

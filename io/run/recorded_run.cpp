@@ -56,9 +56,9 @@ StepLog read_step_log(RecordedRun& run, const char* name) {
   return log;
 }
 
-/// For a run without `jobs.jsonl` or `identity.json`.
-void fill_in_from_other_files(RecordedRun& run) {
-  RecordedJob job = recorded_job(field_of(run.resources, "plan"));
+/// For a run whose `jobs.jsonl` or `identity.json` is lost or damaged.
+void fill_in_from_checkpoint(RecordedRun& run) {
+  RecordedJob job{};
   if (!run.checkpoints.empty()) {
     const Path& newest = run.checkpoints.rbegin()->second;
     read_part_of(run, newest, [&] {
@@ -99,7 +99,7 @@ void read_run_folder(RecordedRun& run) {
   }
   const Checkpoints checkpoints(run.path);
   for (const Index step : checkpoints.steps()) run.checkpoints[step] = checkpoints.of_step(step);
-  if (run.jobs.empty() || run.identity.empty()) fill_in_from_other_files(run);
+  if (run.jobs.empty() || run.identity.empty()) fill_in_from_checkpoint(run);
   find_earlier_recipes(run);
   if (!is_finished) return;
   const Index best = logged_count(read_optional_object(run, "best.json"), "step");

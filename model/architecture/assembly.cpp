@@ -224,6 +224,8 @@ Model assemble(const Architecture& architecture, const ModelChoices& choices) {
   model.class_name = architecture.family +
                      (classifies ? "ForSequenceClassification" : architecture.language_model);
   model.has_token_types = !architecture.names.token_types.empty();
+  model.objective =
+      classifies ? label_objective(choices.labels) : next_token_objective(model.vocabulary);
   model.classifies_by_last_token = classifies && !architecture.is_encoder();
   Assembly(model, architecture, choices).run();
   return model;

@@ -26,12 +26,10 @@ struct AdamWStep {
   float epsilon;
   float step_size;
 
-  /// `update` counts from 1.
-  AdamWStep(const AdamWSettings& settings, double rate, Index update, double gradient_norm,
+  /// `update` counts from 1. The gradient is multiplied by `gradient_factor` first.
+  AdamWStep(const AdamWSettings& settings, double rate, Index update, float gradient_factor,
             bool decays)
-      : clip_factor(static_cast<float>(
-            settings.clip_norm > 0 ? std::fmin(1.0, settings.clip_norm / (gradient_norm + 1e-6))
-                                   : 1.0)),
+      : clip_factor(gradient_factor),
         decay_factor(static_cast<float>(decays ? 1 - rate * settings.weight_decay : 1)),
         one_minus_beta1(static_cast<float>(1 - settings.beta1)),
         beta2(static_cast<float>(settings.beta2)),

@@ -125,8 +125,8 @@ MemoryNeed LogitHead::memory_need(BatchSize size, Arithmetic arithmetic) const {
                            scratch_bytes_of(parts_.inner, arithmetic, targets)})};
 }
 
-void LogitHead::score(Pass pass, const Matrix& input, float* losses, float scale,
-                      const Matrix& gradient) const {
+void LogitHead::apply_loss(Pass pass, const Matrix& input, const Loss& loss,
+                           const Matrix& gradient) const {
   const DeviceBatch& batch = pass.batch;
   const Linear& projection = parts_.projection;
   const bool training = !gradient.empty();
@@ -142,8 +142,7 @@ void LogitHead::score(Pass pass, const Matrix& input, float* losses, float scale
     const TargetChunk chunk(pass, parts_, first, batch.targets * (number + 1) / chunks - first);
     const ChunkMemory& memory = chunk.memory();
     chunk.forward(input);
-    pass.kernels.cross_entropy(pass.space, memory.logits, batch.target_tokens + first, scale,
-                               losses + first, training ? memory.d_logits() : Matrix{});
+    loss(first, memory.logits, training ? memory.d_logits() : Matrix{});
     if (!training) continue;
 
     if (term.empty()) {

@@ -21,7 +21,7 @@ struct HeadParts {
   std::vector<std::pair<Index, Index>> masked = {};
 };
 
-/// Logits of tokens or of labels, and their cross-entropy. Only positions with a target are
+/// Logits of tokens or of labels. Only positions with a target are
 /// projected, a chunk at a time, so the logits of a whole micro-batch never exist.
 class LogitHead : public Head {
  public:
@@ -32,8 +32,8 @@ class LogitHead : public Head {
   Index gradient_terms(const MicroBatch& batch) const override {
     return ceil_div(batch.targets(), KernelNeeds::fewest_chunk_targets);
   }
-  void score(Pass pass, const Matrix& input, float* losses, float scale,
-             const Matrix& gradient) const override;
+  void apply_loss(Pass pass, const Matrix& input, const Loss& loss,
+                  const Matrix& gradient) const override;
   Matrix logits(Pass pass, const Matrix& input) const override;
 
  private:

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <utility>
 #include <vector>
 
@@ -49,10 +50,14 @@ class Head : public Unit {
  public:
   using Unit::Unit;
 
-  /// Writes the loss of each target. Unless `gradient` is empty, also back-propagates `scale` times
-  /// their sum into it and into the head's weights.
-  virtual void score(Pass pass, const Matrix& input, float* losses, float scale,
-                     const Matrix& gradient) const = 0;
+  /// Takes the logits of consecutive targets from `first` on. Unless `d_logits` is empty, it writes
+  /// their gradient there, which may be the logits' own memory.
+  using Loss = std::function<void(Index first, const Matrix& logits, const Matrix& d_logits)>;
+
+  /// Hands the logits of all targets to `loss`, a chunk at a time. Unless `gradient` is empty, also
+  /// back-propagates into it and into the head's weights.
+  virtual void apply_loss(Pass pass, const Matrix& input, const Loss& loss,
+                          const Matrix& gradient) const = 0;
 
   /// A row of fp32 logits for each of up to `most_logit_rows` targets, in the pass's scratch
   /// memory.

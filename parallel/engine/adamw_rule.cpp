@@ -25,9 +25,7 @@ class AdamWRule : public UpdateRule {
 
  private:
   AdamWStep scalars(const UpdateStep& step, const TensorSpec& tensor) const {
-    AdamWStep scalars(settings_, step.rate, step.number, 0, tensor.decays);
-    scalars.clip_factor = step.gradient_factor;
-    return scalars;
+    return {settings_, step.rate, step.number, step.gradient_factor, tensor.decays};
   }
 
   template <class Operands, class Gradient>

@@ -15,9 +15,11 @@ Index targets_in(std::span<const MicroBatch> batches) {
   return count;
 }
 
-/// The loss is a mean over all targets of a step.
-float weight_of_target(std::span<const MicroBatch> step, double loss_scale) {
-  return static_cast<float>(loss_scale / static_cast<double>(targets_in(step)));
+/// The loss is a mean over the whole step, however that is cut into micro-batches.
+double divisor_of(const Model& model, std::span<const MicroBatch> step) {
+  Index divisor = 0;
+  for (const MicroBatch& batch : step) divisor += model.objective->divisor(batch);
+  return static_cast<double>(divisor);
 }
 
 std::optional<std::string> describe_overflow(const Workload& work, double loss,
@@ -85,19 +87,19 @@ StepResult Engine::compute_gradients(std::span<const MicroBatch> batches, double
   }
 
   GradientStore& gradients = gradients_.value();
-  const float target_weight = weight_of_target(batches, loss_scale);
+  const double divisor = divisor_of(rank_.model, batches);
+  const auto target_weight = static_cast<float>(loss_scale / divisor);
   gradients.begin_step(batches, waves_.wave_count(batches), loss_scale);
-  std::vector<double> losses = waves_.run(batches, target_weight, complete_previous);
+  std::vector<double> losses = waves_.train(batches, target_weight, complete_previous);
   GradientStore::Outcome sums = gradients.finish_step();
   if (sums.fits_coarser_units) {
     gradients.repeat_in_coarser_units();
-    waves_.run(batches, target_weight);
+    waves_.train(batches, target_weight);
     sums = gradients.finish_step();
   }
 
   StepResult result{.targets = targets_in(batches)};
-  result.loss =
-      std::accumulate(losses.begin(), losses.end(), 0.0) / static_cast<double>(result.targets);
+  result.loss = std::accumulate(losses.begin(), losses.end(), 0.0) / divisor;
   result.summed_losses = std::move(losses);
   result.overflow = describe_overflow(rank_.work, result.loss, sums.rejected);
   pending_norm_ = result.gradient_norm = result.overflow ? NAN : sums.norm;
@@ -137,11 +139,23 @@ std::vector<Reading> Engine::probe(std::span<const MicroBatch> step, const Micro
                                    double loss_scale, bool sums_gradients) {
   GradientStore& gradients = gradients_.value();
   gradients.begin_step(step, 1, loss_scale);
-  std::vector<Reading> readings =
-      waves_.probe(own, weight_of_target(step, loss_scale), sums_gradients);
+  const auto target_weight = static_cast<float>(loss_scale / divisor_of(rank_.model, step));
+  std::vector<Reading> readings = waves_.probe(own, target_weight, sums_gradients);
   gradients.finish_step();
   gradients.discard_step();
   return readings;
+}
+
+void Engine::evaluate(std::span<const MicroBatch> batches, Tally& tally) {
+  const Objective& objective = *rank_.model.objective;
+  const std::vector<double> all = waves_.evaluate(batches);
+  std::span<const double> scores = all;
+  for (const MicroBatch& batch : batches) {
+    const Index count = objective.score_count(batch);
+    objective.add_scores(batch, scores.first(count), tally);
+    tally.add("targets", static_cast<double>(batch.targets()));
+    scores = scores.subspan(count);
+  }
 }
 
 StepTraffic Engine::count_traffic(Index micro_batches, BatchSize size) {

@@ -11,7 +11,7 @@ namespace lockstep {
 
 /// What a step's forward and backward passes have found.
 struct StepResult {
-  double loss = 0;  ///< The mean over targets; NaN when there are none.
+  double loss = 0;  ///< The objective's mean; NaN when there are no targets.
   double gradient_norm = 0;
   Index targets = 0;
   /// What was not finite, in words. The norm is then NaN.
@@ -51,7 +51,7 @@ class Engine {
   /// The ranks that hold one copy of the state between them.
   const Communicator& shard_group() const { return rank_.machine().topology.shard; }
 
-  /// The gradients of the mean loss over all targets of `batches`, each of which must have some.
+  /// The gradients of the mean loss over all of `batches`, each of which must have targets.
   /// Gradients that are too large for the usual integers are computed twice. One of the next two
   /// calls must follow; until then, communicating holds up nothing else.
   ///
@@ -84,10 +84,8 @@ class Engine {
   std::vector<Reading> probe(std::span<const MicroBatch> step, const MicroBatch* own,
                              double loss_scale, bool sums_gradients);
 
-  /// The summed loss of each micro-batch.
-  std::vector<double> evaluate(std::span<const MicroBatch> batches) {
-    return waves_.run(batches, std::nullopt);
-  }
+  /// Adds the objective's metrics of each micro-batch, and its count of targets, to the `tally`.
+  void evaluate(std::span<const MicroBatch> batches, Tally& tally);
 
   /// The logits of each target of this rank's own `batch`, a row after another. A rank with none
   /// only joins the collectives. Layers keep their keys and values in the workload's cache.

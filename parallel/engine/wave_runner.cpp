@@ -1,7 +1,7 @@
 #include "parallel/engine/wave_runner.hpp"
 
 #include <algorithm>
-#include <numeric>
+#include <utility>
 
 #include "parallel/engine/dealing.hpp"
 
@@ -78,15 +78,10 @@ Index WaveRunner::wave_count(std::span<const MicroBatch> batches) const {
   return ceil_div(std::ssize(batches), rank_.ranks * std::ssize(lanes_));
 }
 
-std::vector<double> WaveRunner::run(std::span<const MicroBatch> batches,
-                                    std::optional<float> target_weight,
-                                    const std::function<void()>& after_first_forward) {
+void WaveRunner::for_each_wave(std::span<const MicroBatch> batches,
+                               const std::function<void(Wave, std::span<const Index>)>& visit) {
   const Communicator& world = rank_.machine().topology.world;
   const std::vector<Index> own = deal(batches, world.size())[world.rank()];
-  // Each loss comes from one rank and is zero elsewhere, so a sum of bit patterns shares it
-  // exactly.
-  std::vector<std::int64_t> loss_bits(batches.size());
-
   // A rank that has run out of micro-batches still joins the collectives of every wave.
   std::span<const Index> waiting(own);
   for (Index number = 0; number < wave_count(batches); ++number) {
@@ -95,23 +90,55 @@ std::vector<double> WaveRunner::run(std::span<const MicroBatch> batches,
       lane.batch =
           rank_.model.stage(rank_.compute(), batches[waiting[lane.number]], lane.staging.carver());
     }
-    forward(wave, target_weight ? Purpose::train : Purpose::evaluate);
-    if (number == 0) after_first_forward();
-    score(wave, target_weight);
-    if (target_weight) backward(wave);
-    for (const Lane& lane : wave) {
-      loss_bits[waiting[lane.number]] = bits_as<std::int64_t>(loss_sum(lane));
-      if (target_weight) trained_tokens_ += lane.batch.size.tokens;
-    }
+    visit(wave, waiting.first(wave.size()));
     waiting = waiting.subspan(wave.size());
   }
+}
 
+std::vector<double> WaveRunner::shared(std::vector<double> values) {
+  // A sum of bit patterns is exact.
+  std::vector<std::int64_t> bits(values.size());
+  std::ranges::transform(values, bits.begin(), bits_as<std::int64_t, double>);
   rank_.meet();
-  world.sum(loss_bits);
+  rank_.machine().topology.world.sum(bits);
+  std::ranges::transform(bits, values.begin(), bits_as<double, std::int64_t>);
+  return values;
+}
+
+std::vector<double> WaveRunner::train(std::span<const MicroBatch> batches, float target_weight,
+                                      const std::function<void()>& after_first_forward) {
   std::vector<double> losses(batches.size());
-  std::ranges::transform(loss_bits, losses.begin(),
-                         [](std::int64_t bits) { return bits_as<double>(bits); });
-  return losses;
+  bool is_first = true;
+  for_each_wave(batches, [&](Wave wave, std::span<const Index> numbers) {
+    forward(wave, Purpose::train);
+    if (std::exchange(is_first, false)) after_first_forward();
+    start_backward(wave, target_weight);
+    backward(wave);
+    for (const Lane& lane : wave) {
+      losses[numbers[lane.number]] =
+          sum_of_losses(rank_.machine().space, lane.losses.elements<float>(), lane.batch.targets);
+      trained_tokens_ += lane.batch.size.tokens;
+    }
+  });
+  return shared(std::move(losses));
+}
+
+std::vector<double> WaveRunner::evaluate(std::span<const MicroBatch> batches) {
+  const Objective& objective = *rank_.model.objective;
+  std::vector<Index> starts{0};
+  for (const MicroBatch& batch : batches)
+    starts.push_back(starts.back() + objective.score_count(batch));
+  std::vector<double> scores(starts.back());
+  for_each_wave(batches, [&](Wave wave, std::span<const Index> numbers) {
+    forward(wave, Purpose::evaluate);
+    const auto region = rank_.region("loss");
+    const auto& weights = weights_.acquire(head_unit());
+    for (const Lane& lane : computed(wave)) {
+      std::ranges::copy(objective.score(head_pass(lane, weights, no_gradients)),
+                        scores.begin() + starts[numbers[lane.number]]);
+    }
+  });
+  return shared(std::move(scores));
 }
 
 WaveRunner::Wave WaveRunner::stage_alone(const MicroBatch* batch) {
@@ -126,7 +153,7 @@ std::vector<Reading> WaveRunner::probe(const MicroBatch* own, float target_weigh
   probe_.emplace(rank_, sums_gradients);
   const Wave wave = stage_alone(own);
   forward(wave, Purpose::train);
-  score(wave, target_weight);
+  start_backward(wave, target_weight);
   backward(wave);
   std::vector<Reading> readings = probe_.value().readings();
   probe_.reset();
@@ -160,8 +187,12 @@ std::vector<StepTraffic::Waves> WaveRunner::count_traffic(Index micro_batches, B
     waves.forward =
         rank_.traffic_of([&] { forward(wave, trains ? Purpose::train : Purpose::evaluate); });
     waves.backward = rank_.traffic_of([&] {
-      score(wave, trains ? std::optional(1.0F) : std::nullopt);
-      if (trains) backward(wave);
+      if (trains) {
+        start_backward(wave, 1);
+        backward(wave);
+      } else {
+        weights_.acquire(head_unit());
+      }
     });
   };
 
@@ -186,10 +217,10 @@ Matrix WaveRunner::residual(const Extent& memory, const Lane& lane) const {
   return Matrix::dense(memory.data(), DType::fp32, lane.batch.size.tokens, rank_.model.hidden);
 }
 
-double WaveRunner::loss_sum(const Lane& lane) const {
-  std::vector<float> losses(lane.batch.targets);
-  download(rank_.machine().space, lane.losses.elements<float>(), losses);
-  return std::accumulate(losses.begin(), losses.end(), 0.0);
+HeadPass WaveRunner::head_pass(const Lane& lane, const std::vector<Matrix>& weights,
+                               const std::vector<Accumulator>& gradients) const {
+  return {*rank_.model.head, pass_of(lane, head_unit(), weights, gradients),
+          input_of(head_unit(), lane), lane.losses.elements<float>()};
 }
 
 void WaveRunner::forward(Wave wave, Purpose purpose) {
@@ -223,23 +254,22 @@ void WaveRunner::release_activations(Wave wave, int unit) {
   if (saved_) saved_->release(unit, saved);
 }
 
-void WaveRunner::score(Wave wave, std::optional<float> target_weight) {
+void WaveRunner::start_backward(Wave wave, float target_weight) {
   const auto region = rank_.region("loss");
   const int unit = head_unit();
   const auto& weights = weights_.acquire(unit);
-  const auto& gradients = target_weight ? gradients_.value().open(unit) : no_gradients;
-  if (target_weight) prefetch_backward(unit - 1);
+  const auto& gradients = gradients_.value().open(unit);
+  prefetch_backward(unit - 1);
   for (const Lane& lane : computed(wave)) {
     if (probe_) probe_->before_backward(unit, gradients);
-    rank_.model.head->score(pass_of(lane, unit, weights, gradients), input_of(unit, lane),
-                            lane.losses.elements<float>(), target_weight.value_or(0),
-                            residual(target_weight ? lane.gradient : Extent{}, lane));
+    rank_.model.objective->back_propagate(head_pass(lane, weights, gradients), target_weight,
+                                          residual(lane.gradient, lane));
     if (!probe_) continue;
     probe_->after_forward(unit, weights,
                           Matrix::dense(lane.losses.data(), DType::fp32, 1, lane.batch.targets));
     probe_->after_backward(unit, gradients);
   }
-  if (target_weight) gradients_.value().close(unit);
+  gradients_.value().close(unit);
 }
 
 void WaveRunner::prefetch_backward(int unit) {

@@ -19,10 +19,12 @@ class WaveRunner {
   WaveRunner(RankContext& rank, WeightStore& weights, std::optional<GradientStore>& gradients);
 
   Index wave_count(std::span<const MicroBatch> batches) const;
-  /// The summed loss of each micro-batch. With a `target_weight`, also back-propagates.
-  std::vector<double> run(
-      std::span<const MicroBatch> batches, std::optional<float> target_weight,
+  /// Both passes. Returns the summed loss of each micro-batch.
+  std::vector<double> train(
+      std::span<const MicroBatch> batches, float target_weight,
       const std::function<void()>& after_first_forward = [] {});
+  /// The objective's scores of each micro-batch, one after another.
+  std::vector<double> evaluate(std::span<const MicroBatch> batches);
 
   /// These two send this rank's `own` micro-batch alone, if it has one.
   std::vector<Reading> probe(const MicroBatch* own, float target_weight, bool sums_gradients);
@@ -43,10 +45,15 @@ class WaveRunner {
   };
   using Wave = std::span<const Lane>;
 
+  /// Stages this rank's micro-batches, and calls `visit` with each wave and their numbers.
+  void for_each_wave(std::span<const MicroBatch> batches,
+                     const std::function<void(Wave, std::span<const Index>)>& visit);
+  /// Each value comes from one rank and is zero on the others. Afterwards all ranks have all.
+  std::vector<double> shared(std::vector<double> values);
   Wave stage_alone(const MicroBatch* batch);
   enum class Purpose { train, evaluate, infer };
   void forward(Wave wave, Purpose purpose);
-  void score(Wave wave, std::optional<float> target_weight);
+  void start_backward(Wave wave, float target_weight);
   void backward(Wave wave);
   void release_activations(Wave wave, int unit);
   void prefetch_backward(int unit);
@@ -59,7 +66,8 @@ class WaveRunner {
   Matrix input_of(int unit, const Lane& lane) const {
     return residual(inputs_.of(unit, lane.number), lane);
   }
-  double loss_sum(const Lane& lane) const;
+  HeadPass head_pass(const Lane& lane, const std::vector<Matrix>& weights,
+                     const std::vector<Accumulator>& gradients) const;
   int head_unit() const { return rank_.model.unit_count() - 1; }
 
   RankContext& rank_;

@@ -3,7 +3,7 @@ cmake_minimum_required(VERSION 3.20)
 
 # The parts of each folder, from the lowest up. A part may include itself and the parts before it,
 # so there can be no cycle. "." stands for the files that lie in the folder itself.
-set(parts_model core kernels config parts units . architecture families)
+set(parts_model core kernels config parts units objectives . architecture families)
 set(parts_offload .)
 set(parts_io system text jinja tokenizer weights data parquet checkpoint run)
 set(parts_parallel comm engine planning)

@@ -3,11 +3,8 @@
 
 set(faults "")
 foreach(pattern app/*.cpp io/*.cpp model/*.cpp offload/*.cpp parallel/*.cpp)
-  if(pattern MATCHES "^model")
-    file(GLOB sources RELATIVE ${ROOT} ${ROOT}/${pattern})
-  else()
-    file(GLOB_RECURSE sources RELATIVE ${ROOT} ${ROOT}/${pattern})
-  endif()
+  file(GLOB_RECURSE sources RELATIVE ${ROOT} ${ROOT}/${pattern})
+  list(FILTER sources EXCLUDE REGEX "^model/(core|kernels)/")
   foreach(source ${sources})
     file(READ ${ROOT}/${source} text)
     string(REGEX MATCH "\nnamespace ([a-z:]+) {\n+namespace {\n.*\n}  // namespace\n" private "${text}")

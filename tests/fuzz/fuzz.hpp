@@ -6,15 +6,27 @@
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
+#include <map>
 #include <string_view>
 
 #include "io/system/file.hpp"
 #include "model/core/errors.hpp"
 
-/// Each fuzzer defines `try_input`. It may return or throw an InputError; all else is a finding.
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* bytes, std::size_t size);
+
 namespace lockstep::fuzz {
 
-void try_input(std::string_view input);
+/// It may return or throw an InputError; all else is a finding.
+using Target = void (*)(std::string_view input);
+
+inline std::map<std::string, Target>& targets() {
+  static std::map<std::string, Target> all;
+  return all;
+}
+
+inline bool add_target(const char* name, Target target) {
+  return targets().emplace(name, target).second;
+}
 
 inline void require(bool holds, const char* property) {
   if (holds) return;
@@ -50,13 +62,3 @@ inline std::string_view take_until(std::string_view& input, std::string_view sep
 }
 
 }  // namespace lockstep::fuzz
-
-// NOLINTNEXTLINE(misc-definitions-in-headers): a fuzzer is one file
-extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* bytes, std::size_t size) {
-  try {
-    lockstep::fuzz::try_input({reinterpret_cast<const char*>(bytes), size});
-  } catch (const lockstep::InputError&) {
-    return 0;
-  }
-  return 0;
-}

@@ -1,9 +1,11 @@
-// Sources: io/jinja/*.cpp io/text/unicode.cpp
 #include "io/jinja/template.hpp"
 #include "io/text/unicode.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
-void lockstep::fuzz::try_input(std::string_view input) {
+namespace lockstep::fuzz {
+namespace {
+
+void try_jinja(std::string_view input) {
   using jinja::Mapping;
   require_utf8(input);
   const jinja::List messages{Mapping{{"role", "user"}, {"content", " h\u00e9 \xff<s> you\n"}},
@@ -15,3 +17,8 @@ void lockstep::fuzz::try_input(std::string_view input) {
                                                             {"tools", nullptr}});
   require(unicode::repaired(unmarked(output)) == unmarked(output), "the output is UTF-8");
 }
+
+const bool has_jinja = add_target("jinja", try_jinja);
+
+}  // namespace
+}  // namespace lockstep::fuzz

@@ -1,10 +1,12 @@
-// Sources: io/run/run_log.cpp
 #include <algorithm>
 
 #include "io/run/run_log.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
-void lockstep::fuzz::try_input(std::string_view input) {
+namespace lockstep::fuzz {
+namespace {
+
+void try_log(std::string_view input) {
   const Path path = write("metrics.jsonl", input);
   const StepLog log = StepLog::read(path);
   const std::vector<Index>& steps = log.steps();
@@ -14,3 +16,8 @@ void lockstep::fuzz::try_input(std::string_view input) {
   }
   for (const Json& line : read_log_objects(path)) require(line.is_object(), "it reads objects");
 }
+
+const bool has_log = add_target("log", try_log);
+
+}  // namespace
+}  // namespace lockstep::fuzz

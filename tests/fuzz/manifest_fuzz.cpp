@@ -1,9 +1,11 @@
-// Sources: io/checkpoint/manifest.cpp model/core/tensor_spec.cpp
 #include "io/checkpoint/manifest.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
+namespace lockstep::fuzz {
+namespace {
+
 // The input follows the line with the checksum, which would otherwise stop every mutation.
-void lockstep::fuzz::try_input(std::string_view input) {
+void try_manifest(std::string_view input) {
   take_until(input, "\n");
   write(manifest_name,
         R"({"checksum": ")" + in_hex(checksum_of(input)) + "\",\n" + std::string(input));
@@ -15,3 +17,8 @@ void lockstep::fuzz::try_input(std::string_view input) {
     return;
   }
 }
+
+const bool has_manifest = add_target("manifest", try_manifest);
+
+}  // namespace
+}  // namespace lockstep::fuzz

@@ -1,11 +1,12 @@
-// Sources: model/*.cpp model/families/*.cpp model/parts/*.cpp model/core/tensor_spec.cpp
-// Sources: app/adapter_*.cpp io/weights/safetensors.cpp io/weights/*.cpp
 #include "app/adapter/adapter_config.hpp"
 #include "io/text/json.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
+namespace lockstep::fuzz {
+namespace {
+
 // A config.json, and after "ADAPTER" an adapter_config.json.
-void lockstep::fuzz::try_input(std::string_view input) {
+void try_model(std::string_view input) {
   ModelChoices choices{input.size() % 2 == 0 ? Task::classify : Task::language_model};
   const Path path = write("config.json", take_until(input, "ADAPTER"));
   const Json config = read_json_object(path);
@@ -20,3 +21,8 @@ void lockstep::fuzz::try_input(std::string_view input) {
   for (const TensorSpec& tensor : model.tensors) require(tensor.elements() > 0, "no size wraps");
   require(model.parameter_count() > 0, "their sum does not wrap");
 }
+
+const bool has_model = add_target("model", try_model);
+
+}  // namespace
+}  // namespace lockstep::fuzz

@@ -1,6 +1,3 @@
-// Sources: io/data/prepared_f*.cpp io/system/hdf5.cpp io/data/mapped_*.cpp
-// Sources: io/data/example_source.cpp io/data/record_encoder.cpp io/data/watched_file.cpp
-// Sources: io/tokenizer/text_encoder.cpp io/tokenizer/*.cpp io/jinja/*.cpp
 #include "io/data/prepared_file.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
@@ -31,10 +28,8 @@ Path with_checksums(std::string_view input, const ExampleRules& rules) {
   return path;
 }
 
-}  // namespace
-
 // A whole file from `prepare`, or else its arrays.
-void try_input(std::string_view input) {
+void try_prepared(std::string_view input) {
   const ExampleRules used{60'000, 6, 0, input.ends_with("CLASSIFY")};
   const Path path =
       input.starts_with("\x89HDF") ? write("a.h5", input) : with_checksums(input, used);
@@ -48,8 +43,7 @@ void try_input(std::string_view input) {
   }
 }
 
-}  // namespace lockstep::fuzz
+const bool has_prepared = add_target("prepared", try_prepared);
 
-// HDF5 does not free all its memory when it refuses a file.
-// NOLINTNEXTLINE(bugprone-reserved-identifier)
-extern "C" const char* __asan_default_options() { return "detect_leaks=0"; }
+}  // namespace
+}  // namespace lockstep::fuzz

@@ -1,14 +1,15 @@
-// Sources: io/data/*records.cpp io/data/table_row.cpp io/data/fields.cpp io/data/record_shape.cpp
-// Sources: io/data/record_content.cpp
 #include "io/data/fields.hpp"
 #include "io/data/record_content.hpp"
 #include "io/data/records.hpp"
 #include "io/text/text.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
+namespace lockstep::fuzz {
+namespace {
+
 // The first byte chooses the file's name and options; the rest is the file, in any encoding and
 // compression.
-void lockstep::fuzz::try_input(std::string_view input) {
+void try_records(std::string_view input) {
   if (input.empty() || input.substr(1).starts_with("PAR1")) return;
   const unsigned choice = static_cast<unsigned char>(input.front());
   const char* name = std::array{"a.jsonl", "a.csv", "a.tsv", "a.txt", "a"}[choice % 5];
@@ -28,3 +29,8 @@ void lockstep::fuzz::try_input(std::string_view input) {
     RecordContent::read(Fields(fields), {}, purpose);
   }
 }
+
+const bool has_records = add_target("records", try_records);
+
+}  // namespace
+}  // namespace lockstep::fuzz

@@ -1,8 +1,10 @@
-// Sources: io/weights/safetensors.cpp io/weights/*.cpp model/core/tensor_spec.cpp
 #include "tests/fuzz/weights.hpp"
 
+namespace lockstep::fuzz {
+namespace {
+
 // A header that comes without its length is given the right one, or few mutations would be parsed.
-void lockstep::fuzz::try_input(std::string_view input) {
+void try_safetensors(std::string_view input) {
   std::string contents;
   if (input.starts_with('{')) {
     const std::string_view header = take_until(input, "\n");
@@ -11,3 +13,8 @@ void lockstep::fuzz::try_input(std::string_view input) {
   write("model.safetensors", contents.append(input));
   read_weights();
 }
+
+const bool has_safetensors = add_target("safetensors", try_safetensors);
+
+}  // namespace
+}  // namespace lockstep::fuzz

@@ -1,6 +1,3 @@
-// Sources: app/options/yaml_file.cpp app/import/[dlst]*.cpp app/option*.cpp app/*_recipe.cpp
-// Sources: app/options/duration.cpp app/options/run_options.cpp io/data/column_roles.cpp
-// io/weights/hub_cache.cpp
 #include "app/commands/command_line.hpp"
 #include "app/import/translation.hpp"
 #include "app/options/yaml_file.hpp"
@@ -8,9 +5,12 @@
 #include "app/recipe/recipe.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
+namespace lockstep::fuzz {
+namespace {
+
 // After "CONFIG", a config file. Or else a file to import; after "NEXT" a second one, and after
 // that a dataset_info.json.
-void lockstep::fuzz::try_input(std::string_view input) {
+void try_settings(std::string_view input) {
   if (input.starts_with("CONFIG")) {
     const Options options =
         parse_options(Command::train, {"--config", write("first", input.substr(6))});
@@ -34,3 +34,8 @@ void lockstep::fuzz::try_input(std::string_view input) {
   const YAML::Node written = YAML::Load(translation.to_yaml());
   require(written.size() == translation.options().size(), "no value or comment adds an option");
 }
+
+const bool has_settings = add_target("settings", try_settings);
+
+}  // namespace
+}  // namespace lockstep::fuzz

@@ -1,4 +1,3 @@
-// Sources: io/tokenizer/text_encoder.cpp io/tokenizer/*.cpp io/jinja/*.cpp
 #include <algorithm>
 
 #include "io/text/unicode.hpp"
@@ -6,9 +5,12 @@
 #include "io/tokenizer/text_encoder.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
+namespace lockstep::fuzz {
+namespace {
+
 // The input is a prompt, a response, and files, each a line with its name and then its contents.
 // A line of "====" ends each of them.
-void lockstep::fuzz::try_input(std::string_view input) {
+void try_tokenizer(std::string_view input) {
   constexpr std::string_view separator = "\n====\n";
   const std::string prompt = unicode::repaired(take_until(input, separator));
   const std::string response = unicode::repaired(take_until(input, separator));
@@ -32,3 +34,8 @@ void lockstep::fuzz::try_input(std::string_view input) {
   const Example chat = encoder.chat(turns);
   require(chat.ids.size() == chat.labels.size(), "every token has a label");
 }
+
+const bool has_tokenizer = add_target("tokenizer", try_tokenizer);
+
+}  // namespace
+}  // namespace lockstep::fuzz

@@ -1,10 +1,11 @@
-// Sources: io/data/token_*.cpp io/data/megatron_file.cpp io/data/mapped_*.cpp
-// Sources: io/data/example_source.cpp io/data/watched_file.cpp
 #include "io/data/token_files.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
+namespace lockstep::fuzz {
+namespace {
+
 // Tokens, and after "INDEX" or "MASK" the file beside them.
-void lockstep::fuzz::try_input(std::string_view input) {
+void try_tokens(std::string_view input) {
   const bool has_index = input.find("INDEX") != std::string_view::npos;
   const bool has_mask = !has_index && input.find("MASK") != std::string_view::npos;
   const ExampleRules rules{60'000, 2 + std::ssize(input) % 9, std::ssize(input) % 4};
@@ -22,3 +23,8 @@ void lockstep::fuzz::try_input(std::string_view input) {
   const DatasetCounts& stated = examples->summary.counts;
   require(counts.tokens == stated.tokens && counts.targets == stated.targets, "counts are right");
 }
+
+const bool has_tokens = add_target("tokens", try_tokens);
+
+}  // namespace
+}  // namespace lockstep::fuzz

@@ -1,7 +1,14 @@
-// Sources: io/weights/safetensors.cpp io/weights/*.cpp model/core/tensor_spec.cpp
 #include "tests/fuzz/weights.hpp"
 
-void lockstep::fuzz::try_input(std::string_view input) {
+namespace lockstep::fuzz {
+namespace {
+
+void try_torch(std::string_view input) {
   write("pytorch_model.bin", input);
   read_weights();
 }
+
+const bool has_torch = add_target("torch", try_torch);
+
+}  // namespace
+}  // namespace lockstep::fuzz

@@ -68,7 +68,7 @@ lockstep_test(simulated-gpu.kernels ${simulated} --gtest_filter=${on_any_gpu}:Op
 set(simulated env OMP_THREAD_LIMIT=1 ${simulated})
 lockstep_test(simulated-gpu.reference ${simulated} --gtest_filter=*Reference*tuned:ReferenceHead.*)
 lockstep_test(simulated-gpu.families ${simulated}
-  --gtest_filter=*FamilyReference.*:TiersInFp16.*:TiersWithLora.*:TiersWithLargeGradients.*-*Portable*:*SixSteps*:*InBf16*)
+  --gtest_filter=*FamilyReference.*:TiersInFp16.*:TiersWithLora.*:TiersWithLargeGradients.*:MixedBlocks.*-*Portable*:*SixSteps*)
 lockstep_test(simulated-gpu.tiers ${simulated} --gtest_filter=*Tiers.EveryCombination*/untied_bf16)
 lockstep_test(simulated-gpu.nccl ${MPIEXEC_EXECUTABLE} -n 4 ${simulated}
   --gtest_filter=*Invariance.Delayed*/aligned_bf16:*Invariance.Delayed*/tied_fp32:SimulatedNetwork.*:FamilyLayoutsGenerating.*:*FamilyLayouts*/bert_lora)

@@ -23,7 +23,7 @@ TEST(OptimizerKernels, TwinsAgreeInEveryBit) {
     for (Index update = 1; update <= 3; ++update) {
       kernels.add_term(space(), make.matrix(DType::fp32, 1, count),
                        {slice.gradient, term_limit(1), make.array<std::int32_t>({0})});
-      kernels.adamw(space(), AdamWStep({.weight_decay = 0.1}, 0.01, update, 3, true), slice);
+      kernels.adamw(space(), AdamWStep({.weight_decay = 0.1}, 0.01, update, 1 / 3.0F, true), slice);
     }
     std::uint64_t* hashes = make.array(std::vector<std::uint64_t>(108));
     // Every length of tail that XXH64 treats differently.
@@ -64,7 +64,7 @@ TEST_P(EachBackEnd, TheHostHasTheBitsOfTheDevice) {
     EXPECT_EQ(host::sum_of_squares(&gradient[block++ * block_size]), found);
   }
 
-  const AdamWStep step({.weight_decay = 0.1}, 0.01, 2, 1e9, true);
+  const AdamWStep step({.weight_decay = 0.1}, 0.01, 2, 1e-9F, true);
   std::array state{downloaded(device.master, count), downloaded(device.first_moment, count),
                    downloaded(device.second_moment, count)};
   std::vector<std::uint16_t> rounded(count);
@@ -88,7 +88,7 @@ TEST_P(EachBackEnd, TheHostHasTheBitsOfTheDevice) {
 TEST_P(EachBackEnd, WeightDecayIsDecoupled) {
   for (const bool decays : {true, false}) {
     auto* weight = make.array<float>({1});
-    kernels.adamw(space(), AdamWStep({.weight_decay = 0.1}, 0.1, 1, 0, decays),
+    kernels.adamw(space(), AdamWStep({.weight_decay = 0.1}, 0.1, 1, 1, decays),
                   {1, make.array<Fixed>({0}), weight, make.floats(1, 0), make.floats(1, 0), {}});
     EXPECT_EQ(downloaded(weight, 1).front(), decays ? 0.99F : 1.0F);
   }

@@ -2,7 +2,6 @@
 #include "tests/support/families.hpp"
 
 #include "io/weights/model_folder.hpp"
-#include "model/label_scores.hpp"
 
 namespace lockstep::test {
 namespace {
@@ -139,20 +138,6 @@ TEST(ReferenceSampling, KeepsTheTokensThatTransformersKeeps) {
                                            given["probabilities"].get<std::vector<double>>()))
         << given;
   }
-}
-
-TEST(ReferenceLabels, AccuracyAndF1) {
-  const auto scores = [](Index labels, const std::vector<std::pair<Token, Token>>& pairs) {
-    LabelScores all(labels);
-    for (const auto& [wanted, predicted] : pairs) all.add(wanted, predicted);
-    return all;
-  };
-  // Precision 2/3 and recall 1/2.
-  const LabelScores two = scores(2, {{1, 1}, {1, 1}, {1, 0}, {1, 0}, {0, 1}, {0, 0}});
-  EXPECT_DOUBLE_EQ(two.accuracy(), 0.5);
-  EXPECT_DOUBLE_EQ(two.f1(), 4.0 / 7);
-  // The labels score 0.8, 0 and 0, and the fourth never occurs.
-  EXPECT_DOUBLE_EQ(scores(4, {{0, 0}, {1, 2}, {2, 1}, {0, 0}, {1, 0}, {2, 1}}).f1(), 0.8 / 3);
 }
 
 TEST(ReferenceBert, StartsANewHeadNearChanceAndRefusesOtherMissingTensors) {

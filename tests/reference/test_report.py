@@ -52,7 +52,7 @@ def test_real_runs_show_their_verdicts_curves_resumes_and_settings(browser, show
         "plain and sharded are identical through step 8",
         "plain and faster part at step 2",
     ]
-    for name in ("loss", "eval/loss", "grad_norm", "lr", "speed"):
+    for name in ("loss", "eval/loss", "grad_norm", "lr", "tokens_per_second"):
         assert len(browser.each(f'[data-curve="{name}"] .curve')) == 3, name
     differing = browser.each("#settings .differs")
     assert {"lr\t5e-05\t5e-05\t0.01", "ranks\t1\t2\t1"} <= set(differing)

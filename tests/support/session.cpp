@@ -1,5 +1,8 @@
 #include "tests/support/session.hpp"
 
+#include <fmt/core.h>
+
+#include <fstream>
 #include <numeric>
 
 #include "app/commands/command_line.hpp"
@@ -20,6 +23,17 @@ class WaitsWithout : public Waits {
  private:
   std::optional<Awaited> skipped_;
 };
+
+/// Lets two builds be compared over the whole suite; see CONTRIBUTING.md.
+void log_digests(const std::vector<Step>& steps) {
+  const char* path = std::getenv("LOCKSTEP_DIGEST_LOG");
+  if (path == nullptr) return;
+  const testing::TestInfo& test = *testing::UnitTest::GetInstance()->current_test_info();
+  std::string line = fmt::format("{}.{}", test.test_suite_name(), test.name());
+  for (const Step& step : steps)
+    line += fmt::format(" {:016x}/{:a}/{:a}", step.digest, step.loss, step.gradient_norm);
+  std::ofstream(path, std::ios::app) << line + "\n" << std::flush;
+}
 
 }  // namespace
 
@@ -68,6 +82,7 @@ std::vector<Step> Session::train(Index first, Index last, Saver* saver,
     if (!engine_.updates_in_background() || step == last) take_digest();
   }
   if (saver != nullptr) saver->expect_digest(first, results.front().digest);
+  if (world().rank() == 0) log_digests(results);
   return results;
 }
 
@@ -78,17 +93,19 @@ std::vector<MicroBatch> Session::all_batches() const {
 }
 
 std::vector<double> Session::losses() {
-  const std::vector<MicroBatch> batches = all_batches();
-  std::vector<double> sums = engine_.evaluate(batches);
-  for (std::size_t i = 0; i < sums.size(); ++i)
-    sums[i] /= static_cast<double>(batches[i].targets());
-  return sums;
+  std::vector<double> means;
+  for (const MicroBatch& batch : all_batches()) {
+    Tally tally;
+    engine_.evaluate({&batch, 1}, tally);
+    means.push_back(tally.value("loss"));
+  }
+  return means;
 }
 
-double Session::mean_loss() {
-  const std::vector<double> sums = engine_.evaluate(all_batches());
-  return std::accumulate(sums.begin(), sums.end(), 0.0) /
-         static_cast<double>(inputs_.data.counts().targets);
+Tally Session::evaluation() {
+  Tally tally;
+  engine_.evaluate(all_batches(), tally);
+  return tally;
 }
 
 Tensors Session::weights() {

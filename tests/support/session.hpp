@@ -43,7 +43,8 @@ class Session {
                           std::optional<LossScale> loss_scale = {});
   /// The mean loss of each micro-batch of the data, in file order.
   std::vector<double> losses();
-  double mean_loss();
+  Tally evaluation();
+  double mean_loss() { return evaluation().value("loss"); }
   /// On rank 0 only.
   Tensors weights();
 

@@ -44,7 +44,7 @@ TEST_F(Report, ThinsALongLogThatIsCutInMidLineAndKeepsItsSpikes) {
 }
 
 TEST_F(Report, ComparesRunsByDigestAndTransformersByMeanLoss) {
-  const std::string first = R"({"step":1,"loss":4,"digest":"a","tokens":10,"seconds":2})"
+  const std::string first = R"({"step":1,"loss":4,"digest":"a","tokens_per_second":5})"
                             "\n";
   const Path a = logged(
       "x/run", first + R"({"step":2,"loss":2,"digest":"b","time":{"disk":3},"memory":{"host":7}})");
@@ -56,7 +56,7 @@ TEST_F(Report, ComparesRunsByDigestAndTransformersByMeanLoss) {
             "the loss in trainer_state.json is within 0.25 of that in x/run");
   EXPECT_EQ(data["verdicts"][1]["headline"], "x/run and y/run are identical through step 1");
   EXPECT_EQ(data["verdicts"][2]["headline"], "x/run and other part at step 2");
-  EXPECT_EQ(data["runs"][1]["curves"]["speed"]["values"], Json{5});
+  EXPECT_EQ(data["runs"][1]["curves"]["tokens_per_second"]["values"], Json{5});
   EXPECT_EQ(data["runs"][1]["time"], R"({"disk":3})"_json);
   EXPECT_EQ(data["runs"][1]["memory"]["host"]["peak"], 7);
 }

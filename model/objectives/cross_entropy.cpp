@@ -1,0 +1,115 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "model/objectives/objective.hpp"
+
+namespace lockstep {
+namespace {
+
+class CrossEntropyObjective : public Objective {
+ public:
+  explicit CrossEntropyObjective(Index classes) : classes_(classes) {}
+
+  Index divisor(const MicroBatch& batch) const override { return batch.targets(); }
+
+  /// An empty `gradient` asks for the losses alone.
+  void back_propagate(const HeadPass& at, float weight, const Matrix& gradient) const override {
+    const Pass& pass = at.pass;
+    const auto loss = [&](Index first, const Matrix& logits, const Matrix& d_logits) {
+      pass.kernels.cross_entropy(pass.space, logits, pass.batch.target_tokens + first, weight,
+                                 at.losses + first, d_logits);
+    };
+    at.head.apply_loss(pass, at.input, loss, gradient);
+  }
+
+  double chance_loss() const override { return std::log(static_cast<double>(classes_)); }
+
+ protected:
+  Index classes_;
+};
+
+/// Its one score is the summed loss.
+class NextTokenObjective : public CrossEntropyObjective {
+ public:
+  using CrossEntropyObjective::CrossEntropyObjective;
+
+  Index score_count(const MicroBatch& /*batch*/) const override { return 1; }
+
+  std::vector<double> score(const HeadPass& at) const override {
+    back_propagate(at, 0, {});
+    return {sum_of_losses(at.pass.space, at.losses, at.pass.batch.targets)};
+  }
+
+  void add_scores(const MicroBatch& batch, std::span<const double> scores,
+                  Tally& tally) const override {
+    tally.add("loss", scores.front(), batch.targets());
+  }
+
+  std::vector<std::string_view> metrics() const override { return {"loss"}; }
+};
+
+double label_loss(std::span<const float> logits, Token label) {
+  const double highest = std::ranges::max(logits);
+  double sum = 0;
+  for (const float logit : logits) sum += std::exp(logit - highest);
+  return std::log(sum) - (logits[label] - highest);
+}
+
+/// Its scores are each row's loss and predicted label.
+class LabelObjective : public CrossEntropyObjective {
+ public:
+  using CrossEntropyObjective::CrossEntropyObjective;
+
+  Index score_count(const MicroBatch& batch) const override { return 2 * batch.targets(); }
+
+  std::vector<double> score(const HeadPass& at) const override {
+    const Matrix logits = at.head.logits(at.pass, at.input);
+    std::vector<Token> labels(logits.rows);
+    download(at.pass.space, at.pass.batch.target_tokens, labels);
+    std::vector<double> scores;
+    std::vector<float> of_row(classes_);
+    for (Index row = 0; row < logits.rows; ++row) {
+      download(at.pass.space, logits.floats(row), of_row);
+      const auto predicted = std::ranges::max_element(of_row) - of_row.begin();
+      scores.insert(scores.end(),
+                    {label_loss(of_row, labels[row]), static_cast<double>(predicted)});
+    }
+    return scores;
+  }
+
+  void add_scores(const MicroBatch& batch, std::span<const double> scores,
+                  Tally& tally) const override {
+    for (Index row = 0; row < batch.targets(); ++row) {
+      const Token wanted = batch.target_tokens[row];
+      const auto predicted = static_cast<Token>(scores[2 * row + 1]);
+      tally.add("loss", scores[2 * row]);
+      tally.add("accuracy", wanted == predicted ? 1 : 0);
+      tally.add_prediction("f1", wanted, predicted, classes_);
+    }
+  }
+
+  Index scored_rows(Index micro_batch) const override {
+    return std::min(micro_batch, Head::most_logit_rows);
+  }
+
+  std::vector<std::string_view> metrics() const override { return {"loss", "accuracy", "f1"}; }
+};
+
+}  // namespace
+
+std::unique_ptr<Objective> next_token_objective(Index vocabulary) {
+  return std::make_unique<NextTokenObjective>(vocabulary);
+}
+
+std::unique_ptr<Objective> label_objective(Index labels) {
+  return std::make_unique<LabelObjective>(labels);
+}
+
+double sum_of_losses(const ExecSpace& space, const float* losses, Index targets) {
+  std::vector<float> on_host(targets);
+  download(space, losses, on_host);
+  return std::accumulate(on_host.begin(), on_host.end(), 0.0);
+}
+
+}  // namespace lockstep
