@@ -19,7 +19,9 @@ from pathlib import Path
 
 ROOT = Path.cwd()
 # Following every call into the JSON library would treble the analyser's time.
-SHALLOW = [f"--extra-arg={word}" for word in "-Xclang -analyzer-config -Xclang mode=shallow".split()]
+SHALLOW = [
+    f"--extra-arg={word}" for word in "-Xclang -analyzer-config -Xclang mode=shallow".split()
+]
 
 
 @cache

@@ -43,10 +43,15 @@ std::vector<TensorId> tensors_of_unit(const Model& model, int unit) {
   return all;
 }
 
+/// Of the largest block.
 Index block_parameters(const Model& model) {
-  Index count = 0;
-  for (const TensorId id : tensors_of_unit(model, 1)) count += model.tensors[id].elements();
-  return count;
+  Index most = 0;
+  for (int unit = 1; unit + 1 < model.unit_count(); ++unit) {
+    Index count = 0;
+    for (const TensorId id : tensors_of_unit(model, unit)) count += model.tensors[id].elements();
+    most = std::max(most, count);
+  }
+  return most;
 }
 
 MicroBatch sample_batch(const PassLoad& pass) {
@@ -193,9 +198,11 @@ double RateMeter::compute(const Model& model, DType dtype, const PassLoad& pass,
   const double seconds = ranks_on_a_core * median_seconds(1, node_ranks_, [&] { sample.run(); });
   const double converting = CostModel::conversion_bytes(BackEnd::cpu) *
                             static_cast<double>(sample.trained_elements()) / memory_rate;
+  double operations = 0;
+  for (int block = 0; block < blocks; ++block)
+    operations += model.operations.blocks[block].of(batch);
   // Sums that stayed in a cache took less than that.
-  return PassLoad::of(model, batch).block_operations(model) * blocks / all_blocks /
-         std::max(seconds - converting, seconds / 2);
+  return operations / std::max(seconds - converting, seconds / 2);
 }
 
 double RateMeter::disk(const std::string& folder) const {

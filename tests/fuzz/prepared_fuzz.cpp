@@ -7,7 +7,8 @@ namespace {
 /// Gives any arrays the checksums that would otherwise stop every mutation. Each is a byte for its
 /// type, and then its contents up to "NEXT".
 Path with_checksums(std::string_view input, const ExampleRules& rules) {
-  PreparedHeader header{.rules = rules};
+  PreparedHeader header;
+  header.rules = rules;
   header.summary.labels = {{"no", ""}, {"yes", ""}};
   std::map<std::string, std::string_view> contents;
   for (const char* name : {"starts", "ids", "is_target", "labels", "classes", "first_lengths"}) {
