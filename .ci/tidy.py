@@ -20,7 +20,7 @@ from pathlib import Path
 ROOT = Path.cwd()
 # Following every call into the JSON library would treble the analyser's time.
 SHALLOW = [
-    f"--extra-arg={word}" for word in "-Xclang -analyzer-config -Xclang mode=shallow".split()
+    f"--extra-arg={word}" for word in ["-Xclang", "-analyzer-config", "-Xclang", "mode=shallow"]
 ]
 
 
