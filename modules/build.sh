@@ -16,11 +16,7 @@ case ${1:-} in
   cuda) device=cuda backend=cuda kokkos=cuda-$architecture ;;
   tsan) options+=(-DLOCKSTEP_SANITIZE=thread) ;;
   asan) options+=("-DLOCKSTEP_SANITIZE=address,undefined") ;;
-  fuzz)
-    modules/debian.sh clang libclang-rt-dev libomp-dev llvm
-    options+=("-DLOCKSTEP_SANITIZE=fuzzer-no-link,address,undefined"
-      -DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=clang++)
-    ;;
+  fuzz) options+=("-DLOCKSTEP_SANITIZE=fuzzer-no-link,address,undefined") ;;
   *)
     echo "Usage: $0 cpu|dev|cuda|tsan|asan|fuzz [TARGET...]" >&2
     exit 2
@@ -34,7 +30,11 @@ options+=(-S . -B "$folder" "-DLOCKSTEP_WERROR=${LOCKSTEP_WERROR:-OFF}" --log-le
 export CMAKE_GENERATOR=Ninja
 own_kokkos=$PWD/.deps/kokkos-$kokkos
 [[ ! -d $own_kokkos ]] || options+=(-UKokkos_DIR "-DKokkos_ROOT=$own_kokkos")
-if [[ ${options[*]} != *LOCKSTEP_SANITIZE* ]]; then
+if [[ ${options[*]} == *LOCKSTEP_SANITIZE* ]]; then
+  # libFuzzer needs clang, which also compiles the other two in half of GCC's time.
+  modules/debian.sh clang libclang-rt-dev libomp-dev llvm
+  options+=(-DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=clang++)
+else
   arrow=${ARROW_ROOT:-$PWD/.deps/arrow}
   [[ -d $arrow/include/parquet ]] || modules/arrow.sh "$arrow" || echo "Building without Parquet" >&2
   options+=("-DARROW_ROOT=$arrow")
@@ -59,4 +59,5 @@ if ! log=$(cmake "${options[@]}" 2>&1); then
   modules/build-kokkos.sh "$backend" "$own_kokkos" "$architecture"
   cmake "${options[@]}" -UKokkos_DIR "-DKokkos_ROOT=$own_kokkos"
 fi
-cmake --build "$folder" --parallel "$(nproc)" --target "${@:-all}"
+# Huge pages make compilers faster.
+GLIBC_TUNABLES=glibc.malloc.hugetlb=1 cmake --build "$folder" --parallel "$(nproc)" --target "${@:-all}"

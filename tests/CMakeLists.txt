@@ -107,7 +107,7 @@ foreach(ranks RANGE 1 7)
 endforeach()
 foreach(ranks RANGE 1 4)
   lockstep_test(invariance.tiers-${ranks}
-    ${MPIEXEC_EXECUTABLE} -n ${ranks} ${library} --gtest_filter=${tiers})
+    ${MPIEXEC_EXECUTABLE} -n ${ranks} ${library} --gtest_filter=${tiers}-${four_ranks})
 endforeach()
 lockstep_test(invariance.families ${MPIEXEC_EXECUTABLE} -n 3 ${library} --gtest_filter=${families})
 lockstep_test(invariance.threads $<TARGET_FILE:program_tests> --gtest_filter=*/Threads.*)

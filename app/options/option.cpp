@@ -89,12 +89,12 @@ const Option* OptionList::find(std::string_view name, Command command) const {
   return found;
 }
 
-Option& OptionList::append(std::string name, std::string placeholder,
-                           std::vector<std::string> keywords, std::string summary) {
-  return options_.emplace_back(Option{std::move(name),
+Option& OptionList::append(std::string_view name, std::string placeholder,
+                           std::vector<std::string> keywords, std::string_view summary) {
+  return options_.emplace_back(Option{std::string(name),
                                       std::move(placeholder),
                                       std::move(keywords),
-                                      std::move(summary),
+                                      std::string(summary),
                                       section_,
                                       commands_of(section_),
                                       {},

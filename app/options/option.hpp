@@ -76,8 +76,9 @@ class OptionList {
 
   /// The `field` must outlive the list. It may be an optional, or a narrower integer.
   template <class Field, class Value>
-  Option& add(std::string name, Field& field, const ValueType<Value>& type, std::string summary) {
-    Option& option = append(std::move(name), type.placeholder, type.keywords, std::move(summary));
+  Option& add(std::string_view name, Field& field, const ValueType<Value>& type,
+              std::string_view summary) {
+    Option& option = append(name, type.placeholder, type.keywords, summary);
     option.assign = [&field, parse = type.parse](const TypedValue& typed) { field = parse(typed); };
     option.yaml_of = [type](const TypedValue& typed) { return type.to_yaml(type.parse(typed)); };
     option.yaml = [&field, to_yaml = type.to_yaml] {
@@ -96,8 +97,8 @@ class OptionList {
   auto end() const { return options_.end(); }
 
  private:
-  Option& append(std::string name, std::string placeholder, std::vector<std::string> keywords,
-                 std::string summary);
+  Option& append(std::string_view name, std::string placeholder, std::vector<std::string> keywords,
+                 std::string_view summary);
 
   Section section_ = Section::general;
   std::deque<Option> options_;

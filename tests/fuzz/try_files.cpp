@@ -1,4 +1,4 @@
-// Stands in for libFuzzer, which needs clang: tries each file, and seeded mutations of it.
+// Stands in for libFuzzer where a result must repeat: tries each file, and fixed mutations of it.
 // Usage: FUZZ_TARGET=NAME fuzzer FILE...
 #include <random>
 
