@@ -11,7 +11,7 @@ if(LOCKSTEP_SANITIZE)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
 endif()
 
-# For large libraries in which the sanitizers' small runs spend little time.
+# For libraries that take longer to optimise than the sanitizers' small runs would gain.
 function(lockstep_unoptimised_when_sanitized target)
   if(LOCKSTEP_SANITIZE AND NOT LOCKSTEP_SANITIZE MATCHES fuzzer)
     target_compile_options(${target} PRIVATE -O0)

@@ -163,8 +163,7 @@ AdapterConfig AdapterConfig::read(const Path& folder) {
     config.lora = settings_in(fields);
     const Json base = fields.value("base_model_name_or_path", Json());
     if (!base.is_null()) config.base_model = base;
-    if (const Json revision = field_of(fields, "revision"); !revision.is_null())
-      config.revision = revision;
+    if (const Json named = field_of(fields, "revision"); !named.is_null()) config.revision = named;
     if (fields.value("task_type", Json()) == "SEQ_CLS") config.task = Task::classify;
   });
   const AdapterWeights weights(folder);

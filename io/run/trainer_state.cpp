@@ -34,7 +34,7 @@ TrainerState TrainerState::read(const Path& file) {
     }
     // Each set of evaluation data has an entry of its own at the same step.
     std::map<Index, LogLine> steps;
-    std::map<Index, LogLine> evaluations;
+    std::map<Index, LogLine> evaluated;
     for (const Json& entry : fields["log_history"]) {
       const Index step =
           in_context("a step of log_history", [&] { return whole_number(entry.at("step")); });
@@ -53,12 +53,12 @@ TrainerState TrainerState::read(const Path& file) {
         if (name == "train_tokens_per_second" && entry.contains("loss"))
           take(steps, "tokens_per_second", value);
         const bool is_timing = name.ends_with("time") || name.ends_with("_per_second");
-        if (name.starts_with("eval_") && !is_timing) take(evaluations, name.substr(5), value);
+        if (name.starts_with("eval_") && !is_timing) take(evaluated, name.substr(5), value);
       }
     }
     TrainerState state;
     for (const auto& [step, line] : steps) state.metrics.add(line);
-    for (const auto& [step, line] : evaluations) state.evaluations.add(line);
+    for (const auto& [step, line] : evaluated) state.evaluations.add(line);
     for (const char* name :
          {"max_steps", "num_train_epochs", "train_batch_size", "logging_steps"}) {
       if (fields.contains(name) && fields[name].is_number()) state.settings[name] = fields[name];

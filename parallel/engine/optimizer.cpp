@@ -135,7 +135,7 @@ std::vector<Copy> Optimizer::staged_copies(const Chunk& chunk, const Stage& stag
 }
 
 void Optimizer::start_reading(const Chunk& chunk, Stage& stage) {
-  stage.busy = reads_.copy(staged_copies(chunk, stage, rounded), stage.busy);
+  stage.busy = reads_.copy(staged_copies(chunk, stage, rounded_weights), stage.busy);
 }
 
 void Optimizer::start_writing(const Chunk& chunk, Stage& stage) {
@@ -173,12 +173,13 @@ UpdateSlice<Gradient> Optimizer::slice_of(GroupId group, const Operands& places,
     states.push_back(place.elements<float>(piece.offset));
   }
   const StorageType type = rank_.storage[group].type;
-  return {rank_.model.tensors[piece.tensor],
-          piece.count,
-          places[gradient].elements<Gradient>(piece.offset),
-          places[master].elements<float>(piece.offset),
-          std::move(states),
-          type.matrix(type.slice(places[rounded], piece.offset, piece.count), 1, piece.count)};
+  return {
+      rank_.model.tensors[piece.tensor],
+      piece.count,
+      places[gradient].elements<Gradient>(piece.offset),
+      places[master].elements<float>(piece.offset),
+      std::move(states),
+      type.matrix(type.slice(places[rounded_weights], piece.offset, piece.count), 1, piece.count)};
 }
 
 void Optimizer::update_on_device(const Chunk& chunk, const Operands& places,

@@ -34,7 +34,7 @@ class Optimizer {
 
  private:
   /// The rule's states follow these.
-  enum Operand { gradient, rounded, master };
+  enum Operand { gradient, rounded_weights, master };
   using Operands = std::vector<Extent>;
   struct Stage {
     Operands buffers;
