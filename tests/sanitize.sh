@@ -32,8 +32,11 @@ layouts=("1 none none none --precision bf16"
 # Older sanitizers cannot start in a fully randomised address space.
 quietly() { setarch --addr-no-randomize "$@" >"$work/log" 2>&1 || { cat "$work/log" && exit 1; }; }
 
-# Open MPI leaks at exit, and takes its own locks in several orders.
-export ASAN_OPTIONS=detect_leaks=0 TSAN_OPTIONS="halt_on_error=1 detect_deadlocks=0"
+# Open MPI leaks at exit, and takes its own locks in several orders. OpenMP's library is not
+# instrumented, so its own locks would look like races.
+echo called_from_lib:libomp.so >"$work/suppressions"
+export ASAN_OPTIONS=detect_leaks=0
+export TSAN_OPTIONS="halt_on_error=1 detect_deadlocks=0 suppressions=$work/suppressions"
 (($# > 0)) || set -- tsan asan
 for kind in "$@"; do
   targets=(lockstep host_adamw io_tests)
