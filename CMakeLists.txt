@@ -4,6 +4,7 @@ project(Lockstep VERSION 0.2.0 LANGUAGES C CXX)
 option(LOCKSTEP_TESTS "Build the tests" ON)
 option(LOCKSTEP_WERROR "Treat compiler warnings as errors" OFF)
 option(CMAKE_UNITY_BUILD "Join source files: faster from scratch, slower after one edit" ON)
+option(LOCKSTEP_DEV "Rebuild quickly: compile each part alone, and optimise only the kernels" OFF)
 set(LOCKSTEP_SANITIZE "" CACHE STRING "What to pass to -fsanitize, such as thread or address")
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)

@@ -7,7 +7,7 @@ lockstep_library(lockstep_app
 
 # Nothing here runs once per token or weight, and full optimisation would double the compile time.
 target_compile_options(lockstep_app PRIVATE $<$<CONFIG:Release>:-O1>)
-lockstep_unoptimised_when_sanitized(lockstep_app)
+lockstep_unoptimised_for_checks(lockstep_app)
 
 # The report's page, with its style and scripts in their places, becomes one string.
 foreach(part page.css elements.js chart.js costs.js tables.js page.js page.html)

@@ -7,7 +7,7 @@ lockstep_library(lockstep_io
           PkgConfig::sentencepiece PkgConfig::utf8proc PkgConfig::xxhash PkgConfig::zip PkgConfig::zlib
           PkgConfig::zstd Threads::Threads)
 
-lockstep_unoptimised_when_sanitized(lockstep_io)
+lockstep_unoptimised_for_checks(lockstep_io)
 
 include(CheckCXXSymbolExists)
 set(CMAKE_REQUIRED_LIBRARIES PkgConfig::xxhash)

@@ -7,4 +7,4 @@ lockstep_library(lockstep_model
   SOURCES ${sources}
   PUBLIC lockstep_kernels nlohmann_json::nlohmann_json
   PRIVATE fmt::fmt)
-lockstep_unoptimised_when_sanitized(lockstep_model)
+lockstep_unoptimised_for_checks(lockstep_model)

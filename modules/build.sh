@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what is missing and builds, into build/ for cpu and build-KIND/ for the others. tsan and
 # asan are CPU builds with ThreadSanitizer, and with AddressSanitizer and UBSan; fuzz adds libFuzzer
-# to asan. dev is a CPU build that compiles file by file, so one edit rebuilds little.
+# to asan. dev is a CPU build that rebuilds quickly after an edit.
 # KOKKOS_ARCH names the GPU of a cuda build: VOLTA70, AMPERE80, AMPERE86, ADA89 or HOPPER90.
 # ARROW_ROOT names where Apache Arrow is, or is to be installed (.deps/arrow).
 # Usage: build.sh cpu|dev|cuda|tsan|asan|fuzz [TARGET...]
@@ -12,7 +12,7 @@ folder=build-${1:-} device=cpu backend=openmp
 kokkos=openmp architecture=${KOKKOS_ARCH:-HOPPER90} options=()
 case ${1:-} in
   cpu) folder=build ;;
-  dev) options+=(-DCMAKE_UNITY_BUILD=OFF) ;;
+  dev) options+=(-DLOCKSTEP_DEV=ON) ;;
   cuda) device=cuda backend=cuda kokkos=cuda-$architecture ;;
   tsan) options+=(-DLOCKSTEP_SANITIZE=thread) ;;
   asan) options+=("-DLOCKSTEP_SANITIZE=address,undefined") ;;

@@ -4,7 +4,7 @@ lockstep_library(lockstep_parallel
   SOURCES ${sources}
   PUBLIC lockstep_model lockstep_offload
   PRIVATE MPI::MPI_CXX OpenMP::OpenMP_CXX fmt::fmt ${CMAKE_DL_LIBS})
-lockstep_unoptimised_when_sanitized(lockstep_parallel)
+lockstep_unoptimised_for_checks(lockstep_parallel)
 
 if(LOCKSTEP_DEVICE STREQUAL "cuda")
   lockstep_library(lockstep_nccl

@@ -15,12 +15,16 @@ file(GENERATE OUTPUT paths.hpp CONTENT "#pragma once
 target_include_directories(lockstep_test_support PUBLIC ${PROJECT_BINARY_DIR})
 
 function(lockstep_test_settings)
+  set(batch 32)
+  if(LOCKSTEP_DEV)
+    set(batch 6)
+  endif()
   foreach(target ${ARGN})
     lockstep_settings(${target})
     # Optimising the tests themselves would double the time of a build.
     target_compile_options(${target} PRIVATE -O0)
     # Most of the time to compile or lint a test goes into its headers, so tests share them.
-    set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE BATCH UNITY_BUILD_BATCH_SIZE 32
+    set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE BATCH UNITY_BUILD_BATCH_SIZE ${batch}
       RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   endforeach()
 endfunction()

@@ -45,7 +45,10 @@ else()
     cpu/cached_attention.cpp cpu/onednn.cpp cpu/optimizer.cpp)
   target_link_libraries(lockstep_kernels PRIVATE lockstep_onednn OpenMP::OpenMP_CXX)
   lockstep_vectorised(lockstep_kernels)
-  lockstep_unoptimised_when_sanitized(lockstep_kernels)
+  if(LOCKSTEP_SANITIZE STREQUAL "address,undefined")
+    # With these checks in them, optimising the kernels would take minutes.
+    target_compile_options(lockstep_kernels PRIVATE -O0)
+  endif()
   # The kernels keep vectors in arrays, so their size must be known when they are compiled.
   target_compile_definitions(lockstep_kernels PRIVATE
     "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")

@@ -16,9 +16,9 @@ std::optional<Stress> stress_of_rank(std::optional<Stress> stress, const Machine
 
 }  // namespace
 
-RankContext::RankContext(const Workload& given_work, const Placement& given_placement,
-                         int given_ranks, const Machine* machine)
-    : work(given_work),
+RankContext::RankContext(Workload given_work, const Placement& given_placement, int given_ranks,
+                         const Machine* machine)
+    : work(std::move(given_work)),
       model(work.model),
       placement(given_placement),
       ranks(given_ranks),

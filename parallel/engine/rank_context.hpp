@@ -38,7 +38,7 @@ enum class Groups { all, trained, frozen };
 /// memory and transfers are counted and nothing else happens.
 class RankContext {
  public:
-  RankContext(const Workload& given_work, const Placement& given_placement, int given_ranks,
+  RankContext(Workload given_work, const Placement& given_placement, int given_ranks,
               const Machine* machine);
 
   const Workload work;

@@ -4,7 +4,7 @@ file(GLOB sources CONFIGURE_DEPENDS *_fuzz.cpp)
 add_executable(fuzzer EXCLUDE_FROM_ALL targets.cpp ${sources})
 target_link_libraries(fuzzer PRIVATE lockstep_app PkgConfig::yaml)
 lockstep_settings(fuzzer)
-lockstep_unoptimised_when_sanitized(fuzzer)
+lockstep_unoptimised_for_checks(fuzzer)
 set_target_properties(fuzzer PROPERTIES UNITY_BUILD_BATCH_SIZE 0
   RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 if(LOCKSTEP_SANITIZE MATCHES fuzzer)

@@ -19,7 +19,7 @@ Path with_checksums(std::string_view input, const ExampleRules& rules) {
     contents[name] = part.substr(1, header.arrays[name].count * bytes);
   }
   for (const auto& array : contents) header.samples = hash_with(header.samples, array.second);
-  const Path path = folder() / "a.h5";
+  Path path = folder() / "a.h5";
   remove(path);
   header.create(path);
   const File file = File::update(path);
