@@ -132,8 +132,8 @@ void run_export(const Options& options) {
   const auto [merges, file_bytes] = options.read<ExportOptions>();
   if (options.has("model") && !merges) throw InputError("--model needs --merge");
   const TrainedWeights weights = TrainedWeights::find(options.path());
-  const ExportOrder order{free_folder(options.text("out")), options.read<RunOptions>().export_dtype,
-                          file_bytes};
+  const ExportOrder order{free_folder(options.text("out")),
+                          options.read<RunOptions>({"export-dtype"}).export_dtype, file_bytes};
   if (merges) {
     const std::string base_model = options.has("model") ? options.text("model") : "";
     const DType dtype = export_merged(weights, base_model, order);

@@ -16,8 +16,9 @@ void Options::assume(const std::string& name, TypedValue value) {
   given_.emplace(name, std::move(value));
 }
 
-void Options::assign(const OptionList& list) const {
+void Options::assign(const OptionList& list, const std::set<std::string>& only) const {
   for (const Option& option : list) {
+    if (!only.empty() && !only.contains(option.name)) continue;
     if (has(option.name)) {
       option.assign(given_.at(option.name));
     } else if (option.default_value) {

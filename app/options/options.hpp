@@ -22,12 +22,13 @@ class Options {
   void add_path(std::string path) { paths_.push_back(std::move(path)); }
 
   /// A struct with each field that it `declare`s set from the typed value, or else the default.
+  /// A command that uses `only` some of them names those, and the rest is not checked.
   template <class Settings>
-  Settings read() const {
+  Settings read(const std::set<std::string>& only = {}) const {
     Settings settings{};
     OptionList list;
     settings.declare(list);
-    assign(list);
+    assign(list, only);
     return settings;
   }
 
@@ -49,7 +50,7 @@ class Options {
   void set_recorded(Json recipe) { recorded_ = std::move(recipe); }
 
  private:
-  void assign(const OptionList& list) const;
+  void assign(const OptionList& list, const std::set<std::string>& only) const;
 
   int processors_;
   const OptionList* declared_;

@@ -42,6 +42,8 @@ void declare_placement(OptionList& list, LayoutRequest& request) {
 
 void require_possible_shards(const Options& options, const LayoutRequest& request, int ranks) {
   const int shard_size = request.shard_size.value_or(1);
+  if (shard_size > ranks)
+    options.reject("shard-size", fmt::format("a whole number from 1 to {}", ranks));
   if (ranks % shard_size != 0)
     options.reject("shard-size", fmt::format("a divisor of the {} ranks", ranks));
   if (request.zero == 0 && shard_size > 1)
@@ -102,7 +104,7 @@ Layout Layout::read(const Options& options, Command command, int ranks, int proc
   if (layout.offload_folder.empty()) layout.offload_folder = temporary_folder();
 
   if (command != Command::train && command != Command::plan) return layout;
-  const auto run = options.read<RunOptions>();
+  const auto run = options.read<RunOptions>({"out", "save-every", "spot-check-every"});
   if (layout.allows_mixed_processors && run.spot_check_every.is_set()) {
     throw InputError(
         "--spot-check-every needs processors of one kind, so it cannot go with "
