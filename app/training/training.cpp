@@ -133,7 +133,7 @@ class Training {
         }
         if (is_over()) return;
         if (spot_check_is_due()) check(step() + 1, [&] { spot_check(run_.job(), stepper_); });
-        train_step();
+        take_and_log_step();
       }
     } catch (const Divergence& divergence) {
       end_with(divergence);
@@ -147,7 +147,7 @@ class Training {
 
   /// Unless the run pauses after it, a step whose update is in the background is logged during the
   /// next one, when its digest is known.
-  void train_step() {
+  void take_and_log_step() {
     const auto after_previous = [&] {
       if (logger_.value().noted_step()) log_step(engine_.digest());
     };

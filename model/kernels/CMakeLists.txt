@@ -45,7 +45,7 @@ else()
     cpu/cached_attention.cpp cpu/onednn.cpp cpu/optimizer.cpp)
   target_link_libraries(lockstep_kernels PRIVATE lockstep_onednn OpenMP::OpenMP_CXX)
   lockstep_vectorised(lockstep_kernels)
-  if(LOCKSTEP_SANITIZE STREQUAL "address,undefined")
+  if(LOCKSTEP_SANITIZE MATCHES address)
     # With these checks in them, optimising the kernels would take minutes.
     target_compile_options(lockstep_kernels PRIVATE -O0)
   endif()
