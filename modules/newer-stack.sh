@@ -54,6 +54,6 @@ LDFLAGS="-Wl,--dynamic-linker=${loader[0]} -Wl,-rpath,$libraries" \
   in_stack cmake -S . -B build-newer -G Ninja "-DCMAKE_PREFIX_PATH=$stack" \
   "-DKokkos_DIR=$libraries/cmake/Kokkos" "-DPROTOZERO_INCLUDE_DIR=$debian/usr/include" \
   "-DLOCKSTEP_WERROR=${LOCKSTEP_WERROR:-OFF}"
-in_stack cmake --build build-newer --parallel "$(nproc)" --target lockstep
+in_stack cmake --build build-newer --parallel "$(nproc)" --target lockstep late_start
 build-newer/bin/lockstep --version
 (($# == 0)) || in_stack "$@"

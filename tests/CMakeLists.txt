@@ -86,7 +86,11 @@ target_compile_definitions(program_tests PRIVATE LOCKSTEP_PLAIN_IO="$<TARGET_FIL
   LOCKSTEP_PLANTED_FAULTS="$<TARGET_FILE:planted_faults>")
 add_dependencies(program_tests lockstep with_plain_io planted_faults)
 
-lockstep_test_settings(library_tests program_tests with_plain_io planted_faults)
+# For cluster/slurm.sh.
+add_library(late_start MODULE cluster/late_start.cpp)
+target_link_libraries(late_start PRIVATE ${CMAKE_DL_LIBS})
+
+lockstep_test_settings(library_tests program_tests with_plain_io planted_faults late_start)
 
 set(library $<TARGET_FILE:library_tests> --gtest_brief=1)
 set(invariance "*Invariance*")

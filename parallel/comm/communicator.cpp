@@ -13,6 +13,7 @@
 
 #include "offload/timeline.hpp"
 #include "parallel/comm/launch_task.hpp"
+#include "parallel/comm/pmix.hpp"
 #include "parallel/comm/watchdog.hpp"
 
 namespace lockstep {
@@ -76,6 +77,16 @@ void split_when_all_are_here(MPI_Comm comm, const std::function<void()>& split) 
   requests.wait();
   const std::lock_guard turn(MpiSession::turn());
   split();
+}
+
+/// A message crashes a rank that Open MPI has not set up yet, so MPI_Init ends with a fence. But in
+/// a job of fewer nodes than Slurm's TreeWidth, only a fence with data waits for the other nodes.
+void wait_until_all_nodes_have_started() {
+  pmix::fence_with_data([] {
+    // MPI makes progress only while it is polled.
+    int found = 0;
+    MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
+  });
 }
 
 /// While it lasts, TMPDIR names a new folder, which then goes with all that is in it.
@@ -294,7 +305,8 @@ MpiSession::MpiSession() {
   // Open MPI gives all lone processes of a user one session folder, which each makes as it starts
   // and removes as it ends. They need none. Version 4 can do without, and 5 gets one for a moment.
   std::optional<PassingTemporaryFolder> session_folder;
-  if (!LaunchTask::of_this_process().may_have_siblings()) {
+  const LaunchTask task = LaunchTask::of_this_process();
+  if (!task.may_have_siblings()) {
     setenv("OMPI_MCA_orte_create_session_dirs", "0", 0);
     session_folder.emplace();
   }
@@ -303,6 +315,7 @@ MpiSession::MpiSession() {
   if (provided < MPI_THREAD_SERIALIZED) {
     throw Error("this MPI library does not support MPI_THREAD_SERIALIZED");
   }
+  if (task.launcher == "Slurm" && task.may_have_siblings()) wait_until_all_nodes_have_started();
 }
 
 MpiSession::~MpiSession() { MPI_Finalize(); }

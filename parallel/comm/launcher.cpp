@@ -1,6 +1,5 @@
 #include "parallel/comm/launcher.hpp"
 
-#include <dlfcn.h>
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <semaphore.h>
@@ -17,6 +16,7 @@
 #include <string>
 
 #include "offload/processors.hpp"
+#include "parallel/comm/pmix.hpp"
 
 namespace lockstep {
 namespace {
@@ -35,37 +35,10 @@ bool has_controlling_terminal() {
   return terminal >= 0 && close(terminal) == 0;
 }
 
-/// The little that is needed of PMIx, whose standard fixes these values. MPI has loaded the
-/// library, if it uses one, and a second copy would not know of the launcher.
-namespace pmix {
-
-constexpr int pass_on = 0;
-constexpr int action_complete = -334;
-constexpr std::array lost_connection{-61, -101};  // Since version 4, and before.
-
-using Finish = void(int status, void* results, std::size_t count, void* then, void* own,
-                    void* event);
-using Handler = void(std::size_t id, int status, const void* source, void* details,
-                     std::size_t detail_count, void* results, std::size_t result_count,
-                     Finish* finish, void* event);
-using Register = int(const int* codes, std::size_t code_count, void* details,
-                     std::size_t detail_count, Handler* handler, void* then, void* own);
-
-}  // namespace pmix
-
 /// A launcher that was killed, or got a second Ctrl-C, still takes the ranks with it.
 void outlive_a_hangup() {
-  auto* add_handler =
-      reinterpret_cast<pmix::Register*>(dlsym(RTLD_DEFAULT, "PMIx_Register_event_handler"));
-  if (add_handler == nullptr || !has_controlling_terminal()) return;
-  pmix::Handler* on_loss = [](std::size_t, int, const void*, void*, std::size_t, void*, std::size_t,
-                              pmix::Finish* finish, void* event) {
-    launcher_news.has_hung_up = !has_controlling_terminal();
-    finish(launcher_news.has_hung_up ? pmix::action_complete : pmix::pass_on, nullptr, 0, nullptr,
-           nullptr, event);
-  };
-  add_handler(pmix::lost_connection.data(), pmix::lost_connection.size(), nullptr, 0, on_loss,
-              nullptr, nullptr);
+  if (!has_controlling_terminal()) return;
+  pmix::on_lost_launcher([] { return launcher_news.has_hung_up = !has_controlling_terminal(); });
 }
 
 /// `mpirun` itself, or its daemon on another node.

@@ -96,6 +96,15 @@ plain_mpirun() {
   expect_plain_bits mpirun
 }
 
+# The other node must send nothing until rank 0's MPI can take it.
+slow_start_of_one_rank_is_awaited() {
+  login srun --mpi=pmix --kill-on-bad-exit --nodes=2 --ntasks-per-node=2 \
+    env LD_PRELOAD="$build/tests/liblate_start.so" lockstep train "${recipe[@]}" --out slow-start \
+    2>&1 | tee slow-start.log
+  expect_text "$(cat slow-start.log)" "rank 0 starts late"
+  expect_plain_bits slow-start
+}
+
 lone_tasks_are_refused() {
   local status=0
   login srun --mpi=none --nodes=2 lockstep train "${recipe[@]}" --out lone 2>lone.log || status=$?
@@ -252,6 +261,7 @@ job_without_progress_gives_up() {
 # The order fills the two waits for Slurm's clock.
 check plain_srun
 check plain_mpirun
+check slow_start_of_one_rank_is_awaited
 check lone_tasks_are_refused
 check one_task_of_a_larger_job_trains
 check script_trains cpu 2
