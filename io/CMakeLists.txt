@@ -7,6 +7,13 @@ lockstep_library(lockstep_io
           PkgConfig::sentencepiece PkgConfig::utf8proc PkgConfig::xxhash PkgConfig::zip PkgConfig::zlib
           PkgConfig::zstd Threads::Threads)
 
+# The C library has iconv. But conda and Spack bring GNU libiconv, whose header then comes first,
+# possibly only through another library's include folder, where FindIconv does not look.
+find_library(ICONV_LIBRARY iconv)
+if(ICONV_LIBRARY)
+  target_link_libraries(lockstep_io PRIVATE ${ICONV_LIBRARY})
+endif()
+
 lockstep_unoptimised_for_checks(lockstep_io)
 
 include(CheckCXXSymbolExists)
