@@ -25,6 +25,8 @@ export PATH=$work/prefix/bin:$PATH
 jobs=$work/prefix/share/lockstep/jobs
 # Between nodes, the ranks talk through the link that can be throttled.
 export OMPI_MCA_btl=self,vader,tcp OMPI_MCA_btl_tcp_if_include=eth0
+# If it may oversubscribe, Open MPI 5's mpirun puts two ranks on one node.
+unset PRTE_MCA_rmaps_default_mapping_policy
 
 readonly STEPS=40
 # So slow that a run on two nodes lasts minutes, and is sure to be running when it is disturbed.
@@ -53,6 +55,7 @@ has_a_step() {
   ! is_over || fail "job $job ended early"
   (($(steps_in "$1") > 0))
 }
+has_open_mpi_4() { [[ $(lockstep --version) == *"Open MPI v4"* ]]; }
 log() { cat "lockstep-$job.log"; }
 
 # Submits a job, whose log is shown if the check fails.
@@ -90,6 +93,7 @@ plain_srun() {
 }
 
 plain_mpirun() {
+  expect "$(login salloc --nodes=2 --ntasks-per-node=1 mpirun hostname | sort | xargs)" "node1 node2"
   login salloc --nodes=2 --ntasks-per-node=1 \
     mpirun lockstep train "${recipe[@]}" --zero 2 --out mpirun 2>&1 | tee mpirun.log
   expect_text "$(cat mpirun.log)" "2 ranks"
@@ -111,7 +115,7 @@ lone_tasks_are_refused() {
   cat lone.log
   [[ $status != 0 && ! -e lone ]]
   # Open MPI 4 aborts by itself. Later ones start each task as a job of its own.
-  [[ $(lockstep --version) != *"Open MPI v4"* ]] || return 0
+  ! has_open_mpi_4 || return 0
   expect "$status" 2
   expect_text "$(cat lone.log)" --mpi=pmix
 }
@@ -212,7 +216,9 @@ dead_rank_ends_the_job() {
   login kill -KILL "$(rank_on node2)"
   await is_over
   expect "$(field JobState) $(field Restarts)" "FAILED 0"
-  expect_text "$(log)" "rank 1 on node2 has died"
+  expect_text "$(log)" "node2: task 1: Killed"
+  # Open MPI 5 may end the other rank first, when their connection breaks.
+  ! has_open_mpi_4 || expect_text "$(log)" "rank 1 on node2 has died"
 }
 
 expect_link_held_back() {
