@@ -101,9 +101,9 @@ void follow_trained_prompt(const TextEncoder& encoder, const std::vector<Example
                            EncoderSettings& encoding) {
   if (!encoder.chat_template().exists()) return;
   try {
-    const std::vector<Message> chat = shortest_chat();
-    const std::vector<Token> prompt = encoder.prompt(std::span(chat).first(1));
-    const std::vector<Token> whole = encoder.chat(chat).ids;
+    const Chat chat = shortest_chat();
+    const std::vector<Token> prompt = encoder.prompt({{chat.turns.front()}}).ids;
+    const std::vector<Token> whole = encoder.chat(chat).back().ids;
     const auto parting = std::ranges::mismatch(prompt, whole).in1;
     if (parting == prompt.end()) return;
     if (precedes_answers({parting - (parting == prompt.begin() ? 0 : 1), prompt.end()}, sample))

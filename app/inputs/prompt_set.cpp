@@ -37,7 +37,7 @@ std::vector<Prompt> encode_typed(const Recipe& recipe, const ModelFolder& source
   for (const std::string& text : recipe.typed_prompts) {
     in_context("--prompt", [&] { require_utf8(text); });
     const Message question{"user", text};
-    const Prompt& prompt = prompts.emplace_back(Prompt{encoder->prompt({&question, 1}), text});
+    const Prompt& prompt = prompts.emplace_back(Prompt{encoder->prompt({{question}}).ids, text});
     if (!prompt.ids.empty() && std::ranges::max(prompt.ids) >= source.model.vocabulary) {
       throw InputError(
           fmt::format("--prompt: the tokenizer gives id {}, but the model has {} tokens",

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "app/inputs/class_labels.hpp"
 #include "app/terminal/console.hpp"
 #include "app/terminal/stop_signals.hpp"
 #include "io/data/labels.hpp"
@@ -31,38 +32,6 @@ void require_trainable(const Dataset& dataset, const char* option, const Recipe&
   }
 }
 
-/// transformers takes an adapter's labels from its base model, so a trained head keeps their order.
-std::vector<std::string> order_for_adapter(const std::vector<std::string>& given,
-                                           std::vector<std::string> trained, const Dataset& train) {
-  if (given == trained || !std::ranges::is_permutation(given, trained)) return given;
-  for (const SeenLabel& label : train.seen_labels()) {
-    if (std::ranges::count(given, label.name) > 0) continue;
-    throw InputError(
-        fmt::format("--labels: an adapter must keep its model's order, {:.300}, so the data cannot "
-                    "number them otherwise, as in {}",
-                    fmt::to_string(fmt::join(trained, ",")), label.origin));
-  }
-  return trained;
-}
-
-std::vector<std::string> choose_labels(const Recipe& recipe, const ModelFolder& source,
-                                       const Dataset& train) {
-  std::vector<std::string> names =
-      reading_json(source.path / "config.json", [&] { return classifier_labels(source.config); });
-  if (!recipe.labels.empty()) {
-    const bool begins_adapter =
-        recipe.trains && recipe.lora.rank > 0 && !recipe.has_recorded_labels;
-    return begins_adapter ? order_for_adapter(recipe.labels, names, train) : recipe.labels;
-  }
-  if (names.empty()) {
-    refuse_stray_labels(train.seen_labels());
-    names = sorted_labels(train.seen_labels());
-  }
-  if (names.size() > 1) return names;
-  throw InputError(fmt::format("--task classify: the only label is \"{}\"; name all with --labels",
-                               names.at(0)));
-}
-
 // Rounded up, as by train_test_split in the datasets library.
 Index held_out_count(double fraction, Index examples) {
   const auto count =
@@ -77,7 +46,7 @@ Index held_out_count(double fraction, Index examples) {
 DataReader data_reader(const Recipe& recipe, const Path& model_folder, const Model& model) {
   return {model_folder,
           {model.vocabulary, recipe.seq_len, recipe.max_prompt_len, recipe.task == Task::classify,
-           model.forbidden_targets, recipe.cuts_both},
+           model.forbidden_targets, recipe.cuts_both, recipe.format.encoding.follows_first_release},
           recipe.format,
           recipe.reading_threads,
           throw_if_stopping};

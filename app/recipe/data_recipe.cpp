@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <set>
 
+#include "app/recipe/template_options.hpp"
 #include "io/text/text.hpp"
 #include "model/core/errors.hpp"
 
@@ -60,23 +61,6 @@ ValueType<std::vector<std::string>> label_list() {
           }};
 }
 
-ValueType<std::string> template_choice() {
-  const auto is_file = [](const std::string& name) {
-    return EncoderSettings{.chat_template = name}.uses_template_file();
-  };
-  return {"auto|none|alpaca|FILE",
-          [=](const TypedValue& typed) {
-            std::error_code unreadable;
-            if (is_file(typed.text()) && !is_regular_file(Path(typed.text()), unreadable))
-              typed.reject("auto, none, alpaca or a Jinja file");
-            return typed.text();
-          },
-          [=](const std::string& name) {
-            return text_as_yaml(is_file(name) ? absolute(Path(name)).string() : name);
-          },
-          {"auto", "none", "alpaca"}};
-}
-
 void declare_fields(OptionList& list, RecordFormat& format) {
   using namespace value_types;
   const ValueType<std::string> field = text("NAME");
@@ -113,13 +97,14 @@ void DataRecipe::declare_data(OptionList& list) {
   declare_fields(list, format);
   list.add("labels", labels, label_list(),
            "The classes in order (a classifier's own, or else the data's)");
-  list.add("template", format.encoding.chat_template, template_choice(),
-           "Chat template; auto is the model's, if any")
+  declare_template(list, format.encoding);
+  list.add("text-unit", format.text_unit,
+           choice<TextUnit>({{"auto", TextUnit::by_ending},
+                             {"line", TextUnit::line},
+                             {"paragraph", TextUnit::paragraph},
+                             {"file", TextUnit::file}}),
+           "A record of a plain text file; auto is a line, and all of a .md file")
       .by_default("auto")
-      .compared_by_contents();
-  list.add("parse-special-tokens", format.encoding.parses_special_tokens, boolean(),
-           "Take a special token's spelling in the data for that token")
-      .by_default("false")
       .omitted_at_default();
   list.add("tsv-quotes", format.tsv_quotes,
            choice<TsvQuotes>({{"auto", TsvQuotes::detect},
@@ -153,6 +138,11 @@ void DataRecipe::declare_data(OptionList& list) {
       .by_default("auto")
       .recorded_if(needs_closing)
       .formerly("never");
+  list.add("data-rules", format.encoding.follows_first_release,
+           choice<bool>({{"1", true}, {"2", false}}),
+           "How files become rows; 1 makes those of release 0.1, and its runs go on with it")
+      .by_default("2")
+      .formerly("1");
 }
 
 }  // namespace lockstep

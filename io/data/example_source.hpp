@@ -4,34 +4,10 @@
 #include <string>
 #include <vector>
 
+#include "io/data/example_rules.hpp"
 #include "io/data/watched_file.hpp"
-#include "io/tokenizer/example.hpp"
 
 namespace lockstep {
-
-/// What cutting leaves of an example.
-struct ExampleFacts {
-  Index length = 0;
-  Index targets = 0;
-  bool was_cut = false;
-  bool prompt_was_cut = false;
-};
-
-/// What a recipe and its model ask of every example.
-struct ExampleRules {
-  Index vocabulary = 0;
-  Index max_length = 0;
-  Index max_prompt_length = 0;  ///< 0 is no limit.
-  bool classifies = false;
-  std::vector<Token> forbidden_targets = {};  ///< Sorted.
-  bool cuts_both = false;  ///< The prompt and the response in which `max_length` falls both shrink.
-
-  /// Keeps the start of what precedes the first target, and then the start of the whole. The
-  /// length that is left does not depend on `cuts_both`.
-  ExampleFacts cut(Example& example) const;
-  /// Refuses ids and labels that the model cannot take.
-  void check(const Example& example) const;
-};
 
 struct DatasetCounts {
   Index tokens = 0;

@@ -11,7 +11,7 @@ namespace lockstep {
 
 inline constexpr Index prepared_version = 1;
 
-/// The HDF5 side of a token file that `prepare` writes; docs/inputs.md describes the format. Its
+/// The HDF5 side of a token file that `prepare` writes; docs/preparing.md describes the format. Its
 /// arrays are contiguous, so they are written and mapped without the library.
 struct PreparedHeader {
   struct Array {

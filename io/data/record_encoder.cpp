@@ -47,17 +47,18 @@ Example RecordEncoder::to_predict(const RecordContent& content) const {
   if (content.shape.kind == tokens) return content.tokens;
   if (content.shape.kind == text) return text_encoder().text(content.text);
   has_used_template_ = true;
-  if (content.shape.kind != instruction) return text_encoder().chat(content.messages);
+  if (content.shape.kind != instruction) return text_encoder().chat({content.messages}).back();
 
   const std::string& output = content.second.value();
-  const auto system = content.system.empty() ? std::nullopt : std::optional(content.system);
-  if (content.messages.empty()) {
-    return text_encoder().instruction(content.text, content.input, output, system);
-  }
   std::vector<Message> turns = content.messages;
-  if (system) turns.insert(turns.begin(), {"system", *system});
-  turns.insert(turns.end(), {{"user", question_of(content)}, {"assistant", output}});
-  return text_encoder().chat(turns);
+  if (turns.empty()) {
+    turns = text_encoder().instruction(content.text, content.input, content.system);
+  } else {
+    if (!content.system.empty()) turns.insert(turns.begin(), {"system", content.system});
+    turns.push_back({"user", question_of(content)});
+  }
+  turns.push_back({"assistant", output});
+  return text_encoder().chat({turns}).back();
 }
 
 EncodedRecord RecordEncoder::encode(const RawRecord& record) const {
@@ -102,7 +103,7 @@ Prompt RecordEncoder::to_continue(RecordContent content) const {
     turns.pop_back();
   }
   if (turns.empty()) throw InputError("expected a turn before the assistant's answer");
-  return {text_encoder().prompt(turns), turns.back().content, reference};
+  return {text_encoder().prompt({turns}).ids, turns.back().content, reference};
 }
 
 Prompt RecordEncoder::within_limit(Prompt prompt) const {

@@ -10,6 +10,7 @@
 namespace lockstep {
 
 enum class TsvQuotes { detect, as_in_csv, text };
+enum class TextUnit { by_ending, line, paragraph, file };
 
 /// How records become examples. An empty field name means the usual one.
 struct RecordFormat {
@@ -23,6 +24,7 @@ struct RecordFormat {
   std::int64_t most_records = 0;  ///< Of each file; 0 is all.
   std::vector<ColumnRoles> columns = {};
   EncoderSettings encoding = {};
+  TextUnit text_unit = TextUnit::by_ending;
 };
 
 }  // namespace lockstep

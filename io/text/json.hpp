@@ -11,6 +11,8 @@
 namespace lockstep {
 
 using Json = nlohmann::json;
+/// Keeps the order of an object's fields, in which a template writes them.
+using OrderedJson = nlohmann::ordered_json;
 
 /// Broken text and absurd nesting are input errors. The text starts at `first_line` of its file.
 Json parse_json(std::string_view text, Index first_line = 1);

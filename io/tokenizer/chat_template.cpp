@@ -114,11 +114,11 @@ void ChatTemplate::choose(const EncoderSettings& encoding, const TokenizerFiles&
 }
 
 std::string ChatTemplate::after_last_answer() const {
-  return surroundings(shortest_chat(), 1).second;
+  return surroundings(shortest_chat().turns, 1).second;
 }
 
 std::string ChatTemplate::prompting_as_it_answers() const {
-  const std::vector<Message> chat = shortest_chat();
+  const std::vector<Message> chat = shortest_chat().turns;
   const std::string prompt = render(std::span(chat).first(1), true);
   const ChatText whole = finished(chat);
   const std::string head = whole.text.substr(0, whole.answers.at(0).begin);

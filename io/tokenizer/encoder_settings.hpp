@@ -11,6 +11,8 @@ struct EncoderSettings {
   bool parses_special_tokens = false;
   std::filesystem::path tokenizer_folder = {};  ///< An adapter's, if it brings a tokenizer.
   std::string template_text = {};               ///< From a token file; it replaces `chat_template`.
+  /// Files, records and chats become the rows that release 0.1 made of them, for its runs.
+  bool follows_first_release = false;
 
   std::filesystem::path tokenizer_in(const std::filesystem::path& model_folder) const {
     return tokenizer_folder.empty() ? model_folder : tokenizer_folder;

@@ -112,37 +112,61 @@ Example TextEncoder::text(const std::string& text) const {
   return example;
 }
 
-Example TextEncoder::exchange(const std::string& prompt, const std::string& response) const {
-  return chat(std::array{Message{"user", prompt}, Message{"assistant", response}});
-}
-
-Example TextEncoder::chat(std::span<const Message> messages) const {
-  const std::vector<Message> turns = parts_->marked(messages);
-  if (!parts_->chat_template.exists()) return parts_->plain_chat(turns, false);
-  // As in transformers, a template writes all special tokens itself.
-  return with_targets(parts_->files.tokenizer, parts_->chat_template.finished(turns));
-}
-
-Example TextEncoder::instruction(const std::string& instruction, const std::string& input,
-                                 const std::string& output,
-                                 const std::optional<std::string>& system) const {
-  const bool is_alpaca = parts_->chat_template.is_alpaca();
-  std::vector<Message> messages;
-  if (system && !system->empty()) {
-    messages.push_back({"system", *system});
-  } else if (is_alpaca) {
-    messages.push_back({"system", alpaca_preamble(!input.empty())});
+Example TextEncoder::segments(std::span<const Segment> parts) const {
+  ChatText whole;
+  for (const auto& [text, is_target] : parts) {
+    const std::size_t begin = whole.text.size();
+    whole.text += parts_->marked(text);
+    if (!is_target) continue;
+    if (whole.answers.empty() || whole.answers.back().end < begin)
+      whole.answers.push_back({begin, begin});
+    whole.answers.back().end = whole.text.size();
   }
-  const char* separator = is_alpaca ? alpaca_input_heading : "\n";
-  messages.push_back({"user", input.empty() ? instruction : instruction + separator + input});
-  messages.push_back({"assistant", output});
-  return chat(messages);
+  Example example = with_targets(parts_->files.tokenizer, whole);
+  if (!parts.empty() && parts.back().is_target) parts_->close(example);
+  parts_->open(example, false);
+  return example;
 }
 
-std::vector<Token> TextEncoder::prompt(std::span<const Message> messages) const {
-  const std::vector<Message> turns = parts_->marked(messages);
-  if (!parts_->chat_template.exists()) return parts_->plain_chat(turns, true).ids;
-  return parts_->files.tokenizer.encode(parts_->chat_template.render(turns, true));
+std::vector<Example> TextEncoder::chat(const Chat& chat) const {
+  const std::vector<Message> turns = parts_->marked(chat.turns);
+  if (!parts_->chat_template.exists()) return {parts_->plain_chat(turns, false)};
+  // As in transformers, a template writes all special tokens itself.
+  return {with_targets(parts_->files.tokenizer, parts_->chat_template.finished(turns))};
+}
+
+std::vector<Message> TextEncoder::instruction(const std::string& instruction,
+                                              const std::string& input,
+                                              const std::string& system) const {
+  const bool is_alpaca = parts_->chat_template.is_alpaca();
+  std::vector<Message> turns;
+  if (!system.empty() || is_alpaca)
+    turns.push_back({"system", system.empty() ? alpaca_preamble(!input.empty()) : system});
+  const char* separator = is_alpaca ? alpaca_input_heading : "\n";
+  turns.push_back({"user", input.empty() ? instruction : instruction + separator + input});
+  return turns;
+}
+
+Example TextEncoder::prompt(const Chat& chat) const {
+  const std::vector<Message> turns = parts_->marked(chat.turns);
+  Example example;
+  append_tokens(example,
+                parts_->chat_template.exists()
+                    ? parts_->files.tokenizer.encode(parts_->chat_template.render(turns, true))
+                    : parts_->plain_chat(turns, true).ids,
+                false);
+  return example;
+}
+
+std::string TextEncoder::special_token_in(const std::string& text) const {
+  const Tokenizer& tokenizer = parts_->files.tokenizer;
+  if (parts_->marked(text).size() == text.size()) return "";
+  for (const Token id : tokenizer.encode(text)) {
+    const bool is_spelled =
+        tokenizer.is_special(id) && text.find(tokenizer.spelling_of(id)) != std::string::npos;
+    if (is_spelled) return tokenizer.spelling_of(id);
+  }
+  return "";
 }
 
 Example TextEncoder::to_classify(const std::string& first, const std::string* second,

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "io/system/file.hpp"
+#include "io/tokenizer/chat.hpp"
 #include "io/tokenizer/encoder_settings.hpp"
 #include "io/tokenizer/example.hpp"
 
@@ -15,15 +16,6 @@ namespace lockstep {
 
 class ChatTemplate;
 struct TokenizerFiles;
-
-/// One turn of a chat. The turns whose role is "assistant" are targets.
-struct Message {
-  std::string role;
-  std::string content;
-};
-
-/// Enough to see what a template writes around an answer.
-inline std::vector<Message> shortest_chat() { return {{"user", "a"}, {"assistant", "b"}}; }
 
 /// Whether the folder holds a vocabulary in any of the formats that `TextEncoder` reads.
 bool has_tokenizer(const Path& model_folder);
@@ -41,20 +33,27 @@ class TextEncoder {
   /// The tokenizer's start tokens, the text and the end token, all of them targets.
   Example text(const std::string& text) const;
 
-  /// A chat of one user turn and one assistant turn.
-  Example exchange(const std::string& prompt, const std::string& response) const;
+  /// Texts with no template, between the tokenizer's start and end tokens.
+  struct Segment {
+    std::string text;
+    bool is_target;
+  };
+  Example segments(std::span<const Segment> parts) const;
 
-  /// Every assistant turn is a target, its end token included.
-  Example chat(std::span<const Message> messages) const;
+  /// Each assistant turn that is a target, after the context that it has at inference. That takes
+  /// several examples if the template rewrites earlier turns.
+  std::vector<Example> chat(const Chat& chat) const;
 
-  /// An Alpaca record: Stanford Alpaca's prompt under "alpaca", else one user turn. An empty
-  /// `input` or `system` is left out.
-  Example instruction(const std::string& instruction, const std::string& input,
-                      const std::string& output,
-                      const std::optional<std::string>& system = std::nullopt) const;
+  /// The turns that ask an Alpaca record's question: Stanford Alpaca's prompt under "alpaca", else
+  /// one user turn. An empty `input` or `system` is left out.
+  std::vector<Message> instruction(const std::string& instruction, const std::string& input,
+                                   const std::string& system = "") const;
 
-  /// A chat up to where the assistant's next answer starts.
-  std::vector<Token> prompt(std::span<const Message> messages) const;
+  /// A chat up to where the assistant's next answer starts. It has no targets.
+  Example prompt(const Chat& chat) const;
+
+  /// The first special token that `text` spells, unless such spellings become tokens; else empty.
+  std::string special_token_in(const std::string& text) const;
 
   /// One text or a pair with the post-processor's tokens, cut to `max_length` as transformers'
   /// `longest_first` cuts them.

@@ -60,9 +60,9 @@ Json reply_to(const std::string& job, const Json& input, std::optional<TextEncod
   if (job == "time") return time_encoding(encoder, input[0], input[1]);
   if (job == "encode") return encode(encoder, input).ids;
   if (job == "decode") return encoder.decode(input[0].get<std::vector<Token>>(), input[1]);
-  if (job == "prompt") return encoder.prompt(messages_in(input));
+  if (job == "prompt") return encoder.prompt({messages_in(input)}).ids;
   if (job == "chat") {
-    const Example example = encoder.chat(messages_in(input));
+    const Example example = encoder.chat({messages_in(input)}).back();
     return {{"input_ids", example.ids}, {"labels", example.labels}};
   }
   if (job != "pair") throw InputError("there is no job " + job);

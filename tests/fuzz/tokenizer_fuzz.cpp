@@ -31,7 +31,7 @@ void try_tokenizer(std::string_view input) {
   require(encoder.to_classify(prompt, &response, 12, was_cut).ids.size() <= 12, "a pair is cut");
   const std::vector<Message> turns{
       {"user", prompt}, {"assistant", response}, {"user", response}, {"assistant", prompt}};
-  const Example chat = encoder.chat(turns);
+  const Example chat = encoder.chat({turns}).back();
   require(chat.ids.size() == chat.labels.size(), "every token has a label");
 }
 

@@ -22,7 +22,7 @@ std::vector<Token> first_ids(const Dataset& data) {
 TEST(Records, OfEveryKindMakeTheSameChat) {
   const std::vector<Message> turns{
       {"system", "s"}, {"user", "a"}, {"assistant", "b"}, {"user", "c\nd"}, {"assistant", "e"}};
-  const Example wanted = TextEncoder(fixture("tied"), "auto").chat(turns);
+  const Example wanted = TextEncoder(fixture("tied"), "auto").chat({turns}).at(0);
   for (
       const char* record :
       {R"({"messages": [{"role": "system", "content": "s"}, {"role": "user", "content": "a"},
@@ -52,7 +52,7 @@ TEST(Records, OfAlpacaTakeItsTemplateOverTheirText) {
   EXPECT_EQ(read_data(record, {.encoding = {.chat_template = "alpaca"}}, rules_for(999))
                 .example(0)
                 .labels,
-            TextEncoder(fixture("tied"), "alpaca").instruction("a", "", "b").labels);
+            TextEncoder(fixture("tied"), "alpaca").chat(shortest_chat()).at(0).labels);
   EXPECT_EQ(read_data(record).fingerprint(), read_data(R"({"text": "c"})").fingerprint());
 }
 

@@ -10,12 +10,24 @@ namespace {
 
 using Tokens = std::vector<Token>;
 
+Example exchange(const TextEncoder& encoder, const std::string& prompt, const std::string& answer) {
+  return encoder.chat({{{"user", prompt}, {"assistant", answer}}}).at(0);
+}
+
+Example instructed(const TextEncoder& encoder, const std::string& instruction,
+                   const std::string& input, const std::string& output,
+                   const std::string& system = "") {
+  Chat chat{encoder.instruction(instruction, input, system)};
+  chat.turns.push_back({"assistant", output});
+  return encoder.chat(chat).at(0);
+}
+
 TEST(TextEncoder, MasksTheChatPromptLikeTransformers) {
   TextEncoder encoder(fixture("tied"), "auto");
   const std::vector<Json> cases = read_lines(fixture("text/chat-cases.jsonl"));
   ASSERT_EQ(cases.size(), 12U);
   for (const Json& given : cases) {
-    const Example example = encoder.exchange(given["question"], given["answer"]);
+    const Example example = exchange(encoder, given["question"], given["answer"]);
     EXPECT_EQ(example.ids, given["expected"]["input_ids"].get<Tokens>());
     EXPECT_EQ(example.labels, given["expected"]["labels"].get<Tokens>());
   }
@@ -43,15 +55,15 @@ class TinyTokenizer : public testing::Test {
 };
 
 TEST_F(TinyTokenizer, AddsOneStartTokenWhenTemplateAndTokenizerBothWould) {
-  EXPECT_THAT(encoder(chat).exchange("", "x").ids, ElementsAre(1, 7));
+  EXPECT_THAT(exchange(encoder(chat), "", "x").ids, ElementsAre(1, 7));
   EXPECT_THAT(encoder(chat).text("x").ids, ElementsAre(1, 7));
-  EXPECT_THAT(encoder(chat, "none").exchange("", "x").ids, ElementsAre(1, 7));
+  EXPECT_THAT(exchange(encoder(chat, "none"), "", "x").ids, ElementsAre(1, 7));
 }
 
 TEST_F(TinyTokenizer, KeepsAResponseThatWouldMergeWithThePrompt) {
   EXPECT_THAT(encoder(chat).text("ab").ids, ElementsAre(1, 6));
   for (const char* choice : {"auto", "none"}) {
-    const Example example = encoder(chat, choice).exchange("a", "b");
+    const Example example = exchange(encoder(chat, choice), "a", "b");
     EXPECT_THAT(example.ids, ElementsAre(1, 4, 5));
     EXPECT_THAT(example.labels, ElementsAre(no_target, no_target, 5));
   }
@@ -60,11 +72,12 @@ TEST_F(TinyTokenizer, KeepsAResponseThatWouldMergeWithThePrompt) {
 TEST_F(TinyTokenizer, EndsTextWithTheEndTokenAsATarget) {
   const std::string settings = R"({"eos_token": {"content": "</s>"}})";
   EXPECT_THAT(encoder(settings).text("x").labels, ElementsAre(1, 7, 2));
-  EXPECT_THAT(encoder(settings).exchange("x", "a").labels, ElementsAre(no_target, no_target, 4, 2));
+  EXPECT_THAT(exchange(encoder(settings), "x", "a").labels,
+              ElementsAre(no_target, no_target, 4, 2));
 }
 
 TEST_F(TinyTokenizer, TakesSpecialTokensInUsersTextAsText) {
-  EXPECT_THAT(encoder(chat).exchange("<s>", "<s>").ids, ElementsAre(1, 8, 9, 10, 8, 9, 10));
+  EXPECT_THAT(exchange(encoder(chat), "<s>", "<s>").ids, ElementsAre(1, 8, 9, 10, 8, 9, 10));
   EXPECT_THAT(encoder(chat).text("<s>").ids, ElementsAre(1, 8, 9, 10));
 }
 
@@ -74,7 +87,7 @@ TEST_F(TinyTokenizer, KeepsTheTemplatesOwnTokenWhenItRemovesTheUsers) {
         "'x' if m.content[1:] == bos_token"}) {
     scratch.write("chat_template.jinja",
                   "{% for m in messages %}{{ " + cleaned + " }}{{ bos_token }}{% endfor %}");
-    EXPECT_THAT(encoder(chat).exchange("x<s>", "x<s>").ids, ElementsAre(7, 1, 7, 1)) << cleaned;
+    EXPECT_THAT(exchange(encoder(chat), "x<s>", "x<s>").ids, ElementsAre(7, 1, 7, 1)) << cleaned;
   }
 }
 
@@ -83,7 +96,7 @@ TEST_F(TinyTokenizer, KnowsSpecialTokensFromEveryFileThatDeclaresThem) {
   const std::string settings = R"({"sep_token": "<s>", "add_bos_token": true,
       "extra_special_tokens": {"eot_token": "</s>"}, "additional_special_tokens": ["<a>"],
       "added_tokens_decoder": {"20": {"content": "<x>", "special": true}}})";
-  EXPECT_THAT(encoder(settings).exchange("", "").ids, ElementsAre(1, 2, 11, 20));
+  EXPECT_THAT(exchange(encoder(settings), "", "").ids, ElementsAre(1, 2, 11, 20));
   EXPECT_THAT(refusal([&] { encoder(R"({"eos_token": "<end>"})"); }), HasSubstr("<end> is not in"));
 
   scratch.write("special_tokens_map.json", R"({"eos_token": "<a>"})");
@@ -95,14 +108,14 @@ TEST_F(TinyTokenizer, KnowsSpecialTokensFromEveryFileThatDeclaresThem) {
 TEST_F(TinyTokenizer, PrefersTheTemplateFileToTheConfigAndTheOptionToBoth) {
   const std::string contents = "{% for m in messages %}{{ m.content }}{% endfor %}";
   scratch.write("chat_template.jinja", "b" + contents);
-  EXPECT_THAT(encoder(chat).exchange("", "x").ids, ElementsAre(5, 7));
-  EXPECT_THAT(encoder(chat, scratch.write("own", "a" + contents)).exchange("", "x").ids,
+  EXPECT_THAT(exchange(encoder(chat), "", "x").ids, ElementsAre(5, 7));
+  EXPECT_THAT(exchange(encoder(chat, scratch.write("own", "a" + contents)), "", "x").ids,
               ElementsAre(4, 7));
 }
 
 TEST_F(TinyTokenizer, RefusesATemplateWhoseResponseCannotBeFound) {
   scratch.write("chat_template.jinja", "{{ messages | length }}");
-  EXPECT_THAT(refusal([&] { encoder(chat).exchange("a", "b"); }),
+  EXPECT_THAT(refusal([&] { exchange(encoder(chat), "a", "b"); }),
               AllOf(HasSubstr("chat_template.jinja"), HasSubstr("does not start with")));
 }
 
@@ -111,18 +124,18 @@ TEST_F(TinyTokenizer, ParsesSpecialTokensOnRequestAndDoublesNone) {
   const TextEncoder parsing(scratch / "", "none", true);
   EXPECT_THAT(parsing.text("x<s>").ids, ElementsAre(1, 7, 1, 2));
   EXPECT_THAT(parsing.text("<s>x</s>").ids, ElementsAre(1, 7, 2));
-  EXPECT_THAT(parsing.exchange("<s>x", "a</s>").labels, ElementsAre(no_target, no_target, 4, 2));
+  EXPECT_THAT(exchange(parsing, "<s>x", "a</s>").labels, ElementsAre(no_target, no_target, 4, 2));
 }
 
 TEST_F(TinyTokenizer, ReadsATemplateAsEditorsSaveItAndOnlyWhenItIsUsed) {
   scratch.write("chat_template.jinja",
                 "\xef\xbb\xbf{% for m in messages %}\r\n{{ m.content }}{% endfor %}\r\n");
-  EXPECT_THAT(encoder(chat).exchange("x", "a").ids, ElementsAre(7, 4));
+  EXPECT_THAT(exchange(encoder(chat), "x", "a").ids, ElementsAre(7, 4));
   scratch.write("chat_template.jinja", "");
-  EXPECT_THAT(refusal([&] { encoder(chat).exchange("x", "a"); }), HasSubstr("is empty"));
+  EXPECT_THAT(refusal([&] { exchange(encoder(chat), "x", "a"); }), HasSubstr("is empty"));
   scratch.write("chat_template.jinja", "{% oops %}");
   EXPECT_THAT(encoder(chat).text("x").ids, ElementsAre(1, 7));
-  EXPECT_THAT(refusal([&] { encoder(chat).exchange("x", "a"); }),
+  EXPECT_THAT(refusal([&] { exchange(encoder(chat), "x", "a"); }),
               HasSubstr("line 1: the statement"));
 }
 
@@ -161,8 +174,8 @@ TEST(TextEncoder, MakesEveryAnswerATargetWithItsEndToken) {
   };
   const auto marked = [&](const std::string& choice) {
     const TextEncoder encoder(fixture("text/tiktoken"), choice);
-    const Tokens prompt = encoder.prompt(std::span(two_exchanges).first(4));
-    const Example example = encoder.chat(two_exchanges);
+    const Tokens prompt = encoder.prompt({{two_exchanges.begin(), two_exchanges.begin() + 4}}).ids;
+    const Example example = encoder.chat({two_exchanges}).back();
     EXPECT_EQ(prompt, Tokens(example.ids.begin(), example.ids.begin() + prompt.size()));
     EXPECT_NE(example.labels.at(prompt.size()), no_target);
     return with_braces(encoder, example);
@@ -187,20 +200,20 @@ TEST(TextEncoder, WritesAlpacaRecords) {
   const TextEncoder alpaca(fixture("text/merges"), "alpaca");
   const std::string opening = "</s>Below is an instruction that describes a task";
   const std::string request = ". Write a response that appropriately completes the request.\n\n";
-  EXPECT_EQ(with_braces(alpaca, alpaca.instruction("I", "", "O")),
+  EXPECT_EQ(with_braces(alpaca, instructed(alpaca, "I", "", "O")),
             opening + request + "### Instruction:\nI\n\n### Response:\n{O</s>}");
-  EXPECT_EQ(with_braces(alpaca, alpaca.instruction("I", "X", "O")),
+  EXPECT_EQ(with_braces(alpaca, instructed(alpaca, "I", "X", "O")),
             opening + ", paired with an input that provides further context" + request +
                 "### Instruction:\nI\n\n### Input:\nX\n\n### Response:\n{O</s>}");
-  EXPECT_EQ(alpaca.exchange("I", "O").ids, alpaca.instruction("I", "", "O").ids);
+  EXPECT_EQ(exchange(alpaca, "I", "O").ids, instructed(alpaca, "I", "", "O").ids);
   const TextEncoder plain(fixture("text/merges"), "none");
-  EXPECT_EQ(with_braces(plain, plain.instruction("I", "X", "O", "S")), "</s>S\nI\nX{O</s>}");
+  EXPECT_EQ(with_braces(plain, instructed(plain, "I", "X", "O", "S")), "</s>S\nI\nX{O</s>}");
 }
 
 TEST(TextEncoder, PutsNoSpaceIntoAWordThatThePromptBegins) {
   for (const char* format : {"text/metaspace", "text/sentencepiece"}) {
     const TextEncoder encoder(fixture(format), "none");
-    const Example example = encoder.exchange("of th", "e work");
+    const Example example = exchange(encoder, "of th", "e work");
     Tokens targets = example.labels;
     std::erase(targets, no_target);
     EXPECT_EQ(encoder.decode(example.ids, true), "of the work");
@@ -232,7 +245,7 @@ TEST(TextEncoder, GivesTheSameTokensOnManyThreads) {
     const auto encode_many = [&] {
       std::vector<Tokens> rows(200);
       for (std::size_t i = 0; i < rows.size(); ++i) {
-        rows[i] = encoder.exchange("the " + std::to_string(i), std::string(i, 'a')).labels;
+        rows[i] = exchange(encoder, "the " + std::to_string(i), std::string(i, 'a')).labels;
       }
       return rows;
     };

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "app/options/options.hpp"
+#include "io/tokenizer/encoder_settings.hpp"
+
+namespace lockstep {
+
+/// The recipe's options for the chat template and for special tokens in the data.
+void declare_template(OptionList& list, EncoderSettings& encoding);
+
+}  // namespace lockstep
