@@ -51,8 +51,7 @@ class StatementParser : public ExpressionParser {
     if (accept("set")) return assignment();
     if (accept("macro")) return macro();
     if (sees({"break", "continue"})) return make(Kind::jump, name());
-    // transformers marks answers with this; they are found without it.
-    if (accept("generation")) return make(Kind::output, "", capture("endgeneration"));
+    if (accept("generation")) return make(Kind::generation, "", capture("endgeneration"));
     fail_at(peek().line, fmt::format("the statement '{}' is not supported here", peek().text));
   }
 

@@ -28,6 +28,7 @@ struct Node {
     test,         // name; subject, arguments
     named,        // name; value (an argument)
     capture,      // statements, whose output is the value
+    generation,   // statements
     sequence,     // statements
     output,       // expression
     branch,       // condition, then, else

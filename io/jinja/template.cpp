@@ -1,6 +1,9 @@
 #include "io/jinja/template.hpp"
 
 #include <algorithm>
+#include <ctime>
+#include <iomanip>
+#include <sstream>
 
 #include "io/jinja/budget.hpp"
 #include "io/jinja/call.hpp"
@@ -44,12 +47,17 @@ Mapping mapping_of(const List& keys_and_values) {
 
 class Interpreter {
  public:
-  explicit Interpreter(const Mapping& variables)
-      : budget_(bytes_in(variables)), scopes_(1, Scope(variables.begin(), variables.end())) {}
+  explicit Interpreter(const Mapping& variables, std::optional<std::chrono::year_month_day> today)
+      : budget_(bytes_in(variables)),
+        scopes_(1, Scope(variables.begin(), variables.end())),
+        today_(today) {
+    if (today) scopes_[0].emplace("strftime_now", true);
+  }
 
-  std::string run(const Node& root) {
+  Rendering run(const Node& root) {
     try {
-      return captured(root);
+      std::string text = captured(root);
+      return {std::move(text), std::move(generated_)};
     } catch (const InputError& error) {
       fail_at(line_, error.what());
     }
@@ -105,6 +113,14 @@ class Interpreter {
         output_ += to_text(evaluate(parts[0]));
         budget_.check_output(output_.size());
         break;
+      case Kind::generation: {
+        const std::string text = to_text(evaluate(parts[0]));
+        if (captures_ == 0 && macro_scope_ == 0)
+          generated_.emplace_back(output_.size(), output_.size() + text.size());
+        output_ += text;
+        budget_.check_output(output_.size());
+        break;
+      }
       case Kind::branch: return execute(parts[is_true(evaluate(parts[0])) ? 1 : 2]);
       case Kind::loop: return run_loop(parts);
       case Kind::jump: return node.name == "break" ? Flow::out_of_loop : Flow::next_item;
@@ -233,6 +249,14 @@ class Interpreter {
       case Kind::operation: return apply_operator(call.name, values[0], values[1]);
       case Kind::negation: return !is_true(values[0]);
       case Kind::function:
+        if (today_ && call.is("strftime_now", 1) && is_true(find(call.name))) {
+          const std::time_t midnight =
+              std::chrono::system_clock::to_time_t(std::chrono::sys_days(*today_));
+          std::tm time{};
+          std::ostringstream text;
+          text << std::put_time(gmtime_r(&midnight, &time), call.text(0).c_str());
+          return text.str();
+        }
         return macros_.contains(call.name) ? call_macro(macros_[call.name], call)
                                            : call_function(call);
       default: break;
@@ -245,6 +269,8 @@ class Interpreter {
 
   Budget budget_;
   std::vector<Scope> scopes_;
+  std::optional<std::chrono::year_month_day> today_;
+  std::vector<std::pair<std::size_t, std::size_t>> generated_;
   std::size_t macro_scope_ = 0;
   std::size_t outer_scopes_ = 1;
   std::size_t captures_ = 0;  ///< Open blocks of `set`.
@@ -254,10 +280,27 @@ class Interpreter {
   int depth_ = 0;
 };
 
+template <class Test>
+bool any_node(const Node& node, const Test& test) {
+  return test(node) || std::ranges::any_of(
+                           node.children, [&](const Node& child) { return any_node(child, test); });
+}
+
 }  // namespace
 
-std::string Template::render(const Mapping& variables) const {
-  return Interpreter(variables).run(root_);
+Rendering Template::render(const Mapping& variables,
+                           std::optional<std::chrono::year_month_day> today) const {
+  return Interpreter(variables, today).run(root_);
+}
+
+bool Template::mentions(std::string_view name) const {
+  return any_node(root_, [&](const Node& node) {
+    return (node.kind == Kind::variable || node.kind == Kind::function) && node.name == name;
+  });
+}
+
+bool Template::has_generation_blocks() const {
+  return any_node(root_, [](const Node& node) { return node.kind == Kind::generation; });
 }
 
 }  // namespace lockstep::jinja

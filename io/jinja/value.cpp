@@ -53,6 +53,7 @@ const char* type_of(const Value& value) {
 bool is_true(const Value& value) {
   if (const bool* flag = value.boolean()) return *flag;
   if (const Index* number = value.integer()) return *number != 0;
+  if (const double* number = value.real()) return *number != 0;
   if (const std::string* text = value.string()) return !text->empty();
   if (const List* items = value.list()) return !items->empty();
   if (const Mapping* entries = value.mapping()) return !entries->empty();

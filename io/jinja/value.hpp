@@ -26,6 +26,7 @@ class Value {
   Value(bool value) : data_(value) {}
   Value(int value) : data_(Index{value}) {}
   Value(Index value) : data_(value) {}
+  Value(double value) : data_(value) {}
   Value(const char* text) : Value(std::string(text)) {}
   Value(std::string text);
   Value(List items);
@@ -38,6 +39,7 @@ class Value {
   // Each is null if the value is of another type.
   const bool* boolean() const { return std::get_if<bool>(&data_); }
   const Index* integer() const { return std::get_if<Index>(&data_); }
+  const double* real() const { return std::get_if<double>(&data_); }
   const std::string* string() const { return shared<std::string>(); }
   const List* list() const { return shared<List>(); }
   const Mapping* mapping() const { return shared<Mapping>(); }
@@ -54,8 +56,9 @@ class Value {
   }
   void hold(const Value& inner);
 
-  std::variant<std::monostate, std::nullptr_t, bool, Index, std::shared_ptr<const std::string>,
-               std::shared_ptr<const List>, std::shared_ptr<const Mapping>, Namespace>
+  std::variant<std::monostate, std::nullptr_t, bool, Index, double,
+               std::shared_ptr<const std::string>, std::shared_ptr<const List>,
+               std::shared_ptr<const Mapping>, Namespace>
       data_;
   int depth_ = 0;
 };

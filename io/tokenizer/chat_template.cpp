@@ -143,7 +143,7 @@ std::string ChatTemplate::render(std::span<const Message> messages,
                            {"tools", nullptr},
                            {"documents", nullptr}};
   variables.insert(variables.end(), named_tokens_.begin(), named_tokens_.end());
-  return in_context(origin_, [&] { return template_->render(variables); });
+  return in_context(origin_, [&] { return template_->render(variables).text; });
 }
 
 void ChatTemplate::refuse_turn(std::size_t turn) const {

@@ -10,11 +10,13 @@ void try_jinja(std::string_view input) {
   require_utf8(input);
   const jinja::List messages{Mapping{{"role", "user"}, {"content", " h\u00e9 \xff<s> you\n"}},
                              Mapping{{"role", "assistant"}, {"content", "<think>a</think>\xff<"}}};
-  const std::string output = jinja::Template(input).render({{"messages", messages},
-                                                            {"bos_token", "<s>"},
-                                                            {"eos_token", "</s>"},
-                                                            {"add_generation_prompt", true},
-                                                            {"tools", nullptr}});
+  const std::string output = jinja::Template(input)
+                                 .render({{"messages", messages},
+                                          {"bos_token", "<s>"},
+                                          {"eos_token", "</s>"},
+                                          {"add_generation_prompt", true},
+                                          {"tools", nullptr}})
+                                 .text;
   require(unicode::repaired(unmarked(output)) == unmarked(output), "the output is UTF-8");
 }
 

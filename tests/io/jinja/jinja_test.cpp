@@ -27,7 +27,7 @@ TEST(Jinja, RendersWhatTransformersRenders) {
   ASSERT_GT(cases.size(), 15U);
   for (const Json& given : cases) {
     const std::string source = given["source"];
-    EXPECT_EQ(jinja::Template(source).render(variables), given["output"].get<std::string>())
+    EXPECT_EQ(jinja::Template(source).render(variables).text, given["output"].get<std::string>())
         << source;
   }
 }
@@ -78,7 +78,7 @@ TEST(Jinja, StopsAtItsLimits) {
 
 TEST(Jinja, LetsLimitsGrowWithTheInput) {
   const std::string text(20 << 20, 'x');
-  EXPECT_TRUE(jinja::Template("{{ '<' + text | trim + '>' }}").render({{"text", text}}) ==
+  EXPECT_TRUE(jinja::Template("{{ '<' + text | trim + '>' }}").render({{"text", text}}).text ==
               "<" + text + ">");
 }
 
