@@ -53,9 +53,12 @@ void refuse_other_task(const Options& options, const DataRecipe& recipe, bool cl
   }
 }
 
-void expand(const std::string& option, std::vector<Path>& paths) {
+void expand(const std::string& option, std::vector<Path>& paths, DataUse use,
+            const RecordFormat& format) {
   const std::vector<std::string> names(paths.begin(), paths.end());
-  paths = in_context("--" + option, [&] { return expand_data_paths(names); });
+  paths = in_context("--" + option, [&] {
+    return files_of(expand_data_paths(names, use, format.encoding.follows_first_release));
+  });
 }
 
 void settle_evaluation(const Options& options, DataRecipe& recipe) {
@@ -66,7 +69,7 @@ void settle_evaluation(const Options& options, DataRecipe& recipe) {
     if (options.on_command_line("eval-fraction")) return recipe.eval_data.clear();
   }
   recipe.eval_fraction = 0;
-  expand("eval-data", recipe.eval_data);
+  expand("eval-data", recipe.eval_data, DataUse::evaluation, recipe.format);
 }
 
 /// Whether `data` comes from a config file that is a recipe to train by.
@@ -81,7 +84,8 @@ bool has_training_data(const Options& options) {
 
 void take_held_out_data(const Options& options, DataRecipe& recipe) {
   settle_evaluation(options, recipe);
-  if (recipe.eval_fraction > 0) return expand("data", recipe.data);
+  if (recipe.eval_fraction > 0)
+    return expand("data", recipe.data, DataUse::training, recipe.format);
   if (recipe.eval_data.empty()) {
     throw InputError(
         fmt::format("{} is a recipe to train by, and holds no data out; name the rows with --data",
@@ -95,7 +99,8 @@ void settle_files(const Options& options, Command command, DataRecipe& recipe) {
     if (!options.has("prompt")) return take_held_out_data(options, recipe);
     recipe.data.clear();
   } else if (!recipe.data.empty()) {
-    expand("data", recipe.data);
+    expand("data", recipe.data, recipe.trains ? DataUse::training : DataUse::evaluation,
+           recipe.format);
   } else if (command != Command::plan && command != Command::generate) {
     throw InputError("--data is required");
   }

@@ -49,20 +49,31 @@ Path token_file_of(Path path) {
 
 }  // namespace
 
-std::vector<Path> expand_data_paths(const std::vector<std::string>& names) {
-  std::vector<Path> all;
+std::vector<DataEntry> expand_data_paths(const std::vector<std::string>& names, DataUse, bool) {
+  std::vector<DataEntry> entries;
   for (const std::string& name : names) {
     std::vector<Path> paths = files_meant_by(name);
     if (paths.empty()) throw InputError(fmt::format("there are no files in {}", name));
     std::ranges::sort(paths);
-    all.insert(all.end(), paths.begin(), paths.end());
+    entries.push_back({name, std::move(paths), {}});
   }
   // The shell expands patterns too, so companions are dropped however they came.
+  const std::vector<Path> all = files_of(entries);
   const std::set<Path> given(all.begin(), all.end());
-  std::erase_if(all, [&](const Path& path) { return given.contains(token_file_of(path)); });
-  for (Path& path : all) {
-    if (path.extension() == ".idx") path = token_file_of(path);
+  for (DataEntry& entry : entries) {
+    std::erase_if(entry.files,
+                  [&](const Path& path) { return given.contains(token_file_of(path)); });
+    for (Path& path : entry.files) {
+      if (path.extension() == ".idx") path = token_file_of(path);
+    }
   }
+  return entries;
+}
+
+std::vector<Path> files_of(const std::vector<DataEntry>& entries) {
+  std::vector<Path> all;
+  for (const DataEntry& entry : entries)
+    all.insert(all.end(), entry.files.begin(), entry.files.end());
   return all;
 }
 

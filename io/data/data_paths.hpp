@@ -7,8 +7,22 @@
 
 namespace lockstep {
 
-/// Each name as it is, or the files of a folder or pattern in sorted order. Files that only
-/// describe a token file, such as its index, are left out.
-std::vector<Path> expand_data_paths(const std::vector<std::string>& names);
+/// It decides which split of a data set is meant, if the name does not say.
+enum class DataUse { training, evaluation };
+
+/// What one name after `--data` or `--eval-data` stands for.
+struct DataEntry {
+  std::string name;
+  std::vector<Path> files;         ///< None if it is a file that is left out.
+  std::vector<std::string> notes;  ///< They list what is left out.
+};
+
+/// One entry for each name: a file, a folder, a pattern or a data set in the Hugging Face cache.
+/// Files that only describe data, such as a licence or a token file's index, are left out. The
+/// names come together because a shell may have made them from one pattern.
+std::vector<DataEntry> expand_data_paths(const std::vector<std::string>& names, DataUse use,
+                                         bool follows_first_release);
+
+std::vector<Path> files_of(const std::vector<DataEntry>& entries);
 
 }  // namespace lockstep

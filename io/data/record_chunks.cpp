@@ -57,7 +57,7 @@ std::optional<RawRecord> RecordChunks::next_record() {
       const auto is_header = [&](const std::vector<std::string>& names) {
         return roles_ ? roles_->fits(names) : RecordShape::fits(names, format_, purpose_);
       };
-      source_ = open_records(files_[file_], is_header, format_.tsv_quotes);
+      source_ = open_records(files_[file_], is_header, format_, purpose_);
     }
     if (!is_first && records_ == format_.most_records) {
       notes_.push_back(

@@ -99,7 +99,8 @@ Json RawRecord::parse() const {
 }
 
 std::unique_ptr<RecordSource> open_records(const Path& path, const HeaderTest& is_header,
-                                           TsvQuotes quotes) {
+                                           const RecordFormat& format, Purpose) {
+  const TsvQuotes quotes = format.tsv_quotes;
   if (is_parquet(path)) return parquet_records(path);
   TextStream text(path);
   const std::string_view start = text.peek(searched_for_header).substr(0, searched_for_header);

@@ -9,6 +9,7 @@
 #include <nlohmann/json_fwd.hpp>
 
 #include "io/data/record_format.hpp"
+#include "io/data/record_shape.hpp"
 #include "io/text/text_stream.hpp"
 
 namespace lockstep {
@@ -28,9 +29,10 @@ struct RawRecord {
   Index number = 0;
   std::vector<std::string> cells;  ///< One for each column, or else the text of a JSON object.
   std::shared_ptr<const ColumnRoles> roles = {};  ///< Null if its fields are known by their names.
+  std::vector<std::size_t> empty_texts = {};      ///< The cells that are two quotes and no more.
 
   std::string place() const { return file->place(number); }
-  /// An empty cell is null.
+  /// Any other empty cell is null.
   nlohmann::json parse() const;
 };
 
@@ -55,7 +57,7 @@ using HeaderTest = std::function<bool(const std::vector<std::string>&)>;
 
 /// Tells the format from the file's first bytes and the ending of its name.
 std::unique_ptr<RecordSource> open_records(const Path& path, const HeaderTest& is_header,
-                                           TsvQuotes quotes);
+                                           const RecordFormat& format, Purpose purpose);
 
 struct TableHeader {
   std::vector<std::string> names;

@@ -17,7 +17,7 @@ void try_records(std::string_view input) {
   const auto source = open_records(
       write(name, input.substr(1)),
       [&](const std::vector<std::string>& names) { return RecordShape::fits(names, {}, purpose); },
-      static_cast<TsvQuotes>(choice / 15 % 3));
+      {.tsv_quotes = static_cast<TsvQuotes>(choice / 15 % 3)}, purpose);
   Index line = 1;
   for (int count = 0; count < 10'000; ++count) {
     const std::optional<RawRecord> record = source->next();

@@ -81,15 +81,19 @@ TEST(Records, ShiftLabelsInside) {
   EXPECT_THAT(batch.target_tokens, ElementsAre(9, 2));
 }
 
+std::vector<Path> data_files(const std::vector<std::string>& names) {
+  return files_of(expand_data_paths(names, DataUse::training, false));
+}
+
 TEST(DataPaths, ExpandFoldersAndPatternsInSortedOrder) {
   const Scratch scratch;
   for (const char* name : {"d/b.jsonl", "d/a.jsonl", "d/c.txt", "d/.hidden"})
     scratch.write(name, "");
   const Path a = scratch / "d/a.jsonl";
   const Path b = scratch / "d/b.jsonl";
-  EXPECT_THAT(expand_data_paths({scratch / "d"}), ElementsAre(a, b, scratch / "d/c.txt"));
-  EXPECT_THAT(expand_data_paths({b, scratch / "d/*.jsonl"}), ElementsAre(b, a, b));
-  EXPECT_THAT(refusal([&] { expand_data_paths({scratch / "*.csv"}); }), HasSubstr("*.csv"));
+  EXPECT_THAT(data_files({scratch / "d"}), ElementsAre(a, b, scratch / "d/c.txt"));
+  EXPECT_THAT(data_files({b, scratch / "d/*.jsonl"}), ElementsAre(b, a, b));
+  EXPECT_THAT(refusal([&] { data_files({scratch / "*.csv"}); }), HasSubstr("*.csv"));
 }
 
 TEST(DataPaths, LeaveOutWhatOnlyDescribesATokenFile) {
@@ -98,10 +102,10 @@ TEST(DataPaths, LeaveOutWhatOnlyDescribesATokenFile) {
        {"a.bin", "a.idx", "b.npy", "b.csv.gz", "c.csv.gz", "input_ids.npy", "label_mask.npy"}) {
     scratch.write(name, "");
   }
-  EXPECT_THAT(expand_data_paths({scratch / ""}),
+  EXPECT_THAT(data_files({scratch / ""}),
               ElementsAre(scratch / "a.bin", scratch / "b.npy", scratch / "c.csv.gz",
                           scratch / "input_ids.npy"));
-  EXPECT_THAT(expand_data_paths({scratch / "a"}), ElementsAre(scratch / "a.bin"));
+  EXPECT_THAT(data_files({scratch / "a"}), ElementsAre(scratch / "a.bin"));
 }
 
 std::vector<Index> epoch_of(DataOrder order, Index epoch) {

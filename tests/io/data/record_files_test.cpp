@@ -35,7 +35,8 @@ Table rows_in(const std::string& name, const std::string& contents, TsvQuotes qu
   const Scratch scratch;
   const auto source = open_records(
       scratch.write(name, contents),
-      [](const Words& names) { return RecordShape::fits(names, {}, Purpose::predict); }, quotes);
+      [](const Words& names) { return RecordShape::fits(names, {}, Purpose::predict); },
+      {.tsv_quotes = quotes}, Purpose::predict);
   Table rows;
   while (const std::optional<RawRecord> record = source->next()) {
     const Json fields = record->parse();
