@@ -64,7 +64,7 @@ class Preparation {
   void write(const std::vector<std::string>& finished) {
     if (!writer_) return;
     for (std::string_view bytes : finished) {
-      while (!bytes.empty()) writer_->add(EncodedRecord::take_from(bytes));
+      for (EncodedRecord& record : EncodedRecord::split(bytes)) writer_->add(std::move(record));
     }
     if (Time::now() < next_report_) return;
     // Often at first, and then seldom enough for a batch job's log.

@@ -168,7 +168,7 @@ std::vector<Token> declared_end_tokens(const Path& folder) {
 
 ChatTokens ChatTokens::find(const Recipe& recipe, const ModelFolder& source,
                             const DataReader& reader, const Dataset& data) {
-  ChatTokens chat{recipe.format.encoding, reader.encoder().has_used_template()};
+  ChatTokens chat{recipe.format.encoding, reader.has_used_template()};
   if (recipe.task != Task::language_model ||
       !has_tokenizer(recipe.format.encoding.tokenizer_in(source.path)))
     return chat;

@@ -49,7 +49,8 @@ DataReader data_reader(const Recipe& recipe, const Path& model_folder, const Mod
            model.forbidden_targets, recipe.cuts_both, recipe.format.encoding.follows_first_release},
           recipe.format,
           recipe.reading_threads,
-          throw_if_stopping};
+          throw_if_stopping,
+          recipe.reading_ranks != nullptr ? *recipe.reading_ranks : ReadingRanks::alone()};
 }
 
 RecipeData RecipeData::glance(const Recipe& recipe, const ModelFolder& source, Index enough) {
@@ -113,6 +114,13 @@ void describe_counts(const char* name, Index examples, const DatasetCounts& coun
       "{}: {} examples, {} tokens, {} targets; {} rows cut to {} tokens, {} without a target", name,
       examples, counts.tokens, counts.targets, counts.cut_rows, recipe.seq_len,
       counts.rows_without_target));
+  if (counts.further_rows > 0) {
+    say(fmt::format("{}: texts of more than {} tokens go on in {} further examples", name,
+                    recipe.seq_len, counts.further_rows));
+  }
+  for (const auto& [reason, records] : counts.left_out) {
+    say(fmt::format("{}: {} records are left out: {}", name, records, reason));
+  }
   if (recipe.max_prompt_len > 0) {
     say(fmt::format("{}: {} prompts cut to {} tokens", name, counts.cut_prompts,
                     recipe.max_prompt_len));

@@ -9,6 +9,8 @@
 
 namespace lockstep {
 
+class ReadingRanks;
+
 /// The part of a recipe that says which rows there are.
 struct DataRecipe {
   std::vector<Path> data;
@@ -25,7 +27,8 @@ struct DataRecipe {
   bool needs_closing = false;  ///< Resolved from the data.
   /// Or else the rows are only scored or answered: the held-out ones, with `eval_fraction`.
   bool trains = true;
-  int reading_threads = 1;  ///< It decides nothing, and is not written.
+  int reading_threads = 1;                      ///< It decides nothing, and is not written.
+  const ReadingRanks* reading_ranks = nullptr;  ///< Likewise. Null is this rank alone.
 
   void declare_data(OptionList& list);
   void settle_data(const Options& options, Command command, Task task);

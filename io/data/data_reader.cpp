@@ -12,10 +12,11 @@
 namespace lockstep {
 
 DataReader::DataReader(Path model_folder, ExampleRules rules, RecordFormat format, int threads,
-                       std::function<void()> between_chunks)
+                       std::function<void()> between_chunks, const ReadingRanks& ranks)
     : encoder_(std::move(model_folder), std::move(rules), std::move(format)),
       threads_(threads),
-      between_chunks_(std::move(between_chunks)) {}
+      between_chunks_(std::move(between_chunks)),
+      ranks_(&ranks) {}
 
 std::shared_ptr<ExampleSource> DataReader::map(const Path& file) const {
   between_chunks_();

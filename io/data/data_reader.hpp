@@ -5,26 +5,32 @@
 #include <vector>
 
 #include "io/data/dataset.hpp"
+#include "io/data/reading_ranks.hpp"
 #include "io/data/record_encoder.hpp"
 
 namespace lockstep {
 
-/// Reads data files of every format: text is tokenised on threads, and token files are mapped.
+/// Reads data files of every format: text is tokenised on ranks and threads, and token files are
+/// mapped. All `ranks` must read the same files in the same order.
 class DataReader {
  public:
   /// `between_chunks` may throw to end the reading.
   DataReader(
       Path model_folder, ExampleRules rules, RecordFormat format, int threads = 1,
-      std::function<void()> between_chunks = [] {});
+      std::function<void()> between_chunks = [] {},
+      const ReadingRanks& ranks = ReadingRanks::alone());
 
   /// Reading text stops soon after `enough` examples.
   Dataset read(const std::vector<Path>& files,
                Index enough = std::numeric_limits<Index>::max()) const;
-  /// One for each example, or for those whose numbers are `wanted`, which is sorted.
+  /// One for each record, or for those whose numbers are `wanted`, which is sorted.
   std::vector<Prompt> read_prompts(const std::vector<Path>& files,
                                    std::span<const Index> wanted = {}) const;
 
   const RecordEncoder& encoder() const { return encoder_; }
+  const ReadingRanks& ranks() const { return *ranks_; }
+  /// On any rank.
+  bool has_used_template() const { return has_used_template_ || encoder_.has_used_template(); }
 
  private:
   std::shared_ptr<ExampleSource> map(const Path& file) const;
@@ -33,6 +39,8 @@ class DataReader {
   RecordEncoder encoder_;
   int threads_;
   std::function<void()> between_chunks_;
+  const ReadingRanks* ranks_;
+  mutable bool has_used_template_ = false;
 };
 
 }  // namespace lockstep

@@ -6,16 +6,21 @@
 
 namespace lockstep {
 
-/// Only an example to classify is cut already, since its tokenizer must do that.
+/// What one record gives. Only an example to classify is cut already, since its tokenizer must do
+/// that.
 struct EncodedRecord {
-  Example example;
-  std::string label;
+  std::vector<Example> examples = {};  ///< Several for some chats, and none if it is `left_out`.
+  std::string label = {};
   bool was_cut = false;
-  std::string origin;
+  std::string origin = {};
+  /// Why, such as `"label": false`. Records are counted by this text.
+  std::string left_out = {};
+  /// A special token that its text spells, if the user has not said what such spellings mean.
+  std::string spelled_token = {};
 
   /// To pass them to another rank.
   static std::string joined(const std::vector<EncodedRecord>& records);
-  static EncodedRecord take_from(std::string_view& bytes);
+  static std::vector<EncodedRecord> split(std::string_view bytes);
 };
 
 /// Numbers labels in the order in which they first appear.

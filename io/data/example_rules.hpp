@@ -12,6 +12,7 @@ struct ExampleFacts {
   Index targets = 0;
   bool was_cut = false;
   bool prompt_was_cut = false;
+  bool continues_text = false;  ///< It starts with the last token of the example before it.
 };
 
 /// What a recipe and its model ask of every example.

@@ -12,6 +12,7 @@ void DatasetCounts::add(const ExampleFacts& facts, Index weight) {
   longest_row = std::max(longest_row, facts.length);
   if (facts.was_cut) cut_rows += weight;
   if (facts.prompt_was_cut) cut_prompts += weight;
+  if (facts.continues_text) further_rows += weight;
   if (facts.targets == 0) rows_without_target += weight;
 }
 
@@ -23,6 +24,8 @@ void DatasetCounts::add(const DatasetCounts& more) {
   cut_rows += more.cut_rows;
   cut_prompts += more.cut_prompts;
   rows_without_target += more.rows_without_target;
+  further_rows += more.further_rows;
+  for (const auto& [reason, records] : more.left_out) left_out[reason] += records;
 }
 
 ExampleFacts SourceSummary::add(Example& example, const ExampleRules& rules, bool was_cut,

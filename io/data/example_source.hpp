@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -16,7 +17,9 @@ struct DatasetCounts {
   Index cut_rows = 0;
   Index cut_prompts = 0;
   Index rows_without_target = 0;
-  std::string first_without_target;  ///< Its file and line.
+  std::string first_without_target;            ///< Its file and line.
+  Index further_rows = 0;                      ///< Those in which a long text goes on.
+  std::map<std::string, Index> left_out = {};  ///< Records that gave no example, by the reason.
 
   /// With a `weight` of -1 it takes an example out, but `longest_row` stays.
   void add(const ExampleFacts& facts, Index weight = 1);
@@ -41,7 +44,13 @@ struct SourceSummary {
                    const std::string& origin);
 };
 
-/// Numbered examples, cut as the rules say.
+/// A file's examples end where those of the next file start.
+struct SourceFile {
+  Path path;
+  Index first_example = 0;
+};
+
+/// Numbered examples, cut as the rules say. Each row of a long text is an example.
 class ExampleSource {
  public:
   ExampleSource() = default;
@@ -54,11 +63,16 @@ class ExampleSource {
   virtual ExampleFacts facts(Index number) const = 0;
   virtual Index length(Index number) const { return facts(number).length; }
   virtual std::string origin(Index number) const = 0;
-  /// The memory that it takes, apart from the page cache.
+  /// With those that are left out, so that their numbers are those of `DataReader::read_prompts`.
+  virtual Index records() const { return size(); }
+  /// The examples of one record are consecutive, and their records are in order.
+  virtual Index record_of(Index number) const { return number; }
+  /// This rank's share of the memory that it takes, apart from the page cache.
   virtual Index bytes() const = 0;
   virtual bool is_mapped() const = 0;
 
   SourceSummary summary;
+  std::vector<SourceFile> files;
   std::vector<WatchedFile> token_files;  ///< Those that it maps, or has mapped.
 };
 

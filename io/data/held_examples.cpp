@@ -4,15 +4,20 @@ namespace lockstep {
 
 void HeldExamples::add(EncodedRecord record, const RawRecord& raw) {
   label_numbers_.number(record, summary.labels);
-  Example& kept = record.example;
-  const ExampleFacts left = summary.add(kept, rules_, record.was_cut, record.origin);
-  if (files_.empty() || files_.rbegin()->second != raw.file) files_[size()] = raw.file;
-  entries_.push_back({std::ssize(ids_), raw.number, static_cast<std::int32_t>(left.length),
-                      static_cast<std::int32_t>(left.targets),
-                      static_cast<std::int32_t>(kept.first_length), kept.label, left.was_cut,
-                      left.prompt_was_cut});
-  ids_.insert(ids_.end(), kept.ids.begin(), kept.ids.end());
-  labels_.insert(labels_.end(), kept.labels.begin(), kept.labels.end());
+  if (files.empty() || files.back().path != raw.file->path)
+    files.push_back({raw.file->path, size()});
+  if (record.examples.empty()) ++summary.counts.left_out[record.left_out];
+  for (Example& kept : record.examples) {
+    const ExampleFacts left = summary.add(kept, rules_, record.was_cut, record.origin);
+    if (files_.empty() || files_.rbegin()->second != raw.file) files_[size()] = raw.file;
+    entries_.push_back(
+        {std::ssize(ids_), raw.number, records_, static_cast<std::int32_t>(left.length),
+         static_cast<std::int32_t>(left.targets), static_cast<std::int32_t>(kept.first_length),
+         kept.label, left.was_cut, left.prompt_was_cut});
+    ids_.insert(ids_.end(), kept.ids.begin(), kept.ids.end());
+    labels_.insert(labels_.end(), kept.labels.begin(), kept.labels.end());
+  }
+  ++records_;
 }
 
 Example HeldExamples::example(Index number) const {

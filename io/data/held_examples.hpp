@@ -18,6 +18,8 @@ class HeldExamples : public ExampleSource {
   Example example(Index number) const override;
   ExampleFacts facts(Index number) const override;
   std::string origin(Index number) const override;
+  Index records() const override { return records_; }
+  Index record_of(Index number) const override { return entries_[number].record; }
   Index bytes() const override;
   bool is_mapped() const override { return false; }
 
@@ -25,6 +27,7 @@ class HeldExamples : public ExampleSource {
   struct Entry {
     Index start;
     Index line;
+    Index record;
     std::int32_t length;
     std::int32_t targets;
     std::int32_t first_length;
@@ -34,6 +37,7 @@ class HeldExamples : public ExampleSource {
   };
 
   ExampleRules rules_;
+  Index records_ = 0;
   LabelNumbers label_numbers_;
   // A vector that grows would for a moment take half as much again as the data.
   std::deque<Token> ids_;

@@ -11,6 +11,7 @@ class MappedExamples : public ExampleSource {
  public:
   MappedExamples(MappedFile file, ExampleRules rules)
       : file_(std::move(file)), rules_(std::move(rules)) {
+    files.push_back({file_.path()});
     token_files.push_back(file_.watched());
   }
 

@@ -81,26 +81,28 @@ void PreparedWriter::keep_labels() {
 
 void PreparedWriter::add(EncodedRecord record) {
   label_numbers_.number(record, header_.summary.labels);
-  Example& example = record.example;
-  const auto add_all = [&](const char* name, const std::vector<Token>& values, bool as_flags) {
-    Spill& spill = spills_.at(name);
-    for (const Token value : values) spill.add(as_flags ? Token{value != no_target} : value);
-  };
-  if (header_.rules.classifies) {
-    spills_.at("classes").add(example.label);
-    spills_.at("first_lengths").add(example.first_length);
-  } else {
-    const auto is_plain = [](Token id, Token label) { return label == id || label == no_target; };
-    if (!spills_.contains("labels") && !std::ranges::equal(example.ids, example.labels, is_plain)) {
-      keep_labels();
+  for (Example& example : record.examples) {
+    const auto add_all = [&](const char* name, const std::vector<Token>& values, bool as_flags) {
+      Spill& spill = spills_.at(name);
+      for (const Token value : values) spill.add(as_flags ? Token{value != no_target} : value);
+    };
+    if (header_.rules.classifies) {
+      spills_.at("classes").add(example.label);
+      spills_.at("first_lengths").add(example.first_length);
+    } else {
+      const auto is_plain = [](Token id, Token label) { return label == id || label == no_target; };
+      if (!spills_.contains("labels") &&
+          !std::ranges::equal(example.ids, example.labels, is_plain)) {
+        keep_labels();
+      }
+      const bool has_labels = spills_.contains("labels");
+      add_all(has_labels ? "labels" : "is_target", example.labels, !has_labels);
     }
-    const bool has_labels = spills_.contains("labels");
-    add_all(has_labels ? "labels" : "is_target", example.labels, !has_labels);
+    add_all("ids", example.ids, false);
+    spills_.at("starts").add(spills_.at("ids").array.count);
+    header_.summary.add(example, header_.rules, record.was_cut, record.origin);
+    ++examples_;
   }
-  add_all("ids", example.ids, false);
-  spills_.at("starts").add(spills_.at("ids").array.count);
-  header_.summary.add(example, header_.rules, record.was_cut, record.origin);
-  ++examples_;
 }
 
 void PreparedWriter::publish(std::optional<std::uint64_t> tokenizer,

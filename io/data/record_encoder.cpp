@@ -68,13 +68,13 @@ EncodedRecord RecordEncoder::encode(const RawRecord& record) const {
     const RecordContent content = read_content(record, fields, format_, purpose());
     encoded.label = content.label;
     if (rules_.classifies && content.shape.kind == RecordShape::Kind::text) {
-      encoded.example =
-          text_encoder().to_classify(content.text, content.second ? &*content.second : nullptr,
-                                     rules_.max_length, encoded.was_cut);
+      encoded.examples = {text_encoder().to_classify(content.text,
+                                                     content.second ? &*content.second : nullptr,
+                                                     rules_.max_length, encoded.was_cut)};
     } else {
-      encoded.example = to_predict(content);
+      encoded.examples = {to_predict(content)};
     }
-    rules_.check(encoded.example);
+    for (const Example& example : encoded.examples) rules_.check(example);
   });
   return encoded;
 }
