@@ -73,7 +73,7 @@ void run_command(const Communicator& world, const Arguments& arguments, Watchdog
   require_sound_launch(world);
   const CommandSpec* command = command_in(arguments);
   const int processors = share_of_processors(world);
-  const Options options = world.make_together([&] {
+  Options options = world.make_together([&] {
     if (arguments.empty()) throw InputError("expected a command; see 'lockstep --help'");
     if (command == nullptr) {
       throw InputError(fmt::format("unknown command '{}'; the nearest is '{}'", arguments.front(),
@@ -88,6 +88,7 @@ void run_command(const Communicator& world, const Arguments& arguments, Watchdog
     if (shows_progress && world.rank() == 0) ProgressBar::turn_on();
   });
   world.require_same("the command", arguments.front());
+  options.set_start(world.lowest(Index{options.start()}));
   command->run(world, options);
 }
 

@@ -38,7 +38,8 @@ SmallFiles model_files(const Inputs& inputs, Json config, DType dtype) {
   SmallFiles files =
       companion_files(inputs.model_folder, config, dtype, chat.encoding.tokenizer_folder);
   if (const auto encoder = encoder_if_any(inputs.model_folder, chat.encoding)) {
-    const bool has_template = chat.has_chats || chat.encoding.names_template();
+    const bool has_template =
+        chat.has_chats || chat.encoding.names_template() || !chat.encoding.template_args.empty();
     describe_text(*encoder, {has_template, chat.end ? chat.end : chat.closing}, inputs.model,
                   files);
   }

@@ -4,7 +4,8 @@
 #include <map>
 #include <set>
 
-#include "io/tokenizer/chat_template.hpp"
+#include "io/data/token_files.hpp"
+#include "io/tokenizer/chat_rows.hpp"
 #include "io/tokenizer/tokenizer_files.hpp"
 #include "io/weights/exported_config.hpp"
 
@@ -67,7 +68,7 @@ std::vector<Token> unfamiliar_tokens(const TextEncoder& used, const Path& model_
       tokens.erase(tokenizer.id_of(spelling).value_or(-1));
   }
   // Base models often carry a template too. One that was trained with it stops where it does.
-  const std::string own_template = own ? own->chat_template().own_source() : "";
+  const std::string own_template = own ? own->chat_template().source().own_text : "";
   if (own && !own_template.empty() && has_any(tokens_after_answers(*own), ends)) {
     if (used.template_in_jinja() == own_template) return {};
     std::erase_if(tokens, [&](Token token) {
@@ -108,7 +109,7 @@ void follow_trained_prompt(const TextEncoder& encoder, const std::vector<Example
     if (parting == prompt.end()) return;
     if (precedes_answers({parting - (parting == prompt.begin() ? 0 : 1), prompt.end()}, sample))
       return;
-    encoding.template_text = encoder.chat_template().prompting_as_it_answers();
+    encoding.template_text = prompting_as_it_answers(encoder.chat_template());
   } catch (const InputError&) {
     return;  // The template refuses that little chat.
   }
@@ -121,6 +122,15 @@ void follow_named_template(const PreparedHeader& header, EncoderSettings& encodi
       (!named.uses_template_file() || is_present(named.chat_template))) {
     encoding.chat_template = named.chat_template;
   }
+}
+
+void require_prepared_arguments(const PreparedHeader& header, const Recipe& recipe) {
+  const std::string defaults = argument_defaults(recipe.format.encoding.template_args);
+  if (header.template_text.find(defaults) != std::string::npos ||
+      !std::ranges::all_of(recipe.data, is_token_file))
+    return;
+  throw InputError(
+      "--template-args: the token file was prepared with others; prepare it with these");
 }
 
 }  // namespace
@@ -178,11 +188,15 @@ ChatTokens ChatTokens::find(const Recipe& recipe, const ModelFolder& source,
     chat.has_chats = true;
     if (prepared->template_text.empty()) follow_named_template(*prepared, chat.encoding);
   }
+  if (prepared) require_prepared_arguments(*prepared, recipe);
   const bool is_open = reader.encoder().has_used_tokenizer() &&
                        chat.encoding.chat_template == recipe.format.encoding.chat_template;
   const std::optional<TextEncoder> encoder =
       is_open ? reader.encoder().text_encoder() : encoder_if_any(source.path, chat.encoding);
   if (!encoder) return chat;
+  // Held-out data may have chats where the training data has none.
+  chat.encoding.date_matters = encoder->chat_template().mentions("strftime_now") &&
+                               (chat.has_chats || !recipe.eval_data.empty());
 
   std::vector<Token> known_ends = declared_end_tokens(source.path);
   const std::optional<Token> own_end = encoder->end_token();

@@ -156,6 +156,7 @@ Inputs Inputs::read(Recipe recipe) {
   RecipeData data = needs_rows ? RecipeData::read(recipe, source) : RecipeData{Dataset({}), {}};
   recipe.resolve_tokens(data.chat.unfamiliar);
   if (!recipe.labels.empty()) recipe.labels = data.label_names;
+  recipe.format.encoding.date_matters = data.chat.encoding.date_matters;
   recipe.needs_closing = data.chat.closing.has_value();
   if (needs_rows) recipe.resolve_length(data.train.rows());
   return complete_inputs(std::move(recipe), std::move(source), std::move(weights), std::move(data));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ctime>
 #include <map>
 
 #include "app/options/option.hpp"
@@ -45,6 +46,10 @@ class Options {
   std::string path() const;
   int processors() const { return processors_; }
 
+  /// When the job began. Its ranks must agree on the day.
+  std::time_t start() const { return start_; }
+  void set_start(std::time_t start) { start_ = start; }
+
   /// The recipe of the run that goes on with these options; null for a new one.
   const Json& recorded() const { return recorded_; }
   void set_recorded(Json recipe) { recorded_ = std::move(recipe); }
@@ -57,6 +62,7 @@ class Options {
   std::map<std::string, TypedValue> given_;
   std::vector<std::string> paths_;
   Json recorded_;
+  std::time_t start_ = std::time(nullptr);
 };
 
 }  // namespace lockstep

@@ -57,6 +57,8 @@ std::string with_dashes(std::string name) {
 
 std::vector<std::string> values_in(const YAML::Node& node, const Option& option) {
   if (node.IsScalar()) return {node.Scalar()};
+  // JSON that is typed without quotes is YAML too.
+  if (node.IsMap() && option.placeholder == "JSON") return {as_json_text(node)};
   const auto is_scalar = [](const YAML::Node& item) { return item.IsScalar(); };
   if (node.IsSequence() && node.size() > 0 && std::all_of(node.begin(), node.end(), is_scalar)) {
     auto items = node.as<std::vector<std::string>>();

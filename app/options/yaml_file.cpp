@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <sstream>
 
+#include "io/text/json.hpp"
 #include "io/text/text.hpp"
 #include "model/core/errors.hpp"
 
@@ -45,7 +46,33 @@ const char* likely_cause(std::string_view text) {
   return "; each line is 'name: value', or a comment after #";
 }
 
+// Aliases let a short file stand for a huge or endless value.
+OrderedJson ordered_json_of(const YAML::Node& node, int depth, int& values_left) {
+  if (depth > 50 || --values_left < 0)
+    throw InputError("expected at most 10,000 values, in at most 50 levels");
+  if (node.IsScalar()) {
+    const std::string lower = in_lower_case(node.Scalar());
+    const bool is_literal = node.Tag() == "?" && Json::accept(lower);
+    return is_literal ? OrderedJson::parse(lower) : OrderedJson(node.Scalar());
+  }
+  if (node.IsNull()) return nullptr;
+  OrderedJson value = node.IsMap() ? OrderedJson::object() : OrderedJson::array();
+  for (const auto& item : node) {
+    if (node.IsMap()) {
+      value[item.first.Scalar()] = ordered_json_of(item.second, depth + 1, values_left);
+    } else {
+      value.push_back(ordered_json_of(item, depth + 1, values_left));
+    }
+  }
+  return value;
+}
+
 }  // namespace
+
+std::string as_json_text(const YAML::Node& node) {
+  int values_left = 10'000;
+  return ordered_json_of(node, 0, values_left).dump(-1, ' ', false, Json::error_handler_t::replace);
+}
 
 YAML::Node read_yaml_mapping(const std::string& path) {
   const std::string text = with_plain_line_ends(read_text(path, longest_config));

@@ -9,6 +9,7 @@
 
 #include "app/options/processor_options.hpp"
 #include "app/recipe/data_recipe.hpp"
+#include "app/recipe/template_options.hpp"
 #include "io/data/data_paths.hpp"
 #include "model/core/errors.hpp"
 
@@ -116,6 +117,7 @@ void DataRecipe::settle_data(const Options& options, Command command, Task task)
   settle_files(options, command, *this);
   settle_text_or_pair(options, format);
   settle_columns(options, format);
+  settle_template(options, format.encoding);
   has_recorded_labels =
       field_of(options.recorded(), "labels") == fmt::to_string(fmt::join(labels, ","));
   reading_threads = ProcessorOptions::read(options, options.processors()).threads;

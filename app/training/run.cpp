@@ -92,10 +92,12 @@ Options Run::with_recorded_values(Options options) const {
     if (!record_.has_run || !recipe.is_null()) return;
     if (const auto copied = checkpoints_.newest_manifest()) recipe = copied->identity.at("recipe");
   });
-  // A job of this release records it wherever it matters, so other data may still get the default.
+  // A job of this release records these wherever they matter, so other data may still get the
+  // default.
   if (recipe.is_object() && !record_.jobs.empty() &&
       !is_of_first_release(field_of(record_.jobs.back(), "build"))) {
     recipe.emplace("close-chats", "auto");
+    recipe.emplace("template-date", "today");
   }
   inherit_values(Recipe::declared(), Json::parse(world_.broadcast(recipe.dump(), 0)), options);
   return options;

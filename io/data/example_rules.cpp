@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <bit>
+#include <limits>
 
 #include "model/core/errors.hpp"
 
@@ -18,44 +20,114 @@ Index room_for_prompt(Index prompt, Index response, Index room) {
   return room - static_cast<Index>(static_cast<double>(room) * share);
 }
 
-/// Shortens the prompt of the first exchange that does not end within `max_length`.
-void make_room_for_response(Example& example, Index max_length) {
+bool is_target_label(Token label) { return label != no_target; }
+
+void erase_tokens(Example& example, TokenSpan gone) {
+  for (std::vector<Token>* tokens : {&example.ids, &example.labels})
+    tokens->erase(tokens->begin() + gone.begin, tokens->begin() + gone.end);
+  for (TokenSpan& text : example.prompt_texts) {
+    for (Index* at : {&text.begin, &text.end})
+      *at -= std::clamp(*at, gone.begin, gone.end) - gone.begin;
+  }
+}
+
+/// The parts of a prompt that may be shortened: the data's texts if they are known, or else all.
+class PromptTexts {
+ public:
+  PromptTexts(const Example& example, TokenSpan prompt, const ExampleRules& rules) {
+    if (rules.follows_first_release || example.prompt_texts.empty()) {
+      spans_ = {prompt};
+      return;
+    }
+    for (const TokenSpan text : example.prompt_texts) {
+      if (text.begin >= prompt.begin && text.end <= prompt.end) spans_.push_back(text);
+    }
+  }
+
+  /// Their tokens, if none had more than `longest`.
+  Index tokens(Index longest = std::numeric_limits<Index>::max()) const {
+    Index sum = 0;
+    for (const TokenSpan text : spans_) sum += std::min(text.end - text.begin, longest);
+    return sum;
+  }
+
+  /// Takes the ends off the longest, so that a short question beside a long text stays whole.
+  void shorten_to(Index kept, Example& example) const {
+    Index longest = 0;
+    for (auto step = static_cast<Index>(std::bit_floor(static_cast<std::size_t>(kept))); step > 0;
+         step /= 2) {
+      if (tokens(longest + step) <= kept) longest += step;
+    }
+    Index spare = kept - tokens(longest);
+    for (auto text = spans_.rbegin(); text != spans_.rend(); ++text) {
+      if (text->end - text->begin <= longest) continue;
+      erase_tokens(example, {text->begin + longest + (spare-- > 0 ? 1 : 0), text->end});
+    }
+  }
+
+ private:
+  std::vector<TokenSpan> spans_;
+};
+
+/// Shortens the prompt of the first exchange that does not end within the row.
+void make_room_for_response(Example& example, const ExampleRules& rules) {
   const auto first = example.labels.begin();
   const auto last = example.labels.end();
-  const auto is_target = [](Token label) { return label != no_target; };
   for (auto prompt = first; prompt != last;) {
-    const auto response = std::find_if(prompt, last, is_target);
-    const auto end = std::find_if_not(response, last, is_target);
-    if (end - first > max_length) {
-      const Index begin = prompt - first;
-      const Index length = response - prompt;
-      const Index kept =
-          std::min(length, room_for_prompt(length, end - response, max_length - begin));
-      for (std::vector<Token>* tokens : {&example.ids, &example.labels}) {
-        tokens->erase(tokens->begin() + begin + kept, tokens->begin() + begin + length);
+    const auto response = std::find_if(prompt, last, is_target_label);
+    const auto end = std::find_if_not(response, last, is_target_label);
+    if (end - first > rules.max_length) {
+      const PromptTexts texts(example, {prompt - first, response - first}, rules);
+      const Index room = rules.max_length - (prompt - first);
+      const Index fixed = response - prompt - texts.tokens();
+      Index kept = room_for_prompt(response - prompt, end - response, room) - fixed;
+      if (kept <= 0 && fixed > 0) {
+        // An answer to no question at all would teach the wrong thing.
+        if (room - fixed < 2) return;
+        kept = room_for_prompt(texts.tokens(), end - response, room - fixed);
       }
+      if (kept < texts.tokens()) texts.shorten_to(kept, example);
       return;
     }
     prompt = end;
   }
 }
 
+Index prompt_length(const Example& example) {
+  return std::ranges::find_if(example.labels, is_target_label) - example.labels.begin();
+}
+
 }  // namespace
+
+bool ExampleRules::shorten_prompt(Example& example) const {
+  if (max_prompt_length == 0) return false;
+  const Index length = prompt_length(example);
+  if (length <= max_prompt_length) return false;
+  const PromptTexts texts(example, {0, length}, *this);
+  const Index fixed = length - texts.tokens();
+  if (fixed >= max_prompt_length) {
+    throw InputError(fmt::format(
+        "--max-prompt-len: expected more than the {} tokens that the template writes, found {}",
+        fixed, max_prompt_length));
+  }
+  texts.shorten_to(max_prompt_length - fixed, example);
+  return true;
+}
 
 ExampleFacts ExampleRules::cut(Example& example) const {
   std::vector<Token>& ids = example.ids;
   std::vector<Token>& labels = example.labels;
   ExampleFacts facts;
-  const Index prompt =
-      std::ranges::find_if(labels, [](Token label) { return label != no_target; }) - labels.begin();
-  facts.prompt_was_cut = max_prompt_length > 0 && prompt > max_prompt_length;
-  if (facts.prompt_was_cut) {
-    ids.erase(ids.begin() + max_prompt_length, ids.begin() + prompt);
-    labels.erase(labels.begin() + max_prompt_length, labels.begin() + prompt);
-  }
+  facts.prompt_was_cut = shorten_prompt(example);
   facts.was_cut = std::ssize(ids) > max_length;
   facts.length = std::min(std::ssize(ids), max_length);
-  if (cuts_both && facts.was_cut) make_room_for_response(example, max_length);
+  const auto would_lose_answer = [&] {
+    const Index prompt = prompt_length(example);
+    return !follows_first_release && !example.prompt_texts.empty() && prompt >= max_length &&
+           prompt < std::ssize(labels);
+  };
+  if (facts.was_cut && (cuts_both || would_lose_answer())) make_room_for_response(example, *this);
+  example.prompt_texts.clear();
   ids.resize(facts.length);
   if (classifies) {
     example.first_length = std::min(example.first_length, facts.length);

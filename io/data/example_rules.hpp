@@ -25,9 +25,11 @@ struct ExampleRules {
   bool cuts_both = false;  ///< The prompt and the response in which `max_length` falls both shrink.
   bool follows_first_release = false;
 
-  /// Keeps the start of what precedes the first target, and then the start of the whole. The
-  /// length that is left does not depend on `cuts_both`.
+  /// Shortens the prompt as the limits ask, and then keeps the start of the whole. The length that
+  /// is left does not depend on `cuts_both`.
   ExampleFacts cut(Example& example) const;
+  /// Fits what precedes the first target into `max_prompt_length`, and tells whether it was longer.
+  bool shorten_prompt(Example& example) const;
   /// Refuses ids and labels that the model cannot take.
   void check(const Example& example) const;
 };

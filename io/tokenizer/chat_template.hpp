@@ -1,25 +1,15 @@
 #pragma once
 
 #include <map>
-#include <memory>
 #include <optional>
 #include <span>
 #include <string>
 
-#include "io/tokenizer/targets.hpp"
-#include "io/tokenizer/text_encoder.hpp"
+#include "io/jinja/template.hpp"
+#include "io/tokenizer/chat.hpp"
+#include "io/tokenizer/template_source.hpp"
 
 namespace lockstep {
-
-struct TokenizerFiles;
-namespace jinja {
-class Template;
-}
-
-/// Makes a template go on seeing this `eos_token`, and if asked no `strftime_now`, wherever it
-/// runs.
-std::string with_pinned_variables(const std::string& source,
-                                  const std::optional<std::string>& end_token, bool has_no_clock);
 
 /// The Jinja template that `--template` chooses, if it chooses one.
 class ChatTemplate {
@@ -27,39 +17,47 @@ class ChatTemplate {
   /// A template that cannot be read is refused on its first use, since plain text never uses it.
   ChatTemplate(const Path& folder, const EncoderSettings& encoding, const TokenizerFiles& files);
 
-  bool exists() const { return template_ != nullptr || !problem_.empty(); }
-  /// Which plain template applies where none exists. An export's copy of one counts as that one.
-  bool is_alpaca() const { return is_alpaca_; }
-  const std::string& source() const { return source_; }
-  /// Of the folder's own template, chosen or not.
-  const std::string& own_source() const { return own_source_; }
-  std::string after_last_answer() const;
-  /// The source, changed if its prompt ends otherwise than the start of a plain answer does: some
-  /// templates open a block of reasoning there, which a finished chat lacks.
-  std::string prompting_as_it_answers() const;
+  bool exists() const { return template_.has_value() || !source_.problem.empty(); }
+  const TemplateSource& source() const { return source_; }
+  bool mentions(std::string_view variable) const {
+    return template_ && template_->mentions(variable);
+  }
+  bool has_date() const { return date_.has_value(); }
+  bool writes_calls() const { return call_form_.has_value(); }
 
-  std::string render(std::span<const Message> messages, bool add_generation_prompt) const;
+  /// What it gets beside the turns. Refuses a variable of the chat that it never reads.
+  jinja::Mapping variables_of(const Chat& chat) const;
+  jinja::Rendering render(std::span<const Message> turns, jinja::Mapping variables,
+                          bool add_generation_prompt) const;
 
-  /// Renders a chat and finds what each assistant turn adds to it.
-  ChatText finished(std::span<const Message> messages) const;
+  struct Surroundings {
+    std::string before;
+    std::string after;
+  };
+  /// Of a stand-in for all that one turn says; none unless that is written exactly once.
+  std::optional<Surroundings> around(std::span<const Message> turns, std::size_t turn,
+                                     const jinja::Mapping& variables,
+                                     bool add_generation_prompt = false) const;
+  [[noreturn]] void refuse(const std::string& reason) const;
 
  private:
-  void read_own(const Path& folder, const TokenizerFiles& files);
-  void choose(const EncoderSettings& encoding, const TokenizerFiles& files);
-  ChatText::Answer find_answer(std::span<const Message> messages, std::size_t turn,
-                               const std::string& whole) const;
-  /// The text before and after the content of one turn.
-  std::pair<std::string, std::string> surroundings(std::span<const Message> messages,
-                                                   std::size_t turn) const;
-  [[noreturn]] void refuse_turn(std::size_t turn) const;
+  /// Templates differ in how they want a turn with calls.
+  struct CallForm {
+    bool has_null_content = false;  ///< In place of an empty one.
+    bool has_arguments_as_text = false;
+  };
+
+  void require_read_arguments(const EncoderSettings& encoding) const;
+  bool writes(const Message& answer, std::string_view sought) const;
+  void find_forms();
+  jinja::Value value_of(const Message& turn) const;
 
   std::map<std::string, std::string> named_tokens_;
-  std::string origin_;
-  std::string source_;
-  std::string own_source_;
-  bool is_alpaca_ = false;
-  std::string problem_;
-  std::shared_ptr<const jinja::Template> template_;
+  std::optional<std::chrono::year_month_day> date_;
+  TemplateSource source_;
+  std::optional<jinja::Template> template_;
+  std::optional<CallForm> call_form_;
+  const char* reasoning_name_ = nullptr;
 };
 
 }  // namespace lockstep

@@ -22,7 +22,7 @@ class TokenizerExport {
   void apply(const TokenizerUse& use) {
     const bool changes_end = use.end && use.end != source_.end_token;
     if (use.has_template) write_template();
-    pin_variables(changes_end, use.has_template);
+    pin_variables(changes_end, use.has_template && !encoder_.chat_template().has_date());
     if (changes_end) set_end_token(use.end.value());
     if (source_.needs_plain_class) use_plain_class(use.has_token_types);
     // Beside an adapter there is no config to tell it.
@@ -52,7 +52,7 @@ class TokenizerExport {
   void write_template() {
     const std::string text = encoder_.template_in_jinja();
     if (text.empty()) return;
-    const bool is_own = text == encoder_.chat_template().own_source();
+    const bool is_own = text == encoder_.chat_template().source().own_text;
     if (is_own && !files_.contains("chat_template.jinja")) return;
     if (!is_own) {
       std::erase_if(files_, [](const auto& file) { return file.first.ends_with(".jinja"); });

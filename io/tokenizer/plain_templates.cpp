@@ -68,9 +68,10 @@ std::string alpaca_preamble(bool has_input) {
       has_input ? ", paired with an input that provides further context" : "");
 }
 
-std::string plain_prompt(std::span<const Message> turns, bool is_alpaca, bool is_first) {
+ChatText plain_prompt(std::span<const Message> turns, bool is_alpaca, bool is_first) {
   const bool has_system = !turns.empty() && turns.front().role == "system";
-  std::string text = is_alpaca && is_first && !has_system ? alpaca_preamble(false) : "";
+  ChatText prompt{is_alpaca && is_first && !has_system ? alpaca_preamble(false) : "", {}};
+  std::string& text = prompt.text;
   for (const Message& turn : turns) {
     if (!is_alpaca) {
       text += &turn == turns.data() ? "" : "\n";
@@ -79,9 +80,22 @@ std::string plain_prompt(std::span<const Message> turns, bool is_alpaca, bool is
     } else if (!is_first || &turn != turns.data()) {
       text += "\n\n";
     }
+    std::size_t begin = text.size();
     text += turn.content;
+    // An Alpaca record's turns already hold the preamble and the heading of its input.
+    if (is_alpaca &&
+        (turn.content == alpaca_preamble(true) || turn.content == alpaca_preamble(false)))
+      continue;
+    const std::size_t heading =
+        is_alpaca ? text.find(alpaca_input_heading, begin) : std::string::npos;
+    if (heading != std::string::npos) {
+      prompt.prompt_texts.push_back({begin, heading});
+      begin = heading + alpaca_input_heading.size();
+    }
+    prompt.prompt_texts.push_back({begin, text.size()});
   }
-  return is_alpaca ? text + "\n\n### Response:\n" : text;
+  if (is_alpaca) text += "\n\n### Response:\n";
+  return prompt;
 }
 
 std::string plain_template_in_jinja(const TokenizerFiles& files, bool is_alpaca) {

@@ -32,6 +32,25 @@ class TokenFinder {
     return counts ? spanning + 1 : spanning;
   }
 
+  /// The tokens that lie wholly within a part of the text.
+  TokenSpan within(ChatText::Span span) {
+    const auto last_boundary = [&](std::size_t offset, std::size_t past_spanning) {
+      const std::vector<Token> part = between(known_.offset, offset);
+      const std::size_t agreed = agreement(known_, part);
+      if (agreed == known_.token + part.size()) return (known_ = {offset, agreed}).token;
+      // A token that spans the offset changes only the last few.
+      constexpr std::size_t few = 2;
+      if (agreed > known_.token && agreed + few >= known_.token + part.size())
+        return agreed + past_spanning;
+      if (advance_to(offset)) return known_.token;
+      return agreement(cut_, between(cut_.offset, offset)) + past_spanning;
+    };
+    // A space belongs to the word after it.
+    if (span.begin > known_.offset && text_[span.begin - 1] == ' ') --span.begin;
+    const auto begin = static_cast<Index>(last_boundary(span.begin, 1));
+    return {begin, static_cast<Index>(last_boundary(span.end, 0))};
+  }
+
   std::vector<Token> take_ids() { return std::move(ids_); }
 
  private:
@@ -75,17 +94,37 @@ class TokenFinder {
 
 Example with_targets(const Tokenizer& tokenizer, const ChatText& chat) {
   TokenFinder finder(tokenizer, chat.text);
-  std::vector<ChatText::Answer> ranges;
-  for (const ChatText::Answer& answer : chat.answers) {
+  std::vector<ChatText::Span> ranges;
+  std::vector<TokenSpan> texts;
+  auto next_text = chat.prompt_texts.begin();
+  const auto find_texts_before = [&](std::size_t offset) {
+    for (; next_text != chat.prompt_texts.end() && next_text->end <= offset; ++next_text)
+      texts.push_back(finder.within(*next_text));
+  };
+  for (const ChatText::Span& answer : chat.answers) {
+    find_texts_before(answer.begin);
     const std::size_t begin = finder.start_at(answer.begin);
     ranges.push_back({begin, finder.end_at(answer.end)});
   }
+  find_texts_before(chat.text.size());
+
   Example example{finder.take_ids(), {}};
   example.labels.assign(example.ids.size(), no_target);
-  for (const ChatText::Answer& range : ranges) {
+  for (const ChatText::Span& range : ranges) {
     for (std::size_t at = range.begin; at < std::min(range.end, example.ids.size()); ++at) {
       example.labels[at] = example.ids[at];
     }
+  }
+  // A token at the edge of a text may have become a part of an answer.
+  const auto is_prompt = [&](Index at) {
+    return at < std::ssize(example.ids) && example.labels[at] == no_target;
+  };
+  for (TokenSpan span : texts) {
+    if (!example.prompt_texts.empty())
+      span.begin = std::max(span.begin, example.prompt_texts.back().end);
+    while (span.begin < span.end && !is_prompt(span.begin)) ++span.begin;
+    while (span.begin < span.end && !is_prompt(span.end - 1)) --span.end;
+    if (span.begin < span.end) example.prompt_texts.push_back(span);
   }
   return example;
 }

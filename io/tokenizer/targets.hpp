@@ -11,13 +11,14 @@ class Tokenizer;
 
 /// A chat as text, and the bytes of it that the assistant writes, in order.
 struct ChatText {
-  struct Answer {
+  struct Span {
     std::size_t begin;
     std::size_t end;
   };
 
   std::string text;
-  std::vector<Answer> answers;
+  std::vector<Span> answers;
+  std::vector<Span> prompt_texts = {};  ///< See `Example`. None overlaps an answer.
 };
 
 /// The tokens of the whole text, with those of the answers as targets. A token that would span a

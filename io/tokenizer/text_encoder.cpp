@@ -5,7 +5,8 @@
 
 #include <algorithm>
 
-#include "io/tokenizer/chat_template.hpp"
+#include "io/tokenizer/chat_rows.hpp"
+#include "io/tokenizer/dropped_fields.hpp"
 #include "io/tokenizer/plain_templates.hpp"
 #include "io/tokenizer/targets.hpp"
 #include "io/tokenizer/tokenizer_files.hpp"
@@ -17,6 +18,17 @@ namespace {
 void append_tokens(Example& example, std::span<const Token> ids, bool are_targets) {
   example.ids.insert(example.ids.end(), ids.begin(), ids.end());
   for (const Token id : ids) example.labels.push_back(are_targets ? id : no_target);
+}
+
+TokenSpan moved_by(TokenSpan span, Index tokens) {
+  return {span.begin + tokens, span.end + tokens};
+}
+
+void append_example(Example& example, const Example& part) {
+  for (const TokenSpan span : part.prompt_texts)
+    example.prompt_texts.push_back(moved_by(span, std::ssize(example.ids)));
+  example.ids.insert(example.ids.end(), part.ids.begin(), part.ids.end());
+  example.labels.insert(example.labels.end(), part.labels.begin(), part.labels.end());
 }
 
 /// The lengths that transformers leaves of two texts: the longer one loses tokens first.
@@ -34,6 +46,8 @@ struct TextEncoder::Parts {
       : files(read_tokenizer_files(encoding.tokenizer_in(model_folder), model_folder)),
         chat_template(encoding.tokenizer_in(model_folder), encoding, files),
         parses_special_tokens(encoding.parses_special_tokens),
+        reports_spellings(!encoding.has_chosen_parsing && !encoding.follows_first_release),
+        follows_first_release(encoding.follows_first_release),
         start(files.tokenizer.framing().before_text()),
         end(files.after_text()) {}
 
@@ -41,10 +55,41 @@ struct TextEncoder::Parts {
     return parses_special_tokens ? text : files.tokenizer.as_plain_text(text);
   }
 
-  std::vector<Message> marked(std::span<const Message> messages) const {
-    std::vector<Message> result;
-    for (const Message& turn : messages)
-      result.push_back({marked(turn.role), marked(turn.content)});
+  OrderedJson marked_values(const OrderedJson& value) const {
+    if (value.is_string()) return marked(value.get_ref<const std::string&>());
+    if (!value.is_structured()) return value;
+    OrderedJson result = value.is_array() ? OrderedJson::array() : OrderedJson::object();
+    for (const auto& item : value.items()) {
+      if (value.is_array()) {
+        result.push_back(marked_values(item.value()));
+      } else {
+        // The map's own insertion would search all earlier keys.
+        result.get_ref<OrderedJson::object_t&>().emplace_back(marked(item.key()),
+                                                              marked_values(item.value()));
+      }
+    }
+    return result;
+  }
+
+  Chat marked(const Chat& chat) const {
+    if (chat.needs_template && chat_template.source().is_missing && !chat_template.exists() &&
+        !follows_first_release) {
+      throw InputError(
+          "the model has no chat template, so nothing would mark the turns of this chat; give "
+          "--template chatml, another model's as --template MODEL, or --template none to run them "
+          "together");
+    }
+    Chat result{{}, marked_values(chat.variables)};
+    for (const Message& turn : chat.turns) {
+      Message& copy = result.turns.emplace_back(Message{marked(turn.role),
+                                                        marked(turn.content),
+                                                        marked(turn.reasoning),
+                                                        {},
+                                                        turn.is_context,
+                                                        marked_values(turn.other_fields)});
+      for (const ToolCall& call : turn.calls)
+        copy.calls.push_back({marked(call.name), marked_values(call.arguments), marked(call.id)});
+    }
     return result;
   }
 
@@ -57,6 +102,7 @@ struct TextEncoder::Parts {
     example.ids.insert(example.ids.begin(), start.begin(), start.end());
     example.labels.insert(example.labels.begin(), start.begin(), start.end());
     if (!start_is_target) std::fill_n(example.labels.begin(), start.size(), no_target);
+    for (TokenSpan& span : example.prompt_texts) span = moved_by(span, std::ssize(start));
   }
 
   void close(Example& example) const {
@@ -65,26 +111,34 @@ struct TextEncoder::Parts {
     if (!is_closed) append_tokens(example, end, true);
   }
 
-  Example plain_chat(std::span<const Message> messages, bool asks_for_answer) const {
-    const bool is_alpaca = chat_template.is_alpaca();
+  Example tokens_of(ChatText text) const {
+    if (follows_first_release) text.prompt_texts.clear();
+    return with_targets(files.tokenizer, text);
+  }
+
+  Example plain_chat(const Chat& chat, bool asks_for_answer) const {
+    refuse_all_but_content(chat);
+    const std::span<const Message> turns = chat.turns;
     Example example;
     std::size_t first = 0;
     const auto prompt_until = [&](std::size_t last) {
-      return plain_prompt(messages.subspan(first, last - first), is_alpaca, first == 0);
+      return plain_prompt(turns.subspan(first, last - first), chat_template.source().is_alpaca,
+                          first == 0);
     };
-    for (std::size_t turn = 0; turn < messages.size(); ++turn) {
-      if (messages[turn].role != "assistant") continue;
-      const std::string prompt = prompt_until(turn);
-      const std::string whole = prompt + messages[turn].content;
-      const Example part = with_targets(files.tokenizer, {whole, {{prompt.size(), whole.size()}}});
-      example.ids.insert(example.ids.end(), part.ids.begin(), part.ids.end());
-      example.labels.insert(example.labels.end(), part.labels.begin(), part.labels.end());
+    for (std::size_t turn = 0; turn < turns.size(); ++turn) {
+      if (turns[turn].role != "assistant") continue;
+      ChatText text = prompt_until(turn);
+      text.answers = {{text.text.size(), text.text.size() + turns[turn].content.size()}};
+      text.text += turns[turn].content;
+      const Index begin = std::ssize(example.ids);
+      append_example(example, tokens_of(std::move(text)));
       close(example);
+      if (asks_for_answer || turns[turn].is_context)
+        std::fill(example.labels.begin() + begin, example.labels.end(), no_target);
       first = turn + 1;
     }
-    if (asks_for_answer || first < messages.size()) {
-      append_tokens(example, files.tokenizer.encode(prompt_until(messages.size())), false);
-    }
+    if (asks_for_answer || first < turns.size())
+      append_example(example, tokens_of(prompt_until(turns.size())));
     open(example, false);
     return example;
   }
@@ -92,6 +146,8 @@ struct TextEncoder::Parts {
   TokenizerFiles files;
   ChatTemplate chat_template;
   bool parses_special_tokens;
+  bool reports_spellings;
+  bool follows_first_release;
   std::vector<Token> start;
   std::vector<Token> end;
 };
@@ -128,39 +184,43 @@ Example TextEncoder::segments(std::span<const Segment> parts) const {
   return example;
 }
 
+// As in transformers, a Jinja template writes all special tokens itself.
 std::vector<Example> TextEncoder::chat(const Chat& chat) const {
-  const std::vector<Message> turns = parts_->marked(chat.turns);
-  if (!parts_->chat_template.exists()) return {parts_->plain_chat(turns, false)};
-  // As in transformers, a template writes all special tokens itself.
-  return {with_targets(parts_->files.tokenizer, parts_->chat_template.finished(turns))};
+  const Chat marked = parts_->marked(chat);
+  const ChatTemplate& chosen = parts_->chat_template;
+  if (!chosen.exists()) return {parts_->plain_chat(marked, false)};
+  if (parts_->follows_first_release) return {parts_->tokens_of(whole_chat(chosen, marked))};
+  std::vector<Example> examples;
+  for (ChatText& row : rows_of_chat(chosen, marked))
+    examples.push_back(parts_->tokens_of(std::move(row)));
+  return examples;
 }
 
 std::vector<Message> TextEncoder::instruction(const std::string& instruction,
                                               const std::string& input,
                                               const std::string& system) const {
-  const bool is_alpaca = parts_->chat_template.is_alpaca();
+  const bool is_alpaca = parts_->chat_template.source().is_alpaca;
   std::vector<Message> turns;
   if (!system.empty() || is_alpaca)
     turns.push_back({"system", system.empty() ? alpaca_preamble(!input.empty()) : system});
-  const char* separator = is_alpaca ? alpaca_input_heading : "\n";
+  const std::string separator(is_alpaca ? alpaca_input_heading : "\n");
   turns.push_back({"user", input.empty() ? instruction : instruction + separator + input});
   return turns;
 }
 
 Example TextEncoder::prompt(const Chat& chat) const {
-  const std::vector<Message> turns = parts_->marked(chat.turns);
-  Example example;
-  append_tokens(example,
-                parts_->chat_template.exists()
-                    ? parts_->files.tokenizer.encode(parts_->chat_template.render(turns, true))
-                    : parts_->plain_chat(turns, true).ids,
-                false);
-  return example;
+  const Chat marked = parts_->marked(chat);
+  const ChatTemplate& chosen = parts_->chat_template;
+  if (!chosen.exists()) return parts_->plain_chat(marked, true);
+  ChatText text = prompt_of_chat(chosen, marked);
+  if (!parts_->follows_first_release)
+    refuse_dropped_fields(chosen, marked, {0, marked.turns.size(), true}, text.text);
+  return parts_->tokens_of(std::move(text));
 }
 
 std::string TextEncoder::special_token_in(const std::string& text) const {
   const Tokenizer& tokenizer = parts_->files.tokenizer;
-  if (parts_->marked(text).size() == text.size()) return "";
+  if (!parts_->reports_spellings || parts_->marked(text).size() == text.size()) return "";
   for (const Token id : tokenizer.encode(text)) {
     const bool is_spelled =
         tokenizer.is_special(id) && text.find(tokenizer.spelling_of(id)) != std::string::npos;
@@ -209,13 +269,13 @@ std::optional<Token> TextEncoder::end_token() const { return parts_->files.end_t
 
 std::vector<Token> TextEncoder::after_answers() const {
   if (!parts_->chat_template.exists()) return parts_->end;
-  return parts_->files.tokenizer.encode(parts_->chat_template.after_last_answer(), true);
+  return parts_->files.tokenizer.encode(text_after_last_answer(parts_->chat_template), true);
 }
 
 std::string TextEncoder::template_in_jinja() const {
   const ChatTemplate& chosen = parts_->chat_template;
-  return chosen.exists() ? chosen.source()
-                         : plain_template_in_jinja(parts_->files, chosen.is_alpaca());
+  return chosen.exists() ? chosen.source().text
+                         : plain_template_in_jinja(parts_->files, chosen.source().is_alpaca);
 }
 
 const ChatTemplate& TextEncoder::chat_template() const { return parts_->chat_template; }
@@ -226,8 +286,8 @@ std::uint64_t TextEncoder::vocabulary_fingerprint() const { return parts_->files
 
 std::uint64_t TextEncoder::fingerprint() const {
   const std::string settings =
-      fmt::format("{} {} {}", parts_->chat_template.is_alpaca(), parts_->parses_special_tokens,
-                  parts_->chat_template.source());
+      fmt::format("{} {} {}", parts_->chat_template.source().is_alpaca,
+                  parts_->parses_special_tokens, parts_->chat_template.source().text);
   return XXH3_64bits_withSeed(settings.data(), settings.size(), parts_->files.fingerprint);
 }
 

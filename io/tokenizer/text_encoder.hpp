@@ -24,7 +24,7 @@ bool has_tokenizer(const Path& model_folder);
 /// tokens back into text. Any number of threads may share one.
 class TextEncoder {
  public:
-  /// `chat_template` is "auto", "none", "alpaca" or a file. Unless `parses_special_tokens`, the
+  /// `chat_template` is as in `EncoderSettings`. Unless `parses_special_tokens`, the
   /// spelling of a special token in users' text stays text.
   TextEncoder(const Path& model_folder, std::string chat_template,
               bool parses_special_tokens = false);
@@ -52,7 +52,7 @@ class TextEncoder {
   /// A chat up to where the assistant's next answer starts. It has no targets.
   Example prompt(const Chat& chat) const;
 
-  /// The first special token that `text` spells, unless such spellings become tokens; else empty.
+  /// The first special token that `text` spells, unless the user has said what such spellings are.
   std::string special_token_in(const std::string& text) const;
 
   /// One text or a pair with the post-processor's tokens, cut to `max_length` as transformers'

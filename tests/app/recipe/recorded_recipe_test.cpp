@@ -13,6 +13,7 @@ Json record_of(const Words& arguments) {
   Recipe recipe = Recipe::read(options, Command::train);
   // As if the model and the data had made every choice matter.
   recipe.has_padding = recipe.needs_closing = recipe.adapter_has_more = true;
+  recipe.format.encoding.date_matters = true;
   recipe.resolve_length(100);
   return recipe.to_json();
 }
@@ -27,6 +28,8 @@ Words two_values(const Option& option) {
                                                 {"labels", {"a,b", "b,a"}},
                                                 {"lora-tokens", {"3", "3,4"}},
                                                 {"skip-spikes", {"3", "4"}},
+                                                {"template-args", {R"({"a": 1})", R"({"a": 2})"}},
+                                                {"template-date", {"2026-01-01", "2026-01-02"}},
                                                 {"loss-scale", {"3", "4"}}};
   if (particular.contains(option.name)) return particular.at(option.name);
   if (!option.keywords.empty()) return {option.keywords.front(), option.keywords.back()};
@@ -119,7 +122,7 @@ TEST(RecordedRecipe, WhatAnAbsentOptionMeansNeverChanges) {
     "lr-epoch-factor": 1, "pack": false, "parse-special-tokens": false, "schedule-counts": "steps",
     "schedule-timing": "transformers", "scored-token": "last", "skip-spikes": 0,
     "token-dtype": "auto", "top-k": 0, "top-p": 1, "tsv-quotes": "auto", "warmup-from": 0,
-    "warmup-shape": "linear", "weight-decay-on": "matrices"})");
+    "data-rules": 1, "template-date": "none", "warmup-shape": "linear", "weight-decay-on": "matrices"})");
   const Json with_companions = with_implied_values(
       Recipe::declared(),
       {{"adapter", "a"}, {"task", "classify"}, {"lora-rank", 1}, {"loss-scale", 1}});

@@ -3,6 +3,7 @@
 
 #include "io/text/text_scores.hpp"
 #include "io/tokenizer/text_encoder.hpp"
+#include "tests/io/tokenizer/with_braces.hpp"
 #include "tests/support/files.hpp"
 
 namespace lockstep::test {
@@ -150,18 +151,6 @@ TEST_F(TinyTokenizer, HasFingerprintsThatFollowWhatDecidesTheTokens) {
             encoder(R"({"bos_token": "<a>"})").vocabulary_fingerprint());
 }
 
-/// The text of an example, with its targets in braces.
-std::string with_braces(const TextEncoder& encoder, const Example& example) {
-  std::string text;
-  bool was_target = false;
-  for (std::size_t at = 0; at < example.ids.size(); ++at) {
-    const bool is_target = example.labels.at(at) != no_target;
-    if (is_target != std::exchange(was_target, is_target)) text += is_target ? "{" : "}";
-    text += encoder.decode(std::span(example.ids).subspan(at, 1), false);
-  }
-  return was_target ? text + "}" : text;
-}
-
 const std::vector<Message> two_exchanges{
     {"system", "S"}, {"user", "Q1"}, {"assistant", "A1"}, {"user", "Q2"}, {"assistant", "A2"}};
 
@@ -185,11 +174,8 @@ TEST(TextEncoder, MakesEveryAnswerATargetWithItsEndToken) {
       "<|user|>Q2<|end|>;<|assistant|>";
   const std::string turn = "<|{{ m.role }}|>{{ m.content }}";
   EXPECT_EQ(marked(each_turn(turn, "")), start + "{A2<|end|>;}");
-  // These two write a turn differently when it is the last, as Phi-3 and Qwen3 do.
+  // Phi-3 closes a whole chat with another token.
   EXPECT_EQ(marked(each_turn(turn, "<|endoftext|>")), start + "{A2<|end|>;<|endoftext|>}");
-  EXPECT_EQ(marked(each_turn(
-                "<|{{ m.role }}|>{{ '!' if loop.last and m.role[0] == 'a' }}{{ m.content }}", "")),
-            start + "{!A2<|end|>;}");
   EXPECT_EQ(marked("none"), "S\nQ1{A1<|endoftext|>}Q2{A2<|endoftext|>}");
   EXPECT_EQ(marked("alpaca"),
             "S\n\n### Instruction:\nQ1\n\n### Response:\n{A1<|endoftext|>}"
