@@ -35,7 +35,8 @@ class ChatRows : public testing::Test {
   std::string cut(const std::string& source, const Chat& chat, const ExampleRules& rules) {
     const TextEncoder used = encoder(source);
     Example row = used.chat(chat).at(0);
-    EXPECT_EQ(rules.cut(row).length, std::ssize(row.ids));
+    const Index length = rules.cut(row).length;
+    EXPECT_EQ(length, std::ssize(row.ids));
     return with_braces(used, row);
   }
 

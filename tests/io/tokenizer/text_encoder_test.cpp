@@ -86,8 +86,10 @@ TEST_F(TinyTokenizer, KeepsTheTemplatesOwnTokenWhenItRemovesTheUsers) {
   for (const std::string cleaned :
        {"m.content.replace(bos_token, '')", "m.content.split(bos_token)[0]", "m.content[:1]",
         "'x' if m.content[1:] == bos_token"}) {
+    // A template that loses the end of every text would be refused.
     scratch.write("chat_template.jinja",
-                  "{% for m in messages %}{{ " + cleaned + " }}{{ bos_token }}{% endfor %}");
+                  "{% for m in messages %}{{ m.content if m.content[9:] else (" + cleaned +
+                      ") }}{{ bos_token }}{% endfor %}");
     EXPECT_THAT(exchange(encoder(chat), "x<s>", "x<s>").ids, ElementsAre(7, 1, 7, 1)) << cleaned;
   }
 }
