@@ -19,13 +19,16 @@ void require_one_kind(const std::map<std::string, std::string>& fields) {
            std::ranges::all_of(fields,
                                [&](const auto& each) { return allowed.contains(each.first); });
   };
-  if (is_kind({"prompt", "response"}, {"query", "system", "history"}) ||
-      is_kind({"messages"}, {"system"}) || is_kind({"text"}, {"query"})) {
+  if (is_kind({"prompt", "response"}, {"query", "system", "history", "reasoning", "tools",
+                                       "documents", "template_args", "label"}) ||
+      is_kind({"messages"}, {"system", "tools", "documents", "template_args", "label"}) ||
+      is_kind({"text"}, {"query"})) {
     return;
   }
   throw InputError(
-      "expected the roles prompt and response (and any of query, system and history), or messages "
-      "(and system), or text (and query)");
+      "expected the roles prompt and response (and any of query, history and reasoning) or "
+      "messages, both with any of system, tools, documents, template_args and label; or text (and "
+      "query)");
 }
 
 }  // namespace
@@ -87,31 +90,43 @@ bool ColumnRoles::fits(const std::vector<std::string>& names) const {
   });
 }
 
-Json ColumnRoles::apply(const Json& record, bool needs_response) const {
-  const Fields given(record);
-  Json usual{{"system", given.text_if_any(field("system"))}};
+OrderedJson ColumnRoles::apply(const Fields& given, bool needs_response) const {
+  JsonMembers usual;
+  for (const auto& [role, name] : {std::pair{"system", "system"},
+                                   {"history", "history"},
+                                   {"reasoning", "reasoning_content"},
+                                   {"tools", "tools"},
+                                   {"documents", "documents"},
+                                   {"template_args", "chat_template_kwargs"}}) {
+    if (given.is_filled(field(role))) usual.emplace_back(name, given.at(field(role)));
+  }
+  if (given.is_filled(field("label"))) usual.emplace_back("kto_tag", given.flag(field("label")));
+  const std::string query = given.spelled_if_any(field("query"));
+  const OrderedJson& main = given.at(main_field());
+  const bool has_turns = main.is_array() && fields.contains("prompt");
   if (fields.contains("messages")) {
-    usual["messages"] = given.list(main_field());
-    return usual;
+    usual.emplace_back("messages", given.list(main_field()));
+  } else if (has_turns) {
+    usual.emplace_back("prompt", main);
+    usual.emplace_back("input", query);
+  } else {
+    std::string text = !query.empty() && main.is_null() ? "" : given.spelled(main_field());
+    text += (text.empty() || query.empty() ? "" : "\n") + query;
+    usual.emplace_back(fields.contains("text") ? "text" : "instruction", std::move(text));
   }
-  const std::string query = given.text_if_any(field("query"));
-  const bool has_only_query = !query.empty() && given.at(main_field()).is_null();
-  std::string text = has_only_query ? "" : given.text(main_field());
-  text += (text.empty() || query.empty() ? "" : "\n") + query;
-  if (fields.contains("text")) return {{"text", text}};
-
-  usual["instruction"] = text;
-  if (needs_response || given.is_filled(field("response"))) {
-    usual["output"] = given.text(field("response"));
+  const std::string response = field("response");
+  if (!response.empty() && (needs_response || given.is_filled(response))) {
+    const OrderedJson& answer = given.at(response);
+    usual.emplace_back(has_turns ? "completion" : "output",
+                       answer.is_structured() ? answer : OrderedJson(given.spelled(response)));
   }
-  if (given.is_filled(field("history"))) usual["history"] = given.list(field("history"));
-  return usual;
+  return object_of(std::move(usual));
 }
 
-std::string ColumnRoles::describe(const Json& record) const {
+std::string ColumnRoles::describe(const Fields& given) const {
   std::vector<std::string> found;
   for (const auto& [role, name] : fields) {
-    if (Fields(record).has(name)) found.push_back(fmt::format("\"{}\" as the {}", name, role));
+    if (given.has(name)) found.push_back(fmt::format("\"{}\" as the {}", name, role));
   }
   return fmt::to_string(fmt::join(found, ", "));
 }

@@ -11,6 +11,8 @@
 
 namespace lockstep {
 
+class Fields;
+
 /// Says which field of a record plays which part. No other field is read, whatever its name.
 struct ColumnRoles {
   std::string files;  ///< The end of the path of a file or folder; empty for all files.
@@ -26,9 +28,9 @@ struct ColumnRoles {
   /// Whether these names include the field that every record needs.
   bool fits(const std::vector<std::string>& names) const;
   /// The same record with the usual names.
-  nlohmann::json apply(const nlohmann::json& record, bool needs_response) const;
+  nlohmann::ordered_json apply(const Fields& given, bool needs_response) const;
   /// Those of its fields that the record has.
-  std::string describe(const nlohmann::json& record) const;
+  std::string describe(const Fields& given) const;
 
  private:
   /// Empty for a role that no field plays.

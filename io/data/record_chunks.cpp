@@ -25,26 +25,19 @@ RecordChunks::RecordChunks(std::vector<Path> files, RecordFormat format, Purpose
 }
 
 void RecordChunks::note_fields(const RawRecord& first) {
-  const Json record = first.parse();
+  const OrderedJson record = first.parse();
   in_context(first.place(), [&] {
-    const Json usual = roles_ ? roles_->apply(record, purpose_ == Purpose::predict) : record;
-    const RecordShape shape = RecordShape::of(Fields(usual), format_, purpose_);
-    const std::string fields = roles_ ? roles_->describe(record) : shape.describe();
+    const Fields given(record);
+    const std::string fields =
+        roles_ ? roles_->describe(given)
+               : RecordShape::of(given, format_, purpose_).describe(given, format_);
     if (fields == std::exchange(fields_, fields)) return;
     notes_.push_back(fmt::format("reading {} from {}", fields, first.file->path.string()));
-    if (roles_) {
-      for (const auto& [role, name] : roles_->fields) {
-        if (Fields(record).has(name) || role == "response") continue;
-        notes_.push_back(fmt::format("warning: the first record of {} has no field \"{}\"",
-                                     first.file->path.string(), name));
-      }
-    }
-    if (shape.kind != RecordShape::Kind::exchange) return;
-    for (const char* name : {"system", "input", "history"}) {
-      const auto is_it = [&](const std::string& used) { return in_lower_case(used) == name; };
-      if (!Fields(record).has(name) || is_it(shape.first) || is_it(shape.second)) continue;
-      notes_.push_back(fmt::format("warning: the field \"{}\" of {} is not part of the prompt",
-                                   name, first.file->path.string()));
+    if (!roles_) return;
+    for (const auto& [role, name] : roles_->fields) {
+      if (given.has(name) || role == "response") continue;
+      notes_.push_back(fmt::format("warning: the first record of {} has no field \"{}\"",
+                                   first.file->path.string(), name));
     }
   });
 }

@@ -2,57 +2,17 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
+#include <cmath>
 
-#include "io/data/fields.hpp"
+#include "io/data/token_fields.hpp"
+#include "io/data/turn_fields.hpp"
 #include "io/text/text.hpp"
 
 namespace lockstep {
 namespace {
 
-std::vector<Token> aligned_with_ids(const Fields& fields, const char* name, std::size_t ids) {
-  std::vector<Token> tokens = fields.tokens(name);
-  if (tokens.size() == ids) return tokens;
-  throw InputError(fmt::format("field \"{}\": expected {} entries like input_ids, found {}", name,
-                               ids, tokens.size()));
-}
-
-// Rows need no padding here, so padding that a file brings is dropped.
-void drop_padding(const std::vector<Token>& mask, Example& example) {
-  const auto begin = std::find_if(mask.begin(), mask.end(), [](Token on) { return on != 0; });
-  const auto end = std::find_if(begin, mask.end(), [](Token on) { return on != 1; });
-  if (std::any_of(end, mask.end(), [](Token on) { return on != 0; })) {
-    throw InputError(
-        "field \"attention_mask\": expected one run of ones, with zeros only around it");
-  }
-  for (std::vector<Token>* tokens : {&example.ids, &example.labels}) {
-    tokens->resize(end - mask.begin());
-    tokens->erase(tokens->begin(), tokens->begin() + (begin - mask.begin()));
-  }
-}
-
-Example pretokenised(const Fields& fields, bool classifies) {
-  Example example{fields.tokens("input_ids"), {}};
-  const std::size_t length = example.ids.size();
-  const char* beside = classifies ? "token_type_ids" : "labels";
-  example.labels = classifies ? std::vector<Token>(length) : example.ids;
-  if (fields.has(beside)) example.labels = aligned_with_ids(fields, beside, length);
-  if (fields.has("attention_mask")) {
-    drop_padding(aligned_with_ids(fields, "attention_mask", length), example);
-  }
-  if (!classifies) return example;
-
-  const std::vector<Token> types = std::exchange(example.labels, {});
-  if (types.empty()) fields.refuse_value("input_ids", "at least one token");
-  if (!std::ranges::is_sorted(types) || types.front() < 0 || types.back() > 1) {
-    fields.refuse_value(beside, "zeros and then ones");
-  }
-  example.first_length = std::ranges::count(types, 0);
-  return example;
-}
-
 std::string label_name(const Fields& fields, const std::string& name) {
-  const Json& value = fields.at(name);
+  const OrderedJson& value = fields.at(name);
   if (value.is_boolean() || value.is_number_integer()) return value.dump();
   if (value.is_number()) {
     const double number = value.get<double>();
@@ -68,63 +28,58 @@ std::string label_name(const Fields& fields, const std::string& name) {
   return std::string(is_whole ? label.substr(0, digits) : label);
 }
 
-std::string role_of(const Fields& turn) {
-  const std::string field = turn.has("from") && !turn.has("role") ? "from" : "role";
-  std::string role = in_lower_case(trimmed(turn.text(field)));
-  if (role == "user" || role == "human") return "user";
-  if (role == "assistant" || role == "gpt" || role == "chatgpt" || role == "bot" ||
-      role == "model") {
-    return "assistant";
+std::vector<TextEncoder::Segment> segments_of(const Fields& fields, const std::string& name) {
+  std::vector<TextEncoder::Segment> segments;
+  for (const OrderedJson& entry : fields.list(name)) {
+    in_context(fmt::format("field \"{}\", segment {}", name, segments.size() + 1), [&] {
+      if (!entry.is_object())
+        throw InputError("expected a label and text, found " + excerpt(entry));
+      segments.push_back({Fields(entry).text("text"), Fields(entry).flag("label")});
+    });
   }
-  if (role == "tool" || role == "observation") return "tool";
-  if (role == "system" || role == "developer") return role;
-  turn.refuse_value(field, "system, user, human, assistant, gpt or tool");
+  if (segments.empty()) fields.refuse_value(name, "at least one segment");
+  return segments;
 }
 
-std::string content_of(const Fields& turn) {
-  const std::string field = turn.has("value") && !turn.has("content") ? "value" : "content";
-  if (!turn.at(field).is_array()) return turn.text(field);
-  std::string content;
-  for (const Json& part : turn.at(field)) {
-    if (!part.is_object() || !Fields(part).has("text")) turn.refuse_value(field, "text only");
-    content += Fields(part).text("text");
+/// The field in which KTO's data says that the answer is a bad one, or else an empty name.
+std::string rejecting_field(const Fields& fields, const RecordShape& shape) {
+  if (fields.is_filled("kto_tag") && !shape.names("kto_tag") && !fields.flag("kto_tag")) {
+    return "kto_tag";
   }
-  return content;
+  // Beside a text or tokens, a label is a class.
+  const bool rejects = shape.is_conversation() && !shape.names("label") &&
+                       fields.number("label") == 0.0 &&
+                       is_same_name(fields.spelled("label"), "false");
+  return rejects ? "label" : "";
 }
 
-Message message_of(const Json& entry) {
-  if (!entry.is_object()) throw InputError("expected a role and content, found " + excerpt(entry));
-  const Fields turn(entry);
-  // Leaving these out would train on another chat than the one in the file.
-  for (const char* name : {"tool_calls", "function_call", "reasoning_content"}) {
-    if (turn.is_filled(name)) throw InputError(fmt::format("\"{}\" is not supported", name));
+std::string field_that_leaves_out(const Fields& fields, const RecordShape& shape) {
+  for (const char* name : {"weight", "sample_weight", "loss_weight", "loss_scale"}) {
+    const std::optional<double> weight = shape.names(name) ? std::nullopt : fields.number(name);
+    if (weight == 0.0) return name;
+    if (weight.value_or(1) == 1) continue;
+    fields.refuse_value(name,
+                        "0 or 1, since all records weigh the same (--columns can leave it out)");
   }
-  if (turn.is_filled("weight") && turn.at("weight") != 1) turn.refuse_value("weight", "1");
-  return {role_of(turn), content_of(turn)};
+  std::string rejecting = rejecting_field(fields, shape);
+  if (rejecting.empty() && shape.is_conversation() && !shape.names("label") &&
+      fields.number("label") == 0.0) {
+    refuse_field("label",
+                 "0 may be a class or mark a rejected answer; with --columns, give it the role "
+                 "label to leave such records out, or no role to learn them");
+  }
+  return rejecting;
 }
 
-void add_turns(const Fields& fields, const std::string& name, std::vector<Message>& messages) {
-  if (fields.is_filled("tools") && fields.at("tools") != "[]") {
-    throw InputError("\"tools\" is not supported");
+/// Only a chat's turns and tokens can be masked.
+void refuse_masks(const Fields& fields, const RecordContent& content) {
+  if (content.shape.kind == RecordShape::Kind::tokens) return;
+  for (const char* name :
+       {"completion_mask", "assistant_masks", "labels_mask", "label_mask", "loss_mask"}) {
+    if (!fields.is_filled(name)) continue;
+    if (is_same_name(name, "loss_mask") && content.conversation.chat.needs_template) continue;
+    refuse_field(name, R"(a mask needs "input_ids" beside it)");
   }
-  Index number = 0;
-  for (const Json& entry : fields.list(name)) {
-    messages.push_back(in_context(fmt::format("field \"{}\", turn {}", name, ++number),
-                                  [&] { return message_of(entry); }));
-  }
-  if (number == 0) fields.refuse_value(name, "at least one turn");
-}
-
-std::vector<Message> history_of(const Fields& fields) {
-  std::vector<Message> messages;
-  if (!fields.is_filled("history")) return messages;
-  for (const Json& pair : fields.list("history")) {
-    if (!pair.is_array() || pair.size() != 2 || !pair[0].is_string() || !pair[1].is_string()) {
-      fields.refuse_value("history", "a list of [question, answer] pairs");
-    }
-    messages.insert(messages.end(), {{"user", pair[0]}, {"assistant", pair[1]}});
-  }
-  return messages;
 }
 
 }  // namespace
@@ -133,36 +88,27 @@ RecordContent RecordContent::read(const Fields& fields, const RecordFormat& form
                                   Purpose purpose) {
   RecordContent content{RecordShape::of(fields, format, purpose)};
   const auto& [kind, first, second, label] = content.shape;
-  const bool has_second =
-      purpose == Purpose::continue_prompt ? fields.is_filled(second) : !second.empty();
+  const bool follows_first_release = format.encoding.follows_first_release;
+  const bool reads_all = !follows_first_release && purpose != Purpose::classify;
+  if (reads_all && format.text_field.empty()) refuse_media(fields, " (--columns can leave it out)");
   if (!label.empty()) content.label = label_name(fields, label);
-  switch (kind) {
-    case RecordShape::Kind::tokens:
-      content.tokens = pretokenised(fields, purpose == Purpose::classify);
-      break;
-    case RecordShape::Kind::instruction:
-      content.input = fields.text_if_any(fields.first_of({"input", "context"}));
-      content.system = fields.text_if_any("system");
-      content.messages = history_of(fields);
-      [[fallthrough]];
-    case RecordShape::Kind::text:
-      content.text = fields.text(first);
-      if (has_second) content.second = fields.text(second);
-      break;
-    case RecordShape::Kind::chat:
-      add_turns(fields, first, content.messages);
-      if (fields.is_filled("system") && content.messages.front().role != "system") {
-        content.messages.insert(content.messages.begin(), {"system", fields.text("system")});
-      }
-      break;
-    case RecordShape::Kind::exchange:
-      if (fields.at(first).is_array()) {
-        add_turns(fields, first, content.messages);
-        if (has_second) add_turns(fields, second, content.messages);
-        break;
-      }
-      content.messages.push_back({"user", fields.text(first)});
-      if (has_second) content.messages.push_back({"assistant", fields.text(second)});
+  if (content.shape.is_conversation()) {
+    content.conversation = RecordChat::read(fields, content.shape, purpose, follows_first_release);
+  } else if (kind == RecordShape::Kind::segments) {
+    content.segments = segments_of(fields, first);
+  } else if (kind == RecordShape::Kind::text) {
+    content.text = fields.text(first);
+    if (!second.empty() && !fields.at(second).is_null()) content.second = fields.text(second);
+  } else if (purpose == Purpose::classify) {
+    content.tokens = {tokens_to_classify(fields)};
+  } else {
+    content.tokens = tokens_to_predict(fields, follows_first_release);
+  }
+  if (reads_all && purpose == Purpose::predict) {
+    refuse_masks(fields, content);
+    content.left_out_by = field_that_leaves_out(fields, content.shape);
+  } else if (reads_all) {
+    content.left_out_by = rejecting_field(fields, content.shape);
   }
   return content;
 }

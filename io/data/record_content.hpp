@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "io/data/record_chat.hpp"
 #include "io/data/record_shape.hpp"
 #include "io/tokenizer/text_encoder.hpp"
 
@@ -12,14 +13,13 @@ namespace lockstep {
 /// What a record says, before any tokenizer sees it. Its shape tells which members are set.
 struct RecordContent {
   RecordShape shape;
-  std::string text = {};  ///< Or an instruction.
-  /// The other text of a pair, or an instruction's output.
-  std::optional<std::string> second = {};
-  std::string input = {};
-  std::string system = {};
-  std::vector<Message> messages = {};  ///< Of a chat or an exchange, and an instruction's history.
-  Example tokens = {};
+  std::string text = {};
+  std::optional<std::string> second = {};  ///< The other text of a pair.
+  std::vector<TextEncoder::Segment> segments = {};
+  RecordChat conversation = {};
+  std::vector<Example> tokens = {};
   std::string label = {};
+  std::string left_out_by = {};  ///< The field that says not to learn it, if one does.
 
   static RecordContent read(const Fields& fields, const RecordFormat& format, Purpose purpose);
 };

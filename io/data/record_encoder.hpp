@@ -11,6 +11,7 @@
 
 namespace lockstep {
 
+struct RecordChat;
 struct RecordContent;
 
 /// Turns records into tokens, on any number of threads. Errors name the record's file and line.
@@ -36,9 +37,13 @@ class RecordEncoder {
   bool has_used_template() const { return has_used_template_; }
 
  private:
-  Example to_predict(const RecordContent& content) const;
+  std::vector<Example> to_predict(RecordContent content) const;
+  Chat worded(RecordChat conversation) const;
+  std::string spelled_token(const RecordContent& content) const;
   Prompt to_continue(RecordContent content) const;
-  Prompt within_limit(Prompt prompt) const;
+  Prompt to_answer(RecordContent content) const;
+  std::string reference_of(Chat chat) const;
+  std::vector<Token> within_limit(Example prompt) const;
 
   Path model_folder_;
   ExampleRules rules_;

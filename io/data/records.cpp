@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "io/text/json.hpp"
+#include "io/text/ordered_json.hpp"
 #include "io/text/text.hpp"
 
 namespace lockstep {
@@ -86,16 +86,17 @@ std::string RecordFile::place(Index number) const {
   return fmt::format("{} {} {}", path.string(), unit, number);
 }
 
-Json RawRecord::parse() const {
+OrderedJson RawRecord::parse() const {
   if (file->columns.empty()) {
     require_utf8(cells.front(), file->path, number);
-    return in_context(place(), [&] { return parse_object(cells.front(), number); });
+    return in_context(place(), [&] { return parse_ordered_object(cells.front(), number); });
   }
-  Json fields = Json::object();
+  JsonMembers fields;
+  fields.reserve(cells.size());
   for (std::size_t i = 0; i < cells.size(); ++i) {
-    fields[file->columns[i]] = cells[i].empty() ? Json() : Json(cells[i]);
+    fields.emplace_back(file->columns[i], cells[i].empty() ? OrderedJson() : OrderedJson(cells[i]));
   }
-  return fields;
+  return object_of(std::move(fields));
 }
 
 std::unique_ptr<RecordSource> open_records(const Path& path, const HeaderTest& is_header,

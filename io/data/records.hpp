@@ -33,7 +33,7 @@ struct RawRecord {
 
   std::string place() const { return file->place(number); }
   /// Any other empty cell is null.
-  nlohmann::json parse() const;
+  nlohmann::ordered_json parse() const;
 };
 
 /// The records of one file in order. Its errors name the file and the line.

@@ -24,7 +24,7 @@ void try_records(std::string_view input) {
     if (!record) return;
     require(record->number >= line, "line numbers rise");
     line = record->number;
-    const Json fields = record->parse();
+    const OrderedJson fields = record->parse();
     const std::string text = fields.dump();  // Throws unless all is UTF-8.
     RecordContent::read(Fields(fields), {}, purpose);
   }

@@ -37,23 +37,12 @@ TEST(Records, OfEveryKindMakeTheSameChat) {
   }
 }
 
-TEST(Records, WarnOfAFieldThatThePromptLeavesOut) {
-  const auto notes = [](const std::string& prompt_field) {
-    return read_data(R"({"system": "a", "prompt": "b", "response": "c"})", {"", prompt_field})
-        .notes();
-  };
-  EXPECT_THAT(notes(""),
-              ElementsAre(HasSubstr("reading"), HasSubstr("warning: the field \"system\"")));
-  EXPECT_THAT(notes("System"), ElementsAre(HasSubstr("reading")));
-}
-
 TEST(Records, OfAlpacaTakeItsTemplateOverTheirText) {
   const char* record = R"({"instruction": "a", "input": null, "output": "b", "text": "c"})";
   EXPECT_EQ(read_data(record, {.encoding = {.chat_template = "alpaca"}}, rules_for(999))
                 .example(0)
                 .labels,
             TextEncoder(fixture("tied"), "alpaca").chat(shortest_chat()).at(0).labels);
-  EXPECT_EQ(read_data(record).fingerprint(), read_data(R"({"text": "c"})").fingerprint());
 }
 
 TEST(Records, CannotTargetWhatTheModelNeverPredicts) {
