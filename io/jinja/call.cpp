@@ -5,114 +5,126 @@
 #include <algorithm>
 
 #include "io/jinja/budget.hpp"
-#include "io/jinja/strings.hpp"
+#include "io/jinja/printing.hpp"
 #include "io/text/text.hpp"
 #include "model/core/errors.hpp"
 
 namespace lockstep::jinja {
 namespace {
 
-List range_of(const Call& call) {
+Value range_of(const Value& /*subject*/, const Call& call) {
   constexpr Index longest = 100'000;  // As in Jinja's sandbox.
   const bool has_start = call.positional.size() > 1;
   const Index stop = call.number(has_start ? 1 : 0);
-  const Index step = call.positional.size() > 2 ? call.number(2) : 1;
+  const Index step = call.number_or(2, 1);
   List numbers;
-  for (Index i = has_start ? call.number(0) : 0; step >= 0 ? i < stop : i > stop; i += step) {
+  for (Index i = has_start ? call.number(0) : 0; step >= 0 ? i < stop : i > stop;) {
     if (std::ssize(numbers) == longest) throw InputError("a range has over 100000 numbers");
     numbers.emplace_back(i);
+    if (__builtin_add_overflow(i, step, &i)) break;
   }
-  return numbers;
+  return {std::move(numbers), Subtype::range};
 }
 
-bool has_affix(const std::string& text, const Call& call) {
-  const List options = call[0].list() ? *call[0].list() : call.positional;
-  const std::string plain = unmarked(text);
-  return std::ranges::any_of(options, [&](const Value& option) {
-    Budget::spend(sizeof(Value));
-    const std::string affix = unmarked(Call{call.name, List(1, option)}.text(0));
-    return call.name == "startswith" ? plain.starts_with(affix) : plain.ends_with(affix);
-  });
+/// Takes a mapping or a list of pairs, and named arguments.
+Value dict_of(const Value& /*subject*/, const Call& call) {
+  if (call.positional.size() > 1) call.refuse("function");
+  Mapping entries = call[0].mapping() ? *call[0].mapping() : Mapping();
+  if (call.has(0) && !call[0].mapping()) {
+    const Value pairs = items_of(call[0]);
+    for (const Value& pair : *pairs.list()) {
+      if (!pair.list() || pair.list()->size() != 2) call.refuse("function", type_of(pair));
+      set_entry(entries, pair.list()->front(), pair.list()->back());
+    }
+  }
+  for (const auto& [name, value] : call.named) set_entry(entries, name, value);
+  return entries;
 }
 
-Value call_string_method(const std::string& text, const Call& call) {
-  if (call.is("strip", 0, 1) || call.is("lstrip", 0, 1) || call.is("rstrip", 0, 1)) {
-    return std::string(
-        strip(text, call.name != "rstrip", call.name != "lstrip", call.optional_text(0)));
-  }
-  if (call.is("startswith", 1) || call.is("endswith", 1)) return has_affix(text, call);
-  if (call.is("split")) return split_at_spaces(text);
-  if (call.is("split", 1, 2))
-    return split(text, call.text(0), call.is("split", 2) ? call.number(1) : -1);
-  if (call.is("replace", 2, 3)) {
-    return join(split(text, call.text(0), call.is("replace", 3) ? call.number(2) : -1),
-                call.text(1));
-  }
-  if (call.is("join", 1)) return join(*items_of(call[0]).list(), text);
-  if (call.is("lower")) return in_case(text, Case::lower);
-  if (call.is("upper")) return in_case(text, Case::upper);
-  if (call.is("capitalize")) return in_case(text, Case::capitalized);
-  if (call.is("title")) return in_case(text, Case::title);
-  call.refuse("method", "a string");
+Value namespace_of(const Value& subject, const Call& call) {
+  const Value entries = dict_of(subject, call);
+  auto fields = std::make_shared<Namespace::element_type>();
+  for (const auto& [name, value] : *entries.mapping()) fields->emplace(unmarked(name), value);
+  return fields;
 }
 
-Value call_mapping_method(const Value& subject, const Call& call) {
-  if (call.is("get", 1, 2)) {
-    Value found = element_of(subject, call[0]);
-    if (!found.is_undefined()) return found;
-    return call.is("get", 2) ? call[1] : nullptr;
-  }
-  if (call.is("keys")) return items_of(subject);
-  if (!call.is("items") && !call.is("values")) call.refuse("method", "a mapping");
-  List items;
-  for (const auto& [key, value] : *subject.mapping()) {
-    items.push_back(call.is("items") ? Value(List{key, value}) : value);
-  }
-  return items;
+Value raise_exception(const Value& /*subject*/, const Call& call) {
+  throw InputError(fmt::format("the template refuses: {:.500}", unmarked(to_text(call[0]))));
+}
+
+const Builtins& global_functions() {
+  static const Builtins table{{"range", {{"start", "stop", "step"}, range_of}},
+                              {"dict", {{"*"}, dict_of}},
+                              {"namespace", {{"*"}, namespace_of}},
+                              {"raise_exception", {{"message"}, raise_exception}}};
+  return table;
 }
 
 }  // namespace
 
-std::string Call::text(std::size_t i) const {
-  if (!(*this)[i].string()) {
+const Value& Call::operator[](std::size_t i) const {
+  static const Value none = nullptr;
+  return i < positional.size() ? positional[i] : none;
+}
+
+const std::string& Call::text(std::size_t i) const {
+  const std::string* found = (*this)[i].string();
+  if (found == nullptr)
     throw InputError(fmt::format("'{}' expected a string, found {}", name, type_of((*this)[i])));
-  }
-  return to_text(positional[i]);
+  Budget::spend(found->size());
+  return *found;
 }
 
 Index Call::number(std::size_t i) const {
-  if (!(*this)[i].integer()) {
-    throw InputError(fmt::format("'{}' expected a number, found {}", name, type_of((*this)[i])));
-  }
-  return *positional[i].integer();
+  const std::optional<Index> found = integer_in((*this)[i]);
+  if (!found)
+    throw InputError(fmt::format("'{}' expected an integer, found {}", name, type_of((*this)[i])));
+  return found.value();
 }
 
 std::optional<std::string> Call::optional_text(std::size_t i) const {
-  if (i >= positional.size() || positional[i].is_none()) return std::nullopt;
-  return text(i);
+  return has(i) ? std::optional(text(i)) : std::nullopt;
+}
+
+Call Call::inner(std::size_t first) const {
+  const std::string& inner_name = text(first);
+  Budget::spend(sizeof(Value) * (positional.size() + named.size()));
+  return {inner_name, List(positional.begin() + static_cast<Index>(first) + 1, positional.end()),
+          named, follows_first_release};
 }
 
 void Call::refuse(const char* kind, const std::string& subject) const {
-  throw InputError(fmt::format("the {} '{:.100}' with {} arguments{} is not supported", kind, name,
-                               positional.size() + named.size(),
+  throw InputError(fmt::format("the {} '{:.100}' with {} arguments{} is not supported", kind,
+                               unmarked(std::string(name)), positional.size() + named.size(),
                                subject.empty() ? "" : " on " + subject));
 }
 
-Value call_function(const Call& call) {
-  if (call.is("raise_exception", 1)) {
-    throw InputError(fmt::format("the template refuses: {:.500}", unmarked(to_text(call[0]))));
+std::optional<Value> run_builtin(const Builtins& table, const Value& subject, Call& call) {
+  const auto found = table.find(call.name);
+  if (found == table.end()) return std::nullopt;
+  const auto& [parameters, run] = found->second;
+  if (!parameters.empty() && parameters[0] == "*") return run(subject, call);
+  const std::size_t given = call.positional.size();
+  if (given > parameters.size()) return std::nullopt;
+  for (auto& [name, value] : call.named) {
+    const std::size_t place = std::ranges::find(parameters, name) - parameters.begin();
+    if (place < given || place == parameters.size()) {
+      throw InputError(
+          fmt::format("'{}' does not take the argument '{:.100}' here", call.name, unmarked(name)));
+    }
+    call.positional.resize(std::max(call.positional.size(), place + 1), nullptr);
+    call.positional[place] = std::move(value);
   }
-  if (call.is("range", 1, 3)) return range_of(call);
-  if (call.name == "dict" && call.positional.empty()) return call.named;
-  if (call.name != "namespace" || !call.positional.empty()) call.refuse("function");
-  for (const auto& field : call.named) field.second.require_storable();
-  return std::make_shared<Namespace::element_type>(call.named.begin(), call.named.end());
+  call.named.clear();
+  return run(subject, call);
 }
 
-Value call_method(const Value& subject, const Call& call) {
-  if (subject.string()) return call_string_method(to_text(subject), call);
-  if (subject.mapping()) return call_mapping_method(subject, call);
-  call.refuse("method", type_of(subject));
+bool is_function(std::string_view name) { return global_functions().contains(name); }
+
+Value call_function(Call call) {
+  std::optional<Value> result = run_builtin(global_functions(), {}, call);
+  if (!result) call.refuse("function");
+  return std::move(result.value());
 }
 
 }  // namespace lockstep::jinja

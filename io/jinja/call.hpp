@@ -3,6 +3,8 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <unordered_map>
+#include <vector>
 
 #include "io/jinja/value.hpp"
 
@@ -10,34 +12,43 @@ namespace lockstep::jinja {
 
 /// The use of a function, method, filter or test.
 struct Call {
-  std::string name;
+  std::string_view name;
   List positional = {};
   Mapping named = {};
+  bool follows_first_release = false;
 
-  /// Matches the name and the number of arguments, none of which may be named.
-  bool is(std::string_view wanted, std::size_t count = 0) const { return is(wanted, count, count); }
-  bool is(std::string_view wanted, std::size_t least, std::size_t most) const {
-    return name == wanted && positional.size() >= least && positional.size() <= most &&
-           named.empty();
-  }
-  /// Matches a call whose only argument has this name.
-  bool is(std::string_view wanted, std::string_view keyword) const {
-    return name == wanted && positional.empty() && named.size() == 1 && named[0].first == keyword;
-  }
-
-  /// Undefined past the last argument.
-  Value operator[](std::size_t i) const { return i < positional.size() ? positional[i] : Value(); }
-  std::string text(std::size_t i) const;
+  /// Whether the argument was given, and is not none.
+  bool has(std::size_t i) const { return i < positional.size() && !positional[i].is_none(); }
+  /// None if the argument was not given.
+  const Value& operator[](std::size_t i) const;
+  const std::string& text(std::size_t i) const;
   Index number(std::size_t i) const;
+  Index number_or(std::size_t i, Index fallback) const { return has(i) ? number(i) : fallback; }
   std::optional<std::string> optional_text(std::size_t i) const;
 
+  /// A call of the filter or test that argument `first` names, with the arguments after it.
+  Call inner(std::size_t first) const;
   [[noreturn]] void refuse(const char* kind, const std::string& subject = "") const;
 };
 
+struct Builtin {
+  /// Named arguments are put in these places, unless the only one is `*`, which takes any.
+  std::vector<std::string_view> parameters;
+  Value (*run)(const Value& subject, const Call& call);
+};
+using Builtins = std::unordered_map<std::string_view, Builtin>;
+
+/// Nothing if the table has no such name, or it does not take such arguments.
+std::optional<Value> run_builtin(const Builtins& table, const Value& subject, Call& call);
+
+bool is_function(std::string_view name);
+bool has_method(const Value& subject, std::string_view name);
+const Builtins& list_filters();
+
 // Each refuses, by name, what it does not implement.
-Value call_function(const Call& call);
-Value call_method(const Value& subject, const Call& call);
-Value apply_filter(const Value& subject, const Call& call);
-bool passes_test(const Value& subject, const Call& call);
+Value call_function(Call call);
+Value call_method(const Value& subject, Call call);
+Value apply_filter(const Value& subject, Call call);
+bool passes_test(const Value& subject, Call call);
 
 }  // namespace lockstep::jinja

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <charconv>
+
 #include "io/jinja/lexeme_reader.hpp"
 
 namespace lockstep::jinja {
@@ -10,81 +12,42 @@ class ExpressionParser : public LexemeReader {
   using LexemeReader::LexemeReader;
 
  protected:
-  /// A tuple is taken as a list.
-  Node tuple_or_expression() {
-    Node first = expression();
+  using Level = Node (ExpressionParser::*)();
+
+  Node tuple_or(Level item) {
+    Node first = (this->*item)();
     if (!sees({","})) return first;
-    Node tuple = make(Kind::list, "", std::move(first));
-    while (accept(",") && !sees({")"})) tuple.children.push_back(expression());
+    Node tuple = make(Kind::tuple, "", std::move(first));
+    while (accept(",") && !sees({")"}) && peek().kind != Lexeme::Kind::close)
+      tuple.children.push_back((this->*item)());
     return tuple;
   }
+  Node tuple_or_expression() { return tuple_or(&ExpressionParser::expression); }
+  /// An `if` after it is the loop's condition.
+  Node loop_items() { return tuple_or(&ExpressionParser::disjunction); }
 
   Node expression() {
-    const Descent descent(*this);
+    Descent descent(*this);
     Node value = disjunction();
-    if (!accept("if")) return value;
-    Node node = make(Kind::choice, "", disjunction(), std::move(value));
-    node.children.push_back(accept("else") ? expression() : literal({}));
-    return node;
-  }
-
-  /// Operands joined from the left by any of `operators`.
-  Node chain(Kind kind, Words operators, Node (ExpressionParser::*operand)()) {
-    Descent descent(*this);
-    Node left = (this->*operand)();
-    while (sees(operators)) {
-      descent.deepen();
-      std::string symbol = take();
-      left = make(kind, std::move(symbol), std::move(left), (this->*operand)());
+    for (; accept("if"); descent.deepen()) {
+      value = make(Kind::choice, "", disjunction(), std::move(value));
+      value.children.push_back(accept("else") ? expression() : literal({}));
     }
-    return left;
+    return value;
   }
 
-  Node disjunction() { return chain(Kind::disjunction, {"or"}, &ExpressionParser::conjunction); }
-  Node conjunction() { return chain(Kind::conjunction, {"and"}, &ExpressionParser::negation); }
-
-  Node negation() {
-    const Descent descent(*this);
-    return accept("not") ? make(Kind::negation, "", negation()) : comparison();
-  }
-
-  // Python's chained comparisons are left unparsed, and so refused.
-  Node comparison() {
-    Node left = sum();
-    const bool negated = sees({"in"}, 1) && accept("not");
-    if (!sees({"==", "!=", "<", "<=", ">", ">=", "in"})) return left;
-    std::string symbol = take();
-    Node node = make(Kind::operation, std::move(symbol), std::move(left), sum());
-    return negated ? make(Kind::negation, "", std::move(node)) : node;
-  }
-
-  Node sum() { return chain(Kind::operation, {"+", "-"}, &ExpressionParser::concatenation); }
-  Node concatenation() { return chain(Kind::operation, {"~"}, &ExpressionParser::product); }
-  Node product() {
-    return chain(Kind::operation, {"*", "/", "//", "%"}, &ExpressionParser::filtered);
-  }
-
-  Node filtered() {
-    Descent descent(*this);
-    Node subject = accept("-") ? make(Kind::operation, "-", literal(0), postfixed()) : postfixed();
-    while (sees({"|", "is"})) {
-      descent.deepen();
+  /// Applies the filters and tests that follow.
+  Node with_filters(Node subject) {
+    for (Descent descent(*this); sees({"|", "is"}); descent.deepen()) {
       const Kind kind = take() == "|" ? Kind::filter : Kind::test;
       const bool negated = kind == Kind::test && accept("not");
+      const bool has_brackets = sees({"("}, 1);
       subject = with_arguments(make(kind, name(), std::move(subject)));
-      if (kind == Kind::test && subject.children.size() == 1 && sees_bare_argument()) {
+      if (kind == Kind::test && !has_brackets && sees_bare_argument())
         subject.children.push_back(postfixed());
-      }
       if (negated) subject = make(Kind::negation, "", std::move(subject));
     }
     return subject;
-  }
-
-  /// As in `x is equalto 1`.
-  bool sees_bare_argument() const {
-    const Lexeme::Kind kind = peek().kind;
-    if (kind == Lexeme::Kind::name) return !sees({"and", "or", "else", "if", "is"});
-    return kind == Lexeme::Kind::string || kind == Lexeme::Kind::integer || sees({"[", "{"});
   }
 
   /// Calls `item` for each item of a comma-separated list, and consumes `closer`.
@@ -99,28 +62,112 @@ class ExpressionParser : public LexemeReader {
   Node with_arguments(Node call) {
     if (!accept("(")) return call;
     items_until(")", [&] {
-      if (!sees({"="}, 1)) return call.children.push_back(expression());
-      std::string keyword = name();
-      expect("=");
-      call.children.push_back(make(Kind::named, std::move(keyword), expression()));
+      if (!sees({"*", "**"}) && !sees({"="}, 1)) return call.children.push_back(expression());
+      const Kind kind = sees({"*", "**"}) ? Kind::unpacked : Kind::named;
+      std::string label = kind == Kind::named ? name() : take();
+      if (kind == Kind::named) expect("=");
+      call.children.push_back(make(kind, std::move(label), expression()));
     });
     return call;
+  }
+
+ private:
+  template <class... Operands>
+  Node operation(std::string_view symbol, Operands... operands) const {
+    Node node = make(Kind::operation, "", std::move(operands)...);
+    node.operation = static_cast<Operator>(std::ranges::find(operator_symbols, symbol) -
+                                           operator_symbols.begin());
+    return node;
+  }
+
+  /// Operands joined from the left by any of `symbols`.
+  Node chain(Words symbols, Level operand) {
+    Descent descent(*this);
+    Node left = (this->*operand)();
+    while (sees(symbols)) {
+      descent.deepen();
+      const std::string symbol = take();
+      Node right = (this->*operand)();
+      const Kind kind = symbol == "+"     ? Kind::sum
+                        : symbol == "~"   ? Kind::concatenation
+                        : symbol == "or"  ? Kind::disjunction
+                        : symbol == "and" ? Kind::conjunction
+                                          : Kind::operation;
+      if (kind == Kind::operation) {
+        left = operation(symbol, std::move(left), std::move(right));
+      } else if (left.kind == kind && (kind == Kind::sum || kind == Kind::concatenation)) {
+        left.children.push_back(std::move(right));
+      } else {
+        left = make(kind, "", std::move(left), std::move(right));
+      }
+    }
+    return left;
+  }
+
+  Node disjunction() { return chain({"or"}, &ExpressionParser::conjunction); }
+  Node conjunction() { return chain({"and"}, &ExpressionParser::negation); }
+
+  Node negation() {
+    const Descent descent(*this);
+    return accept("not") ? make(Kind::negation, "", negation()) : comparisons();
+  }
+
+  Node comparisons() {
+    Node node = make(Kind::comparisons, "", sum());
+    while (sees({"==", "!=", "<", "<=", ">", ">=", "in"}) || (sees({"not"}) && sees({"in"}, 1))) {
+      std::string symbol = take();
+      if (symbol == "not") symbol.append(" ").append(take());
+      node.children.push_back(operation(symbol, sum()));
+    }
+    if (node.children.size() > 2) return node;
+    Node last = std::move(node.children.back());
+    if (node.children.size() == 2)
+      last.children.insert(last.children.begin(), std::move(node.children[0]));
+    return last;
+  }
+
+  Node sum() { return chain({"+", "-"}, &ExpressionParser::concatenation); }
+  Node concatenation() { return chain({"~"}, &ExpressionParser::product); }
+  Node product() { return chain({"*", "/", "//", "%"}, &ExpressionParser::power); }
+  Node power() { return chain({"**"}, &ExpressionParser::filtered); }
+  Node filtered() { return with_filters(signed_operand()); }
+
+  Node signed_operand() {
+    if (!sees({"-", "+"})) return postfixed();
+    const Descent descent(*this);
+    // Subtracting from zero would lose the sign of -0.0, and multiplying would accept a string.
+    const int sign = take() == "-" ? -1 : 1;
+    return operation("*", operation("-", signed_operand(), literal(0)), literal(sign));
+  }
+
+  /// As in `x is equalto 1`.
+  bool sees_bare_argument() const {
+    const Lexeme::Kind kind = peek().kind;
+    if (kind == Lexeme::Kind::name) return !sees({"and", "or", "else", "if", "is"});
+    return kind == Lexeme::Kind::string || kind == Lexeme::Kind::integer ||
+           kind == Lexeme::Kind::real || sees({"[", "{"});
   }
 
   Node postfixed() {
     Descent descent(*this);
     Node subject = primary();
-    for (; sees({".", "["}); descent.deepen()) {
-      if (accept("[")) {
-        subject = subscript(std::move(subject));
-        continue;
+    for (; sees({".", "[", "("}); descent.deepen()) {
+      if (sees({"("})) {
+        subject = with_arguments(make(Kind::invocation, "", std::move(subject)));
+      } else {
+        subject = take() == "[" ? subscript(std::move(subject)) : member(std::move(subject));
       }
-      expect(".");
-      std::string member = name();
-      subject = sees({"("}) ? with_arguments(make(Kind::method, member, std::move(subject)))
-                            : make(Kind::element, "", std::move(subject), literal(member));
     }
     return subject;
+  }
+
+  Node member(Node subject) {
+    if (peek().kind == Lexeme::Kind::integer)
+      return make(Kind::element, "", std::move(subject), primary());
+    const std::string label = name();
+    if (sees({"("})) return with_arguments(make(Kind::method, label, std::move(subject)));
+    return make(is_attribute_of_mappings(label) ? Kind::attribute : Kind::element, "",
+                std::move(subject), literal(label));
   }
 
   Node subscript(Node subject) {
@@ -135,28 +182,36 @@ class ExpressionParser : public LexemeReader {
     return node;
   }
 
+  template <class Number>
+  Node number() {
+    const std::string& text = peek().text;
+    Number value{};
+    if (std::from_chars(text.data(), text.data() + text.size(), value).ec != std::errc())
+      unexpected("a number that fits in 64 bits");
+    take();
+    return literal(value);
+  }
+
   Node primary() {
     if (peek().kind == Lexeme::Kind::string) {
       std::string text;
       while (peek().kind == Lexeme::Kind::string) text += take();
       return literal(text);
     }
-    if (peek().kind == Lexeme::Kind::integer) {
-      if (peek().text.size() > 9) unexpected("a number of up to 9 digits");
-      return literal(std::stoi(take()));
-    }
+    if (peek().kind == Lexeme::Kind::integer) return number<Index>();
+    if (peek().kind == Lexeme::Kind::real) return number<double>();
     if (accept("true") || accept("True")) return literal(true);
     if (accept("false") || accept("False")) return literal(false);
     if (accept("none") || accept("None")) return literal(nullptr);
     if (peek().kind != Lexeme::Kind::name) return bracketed();
-    return sees({"("}, 1) ? with_arguments(make(Kind::function, name()))
-                          : make(Kind::variable, name());
+    return sees({"("}, 1) ? with_arguments(make_symbol(Kind::function, name()))
+                          : make_symbol(Kind::variable, name());
   }
 
   Node bracketed() {
     Node node = make(Kind::list, "");
     if (accept("(")) {
-      if (!sees({")"})) node = tuple_or_expression();
+      node = sees({")"}) ? make(Kind::tuple, "") : tuple_or_expression();
       expect(")");
     } else if (accept("[")) {
       items_until("]", [&] { node.children.push_back(expression()); });

@@ -1,130 +1,218 @@
+#include <fmt/core.h>
+
 #include <algorithm>
+#include <charconv>
+#include <cmath>
 
 #include "io/jinja/budget.hpp"
 #include "io/jinja/call.hpp"
+#include "io/jinja/formatting.hpp"
+#include "io/jinja/letter_case.hpp"
+#include "io/jinja/operators.hpp"
+#include "io/jinja/printing.hpp"
 #include "io/jinja/strings.hpp"
+#include "io/text/unicode.hpp"
+#include "model/core/errors.hpp"
 
 namespace lockstep::jinja {
 namespace {
 
-/// The filter or test that argument `first` names, with the arguments after it.
-Call inner_call(const Call& call, std::size_t first) {
-  return {call.text(first), List(call.positional.begin() + first + 1, call.positional.end())};
-}
+Value as_string(const Value& subject) { return subject.string() ? subject : to_text(subject); }
 
-Value attribute_of(Value item, const std::string& path) {
-  for (const Value& name : split(path, ".", -1)) item = element_of(item, name);
-  return item;
-}
-
-/// `select`, `reject`, `selectattr` and `rejectattr`.
-List selected(const List& items, const Call& call) {
-  const std::size_t first = call.name.ends_with("attr") ? 1 : 0;
-  List kept;
-  for (const Value& item : items) {
-    Budget::spend(sizeof(Value));
-    const Value tested = first == 1 ? attribute_of(item, call.text(0)) : item;
-    const bool passes = call.positional.size() > first
-                            ? passes_test(tested, inner_call(call, first))
-                            : is_true(tested);
-    if (passes == call.name.starts_with("select")) kept.push_back(item);
-  }
-  return kept;
-}
-
-List mapped(const List& items, const Call& call) {
-  List results;
-  for (const Value& item : items) {
-    Budget::spend(sizeof(Value));
-    results.push_back(call.named.empty() ? apply_filter(item, inner_call(call, 0))
-                                         : attribute_of(item, to_text(call.named[0].second)));
-  }
-  return results;
-}
-
-Value filter_items(const Value& subject, const Call& call) {
-  const auto items = [&] { return items_of(subject); };
-  if (call.is("list")) return items();
-  if (call.is("first")) return element_of(items(), 0);
-  if (call.is("last")) return element_of(items(), -1);
-  if (call.is("join", 0, 1)) return join(*items().list(), to_text(call[0]));
-  if (call.is("reverse"))
-    return slice_of(subject.string() ? subject : items(), nullptr, nullptr, -1);
-  if (call.is("select", 0, 2) || call.is("reject", 0, 2) || call.is("selectattr", 1, 3) ||
-      call.is("rejectattr", 1, 3)) {
-    return selected(*items().list(), call);
-  }
-  if (call.is("map", 1, 3) || call.is("map", "attribute")) return mapped(*items().list(), call);
-  call.refuse("filter", type_of(subject));
+Value by_string_method(const Value& subject, const Call& call) {
+  Call method = call;
+  if (call.name == "trim") method.name = "strip";
+  if (call.name == "center" && !call.has(0)) method.positional = List(1, 80);
+  return call_method(as_string(subject), std::move(method));
 }
 
 /// Unlike Python's `title`, the filter starts a word only after a space, a dash or a bracket.
-std::string with_capital_words(std::string_view text) {
+Value with_capital_words(const Value& subject, const Call& call) {
+  const std::string whole = to_text(subject);
   std::string result;
-  while (!text.empty()) {
+  for (std::string_view text = whole; !text.empty();) {
     const std::size_t last = std::min(text.find_first_of("- \t\n\r({[<"), text.size() - 1);
-    result += in_case(text.substr(0, last + 1), Case::capitalized);
+    result += in_case(text.substr(0, last + 1), Case::capitalized, call.follows_first_release);
     text.remove_prefix(last + 1);
   }
   return result;
 }
 
-}  // namespace
-
-Value apply_filter(const Value& subject, const Call& call) {
-  if (call.is("trim", 0, 1)) return call_method(to_text(subject), {"strip", call.positional});
-  if (call.is("string") || call.is("safe")) return to_text(subject);
-  if (call.is("replace", 2, 3) || call.is("lower") || call.is("upper") || call.is("capitalize")) {
-    return call_method(to_text(subject), call);
-  }
-  if (call.is("title")) return with_capital_words(to_text(subject));
-  if (call.is("length") || call.is("count")) {
-    return subject.string() ? length_of(*subject.string()) : std::ssize(*items_of(subject).list());
-  }
-  if (call.is("default", 0, 2) || call.is("d", 0, 2)) {
-    const bool is_missing = is_true(call[1]) ? !is_true(subject) : subject.is_undefined();
-    if (!is_missing) return subject;
-    return call.positional.empty() ? Value("") : call[0];
-  }
-  if (call.is("items")) return subject.is_undefined() ? List() : call_method(subject, call);
-  if (call.is("tojson")) return to_json(subject, std::nullopt);
-  if (call.is("tojson", "indent")) {
-    return to_json(subject, Call{call.name, List(1, call.named[0].second)}.number(0));
-  }
-  if (call.is("int") && subject.integer()) return subject;
-  return filter_items(subject, call);
+/// An indent is a text, or a number of spaces.
+std::string indent_of(const Call& call, std::size_t i) {
+  return call[i].string() ? call.text(i) : padded("", call.number_or(i, 4), '<', " ");
 }
 
-bool passes_test(const Value& subject, const Call& call) {
-  if (call.is("defined")) return !subject.is_undefined();
-  if (call.is("undefined")) return subject.is_undefined();
-  if (call.is("none")) return subject.is_none();
-  if (call.is("true") || call.is("false")) {
-    return subject.boolean() && *subject.boolean() == call.is("true");
+Value indented(const Value& subject, const Call& call) {
+  if (!subject.string()) call.refuse("filter", type_of(subject));
+  const std::string indent = indent_of(call, 0);
+  const List lines = split_lines(*subject.string() + '\n', false);
+  std::string text;
+  for (const Value& line : lines) {
+    const bool is_first = &line == lines.data();
+    Budget::spend(indent.size());
+    if (!is_first) text += '\n';
+    if (is_first ? is_true(call[1]) : is_true(line) || is_true(call[2])) text += indent;
+    text += *line.string();
   }
-  if (call.is("boolean")) return subject.boolean();
-  if (call.is("integer")) return subject.integer();
-  if (call.is("number")) return subject.integer() || subject.boolean();
-  if (call.is("string")) return subject.string();
-  if (call.is("mapping")) return subject.mapping();
-  if (call.is("iterable") || call.is("sequence")) {
-    return subject.list() || subject.mapping() || subject.string() || subject.is_undefined();
+  return {std::move(text), subject.subtype()};
+}
+
+Value truncated(const Value& subject, const Call& call) {
+  const Value length = call.number_or(0, 255);
+  const Value end = call.optional_text(2).value_or("...");
+  if (std::is_lteq(
+          order_of(size_of(subject), apply_operator(Operator::add, length, call.number_or(3, 5)))))
+    return subject;
+  Value start =
+      slice_of(subject, 0, apply_operator(Operator::subtract, length, size_of(end)), nullptr);
+  if (!is_true(call[1])) start = element_of(call_method(start, {"rsplit", {" ", 1}}), 0);
+  return apply_operator(Operator::add, start, end);
+}
+
+Value word_count(const Value& subject, const Call& /*call*/) {
+  Index words = 0;
+  bool is_in_word = false;
+  unicode::for_each_character(unmarked(to_text(subject)), [&](const unicode::Character& each) {
+    const bool was_in_word = std::exchange(is_in_word, unicode::is_word(each.code));
+    if (is_in_word && !was_in_word) ++words;
+  });
+  return words;
+}
+
+Value as_json(const Value& subject, const Call& call) {
+  JsonStyle style{.ensures_ascii = is_true(call[0]), .sorts_keys = is_true(call[3])};
+  if (call.has(1)) {
+    style.indent = indent_of(call, 1);
+    style.after_item = ",";
   }
-  if (call.is("odd") || call.is("even"))
-    return is_true(apply_operator("%", subject, 2)) == call.is("odd");
-  if (call.is("divisibleby", 1)) return !is_true(apply_operator("%", subject, call[0]));
-  for (const auto& [name, symbol] : {std::pair{"equalto", "=="},
-                                     {"eq", "=="},
-                                     {"ne", "!="},
-                                     {"lt", "<"},
-                                     {"le", "<="},
-                                     {"gt", ">"},
-                                     {"ge", ">="},
-                                     {"in", "in"}}) {
-    if (call.is(name, 1) || call.is(symbol, 1))
-      return is_true(apply_operator(symbol, subject, call[0]));
+  if (call.has(2)) {
+    const Call separators{call.name, *items_of(call[2]).list()};
+    style.after_item = separators.text(0);
+    style.after_key = separators.text(1);
   }
-  call.refuse("test");
+  return to_json(subject, style);
+}
+
+Value or_default(const Value& subject, const Call& call) {
+  if (is_true(call[1]) ? is_true(subject) : !subject.is_undefined()) return subject;
+  return call.positional.empty() ? Value("") : call[0];
+}
+
+/// The number that all of a string spells, as Python reads it.
+template <class Number, class... Base>
+std::optional<Number> spelled_number(const Value& subject, Base... base) {
+  if (!subject.string()) return std::nullopt;
+  std::string text = unmarked(std::string(strip(to_text(subject), true, true)));
+  if (text.starts_with('+')) text.erase(0, 1);
+  if (!text.starts_with('_') && !text.ends_with('_')) std::erase(text, '_');
+  Number number{};
+  const auto [end, error] =
+      std::from_chars(text.data(), text.data() + text.size(), number, base...);
+  return error == std::errc() && end == text.data() + text.size() ? std::optional(number)
+                                                                  : std::nullopt;
+}
+
+std::optional<double> read_as_real(const Value& subject, const Call& call) {
+  if (subject.is_undefined()) call.refuse("filter", type_of(subject));
+  return subject.string() ? spelled_number<double>(subject) : real_in(subject);
+}
+
+Value as_real(const Value& subject, const Call& call) {
+  if (const std::optional<double> number = read_as_real(subject, call)) return number.value();
+  return call.positional.empty() ? Value(0.0) : call[0];
+}
+
+Value as_integer(const Value& subject, const Call& call) {
+  const int base = static_cast<int>(std::clamp<Index>(call.number_or(1, 10), 2, 36));
+  if (const auto number =
+          subject.string() ? spelled_number<Index>(subject, base) : integer_in(subject))
+    return number.value();
+  const double number = read_as_real(subject, call).value_or(NAN);
+  if (!std::isfinite(number))
+    return call.has(0) || call.positional.size() == 1 ? call[0] : Value(0);
+  if (std::abs(number) >= 0x1p63) throw InputError("integers beyond 64 bits are not supported");
+  return static_cast<Index>(number);
+}
+
+Value rounded(const Value& subject, const Call& call) {
+  const Index digits = call.number_or(0, 0);
+  const std::string method = call.optional_text(1).value_or("common");
+  if (!real_in(subject) || digits < -18 || digits > 100) call.refuse("filter", type_of(subject));
+  const double number = real_in(subject).value();
+  const double scale = std::pow(10.0, static_cast<double>(digits));
+  // Adding zero turns -0.0 into 0.0, as Python's way through an integer does.
+  if (method == "ceil") return std::ceil(number * scale) / scale + 0.0;
+  if (method == "floor") return std::floor(number * scale) / scale + 0.0;
+  if (method != "common") call.refuse("filter", type_of(subject));
+  if (digits >= 0) {
+    // Decimal digits round by the number's exact value.
+    return subject.real() ? as_real(fmt::format("{:.{}f}", number, digits), call)
+                          : as_integer(subject, {call.name});
+  }
+  const double unit = std::pow(10.0, static_cast<double>(-digits));
+  const Value result = std::nearbyint(number / unit) * unit;
+  return subject.real() ? result : as_integer(result, {call.name});
+}
+
+Value absolute(const Value& subject, const Call& call) {
+  if (subject.real()) return std::abs(*subject.real());
+  if (!integer_in(subject)) call.refuse("filter", type_of(subject));
+  return apply_operator(Operator::multiply, subject, integer_in(subject) < 0 ? -1 : 1);
+}
+
+const Builtins& value_filters() {
+  using Subject = const Value&;
+  static const Builtin length{
+      {}, [](Subject subject, const Call&) -> Value { return size_of(subject); }};
+  static const Builtin escape{
+      {}, [](Subject subject, const Call&) { return escaped_for_html(subject); }};
+  static const Builtins table{
+      {"trim", {{"chars"}, by_string_method}},
+      {"lower", {{}, by_string_method}},
+      {"upper", {{}, by_string_method}},
+      {"capitalize", {{}, by_string_method}},
+      {"center", {{"width"}, by_string_method}},
+      {"title", {{}, with_capital_words}},
+      {"indent", {{"width", "first", "blank"}, indented}},
+      {"truncate", {{"length", "killwords", "end", "leeway"}, truncated}},
+      {"wordcount", {{}, word_count}},
+      {"tojson", {{"ensure_ascii", "indent", "separators", "sort_keys"}, as_json}},
+      {"default", {{"default_value", "boolean"}, or_default}},
+      {"d", {{"default_value", "boolean"}, or_default}},
+      {"int", {{"default", "base"}, as_integer}},
+      {"float", {{"default"}, as_real}},
+      {"round", {{"precision", "method"}, rounded}},
+      {"abs", {{}, absolute}},
+      {"length", length},
+      {"count", length},
+      {"escape", escape},
+      {"e", escape},
+      {"string", {{}, [](Subject subject, const Call&) { return as_string(subject); }}},
+      {"safe",
+       {{}, [](Subject subject, const Call&) { return as_string(subject).as(Subtype::markup); }}},
+      {"replace",
+       {{"old", "new", "count"},
+        [](Subject subject, const Call& call) -> Value {
+          return replaced(to_text(subject), to_text(call[0]), to_text(call[1]),
+                          call.number_or(2, -1));
+        }}},
+      {"format", {{"*"}, [](Subject subject, const Call& call) -> Value {
+                    return formatted_with_percent(as_string(subject),
+                                                  call.named.empty()
+                                                      ? Value(call.positional, Subtype::tuple)
+                                                      : Value(call.named));
+                  }}}};
+  return table;
+}
+
+}  // namespace
+
+Value apply_filter(const Value& subject, Call call) {
+  std::optional<Value> result = run_builtin(value_filters(), subject, call);
+  if (!result) result = run_builtin(list_filters(), subject, call);
+  if (!result) call.refuse("filter", type_of(subject));
+  return std::move(result.value());
 }
 
 }  // namespace lockstep::jinja

@@ -75,11 +75,24 @@ class LexemeReader {
     return node;
   }
 
+  /// A node whose name a scope can hold.
+  template <class... Children>
+  Node make_symbol(Kind kind, std::string label, Children... children) {
+    Node node = make(kind, std::move(label), std::move(children)...);
+    Syntax::Symbol& symbol =
+        syntax.symbols.emplace(node.name, Syntax::Symbol{syntax.symbols.size()}).first->second;
+    symbol.is_read = symbol.is_read || kind == Kind::variable || kind == Kind::function;
+    node.symbol = symbol.number;
+    return node;
+  }
+
   Node literal(Value value) const {
     Node node = make(Kind::literal, "");
     node.value = std::move(value);
     return node;
   }
+
+  Syntax syntax;
 
  private:
   std::vector<Lexeme> lexemes_;

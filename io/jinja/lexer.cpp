@@ -51,6 +51,10 @@ class Lexer {
     while (tag != std::string_view::npos && rest_.substr(tag + 1, 1).find_first_of("{%#") != 0) {
       tag = rest_.find('{', tag + 1);
     }
+    read_text_until(tag);
+  }
+
+  void read_text_until(std::size_t tag) {
     const bool starts_line = at_line_start_;
     std::string_view text = take(tag);
     if (!rest_.empty() && rest_.substr(2, 1) == "-") {
@@ -68,16 +72,46 @@ class Lexer {
     const char type = take(2)[1];
     if (!accept("-")) accept("+");
     if (type == '#') return skip_comment();
+    if (type == '%' && accept_word_and_closer("raw", false)) return read_raw();
     const std::string closer = type == '{' ? "}}" : "%}";
     emit(type == '{' ? Lexeme::Kind::open_output : Lexeme::Kind::open_statement, "a tag");
     for (int open_braces = 0;;) {
-      take(rest_.find_first_not_of(" \t\n"));
+      skip_space();
       if (rest_.empty()) fail_at(line_, "expected " + closer + ", found the end of the template");
       if (open_braces == 0 && accept_closer(closer)) return emit(Lexeme::Kind::close, closer);
       open_braces +=
           static_cast<int>(rest_.front() == '{') - static_cast<int>(rest_.front() == '}');
       read_lexeme();
     }
+  }
+
+  void skip_space() { take(rest_.size() - strip(rest_, true, false).size()); }
+
+  /// The rest of a tag that holds only this word. Jinja keeps the line end after `raw`.
+  bool accept_word_and_closer(std::string_view word, bool drops_line_end) {
+    if (!holds_only(rest_, word)) return false;
+    take(rest_.find(word) + word.size());
+    skip_space();
+    return (!drops_line_end && accept("%}")) || accept_closer("%}");
+  }
+
+  static bool holds_only(std::string_view tag, std::string_view word) {
+    tag = strip(tag, true, false);
+    if (!tag.starts_with(word)) return false;
+    tag = strip(tag.substr(word.size()), true, false);
+    return tag.starts_with("%}") || tag.starts_with("-%}") || tag.starts_with("+%}");
+  }
+
+  void read_raw() {
+    for (std::size_t tag = 0; (tag = rest_.find("{%", tag)) != std::string_view::npos; tag += 2) {
+      const std::size_t opener = rest_.substr(tag + 2, 1).find_first_of("+-") == 0 ? 3 : 2;
+      if (!holds_only(rest_.substr(tag + opener), "endraw")) continue;
+      read_text_until(tag);
+      take(opener);
+      accept_word_and_closer("endraw", true);
+      return;
+    }
+    fail_at(line_, "expected 'endraw', found the end of the template");
   }
 
   void skip_comment() {
@@ -90,7 +124,7 @@ class Lexer {
   bool accept_closer(const std::string& closer) {
     const bool is_block = closer != "}}";
     if (accept("-" + closer)) {
-      take(rest_.size() - strip(rest_, true, false).size());
+      skip_space();
       return true;
     }
     if (is_block && accept("+" + closer)) return true;
@@ -102,9 +136,7 @@ class Lexer {
   void read_lexeme() {
     const char first = rest_.front();
     if (first == '"' || first == '\'') return read_string();
-    if (digits.find(first) != std::string_view::npos) {
-      return emit(Lexeme::Kind::integer, take(rest_.find_first_not_of(digits)));
-    }
+    if (digits.find(first) != std::string_view::npos) return read_number();
     if (name_characters.find(first) != std::string_view::npos) {
       const std::string_view name = take(rest_.find_first_not_of(name_characters));
       if (name.size() > 256) fail_at(line_, "a name is over 256 characters long");
@@ -114,6 +146,28 @@ class Lexer {
       if (accept(pair)) return emit(Lexeme::Kind::symbol, pair);
     }
     emit(Lexeme::Kind::symbol, take(unicode::first_of(rest_).bytes.size()));
+  }
+
+  void read_number() {
+    std::string number;
+    const auto read_digits_after = [&](std::string_view start) {
+      if (!rest_.starts_with(start) || rest_.substr(start.size(), 1).find_first_of(digits) != 0)
+        return false;
+      number += take(rest_.find_first_not_of("0123456789_", start.size()));
+      return true;
+    };
+    read_digits_after("");
+    const std::size_t whole_digits = number.size();
+    // `pair.0.1` holds two indices.
+    if (lexemes_.back().kind != Lexeme::Kind::symbol || lexemes_.back().text != ".") {
+      read_digits_after(".");
+      for (const std::string_view exponent : {"e", "e+", "e-", "E", "E+", "E-"}) {
+        if (read_digits_after(exponent)) break;
+      }
+    }
+    const bool is_whole = number.size() == whole_digits;
+    std::erase(number, '_');
+    emit(is_whole ? Lexeme::Kind::integer : Lexeme::Kind::real, number);
   }
 
   void read_string() {
@@ -145,8 +199,11 @@ class Lexer {
         fail_at(line_, fmt::format("the escape \\{}{} is no character", letter, hex));
       }
       unicode::append(value, code);
-    } else if (letter == 'N' || digits.find(letter) != std::string_view::npos ||
-               (letter & 0x80) != 0) {
+    } else if (letter >= '0' && letter <= '7') {
+      const std::string_view more = rest_.substr(0, 2);
+      const std::size_t count = std::min(more.find_first_not_of("01234567"), more.size());
+      unicode::append(value, std::stoi(letter + std::string(take(count)), nullptr, 8));
+    } else if (letter == 'N' || (letter & 0x80) != 0) {
       fail_at(line_, fmt::format("the escape \\{} is not supported", letter));
     } else if (letter != '\n') {
       value.append("\\").push_back(letter);

@@ -7,7 +7,18 @@
 namespace lockstep::jinja {
 
 struct Lexeme {
-  enum class Kind { text, open_output, open_statement, close, name, integer, string, symbol, end };
+  enum class Kind {
+    text,
+    open_output,
+    open_statement,
+    close,
+    name,
+    integer,
+    real,
+    string,
+    symbol,
+    end
+  };
 
   Kind kind;
   std::string text;

@@ -1,21 +1,19 @@
 #include "io/jinja/strings.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <set>
 
 #include "io/jinja/budget.hpp"
+#include "io/jinja/printing.hpp"
 #include "io/text/unicode.hpp"
 #include "model/core/errors.hpp"
 
 namespace lockstep::jinja {
 namespace {
 
-bool is_python_space(char32_t code) {
-  return unicode::is_space(code) || (code >= 0x1c && code <= 0x1f);
-}
+bool has_marks(std::string_view text) { return text.find(plain_mark) != std::string_view::npos; }
 
 /// Removes and returns the first character, with its mark.
 std::string_view take_character(std::string_view& text) {
@@ -29,84 +27,42 @@ std::string_view take_character(std::string_view& text) {
 /// Removes and returns what holds the first `count` bytes that are no marks.
 std::string_view take_unmarked(std::string_view& text, std::size_t count) {
   std::size_t length = 0;
-  while (count > 0) count -= text[length++] == plain_mark ? 0 : 1;
+  while (count > 0) {
+    const std::string_view stretch = text.substr(length, count);
+    length += count;
+    count = has_marks(stretch) ? std::ranges::count(stretch, plain_mark) : 0;
+  }
   const std::string_view taken = text.substr(0, length);
   text.remove_prefix(length);
   return taken;
 }
 
-class JsonWriter {
- public:
-  explicit JsonWriter(std::optional<Index> indent) : indent_(indent) {}
+std::size_t find_bytes(std::string_view text, std::string_view wanted) {
+  const void* found = memmem(text.data(), text.size(), wanted.data(), wanted.size());
+  return found == nullptr ? std::string_view::npos : static_cast<const char*>(found) - text.data();
+}
 
-  void write(const Value& value, Index depth) {
-    Budget::spend(sizeof(Value));
-    if (const List* items = value.list()) {
-      write_each(*items, "[]", depth, [&](const Value& item) { write(item, depth + 1); });
-    } else if (const Mapping* entries = value.mapping()) {
-      write_each(*entries, "{}", depth, [&](const auto& entry) {
-        quote(entry.first);
-        text += ": ";
-        write(entry.second, depth + 1);
-      });
-    } else if (value.string()) {
-      quote(*value.string());
-    } else if (value.integer() || value.boolean() || value.is_none()) {
-      text += value.is_none() ? "null" : unicode::lowercase(to_text(value));
-    } else {
-      throw InputError(fmt::format("cannot write {} as JSON", type_of(value)));
-    }
-  }
-
-  std::string text;
-
- private:
-  template <class Items, class Write>
-  void write_each(const Items& items, std::string_view brackets, Index depth,
-                  const Write& write_one) {
-    text += brackets[0];
-    for (const auto& item : items) {
-      if (&item != items.data()) text += indent_ ? "," : ", ";
-      break_line(depth + 1);
-      write_one(item);
-    }
-    if (!items.empty()) break_line(depth);
-    text += brackets[1];
-  }
-
-  void break_line(Index depth) {
-    if (!indent_) return;
-    const Index spaces = depth * std::clamp<Index>(*indent_, 0, Index{1} << 32);
-    Budget::spend(spaces);
-    text.append("\n").append(spaces, ' ');
-  }
-
-  void quote(const std::string& bytes) {
-    constexpr std::string_view special = "\"\\\b\f\n\r\t";
-    Budget::spend(6 * bytes.size());
-    text += '"';
-    for (const char byte : bytes) {
-      if (const std::size_t which = special.find(byte); which != std::string_view::npos) {
-        text.append("\\").push_back("\"\\bfnrt"[which]);
-      } else if (static_cast<unsigned char>(byte) < ' ') {
-        text += fmt::format("\\u{:04x}", static_cast<int>(byte));
-      } else {
-        text += byte;
-      }
-    }
-    text += '"';
-  }
-
-  std::optional<Index> indent_;
-};
+bool ends_line(char32_t code) {
+  return (code >= '\n' && code <= '\r') || (code >= 0x1c && code <= 0x1e) || code == 0x85 ||
+         code == 0x2028 || code == 0x2029;
+}
 
 }  // namespace
 
-std::size_t find_text(std::string_view unmarked_text, std::string_view wanted) {
-  const void* found =
-      memmem(unmarked_text.data(), unmarked_text.size(), wanted.data(), wanted.size());
-  return found == nullptr ? std::string_view::npos
-                          : static_cast<const char*>(found) - unmarked_text.data();
+bool is_same_text(std::string_view left, std::string_view right) {
+  if (left == right) return true;
+  for (;; left.remove_prefix(1), right.remove_prefix(1)) {
+    while (left.starts_with(plain_mark)) left.remove_prefix(1);
+    while (right.starts_with(plain_mark)) right.remove_prefix(1);
+    if (left.empty() || right.empty()) return left.empty() && right.empty();
+    if (left.front() != right.front()) return false;
+  }
+}
+
+std::size_t find_text(std::string_view text, std::string_view wanted) {
+  Budget::spend(text.size() + wanted.size());
+  if (!has_marks(text) && !has_marks(wanted)) return find_bytes(text, wanted);
+  return find_bytes(unmarked(std::string(text)), unmarked(std::string(wanted)));
 }
 
 List characters_of(std::string_view text) {
@@ -118,9 +74,30 @@ List characters_of(std::string_view text) {
 
 Index length_of(std::string_view text) {
   Budget::spend(text.size());
-  Index length = 0;
-  for (; !text.empty(); take_character(text)) ++length;
-  return length;
+  return std::ranges::count_if(
+      text, [](char byte) { return (byte & 0xc0) != 0x80 && byte != plain_mark; });
+}
+
+std::string_view substring(std::string_view text, Index begin, Index end) {
+  Budget::spend(text.size());
+  for (Index i = 0; i < begin && !text.empty(); ++i) take_character(text);
+  std::string_view rest = text;
+  for (Index i = begin; i < end && !rest.empty(); ++i) take_character(rest);
+  return text.substr(0, text.size() - rest.size());
+}
+
+std::string reversed(std::string_view text) {
+  Budget::spend(text.size());
+  std::string result(text);
+  while (!text.empty()) {
+    const std::string_view character = take_character(text);
+    character.copy(result.data() + text.size(), character.size());
+  }
+  return result;
+}
+
+bool is_python_space(char32_t code) {
+  return unicode::is_space(code) || (code >= 0x1c && code <= 0x1f);
 }
 
 std::string_view strip(std::string_view text, bool left, bool right,
@@ -145,10 +122,11 @@ std::string_view strip(std::string_view text, bool left, bool right,
 List split(std::string_view text, const std::string& separator, Index most) {
   const std::string wanted = unmarked(separator);
   if (wanted.empty()) throw InputError("an empty separator is not supported");
-  const std::string plain = unmarked(std::string(text));
+  Budget::spend(text.size() + wanted.size());
+  const std::string plain = has_marks(text) ? unmarked(std::string(text)) : "";
   List parts;
-  for (std::string_view rest = plain; std::ssize(parts) != most;) {
-    const std::size_t at = find_text(rest, wanted);
+  for (std::string_view rest = plain.empty() ? text : plain; std::ssize(parts) != most;) {
+    const std::size_t at = find_bytes(rest, wanted);
     if (at == std::string_view::npos) break;
     parts.emplace_back(std::string(take_unmarked(text, at)));
     take_unmarked(text, wanted.size());
@@ -158,16 +136,32 @@ List split(std::string_view text, const std::string& separator, Index most) {
   return parts;
 }
 
-List split_at_spaces(std::string_view text) {
+List split_at_spaces(std::string_view text, Index most) {
   List words;
-  std::string word;
-  while (!text.empty()) {
-    const std::string_view character = take_character(text);
-    const bool is_space = is_python_space(unicode::last_of(character).code);
-    if (!is_space) word += character;
-    if ((is_space || text.empty()) && !word.empty()) words.emplace_back(std::exchange(word, ""));
+  while (!(text = strip(text, true, false)).empty()) {
+    std::size_t length = std::ssize(words) == most ? text.size() : 0;
+    for (std::string_view rest = text.substr(length);
+         !rest.empty() && !is_python_space(unicode::last_of(take_character(rest)).code);) {
+      length = text.size() - rest.size();
+    }
+    words.emplace_back(std::string(text.substr(0, length)));
+    text.remove_prefix(length);
   }
   return words;
+}
+
+List split_lines(std::string_view text, bool keeps_ends) {
+  List lines;
+  std::string line;
+  while (!text.empty()) {
+    const std::string_view character = take_character(text);
+    const char32_t code = unicode::last_of(character).code;
+    if (!ends_line(code) || keeps_ends) line += character;
+    std::string_view rest = text;
+    if (code == '\r' && !rest.empty() && take_character(rest).back() == '\n') continue;
+    if (ends_line(code) || text.empty()) lines.emplace_back(std::exchange(line, ""));
+  }
+  return lines;
 }
 
 std::string join(const List& items, const std::string& separator) {
@@ -175,29 +169,45 @@ std::string join(const List& items, const std::string& separator) {
   for (const Value& item : items) {
     Budget::spend(sizeof(Value) + separator.size());
     if (&item != items.data()) text += separator;
-    text += to_text(item);
+    append_text(text, item);
   }
   return text;
 }
 
-std::string in_case(std::string_view text, Case wanted) {
-  std::string result = unicode::lowercase(text);
-  if (wanted == Case::lower) return result;
-  bool raises = true;
-  for (char& byte : result) {
-    if (byte == plain_mark) continue;
-    if (raises && (byte & 0x80) != 0) throw InputError("capitals beyond ASCII are not supported");
-    const bool is_letter = (byte >= 'a' && byte <= 'z') || (byte & 0x80) != 0;
-    if (raises && is_letter) byte = static_cast<char>(byte - 'a' + 'A');
-    raises = wanted == Case::upper || (wanted == Case::title && !is_letter);
+std::string replaced(std::string_view text, const std::string& from, const std::string& to,
+                     Index most) {
+  if (!from.empty()) return join(split(text, from, most), to);
+  std::string result;
+  for (; most != 0; most -= most > 0 ? 1 : 0) {
+    Budget::spend(to.size() + 1);
+    result += to;
+    if (text.empty()) break;
+    result += take_character(text);
+  }
+  return result.append(text);
+}
+
+std::string padded(std::string_view text, Index width, char alignment, std::string_view fill) {
+  const Index missing = std::max<Index>(std::max<Index>(width, 0) - length_of(text), 0);
+  const Index before = alignment == '<' ? 0 : alignment == '>' ? missing : missing / 2;
+  std::string result;
+  for (Index i = 0; i <= missing; ++i) {
+    Budget::spend(fill.size() + 1);
+    if (i == before) result += text;
+    if (i < missing) result += fill;
   }
   return result;
 }
 
-std::string to_json(const Value& value, std::optional<Index> indent) {
-  JsonWriter writer(indent);
-  writer.write(value, 0);
-  return std::move(writer.text);
+Value escaped_for_html(const Value& value) {
+  if (value.subtype() == Subtype::markup) return value;
+  constexpr std::array entities{"&amp;", "&lt;", "&gt;", "&#39;", "&#34;"};
+  std::string result;
+  for (const char byte : to_text(value)) {
+    const std::size_t which = std::string_view("&<>'\"").find(byte);
+    result += which < entities.size() ? entities.at(which) : std::string_view(&byte, 1);
+  }
+  return {std::move(result), Subtype::markup};
 }
 
 }  // namespace lockstep::jinja

@@ -14,7 +14,7 @@ namespace lockstep::jinja {
 struct Rendering {
   std::string text;
   /// Where each `{% generation %}` block begins and ends in `text`, in order. Blocks inside a
-  /// `{% set %}` block are not reported.
+  /// `{% set %}` block, or inside another generation block, are not reported.
   std::vector<std::pair<std::size_t, std::size_t>> generated;
 };
 
@@ -22,7 +22,9 @@ struct Rendering {
 /// when it is parsed, and unknown filters, tests and functions when they are reached.
 class Template {
  public:
-  explicit Template(std::string_view source) : root_(parse(source)) {}
+  /// The first release differed from Jinja in a few things: docs/jinja.md lists them.
+  explicit Template(std::string_view source, bool follows_first_release = false)
+      : syntax_(parse(source)), follows_first_release_(follows_first_release) {}
 
   /// `strftime_now` is defined only with `today`, and formats its midnight. Steps, memory and
   /// output are limited: see `Budget`.
@@ -31,10 +33,11 @@ class Template {
 
   /// Whether a variable or function of this name is read anywhere in it.
   bool mentions(std::string_view name) const;
-  bool has_generation_blocks() const;
+  bool has_generation_blocks() const { return syntax_.has_generation_blocks; }
 
  private:
-  Node root_;
+  Syntax syntax_;
+  bool follows_first_release_;
 };
 
 }  // namespace lockstep::jinja

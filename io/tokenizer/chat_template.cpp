@@ -12,11 +12,6 @@ namespace {
 
 constexpr std::string_view stand_in = "\uf8f0\uf8f1\uf8f0";  // Characters for private use.
 
-void set_entry(jinja::Mapping& mapping, const std::string& name, jinja::Value value) {
-  const auto found = std::ranges::find(mapping, name, &jinja::Mapping::value_type::first);
-  (found == mapping.end() ? mapping.emplace_back(name, nullptr) : *found).second = std::move(value);
-}
-
 /// As Python's `json.dumps` writes them, so that both spellings of arguments give the same row.
 jinja::Value arguments_as_text(const jinja::Value& arguments) {
   static const jinja::Template dumps("{{ arguments | tojson }}");
@@ -33,7 +28,8 @@ ChatTemplate::ChatTemplate(const Path& folder, const EncoderSettings& encoding,
       source_(TemplateSource::choose(folder, encoding, files)) {
   if (!source_.text.empty()) {
     try {
-      in_context(source_.origin, [&] { template_.emplace(source_.text); });
+      in_context(source_.origin,
+                 [&] { template_.emplace(source_.text, encoding.follows_first_release); });
       find_forms();
     } catch (const InputError& error) {
       source_.problem = error.what();

@@ -4,6 +4,7 @@ import json
 import random
 from pathlib import Path
 
+import jinja_fixtures
 import peer
 import tokenizer_fixtures
 import transformers
@@ -145,6 +146,7 @@ def write(fixtures: Path, vocabulary: int) -> None:
         tokenizer.save(str(folder / f"{style}.json"), pretty=False)
         write_cases(folder / f"{style}-cases.jsonl", tokenizer_cases(tokenizer))
     tokenizer_fixtures.write(folder)
+    jinja_fixtures.write(folder)
     (folder / "messages.json").write_text(json.dumps({"messages": MESSAGES}) + "\n")
     write_cases(folder / "template-cases.jsonl", [template_case(source) for source in TEMPLATES])
 
