@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "app/commands/commands.hpp"
+#include "app/inputs/data_description.hpp"
 #include "app/inputs/inputs.hpp"
 #include "app/planning/forecast.hpp"
 #include "app/planning/scale_limits.hpp"
@@ -29,7 +30,9 @@ void run_plan(const Options& options) {
     if (!config_alone || strstr(error.what(), "tokenizer.json") == nullptr) throw;
     say("warning: with no tokenizer.json to measure the rows, all count as --seq-len long");
   }
+  describe_files(recipe);
   if (data) {
+    describe_mixture(data->train, recipe);
     recipe.resolve_tokens(data->chat.unfamiliar);
     source.add_token_rows(recipe);
     source.set_labels(recipe, data->label_names);

@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include "app/commands/commands.hpp"
+#include "app/inputs/data_description.hpp"
 #include "app/inputs/show_rows.hpp"
 #include "app/terminal/console.hpp"
 #include "io/data/prepared_file.hpp"
@@ -113,8 +114,14 @@ void run_prepare(const Communicator& world, const Options& options) {
     // Among the options of a run, --out is that run's folder.
     const Path out = options.has("out") ? options.text("out") : "";
     if (shown > 0 && out.extension() != ".h5" && out.extension() != ".hdf5") return;
+    if (!recipe.data_weights.empty()) {
+      throw InputError(
+          "--data-weights: a token file cannot store weights; prepare each source into a file of "
+          "its own, and give the weights to train");
+    }
     preparation.emplace(recipe, source, out, world.rank() == 0);
   });
+  if (world.rank() == 0) describe_files(recipe);
   world.require_same("--out", preparation ? "given" : "");
   if (preparation) {
     preparation->run(world);

@@ -6,6 +6,7 @@
 #include "app/inputs/class_labels.hpp"
 #include "app/terminal/console.hpp"
 #include "app/terminal/stop_signals.hpp"
+#include "io/data/held_out.hpp"
 #include "io/data/labels.hpp"
 
 namespace lockstep {
@@ -14,10 +15,23 @@ namespace {
 Dataset read_dataset(const DataReader& reader, const char* option, const std::vector<Path>& files,
                      Index enough) {
   Dataset dataset = reader.read(files, enough);
-  if (dataset.rows() == 0) {
-    throw InputError(fmt::format("{}: {} has no rows", option, files.front().string()));
+  if (dataset.rows() > 0) return dataset;
+  std::string message = fmt::format("{}: {} has no rows", option, files.front().string());
+  for (const auto& [reason, records] : dataset.counts().left_out) {
+    message += fmt::format("; {} records are left out: {}", records, reason);
   }
-  return dataset;
+  throw InputError(message);
+}
+
+Dataset read_training_data(const DataReader& reader, const Recipe& recipe, Index enough) {
+  if (recipe.sources.empty()) return read_dataset(reader, "--data", recipe.data, enough);
+  std::vector<Dataset> sources;
+  std::vector<Path> names;
+  for (const DataEntry& source : recipe.sources) {
+    sources.push_back(read_dataset(reader, "--data", source.files, enough));
+    names.emplace_back(source.name);
+  }
+  return Dataset::mixed(sources, names, recipe.data_weights);
 }
 
 void require_trainable(const Dataset& dataset, const char* option, const Recipe& recipe) {
@@ -25,20 +39,16 @@ void require_trainable(const Dataset& dataset, const char* option, const Recipe&
     throw InputError(fmt::format("{}: none of the {} rows has a target within --seq-len {}", option,
                                  dataset.examples(), recipe.seq_len));
   }
+  for (const Dataset::Section& source : dataset.sections()) {
+    if (!source.counts || source.counts->targets > 0) continue;
+    throw InputError(fmt::format("{}: none of the {} rows of {} has a target within --seq-len {}",
+                                 option, source.examples, source.path.string(), recipe.seq_len));
+  }
   const Index tokens = dataset.largest_batch(recipe.micro_batch).tokens;
   if (tokens > std::numeric_limits<std::int32_t>::max()) {
     throw InputError(
         fmt::format("--micro-batch: expected under 2^31 tokens in a pass, found {}", tokens));
   }
-}
-
-// Rounded up, as by train_test_split in the datasets library.
-Index held_out_count(double fraction, Index examples) {
-  const auto count =
-      static_cast<Index>(std::ceil(fraction * static_cast<double>(examples) * (1 - 1e-14)));
-  if (count < examples) return count;
-  throw InputError(fmt::format("--eval-fraction: {} of {} examples leaves none to train on",
-                               fraction, examples));
 }
 
 }  // namespace
@@ -55,7 +65,7 @@ DataReader data_reader(const Recipe& recipe, const Path& model_folder, const Mod
 
 RecipeData RecipeData::glance(const Recipe& recipe, const ModelFolder& source, Index enough) {
   const DataReader reader = data_reader(recipe, source.path, source.model);
-  RecipeData data{read_dataset(reader, "--data", recipe.data, enough), {}};
+  RecipeData data{read_training_data(reader, recipe, enough), {}};
   data.chat = recipe.trains ? ChatTokens::find(recipe, source, reader, data.train)
                             : ChatTokens{recipe.format.encoding};
   if (!recipe.eval_data.empty()) {
@@ -66,9 +76,13 @@ RecipeData RecipeData::glance(const Recipe& recipe, const ModelFolder& source, I
     data.train.set_labels(data.label_names);
     if (data.eval) data.eval->set_labels(data.label_names);
   }
+  const bool follows_first_release = recipe.format.encoding.follows_first_release;
   if (recipe.eval_fraction > 0) {
-    data.eval = data.train.hold_out(held_out_count(recipe.eval_fraction, data.train.examples()),
-                                    recipe.seed);
+    data.eval = hold_out(data.train, recipe.eval_fraction, recipe.seed, follows_first_release,
+                         reader.ranks());
+  }
+  if (!follows_first_release && (data.eval || !recipe.trains)) {
+    (data.eval ? data.eval.value() : data.train).divide_by_file();
   }
   if (data.chat.closing && recipe.closes_chats)
     data.train.close_answers_with(*data.chat.closing, recipe.seq_len);
@@ -95,7 +109,8 @@ std::vector<Prompt> read_prompts(const Recipe& recipe, const Path& model_folder,
 std::vector<Prompt> read_eval_prompts(const Recipe& recipe, const Path& model_folder,
                                       const Model& model, const Dataset& eval) {
   return data_reader(recipe, model_folder, model)
-      .read_prompts(recipe.eval_fraction > 0 ? recipe.data : recipe.eval_data, eval.held_out());
+      .read_prompts(recipe.eval_fraction > 0 ? recipe.data : recipe.eval_data,
+                    eval.held_out_records());
 }
 
 void describe_counts(const char* name, Index examples, const DatasetCounts& counts,
@@ -140,7 +155,8 @@ void describe_chat_tokens(const ChatTokens& chat, const Recipe& recipe) {
   say(fmt::format("in training, the model's end token {} follows each chat, since {}",
                   *chat.closing,
                   chat.end ? "transformers takes an adapter's end tokens from its base model"
-                           : "the template ends answers with no special token"));
+                           : "the template ends answers with no special token; --add-tokens makes "
+                             "its markers tokens"));
 }
 
 void describe_data(const char* name, const Dataset& data, const Recipe& recipe,
@@ -151,7 +167,7 @@ void describe_data(const char* name, const Dataset& data, const Recipe& recipe,
     say(fmt::format("{}: packed into {} rows, {:.1f}% full", name, data.rows(),
                     100.0 * counts.tokens / static_cast<double>(data.rows() * recipe.seq_len)));
   }
-  if (recipe.task == Task::classify && data.held_out().empty()) {
+  if (recipe.task == Task::classify && !data.is_held_out()) {
     say(fmt::format("{}: labels {:.300}", name,
                     fmt::to_string(fmt::join(sorted_labels(data.seen_labels()), ", "))));
   }

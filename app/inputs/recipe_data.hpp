@@ -26,7 +26,7 @@ DataReader data_reader(const Recipe& recipe, const Path& model_folder, const Mod
 /// The examples of `--data` as prompts to continue. Records may lack a response.
 std::vector<Prompt> read_prompts(const Recipe& recipe, const Path& model_folder,
                                  const Model& model);
-/// The same for each example of `eval`, which is the recipe's `RecipeData::eval`.
+/// The same for each record of `eval`, which is the recipe's `RecipeData::eval`.
 std::vector<Prompt> read_eval_prompts(const Recipe& recipe, const Path& model_folder,
                                       const Model& model, const Dataset& eval);
 

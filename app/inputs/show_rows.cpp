@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "app/inputs/data_description.hpp"
 #include "app/terminal/console.hpp"
 
 namespace lockstep {
@@ -69,14 +70,17 @@ std::string with_targets_marked(const Example& example, const TextEncoder& encod
   return shown;
 }
 
-std::string row_as_text(const RecipeData& data, Index row, const TextEncoder& encoder) {
+std::string row_as_text(const RecipeData& data, Index row, Index place,
+                        const TextEncoder& encoder) {
   std::string shown;
   for (const Index number : data.train.examples_of(row)) {
     const Example example = data.train.example(number);
     const std::string label =
         example.label == no_target ? "" : ", label " + printable(data.label_names[example.label]);
-    shown += fmt::format("--- row {}, example {}: {} tokens{}\n{}\n", row + 1, number + 1,
-                         example.ids.size(), label, with_targets_marked(example, encoder));
+    const std::string name = data.train.mixture() ? printable(data.train.origin(number))
+                                                  : fmt::format("example {}", number + 1);
+    shown += fmt::format("--- row {}, {}: {} tokens{}\n{}\n", place + 1, name, example.ids.size(),
+                         label, with_targets_marked(example, encoder));
   }
   return shown;
 }
@@ -84,18 +88,26 @@ std::string row_as_text(const RecipeData& data, Index row, const TextEncoder& en
 }  // namespace
 
 void show_rows(const Recipe& recipe, const ModelFolder& source, Index count, bool as_text) {
-  // Which examples are held out, and which classes there are, depends on all of the data.
-  const bool needs_all = recipe.eval_fraction > 0 || recipe.task == Task::classify;
+  // Which examples are held out or drawn, and which classes there are, depends on all of the data.
+  const bool needs_all =
+      recipe.eval_fraction > 0 || recipe.task == Task::classify || !recipe.data_weights.empty();
   const Index enough = 100'000 + count * (recipe.pack ? recipe.seq_len : 1);
   const RecipeData data =
       RecipeData::glance(recipe, source, needs_all ? std::numeric_limits<Index>::max() : enough);
   describe_data("data", data.train, recipe, source.model);
-  if (data.eval) describe_data("evaluation data", *data.eval, recipe, source.model);
+  describe_mixture(data.train, recipe);
+  if (data.eval) {
+    describe_data("evaluation data", *data.eval, recipe, source.model);
+    describe_overlap(data.train, *data.eval, recipe);
+  }
   describe_chat_tokens(data.chat, recipe);
   std::optional<TextEncoder> encoder;
   if (as_text) encoder.emplace(source.path, recipe.format.encoding);
-  for (Index row = 0; row < std::min(count, data.train.rows()); ++row) {
-    if (!print_line(encoder ? row_as_text(data, row, *encoder)
+  std::optional<DataOrder> draws;
+  if (data.train.mixture()) draws = data.train.order(1, recipe.shuffle, recipe.seed);
+  for (Index place = 0; place < std::min(count, data.train.rows()); ++place) {
+    const Index row = draws ? draws->rows_of(place + 1).front() : place;
+    if (!print_line(encoder ? row_as_text(data, row, place, *encoder)
                             : row_as_json(data.train, row, recipe.pack))) {
       if (errno == EPIPE) return;  // As under `head`.
       throw Error("cannot write to standard output");

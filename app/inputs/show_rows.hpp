@@ -4,7 +4,8 @@
 
 namespace lockstep {
 
-/// Prints the first rows of training in file order: as JSON, or as text with its targets marked.
+/// Prints the first rows of training, as JSON or as text with its targets marked. They are in file
+/// order, and those of a mixture in the order of its draws.
 void show_rows(const Recipe& recipe, const ModelFolder& source, Index count, bool as_text);
 
 }  // namespace lockstep

@@ -11,7 +11,12 @@ struct EvaluationContext {
   /// All ranks call it; it may communicate, and throw to cut the evaluation short.
   std::function<void()> between_rounds = [] {};
   Path answers = {};  ///< A file for generated answers.
+  /// With more files than this, their folders have figures instead, unless they too are more.
+  Index most_files = INT64_MAX;
 };
+
+/// The field of an evaluation that has the figures of each file or source, if there are several.
+inline constexpr const char* figures_by_file = "files";
 
 /// Collective. The mean `loss` over all `targets` of the data's `examples`, and the
 /// `evaluation_metrics`.

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "app/inputs/data_description.hpp"
 #include "app/terminal/console.hpp"
 #include "io/checkpoint/manifest.hpp"
 #include "parallel/comm/affinity.hpp"
@@ -153,10 +154,12 @@ void Job::describe() {
     if (command_ == Command::train && trained < inputs_.model.parameter_count()) {
       say(fmt::format("{} parameters are trained, and the others are frozen", trained));
     }
+    describe_files(inputs_.recipe);
     if (!inputs_.recipe.only_generates)
       describe_data("data", inputs_.data, inputs_.recipe, inputs_.model);
     if (inputs_.eval_data) {
       describe_data("evaluation data", *inputs_.eval_data, inputs_.recipe, inputs_.model);
+      describe_overlap(inputs_.data, *inputs_.eval_data, inputs_.recipe);
     }
     if (command_ == Command::train) describe_chat_tokens(inputs_.chat, inputs_.recipe);
     for (const std::string& line : plan_.value().describe()) say(line);

@@ -45,6 +45,7 @@ class Stepper {
   Index step() const { return step_; }
   bool ends_epoch() const { return order_.position_after(step_).row == 0; }
   double epochs() const { return order_.epochs_after(step_); }
+  DataPosition last_position() const { return order_.position_after(recipe_.steps); }
   Progress progress() const {
     return {step_, engine_.updates(), order_.position_after(step_), loss_scale_, levels_};
   }

@@ -7,12 +7,36 @@
 namespace lockstep {
 namespace {
 
+PassLoad mean_pass_of_mixture(const Model& model, double rows, const Dataset& data) {
+  double examples = 0;
+  double tokens = 0;
+  double targets = 0;
+  for (Index number = 0; number < data.mixture()->sources(); ++number) {
+    const Dataset::Section& source = data.sections()[number];
+    const double passes = rows * data.mixture()->share(number) / static_cast<double>(source.rows);
+    examples += passes * static_cast<double>(source.examples);
+    tokens += passes * static_cast<double>(source.counts.value().tokens);
+    targets += passes * static_cast<double>(source.counts.value().targets);
+  }
+  return PassLoad::of_rows(model, examples, tokens, targets);
+}
+
+/// In a round. Each section may end with a short one.
+Index evaluated_passes(const Dataset& data, Index micro_batch, int ranks) {
+  Index passes = 0;
+  for (const Dataset::Section& section : data.sections()) {
+    passes += ceil_div(section.rows, micro_batch);
+  }
+  return std::min(passes, evaluation_round(ranks));
+}
+
 PassLoad mean_pass_of(const Recipe& recipe, const Model& model, double rows, const Dataset* data) {
   if (data == nullptr) {
     const auto length = static_cast<double>(recipe.seq_len);
     const double row_targets = recipe.task == Task::classify ? 1 : length - 1;
     return PassLoad::of_rows(model, rows, rows * length, rows * row_targets);
   }
+  if (data->mixture() != nullptr) return mean_pass_of_mixture(model, rows, *data);
   const auto share = [&](Index total) {
     return static_cast<double>(total) * rows / static_cast<double>(data->rows());
   };
@@ -44,7 +68,9 @@ Demand Demand::of(const Recipe& recipe, const Model& model, bool trains, const L
   BatchSize largest = data != nullptr
                           ? data->largest_batch(pass_rows)
                           : BatchSize{pass_rows, pass_rows * recipe.seq_len, recipe.seq_len};
-  const Index passes = ceil_div(rows, recipe.micro_batch);
+  const Index passes = trains || data == nullptr
+                           ? ceil_div(rows, recipe.micro_batch)
+                           : evaluated_passes(*data, recipe.micro_batch, layout.ranks);
   // A step holds the next one's micro-batches too, and so does an evaluation between two steps.
   const Index step_bytes = bytes_of_batches(passes, largest);
   Index other_bytes = trains ? step_bytes : 0;
@@ -52,7 +78,7 @@ Demand Demand::of(const Recipe& recipe, const Model& model, bool trains, const L
     const BatchSize other = eval_data->largest_batch(recipe.micro_batch);
     largest = {std::max(largest.rows, other.rows), std::max(largest.tokens, other.tokens),
                std::max(largest.longest_row, other.longest_row)};
-    const Index round = ceil_div(std::min(round_rows, eval_data->rows()), recipe.micro_batch);
+    const Index round = evaluated_passes(*eval_data, recipe.micro_batch, layout.ranks);
     other_bytes = std::max(other_bytes, bytes_of_batches(round, other));
   }
 

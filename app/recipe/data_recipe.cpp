@@ -7,6 +7,7 @@
 #include <set>
 
 #include "app/recipe/template_options.hpp"
+#include "io/data/mixture.hpp"
 #include "io/text/text.hpp"
 #include "model/core/errors.hpp"
 
@@ -24,6 +25,28 @@ ValueType<std::vector<Path>> data_files() {
             names.reserve(paths.size());
             for (const Path& path : paths) names.push_back(absolute(path).string());
             return list_as_yaml(names);
+          }};
+}
+
+/// A mixture records its entries and not their files, since the weights are those of the entries.
+void record_as_entries(Option& files, const std::vector<std::string>& names) {
+  if (!names.empty()) files.yaml = [names] { return list_as_yaml(names); };
+}
+
+std::vector<Index> parse_weights(const TypedValue& typed) {
+  std::vector<double> weights;
+  for (std::string_view word : typed.texts()) {
+    if (word.ends_with(',')) word.remove_suffix(1);
+    for (const std::string& number : split_at_commas(word)) {
+      weights.push_back(value_types::real(Range::not_negative).parse({{number}, typed.origin}));
+    }
+  }
+  return in_context(typed.origin, [&] { return Mixture::whole_weights(weights); });
+}
+
+ValueType<std::vector<Index>> weight_list() {
+  return {"X,...", parse_weights, [](const std::vector<Index>& weights) {
+            return text_as_yaml(fmt::to_string(fmt::join(weights, ",")));
           }};
 }
 
@@ -83,13 +106,19 @@ void DataRecipe::declare_data(OptionList& list) {
   constexpr Index longest = Index{1} << 24;
   const std::set<Command> training{Command::train, Command::plan, Command::prepare,
                                    Command::verify};
-  list.add("data", data, data_files(),
-           "JSON, CSV, TSV, text, Parquet or token files; a folder or pattern means its files in "
-           "sorted order")
-      .compared_by_contents();
-  list.add("eval-data", eval_data, data_files(), "Data to evaluate on while training")
-      .only_for(training)
-      .compared_by_contents();
+  std::vector<std::string> source_names(sources.size());
+  std::ranges::transform(sources, source_names.begin(), &DataEntry::name);
+  Option& files = list.add("data", data, data_files(),
+                           "JSON, CSV, TSV, text, Parquet, Arrow or token files, folders or "
+                           "patterns of them, or data sets in the Hugging Face cache");
+  record_as_entries(files.compared_by_contents(), source_names);
+  list.add("data-weights", data_weights, weight_list(),
+           "The share of rows to draw from each entry of --data, such as 3,1")
+      .only_for(training);
+  Option& eval_files = list.add("eval-data", eval_data, data_files(),
+                                "Data to evaluate on while training; folders and patterns of "
+                                "--data leave its files out");
+  record_as_entries(eval_files.only_for(training).compared_by_contents(), eval_names);
   list.add("eval-fraction", eval_fraction, real(Range::fraction),
            "Or the share of --data, chosen by the seed, to evaluate on")
       .only_for(training)
@@ -122,12 +151,14 @@ void DataRecipe::declare_data(OptionList& list) {
            "Read only the first N records of each file")
       .recorded_if(format.most_records > 0);
   list.add("seq-len", seq_len, whole(2, longest),
-           "Longer rows lose their end (the model's context, at most 2048)");
+           "A longer text goes on in further rows, and other examples are cut (the model's "
+           "context, at most 2048)");
   list.add("max-prompt-len", max_prompt_len, whole(1, longest),
-           "Longer prompts lose their end, and keep their response")
+           "Shorten the data's texts in a longer prompt; its template and response stay")
       .recorded_if(max_prompt_len > 0);
   list.add("cut", cuts_both, choice<bool>({{"end", false}, {"both", true}}),
-           "With both, a row over --seq-len loses the ends of its prompt and its response")
+           "A row over --seq-len loses its end; with both, its prompt and its response share "
+           "the room")
       .by_default("end")
       .omitted_at_default();
   list.add("pack", pack, boolean(), "Fill rows with examples, which do not attend to each other")

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "app/options/options.hpp"
+#include "io/data/data_paths.hpp"
 #include "io/data/record_format.hpp"
 #include "io/system/file.hpp"
 #include "model/core/batch.hpp"
@@ -16,6 +17,11 @@ struct DataRecipe {
   std::vector<Path> data;
   std::vector<Path> eval_data;
   double eval_fraction = 0;
+  /// Of the `sources`, as `Mixture::whole_weights`. Both are empty unless the data is a mixture.
+  std::vector<Index> data_weights;
+  std::vector<DataEntry> sources;       ///< Their files, end to end, are `data`.
+  std::vector<std::string> eval_names;  ///< Beside a mixture: the entries of `--eval-data`.
+  std::vector<std::string> file_notes;  ///< Which files are left out, and why.
   RecordFormat format;
   std::vector<std::string> labels;   ///< As `--labels` gives them.
   bool has_recorded_labels = false;  ///< The run that goes on has them in this order.
@@ -32,6 +38,9 @@ struct DataRecipe {
 
   void declare_data(OptionList& list);
   void settle_data(const Options& options, Command command, Task task);
+
+ private:
+  void settle_files(const Options& options, Command command);
 };
 
 }  // namespace lockstep

@@ -21,7 +21,8 @@ void declare_steps(OptionList& list, TrainingRecipe& recipe) {
       .by_default("1");
   list.add("steps", recipe.steps, whole(1, most_steps), "Length of the run in steps");
   list.add("epochs", recipe.epochs, real(Range::positive, 0, 1e6, "at most a million"),
-           "Length of the run in passes over the data")
+           "Length of the run in passes over the data; in a mixture, a pass draws as many rows as "
+           "its sources have")
       .by_default("1")
       .recorded_if(false);  // It ends up in --steps.
 }

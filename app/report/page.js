@@ -30,6 +30,11 @@ function marksOf(run) {
   return [...resumes, ...events];
 }
 
+function evaluationTitle(name) {
+  const file = name.match(/^eval\/files\/(.*)\/loss$/s)?.[1];
+  return file ? `Evaluation loss of ${file}` : `Evaluation ${inWords(name.slice("eval/".length))}`;
+}
+
 function chartTitles() {
   const logged = keysOfAll(runs.map((run) => run.curves));
   const evaluated = logged.filter((name) => name.startsWith("eval/") && name !== "eval/loss");
@@ -37,7 +42,7 @@ function chartTitles() {
   return [
     loss,
     ["eval/loss", "Evaluation loss"],
-    ...evaluated.map((name) => [name, `Evaluation ${inWords(name.slice("eval/".length))}`]),
+    ...evaluated.map((name) => [name, evaluationTitle(name)]),
     ...others,
   ].filter(([name]) => logged.includes(name));
 }

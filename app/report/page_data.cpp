@@ -30,6 +30,7 @@ Json curves_of(const RecordedRun& run, std::size_t stretches) {
   }
   // A run of transformers may have evaluated metrics that are not declared here.
   for (const auto& [name, values] : run.evaluations.columns()) {
+    if (name.starts_with("files/") && !name.ends_with("/loss")) continue;
     const Metric* metric = find_metric(name);
     if (metric == nullptr || metric->reduction != Reduction::count)
       add("eval/" + name, run.evaluations, values);

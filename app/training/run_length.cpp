@@ -20,7 +20,7 @@ bool RunLength::was_asked_by(const Json& job) const {
 }
 
 Index RunLength::steps_after(const Manifest& checkpoint, const Json& identity) const {
-  const auto [epoch, row] =
+  const auto [epoch, row, drawn] =
       has_same_data(checkpoint.identity, identity) ? checkpoint.progress.data : DataPosition{};
   const Index per_epoch = ceil_div(rows_, global_batch_);
   // After a change of the batch size, `row` need not be where one of its batches starts.

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include "app/export/exports.hpp"
+#include "app/inputs/data_description.hpp"
 #include "app/job/divergence.hpp"
 #include "app/job/evaluation.hpp"
 #include "app/job/launch.hpp"
@@ -20,6 +21,18 @@ namespace lockstep {
 namespace {
 
 using Line = nlohmann::ordered_json;
+
+constexpr Index most_logged_files = 32;
+
+std::string losses_by_file(const Line& evaluation) {
+  const Line files = evaluation.value(figures_by_file, Line::object());
+  std::vector<std::string> losses;
+  for (const auto& file : files.items()) {
+    if (!file.value().contains("loss")) continue;
+    losses.push_back(fmt::format("{} {:.4f}", file.key(), file.value()["loss"].get<double>()));
+  }
+  return losses.empty() ? "" : fmt::format("; loss of {}", fmt::join(losses, ", "));
+}
 
 class Training {
  public:
@@ -40,6 +53,7 @@ class Training {
         best_(options_.best_metric),
         saved_step_(origin_.step) {
     run_.on_leader([&] { best_.recall(run_.folder().evaluations(), saved_weights()); });
+    if (run_.job().leads()) describe_data_use();
   }
 
   /// False if a signal or the time limit has stopped it, with its last step saved.
@@ -77,6 +91,16 @@ class Training {
   Index step() const { return stepper_.step(); }
 
  private:
+  void describe_data_use() const {
+    describe_mixture(inputs_.data, stepper_.last_position());
+    const Index files = inputs_.eval_data ? std::ssize(inputs_.eval_data->sections()) : 0;
+    if (files <= most_logged_files) return;
+    say(fmt::format(
+        "evaluation data: {} files are too many to log the loss of each, so at most their "
+        "folders are logged; lockstep eval lists every file",
+        files));
+  }
+
   /// Read at the start: by the end of a long run the source may be gone.
   SmallFiles read_companions() const {
     return world_.rank() == 0 ? companions_of(inputs_, export_dtype_) : SmallFiles{};
@@ -258,15 +282,19 @@ class Training {
 
   void evaluate_step() {
     Line line{{"step", step()}};
-    line.update(evaluate(run_.job(), inputs_.eval_data.value(),
-                         {step(), options_.folder, [&] { attend_to_saves_and_stops(); }}));
+    const EvaluationContext context{.step = step(),
+                                    .folder = options_.folder,
+                                    .between_rounds = [&] { attend_to_saves_and_stops(); },
+                                    .most_files = most_logged_files};
+    line.update(evaluate(run_.job(), inputs_.eval_data.value(), context));
     run_.on_leader([&] {
       run_.folder().log_evaluation(line.dump());
       std::vector<std::string> figures;
       for (const std::string_view metric : evaluation_metrics(run_.job())) {
         figures.push_back(fmt::format("{} {:.4f}", metric, line.at(metric).get<double>()));
       }
-      say(fmt::format("step {}: evaluation {}", step(), fmt::join(figures, ", ")));
+      say(fmt::format("step {}: evaluation {}{}", step(), fmt::join(figures, ", "),
+                      losses_by_file(line)));
     });
     if (!world_.any(run_.job().leads() && best_.is_beaten_by(line))) return;
     if (saved_step_ < step()) {

@@ -76,6 +76,10 @@ Progress read_progress(const Json& fields) {
   Progress progress{
       whole_number(fields.at("step")), whole_number(fields.at("updates")),
       DataPosition{whole_number(position.at("epoch")), whole_number(position.at("row"))}};
+  for (const Json& rows : field_of(position, "drawn")) {
+    progress.data.drawn.push_back(whole_number(rows));
+    require(progress.data.drawn.back() >= 0, "a count is negative");
+  }
   if (const Json& scale = fields.at("loss_scale"); !scale.is_null()) {
     progress.loss_scale = {scale.at("scale"), whole_number(scale.at("steps_since_change")),
                            whole_number(scale.at("overflows"))};
@@ -279,6 +283,7 @@ nlohmann::ordered_json Manifest::summary() const {
       {"build", build},
       {"processor", processor},
       {"export_dtype", name_of(export_dtype)}};
+  if (!progress.data.drawn.empty()) fields["data_position"]["drawn"] = progress.data.drawn;
   if (states != unlisted_states()) fields["states"] = states;
   fields.update(identity);
   return fields;

@@ -2,22 +2,60 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "io/data/labels.hpp"
 #include "io/data/packing.hpp"
-#include "io/data/permutation.hpp"
 #include "model/core/errors.hpp"
 
 namespace lockstep {
+namespace {
+
+/// A template's generation block may end before its last line end.
+bool ends_with_answer(std::span<const Token> labels) {
+  return labels.size() > 1 && labels.front() == no_target &&
+         std::ranges::any_of(labels.last(2), [](Token label) { return label != no_target; });
+}
+
+}  // namespace
 
 Dataset::Dataset(std::vector<std::shared_ptr<const ExampleSource>> sources) {
+  Index records = 0;
   for (auto& source : sources) {
     counts_.add(source->summary.counts);
     fingerprint_ =
         source->summary.fingerprint + (parts_.empty() ? 0 : hash_with(fingerprint_, "and"));
-    parts_.push_back({std::move(source), examples_});
+    parts_.push_back({std::move(source), examples_, records});
     examples_ += parts_.back().source->size();
+    records += parts_.back().source->records();
   }
+  add_section({.path = {}, .examples = examples_});
+}
+
+// The weights are in the recipe and not in the fingerprint, so that a run can go on under others.
+Dataset Dataset::mixed(const std::vector<Dataset>& sources, const std::vector<Path>& names,
+                       std::span<const Index> weights) {
+  std::vector<std::shared_ptr<const ExampleSource>> all;
+  for (const Dataset& source : sources) {
+    for (const Part& part : source.parts_) all.push_back(part.source);
+  }
+  Dataset data(std::move(all));
+  data.sections_.clear();
+  for (std::size_t i = 0; i < sources.size(); ++i) {
+    const Dataset& source = sources[i];
+    data.add_section({.path = names[i], .examples = source.examples_, .counts = source.counts_});
+    data.fingerprint_ = hash_with(data.fingerprint_, std::to_string(source.examples_) + " mixed");
+  }
+  data.mixture_ = std::make_shared<Mixture>(weights);
+  return data;
+}
+
+void Dataset::add_section(Section section) {
+  section.first_example =
+      sections_.empty() ? 0 : sections_.back().first_example + sections_.back().examples;
+  section.first_row = sections_.empty() ? 0 : rows();
+  section.rows = section.packing ? std::ssize(section.packing->row_starts) - 1 : section.examples;
+  sections_.push_back(std::move(section));
 }
 
 void Dataset::set_labels(const std::vector<std::string>& names) {
@@ -29,31 +67,43 @@ void Dataset::set_labels(const std::vector<std::string>& names) {
   for (const std::string& name : names) fingerprint_ = hash_with(fingerprint_, name);
 }
 
-Dataset Dataset::hold_out(Index count, std::uint64_t seed) {
-  // No epoch has this number.
-  const Permutation drawn(examples_, RandomStream(seed).branch(for_data_order).branch(UINT64_MAX));
-  std::vector<Index> numbers(count);
-  for (Index at = 0; at < count; ++at) numbers[at] = drawn(at);
-  std::ranges::sort(numbers);
-
+Dataset Dataset::take_out(std::vector<Index> numbers, const std::string& choice) {
   Dataset other = *this;
   other.counts_ = {};
-  for (const Index number : numbers) {
-    const auto [part, own] = locate(number);
-    const ExampleFacts facts = part->source->facts(own);
-    other.counts_.add(facts);
-    counts_.add(facts, -1);
+  other.sections_.clear();
+  other.mixture_.reset();
+  auto next = numbers.begin();
+  for (Section& kept : std::exchange(sections_, {})) {
+    Section taken{kept.path};
+    for (; next != numbers.end() && *next < kept.first_example + kept.examples; ++next) {
+      const auto [part, own] = locate(*next);
+      const ExampleFacts facts = part->source->facts(own);
+      other.counts_.add(facts);
+      counts_.add(facts, -1);
+      if (kept.counts) kept.counts->add(facts, -1);
+      ++taken.examples;
+    }
+    kept.examples -= taken.examples;
+    add_section(std::move(kept));
+    other.add_section(std::move(taken));
   }
-  other.held_ = held_ = std::make_shared<std::vector<Index>>(std::move(numbers));
   other.is_held_part_ = true;
-  other.examples_ = count;
-  examples_ -= count;
-  const std::string split = std::to_string(count) + " by " + std::to_string(seed);
-  other.fingerprint_ = hash_with(fingerprint_, split);
-  fingerprint_ = hash_with(fingerprint_, "all but " + split);
+  other.examples_ = std::ssize(numbers);
+  examples_ -= other.examples_;
+  other.held_ = held_ = std::make_shared<std::vector<Index>>(std::move(numbers));
+  other.fingerprint_ = hash_with(fingerprint_, choice);
+  fingerprint_ = hash_with(fingerprint_, "all but " + choice);
   other.find_first_without_target();
   find_first_without_target();
   return other;
+}
+
+void Dataset::divide_by_file() {
+  if (sections_.size() > 1 || examples_ == 0) return;
+  sections_.clear();
+  for (const FileRange& file : files()) {
+    add_section({.path = absolute(file.path), .examples = file.end - file.first});
+  }
 }
 
 void Dataset::find_first_without_target() {
@@ -71,27 +121,41 @@ void Dataset::find_first_without_target() {
 
 void Dataset::pack(Index capacity) {
   if (counts_.tokens == examples_ * capacity) return;
-  const auto length_of = [&](Index number) {
-    const auto [part, own] = locate(number);
-    return part->source->length(own);
-  };
-  packing_ = std::make_shared<Packing>(Packing::of(examples_, length_of, capacity));
+  for (Section& section : std::exchange(sections_, {})) {
+    const auto length_of = [&](Index number) {
+      const auto [part, own] = locate(section.first_example + number);
+      return part->source->length(own);
+    };
+    if (!section.counts || section.counts->tokens != section.examples * capacity) {
+      section.packing =
+          std::make_shared<Packing>(Packing::of(section.examples, length_of, capacity));
+    }
+    add_section(std::move(section));
+  }
   fingerprint_ = hash_with(fingerprint_, "packed");
 }
-
-Index Dataset::rows() const { return packing_ ? std::ssize(packing_->row_starts) - 1 : examples_; }
 
 // Data in memory has its order listed at any size, as it had before there were token files.
 bool Dataset::lists_order() const {
   constexpr Index most_listed = Index{1} << 21;
+  if (mixture_) return false;
   return rows() <= most_listed ||
          std::ranges::none_of(parts_, [](const Part& part) { return part.source->is_mapped(); });
 }
 
+DataOrder Dataset::order(Index global_batch, bool shuffle, std::uint64_t seed) const {
+  if (!mixture_) return {rows(), global_batch, shuffle, seed, lists_order()};
+  std::vector<Index> source_rows(sections_.size());
+  std::ranges::transform(sections_, source_rows.begin(), &Section::rows);
+  return {mixture_, source_rows, global_batch, shuffle, seed};
+}
+
 Index Dataset::bytes() const {
-  const Index numbers = (lists_order() ? rows() : 0) + std::ssize(held_out()) +
-                        (packing_ ? examples_ + 2 * rows() : 0);
-  Index total = numbers * Index{sizeof(Index)};
+  Index numbers = (lists_order() ? rows() : 0) + (is_held_part_ ? examples_ : 0);
+  for (const Section& section : sections_) {
+    if (section.packing) numbers += section.examples + 2 * section.rows;
+  }
+  Index total = numbers * Index{sizeof(Index)} + (mixture_ ? mixture_->bytes() : 0);
   for (const Part& part : parts_) total += is_held_part_ ? 0 : part.source->bytes();
   return total;
 }
@@ -133,8 +197,40 @@ void Dataset::require_unchanged_files(std::span<const Index> rows) const {
   }
 }
 
-std::span<const Index> Dataset::held_out() const {
-  return is_held_part_ ? std::span(*held_) : std::span<const Index>();
+Index Dataset::mapped_tokens() const {
+  Index tokens = 0;
+  for (const Part& part : parts_) {
+    if (part.source->is_mapped()) tokens += part.source->summary.counts.tokens;
+  }
+  return tokens;
+}
+
+std::vector<Dataset::FileRange> Dataset::files() const {
+  std::vector<FileRange> ranges;
+  for (const Part& part : parts_) {
+    const std::vector<SourceFile>& own = part.source->files;
+    for (std::size_t i = 0; i < own.size(); ++i) {
+      const Index next = i + 1 < own.size() ? own[i + 1].first_example : part.source->size();
+      const Index first = own_examples_before(part.first + own[i].first_example);
+      const Index end = own_examples_before(part.first + next);
+      if (first < end) ranges.push_back({own[i].path, first, end, part.source->is_mapped()});
+    }
+  }
+  return ranges;
+}
+
+Index Dataset::own_examples_before(Index number) const {
+  const Index held = held_ ? std::ranges::lower_bound(*held_, number) - held_->begin() : 0;
+  return is_held_part_ ? held : number - held;
+}
+
+std::vector<Index> Dataset::held_out_records() const {
+  std::vector<Index> records;
+  for (Index number = 0; is_held_part_ && number < examples_; ++number) {
+    const Index record = record_of(number);
+    if (records.empty() || records.back() != record) records.push_back(record);
+  }
+  return records;
 }
 
 std::pair<const Dataset::Part*, Index> Dataset::locate(Index number) const {
@@ -163,10 +259,21 @@ std::string Dataset::origin(Index number) const {
   return part->source->origin(own);
 }
 
+Index Dataset::record_of(Index number) const {
+  const auto [part, own] = locate(number);
+  return part->first_record + part->source->record_of(own);
+}
+
 std::vector<Index> Dataset::examples_of(Index row) const {
-  if (!packing_) return {row};
-  const auto all = packing_->examples.begin();
-  return {all + packing_->row_starts[row], all + packing_->row_starts[row + 1]};
+  const Section& section =
+      *std::prev(std::ranges::upper_bound(sections_, row, {}, &Section::first_row));
+  row -= section.first_row;
+  if (!section.packing) return {section.first_example + row};
+  const Packing& packing = *section.packing;
+  std::vector<Index> numbers(packing.examples.begin() + packing.row_starts[row],
+                             packing.examples.begin() + packing.row_starts[row + 1]);
+  for (Index& number : numbers) number += section.first_example;
+  return numbers;
 }
 
 Index Dataset::examples_in(std::span<const Index> rows) const {
@@ -181,7 +288,7 @@ std::vector<MicroBatch> Dataset::micro_batches(std::span<const Index> rows,
     auto [ids, labels, first_length, label, prompt_texts] = example(number);
     if (ids.empty()) return;
     if (closing_ && std::ssize(ids) < closing_->second && ids.back() != closing_->first &&
-        labels.front() == no_target && labels.back() != no_target) {
+        ends_with_answer(labels)) {
       ids.push_back(closing_->first);
       labels.push_back(closing_->first);
     }
@@ -213,9 +320,17 @@ BatchSize Dataset::largest_batch(Index group_size) const {
   const Index added = closing_ ? 1 : 0;
   const Index longest =
       closing_ ? std::min(counts_.longest_row + 1, closing_->second) : counts_.longest_row;
-  if (!packing_) return {most_rows, most_rows * longest, longest};
-  return {most_rows * packing_->most_examples,
-          most_rows * (packing_->most_tokens + added * packing_->most_examples), longest};
+  Index most_examples = 1;
+  Index most_tokens = 0;
+  for (const Section& section : sections_) {
+    if (const Packing* packing = section.packing.get()) {
+      most_examples = std::max(most_examples, packing->most_examples);
+      most_tokens = std::max(most_tokens, packing->most_tokens + added * packing->most_examples);
+    } else {
+      most_tokens = std::max(most_tokens, longest);
+    }
+  }
+  return {most_rows * most_examples, most_rows * most_tokens, longest};
 }
 
 }  // namespace lockstep

@@ -17,19 +17,45 @@ struct Packing;
 /// Examples from one or more sources, and the rows that they form: one each, unless packed.
 class Dataset {
  public:
-  explicit Dataset(std::vector<std::shared_ptr<const ExampleSource>> sources);
+  /// Consecutive examples that share no row with others: all of them, a source of a mixture, or a
+  /// file that is evaluated.
+  struct Section {
+    Path path;
+    Index first_example = 0;
+    Index examples = 0;
+    Index first_row = 0;
+    Index rows = 0;
+    std::optional<DatasetCounts> counts = {};     ///< Known for a source of a mixture.
+    std::shared_ptr<const Packing> packing = {};  ///< It counts from `first_example`.
+  };
 
-  // These three shape the data, in this order.
+  /// The examples that come from one file.
+  struct FileRange {
+    Path path;
+    Index first;
+    Index end;
+    bool is_mapped;
+  };
+
+  explicit Dataset(std::vector<std::shared_ptr<const ExampleSource>> sources);
+  /// Of datasets as they were read, with a name and a weight for each. See `Mixture`.
+  static Dataset mixed(const std::vector<Dataset>& sources, const std::vector<Path>& names,
+                       std::span<const Index> weights);
+
+  // These four shape the data, in this order.
   /// Gives each label its place among `names`, and refuses one that has none.
   void set_labels(const std::vector<std::string>& names);
-  /// Moves `count` examples, chosen by the seed, into another dataset. Both keep their order.
-  Dataset hold_out(Index count, std::uint64_t seed);
+  /// Moves the examples with these sorted `numbers` into another dataset, which is no mixture but
+  /// has the same sections. The `choice` stands for the numbers in both fingerprints.
+  Dataset take_out(std::vector<Index> numbers, const std::string& choice);
+  /// Makes a section of each file, unless it has several sections already.
+  void divide_by_file();
   void pack(Index capacity);
   /// In micro-batches, `token` then follows as a target each example that has a prompt, ends with
   /// an answer, and is shorter than `max_length`.
   void close_answers_with(Token token, Index max_length) { closing_ = {token, max_length}; }
 
-  Index rows() const;
+  Index rows() const { return sections_.back().first_row + sections_.back().rows; }
   Index examples() const { return examples_; }
   /// Of the examples.
   const DatasetCounts& counts() const { return counts_; }
@@ -39,20 +65,28 @@ class Dataset {
   std::vector<SeenLabel> seen_labels() const;
   std::vector<std::string> notes() const;
   std::vector<WatchedFile> token_files() const;
-  /// For held-out examples, their numbers in the files; otherwise none.
-  std::span<const Index> held_out() const;
+  /// Those of its token files, with any that are held out of them.
+  Index mapped_tokens() const;
+  /// Those that have examples here, in order.
+  std::vector<FileRange> files() const;
+  const std::vector<Section>& sections() const { return sections_; }
+  /// Null unless its sections are drawn by weight.
+  const Mixture* mixture() const { return mixture_.get(); }
+  /// For held-out examples, the numbers of their records in the files; otherwise none.
+  std::vector<Index> held_out_records() const;
+  bool is_held_out() const { return is_held_part_; }
 
   /// Throws an input error for an id in a token file that the model cannot take.
   Example example(Index number) const;
   Token label_of(Index number) const { return example(number).label; }
   /// Such as its file and line.
   std::string origin(Index number) const;
+  /// Among the records of all files.
+  Index record_of(Index number) const;
   std::vector<Index> examples_of(Index row) const;
   Index examples_in(std::span<const Index> rows) const;
 
-  DataOrder order(Index global_batch, bool shuffle, std::uint64_t seed) const {
-    return {rows(), global_batch, shuffle, seed, lists_order()};
-  }
+  DataOrder order(Index global_batch, bool shuffle, std::uint64_t seed) const;
 
   /// Cuts `rows` into consecutive groups of `group_size`. Examples with no target are then left
   /// out, since they add nothing, and so are groups that this empties. Throws as `example` does,
@@ -66,10 +100,14 @@ class Dataset {
   struct Part {
     std::shared_ptr<const ExampleSource> source;
     Index first;
+    Index first_record;
     std::vector<Token> classes = {};  ///< By the source's own number of a label.
   };
 
   std::pair<const Part*, Index> locate(Index number) const;
+  /// Of the examples that the files have before this one, those that are in this dataset.
+  Index own_examples_before(Index number) const;
+  void add_section(Section section);
   void require_unchanged_files(std::span<const Index> rows) const;
   bool lists_order() const;
   void find_first_without_target();
@@ -80,7 +118,8 @@ class Dataset {
   std::uint64_t fingerprint_ = 0;
   std::shared_ptr<const std::vector<Index>> held_;  ///< Sorted.
   bool is_held_part_ = false;
-  std::shared_ptr<const Packing> packing_;
+  std::vector<Section> sections_;
+  std::shared_ptr<const Mixture> mixture_;
   std::optional<std::pair<Token, Index>> closing_;
 };
 

@@ -146,14 +146,20 @@ std::vector<Reading> Engine::probe(std::span<const MicroBatch> step, const Micro
   return readings;
 }
 
-void Engine::evaluate(std::span<const MicroBatch> batches, Tally& tally) {
+void Engine::evaluate(std::span<const MicroBatch> batches, Tally& tally,
+                      std::span<Tally* const> subtotals) {
   const Objective& objective = *rank_.model.objective;
   const std::vector<double> all = waves_.evaluate(batches);
   std::span<const double> scores = all;
-  for (const MicroBatch& batch : batches) {
+  for (std::size_t number = 0; number < batches.size(); ++number) {
+    const MicroBatch& batch = batches[number];
     const Index count = objective.score_count(batch);
-    objective.add_scores(batch, scores.first(count), tally);
-    tally.add("targets", static_cast<double>(batch.targets()));
+    const auto add_to = [&](Tally& sums) {
+      objective.add_scores(batch, scores.first(count), sums);
+      sums.add("targets", static_cast<double>(batch.targets()));
+    };
+    add_to(tally);
+    if (!subtotals.empty()) add_to(*subtotals[number]);
     scores = scores.subspan(count);
   }
 }

@@ -85,7 +85,9 @@ class Engine {
                              double loss_scale, bool sums_gradients);
 
   /// Adds the objective's metrics of each micro-batch, and its count of targets, to the `tally`.
-  void evaluate(std::span<const MicroBatch> batches, Tally& tally);
+  /// If there are `subtotals`, each micro-batch has one, which gets its figures too.
+  void evaluate(std::span<const MicroBatch> batches, Tally& tally,
+                std::span<Tally* const> subtotals = {});
 
   /// The logits of each target of this rank's own `batch`, a row after another. A rank with none
   /// only joins the collectives. Layers keep their keys and values in the workload's cache.

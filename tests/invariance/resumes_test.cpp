@@ -88,6 +88,13 @@ TEST_F(Resumes, FromAndToEveryTierWithLoraAndALossScale) {
                              10);
 }
 
+TEST_F(Resumes, FromAndToEveryTierWithAPackedMixture) {
+  expect_every_tier_to_match(
+      "tied",
+      {"--data", fixture("long-rows.jsonl"), "--data-weights=3,2", "--pack=true", "--seq-len=48"},
+      5);
+}
+
 TEST_F(Resumes, RepeatTheDropoutOfAnUnbrokenRunWhichDiffersAtEachStep) {
   const Path model = scratch / "gpt2";
   make_folder(model);

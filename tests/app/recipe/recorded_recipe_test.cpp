@@ -26,6 +26,7 @@ Words changes(const Json& before, const Json& now) {
 Words two_values(const Option& option) {
   const std::map<std::string, Words> particular{{"columns", {"text=a", "text=b"}},
                                                 {"labels", {"a,b", "b,a"}},
+                                                {"data-weights", {"1,2", "1,3"}},
                                                 {"lora-tokens", {"3", "3,4"}},
                                                 {"skip-spikes", {"3", "4"}},
                                                 {"template-args", {R"({"a": 1})", R"({"a": 2})"}},
@@ -40,6 +41,7 @@ TEST(RecordedRecipe, TheResumeCheckSeesEveryOption) {
   // Between them, these make each option usable, and let it decide something.
   const std::vector<Words> settings{{},
                                     {"--task=classify"},
+                                    {"--data=e"},
                                     {"--lora-rank=2", "--precision=fp16"},
                                     {"--lr=1", "--lr-schedule=linear", "--clip-warmup-steps=1"},
                                     {"--lr=1", "--lr-schedule=linear"},

@@ -5,6 +5,7 @@
 #include <random>
 #include <set>
 
+#include "io/data/held_out.hpp"
 #include "io/data/labels.hpp"
 #include "io/data/packing.hpp"
 #include "tests/io/data/data_files.hpp"
@@ -132,12 +133,13 @@ TEST(HoldingOut, PartsTheExamplesBySeedAndKeepsTheirOrder) {
   const Dataset whole = read_data(lines);
   std::set<std::vector<Token>> splits;
   for (int seed = 0; seed < 40; ++seed) {
+    const int count = 5 + seed / 8 * 12;
     Dataset train = whole;
-    const Dataset held = train.hold_out(5 + seed / 8 * 12, seed);
+    const Dataset held = hold_out(train, count / 60.0, seed);
     std::vector<Token> merged;
     std::ranges::merge(first_ids(train), first_ids(held), std::back_inserter(merged));
     EXPECT_EQ(merged, all);
-    EXPECT_EQ(held.examples(), 5 + seed / 8 * 12);
+    EXPECT_EQ(held.examples(), count);
     Index targets = 0;
     for (const Token id : first_ids(train)) targets += id % 5;
     EXPECT_EQ(train.counts().targets, targets);
@@ -145,6 +147,14 @@ TEST(HoldingOut, PartsTheExamplesBySeedAndKeepsTheirOrder) {
     splits.insert(first_ids(held));
   }
   EXPECT_EQ(splits.size(), 40U);
+}
+
+TEST(ClosingTokens, FollowAnAnswerOrTheLineEndAfterIt) {
+  Dataset data = read_data(R"({"input_ids": [1, 2, 3], "labels": [-100, 2, -100]}
+                              {"input_ids": [1, 2, 3, 4], "labels": [-100, 2, -100, -100]})");
+  data.close_answers_with(9, 64);
+  EXPECT_THAT(data.micro_batches(std::vector<Index>{0, 1}, 2).at(0).target_tokens,
+              ElementsAre(2, 9, 2));
 }
 
 TEST(Packing, KeepsExamplesApart) {
