@@ -129,6 +129,10 @@ void describe_counts(const char* name, Index examples, const DatasetCounts& coun
       "{}: {} examples, {} tokens, {} targets; {} rows cut to {} tokens, {} without a target", name,
       examples, counts.tokens, counts.targets, counts.cut_rows, recipe.seq_len,
       counts.rows_without_target));
+  if (counts.is_estimated) {
+    say(fmt::format(
+        "{}: all but the count of examples are estimates, from samples of the token files", name));
+  }
   if (counts.further_rows > 0) {
     say(fmt::format("{}: texts of more than {} tokens go on in {} further examples", name,
                     recipe.seq_len, counts.further_rows));

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <set>
 
+#include "io/data/token_companions.hpp"
 #include "model/core/errors.hpp"
 
 namespace lockstep {
@@ -39,17 +40,10 @@ std::vector<Path> files_meant_by(const std::string& name) {
   return {name};
 }
 
-/// The token file that this one would describe, as an index or a mask does; or else no path.
-Path token_file_of(Path path) {
-  if (path.extension() == ".idx") return path.replace_extension(".bin");
-  if (path.filename() == "label_mask.npy") return path.replace_filename("input_ids.npy");
-  if (path.string().ends_with(".csv.gz")) return path.replace_extension().replace_extension(".npy");
-  return {};
-}
-
 }  // namespace
 
-std::vector<DataEntry> expand_data_paths(const std::vector<std::string>& names, DataUse, bool) {
+std::vector<DataEntry> expand_data_paths(const std::vector<std::string>& names, DataUse,
+                                         bool follows_first_release) {
   std::vector<DataEntry> entries;
   for (const std::string& name : names) {
     std::vector<Path> paths = files_meant_by(name);
@@ -61,10 +55,11 @@ std::vector<DataEntry> expand_data_paths(const std::vector<std::string>& names, 
   const std::vector<Path> all = files_of(entries);
   const std::set<Path> given(all.begin(), all.end());
   for (DataEntry& entry : entries) {
-    std::erase_if(entry.files,
-                  [&](const Path& path) { return given.contains(token_file_of(path)); });
+    std::erase_if(entry.files, [&](const Path& path) {
+      return given.contains(token_file_of(path, follows_first_release));
+    });
     for (Path& path : entry.files) {
-      if (path.extension() == ".idx") path = token_file_of(path);
+      if (path.extension() == ".idx") path = token_file_of(path, follows_first_release);
     }
   }
   return entries;

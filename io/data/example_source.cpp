@@ -25,6 +25,7 @@ void DatasetCounts::add(const DatasetCounts& more) {
   cut_prompts += more.cut_prompts;
   rows_without_target += more.rows_without_target;
   further_rows += more.further_rows;
+  is_estimated = is_estimated || more.is_estimated;
   for (const auto& [reason, records] : more.left_out) left_out[reason] += records;
 }
 

@@ -20,6 +20,7 @@ struct DatasetCounts {
   std::string first_without_target;            ///< Its file and line.
   Index further_rows = 0;                      ///< Those in which a long text goes on.
   std::map<std::string, Index> left_out = {};  ///< Records that gave no example, by the reason.
+  bool is_estimated = false;  ///< From samples. `longest_row` is then an upper bound.
 
   /// With a `weight` of -1 it takes an example out, but `longest_row` stays.
   void add(const ExampleFacts& facts, Index weight = 1);

@@ -30,7 +30,6 @@ class MappedExamples : public ExampleSource {
 
   /// Finds a wrong type or tokenizer before the first step, and all faults of a small file.
   void check_samples() const {
-    constexpr Index small_file = Index{1} << 20;
     const Index count = file_.size() <= small_file ? size() : std::min<Index>(size(), 16);
     for (Index sample = 0; sample < count; ++sample) example(sample * size() / count);
     for (const WatchedFile& each : token_files) each.require_unchanged();
@@ -50,10 +49,20 @@ class MappedExamples : public ExampleSource {
     }
   }
 
+  /// The first release scanned a file of any size.
+  bool is_counted_whole() const {
+    return file_.size() <= small_file || rules_.follows_first_release;
+  }
+  /// In place of `scan`, from a few examples. `companion` is the file's mask or index, and no
+  /// example is longer than `longest_row`.
+  void estimate(const MappedFile& companion, Index longest_row);
+
   const MappedFile& file() const { return file_; }
   const ExampleRules& rules() const { return rules_; }
 
  private:
+  static constexpr Index small_file = Index{1} << 20;
+
   Example read_whole(Index number) const {
     return in_context(origin(number), [&] { return whole(number); });
   }

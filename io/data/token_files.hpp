@@ -24,6 +24,7 @@ struct TokenLayout {
   Index count = 0;
   IntegerType type = {};
   Index row_length = 0;  ///< Of an array with two dimensions.
+  bool is_boolean = false;
 
   /// From a header of numpy or llm.c.
   static std::optional<TokenLayout> from_header(const MappedFile& file);

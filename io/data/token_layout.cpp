@@ -51,6 +51,7 @@ TokenLayout numpy_layout(const MappedFile& file) {
       file.bytes().substr(8 + length_bytes, std::min<Index>(length, 4096));
   const std::vector<Index> shape = numpy_shape(header);
   TokenLayout layout{"numpy", 8 + length_bytes + length, shape[0], numpy_type(header)};
+  layout.is_boolean = numpy_entry(header, "descr").substr(2, 1) == "b";
   if (shape.size() == 1) return layout;
   if (!numpy_entry(header, "fortran_order").starts_with("False")) {
     throw InputError("expected a numpy array in C order, found Fortran order");

@@ -3,38 +3,14 @@
 
 #include "io/data/prepared_file.hpp"
 #include "io/data/record_chunks.hpp"
-#include "tests/io/data/data_files.hpp"
+#include "tests/io/data/token_formats.hpp"
 
 namespace lockstep::test {
 namespace {
 
-using IdRows = std::vector<std::vector<Token>>;
-
-IdRows id_rows(const Dataset& data) {
-  IdRows rows;
-  for (Index number = 0; number < data.examples(); ++number)
-    rows.push_back(data.example(number).ids);
-  return rows;
-}
-
-std::string numpy_file(const std::string& type, const std::string& shape,
-                       const std::string& values) {
-  const std::string header =
-      fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': {}, }}\n", type, shape);
-  return std::string("\x93NUMPY\1\0", 8) +
-         as_stored<std::uint16_t>({static_cast<std::uint16_t>(header.size())}) + header + values;
-}
-
 std::string llmc_file(std::vector<std::int32_t> header, const std::string& values) {
   header.resize(256);
   return as_stored(header) + values;
-}
-
-std::string megatron_index(char code, const std::vector<std::int32_t>& lengths,
-                           const std::vector<Index>& offsets, const std::vector<Index>& documents) {
-  return std::string("MMIDIDX\0\0", 9) + as_stored<Index>({1}) + code +
-         as_stored<Index>({std::ssize(lengths), std::ssize(documents)}) + as_stored(lengths) +
-         as_stored(offsets) + as_stored(documents);
 }
 
 Dataset read_with(const Words& first, const Words& beside, Index max_length) {
@@ -83,8 +59,10 @@ TEST(TokenFiles, OfMegatronKeepDocumentsApartAndLoseNoToken) {
             (IdRows{{11, 12, 13}, {14, 15}}));
   const Dataset sentences = read_with(
       {"a.bin", wide_ids}, {"a.idx", megatron_index(4, {1, 3, 1}, {0, 4, 16}, {0, 2, 3})}, 3);
-  EXPECT_EQ(id_rows(sentences), (IdRows{{11, 12, 13}, {14}, {15}}));
-  EXPECT_EQ(sentences.counts().rows_without_target, 2);
+  EXPECT_EQ(id_rows(sentences), (IdRows{{11, 12, 13}, {13, 14}, {15}}));
+  EXPECT_EQ(sentences.counts().targets, 3);
+  EXPECT_EQ(sentences.counts().further_rows, 1);
+  EXPECT_EQ(sentences.counts().rows_without_target, 1);
 }
 
 TEST(TokenFiles, OfMiniLlmHaveAPromptBeforeTheSeparator) {
