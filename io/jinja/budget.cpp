@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <cstdint>
+
 #include "model/core/errors.hpp"
 
 namespace lockstep::jinja {
@@ -31,6 +33,11 @@ void Budget::check_output(std::size_t bytes) const {
   if (bytes > most_output_) {
     throw InputError(fmt::format("the output grew past {} MiB", most_output_ / mebibyte));
   }
+}
+
+void Budget::spend_each(std::ptrdiff_t count, std::size_t bytes) {
+  std::size_t total = 0;
+  if (count > 0) spend(__builtin_mul_overflow(count, bytes, &total) ? SIZE_MAX : total);
 }
 
 void Budget::spend(std::size_t bytes) {

@@ -17,6 +17,8 @@ class Budget {
   void check_output(std::size_t bytes) const;
   /// Charges the thread's budget, if it has one, for bytes that are about to be read or written.
   static void spend(std::size_t bytes);
+  /// The same, `count` times over, however large that is.
+  static void spend_each(std::ptrdiff_t count, std::size_t bytes);
 
  private:
   std::size_t most_steps_;

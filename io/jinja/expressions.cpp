@@ -61,7 +61,7 @@ Value Interpreter::compute(const Node& expression) {
     case Kind::method:
     case Kind::filter:
     case Kind::test: return call_on_subject(expression);
-    case Kind::concatenation: return captured(Generation::refused, [&] { write(expression); });
+    case Kind::concatenation: return concatenation(expression);
     case Kind::capture:
       return captured(expression.name == "set" ? Generation::ignored : Generation::refused, [&] {
         const Scopes::Inner scope(scopes_);
@@ -121,6 +121,13 @@ Value Interpreter::sum(const Node& node) {
     total = apply_operator(Operator::add, total, next);
   }
   return is_gathering ? Value(std::move(text)) : std::move(total);
+}
+
+Value Interpreter::concatenation(const Node& node) {
+  std::string text;
+  Value storage;
+  for (const Node& part : node.children) append_text(text, operand(part, storage));
+  return text;
 }
 
 bool Interpreter::comparisons_hold(const Node& node) {

@@ -60,6 +60,7 @@ class Interpreter {
   Value combine_two(const Node& node);
   Value slice(const Node& node);
   Value sum(const Node& node);
+  Value concatenation(const Node& node);
   bool comparisons_hold(const Node& node);
   Call arguments_of(const Node& node, std::size_t first);
   Value call_on_subject(const Node& node);

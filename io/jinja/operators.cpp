@@ -97,11 +97,9 @@ Value arithmetic(Operator operation, const Value& left, const Value& right) {
 
 template <class Sequence>
 Sequence repeated(const Sequence& once, Index times) {
+  Budget::spend_each(times, once.size() * sizeof(once[0]) + 1);
   Sequence result;
-  for (Index i = 0; i < times; ++i) {
-    Budget::spend(once.size() * sizeof(once[0]) + 1);
-    result.insert(result.end(), once.begin(), once.end());
-  }
+  for (Index i = 0; i < times; ++i) result.insert(result.end(), once.begin(), once.end());
   return result;
 }
 

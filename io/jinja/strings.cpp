@@ -190,9 +190,9 @@ std::string replaced(std::string_view text, const std::string& from, const std::
 std::string padded(std::string_view text, Index width, char alignment, std::string_view fill) {
   const Index missing = std::max<Index>(std::max<Index>(width, 0) - length_of(text), 0);
   const Index before = alignment == '<' ? 0 : alignment == '>' ? missing : missing / 2;
+  Budget::spend_each(missing, fill.size() + 1);
   std::string result;
   for (Index i = 0; i <= missing; ++i) {
-    Budget::spend(fill.size() + 1);
     if (i == before) result += text;
     if (i < missing) result += fill;
   }
