@@ -14,6 +14,11 @@ void DatasetCounts::add(const ExampleFacts& facts, Index weight) {
   if (facts.prompt_was_cut) cut_prompts += weight;
   if (facts.continues_text) further_rows += weight;
   if (facts.targets == 0) rows_without_target += weight;
+  if (!is_estimated) return;
+  // Exact facts may take more out of an estimate than it holds.
+  for (Index* count : {&tokens, &targets}) *count = std::max<Index>(*count, 1);
+  for (Index* count : {&cut_rows, &cut_prompts, &rows_without_target})
+    *count = std::max<Index>(*count, 0);
 }
 
 void DatasetCounts::add(const DatasetCounts& more) {
