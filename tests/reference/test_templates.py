@@ -12,7 +12,8 @@ FORGETFUL = """{%- set asked = namespace(last=0) %}
 {%- for m in messages %}
     {%- if m.role == 'user' %}{% set asked.last = loop.index0 %}{% endif %}
 {%- endfor %}
-{{- (tone or 'plain') + strftime_now(' %d %b %Y\\n') + (tools | tojson(indent=1) if tools else '') }}
+{{- (tone or 'plain') + strftime_now(' %d %b %Y\\n') }}
+{{- tools | tojson(indent=1) if tools }}
 {%- for m in messages %}
     {{- m.role + ':\\n' }}
     {%- if m.role == 'assistant' %}BEGIN
