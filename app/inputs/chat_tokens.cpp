@@ -136,13 +136,18 @@ void require_prepared_arguments(const PreparedHeader& header, const Recipe& reci
 }  // namespace
 
 std::vector<Example> sample_of(const Dataset& data) {
-  const Index count = std::min<Index>(data.examples(), 512);
+  // A mixture may draw often from a small source.
+  std::vector<Dataset::Section> sections{{.path = {}, .examples = data.examples()}};
+  if (data.mixture() != nullptr) sections = data.sections();
   std::vector<Example> sample;
-  for (Index number = 0; number < count; ++number) {
-    try {
-      sample.push_back(data.example(number * data.examples() / count));
-    } catch (const InputError&) {
-      continue;  // A bad row of a token file is refused by the step that takes it.
+  for (const Dataset::Section& section : sections) {
+    const Index count = std::min<Index>(section.examples, 512);
+    for (Index number = 0; number < count; ++number) {
+      try {
+        sample.push_back(data.example(section.first_example + number * section.examples / count));
+      } catch (const InputError&) {
+        continue;  // A bad row of a token file is refused by the step that takes it.
+      }
     }
   }
   return sample;

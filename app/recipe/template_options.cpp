@@ -5,6 +5,7 @@
 #include <ctime>
 
 #include "io/system/file.hpp"
+#include "io/text/ordered_json.hpp"
 #include "io/weights/hub_cache.hpp"
 
 namespace lockstep {
@@ -43,8 +44,8 @@ ValueType<std::string> template_choice() {
 ValueType<std::string> template_arguments() {
   return {"JSON",
           [](const TypedValue& typed) {
-            in_context(typed.origin, [&] { parse_object(typed.text()); });
-            const OrderedJson arguments = OrderedJson::parse(typed.text());
+            const OrderedJson arguments =
+                in_context(typed.origin, [&] { return parse_ordered_object(typed.text()); });
             for (const char* name : {"messages", "add_generation_prompt"}) {
               if (arguments.contains(name)) typed.reject(fmt::format("no \"{}\"", name));
             }

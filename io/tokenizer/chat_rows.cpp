@@ -180,10 +180,12 @@ class ChatWriter {
     const bool follows_prompt = draft.text().starts_with(prompt);
     draft.answers = {
         {follows_prompt ? prompt.size() : moved(draft.answers[0].begin), draft.text().size()}};
-    for (auto& [begin, end] : draft.rendering.generated) {
-      begin = moved(begin);
-      end = moved(end);
+    auto blocks = render(turn, true).generated;
+    std::erase_if(blocks, [&](const auto& block) { return block.second > restored; });
+    for (const auto& [begin, end] : draft.rendering.generated) {
+      if (end > history) blocks.emplace_back(moved(begin), moved(end));
     }
+    draft.rendering.generated = std::move(blocks);
   }
 
   /// Whether a longer text has the answer too, with its context and the token that ends it. It may

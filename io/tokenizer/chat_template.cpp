@@ -5,19 +5,13 @@
 #include <algorithm>
 
 #include "io/jinja/json_values.hpp"
+#include "io/jinja/printing.hpp"
 #include "io/tokenizer/tokenizer_files.hpp"
 
 namespace lockstep {
 namespace {
 
 constexpr std::string_view stand_in = "\uf8f0\uf8f1\uf8f0";  // Characters for private use.
-
-/// As Python's `json.dumps` writes them, so that both spellings of arguments give the same row.
-jinja::Value arguments_as_text(const jinja::Value& arguments) {
-  static const jinja::Template dumps("{{ arguments | tojson }}");
-  if (arguments.string() != nullptr) return arguments;
-  return dumps.render({{"arguments", arguments}}).text;
-}
 
 }  // namespace
 
@@ -100,14 +94,14 @@ jinja::Value ChatTemplate::value_of(const Message& turn) const {
               turn.reasoning);
   jinja::List calls;
   for (const ToolCall& call : turn.calls) {
-    const jinja::Value arguments = jinja::value_of(call.arguments);
+    // As Python writes them, so that both spellings of arguments give the same row.
+    const bool is_dumped = form.has_arguments_as_text && !call.arguments.is_string();
+    jinja::Value arguments = jinja::value_of(call.arguments);
+    if (is_dumped) arguments = jinja::to_json(arguments, {});
     jinja::Mapping entry;
     if (!call.id.empty()) entry.emplace_back("id", call.id);
     entry.emplace_back("type", "function");
-    entry.emplace_back("function", jinja::Mapping{{"name", call.name},
-                                                  {"arguments", form.has_arguments_as_text
-                                                                    ? arguments_as_text(arguments)
-                                                                    : arguments}});
+    entry.emplace_back("function", jinja::Mapping{{"name", call.name}, {"arguments", arguments}});
     calls.emplace_back(std::move(entry));
   }
   if (!calls.empty()) set_entry(fields, "tool_calls", std::move(calls));

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "io/text/ordered_json.hpp"
 #include "io/text/text.hpp"
 #include "io/tokenizer/plain_templates.hpp"
 #include "io/tokenizer/tokenizer_files.hpp"
@@ -191,7 +192,7 @@ TemplateSource TemplateSource::choose(const Path& folder, const EncoderSettings&
 std::string argument_defaults(const std::string& template_args) {
   std::string lines;
   if (template_args.empty()) return lines;
-  const OrderedJson arguments = OrderedJson::parse(template_args);
+  const OrderedJson arguments = parse_ordered_object(template_args);
   for (const auto& item : arguments.items()) {
     lines += fmt::format("{{% set {0} = {0} if {0} is defined and {0} is not none else {1} %}}\n",
                          item.key(), as_jinja_literal(item.value()));

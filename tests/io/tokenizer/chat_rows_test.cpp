@@ -108,6 +108,15 @@ TEST_F(ChatRows, AnAnswerFollowsTheSystemTurnThatOnlyAPromptHas) {
           "<|user|>Q<|end|><|assistant|>A<|end|><|user|>S;P<|end|><|assistant|>{B<|end|>}"));
 }
 
+TEST_F(ChatRows, BlocksFollowTheReasoningThatOnlyAPromptHas) {
+  const std::string source = each_turn(
+      "{% if m.role == 'user' %}{{ m.content }}{% else %}{% generation %}"
+      "{{ m.thinking if loop.last or add_generation_prompt }}{{ m.content }}{% endgeneration %}"
+      "{% endif %}");
+  EXPECT_THAT(rows(source, thinking), ElementsAre("<|user|>Q1<|end|><|assistant|>{R1A1}<|end|>"
+                                                  "<|user|>Q2<|end|><|assistant|>{R2A2}<|end|>"));
+}
+
 TEST_F(ChatRows, ATurnThatIsContextIsNoTarget) {
   Chat chat{{{"user", "Q"}, {"assistant", "A"}, {"user", "P"}, {"assistant", "B"}}};
   const std::string blocks = each_turn(
