@@ -208,7 +208,7 @@ std::string formatted_with_braces(std::string_view format, const List& positiona
 }
 
 std::string formatted_date(std::string_view format, std::chrono::year_month_day day) {
-  static const locale_t c_locale = newlocale(LC_ALL_MASK, "C", nullptr);
+  static auto* const c_locale = newlocale(LC_ALL_MASK, "C", nullptr);
   const std::time_t midnight =
       std::chrono::sys_seconds(std::chrono::sys_days(day)).time_since_epoch().count();
   std::tm time{};
