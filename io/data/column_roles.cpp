@@ -15,20 +15,21 @@ namespace {
 void require_one_kind(const std::map<std::string, std::string>& fields) {
   const auto is_kind = [&](const std::set<std::string>& needed, std::set<std::string> allowed) {
     allowed.insert(needed.begin(), needed.end());
+    if (!needed.contains("text"))
+      allowed.insert({"system", "tools", "documents", "template_args", "label"});
     return std::ranges::all_of(needed, [&](const auto& role) { return fields.contains(role); }) &&
            std::ranges::all_of(fields,
                                [&](const auto& each) { return allowed.contains(each.first); });
   };
-  if (is_kind({"prompt", "response"}, {"query", "system", "history", "reasoning", "tools",
-                                       "documents", "template_args", "label"}) ||
-      is_kind({"messages"}, {"system", "tools", "documents", "template_args", "label"}) ||
-      is_kind({"text"}, {"query"})) {
+  if (is_kind({"prompt", "response"}, {"query", "reasoning", "history"}) ||
+      is_kind({"prompt", "response"}, {"query", "reasoning", "masked_history"}) ||
+      is_kind({"messages"}, {}) || is_kind({"text"}, {"query"})) {
     return;
   }
   throw InputError(
-      "expected the roles prompt and response (and any of query, history and reasoning) or "
-      "messages, both with any of system, tools, documents, template_args and label; or text (and "
-      "query)");
+      "expected the roles prompt and response (and any of query, reasoning, and history or "
+      "masked_history) or messages, both with any of system, tools, documents, template_args and "
+      "label; or text (and query)");
 }
 
 }  // namespace
@@ -94,6 +95,7 @@ OrderedJson ColumnRoles::apply(const Fields& given, bool needs_response) const {
   JsonMembers usual;
   for (const auto& [role, name] : {std::pair{"system", "system"},
                                    {"history", "history"},
+                                   {"masked_history", "history"},
                                    {"reasoning", "reasoning_content"},
                                    {"tools", "tools"},
                                    {"documents", "documents"},
@@ -101,25 +103,32 @@ OrderedJson ColumnRoles::apply(const Fields& given, bool needs_response) const {
     if (given.is_filled(field(role))) usual.emplace_back(name, given.at(field(role)));
   }
   if (given.is_filled(field("label"))) usual.emplace_back("kto_tag", given.flag(field("label")));
-  const std::string query = given.spelled_if_any(field("query"));
-  const OrderedJson& main = given.at(main_field());
-  const bool has_turns = main.is_array() && fields.contains("prompt");
   if (fields.contains("messages")) {
     usual.emplace_back("messages", given.list(main_field()));
-  } else if (has_turns) {
-    usual.emplace_back("prompt", main);
-    usual.emplace_back("input", query);
-  } else {
-    std::string text = !query.empty() && main.is_null() ? "" : given.spelled(main_field());
-    text += (text.empty() || query.empty() ? "" : "\n") + query;
-    usual.emplace_back(fields.contains("text") ? "text" : "instruction", std::move(text));
+    return object_of(std::move(usual));
   }
+  const std::string query = given.spelled_if_any(field("query"));
   const std::string response = field("response");
-  if (!response.empty() && (needs_response || given.is_filled(response))) {
+  OrderedJson prompt = given.at(main_field());
+  const bool has_turns = prompt.is_array() && fields.contains("prompt");
+  // Beside a prompt, earlier answers are context; beside an instruction they are learned.
+  const bool is_instruction = !has_turns && !fields.contains("masked_history");
+  if (has_turns && prompt.size() > 1 && is_same_name(response, main_field())) {
+    usual.emplace_back("completion", std::move(prompt.back()));
+    prompt.erase(prompt.size() - 1);
+  } else if (!response.empty() && (needs_response || given.is_filled(response))) {
     const OrderedJson& answer = given.at(response);
-    usual.emplace_back(has_turns ? "completion" : "output",
+    usual.emplace_back(is_instruction ? "output" : "completion",
                        answer.is_structured() ? answer : OrderedJson(given.spelled(response)));
   }
+  if (has_turns) {
+    usual.emplace_back("input", query);
+  } else {
+    const std::string text = !query.empty() && prompt.is_null() ? "" : given.spelled(main_field());
+    prompt = text + (text.empty() || query.empty() ? "" : "\n") + query;
+  }
+  const char* asking = is_instruction ? "instruction" : "prompt";
+  usual.emplace_back(fields.contains("text") ? "text" : asking, std::move(prompt));
   return object_of(std::move(usual));
 }
 

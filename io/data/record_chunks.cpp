@@ -34,6 +34,10 @@ void RecordChunks::note_fields(const RawRecord& first) {
     if (fields == std::exchange(fields_, fields)) return;
     notes_.push_back(fmt::format("reading {} from {}", fields, first.file->path.string()));
     if (!roles_) return;
+    if (given.is_filled("tools") && !roles_->fields.contains("tools")) {
+      notes_.push_back(fmt::format("warning: --columns leaves out the field \"tools\" of {}",
+                                   first.file->path.string()));
+    }
     for (const auto& [role, name] : roles_->fields) {
       if (given.has(name) || role == "response") continue;
       notes_.push_back(fmt::format("warning: the first record of {} has no field \"{}\"",

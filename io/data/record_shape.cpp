@@ -111,6 +111,18 @@ void refuse_judged_answers(const Fields& fields, const RecordFormat& format) {
   }
 }
 
+/// A chat of one exchange says no more than the prompt and answer beside it.
+void refuse_longer_chat_beside(const Fields& fields, const RecordFormat& format,
+                               const RecordShape& shape) {
+  const bool is_chosen = !format.prompt_field.empty() || !format.response_field.empty();
+  if (shape.kind != ShapeKind::exchange || is_chosen || fields.at(shape.first).is_array()) return;
+  const std::string turns = fields.first_filled({"messages", "conversations", "conversation"});
+  if (turns.empty() || !fields.at(turns).is_array() || fields.at(turns).size() <= 2) return;
+  refuse_field(turns, fmt::format(R"(it has more turns than "prompt" and "{}"; choose with )"
+                                  "--columns messages={} or --prompt-field prompt",
+                                  shape.second, turns));
+}
+
 }  // namespace
 
 std::optional<RecordShape> RecordShape::find(const Fields& fields, const RecordFormat& format,
@@ -127,10 +139,12 @@ std::optional<RecordShape> RecordShape::find(const Fields& fields, const RecordF
 }
 
 RecordShape RecordShape::of(const Fields& fields, const RecordFormat& format, Purpose purpose) {
-  if (purpose == Purpose::predict && !format.encoding.follows_first_release) {
-    refuse_judged_answers(fields, format);
+  const bool is_strict = purpose == Purpose::predict && !format.encoding.follows_first_release;
+  if (is_strict) refuse_judged_answers(fields, format);
+  if (auto shape = find(fields, format, purpose)) {
+    if (is_strict) refuse_longer_chat_beside(fields, format, *shape);
+    return *std::move(shape);
   }
-  if (auto shape = find(fields, format, purpose)) return *std::move(shape);
   if (purpose == Purpose::classify) {
     fields.refuse(R"("label" with "text", or with "sentence1" and "sentence2" (name others with )"
                   "--label-field, --text-field and --pair-field)");

@@ -27,6 +27,7 @@ OrderedJson tool_from(const OrderedJson& given) {
     throw InputError("expected the schema of a function, found " + excerpt(given));
   }
   OrderedJson tool = unquoted_object(given);
+  // Built-in tools have only a type, and the Responses API puts a function's members beside it.
   if (!tool.contains("function") && !tool.contains("type")) {
     tool = {{"type", "function"}, {"function", std::move(tool)}};
   }

@@ -111,6 +111,7 @@ class TurnReader {
     for (const std::string_view name : reasoning_names) {
       if (follows_first_release_ && name != "reasoning_content") return;
       if (!fields_.is_filled(name)) continue;
+      if (fields_.at(name).is_boolean()) fields_.refuse_value(name, "the text of the reasoning");
       const std::string reasoning = text_of(fields_, name);
       if (!turn_.reasoning.empty() && turn_.reasoning != reasoning) {
         refuse_field(name, "another field gives this turn other reasoning");

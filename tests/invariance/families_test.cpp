@@ -61,6 +61,20 @@ TEST_P(FamilyLayouts, ProbeToTheSameReadings) {
 INSTANTIATE_TEST_SUITE_P(All, FamilyLayouts, testing::ValuesIn(Family::names()),
                          [](const auto& given) { return given.param; });
 
+TEST(FamilyLayoutsOnChats, WithToolsWeightsColumnsAndCutsGiveTheSameBits) {
+  const Inputs inputs =
+      read_inputs(fixture("tied"),
+                  {"--data", fixture("tool-chats.jsonl"),
+                   "--columns=messages=talk,tools=offer,label=good", "--template=chatml-tools",
+                   "--cut=both", "--seq-len=400", "--global-batch=5", "--steps=2", "--lr=3e-3"});
+  ASSERT_EQ(inputs.data.rows(), 5);
+  ASSERT_GT(inputs.data.counts().cut_rows, 0);
+  const auto digest = [&](const Communicator& ranks, const Placement& placement) {
+    return Session(ranks, inputs, {placement}).train().back().digest;
+  };
+  EXPECT_EQ(digest(world(), far_placements().front()), digest(alone(), {}));
+}
+
 TEST(FamilyLayoutsGenerating, GivesTheSameTokens) {
   Inputs inputs = Family("gpt2_lora").inputs({"--precision=fp16"});
   std::vector<std::vector<Token>> prompts;
