@@ -1,5 +1,7 @@
 #include "io/tokenizer/added_tokens.hpp"
 
+#include <algorithm>
+
 #include "io/text/unicode.hpp"
 
 namespace lockstep::tokenizing {
@@ -42,6 +44,7 @@ void AddedTokens::add(AddedToken token) {
   AddedToken& entry = by_spelling_.try_emplace(token.spelling, token).first->second;
   token.id = entry.id;
   token.special = token.special || entry.special;
+  token.is_parsed = token.is_parsed || entry.is_parsed;
   entry = std::move(token);
   by_id_[entry.id] = &entry;
   spellings_.insert(entry.spelling, entry);
@@ -58,15 +61,28 @@ const AddedToken* AddedTokens::find(Token id) const {
   return found == by_id_.end() ? nullptr : found->second;
 }
 
+std::vector<AddedToken> AddedTokens::all() const {
+  std::vector<AddedToken> tokens;
+  tokens.reserve(by_id_.size());
+  for (const auto& [id, token] : by_id_) tokens.push_back(*token);
+  std::ranges::sort(tokens, {}, &AddedToken::id);
+  return tokens;
+}
+
 std::string AddedTokens::marked(std::string_view text) const {
   std::string result;
   std::size_t copied = 0;
   for (std::size_t at = 0; at < text.size(); ++at) {
     bool is_special = false;
-    const Trie::Node* unfinished = spellings_.walk(
-        text.substr(at),
-        [&](const AddedToken& token, std::size_t) { is_special = is_special || token.special; });
-    if (is_special || (unfinished != nullptr && unfinished->leads_to_special)) {
+    std::size_t parsed_length = 0;  // Of the longest token here, if that is parsed.
+    const Trie::Node* unfinished =
+        spellings_.walk(text.substr(at), [&](const AddedToken& token, std::size_t length) {
+          is_special = is_special || token.special;
+          parsed_length = token.is_parsed ? length : 0;
+        });
+    if (parsed_length > 0) {
+      at += parsed_length - 1;
+    } else if (is_special || (unfinished != nullptr && unfinished->leads_to_special)) {
       result.append(text.substr(copied, at - copied)).push_back(plain_mark);
       copied = at;
     }
@@ -97,7 +113,7 @@ void AddedTokens::cut(const Piece& piece, bool is_normalised, std::vector<Token>
     }
     std::size_t begin = at;
     at += token->pattern.size();
-    if (token->special && begin > 0 && text[begin - 1] == plain_mark) continue;
+    if (token->stays_text() && begin > 0 && text[begin - 1] == plain_mark) continue;
     if (token->is_whole_word && touches_word(text.substr(0, begin), text.substr(at))) continue;
     if (token->strips_left && begin > rest) {
       const std::string_view before = text.substr(rest, begin - rest);

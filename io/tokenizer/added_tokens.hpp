@@ -22,18 +22,24 @@ struct AddedToken {
   bool is_whole_word = false;
   /// What is looked for in the text: the spelling, normalised if the text has been.
   std::string pattern = {};
+  bool is_parsed = false;  ///< Its spelling becomes the token even in users' text.
+
+  bool stays_text() const { return special && !is_parsed; }
 };
 
 /// Tokens that are found in a text before it is cut into words.
 class AddedTokens {
  public:
-  /// One with the same spelling keeps its id, and stays special if it was.
+  /// One with the same spelling keeps its id, and stays special or parsed if it was.
   void add(AddedToken token);
 
   const AddedToken* find(std::string_view spelling) const;
   const AddedToken* find(Token id) const;
+  /// In the order of their ids.
+  std::vector<AddedToken> all() const;
 
   /// Puts a `plain_mark` wherever a special token starts, or could with the text that follows.
+  /// A parsed token gets none.
   std::string marked(std::string_view text) const;
 
   /// Appends the tokens that it finds to `ids`, and hands over the text between them in turn.

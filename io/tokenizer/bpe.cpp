@@ -12,14 +12,7 @@
 namespace lockstep::tokenizing {
 namespace {
 
-constexpr Token absent = -1;
-
-struct Merge {
-  Token left = absent;
-  Token right = absent;
-  std::int32_t rank = 0;
-  Token result = absent;
-};
+constexpr Token absent = Merge{}.left;
 
 /// Open addressing, since most of the time to tokenise goes into these look-ups.
 class MergeTable {
@@ -190,16 +183,21 @@ WordModelPointer read_bpe(const Json& model) {
   return std::make_unique<Bpe>(std::move(vocabulary), merges, options);
 }
 
-WordModelPointer ranked_bpe(Vocabulary byte_level_vocabulary) {
+std::vector<Merge> merges_by_id(const Vocabulary& vocabulary) {
   std::vector<Merge> merges;
-  for (const auto& [spelling, id] : byte_level_vocabulary) {
+  for (const auto& [spelling, id] : vocabulary) {
     for (std::size_t cut = 1; cut < spelling.size(); ++cut) {
-      const auto left = byte_level_vocabulary.id_of(std::string_view(spelling).substr(0, cut));
+      const auto left = vocabulary.id_of(std::string_view(spelling).substr(0, cut));
       if (!left) continue;
-      const auto right = byte_level_vocabulary.id_of(std::string_view(spelling).substr(cut));
+      const auto right = vocabulary.id_of(std::string_view(spelling).substr(cut));
       if (right) merges.push_back({*left, *right, id, id});
     }
   }
+  return merges;
+}
+
+WordModelPointer ranked_bpe(Vocabulary byte_level_vocabulary) {
+  const std::vector<Merge> merges = merges_by_id(byte_level_vocabulary);
   return std::make_unique<Bpe>(std::move(byte_level_vocabulary), merges,
                                BpeOptions{.prefers_whole_words = true});
 }

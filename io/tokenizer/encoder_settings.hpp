@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace lockstep {
 
@@ -25,6 +26,8 @@ struct EncoderSettings {
   bool date_matters = false;                             ///< Resolved from the template.
   /// The user has said whether the spellings of special tokens are those tokens.
   bool has_chosen_parsing = false;
+  /// Special tokens that the user adds. Their spellings in users' text always become tokens.
+  std::vector<std::string> added_tokens = {};
 
   std::filesystem::path tokenizer_in(const std::filesystem::path& model_folder) const {
     return tokenizer_folder.empty() ? model_folder : tokenizer_folder;

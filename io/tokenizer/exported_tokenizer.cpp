@@ -1,7 +1,10 @@
 #include "io/tokenizer/exported_tokenizer.hpp"
 
+#include <algorithm>
+
 #include "io/text/text.hpp"
 #include "io/tokenizer/chat_template.hpp"
+#include "io/tokenizer/description.hpp"
 #include "io/tokenizer/tokenizer_files.hpp"
 
 namespace lockstep {
@@ -21,6 +24,7 @@ class TokenizerExport {
 
   void apply(const TokenizerUse& use) {
     const bool changes_end = use.end && use.end != source_.end_token;
+    if (!source_.newly_added.empty()) fold_older_files();
     if (use.has_template) write_template();
     pin_variables(changes_end, use.has_template && !encoder_.chat_template().has_date());
     if (changes_end) set_end_token(use.end.value());
@@ -35,7 +39,15 @@ class TokenizerExport {
       for (const Json& token : extra) settings_["additional_special_tokens"].push_back(token);
       settings_.erase("extra_special_tokens");
     }
-    source_.keep_fingerprint(settings_, token_map_);
+    if (!source_.newly_added.empty()) declare_added_tokens();
+    if (!description_.empty()) files_["tokenizer.json"] = description_;
+    // transformers prefers this file where mistral-common is installed, and then reads no other.
+    const bool has_other_template =
+        use.has_template &&
+        encoder_.template_in_jinja() != encoder_.chat_template().source().own_text;
+    if (changes_end || has_other_template || !source_.newly_added.empty())
+      files_.erase("tekken.json");
+    source_.keep_fingerprint(settings_, token_map_, description_);
     put_if_changed(settings_name, settings_);
     put_if_changed(token_map_name, token_map_);
   }
@@ -86,8 +98,12 @@ class TokenizerExport {
 
   /// This class follows `tokenizer.json`, so the files must say all that the former one assumed.
   void use_plain_class(bool has_token_types) {
-    if (!source_.description_as_used.empty())
-      files_["tokenizer.json"] = source_.description_as_used;
+    description_ = source_.description_as_used;
+    if (!source_.stages_of_ranks.is_null()) {
+      description_ = tokenizing::describe_ranked(source_.tokenizer, source_.stages_of_ranks).dump();
+      settings_.erase("auto_map");
+      files_.erase("cl100k_base.tiktoken");  // It would come before the description.
+    }
     if (field_of(settings_, "tokenizer_class").dump().starts_with("\"Llama")) {
       settings_.emplace("padding_side", "left");
     }
@@ -97,7 +113,43 @@ class TokenizerExport {
     if (has_token_types) inputs.push_back("token_type_ids");
     settings_["model_input_names"] = inputs;
     // transformers 4 would apply it to the file's first step, which may be another kind.
-    if (!source_.description_as_used.empty()) settings_.erase("add_prefix_space");
+    if (!description_.empty()) settings_.erase("add_prefix_space");
+  }
+
+  /// Once the settings number the added tokens, transformers reads neither of these files.
+  void fold_older_files() {
+    // The settings take no options in this form, and the numbered tokens will have them.
+    const auto keep_spelling = [](Json& token) {
+      if (token.contains("content")) token = field_of(token, "content");
+    };
+    for (Json& value : token_map_) {
+      keep_spelling(value);
+      if (value.is_array()) std::for_each(value.begin(), value.end(), keep_spelling);
+    }
+    if (!settings_.contains("added_tokens_decoder")) settings_.update(token_map_);
+    token_map_ = Json::object();
+    files_.erase(token_map_name);
+    files_.erase("added_tokens.json");
+  }
+
+  void declare_added_tokens() {
+    const Tokenizer& tokenizer = source_.tokenizer;
+    const Json entries = tokenizing::describe_added_tokens(tokenizer);
+    Json& by_id = settings_["added_tokens_decoder"] = Json::object();
+    for (const Json& entry : entries) (by_id[entry.at("id").dump()] = entry).erase("id");
+    for (const std::string& spelling : source_.newly_added) {
+      settings_[parsed_tokens_field].push_back(spelling);
+      if (!tokenizer.is_special(tokenizer.id_of(spelling).value())) continue;
+      Json& listed = settings_["additional_special_tokens"];
+      if (std::find(listed.begin(), listed.end(), spelling) == listed.end())
+        listed.push_back(spelling);
+    }
+    // Some programs read only this file. That of a list of ranks has the tokens already.
+    if (!files_.contains("tokenizer.json") || !source_.stages_of_ranks.is_null()) return;
+    Json description =
+        description_.empty() ? object_in("tokenizer.json") : parse_object(description_);
+    description["added_tokens"] = entries;
+    description_ = description.dump();
   }
 
   const TextEncoder& encoder_;
@@ -105,6 +157,7 @@ class TokenizerExport {
   SmallFiles& files_;
   Json settings_;
   Json token_map_;
+  std::string description_;  ///< The export's `tokenizer.json`, unless it is the source's.
 };
 
 }  // namespace

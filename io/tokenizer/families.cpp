@@ -14,12 +14,12 @@ bool setting(const Json& settings, const char* key, bool usual) {
   throw InputError(fmt::format("{}: expected true or false, found {}", key, excerpt(value)));
 }
 
-Json words_then_bytes(const std::string& words, bool adds_prefix_space) {
-  const Json split{{"type", "Split"}, {"pattern", {{"Regex", words}}}, {"behavior", "Isolated"}};
-  const Json bytes{
-      {"type", "ByteLevel"}, {"add_prefix_space", adds_prefix_space}, {"use_regex", false}};
-  return {{"pre_tokenizer", {{"type", "Sequence"}, {"pretokenizers", {split, bytes}}}},
-          {"decoder", {{"type", "ByteLevel"}}}};
+Json in_bars(const std::vector<std::string>& names, Index first) {
+  Json tokens = Json::array();
+  for (const std::string& name : names) {
+    tokens.push_back({{"id", first++}, {"content", "<|" + name + "|>"}, {"special", true}});
+  }
+  return tokens;
 }
 
 /// Contractions, words, numbers, symbols and white space, as GPT-4's and later vocabularies cut
@@ -80,8 +80,26 @@ Json usual_special_tokens(Family family) {
               {"mask_token", "[MASK]"}};
     case Family::llama:
       return {{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}};
+    case Family::tekken:
+      return {{"bos_token", "<s>"},
+              {"eos_token", "</s>"},
+              {"unk_token", "<unk>"},
+              {"pad_token", "<pad>"}};
     default: return Json::object();
   }
+}
+
+Json words_then_bytes(const std::string& words, bool adds_prefix_space) {
+  const Json split{{"type", "Split"},
+                   {"pattern", {{"Regex", words}}},
+                   {"behavior", "Isolated"},
+                   {"invert", false}};
+  const Json bytes{{"type", "ByteLevel"},
+                   {"add_prefix_space", adds_prefix_space},
+                   {"trim_offsets", false},
+                   {"use_regex", false}};
+  return {{"pre_tokenizer", {{"type", "Sequence"}, {"pretokenizers", {split, bytes}}}},
+          {"decoder", bytes}};
 }
 
 Json byte_level_stages(Family family, const Json& settings) {
@@ -135,11 +153,15 @@ Json phi3_small_tokens(Index first) {
     if (dummy == 12) names.emplace_back("endofprompt");
     names.push_back(fmt::format("dummy_id_{}", dummy));
   }
-  Json tokens = Json::array();
-  for (const std::string& name : names) {
-    tokens.push_back({{"id", first++}, {"content", "<|" + name + "|>"}, {"special", true}});
-  }
-  return tokens;
+  return in_bars(names, first);
+}
+
+Json qwen_tokens(Index first) {
+  constexpr int extras = 205;
+  std::vector<std::string> names{"endoftext", "im_start", "im_end"};
+  names.reserve(names.size() + extras);
+  for (int extra = 0; extra < extras; ++extra) names.push_back(fmt::format("extra_{}", extra));
+  return in_bars(names, first);
 }
 
 void override_description(Json& description, Family family, const Json& settings,
@@ -202,7 +224,8 @@ Json usual_post_processor(Family family, const Json& settings, const Json& ids) 
   Json processor{{"type", "TemplateProcessing"}, {"special_tokens", Json::object()}};
   Json items;
   const auto add = [&](const std::string& role, int type) {
-    if (!ids.contains(role) || !setting(settings, ("add_" + role).c_str(), false)) return;
+    const bool is_usual = family == Family::tekken && role == "bos_token";
+    if (!ids.contains(role) || !setting(settings, ("add_" + role).c_str(), is_usual)) return;
     processor["special_tokens"][role]["ids"] = Json::array({ids.at(role)});
     items.push_back({{"SpecialToken", {{"id", role}, {"type_id", type}}}});
   };

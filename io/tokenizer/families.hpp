@@ -8,7 +8,7 @@ namespace lockstep::tokenizing {
 // What transformers keeps in the code of its tokenizer classes, and not in a model's files.
 // `settings` is the contents of `tokenizer_config.json`, and `config` of `config.json`.
 
-enum class Family { other, gpt2, gpt_neox, qwen2, roberta, bert, llama, phi3_small };
+enum class Family { other, gpt2, gpt_neox, qwen2, roberta, bert, llama, phi3_small, tekken };
 
 Family family_of(const Json& settings, const Json& config);
 
@@ -20,9 +20,13 @@ Json byte_level_stages(Family family, const Json& settings);
 Json bert_stages(const Json& settings);
 Json llama_stages(const Json& settings);
 Json tiktoken_stages(Family family);
+/// Cuts a text into the `words` that this pattern matches, and spells them by bytes.
+Json words_then_bytes(const std::string& words, bool adds_prefix_space);
 
 /// The added tokens of Phi-3-small, numbered from `first`.
 Json phi3_small_tokens(Index first);
+/// Those of the first Qwen.
+Json qwen_tokens(Index first);
 
 /// Applies what transformers 5 takes from `settings` even where there is a `tokenizer.json`.
 void override_description(Json& description, Family family, const Json& settings,

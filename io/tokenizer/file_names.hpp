@@ -5,9 +5,9 @@
 namespace lockstep {
 
 /// The files that can hold a vocabulary. Of those that a folder has, the first is used.
-inline constexpr std::array vocabulary_files{"cl100k_base.tiktoken", "tokenizer.json",
-                                             "tokenizer.model",      "tiktoken.model",
-                                             "vocab.json",           "vocab.txt"};
+inline constexpr std::array vocabulary_files{
+    "cl100k_base.tiktoken", "tokenizer.json", "tokenizer.model", "tiktoken.model",
+    "vocab.json",           "vocab.txt",      "tekken.json",     "qwen.tiktoken"};
 /// The other files that belong to a tokenizer.
 inline constexpr std::array tokenizer_side_files{
     "merges.txt",        "tokenizer_config.json", "special_tokens_map.json",

@@ -43,7 +43,8 @@ std::array<Index, 2> longest_first(Index first, Index second, Index room) {
 
 struct TextEncoder::Parts {
   Parts(const Path& model_folder, const EncoderSettings& encoding)
-      : files(read_tokenizer_files(encoding.tokenizer_in(model_folder), model_folder)),
+      : files(read_tokenizer_files(encoding.tokenizer_in(model_folder), model_folder,
+                                   encoding.added_tokens)),
         chat_template(encoding.tokenizer_in(model_folder), encoding, files),
         parses_special_tokens(encoding.parses_special_tokens),
         reports_spellings(!encoding.has_chosen_parsing && !encoding.follows_first_release),
@@ -106,8 +107,9 @@ struct TextEncoder::Parts {
   }
 
   void close(Example& example) const {
-    const bool is_closed = parses_special_tokens && !end.empty() && !example.labels.empty() &&
-                           example.labels.back() == end.back();
+    const bool is_closed = !end.empty() && !example.labels.empty() &&
+                           example.labels.back() == end.back() &&
+                           (parses_special_tokens || files.tokenizer.is_parsed(end.back()));
     if (!is_closed) append_tokens(example, end, true);
   }
 
@@ -223,7 +225,7 @@ std::string TextEncoder::special_token_in(const std::string& text) const {
   if (!parts_->reports_spellings || parts_->marked(text).size() == text.size()) return "";
   for (const Token id : tokenizer.encode(text)) {
     const bool is_spelled =
-        tokenizer.is_special(id) && text.find(tokenizer.spelling_of(id)) != std::string::npos;
+        tokenizer.stays_text(id) && text.find(tokenizer.spelling_of(id)) != std::string::npos;
     if (is_spelled) return tokenizer.spelling_of(id);
   }
   return "";

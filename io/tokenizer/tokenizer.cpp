@@ -23,7 +23,8 @@ Tokenizer::Tokenizer(const Json& description, tokenizing::WordModelPointer model
       normalizer_(description.value("normalizer", Json())),
       pre_tokenizer_(description.value("pre_tokenizer", Json())),
       decoder_(description.value("decoder", Json())),
-      framing_(description.value("post_processor", Json())) {
+      framing_(description.value("post_processor", Json())),
+      size_(model_->vocabulary().next_id()) {
   for (const Json& token : description.value("added_tokens", Json::array())) add_token(token);
   for (const Token id : model_->control_tokens()) {
     make_special({{"content", *model_->vocabulary().spelling_of(id)}});
@@ -43,6 +44,7 @@ void Tokenizer::add_token(const Json& token) {
     throw InputError("the added token " + excerpt(added.spelling) + " is too long");
   }
   added.pattern = added.after_normalising ? normalizer_({added.spelling}) : added.spelling;
+  if (!is_added(added.spelling)) size_ = std::max(size_, Index{added.id} + 1);
   added_.add(std::move(added));
 }
 
@@ -60,6 +62,21 @@ void Tokenizer::make_special(Json token) {
   }
 }
 
+void Tokenizer::add_parsed(const std::string& spelling) {
+  if (spelling.empty()) throw InputError("expected a token, found an empty text");
+  if (!is_added(spelling)) {
+    const std::optional<Token> known = id_of(spelling);
+    // A byte-level vocabulary writes a space as a letter, for example.
+    if (known && decoder_({spelling}) != spelling) {
+      throw InputError("the vocabulary has " + excerpt(spelling) + " as its name for other text");
+    }
+    add_token({{"content", spelling}, {"id", known ? Index{*known} : size_}, {"special", true}});
+  }
+  tokenizing::AddedToken parsed = *added_.find(spelling);
+  parsed.is_parsed = true;
+  added_.add(std::move(parsed));
+}
+
 std::optional<Token> Tokenizer::id_of(std::string_view spelling) const {
   const tokenizing::AddedToken* added = added_.find(spelling);
   return added != nullptr ? added->id : model_->vocabulary().id_of(spelling);
@@ -74,6 +91,13 @@ std::string Tokenizer::spelling_of(Token id) const {
 bool Tokenizer::is_special(Token id) const {
   const tokenizing::AddedToken* added = added_.find(id);
   return added != nullptr && added->special;
+}
+
+bool Tokenizer::stays_text(Token id) const { return is_special(id) && !is_parsed(id); }
+
+bool Tokenizer::is_parsed(Token id) const {
+  const tokenizing::AddedToken* added = added_.find(id);
+  return added != nullptr && added->is_parsed;
 }
 
 std::vector<Token> Tokenizer::encode(std::string_view text, bool continues) const {

@@ -39,12 +39,23 @@ class Tokenizer {
   /// Empty for an id that no token has.
   std::string spelling_of(Token id) const;
   bool is_special(Token id) const;
+  /// Whether it is special, and `as_plain_text` keeps its spelling from becoming the token.
+  bool stays_text(Token id) const;
+  bool is_parsed(Token id) const;
   bool is_added(std::string_view spelling) const { return added_.find(spelling) != nullptr; }
 
   /// Takes an entry like those of `added_tokens`. One with the same spelling keeps its id.
   void add_token(const nlohmann::json& token);
   /// Makes a token special. The options in the entry count only if it is not an added token yet.
   void make_special(nlohmann::json token);
+  /// Makes a spelling a token wherever it stands, even in plain text. Unless it is an added token
+  /// already it becomes special, and unless it has an id it gets the next one.
+  void add_parsed(const std::string& spelling);
+
+  /// One more than the highest id.
+  Index size() const { return size_; }
+  const tokenizing::Vocabulary& vocabulary() const { return model_->vocabulary(); }
+  std::vector<tokenizing::AddedToken> added_tokens() const { return added_.all(); }
 
   const Framing& framing() const { return framing_; }
   void set_post_processor(const nlohmann::json& description) { framing_ = Framing(description); }
@@ -56,6 +67,7 @@ class Tokenizer {
   tokenizing::Decoder decoder_;
   tokenizing::AddedTokens added_;
   Framing framing_;
+  Index size_;
 };
 
 }  // namespace lockstep

@@ -11,6 +11,7 @@
 #include "io/tokenizer/families.hpp"
 #include "io/tokenizer/file_names.hpp"
 #include "io/tokenizer/steps.hpp"
+#include "io/tokenizer/tekken.hpp"
 #include "io/tokenizer/text_encoder.hpp"
 #include "io/tokenizer/vocabulary_lists.hpp"
 
@@ -73,6 +74,27 @@ Json effective_settings(Json settings, const Json& token_map) {
   return settings;
 }
 
+std::uint64_t seal_of(std::uint64_t vocabulary_hash, const std::string& added_tokens_file,
+                      const std::string& settings) {
+  if (!added_tokens_file.empty()) vocabulary_hash = hash_after(vocabulary_hash, added_tokens_file);
+  return hash_after(vocabulary_hash, settings);
+}
+
+/// Tokens that an export has from the same option change nothing, not even the fingerprint.
+void add_users_tokens(TokenizerFiles& files, const std::vector<std::string>& spellings) {
+  Tokenizer& tokenizer = files.tokenizer;
+  files.own_size = tokenizer.size();
+  for (const std::string& spelling : spellings) {
+    if (tokenizer.is_parsed(tokenizer.id_of(spelling).value_or(-1))) continue;
+    in_context("--add-tokens", [&] { tokenizer.add_parsed(spelling); });
+    files.newly_added.push_back(spelling);
+    files.fingerprint = hash_after(files.fingerprint, spelling);
+  }
+  // The classes that read a list of ranks have their special tokens in their code.
+  if (!files.newly_added.empty() && !files.stages_of_ranks.is_null())
+    files.needs_plain_class = true;
+}
+
 /// Reads a folder in the order of transformers.
 class FolderReader {
  public:
@@ -94,7 +116,8 @@ class FolderReader {
 
     TokenizerFiles files{read_vocabulary(vocabulary_file)};
     files.chat_templates = std::move(templates);
-    if (is_older) read_added_tokens(files.tokenizer);
+    files.vocabulary_hash = vocabulary_hash_;
+    if (is_older) read_added_tokens(files);
     reading_json(settings_path_, [&] {
       add_numbered_tokens(files.tokenizer, settings_.value(numbered_tokens, Json::object()));
       const Json usual = usual_special_tokens(family_);
@@ -104,6 +127,9 @@ class FolderReader {
         }
       }
       declare_special_tokens(files, settings_);
+      for (const Json& spelling : field_of(settings_, parsed_tokens_field)) {
+        files.tokenizer.add_parsed(spelling.get<std::string>());
+      }
       Json ids = Json::object();
       for (const auto& [role, spelling] : files.named_tokens) {
         if (const auto id = files.tokenizer.id_of(spelling)) ids[role] = *id;
@@ -114,7 +140,7 @@ class FolderReader {
       }
     });
     files.tidies_spaces = is_wordpiece_ && settings_["clean_up_tokenization_spaces"] == true;
-    files.seal = hash_after(vocabulary_hash_, counted_settings);
+    files.seal = seal_of(files.vocabulary_hash, files.added_tokens_file, counted_settings);
     const bool keeps_another = field_of(kept, "while") == std::to_string(files.seal);
     files.fingerprint = fingerprint_;
     if (keeps_another) {
@@ -124,7 +150,7 @@ class FolderReader {
     }
     files.usual_class = class_of(family_);
     files.needs_plain_class = needs_plain_class_;
-    files.vocabulary_hash = as_used_.empty() ? vocabulary_hash_ : hash_after(0, as_used_);
+    files.stages_of_ranks = std::move(stages_of_ranks_);
     files.description_as_used = std::move(as_used_);
     return files;
   }
@@ -161,6 +187,7 @@ class FolderReader {
     if (name == "tokenizer.json") return read_description();
     if (name == "vocab.json") return read_vocabulary_and_merges();
     if (name == "vocab.txt") return read_word_list();
+    if (name == "tekken.json") return read_tekken();
     // Llama 3's tiktoken file has SentencePiece's name, whose own files start with field 1.
     if (name == "tokenizer.model" && contents.starts_with('\n')) return read_pieces(contents);
     return read_ranks(name);
@@ -221,10 +248,15 @@ class FolderReader {
   }
 
   Tokenizer read_ranks(const std::string& name) {
+    const bool is_qwen = name == "qwen.tiktoken";
     if (name == "cl100k_base.tiktoken") family_ = Family::phi3_small;
+    if (is_qwen) family_ = Family::qwen2;
+    needs_plain_class_ = is_qwen;
     return parse_file(name, [&](const std::string& text) {
       Vocabulary ranks = parse_ranks(text);
-      Json description = tiktoken_stages(family_);
+      Json description = stages_of_ranks_ =
+          is_qwen ? byte_level_stages(family_, Json::object()) : tiktoken_stages(family_);
+      if (is_qwen) description["added_tokens"] = qwen_tokens(ranks.next_id());
       if (family_ == Family::phi3_small) {
         // In a scaled-down model they follow its own, shorter vocabulary.
         constexpr Index usual_first = 100256;
@@ -235,10 +267,23 @@ class FolderReader {
     });
   }
 
-  void read_added_tokens(Tokenizer& tokenizer) {
+  Tokenizer read_tekken() {
+    family_ = Family::tekken;
+    needs_plain_class_ = true;
+    return parse_file("tekken.json", [&](const std::string& text) {
+      Tekken tekken = Tekken::parse(text);
+      Json description = stages_of_ranks_ = words_then_bytes(tekken.pattern, false);
+      description["added_tokens"] = std::move(tekken.special_tokens);
+      return Tokenizer(description, ranked_bpe(std::move(tekken.ranks)));
+    });
+  }
+
+  void read_added_tokens(TokenizerFiles& files) {
+    Tokenizer& tokenizer = files.tokenizer;
     if (!is_present(folder_ / "added_tokens.json")) return;
     parse_file("added_tokens.json", [&](const std::string& text) {
       const Json ids = parse_object(text);
+      files.added_tokens_file = text;
       for (const auto& token : ids.items()) {
         if (tokenizer.is_added(token.key())) continue;
         const bool special = is_declared_special(token.key());
@@ -268,6 +313,7 @@ class FolderReader {
   std::uint64_t vocabulary_hash_ = 0;
   bool needs_plain_class_ = false;
   std::string as_used_;
+  Json stages_of_ranks_;
 };
 
 }  // namespace
@@ -286,22 +332,30 @@ std::vector<Token> TokenizerFiles::after_text() const {
 }
 
 // As text, since some readers of JSON round large numbers.
-void TokenizerFiles::keep_fingerprint(Json& settings, const Json& token_map) const {
-  const std::uint64_t edited = tokenizing::hash_after(
-      vocabulary_hash, tokenizing::effective_settings(settings, token_map).dump());
+void TokenizerFiles::keep_fingerprint(Json& settings, const Json& token_map,
+                                      std::string_view description) const {
+  const std::uint64_t edited = tokenizing::seal_of(
+      description.empty() ? vocabulary_hash : tokenizing::hash_after(0, description),
+      settings.contains(tokenizing::numbered_tokens) ? "" : added_tokens_file,
+      tokenizing::effective_settings(settings, token_map).dump());
   if (edited == seal) return;
   settings[tokenizing::kept_fingerprint] = {{"is", std::to_string(fingerprint)},
                                             {"while", std::to_string(edited)}};
 }
 
-TokenizerFiles read_tokenizer_files(const Path& folder, const Path& model_folder) {
+TokenizerFiles read_tokenizer_files(const Path& folder, const Path& model_folder,
+                                    const std::vector<std::string>& added_tokens) {
   const char* name = tokenizing::vocabulary_file_in(folder);
   if (name == nullptr) {
-    throw InputError(fmt::format("text needs a tokenizer, but {} does not exist, nor any of {}",
-                                 (folder / "tokenizer.json").string(),
-                                 "tokenizer.model, vocab.json, vocab.txt or a tiktoken file"));
+    throw InputError(
+        fmt::format("text needs a tokenizer, but {} does not exist, nor any of {}",
+                    (folder / "tokenizer.json").string(),
+                    "tokenizer.model, vocab.json, vocab.txt, tekken.json or a tiktoken file"));
   }
-  return tokenizing::FolderReader(folder, model_folder.empty() ? folder : model_folder).read(name);
+  TokenizerFiles files =
+      tokenizing::FolderReader(folder, model_folder.empty() ? folder : model_folder).read(name);
+  tokenizing::add_users_tokens(files, added_tokens);
+  return files;
 }
 
 }  // namespace lockstep

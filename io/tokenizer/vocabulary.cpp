@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 
 #include "io/text/json.hpp"
@@ -49,6 +50,7 @@ void Vocabulary::add(std::string spelling, Token id) {
     throw InputError(fmt::format("token {} is over {} bytes long", id, longest_spelling));
   }
   spellings_[id] = &ids_.insert_or_assign(std::move(spelling), id).first->first;
+  next_id_ = std::max(next_id_, Index{id} + 1);
 }
 
 const std::string* Vocabulary::spelling_of(Token id) const {

@@ -36,6 +36,8 @@ class Vocabulary {
   const std::string* spelling_of(Token id) const;
 
   std::size_t size() const { return ids_.size(); }
+  /// One more than the highest id.
+  Index next_id() const { return next_id_; }
   auto begin() const { return ids_.begin(); }
   auto end() const { return ids_.end(); }
 
@@ -46,6 +48,7 @@ class Vocabulary {
 
   std::unordered_map<std::string, Token, Hash, std::equal_to<>> ids_;
   std::unordered_map<Token, const std::string*> spellings_;
+  Index next_id_ = 0;
 };
 
 /// Byte-level vocabularies write each byte as one printable character.

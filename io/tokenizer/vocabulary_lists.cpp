@@ -25,7 +25,9 @@ void for_each_entry(std::string_view text, const Visit& visit) {
   }
 }
 
-std::optional<std::string> from_base64(std::string_view text) {
+}  // namespace
+
+std::optional<std::string> spelling_from_base64(std::string_view text) {
   constexpr std::string_view alphabet =
       "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
   std::string bytes;
@@ -38,10 +40,10 @@ std::optional<std::string> from_base64(std::string_view text) {
     count += 6;
     if (count >= 8) bytes += static_cast<char>(bits >> (count -= 8));
   }
-  return bytes;
+  std::string spelling;
+  append_byte_spelling(spelling, bytes);
+  return spelling;
 }
-
-}  // namespace
 
 Json parse_word_list(std::string_view text) {
   Json ids = Json::object();
@@ -72,30 +74,32 @@ Vocabulary parse_ranks(std::string_view text) {
   Vocabulary vocabulary;
   for_each_entry(text, [&](std::string_view line, Token) {
     if (line.empty()) return;
-    const std::optional<std::string> bytes = from_base64(line.substr(0, line.find(' ')));
+    std::optional<std::string> spelling = spelling_from_base64(line.substr(0, line.find(' ')));
     const std::string_view digits = line.substr(line.find(' ') + 1);
     Token rank = -1;
     const char* end = digits.data() + digits.size();
-    if (!bytes || digits == line || std::from_chars(digits.data(), end, rank).ptr != end ||
+    if (!spelling || digits == line || std::from_chars(digits.data(), end, rank).ptr != end ||
         rank < 0) {
       throw InputError("expected a token in base64 and its rank, found " + excerpt(line));
     }
-    std::string spelling;
-    append_byte_spelling(spelling, *bytes);
-    if (vocabulary.spelling_of(rank) != nullptr || vocabulary.id_of(spelling)) {
+    if (vocabulary.spelling_of(rank) != nullptr || vocabulary.id_of(spelling.value())) {
       throw InputError("an earlier line has the same token or rank");
     }
-    vocabulary.add(std::move(spelling), rank);
+    vocabulary.add(std::move(spelling.value()), rank);
   });
+  require_every_byte(vocabulary);
+  return vocabulary;
+}
+
+void require_every_byte(const Vocabulary& byte_level_vocabulary) {
   for (int byte = 0; byte < 256; ++byte) {
     std::string spelling;
     append_byte_spelling(spelling, std::string(1, static_cast<char>(byte)));
-    if (!vocabulary.id_of(spelling)) {
+    if (!byte_level_vocabulary.id_of(spelling)) {
       throw InputError(
           fmt::format("expected a token for every byte, found none for 0x{:02X}", byte));
     }
   }
-  return vocabulary;
 }
 
 }  // namespace lockstep::tokenizing

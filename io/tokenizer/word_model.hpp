@@ -31,6 +31,15 @@ using WordModelPointer = std::unique_ptr<const WordModel>;
 WordModelPointer read_bpe(const nlohmann::json& model);
 WordModelPointer read_wordpiece(const nlohmann::json& model);
 
+struct Merge {
+  Token left = -1;
+  Token right = -1;
+  std::int32_t rank = 0;
+  Token result = -1;
+};
+
+/// Every pair of tokens that together spell a third, whose id is its rank. They are in no order.
+std::vector<Merge> merges_by_id(const Vocabulary& vocabulary);
 /// tiktoken's form of BPE: two tokens merge if the result is a token, the lowest id first.
 WordModelPointer ranked_bpe(Vocabulary byte_level_vocabulary);
 
