@@ -102,6 +102,11 @@ Index Model::parameter_count() const {
   return count;
 }
 
+bool Model::is_token_table(const TensorSpec& tensor) const {
+  const auto is = [&](TensorId table) { return table >= 0 && tensors[table].name == tensor.name; };
+  return is(embedding_table) || is(head_table);
+}
+
 Index Model::staging_bytes(BatchSize size) const {
   Carver counter;
   carve_batch(counter, *this, size);

@@ -49,6 +49,8 @@ struct Model {
   int unit_count() const { return static_cast<int>(layers.size()) + 1; }
   const Unit& unit(int number) const;
   Index parameter_count() const;
+  /// Whether it is the embedding or the head's weights, which have a row for each token.
+  bool is_token_table(const TensorSpec& tensor) const;
 
   /// Copies a micro-batch into `memory`, which needs `staging_bytes`, and derives its positions.
   DeviceBatch stage(const Compute& compute, const MicroBatch& batch, Carver memory) const;
@@ -62,6 +64,8 @@ struct ModelChoices {
   bool has_trained_head = false;  ///< Or else a classifier is new.
   bool drops = true;              ///< As the config says, or else only in adapters.
   LoraSettings lora = {};
+  /// An encoder's pooler is not in the model's files, so LoRA trains it whole, as it does a head.
+  bool has_own_pooler = false;
 };
 
 /// The model that a Hugging Face `config.json` describes.

@@ -49,7 +49,8 @@ std::optional<std::string> objection_to(const std::string& key, const Json& valu
   }
   if (key == "modules_to_save") {
     const auto is_known = [](const Json& name) {
-      return is_among(name, {"classifier", "pre_classifier", "score"}) || names_table(name);
+      return is_among(name, {"classifier", "pre_classifier", "score"}) || names_table(name) ||
+             (name.is_string() && is_pooler_module(name));
     };
     return unless(std::all_of(value.begin(), value.end(), is_known),
                   "only the embedding and the head");
@@ -203,6 +204,10 @@ std::string AdapterConfig::to_text(const Model& model) const {
       {"fan_in_fan_out", model.stores_inputs_first},
       {"inference_mode", true}};
   if (!revision.empty()) fields["revision"] = revision;
+  const bool holds_pooler = std::ranges::any_of(model.tensors, [](const TensorSpec& tensor) {
+    return !tensor.frozen && is_pooler_module(module_of(tensor.name));
+  });
+  if (holds_pooler) fields["modules_to_save"].push_back("pooler.dense");
   write_tables(model, fields);
   // A path may hold bytes that JSON cannot.
   return fields.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";

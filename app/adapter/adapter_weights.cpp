@@ -41,6 +41,8 @@ TensorSpec as_in_adapter(const TensorSpec& tensor) {
 
 bool has_adapter_name(const TensorSpec& tensor) { return tensor.name.starts_with(peft_prefix); }
 
+bool is_token_rows(const TensorSpec& tensor) { return tensor.name.ends_with(token_rows_suffix); }
+
 std::optional<std::string> name_in_transformers(const std::string& stored) {
   if (stored.ends_with(token_rows_suffix)) return stored + ".default";
   if (last_part_of(module_of(stored)).starts_with("lora_")) return std::nullopt;
@@ -59,6 +61,10 @@ bool is_embedding_module(const std::string& module) {
 }
 
 bool is_token_head_module(const std::string& module) { return last_part_of(module) == "lm_head"; }
+
+bool is_pooler_module(const std::string& module) {
+  return ("." + module).ends_with(".pooler.dense") || last_part_of(module) == "pooler";
+}
 
 std::string factor_name(const std::string& weight, char factor) {
   const std::size_t dot = weight.rfind('.');
@@ -104,7 +110,8 @@ bool AdapterWeights::has_tokens_of(bool (*is_wanted)(const std::string& module))
   });
 }
 
-void AdapterWeights::check(const Model& model, const LoraSettings& lora) const {
+void AdapterWeights::check(const Model& model, const LoraSettings& lora,
+                           Index stored_tokens) const {
   const auto refuse = [&](const std::string& problem) {
     return InputError(fmt::format(
         "the adapter {} is for another model or other targets: {}. The modules adapted here are {}",
@@ -126,8 +133,10 @@ void AdapterWeights::check(const Model& model, const LoraSettings& lora) const {
     expected.push_back(stored);
   };
   for (const TensorSpec& tensor : model.tensors) {
-    if (tensor.frozen || tensor.name.ends_with(token_rows_suffix)) continue;
-    expect(as_in_adapter(tensor), has_adapter_name(tensor));
+    if (tensor.frozen || is_token_rows(tensor)) continue;
+    TensorSpec stored = as_in_adapter(tensor);
+    if (model.is_token_table(tensor)) stored.shape.front() = stored_tokens;
+    expect(stored, has_adapter_name(tensor));
   }
   for (const auto& [table, held] :
        {std::pair{model.embedding_table, &lora.embedding}, {model.head_table, &lora.head}}) {

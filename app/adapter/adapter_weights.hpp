@@ -12,6 +12,8 @@ std::string adapter_name(const std::string& tensor);
 /// LoRA's factors and token rows have such names from the start; whole tensors get them here.
 TensorSpec as_in_adapter(const TensorSpec& tensor);
 bool has_adapter_name(const TensorSpec& tensor);
+/// Whether it holds the trained rows of some tokens.
+bool is_token_rows(const TensorSpec& tensor);
 /// When transformers 5 loads an adapter, it finds nothing but the factors under PEFT's names, and
 /// goes on without the rest. That is therefore stored under these names too, which PEFT tolerates.
 std::optional<std::string> name_in_transformers(const std::string& stored);
@@ -19,9 +21,10 @@ bool is_copy_for_transformers(const std::string& stored);
 /// The name of the factor `A` or `B` that adapts a weight.
 std::string factor_name(const std::string& weight, char factor);
 std::string module_of(const std::string& tensor);
-/// These two take a module's whole name, or its ending.
+/// These take a module's whole name, or its ending.
 bool is_embedding_module(const std::string& module);
 bool is_token_head_module(const std::string& module);
+bool is_pooler_module(const std::string& module);
 
 /// The weights in a PEFT adapter's folder. Opening reads the header only.
 class AdapterWeights {
@@ -35,10 +38,12 @@ class AdapterWeights {
   Index classifier_rows() const;
   Index embedding_rows() const { return rows_of(is_embedding_module); }
   Index token_head_rows() const { return rows_of(is_token_head_module); }
+  bool has_whole_pooler() const { return rows_of(is_pooler_module) > 0; }
   bool has_tokens_of(bool (*is_wanted)(const std::string& module)) const;
 
   /// Refuses an adapter whose tensors are not the model's trained ones. It may lack a new head.
-  void check(const Model& model, const LoraSettings& lora) const;
+  /// The tables that it holds whole have `stored_tokens` rows.
+  void check(const Model& model, const LoraSettings& lora, Index stored_tokens) const;
   bool holds(const TensorSpec& tensor) const {
     return !tensor.frozen && reader_.holds(as_in_adapter(tensor));
   }

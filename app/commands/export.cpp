@@ -26,8 +26,8 @@ std::optional<Inputs> start_of(const Json& identity) {
   const Json recipe = field_of(identity, "recipe");
   Options options;
   for (const std::string name :
-       {"model", "init", "seed", "task", "adapter", "adapter-brings", "lora-rank", "lora-alpha",
-        "lora-targets", "lora-tokens", "precision"}) {
+       {"model", "init", "add-tokens", "seed", "task", "adapter", "adapter-brings", "lora-rank",
+        "lora-alpha", "lora-targets", "lora-tokens", "precision"}) {
     const Json value = field_of(recipe, name);
     if (!value.is_null())
       options.add(name, {value.is_string() ? value.get<std::string>() : value.dump()});

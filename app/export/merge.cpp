@@ -99,7 +99,11 @@ DType merge_adapter(const Path& adapter_folder, const std::string& base_model,
           dtype != DType::fp32 && !adapter.holds(weight) && inputs.checkpoint.value().holds(weight);
       if (measures) {
         before.resize(values.size());
-        inputs.checkpoint.value().read(weight, first * columns, before);
+        const auto read = [&](Index from, std::span<float> stored) {
+          inputs.checkpoint.value().read(weight, from, stored);
+        };
+        model.is_token_table(weight) ? inputs.new_rows.read(weight, first * columns, before, read)
+                                     : read(first * columns, before);
       }
       workers.for_each(factors ? rows : 0, [&](Index row) {
         add_low_rank_row(std::span(factors->left).subspan((first + row) * rank, rank),

@@ -15,24 +15,50 @@ namespace lockstep {
 
 namespace {
 
-/// What an adapter holds whole need not fit the base model, whose vocabulary may be smaller.
+/// The name of a head that the model's files have for another task than the recipe's, or nothing.
+std::string foreign_head(const Json& config) {
+  const std::string classes = field_of(config, "architectures").dump();
+  if (classes.find("ForTokenClassification") != std::string::npos) return "classifier";
+  return classes.find("ForQuestionAnswering") != std::string::npos ? "qa_outputs" : "";
+}
+
 std::optional<SafetensorsReader> open_weights(const Recipe& recipe, const ModelFolder& source) {
   if (recipe.random_init) return std::nullopt;
+  SafetensorsReader weights(source.path);
+  if (const std::string head = foreign_head(source.config); !head.empty())
+    weights.leave_out(head + ".");
+  return weights;
+}
+
+/// What an adapter holds whole need not fit the base model, whose vocabulary may be smaller.
+void check_weights(const SafetensorsReader& weights, const Recipe& recipe,
+                   const ModelFolder& source) {
   std::vector<TensorSpec> expected;
   std::vector<std::string> ignored = source.model.ignored_names;
-  for (TensorId id = 0; id < std::ssize(source.model.tensors); ++id) {
-    const TensorSpec& tensor = source.model.tensors[id];
-    const bool is_table = id == source.model.embedding_table || id == source.model.head_table;
-    if (recipe.lora.rank == 0 || tensor.frozen || !is_table) {
+  for (const TensorSpec& tensor : source.model.tensors) {
+    if (!source.model.is_token_table(tensor)) {
       expected.push_back(tensor);
-      continue;
+    } else if (recipe.lora.rank == 0 || tensor.frozen) {
+      expected.emplace_back(tensor).shape.front() = source.new_rows.stored;
+    } else {
+      ignored.insert(ignored.end(), {tensor.name, tensor.tied_name});
+      ignored.insert(ignored.end(), tensor.other_names.begin(), tensor.other_names.end());
     }
-    ignored.insert(ignored.end(), {tensor.name, tensor.tied_name});
-    ignored.insert(ignored.end(), tensor.other_names.begin(), tensor.other_names.end());
   }
-  SafetensorsReader weights(source.path);
   weights.check(expected, ignored);
-  return weights;
+}
+
+/// A head that has been trained needs the pooler that it was trained with.
+bool starts_new_pooler(const Recipe& recipe, const ModelFolder& source,
+                       const SafetensorsReader& weights) {
+  if (!recipe.trains || source.has_trained_head || !recipe.adapter.empty()) return false;
+  bool needs_one = false;
+  for (const TensorSpec& tensor : source.model.tensors) {
+    if (!is_pooler_module(module_of(tensor.name))) continue;
+    if (weights.holds(tensor)) return false;
+    needs_one = true;
+  }
+  return needs_one;
 }
 
 /// A label keeps the row that has its name, and the others take the remaining rows in order.
@@ -60,27 +86,46 @@ std::vector<Index> rows_by_label(const std::vector<std::string>& labels,
   return rows;
 }
 
+struct OpenedModel {
+  ModelFolder source;
+  std::optional<SafetensorsReader> weights;
+  std::vector<std::string> notes;
+};
+
 /// The recipe's model, with the labels that its adapter was trained on.
-ModelFolder read_source(Recipe& recipe) {
+OpenedModel open_source(Recipe& recipe) {
   ModelFolder source = ModelFolder::read(recipe);
-  if (recipe.adapter.empty()) return source;
-  const std::vector<std::string> labels = adapter_labels(recipe.adapter);
-  if (!labels.empty()) source.set_labels(recipe, labels);
-  return source;
+  std::optional<SafetensorsReader> weights = open_weights(recipe, source);
+  std::vector<std::string> notes = source.new_rows.describe(recipe);
+  if (const std::string head = foreign_head(source.config); weights && !head.empty()) {
+    notes.push_back(fmt::format("the layer {} in {} is for another task, and is left out", head,
+                                source.path.string()));
+  }
+  if (weights && starts_new_pooler(recipe, source, *weights)) {
+    source.has_own_pooler = true;
+    notes.push_back(fmt::format("{} has no pooler, so a new one starts from random values",
+                                source.path.string()));
+  }
+  if (!recipe.adapter.empty()) {
+    source.has_own_pooler = AdapterWeights(recipe.adapter).has_whole_pooler();
+    const std::vector<std::string> labels = adapter_labels(recipe.adapter);
+    if (!labels.empty()) source.set_labels(recipe, labels);
+  }
+  return {std::move(source), std::move(weights), std::move(notes)};
 }
 
-/// `weights` are opened here unless they are given.
-Inputs complete_inputs(Recipe recipe, ModelFolder source, std::optional<SafetensorsReader> weights,
-                       RecipeData data) {
+Inputs complete_inputs(Recipe recipe, OpenedModel opened, RecipeData data) {
+  ModelFolder& source = opened.source;
   const std::vector<std::string> trained_labels =
       reading_json(source.path / "config.json", [&] { return classifier_labels(source.config); });
   source.add_token_rows(recipe);
   source.set_labels(recipe, data.label_names);
   recipe.choose_decayed(source.model.tensors);
   std::optional<AdapterWeights> adapter;
-  if (!recipe.adapter.empty()) adapter.emplace(recipe.adapter).check(source.model, recipe.lora);
-  std::optional<SafetensorsReader> checkpoint =
-      weights ? std::move(weights) : open_weights(recipe, source);
+  if (!recipe.adapter.empty()) {
+    adapter.emplace(recipe.adapter).check(source.model, recipe.lora, source.new_rows.stored);
+  }
+  if (opened.weights) check_weights(*opened.weights, recipe, source);
   std::optional<PromptSet> prompt_set;
   if (recipe.generates) prompt_set = PromptSet::read(recipe, source, data);
   if (!recipe.trains && data.eval) data.train = std::exchange(data.eval, std::nullopt).value();
@@ -88,18 +133,19 @@ Inputs complete_inputs(Recipe recipe, ModelFolder source, std::optional<Safetens
           std::move(source.path),
           std::move(source.config),
           std::move(source.model),
-          std::move(checkpoint),
+          std::move(opened.weights),
           std::move(adapter),
           std::move(data.train),
           std::move(data.eval),
           std::move(prompt_set),
           std::move(data.chat),
-          rows_by_label(data.label_names, trained_labels)};
+          rows_by_label(data.label_names, trained_labels),
+          std::move(source.new_rows),
+          std::move(opened.notes)};
 }
 
-/// As the files or the seed have it, before a classifier's rows are put in order.
-void read_as_stored(const Inputs& inputs, const TensorSpec& tensor, Index first,
-                    std::span<float> values) {
+void read_or_draw(const Inputs& inputs, const TensorSpec& tensor, Index first,
+                  std::span<float> values) {
   const auto& adapter = inputs.adapter;
   if (adapter && adapter->holds(tensor)) {
     adapter->read(tensor, first, values);
@@ -108,6 +154,11 @@ void read_as_stored(const Inputs& inputs, const TensorSpec& tensor, Index first,
   } else {
     draw_initial_values(tensor, inputs.recipe.seed, first, std::ssize(values), values.data());
   }
+}
+
+void take_adapters_rows(const Inputs& inputs, const TensorSpec& tensor, Index first,
+                        std::span<float> values) {
+  const auto& adapter = inputs.adapter;
   if (!adapter) return;
   const Model& model = inputs.model;
   const LoraSettings& lora = inputs.recipe.lora;
@@ -116,6 +167,21 @@ void read_as_stored(const Inputs& inputs, const TensorSpec& tensor, Index first,
     if (table >= 0 && tensor.name == model.tensors[table].name)
       adapter->replace_rows(tensor, held->tokens, first, values);
   }
+}
+
+/// As the files, the seed or the new tokens have it, before a classifier's rows are put in order.
+void read_as_stored(const Inputs& inputs, const TensorSpec& tensor, Index first,
+                    std::span<float> values) {
+  const bool is_stored = inputs.checkpoint || (inputs.adapter && inputs.adapter->holds(tensor));
+  if (!is_stored || !inputs.model.is_token_table(tensor)) {
+    read_or_draw(inputs, tensor, first, values);
+  } else {
+    inputs.new_rows.read(tensor, first, values, [&](Index from, std::span<float> stored) {
+      throw_if_stopping();
+      read_or_draw(inputs, tensor, from, stored);
+    });
+  }
+  take_adapters_rows(inputs, tensor, first, values);
 }
 
 /// Part of a tensor whose rows are these `rows` of `source`.
@@ -148,10 +214,11 @@ void read_in_stored_order(const Inputs& inputs, const TensorSpec& tensor, Index 
 }  // namespace
 
 Inputs Inputs::read(Recipe recipe) {
-  ModelFolder source = read_source(recipe);
+  OpenedModel opened = open_source(recipe);
+  const ModelFolder& source = opened.source;
   // Reading data takes long, so only a classifier, whose head follows its labels, waits for that.
-  std::optional<SafetensorsReader> weights =
-      recipe.task == Task::classify ? std::nullopt : open_weights(recipe, source);
+  if (opened.weights && recipe.task != Task::classify)
+    check_weights(*opened.weights, recipe, source);
   const bool needs_rows = !recipe.only_generates || recipe.eval_fraction > 0;
   RecipeData data = needs_rows ? RecipeData::read(recipe, source) : RecipeData{Dataset({}), {}};
   recipe.resolve_tokens(data.chat.unfamiliar);
@@ -159,13 +226,13 @@ Inputs Inputs::read(Recipe recipe) {
   recipe.format.encoding.date_matters = data.chat.encoding.date_matters;
   recipe.needs_closing = data.chat.closing.has_value();
   if (needs_rows) recipe.resolve_length(data.train.rows());
-  return complete_inputs(std::move(recipe), std::move(source), std::move(weights), std::move(data));
+  return complete_inputs(std::move(recipe), std::move(opened), std::move(data));
 }
 
 Inputs Inputs::without_data(Recipe recipe, const std::vector<std::string>& labels) {
-  ModelFolder source = read_source(recipe);
+  OpenedModel opened = open_source(recipe);
   RecipeData data{Dataset({}), {}, labels, {recipe.format.encoding}};
-  return complete_inputs(std::move(recipe), std::move(source), std::nullopt, std::move(data));
+  return complete_inputs(std::move(recipe), std::move(opened), std::move(data));
 }
 
 void Inputs::initial_weights(const TensorSpec& tensor, Index first, std::span<float> values) const {
@@ -179,6 +246,8 @@ void Inputs::initial_weights(const TensorSpec& tensor, Index first, std::span<fl
 std::string Inputs::sample_of_weights() const {
   std::string sample;
   for (const TensorSpec& tensor : model.tensors) {
+    // Their mean would make every rank read the whole table.
+    if (!new_rows.tokens.empty() && is_token_rows(tensor)) continue;
     std::vector<float> values(std::min<Index>(tensor.elements(), 64));
     read_in_stored_order(*this, tensor, 0, values);
     sample.append(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float));

@@ -26,6 +26,8 @@ struct Inputs {
   ChatTokens chat = {};
   /// By label, the row that a trained classifier has for it; empty if that is the label's number.
   std::vector<Index> classifier_rows = {};
+  NewRows new_rows = {};
+  std::vector<std::string> notes = {};  ///< How the model differs from its files.
 
   static Inputs read(Recipe recipe);
   /// The model and its weights alone. A classifier gets these `labels`.

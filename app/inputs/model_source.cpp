@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include "app/adapter/adapter_weights.hpp"
 #include "io/data/token_files.hpp"
 #include "io/text/text.hpp"
 #include "io/tokenizer/text_encoder.hpp"
@@ -16,11 +15,26 @@ bool has_classifier(const Json& config) {
   return !classes.empty() && classes.front().ends_with("ForSequenceClassification");
 }
 
-Model build_for(const Recipe& recipe, const Path& folder, const Json& config, Index labels,
-                bool has_trained_head) {
-  return reading_json(folder / "config.json", [&] {
-    return build_model(config, {recipe.task, labels, has_trained_head, recipe.drops, recipe.lora});
+Model build_for(const Recipe& recipe, const ModelFolder& source, Index labels) {
+  return reading_json(source.path / "config.json", [&] {
+    return build_model(source.config, {recipe.task, labels, source.has_trained_head, recipe.drops,
+                                       recipe.lora, source.has_own_pooler});
   });
+}
+
+/// Without the rows that LoRA trains, whose tokens may lie beyond it.
+Index vocabulary_in(const ModelFolder& source, Task task) {
+  return reading_json(source.path / "config.json",
+                      [&] { return build_model(source.config, {task}).vocabulary; });
+}
+
+void grow_vocabulary(Json& config, const NewRows& rows) {
+  if (rows.vocabulary == rows.stored) return;
+  config["vocab_size"] = rows.vocabulary;
+  // Counted from the end it would become a new token, whose embedding then gets no gradient.
+  const Json padding = field_of(config, "pad_token_id");
+  if (padding.is_number_integer() && padding < 0)
+    config["pad_token_id"] = padding.get<Index>() + rows.stored;
 }
 
 /// An adapter's text was read with the files beside it, and a token file's with its own template.
@@ -70,14 +84,21 @@ std::optional<PreparedHeader> first_prepared_header(const std::vector<Path>& dat
 }
 
 ModelFolder ModelFolder::read(Recipe& recipe) {
-  Path folder = find_model(recipe.model, recipe.revision);
-  Json config = read_json_object(folder / "config.json");
-  if (recipe.lora.embedding.is_whole)
-    config["vocab_size"] = AdapterWeights(recipe.adapter).embedding_rows();
+  const Path folder = find_model(recipe.model, recipe.revision);
+  ModelFolder source{folder, read_json_object(folder / "config.json"), {}, false};
+  source.has_trained_head =
+      reading_json(folder / "config.json", [&] { return has_classifier(source.config); });
   follow_earlier_formats(recipe);
-  const bool has_trained_head =
-      reading_json(folder / "config.json", [&] { return has_classifier(config); });
-  Model model = build_for(recipe, folder, config, 2, has_trained_head);
+  recipe.format.encoding.added_tokens = recipe.added_tokens;
+  source.new_rows = NewRows::find(recipe, folder, vocabulary_in(source, recipe.task));
+  if (recipe.lora.embedding.is_whole) source.config["vocab_size"] = source.new_rows.stored;
+  grow_vocabulary(source.config, source.new_rows);
+  if (recipe.lora.rank > 0 && recipe.trains) {
+    // An adapter that lacked a new row would leave it to chance when PEFT loads it.
+    recipe.train_rows_of(source.new_rows.tokens);
+    if (recipe.chooses_tokens) recipe.train_rows_of(source.new_rows.named);
+  }
+  const Model& model = source.model = build_for(recipe, source, 2);
   if (recipe.seq_len == 0) recipe.seq_len = std::clamp<Index>(model.max_positions, 2, 2048);
   if (model.has_position_limit && recipe.seq_len > model.max_positions) {
     throw InputError(
@@ -85,16 +106,16 @@ ModelFolder ModelFolder::read(Recipe& recipe) {
                     model.max_positions, recipe.model, recipe.seq_len));
   }
   recipe.has_padding = model.unscored_token >= 0;
-  return {std::move(folder), std::move(config), std::move(model), has_trained_head};
+  return source;
 }
 
 void ModelFolder::add_token_rows(const Recipe& recipe) {
-  if (!recipe.lora.tokens.empty()) model = build_for(recipe, path, config, 2, has_trained_head);
+  if (!recipe.lora.tokens.empty()) model = build_for(recipe, *this, 2);
 }
 
 void ModelFolder::set_labels(const Recipe& recipe, const std::vector<std::string>& names) {
   if (recipe.task != Task::classify) return;
-  model = build_for(recipe, path, config, std::ssize(names), has_trained_head);
+  model = build_for(recipe, *this, std::ssize(names));
   if (!recipe.skips_padding) model.unscored_token = -1;
   config["architectures"] = Json::array({model.class_name});
   config["id2label"] = config["label2id"] = Json::object();

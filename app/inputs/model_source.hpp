@@ -1,5 +1,6 @@
 #pragma once
 
+#include "app/inputs/new_rows.hpp"
 #include "app/recipe/recipe.hpp"
 #include "io/data/prepared_format.hpp"
 #include "io/text/json.hpp"
@@ -7,14 +8,16 @@
 
 namespace lockstep {
 
-/// A recipe's model, from its `config.json` alone.
+/// A recipe's model, from its `config.json` and the tokens that are added to it.
 struct ModelFolder {
   Path path;
   Json config;
   Model model;
   bool has_trained_head;
+  NewRows new_rows = {};
+  bool has_own_pooler = false;  ///< See `ModelChoices`. It takes effect with `set_labels`.
 
-  /// Also resolves the recipe's length of rows.
+  /// Also resolves the recipe's length of rows, and lets LoRA train the rows of added tokens.
   static ModelFolder read(Recipe& recipe);
   /// Once the data has settled the tokens that LoRA trains.
   void add_token_rows(const Recipe& recipe);

@@ -150,6 +150,7 @@ void Job::describe() {
                     inputs_.model.parameter_count(),
                     inputs_.recipe.random_init ? "random values" : inputs_.model_folder.string(),
                     name_of(inputs_.recipe.precision), describe_tuned_kernels()));
+    for (const std::string& note : inputs_.notes) say(note);
     const Index trained = count_elements(trained_tensors(inputs_.model.tensors));
     if (command_ == Command::train && trained < inputs_.model.parameter_count()) {
       say(fmt::format("{} parameters are trained, and the others are frozen", trained));

@@ -170,7 +170,13 @@ void LoraRecipe::resolve_tokens(const std::vector<Token>& unfamiliar) {
       lora.embedding.is_whole || lora.head.is_whole ||
       (!lora.head.tokens.empty() && lora.head.tokens != lora.embedding.tokens);
   has_new_tokens = !unfamiliar.empty() && !is_particular;
-  if (std::exchange(chooses_tokens, false) && has_new_tokens) lora.tokens = unfamiliar;
+  if (std::exchange(chooses_tokens, false) && has_new_tokens) train_rows_of(unfamiliar);
+}
+
+void LoraRecipe::train_rows_of(const std::vector<Token>& tokens) {
+  std::set<Token> all(lora.tokens.begin(), lora.tokens.end());
+  all.insert(tokens.begin(), tokens.end());
+  lora.tokens.assign(all.begin(), all.end());
 }
 
 }  // namespace lockstep

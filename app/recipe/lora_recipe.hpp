@@ -19,6 +19,8 @@ struct LoraRecipe {
   void settle_lora(const Options& options, Command command, ModelRecipe& model);
   /// Takes the tokens of the data that the model has not met.
   void resolve_tokens(const std::vector<Token>& unfamiliar);
+  /// Adds these to the tokens whose rows train with the adapter.
+  void train_rows_of(const std::vector<Token>& tokens);
 };
 
 }  // namespace lockstep

@@ -1,8 +1,36 @@
 #include "app/recipe/model_recipe.hpp"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <set>
+
 #include "io/system/file.hpp"
+#include "io/text/text.hpp"
+#include "model/core/errors.hpp"
 
 namespace lockstep {
+namespace {
+
+std::vector<std::string> parse_spellings(const TypedValue& typed) {
+  std::vector<std::string> spellings;
+  std::set<std::string> seen;
+  for (const std::string& text : typed.texts()) {
+    in_context(typed.origin, [&] { require_utf8(text); });
+    for (const std::string& spelling : split_at_commas(text)) {
+      if (spelling.empty() || !seen.insert(spelling).second)
+        typed.reject("different tokens with commas between them");
+      spellings.push_back(spelling);
+    }
+  }
+  return spellings;
+}
+
+std::string spellings_as_yaml(const std::vector<std::string>& spellings) {
+  return text_as_yaml(fmt::to_string(fmt::join(spellings, ",")));
+}
+
+}  // namespace
 
 void ModelRecipe::declare_model(OptionList& list) {
   using namespace value_types;
@@ -18,6 +46,9 @@ void ModelRecipe::declare_model(OptionList& list) {
   list.add("init", random_init, choice<bool>({{"pretrained", false}, {"random", true}}),
            "random needs only config.json")
       .by_default("pretrained");
+  list.add("add-tokens", added_tokens,
+           ValueType<std::vector<std::string>>{"A,...", parse_spellings, spellings_as_yaml},
+           "New special tokens; their rows start from the mean of the others");
   list.add("task", task, choice<Task>({{"lm", Task::language_model}, {"classify", Task::classify}}),
            "Predict next tokens, or a label for each example")
       .by_default("lm")

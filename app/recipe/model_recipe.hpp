@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "app/options/options.hpp"
 #include "model/core/batch.hpp"
@@ -12,6 +13,7 @@ struct ModelRecipe {
   std::string model;
   std::string revision;  ///< On the hub, as an adapter names it; empty is the main branch.
   bool random_init = false;
+  std::vector<std::string> added_tokens;  ///< Spellings, in the order in which they get ids.
   Task task = Task::language_model;
   bool drops = false;
   bool skips_padding = false;  ///< When a decoder looks for the last token to classify by.

@@ -115,8 +115,10 @@ std::unique_ptr<MappedExamples> open_prepared_file(const Path& path, const Recor
   }
   const bool can_check = header.tokenizer && has_tokenizer(model);
   if (can_check && header.tokenizer != encoder.text_encoder().vocabulary_fingerprint()) {
-    throw InputError(fmt::format(
-        "{} was prepared with another tokenizer than that of {}; prepare it again", name, model));
+    throw InputError(
+        fmt::format("{} was prepared with another tokenizer than that of {}, or with other "
+                    "--add-tokens; prepare it again",
+                    name, model));
   }
   auto examples = std::make_unique<PreparedFile>(path, header, encoder.rules());
   examples->check_samples();

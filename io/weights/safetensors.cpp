@@ -113,6 +113,10 @@ std::map<std::string, std::vector<Index>> SafetensorsReader::shapes() const {
   return shapes;
 }
 
+void SafetensorsReader::leave_out(std::string_view prefix) {
+  std::erase_if(entries_, [&](const auto& entry) { return entry.first.starts_with(prefix); });
+}
+
 const SafetensorsReader::Entry* SafetensorsReader::find_entry(const TensorSpec& tensor) const {
   auto found = entries_.find(tensor.name);
   for (const std::string& name : tensor.other_names) {

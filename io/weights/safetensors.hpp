@@ -3,6 +3,7 @@
 #include <map>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "io/weights/stored_tensor.hpp"
@@ -19,6 +20,9 @@ class SafetensorsReader {
 
   /// Of every tensor in the files, by name.
   std::map<std::string, std::vector<Index>> shapes() const;
+
+  /// From here on it is as if the files lacked the tensors whose names start so.
+  void leave_out(std::string_view prefix);
 
   /// Refuses tensors that are missing, misshapen, or neither expected nor ignored.
   void check(const std::vector<TensorSpec>& expected,

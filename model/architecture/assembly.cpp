@@ -177,8 +177,11 @@ class Assembly {
     prefix_ = names_.base;
     const Index width = embedding_width();
     HeadParts parts{of_.hidden, norm_if_named(names_.final_norm, of_.hidden, of_.norm)};
-    if (!names_.head_inner.empty())
+    if (of_.is_encoder() && choices_.has_own_pooler) {
+      parts.inner = make_.new_pooler(module(names_.head_inner), width);
+    } else if (!names_.head_inner.empty()) {
       parts.inner = make_.linear(module(names_.head_inner), width, of_.hidden, of_.is_encoder());
+    }
     if (of_.is_encoder()) parts.activation = {Activation::tanh};
 
     const bool classifies = choices_.task == Task::classify;

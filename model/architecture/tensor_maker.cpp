@@ -125,16 +125,24 @@ std::optional<TokenRows> TensorMaker::token_rows(TensorId table, const HeldTable
 }
 
 Linear TensorMaker::classifier(const std::string& module, Index inputs, bool has_bias) {
+  return trained_whole(module, choices_.labels, inputs, has_bias, !choices_.has_trained_head);
+}
+
+Linear TensorMaker::new_pooler(const std::string& module, Index width) {
+  return trained_whole(module, width, width, true, true);
+}
+
+Linear TensorMaker::trained_whole(const std::string& module, Index outputs, Index inputs,
+                                  bool has_bias, bool may_be_new) {
   const auto add_trained = [&](TensorSpec tensor) {
     tensor.frozen = false;
-    tensor.may_be_new = !choices_.has_trained_head;
+    tensor.may_be_new = may_be_new;
     return add(std::move(tensor));
   };
-  const Index labels = choices_.labels;
-  Linear layer{add_trained(describe(module + ".weight", {labels, inputs},
+  Linear layer{add_trained(describe(module + ".weight", {outputs, inputs},
                                     {0, static_cast<float>(architecture_.deviation)})),
-               labels, inputs};
-  if (has_bias) layer.bias = add_trained(describe(module + ".bias", {labels}, {}));
+               outputs, inputs};
+  if (has_bias) layer.bias = add_trained(describe(module + ".bias", {outputs}, {}));
   return layer;
 }
 

@@ -26,6 +26,8 @@ class TensorMaker {
   std::optional<TokenRows> token_rows(TensorId table, const HeldTable& held);
   /// LoRA trains it whole.
   Linear classifier(const std::string& module, Index inputs, bool has_bias);
+  /// The same, for a square layer that the model's files lack.
+  Linear new_pooler(const std::string& module, Index width);
   DropoutSite dropout(double rate);
 
   /// The groups of the tensors made since the last call.
@@ -38,6 +40,8 @@ class TensorMaker {
   TensorSpec describe(const std::string& name, std::vector<Index> shape,
                       Initializer initializer) const;
   TensorId add(TensorSpec tensor);
+  Linear trained_whole(const std::string& module, Index outputs, Index inputs, bool has_bias,
+                       bool may_be_new);
   std::optional<Adapter> adapt(const std::string& module, const Linear& layer);
   DropoutSite site(double rate, std::uint32_t& counter);
 

@@ -28,7 +28,8 @@ Architecture read_architecture(const Config& config) {
 void check_class(const Config& config, const Architecture& architecture, Task task) {
   std::vector<std::string> classes{"Model"};
   if (architecture.is_encoder()) {
-    classes.insert(classes.end(), {"ForMaskedLM", "ForPreTraining"});
+    classes.insert(classes.end(), {"ForMaskedLM", "ForPreTraining", "ForTokenClassification",
+                                   "ForQuestionAnswering"});
   } else {
     classes.push_back(architecture.language_model);
   }

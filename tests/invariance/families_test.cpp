@@ -2,6 +2,8 @@
 // every way at once.
 #include <numeric>
 
+#include "app/commands/command_line.hpp"
+#include "io/weights/model_folder.hpp"
 #include "tests/support/baseline.hpp"
 #include "tests/support/families.hpp"
 
@@ -14,6 +16,16 @@ std::vector<Placement> far_placements() {
           {2, ranks, 1, false, {Tier::disk, Tier::device, Tier::disk}, Stress{2}}};
 }
 
+std::vector<std::uint64_t> trained_bits(const Inputs& inputs, const Communicator& ranks,
+                                        const Placement& placement) {
+  std::vector<std::uint64_t> bits;
+  for (const Step& step : Session(ranks, inputs, {placement}).train()) {
+    bits.insert(bits.end(), {bits_as<std::uint64_t>(step.loss),
+                             bits_as<std::uint64_t>(step.gradient_norm), step.digest});
+  }
+  return bits;
+}
+
 class FamilyLayouts : public testing::TestWithParam<std::string> {
  protected:
   const Family family{GetParam()};
@@ -21,21 +33,12 @@ class FamilyLayouts : public testing::TestWithParam<std::string> {
 
 // Released buffers hold NaN, so a new head or adapter that was never initialised would show.
 TEST_P(FamilyLayouts, TrainToTheSameBits) {
-  const auto run = [&](const Inputs& inputs, const Communicator& ranks,
-                       const Placement& placement) {
-    std::vector<std::uint64_t> bits;
-    for (const Step& step : Session(ranks, inputs, {placement}).train()) {
-      bits.insert(bits.end(), {bits_as<std::uint64_t>(step.loss),
-                               bits_as<std::uint64_t>(step.gradient_norm), step.digest});
-    }
-    return bits;
-  };
   const std::vector<Placement> placements = far_placements();
   for (std::size_t i = 0; i < placements.size(); ++i) {
     const Inputs inputs =
         family.inputs({"--global-batch=7", "--micro-batch=2", "--steps=2", "--lr=3e-3",
                        i == 0 ? "--precision=fp32" : "--precision=fp16", "--loss-scale=256"});
-    EXPECT_EQ(run(inputs, world(), placements[i]), run(inputs, alone(), {}))
+    EXPECT_EQ(trained_bits(inputs, world(), placements[i]), trained_bits(inputs, alone(), {}))
         << describe(placements[i]);
   }
 }
@@ -73,6 +76,110 @@ TEST(FamilyLayoutsOnChats, WithToolsWeightsColumnsAndCutsGiveTheSameBits) {
     return Session(ranks, inputs, {placement}).train().back().digest;
   };
   EXPECT_EQ(digest(world(), far_placements().front()), digest(alone(), {}));
+}
+
+/// Weights that a model's files lack. Each run gets inputs of its own, which remember no mean.
+class FamilyLayoutsWithNewWeights : public testing::Test {
+ protected:
+  /// Patterned weights, less those with `left_out` in their names, and a tokenizer of 397 tokens.
+  Path write_model(const std::string& family, const Json& changes, const ModelChoices& choices = {},
+                   const std::string& left_out = "?") const {
+    Json config = read_json_object(fixture(family) / "config.json");
+    config.update(changes);
+    std::vector<TensorSpec> tensors = build_model(config, choices).tensors;
+    std::erase_if(tensors, [&](const TensorSpec& tensor) {
+      return tensor.name.find(left_out) != std::string::npos;
+    });
+    Path folder = unused_name(scratch / "model");
+    ModelExport model(folder, tensors, DType::fp32,
+                      companion_files(fixture("tied"), config, DType::fp32));
+    for (const TensorSpec& tensor : tensors) {
+      std::vector<float> values(tensor.elements());
+      patterned_weights(tensor, 0, values);
+      model.append(tensor, values);
+    }
+    model.publish();
+    return folder;
+  }
+
+  static void expect_same_bits(const Path& folder, const Words& options) {
+    const std::vector<Placement> placements = far_placements();
+    for (std::size_t i = 0; i < placements.size(); ++i) {
+      const Words recipe = options + Words{"--global-batch=3", "--steps=2", "--lr=3e-3",
+                                           i == 0 ? "--lora-rank=2" : "--precision=bf16"};
+      EXPECT_EQ(trained_bits(read_inputs(folder, recipe), world(), placements[i]),
+                trained_bits(read_inputs(folder, recipe), alone(), {}))
+          << describe(placements[i]);
+    }
+  }
+
+  static std::vector<float> initial(const Inputs& inputs, const std::string& name) {
+    const TensorSpec& tensor = *std::ranges::find(inputs.model.tensors, name, &TensorSpec::name);
+    std::vector<float> values(tensor.elements());
+    // In pieces that cut through rows, as shards do.
+    for (Index first = 0; first < tensor.elements(); first += 1000) {
+      inputs.initial_weights(
+          tensor, first,
+          std::span(values).subspan(first, std::min<Index>(1000, tensor.elements() - first)));
+    }
+    return values;
+  }
+
+  Scratch scratch;
+};
+
+TEST_F(FamilyLayoutsWithNewWeights, RowsOfAddedTokensStartFromTheMean) {
+  const Words options{
+      "--add-tokens=<|a|>,<|turn|>,<|b|>", "--data",
+      scratch.write("texts.txt", "<|a|>one<|b|>\n<|turn|> two <|b|>\nthree<|a|>\n")};
+  // The tables lack both rows, have one to spare, or have more than enough.
+  for (const Index stored : {397, 398, 416}) {
+    const bool is_tied = stored == 397;
+    const Path folder = write_model(
+        "tied", {{"vocab_size", stored}, {"tie_word_embeddings", is_tied}, {"pad_token_id", -1}});
+    const Inputs inputs = read_inputs(folder, options);
+    EXPECT_EQ(inputs.config["vocab_size"], std::max<Index>(stored, 399));
+    EXPECT_EQ(inputs.config["pad_token_id"], stored < 399 ? stored - 1 : -1);
+    for (const TensorId id : {inputs.model.embedding_table, inputs.model.head_table}) {
+      const TensorSpec& table = inputs.model.tensors[id];
+      const Index width = table.columns();
+      std::vector<float> wanted(table.elements());
+      patterned_weights(table, 0, wanted);
+      for (Index column = 0; column < width; ++column) {
+        double sum = 0;
+        for (Index row = 0; row < 397; ++row) sum += wanted[row * width + column];
+        wanted[397 * width + column] = wanted[398 * width + column] = static_cast<float>(sum / 397);
+      }
+      EXPECT_TRUE(initial(inputs, table.name) == wanted) << table.name << " of " << stored;
+    }
+    if (stored < 399) expect_same_bits(folder, options);
+  }
+}
+
+TEST_F(FamilyLayoutsWithNewWeights, APoolerIsNewOnlyBesideANewHead) {
+  const auto write_bert = [&](const char* kind) {
+    return write_model("families/bert", {{"architectures", Json::array({kind})}},
+                       {Task::classify, 3}, "pooler");
+  };
+  const Words options{"--task=classify", "--labels=0,1,2", "--data",
+                      fixture("labelled-rows.jsonl")};
+  const Path tagger = write_bert("BertForTokenClassification");
+  const Inputs inputs = read_inputs(tagger, options + Words{"--lora-rank=2"});
+  EXPECT_THAT(inputs.notes,
+              ElementsAre(HasSubstr("the layer classifier"), HasSubstr("has no pooler")));
+  const Inputs random = read_inputs(tagger, options + Words{"--init=random"});
+  for (const char* name :
+       {"bert.pooler.dense.weight", "bert.pooler.dense.bias", "classifier.weight"}) {
+    EXPECT_TRUE(initial(inputs, name) == initial(random, name)) << name;
+    EXPECT_FALSE(std::ranges::find(inputs.model.tensors, name, &TensorSpec::name)->frozen);
+  }
+  expect_same_bits(tagger, options);
+
+  const auto missing = HasSubstr("tensor bert.pooler.dense.weight of shape [32, 32] is missing");
+  EXPECT_THAT(refusal([&] { read_inputs(write_bert("BertForSequenceClassification"), options); }),
+              missing);
+  const Options typed = parse_options(Command::eval, options + Words{"--model", tagger});
+  EXPECT_THAT(refusal([&] { Inputs::read(Recipe::read(typed, Command::eval)); }), missing);
 }
 
 TEST(FamilyLayoutsGenerating, GivesTheSameTokens) {
