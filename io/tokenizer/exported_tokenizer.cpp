@@ -34,6 +34,12 @@ class TokenizerExport {
       settings_["tokenizer_class"] = source_.usual_class;
     }
 
+    // Unless it is told, transformers 4 puts a space after each special token.
+    const bool has_only_pieces = !files_.contains("tokenizer.json") &&
+                                 files_.contains("tokenizer.model") &&
+                                 source_.stages_of_ranks.is_null();
+    if (has_only_pieces && field_of(settings_, "legacy").is_null()) settings_["legacy"] = false;
+
     // transformers 5 writes a list here, where 4 expects names.
     if (const Json extra = field_of(settings_, "extra_special_tokens"); extra.is_array()) {
       for (const Json& token : extra) settings_["additional_special_tokens"].push_back(token);

@@ -39,7 +39,7 @@ TEST_F(NewTokens, SurviveAResumeATokenFileAndAnExport) {
               HasSubstr("--add-tokens was"));
   succeed(1, train(recipe));
   EXPECT_TRUE(exported_weights(out) == weights);
-  succeed(1, {"verify", out, "--threads=1"});
+  succeed(1, {"verify", "--config", out / "recipe.yaml", "--threads=1"});
 
   EXPECT_EQ(read_json_object(out / "model/config.json")["vocab_size"], 399);
   EXPECT_EQ(loss_of({"--model", out / "model", "--data", texts}), logged_loss());

@@ -103,7 +103,7 @@ TEST_F(AddedToTokenizer, AreTheOnlySpecialTokensThatDataSpells) {
 }
 
 TEST_F(AddedToTokenizer, CannotBeTheNameOfAByte) {
-  EXPECT_THAT(refusal([] { adding(fixture("tied"), {"\u00e9"}); }),
+  EXPECT_THAT(refusal([] { adding(fixture("text/merges"), {"\u00e9"}); }),
               AllOf(HasSubstr("--add-tokens"), HasSubstr("its name for other text")));
 }
 
