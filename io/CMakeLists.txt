@@ -5,7 +5,7 @@ lockstep_library(lockstep_io
   PUBLIC lockstep_core nlohmann_json::nlohmann_json
   PRIVATE Boost::iostreams fmt::fmt lockstep_hdf5 lockstep_protozero PkgConfig::oniguruma
           PkgConfig::sentencepiece PkgConfig::utf8proc PkgConfig::xxhash PkgConfig::zip PkgConfig::zlib
-          PkgConfig::zstd Threads::Threads)
+          PkgConfig::yaml PkgConfig::zstd Threads::Threads)
 
 # The C library has iconv. But conda and Spack bring GNU libiconv, whose header then comes first,
 # possibly only through another library's include folder, where FindIconv does not look.
@@ -26,5 +26,5 @@ endif()
 if(TARGET lockstep_arrow)
   add_executable(lockstep-parquet parquet/main.cpp)
   lockstep_settings(lockstep-parquet)
-  target_link_libraries(lockstep-parquet PRIVATE lockstep_arrow)
+  target_link_libraries(lockstep-parquet PRIVATE lockstep_arrow nlohmann_json::nlohmann_json)
 endif()

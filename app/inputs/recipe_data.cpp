@@ -72,9 +72,7 @@ RecipeData RecipeData::glance(const Recipe& recipe, const ModelFolder& source, I
     data.eval = read_dataset(reader, "--eval-data", recipe.eval_data, enough);
   }
   if (recipe.task == Task::classify) {
-    data.label_names = choose_labels(recipe, source, data.train);
-    data.train.set_labels(data.label_names);
-    if (data.eval) data.eval->set_labels(data.label_names);
+    data.label_names = assign_classes(recipe, source, data.train, data.eval);
   }
   const bool follows_first_release = recipe.format.encoding.follows_first_release;
   if (recipe.eval_fraction > 0) {

@@ -133,9 +133,8 @@ class FileRules {
   DataEntries expand(const std::string& option, const std::vector<Path>& paths, DataUse use) {
     if (paths.empty()) return {};
     const std::vector<std::string> names(paths.begin(), paths.end());
-    DataEntries entries = in_context("--" + option, [&] {
-      return expand_data_paths(names, use, recipe_.format.encoding.follows_first_release);
-    });
+    DataEntries entries =
+        in_context("--" + option, [&] { return expand_data_paths(names, use, recipe_.format); });
     for (const DataEntry& entry : entries) {
       recipe_.file_notes.insert(recipe_.file_notes.end(), entry.notes.begin(), entry.notes.end());
     }

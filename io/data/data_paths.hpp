@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "io/data/record_format.hpp"
 #include "io/system/file.hpp"
 
 namespace lockstep {
@@ -17,11 +18,12 @@ struct DataEntry {
   std::vector<std::string> notes;  ///< They list what is left out.
 };
 
-/// One entry for each name: a file, a folder, a pattern or a data set in the Hugging Face cache.
-/// Files that only describe data, such as a licence or a token file's index, are left out. The
-/// names come together because a shell may have made them from one pattern.
+/// One entry for each name: a file, a pattern, or a folder or data set in the Hugging Face cache,
+/// which ":SPLIT" or ":CONFIG:SPLIT" may follow. Files that only describe data, such as a licence
+/// or a token file's index, are left out. The names come together because a shell may have made
+/// them from one pattern.
 std::vector<DataEntry> expand_data_paths(const std::vector<std::string>& names, DataUse use,
-                                         bool follows_first_release);
+                                         const RecordFormat& format);
 
 std::vector<Path> files_of(const std::vector<DataEntry>& entries);
 

@@ -58,13 +58,15 @@ void Dataset::add_section(Section section) {
   sections_.push_back(std::move(section));
 }
 
-void Dataset::set_labels(const std::vector<std::string>& names) {
+void Dataset::set_labels(const std::vector<std::string>& names,
+                         const std::vector<std::string>& declared) {
   for (Part& part : parts_) {
     for (const SeenLabel& label : part.source->summary.labels) {
-      part.classes.push_back(class_of(label, names));
+      part.classes.push_back(class_of(label, names, declared));
     }
   }
   for (const std::string& name : names) fingerprint_ = hash_with(fingerprint_, name);
+  for (const std::string& name : declared) fingerprint_ = hash_with(fingerprint_, name);
 }
 
 Dataset Dataset::take_out(std::vector<Index> numbers, const std::string& choice) {

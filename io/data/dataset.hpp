@@ -43,8 +43,9 @@ class Dataset {
                        std::span<const Index> weights);
 
   // These four shape the data, in this order.
-  /// Gives each label its place among `names`, and refuses one that has none.
-  void set_labels(const std::vector<std::string>& names);
+  /// Gives each label its place among `names`, and refuses one that has none. See `class_of`.
+  void set_labels(const std::vector<std::string>& names,
+                  const std::vector<std::string>& declared = {});
   /// Moves the examples with these sorted `numbers` into another dataset, which is no mixture but
   /// has the same sections. The `choice` stands for the numbers in both fingerprints.
   Dataset take_out(std::vector<Index> numbers, const std::string& choice);

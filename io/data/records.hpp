@@ -76,6 +76,6 @@ std::unique_ptr<RecordSource> table_records(TextStream text, const TableHeader& 
                                             TsvQuotes quotes);
 /// Lines of objects, an array of them, or objects of several lines one after another.
 std::unique_ptr<RecordSource> json_records(TextStream text);
-std::unique_ptr<RecordSource> parquet_records(const Path& path);
+std::unique_ptr<RecordSource> text_records(TextStream text, TextUnit unit);
 
 }  // namespace lockstep

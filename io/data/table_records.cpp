@@ -86,7 +86,8 @@ class TableRecords : public RecordSource {
       text_.skip(row.end);
       if (!is_record) continue;
       row.cells.resize(file_->columns.size());
-      return RawRecord{file_, line, std::move(row.cells)};
+      std::erase_if(row.empty_texts, [&](std::size_t i) { return i >= row.cells.size(); });
+      return RawRecord{file_, line, std::move(row.cells), {}, std::move(row.empty_texts)};
     }
     return std::nullopt;
   }

@@ -38,6 +38,7 @@ TableRow TableRow::split(std::string_view text, char separator, bool honours_quo
         at = text.size();
       }
       row.has_quoted_cell = true;
+      if (cell.empty()) row.empty_texts.push_back(row.cells.size() - 1);
       row.needs_quoting |= cell.find_first_of(special) != std::string::npos;
       at = std::min(text.find_first_not_of(' ', at), text.size());
     } else {

@@ -13,7 +13,8 @@ struct TableRow {
   enum class Fault { none, open_quote, text_after_quote, too_many_cells };
 
   std::vector<std::string> cells;
-  std::size_t end = 0;  ///< Past its line end; all of the text if it has none.
+  std::vector<std::size_t> empty_texts;  ///< The cells that are two quotes and no more.
+  std::size_t end = 0;                   ///< Past its line end; all of the text if it has none.
   bool has_line_end = false;
   Fault fault = Fault::none;
   bool has_quoted_cell = false;

@@ -4,6 +4,8 @@
 #include <wordexp.h>
 
 #include <cstdlib>
+#include <utility>
+#include <vector>
 
 #include "io/text/unicode.hpp"
 #include "model/core/errors.hpp"
@@ -25,29 +27,55 @@ std::string expanded_path(const std::string& path) {
   return result;
 }
 
-Path hub_cache() {
-  for (const auto& [variable, below] : {std::pair{"HF_HUB_CACHE", ""},
-                                        {"HUGGINGFACE_HUB_CACHE", ""},
-                                        {"HF_HOME", "hub"},
-                                        {"XDG_CACHE_HOME", "huggingface/hub"},
-                                        {"HOME", ".cache/huggingface/hub"}}) {
+/// The first of `variables` that is set names it. Otherwise it is `name` in Hugging Face's home.
+Path cache_folder(std::initializer_list<const char*> variables, const Path& name) {
+  std::vector<std::pair<const char*, Path>> places;
+  places.reserve(variables.size() + 3);
+  for (const char* variable : variables) places.emplace_back(variable, "");
+  places.emplace_back("HF_HOME", name);
+  places.emplace_back("XDG_CACHE_HOME", "huggingface" / name);
+  places.emplace_back("HOME", ".cache/huggingface" / name);
+  for (const auto& [variable, below] : places) {
     const char* value = std::getenv(variable);
     if (value != nullptr && *value != '\0') return Path(expanded_path(value)) / below;
   }
-  return ".cache/huggingface/hub";
+  return places.back().second;
+}
+
+/// Of a branch or tag, or else no path.
+Path snapshot_of(const Path& repository, const std::string& revision) {
+  std::error_code unreadable;
+  const Path reference = repository / "refs" / revision;
+  if (!is_regular_file(reference, unreadable)) return {};
+  const std::string commit = read_bytes(reference);
+  return repository / "snapshots" / commit.substr(0, commit.find_first_of(" \r\n"));
 }
 
 }  // namespace
+
+Path hub_cache() { return cache_folder({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, "hub"); }
+
+Path datasets_cache() { return cache_folder({"HF_DATASETS_CACHE"}, "datasets"); }
+
+Path dataset_snapshot(const std::string& name) {
+  std::error_code unreadable;
+  const Path cached = hub_cache() / ("datasets--" + unicode::replaced(name, "/", "--"));
+  if (Path main = snapshot_of(cached, "main"); is_directory(main, unreadable)) return main;
+  // The datasets library fetches files by their commit, which leaves no name of a branch.
+  Path latest;
+  for (const auto& entry : std::filesystem::directory_iterator(cached / "snapshots", unreadable)) {
+    if (latest.empty() || entry.last_write_time() > last_write_time(latest)) latest = entry.path();
+  }
+  return latest;
+}
 
 Path find_model(const std::string& name, const std::string& revision) {
   std::error_code unreadable;
   if (is_directory(Path(name), unreadable)) return name;
 
   const Path cached = hub_cache() / ("models--" + unicode::replaced(name, "/", "--"));
-  const Path reference = cached / "refs" / (revision.empty() ? "main" : revision);
-  if (is_regular_file(reference, unreadable)) {
-    const std::string commit = read_bytes(reference);
-    return cached / "snapshots" / commit.substr(0, commit.find_first_of(" \r\n"));
+  if (Path named = snapshot_of(cached, revision.empty() ? "main" : revision); !named.empty()) {
+    return named;
   }
   if (revision.empty()) {
     throw InputError(fmt::format(

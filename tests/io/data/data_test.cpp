@@ -82,7 +82,7 @@ TEST(Records, ShiftLabelsInside) {
 }
 
 std::vector<Path> data_files(const std::vector<std::string>& names) {
-  return files_of(expand_data_paths(names, DataUse::training, false));
+  return files_of(expand_data_paths(names, DataUse::training, {}));
 }
 
 TEST(DataPaths, ExpandFoldersAndPatternsInSortedOrder) {

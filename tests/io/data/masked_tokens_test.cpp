@@ -75,7 +75,9 @@ TEST(MaskedTokens, AreAllThatIsReadOfTheirFolder) {
   const Path sequences = StoredChats(3).as_minillm(minillm);
   minillm.write("train.jsonl", "{}");
   const auto files = [](const Path& name, bool follows_first_release = false) {
-    return files_of(expand_data_paths({name}, DataUse::training, follows_first_release));
+    RecordFormat format;
+    format.encoding.follows_first_release = follows_first_release;
+    return files_of(expand_data_paths({name}, DataUse::training, format));
   };
   EXPECT_THAT(files(olmo / ""), ElementsAre(tokens));
   EXPECT_THAT(files(olmo / "*.npy"), ElementsAre(tokens));

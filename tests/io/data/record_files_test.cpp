@@ -180,7 +180,7 @@ TEST(RecordFiles, NameThePlaceAndCauseOfAFault) {
            {"a.gz", packed + "junk", "damaged"},
            {"a.zst", in_zstd(good).substr(0, 12), "is cut off"},
            {"a.xlsx", "PK\3\4", "save it as CSV"},
-           {"README.md", "# Data\n", "a name that ends in .txt"}}) {
+           {"README", "# Data\n", "a name that ends in .txt"}}) {
     EXPECT_THAT(refusal([&] { read_file(fault[0], fault[1]); }),
                 AllOf(HasSubstr(fault[0]), HasSubstr(fault[2])));
   }
