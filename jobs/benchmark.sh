@@ -58,5 +58,5 @@ else
   "$checkout/modules/python.sh" >&2
 fi
 # shellcheck source=modules/local-mpi.sh
-[[ $name != @(compare|checks|scale) ]] || source "$checkout/modules/local-mpi.sh"
+[[ $name != @(compare|checks|data|scale) ]] || source "$checkout/modules/local-mpi.sh"
 exec "$environment/bin/python" "$checkout/jobs/benchmark/$name.py" "$@"

@@ -5,85 +5,60 @@
 #include "app/commands/commands.hpp"
 #include "app/inputs/data_description.hpp"
 #include "app/inputs/show_rows.hpp"
+#include "app/job/job_ranks.hpp"
 #include "app/terminal/console.hpp"
 #include "io/data/prepared_file.hpp"
-#include "io/data/record_chunks.hpp"
 #include "io/data/token_files.hpp"
 
 namespace lockstep {
 namespace {
 
-/// Every rank cuts the files into the same chunks. In a round each tokenises one of them, and rank
-/// 0 writes them in order, so the file does not depend on the layout.
+/// The ranks share the tokenising, and the first writes the records in order.
 class Preparation {
  public:
-  Preparation(const Recipe& recipe, const ModelFolder& source, const Path& out, bool writes)
-      : recipe_(recipe),
-        out_(out),
-        reader_(data_reader(recipe, source.path, source.model)),
-        chunks_(recipe.data, recipe.format, reader_.encoder().purpose()),
-        workers_(recipe.reading_threads) {
+  Preparation(const Recipe& recipe, const ModelFolder& source, const Path& out)
+      : recipe_(recipe), out_(out), reader_(data_reader(recipe, source.path, source.model)) {
     for (const Path& file : recipe.data) {
       if (!is_token_file(file)) continue;
       throw InputError(
           fmt::format("{} holds tokens already; give it to train as it is", file.string()));
     }
-    if (writes) writer_.emplace(out, reader_.encoder().rules());
+    if (reader_.ranks().is_first()) writer_.emplace(out, reader_.encoder().rules());
   }
 
-  void run(const Communicator& world) {
-    std::vector<std::string> finished;
-    do {
-      std::string own = world.make_together([&] {
-        write(std::exchange(finished, {}));
-        return tokenise_own_chunk(world);
-      });
-      finished = world.gather(std::move(own));
-      world.require_same("the data", fmt::format("{} {}", chunks_.has_more(), records_));
-    } while (chunks_.has_more());
-    const bool used_tokenizer = world.any(reader_.encoder().has_used_tokenizer());
-    const bool used_template = world.any(reader_.encoder().has_used_template());
-    world.together([&] {
-      write(finished);
-      if (writer_) publish(*writer_, used_tokenizer, used_template);
-    });
+  void run() {
+    const std::vector<std::string> notes = reader_.encode(
+        recipe_.data,
+        [&](EncodedRecord record, const RawRecord&) { writer_.value().add(std::move(record)); },
+        [&](double progress) {
+          report(progress);
+          return true;
+        });
+    if (writer_) publish(*writer_, notes);
   }
 
  private:
   using Time = std::chrono::steady_clock;
 
-  std::string tokenise_own_chunk(const Communicator& world) {
-    RecordChunk own;
-    for (int rank = 0; rank < world.size(); ++rank) {
-      RecordChunk chunk = chunks_.next();
-      records_ += std::ssize(chunk.records);
-      if (rank == world.rank()) own = std::move(chunk);
-    }
-    return EncodedRecord::joined(own.encode(reader_.encoder(), workers_));
-  }
-
-  void write(const std::vector<std::string>& finished) {
-    if (!writer_) return;
-    for (std::string_view bytes : finished) {
-      for (EncodedRecord& record : EncodedRecord::split(bytes)) writer_->add(std::move(record));
-    }
+  void report(double progress) {
     if (Time::now() < next_report_) return;
     // Often at first, and then seldom enough for a batch job's log.
     next_report_ =
         Time::now() + std::min<Time::duration>(Time::now() - start_, std::chrono::seconds(30));
-    say(fmt::format("{:.0f}% read; {} examples in {:.0f} s", 100 * chunks_.progress(),
-                    writer_->examples(), seconds()));
+    say(fmt::format("{:.0f}% read; {} examples in {:.0f} s", 100 * progress,
+                    writer_.value().examples(), seconds()));
   }
 
-  void publish(PreparedWriter& writer, bool used_tokenizer, bool used_template) {
+  void publish(PreparedWriter& writer, const std::vector<std::string>& notes) {
+    describe_counts("data", writer.examples(), writer.summary().counts, notes, recipe_);
     if (writer.examples() == 0) {
       throw InputError(fmt::format("--data: {} has no rows", recipe_.data.front().string()));
     }
-    describe_counts("data", writer.examples(), writer.summary().counts, chunks_.notes(), recipe_);
+    const RecordEncoder& encoder = reader_.encoder();
     std::optional<std::uint64_t> tokenizer;
-    if (used_tokenizer) tokenizer = reader_.encoder().text_encoder().vocabulary_fingerprint();
+    if (encoder.has_used_tokenizer()) tokenizer = encoder.text_encoder().vocabulary_fingerprint();
     writer.publish(tokenizer, recipe_.format.encoding.chat_template,
-                   used_template ? reader_.encoder().text_encoder().template_in_jinja() : "");
+                   reader_.has_used_template() ? encoder.text_encoder().template_in_jinja() : "");
     say(fmt::format("100% read; wrote {} in {:.2f} s", out_.string(), seconds()));
   }
 
@@ -92,10 +67,7 @@ class Preparation {
   const Recipe& recipe_;
   Path out_;
   DataReader reader_;
-  RecordChunks chunks_;
-  Workers workers_;
   std::optional<PreparedWriter> writer_;
-  Index records_ = 0;
   Time::time_point start_ = Time::now();
   Time::time_point next_report_ = start_ + std::chrono::seconds(1);
 };
@@ -108,6 +80,8 @@ void run_prepare(const Communicator& world, const Options& options) {
   world.require_same("the recipe", recipe.to_yaml());
   const auto show = world.make_together([&] { return options.read<PrepareOptions>(); });
   const Index shown = show.shown_rows == 0 && options.has("show-as") ? 3 : show.shown_rows;
+  const JobRanks ranks(world, world.node());
+  recipe.reading_ranks = &ranks;
   std::optional<Preparation> preparation;
   world.together([&] {
     if (shown == 0 && !options.has("out")) throw InputError("expected --out FILE or --show N");
@@ -119,17 +93,18 @@ void run_prepare(const Communicator& world, const Options& options) {
           "--data-weights: a token file cannot store weights; prepare each source into a file of "
           "its own, and give the weights to train");
     }
-    preparation.emplace(recipe, source, out, world.rank() == 0);
+    preparation.emplace(recipe, source, out);
   });
   if (world.rank() == 0) describe_files(recipe);
   world.require_same("--out", preparation ? "given" : "");
   if (preparation) {
-    preparation->run(world);
+    ranks.together([&] { preparation.value().run(); });
     if (world.rank() == 0 && !recipe.eval_data.empty())
       say("--eval-data is not in it; prepare that apart");
     recipe.data = {options.text("out")};
   }
-  world.together([&] {
+  recipe.reading_ranks = nullptr;
+  ranks.together([&] {
     if (shown > 0 && world.rank() == 0) show_rows(recipe, source, shown, show.shows_text);
   });
 }

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "app/inputs/data_description.hpp"
+#include "app/job/job_ranks.hpp"
 #include "app/terminal/console.hpp"
 #include "io/checkpoint/manifest.hpp"
 #include "parallel/comm/affinity.hpp"
@@ -18,6 +19,19 @@ Site survey(const Communicator& world, const Layout& layout) {
   return world.make_together([&] { return Site::survey(layout, node.size(), held_bytes); });
 }
 
+Inputs read_together(const Communicator& world, const Options& options, Command command) {
+  Recipe recipe = world.make_together([&] { return Recipe::read(options, command); });
+  world.require_same("the recipe", recipe.to_yaml());
+  const JobRanks ranks(world, world.node());
+  recipe.reading_ranks = &ranks;
+  std::optional<Inputs> inputs;
+  ranks.together([&] {
+    const ProgressBar bar("reading the data", 0);
+    inputs.emplace(Inputs::read(std::move(recipe))).recipe.reading_ranks = nullptr;
+  });
+  return std::move(inputs).value();
+}
+
 }  // namespace
 
 Job::Job(const Communicator& world, const Options& options, Command command)
@@ -31,10 +45,7 @@ Job::Job(const Communicator& world, const Options& options, Command command)
       device_(world.make_together(
           [&] { return std::make_unique<Device>(layout_.threads, binding_.gpu); })),
       site_(survey(world, layout_)),
-      inputs_(world.make_together([&] {
-        const ProgressBar bar("reading the data", 0);
-        return Inputs::read(Recipe::read(options, command));
-      })) {
+      inputs_(read_together(world, options, command)) {
   return_free_memory();
   require_same_on_all_ranks();
 }

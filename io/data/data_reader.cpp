@@ -4,12 +4,40 @@
 
 #include <algorithm>
 
+#include "io/data/dealt_chunks.hpp"
 #include "io/data/held_examples.hpp"
 #include "io/data/prepared_file.hpp"
-#include "io/data/record_chunks.hpp"
+#include "io/data/spelled_tokens.hpp"
 #include "io/data/token_files.hpp"
+#include "io/data/wire_forms.hpp"
 
 namespace lockstep {
+namespace {
+
+/// A token file, or consecutive files of records.
+struct FileGroup {
+  std::vector<Path> files;
+  bool holds_tokens;
+};
+
+std::vector<FileGroup> group_files(const std::vector<Path>& files, const ReadingRanks& ranks) {
+  std::vector<FileGroup> groups;
+  std::string kinds;
+  for (const Path& file : files) {
+    const bool holds_tokens = is_token_file(file);
+    if (groups.empty() || holds_tokens || groups.back().holds_tokens) {
+      groups.push_back({{}, holds_tokens});
+      kinds += holds_tokens ? (is_hdf5_file(file) ? 'p' : 't') : 'r';
+    }
+    groups.back().files.push_back(file);
+  }
+  if (ranks.from_first([&] { return kinds; }) != kinds) {
+    throw InputError("the data is not the same as on rank 0");
+  }
+  return groups;
+}
+
+}  // namespace
 
 DataReader::DataReader(Path model_folder, ExampleRules rules, RecordFormat format, int threads,
                        std::function<void()> between_chunks, const ReadingRanks& ranks)
@@ -24,40 +52,57 @@ std::shared_ptr<ExampleSource> DataReader::map(const Path& file) const {
     throw InputError(
         fmt::format("--max-examples is for records, and {} is a token file", file.string()));
   }
-  if (is_hdf5_file(file)) return open_prepared_file(file, encoder_);
+  if (is_hdf5_file(file)) return open_prepared_file(file, encoder_, *ranks_);
   return open_token_file(file, encoder_.rules(), encoder_.format().token_bytes);
+}
+
+std::vector<std::string> DataReader::encode(
+    std::vector<Path> files, const std::function<void(EncodedRecord, const RawRecord&)>& take,
+    const std::function<bool(double)>& wants_more) const {
+  RecordChunks chunks(std::move(files), encoder_.format(), encoder_.purpose());
+  SpelledTokens spelled;
+  const auto check_and_take = [&](EncodedRecord record, const RawRecord& raw) {
+    spelled.add(record, raw.file->path);
+    take(std::move(record), raw);
+  };
+  DealtChunks<EncodedRecord> dealt(
+      encoder_, *ranks_, threads_,
+      {.encode = [&](const RawRecord& record) { return encoder_.encode(record); },
+       .take = check_and_take,
+       .wants_more = wants_more});
+  dealt.run(chunks, between_chunks_);
+  std::vector<std::string> notes = chunks.notes();
+  spelled.finish(notes);
+  const auto uses_template = [&] {
+    return wire::pack(has_used_template() || dealt.has_used_template());
+  };
+  wire::unpack(ranks_->from_first(uses_template), has_used_template_);
+  return notes;
 }
 
 std::shared_ptr<ExampleSource> DataReader::tokenise(std::vector<Path> files, Index enough) const {
   auto examples = std::make_shared<HeldExamples>(encoder_.rules());
-  RecordChunks chunks(std::move(files), encoder_.format(), encoder_.purpose());
-  Workers workers(threads_);
-  while (chunks.has_more() && examples->size() < enough) {
-    between_chunks_();
-    const RecordChunk chunk = chunks.next();
-    std::vector<EncodedRecord> encoded = chunk.encode(encoder_, workers);
-    for (std::size_t i = 0; i < encoded.size(); ++i) {
-      examples->add(std::move(encoded[i]), chunk.records[i]);
-    }
+  bool stops_early = false;
+  std::vector<std::string> notes = encode(
+      std::move(files),
+      [&](EncodedRecord record, const RawRecord& raw) { examples->add(std::move(record), raw); },
+      [&](double progress) {
+        stops_early = examples->size() >= enough && progress < 1;
+        return !stops_early;
+      });
+  if (stops_early) {
+    notes.push_back(fmt::format("only the first {} examples of text were read", examples->size()));
   }
-  examples->summary.notes = chunks.notes();
-  if (chunks.has_more()) {
-    examples->summary.notes.push_back(
-        fmt::format("only the first {} examples of text were read", examples->size()));
-  }
+  examples->summary.notes = std::move(notes);
+  examples->finish(*ranks_);
   return examples;
 }
 
 Dataset DataReader::read(const std::vector<Path>& files, Index enough) const {
   std::vector<std::shared_ptr<const ExampleSource>> sources;
-  for (auto next = files.begin(); next != files.end();) {
-    const auto text_end = std::find_if(next, files.end(), is_token_file);
-    if (text_end == next) {
-      sources.push_back(map(*next++));
-    } else {
-      sources.push_back(tokenise({next, text_end}, enough));
-      next = text_end;
-    }
+  for (FileGroup& group : group_files(files, *ranks_)) {
+    sources.push_back(group.holds_tokens ? map(group.files.front())
+                                         : tokenise(std::move(group.files), enough));
   }
   return Dataset(std::move(sources));
 }
@@ -65,34 +110,37 @@ Dataset DataReader::read(const std::vector<Path>& files, Index enough) const {
 std::vector<Prompt> DataReader::read_prompts(const std::vector<Path>& files,
                                              std::span<const Index> wanted) const {
   std::vector<Prompt> prompts;
-  Index number = 0;
-  const auto wants_next = [&] {
-    return wanted.empty() || std::ranges::binary_search(wanted, number++);
+  Index records = 0;
+  const auto is_wanted = [&](Index record) {
+    return wanted.empty() || std::ranges::binary_search(wanted, record);
   };
-  Workers workers(threads_);
-  for (const Path& file : files) {
-    if (is_token_file(file)) {
-      const auto examples = map(file);
-      for (Index own = 0; own < examples->size(); ++own) {
-        if (wants_next()) prompts.push_back(encoder_.prompt(examples->example(own)));
-      }
-      continue;
+  // Of a chat's examples the last has the final answer, and of a text's the first has its start.
+  const auto add_prompts_of = [&](const ExampleSource& examples) {
+    for (Index first = 0, end = 0; first < examples.size(); first = end) {
+      const Index record = examples.record_of(first);
+      while (end < examples.size() && examples.record_of(end) == record) ++end;
+      if (!is_wanted(records + record)) continue;
+      Index chosen = end - 1;
+      while (chosen > first && examples.facts(chosen).continues_text) --chosen;
+      prompts.push_back(encoder_.prompt(examples.example(chosen)));
     }
-    for (RecordChunks chunks({file}, encoder_.format(), Purpose::continue_prompt);
-         chunks.has_more();) {
-      between_chunks_();
-      RecordChunk chunk = chunks.next();
-      std::vector<const RawRecord*> records;
-      for (const RawRecord& record : chunk.records) {
-        if (wants_next()) records.push_back(&record);
-      }
-      const std::size_t first = prompts.size();
-      prompts.resize(first + records.size());
-      workers.for_each(std::ssize(records),
-                       [&](Index i) { prompts[first + i] = encoder_.prompt(*records[i]); });
-      if (chunk.fault) std::rethrow_exception(chunk.fault);
+    records += examples.records();
+  };
+  DealtChunks<Prompt> dealt(
+      encoder_, *ranks_, threads_,
+      {.encode = [&](const RawRecord& record) { return encoder_.prompt(record); },
+       .take = [&](Prompt prompt, const RawRecord&) { prompts.push_back(std::move(prompt)); },
+       .wants_record = [&] { return is_wanted(records++); }});
+  for (FileGroup& group : group_files(files, *ranks_)) {
+    if (group.holds_tokens) {
+      const auto examples = map(group.files.front());
+      if (ranks_->is_first()) add_prompts_of(*examples);
+    } else {
+      RecordChunks chunks(std::move(group.files), encoder_.format(), Purpose::continue_prompt);
+      dealt.run(chunks, between_chunks_);
     }
   }
+  wire::unpack(ranks_->from_first([&] { return wire::pack(std::exchange(prompts, {})); }), prompts);
   return prompts;
 }
 

@@ -26,6 +26,11 @@ class DataReader {
   /// One for each record, or for those whose numbers are `wanted`, which is sorted.
   std::vector<Prompt> read_prompts(const std::vector<Path>& files,
                                    std::span<const Index> wanted = {}) const;
+  /// Gives each record of files that hold no tokens to `take` on the first rank, and returns notes
+  /// there. `wants_more` gets the share of the files that has been read.
+  std::vector<std::string> encode(std::vector<Path> files,
+                                  const std::function<void(EncodedRecord, const RawRecord&)>& take,
+                                  const std::function<bool(double)>& wants_more) const;
 
   const RecordEncoder& encoder() const { return encoder_; }
   const ReadingRanks& ranks() const { return *ranks_; }

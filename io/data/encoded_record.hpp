@@ -17,10 +17,6 @@ struct EncodedRecord {
   std::string left_out = {};
   /// A special token that its text spells, if the user has not said what such spellings mean.
   std::string spelled_token = {};
-
-  /// To pass them to another rank.
-  static std::string joined(const std::vector<EncodedRecord>& records);
-  static std::vector<EncodedRecord> split(std::string_view bytes);
 };
 
 /// Numbers labels in the order in which they first appear.

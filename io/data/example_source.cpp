@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "model/core/errors.hpp"
+
 namespace lockstep {
 
 void DatasetCounts::add(const ExampleFacts& facts, Index weight) {
@@ -35,9 +37,10 @@ void DatasetCounts::add(const DatasetCounts& more) {
 }
 
 ExampleFacts SourceSummary::add(Example& example, const ExampleRules& rules, bool was_cut,
-                                const std::string& origin) {
-  ExampleFacts facts = rules.cut(example);
+                                const std::string& origin, bool continues_text) {
+  ExampleFacts facts = in_context(origin, [&] { return rules.cut(example); });
   facts.was_cut |= was_cut;
+  facts.continues_text = continues_text;
   if (facts.targets == 0 && counts.rows_without_target == 0) counts.first_without_target = origin;
   counts.add(facts);
   for (const std::vector<Token>* tokens : {&example.ids, &example.labels}) {

@@ -42,7 +42,7 @@ struct SourceSummary {
 
   /// Cuts the next example, and counts and hashes what is left.
   ExampleFacts add(Example& example, const ExampleRules& rules, bool was_cut,
-                   const std::string& origin);
+                   const std::string& origin, bool continues_text = false);
 };
 
 /// A file's examples end where those of the next file start.

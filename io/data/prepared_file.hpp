@@ -5,12 +5,15 @@
 
 #include "io/data/mapped_examples.hpp"
 #include "io/data/prepared_format.hpp"
+#include "io/data/reading_ranks.hpp"
 #include "io/data/record_encoder.hpp"
 
 namespace lockstep {
 
 /// Refuses a file that is for another task, or that the model's tokenizer did not make.
-std::unique_ptr<MappedExamples> open_prepared_file(const Path& path, const RecordEncoder& encoder);
+std::unique_ptr<MappedExamples> open_prepared_file(
+    const Path& path, const RecordEncoder& encoder,
+    const ReadingRanks& ranks = ReadingRanks::alone());
 
 /// Writes a token file in constant memory. It appears under its name only once it is complete.
 class PreparedWriter {
@@ -19,7 +22,9 @@ class PreparedWriter {
   PreparedWriter(Path path, ExampleRules rules);
 
   void add(EncodedRecord record);
-  Index examples() const { return examples_; }
+  void set_class_names(std::vector<std::string> names) { header_.class_names = std::move(names); }
+  /// With each row of a long text.
+  Index examples() const { return examples_ + summary().counts.further_rows; }
   const SourceSummary& summary() const { return header_.summary; }
   void publish(std::optional<std::uint64_t> tokenizer, const std::string& chat_template,
                const std::string& template_text = "");
@@ -39,6 +44,9 @@ class PreparedWriter {
 
   void start_array(const char* name, IntegerType type);
   void keep_labels();
+  void add_tokens(const Example& example);
+  void add_prompt_texts(const Example& example);
+  void add_record_number();
 
   Path path_;
   Path partial_;
@@ -46,6 +54,7 @@ class PreparedWriter {
   LabelNumbers label_numbers_;
   std::map<std::string, Spill> spills_;
   Index examples_ = 0;
+  Index records_ = 0;
 };
 
 }  // namespace lockstep

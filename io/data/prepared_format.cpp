@@ -87,6 +87,11 @@ std::string description_of(const PreparedHeader& header) {
               {"first_without_target", counts.first_without_target}};
   if (!header.template_text.empty()) fields["template_text"] = header.template_text;
   if (header.rules.cuts_both) fields["cut"] = "both";
+  if (!header.rules.follows_first_release) fields["data_rules"] = 2;
+  if (counts.further_rows > 0) fields["further_rows"] = counts.further_rows;
+  if (!counts.left_out.empty()) fields["left_out"] = counts.left_out;
+  if (header.records) fields["records"] = header.records.value();
+  if (!header.class_names.empty()) fields["class_names"] = header.class_names;
   const std::string text = fields.dump(-1, ' ', false, Json::error_handler_t::replace);
   return fmt::format(R"({{"checksum":{},{})", hash_with(0, text), text.substr(1));
 }
@@ -103,13 +108,18 @@ void read_description(const std::string& text, const Path& path, PreparedHeader&
   header.rules = {0, fields.at("seq_len"), fields.at("max_prompt_len"),
                   fields.at("task") == "classify"};
   header.rules.cuts_both = fields.contains("cut");
+  header.rules.follows_first_release = !fields.contains("data_rules");
   header.summary.counts = {fields.at("tokens"),
                            fields.at("targets"),
                            fields.at("longest_row"),
                            fields.at("cut_rows"),
                            fields.at("cut_prompts"),
                            fields.at("rows_without_target"),
-                           fields.at("first_without_target")};
+                           fields.at("first_without_target"),
+                           fields.value("further_rows", Index{0}),
+                           fields.value("left_out", std::map<std::string, Index>())};
+  if (fields.contains("records")) header.records = fields["records"].get<Index>();
+  header.class_names = fields.value("class_names", std::vector<std::string>());
   header.samples = fields.at("samples");
   header.summary.fingerprint = fields.at("fingerprint");
   for (const Json& name : fields.at("labels"))
@@ -124,8 +134,8 @@ PreparedHeader PreparedHeader::read(const Path& path) {
     try {
       const hdf5::Handle file(H5Fopen(path.c_str(), H5F_ACC_RDONLY, portable_access()));
       require_known_version(file);
-      for (const char* name :
-           {"description", "starts", "ids", "is_target", "labels", "classes", "first_lengths"}) {
+      for (const char* name : {"description", "starts", "ids", "is_target", "labels", "classes",
+                               "first_lengths", "prompt_starts", "prompt_texts", "records"}) {
         if (hdf5::check(H5Lexists(file, name, H5P_DEFAULT)) > 0) {
           header.arrays[name] = find_array(file, name);
         }

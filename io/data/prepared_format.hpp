@@ -23,10 +23,13 @@ struct PreparedHeader {
   std::map<std::string, Array> arrays;
   std::optional<std::uint64_t> tokenizer;  ///< Its fingerprint, if it was used.
   std::string chat_template;
-  std::string template_text;  ///< In Jinja, if chats went through it. Older files have none.
-  ExampleRules rules;         ///< Those under which `summary` was counted.
-  SourceSummary summary;      ///< Less its notes.
-  std::uint64_t samples = 0;  ///< A hash of the `sampled_blocks` of all arrays, by their names.
+  std::string template_text;     ///< In Jinja, if chats went through it. Older files have none.
+  ExampleRules rules;            ///< Those under which `summary` was counted.
+  SourceSummary summary;         ///< Less its notes.
+  std::uint64_t samples = 0;     ///< A hash of the `sampled_blocks` of all arrays, by their names.
+  std::optional<Index> records;  ///< Their count, if it is not that of the examples.
+  /// The names that the numbers among its labels stand for, if its data declared them.
+  std::vector<std::string> class_names;
 
   static PreparedHeader read(const Path& path);
   /// Creates the file with room for the arrays, and sets their offsets.

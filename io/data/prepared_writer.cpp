@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "io/data/long_texts.hpp"
 #include "io/data/prepared_file.hpp"
 #include "io/data/token_files.hpp"
 
@@ -79,30 +80,64 @@ void PreparedWriter::keep_labels() {
   spills_.erase("is_target");
 }
 
-void PreparedWriter::add(EncodedRecord record) {
-  label_numbers_.number(record, header_.summary.labels);
-  for (Example& example : record.examples) {
-    const auto add_all = [&](const char* name, const std::vector<Token>& values, bool as_flags) {
-      Spill& spill = spills_.at(name);
-      for (const Token value : values) spill.add(as_flags ? Token{value != no_target} : value);
-    };
-    if (header_.rules.classifies) {
-      spills_.at("classes").add(example.label);
-      spills_.at("first_lengths").add(example.first_length);
-    } else {
-      const auto is_plain = [](Token id, Token label) { return label == id || label == no_target; };
-      if (!spills_.contains("labels") &&
-          !std::ranges::equal(example.ids, example.labels, is_plain)) {
-        keep_labels();
-      }
-      const bool has_labels = spills_.contains("labels");
-      add_all(has_labels ? "labels" : "is_target", example.labels, !has_labels);
+void PreparedWriter::add_tokens(const Example& example) {
+  const auto add_all = [&](const char* name, const std::vector<Token>& values, bool as_flags) {
+    Spill& spill = spills_.at(name);
+    for (const Token value : values) spill.add(as_flags ? Token{value != no_target} : value);
+  };
+  if (header_.rules.classifies) {
+    spills_.at("classes").add(example.label);
+    spills_.at("first_lengths").add(example.first_length);
+  } else {
+    const auto is_plain = [](Token id, Token label) { return label == id || label == no_target; };
+    if (!spills_.contains("labels") && !std::ranges::equal(example.ids, example.labels, is_plain)) {
+      keep_labels();
     }
-    add_all("ids", example.ids, false);
-    spills_.at("starts").add(spills_.at("ids").array.count);
-    header_.summary.add(example, header_.rules, record.was_cut, record.origin);
-    ++examples_;
+    const bool has_labels = spills_.contains("labels");
+    add_all(has_labels ? "labels" : "is_target", example.labels, !has_labels);
   }
+  add_all("ids", example.ids, false);
+  spills_.at("starts").add(spills_.at("ids").array.count);
+}
+
+void PreparedWriter::add_prompt_texts(const Example& example) {
+  if (!spills_.contains("prompt_starts")) {
+    if (example.prompt_texts.empty() || header_.rules.follows_first_release) return;
+    start_array("prompt_starts", {8, true});
+    start_array("prompt_texts", {4, true});
+    for (Index number = 0; number <= examples_; ++number) spills_.at("prompt_starts").add(0);
+  }
+  Spill& bounds = spills_.at("prompt_texts");
+  for (const auto& [begin, end] : example.prompt_texts) {
+    bounds.add(begin);
+    bounds.add(end);
+  }
+  spills_.at("prompt_starts").add(bounds.array.count);
+}
+
+void PreparedWriter::add_record_number() {
+  if (!spills_.contains("records")) {
+    if (records_ == examples_) return;
+    start_array("records", {8, true});
+    for (Index number = 0; number < examples_; ++number) spills_.at("records").add(number);
+  }
+  spills_.at("records").add(records_);
+}
+
+void PreparedWriter::add(EncodedRecord record) {
+  SourceSummary& summary = header_.summary;
+  label_numbers_.number(record, summary.labels);
+  if (record.examples.empty()) ++summary.counts.left_out[record.left_out];
+  for (Example& example : record.examples) {
+    add_tokens(example);
+    add_prompt_texts(example);
+    add_record_number();
+    ++examples_;
+    for_each_row(std::move(example), header_.rules, [&](Example& row, bool continues_text) {
+      summary.add(row, header_.rules, record.was_cut, record.origin, continues_text);
+    });
+  }
+  ++records_;
 }
 
 void PreparedWriter::publish(std::optional<std::uint64_t> tokenizer,
@@ -110,6 +145,7 @@ void PreparedWriter::publish(std::optional<std::uint64_t> tokenizer,
   header_.tokenizer = tokenizer;
   header_.chat_template = chat_template;
   header_.template_text = template_text;
+  if (records_ != examples_) header_.records = records_;
   std::string bytes;
   for (auto& [name, spill] : spills_) {
     header_.arrays[name] = spill.array;

@@ -3,16 +3,66 @@
 #include <fmt/core.h>
 
 #include "io/data/fields.hpp"
+#include "io/data/wire.hpp"
 #include "io/text/text.hpp"
 
 namespace lockstep {
+namespace {
 
-std::vector<EncodedRecord> RecordChunk::encode(const RecordEncoder& encoder,
-                                               Workers& workers) const {
-  std::vector<EncodedRecord> encoded(records.size());
-  workers.for_each(std::ssize(records), [&](Index i) { encoded[i] = encoder.encode(records[i]); });
-  if (fault) std::rethrow_exception(fault);
-  return encoded;
+/// What the records of one file point to.
+struct TravellingFile {
+  RecordFile file;
+  std::string unit = {};
+  std::optional<ColumnRoles> roles = {};
+};
+
+// The bindings stop the build if a struct gains a member.
+void each_member(TravellingFile& travelling, auto& visit) {
+  auto& [path, unit, columns] = travelling.file;
+  visit(path, travelling.unit, columns, travelling.roles);
+  unit = travelling.unit.c_str();
+}
+
+}  // namespace
+
+void each_member(ColumnRoles& roles, auto& visit) {
+  auto& [files, fields] = roles;
+  visit(files, fields);
+}
+
+/// Less what it points to.
+void each_member(RawRecord& record, auto& visit) {
+  auto& [file, number, cells, roles, empty_texts] = record;
+  visit(number, cells, empty_texts);
+}
+
+std::string RecordChunk::packed() const {
+  wire::Writer writer;
+  writer(records.size());
+  const RecordFile* last = nullptr;
+  for (const RawRecord& record : records) {
+    const bool starts_file = std::exchange(last, record.file.get()) != record.file.get();
+    writer(record, starts_file);
+    if (!starts_file) continue;
+    TravellingFile file{*record.file, record.file->unit};
+    if (record.roles) file.roles = *record.roles;
+    writer(file);
+  }
+  return std::move(writer.bytes);
+}
+
+RecordChunk RecordChunk::unpacked(std::string_view bytes) {
+  wire::Reader reader(bytes);
+  RecordChunk chunk;
+  chunk.records.resize(reader.next<std::size_t>());
+  std::shared_ptr<TravellingFile> last;
+  for (RawRecord& record : chunk.records) {
+    reader(record);
+    if (reader.next<bool>()) reader(*(last = std::make_shared<TravellingFile>()));
+    record.file = {last, &last->file};
+    if (last->roles) record.roles = {last, &last->roles.value()};
+  }
+  return chunk;
 }
 
 RecordChunks::RecordChunks(std::vector<Path> files, RecordFormat format, Purpose purpose)
@@ -86,7 +136,7 @@ RecordChunk RecordChunks::next() {
       for (const std::string& cell : record->cells) bytes += sizeof(RawRecord) + cell.size();
       chunk.records.push_back(*std::move(record));
     }
-  } catch (const InputError&) {
+  } catch (const Error&) {
     chunk.fault = std::current_exception();
     file_ = files_.size();
   }
@@ -96,8 +146,7 @@ RecordChunk RecordChunks::next() {
 double RecordChunks::progress() const {
   if (!has_more()) return 1;
   const Index read = bytes_before_[file_] + (source_ ? source_->position() : 0);
-  return static_cast<double>(read) /
-         static_cast<double>(std::max({bytes_before_.back(), read, Index{1}}));
+  return static_cast<double>(read) / static_cast<double>(std::max(bytes_before_.back(), read + 1));
 }
 
 }  // namespace lockstep

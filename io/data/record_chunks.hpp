@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "io/data/record_encoder.hpp"
-#include "io/data/workers.hpp"
 
 namespace lockstep {
 
@@ -14,17 +13,19 @@ struct RecordChunk {
   /// What ended the reading after them. It waits, so that the first fault of a file is reported.
   std::exception_ptr fault;
 
-  std::vector<EncodedRecord> encode(const RecordEncoder& encoder, Workers& workers) const;
+  /// The records, for another rank.
+  std::string packed() const;
+  static RecordChunk unpacked(std::string_view bytes);
 };
 
-/// Cuts the records of several files into chunks, in the same way on every rank.
+/// Cuts the records of several files into chunks, in the same way on every layout.
 class RecordChunks {
  public:
   RecordChunks(std::vector<Path> files, RecordFormat format, Purpose purpose);
 
   bool has_more() const { return file_ < files_.size(); }
   RecordChunk next();
-  /// The share of the files' bytes that has been read.
+  /// The share of the files' bytes that has been read. It is 1 only at the end.
   double progress() const;
   const std::vector<std::string>& notes() const { return notes_; }
 

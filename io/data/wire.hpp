@@ -75,7 +75,6 @@ class Reader {
     take(value);
     return value;
   }
-  bool has_more() const { return !rest_.empty(); }
 
  private:
   void copy_to(void* place, std::size_t count) {

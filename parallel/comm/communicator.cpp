@@ -22,6 +22,8 @@ namespace {
 // MPI counts are 32-bit, and a piece that fits the cache is added while it is still there.
 constexpr std::size_t piece_bytes = std::size_t{1} << 21;
 
+constexpr std::chrono::microseconds shortest_sleep{20};
+
 thread_local double seconds_in_requests = 0;
 
 template <class T, class Body>
@@ -46,12 +48,14 @@ class Requests {
   }
 
   // MPI makes progress only while it is polled.
-  void wait() {
+  void wait(std::chrono::microseconds longest_sleep = shortest_sleep) {
     using Clock = std::chrono::steady_clock;
     const auto start = Clock::now();
-    const auto patience_ends = start + std::chrono::microseconds(50);
     while (!are_done()) {
-      if (Clock::now() > patience_ends) std::this_thread::sleep_for(std::chrono::microseconds(20));
+      const Clock::duration waited = Clock::now() - start;
+      if (waited <= std::chrono::microseconds(50)) continue;
+      std::this_thread::sleep_for(
+          std::clamp<Clock::duration>(waited / 16, shortest_sleep, longest_sleep));
     }
     requests_.clear();
     seconds_in_requests += seconds_since(start);
@@ -256,6 +260,12 @@ std::vector<std::string> Communicator::gather(std::string own) const {
     transfer(std::as_writable_bytes(std::span(all.emplace_back(lengths[from], 0))), from, 0);
   }
   return all;
+}
+
+void Communicator::wait_patiently_for_all() const {
+  Requests requests("the wait for other ranks");
+  requests.start(MPI_Ibarrier, handle_->comm);
+  requests.wait(std::chrono::milliseconds(10));
 }
 
 void Communicator::together(const std::function<void()>& action) const {

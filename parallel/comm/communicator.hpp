@@ -50,6 +50,8 @@ class Communicator {
   std::vector<std::string> gather(std::string own) const;
   /// Whether it is true on any rank.
   bool any(bool own) const { return lowest(own ? 0 : 1) == 0; }
+  /// For a wait that may be long. It costs almost no CPU time, but may end a little late.
+  void wait_patiently_for_all() const;
 
   /// Runs `action`, which must not communicate, on every rank. If it throws anywhere, every rank
   /// throws the first such rank's error as an AgreedError.

@@ -11,7 +11,8 @@ Path with_checksums(std::string_view input, const ExampleRules& rules) {
   header.rules = rules;
   header.summary.labels = {{"no", ""}, {"yes", ""}};
   std::map<std::string, std::string_view> contents;
-  for (const char* name : {"starts", "ids", "is_target", "labels", "classes", "first_lengths"}) {
+  for (const char* name : {"starts", "ids", "is_target", "labels", "classes", "first_lengths",
+                           "prompt_starts", "prompt_texts", "records"}) {
     const std::string_view part = take_until(input, "NEXT");
     if (part.empty()) continue;
     const int bytes = 1 << (part.front() & 3);
@@ -41,6 +42,7 @@ void try_prepared(std::string_view input) {
   for (Index number = 0; number < examples->size(); ++number) {
     const Example example = examples->example(number);
     require(std::ssize(example.ids) == examples->length(number), "a length is known in advance");
+    require(examples->record_of(number) < examples->records(), "an example has a record");
   }
 }
 

@@ -165,7 +165,7 @@ TEST_F(Commands, AFaultInOneRanksSliceEndsAllRanks) {
 TEST_F(Commands, RanksThatSeeDifferentDataAreRefused) {
   const Words other = train(fixture("tied"), fixture("long-rows.jsonl"));
   expect_refusal(train() + Words{":", "-n", "1"} + program() + other,
-                 "on rank 3: the data is not the same");
+                 "on rank 3: the recipe is not the same");
 }
 
 TEST_F(Commands, RanksThatSeeDifferentWeightsOrOptionsAreRefused) {

@@ -3,6 +3,7 @@
 
 #include "io/data/prepared_file.hpp"
 #include "io/data/record_chunks.hpp"
+#include "tests/io/data/prepared_data.hpp"
 #include "tests/io/data/token_formats.hpp"
 
 namespace lockstep::test {
@@ -121,13 +122,7 @@ TEST(TokenFiles, OfAnySizeOpenWithoutBeingRead) {
 }
 
 void write_prepared(const Path& from, const Path& to, const ExampleRules& rules) {
-  const RecordEncoder encoder(fixture("tied"), rules, {});
-  PreparedWriter writer(to, rules);
-  Workers workers(2);
-  for (RecordChunks chunks({from}, {}, encoder.purpose()); chunks.has_more();) {
-    for (const EncodedRecord& record : chunks.next().encode(encoder, workers)) writer.add(record);
-  }
-  writer.publish(encoder.text_encoder().vocabulary_fingerprint(), "auto");
+  prepare_with(DataReader(fixture("tied"), rules, {}, 2), {from}, to);
 }
 
 void expect_same_examples(const Path& text, const Path& prepared, const ExampleRules& rules) {
@@ -151,7 +146,7 @@ TEST(PreparedFiles, GiveTheExamplesOfTheirTextUnderAnyLimits) {
   for (const std::string& records : {chats, chats + R"({"input_ids": [5, 6], "labels": [5, 9]})"}) {
     const Path text = scratch.write("a.jsonl", records);
     write_prepared(text, scratch / "a.h5", rules_for(12));
-    for (const ExampleRules& rules : {rules_for(12), rules_for(5), rules_for(999), {397, 12, 3}}) {
+    for (const ExampleRules& rules : {rules_for(12), rules_for(5), rules_for(999), {397, 40, 21}}) {
       expect_same_examples(text, scratch / "a.h5", rules);
     }
   }
