@@ -160,11 +160,10 @@ void refuse_other_methods(ForeignSettings& from) {
   from.allow_only({"ignore_pad_token_for_loss"}, {"true"}, "there is no padding here");
   from.allow_only({"average_tokens_across_devices"}, {"true"}, "the loss here is over all ranks");
   from.allow_only({"model_revision"}, {"main"}, "give that revision's folder as --model");
-  from.allow_only({"mix_strategy"}, {"concat"}, "data files are joined");
   from.allow_only_off({"resume_from_checkpoint"}, "a run resumes from its own --out");
   from.allow_only_off({"quantization_bit", "fp8"}, "weights here are not quantised");
-  from.allow_only_off({"train_on_prompt", "mask_history"},
-                      "the targets here are all the assistant's turns");
+  from.allow_only_off({"train_on_prompt"}, "the targets here are the assistant's turns");
+  from.allow_only_off({"add_tokens"}, "new tokens here are special; use add_special_tokens");
   from.allow_only_off({"use_dora", "use_rslora", "pissa_init", "loraplus_lr_ratio",
                        "additional_target", "create_new_adapter"},
                       "only plain LoRA is here");
@@ -172,10 +171,9 @@ void refuse_other_methods(ForeignSettings& from) {
                       "the optimizer here is AdamW");
   from.allow_only_off({"use_*_loss", "label_smoothing_factor", "neftune_noise_alpha"},
                       "the loss here is plain cross-entropy");
-  from.allow_only_off(
-      {"resize_vocab", "add_tokens", "add_special_tokens", "new_special_tokens", "rope_scaling",
-       "shift_attn", "mixture_of_depths", "use_llama_pro", "adapter_name_or_path"},
-      "the model here is as its folder has it");
+  from.allow_only_off({"resize_vocab", "rope_scaling", "shift_attn", "mixture_of_depths",
+                       "use_llama_pro", "adapter_name_or_path"},
+                      "the model here is as its folder has it");
   from.allow_only_off(
       {"predict_with_generate", "do_predict", "compute_accuracy", "early_stopping_steps",
        "eval_on_each_dataset", "dataloader_drop_last", "group_by_length", "push_to_hub",

@@ -10,8 +10,7 @@ namespace lockstep {
 namespace {
 
 void refuse_other_kinds_of_data(const Json& entry, const Json& columns) {
-  for (const char* key :
-       {"ranking", "num_samples", "images", "videos", "audios", "kto_tag", "tools"}) {
+  for (const char* key : {"ranking", "num_samples", "images", "videos", "audios", "kto_tag"}) {
     for (const Json& value : {field_of(entry, key), field_of(columns, key)}) {
       if (!value.is_null() && value != false) throw InputError(fmt::format("it has {}", key));
     }
@@ -25,6 +24,8 @@ void require_usual_tags(const Json& tags) {
       {"content_tag", {"value", "content"}},
       {"user_tag", {"human", "user"}},
       {"assistant_tag", {"gpt", "assistant", "chatgpt", "bot", "model"}},
+      {"observation_tag", {"observation", "tool", "tool_response", "function_response", "ipython"}},
+      {"function_tag", {"function_call", "tool_call"}},
       {"system_tag", {"system"}}};
   for (const auto& [tag, names] : usual) {
     const Json name = field_of(tags, tag);
@@ -35,7 +36,7 @@ void require_usual_tags(const Json& tags) {
 
 }  // namespace
 
-ColumnRoles roles_in_llama_factory(const Json& entry, bool pretrains) {
+ColumnRoles roles_in_llama_factory(const Json& entry, bool pretrains, bool masks_history) {
   // Once an entry names any column, those that it leaves out have no default.
   const Json columns = entry.value("columns", Json{{"prompt", "instruction"},
                                                    {"query", "input"},
@@ -54,7 +55,9 @@ ColumnRoles roles_in_llama_factory(const Json& entry, bool pretrains) {
   const std::string formatting = entry.value("formatting", "alpaca");
   if (formatting == "sharegpt" && !pretrains) {
     require_usual_tags(entry.value("tags", Json::object()));
-    take("messages", "messages", true);
+    take("messages", masks_history ? "prompt" : "messages", true);
+    if (masks_history) take("messages", "response");
+    take("tools", "tools");
     take("system", "system");
     return roles;
   }
@@ -65,7 +68,8 @@ ColumnRoles roles_in_llama_factory(const Json& entry, bool pretrains) {
   if (pretrains) return roles;
   take("response", "response", true);
   take("system", "system");
-  take("history", "history");
+  take("history", masks_history ? "masked_history" : "history");
+  take("tools", "tools");
   return roles;
 }
 

@@ -1,3 +1,6 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "app/import/llama_factory_columns.hpp"
@@ -15,6 +18,7 @@ class FactoryDatasets {
       : from_(from),
         to_(to),
         pretrains_(pretrains),
+        masks_history_(from.flag("mask_history") == true),
         index_(find_from(from.path(),
                          Path(from.text("dataset_dir").value_or("data")) / "dataset_info.json")) {}
 
@@ -27,16 +31,14 @@ class FactoryDatasets {
     std::vector<std::string> files;
     std::string missing;
     for (const std::string& name : split_at_commas(*names)) {
+      std::string file;
       try {
-        if (entries.contains(name)) reading_json(name, [&] { add(entries[name]); });
+        if (entries.contains(name)) file = reading_json(name, [&] { return add(entries[name]); });
       } catch (const InputError& error) {
         return from_.refuse(key, error.what());
       }
-      if (entries.contains(name) && !roles_.back().files.empty()) {
-        files.push_back(file_of(entries[name]));
-      } else {
-        missing = name;
-      }
+      if (file.empty()) missing = name;
+      files.push_back(file);
     }
     if (missing.empty()) return to_.set_all(option, files, key);
     to_.warn(fmt::format("{} names no file for the {} {}, so give all its files with --{}",
@@ -44,6 +46,9 @@ class FactoryDatasets {
   }
 
   void translate_columns() {
+    if (masks_history_ && (roles_.empty() || pretrains_)) {
+      return from_.refuse("mask_history", "it needs chats whose columns dataset_info.json gives");
+    }
     if (roles_.empty()) return;
     const auto& first = roles_.front().fields;
     if (std::ranges::all_of(roles_, [&](const auto& each) { return each.fields == first; })) {
@@ -67,27 +72,41 @@ class FactoryDatasets {
     return absolute(index_).parent_path() / entry.at("file_name").get<std::string>();
   }
 
-  void add(const Json& entry) {
-    ColumnRoles& roles = roles_.emplace_back(roles_in_llama_factory(entry, pretrains_));
-    for (const char* elsewhere :
-         {"hf_hub_url", "ms_hub_url", "om_hub_url", "script_url", "cloud_file_name"}) {
-      if (entry.contains(elsewhere)) return;
+  /// The name that it has in the Hugging Face cache, or else an empty one.
+  std::string name_on_hub(const Json& entry) const {
+    // --max-examples would apply to each of its files.
+    if (entry.contains("folder") || to_.find("max-examples")) return "";
+    const std::string split = entry.value("split", "train");
+    if (split.find_first_of("[+") != std::string::npos) {
+      throw InputError("it has a split that is a slice or a sum");
+    }
+    const std::string subset = entry.value("subset", "");
+    return fmt::format("{}:{}{}{}", entry.at("hf_hub_url").get<std::string>(), subset,
+                       subset.empty() ? "" : ":", split);
+  }
+
+  /// Returns what `--data` calls it, which is empty if the user must say.
+  std::string add(const Json& entry) {
+    ColumnRoles& roles =
+        roles_.emplace_back(roles_in_llama_factory(entry, pretrains_, masks_history_));
+    if (entry.contains("hf_hub_url")) return name_on_hub(entry);
+    for (const char* elsewhere : {"ms_hub_url", "om_hub_url", "script_url", "cloud_file_name"}) {
+      if (entry.contains(elsewhere)) return "";
     }
     roles.files = entry.value("file_name", "");
-    if (roles.files.empty()) return;
-    if (entry.value("split", "train") != "train") throw InputError("it has a split");
+    if (roles.files.empty()) return "";
+    if (entry.value("split", "train") != "train")
+      throw InputError("it has a split, and is a local file");
     std::error_code unreadable;
     if (to_.find("max-examples") && is_directory(file_of(entry), unreadable)) {
       throw InputError("it is a folder, and max_samples would apply to each of its files");
     }
+    return file_of(entry);
   }
 
   void set_for_all_files(const std::map<std::string, std::string>& fields) {
     if (fields.size() == 1 && fields.contains("text")) {
       to_.set("text-field", fields.at("text"), source);
-    } else if (fields.size() == 2 && fields.contains("prompt")) {
-      to_.set("prompt-field", fields.at("prompt"), source);
-      to_.set("response-field", fields.at("response"), source);
     } else {
       to_.set("columns", ColumnRoles{"", fields}.spelled(), source);
     }
@@ -96,6 +115,7 @@ class FactoryDatasets {
   ForeignSettings& from_;
   Translation& to_;
   bool pretrains_;
+  bool masks_history_;
   Path index_;
   std::vector<ColumnRoles> roles_;  ///< By dataset. One that is no local file has no `files`.
 };
@@ -118,9 +138,9 @@ bool lacks_chat_template(const std::string& model) {
 void translate_template(ForeignSettings& from, Translation& to) {
   const std::optional<std::string> name = from.text("template");
   if (!name) return;
-  if (name == "alpaca") return to.set("template", "alpaca", "template");
+  if (name == "alpaca" || name == "chatml") return to.set("template", name, "template");
   if (name == "empty" || name == "vanilla") return to.set("template", "none", "template");
-  const std::string remedy = "; remove the key, and give a Jinja file as --template";
+  const std::string remedy = "; remove the key, and give --template a Jinja file or another model";
   if (is_listed(*name, {"default", "vicuna", "fewshot", "chatml_de"})) {
     return from.refuse("template", "it is LLaMA-Factory's own" + remedy);
   }
@@ -135,7 +155,7 @@ void translate_template(ForeignSettings& from, Translation& to) {
 }
 
 /// By default LLaMA-Factory, like Lockstep, makes an answer's reasoning a target.
-void translate_thinking(ForeignSettings& from) {
+void translate_thinking(ForeignSettings& from, Translation& to) {
   const std::string name = from.text("template").value_or("");
   const bool never_reasons =
       name.ends_with("_nothink") ||
@@ -143,19 +163,51 @@ void translate_thinking(ForeignSettings& from) {
                        "mistral_small", "ministral", "olmo", "phi", "phi_small", "phi4",
                        "phi4_mini", "qwen", "smollm", "smollm2", "yi", "zephyr"});
   if (never_reasons) return from.ignore({"enable_thinking"});
+  const std::optional<bool> thinks = from.flag("enable_thinking");
   // Unlike any other null, this one is not the default.
-  if (from.has("enable_thinking") && from.flag("enable_thinking") != true) {
-    from.refuse("enable_thinking", "reasoning here stays in the answers, and is a target");
+  if (from.has("enable_thinking") && !thinks) {
+    from.refuse("enable_thinking", "to choose for each record, give records that field");
   }
+  if (thinks != false) return;
+  to.set("template-args", R"({"enable_thinking": false})", "enable_thinking");
+  to.warn("reasoning that the answers hold is not removed here, despite enable_thinking");
 }
 
 void translate_special_tokens(ForeignSettings& from, Translation& to) {
   const char* key = "split_special_tokens";
-  if (from.flag(key) != true) {
-    to.set("parse-special-tokens", true, from.has(key) ? key : Translation::by_default);
-  } else if (!is_listed(to.find("template").value_or(""), {"alpaca", "none"})) {
-    from.refuse(key, "there it also splits the tokens that frame each example");
+  const bool splits = from.flag(key) == true;
+  to.set("parse-special-tokens", !splits, from.has(key) ? key : Translation::by_default);
+  if (splits && !is_listed(to.find("template").value_or(""), {"alpaca", "none"})) {
+    to.warn("the tokens that frame each example stay whole here, despite split_special_tokens");
   }
+}
+
+void translate_new_tokens(ForeignSettings& from, Translation& to) {
+  for (const char* key : {"add_special_tokens", "new_special_tokens"}) {
+    if (const std::optional<std::string> tokens = from.text(key); tokens && !tokens->empty()) {
+      to.set("add-tokens", fmt::to_string(fmt::join(split_at_commas(*tokens), ",")), key);
+    }
+  }
+  if (to.find("add-tokens")) from.ignore({"resize_vocab"});
+}
+
+void translate_mixing(ForeignSettings& from, Translation& to) {
+  const std::optional<std::string> strategy =
+      from.choice("mix_strategy",
+                  {{"concat", ""}, {"interleave_under", "draws"}, {"interleave_over", "draws"}});
+  const std::size_t sources = split_at_commas(from.text("dataset").value_or("")).size();
+  if (strategy != "draws" || sources < 2) return from.ignore({"interleave_probs"});
+  const std::optional<std::string> given = from.text("interleave_probs");
+  const std::vector<std::string> weights =
+      given ? split_at_commas(*given) : std::vector<std::string>(sources, "1");
+  const std::string joined = fmt::to_string(fmt::join(weights, ","));
+  if (weights.size() != sources) {
+    return from.refuse("interleave_probs", "expected one for each dataset");
+  }
+  if (!to.find("data")) return to.warn(fmt::format("give --data-weights {} with --data", joined));
+  to.set("data-weights", joined, given ? "interleave_probs" : "mix_strategy");
+  if (from.number("max_steps") > 0) return;
+  to.warn("an epoch of a mixture has another length here, so set --steps to match the job's");
 }
 
 void translate_rows(ForeignSettings& from, bool pretrains, Translation& to) {
@@ -168,9 +220,6 @@ void translate_rows(ForeignSettings& from, bool pretrains, Translation& to) {
   if (!pretrains) to.assume("cut", "both");
   if (!packs.value_or(pretrains)) return;
   to.set("pack", true, is_neat ? "neat_packing" : packs ? "packing" : "stage");
-  if (pretrains) {
-    to.warn("texts are packed whole here, so split those above cutoff_len, or they lose their end");
-  }
   if (!is_neat) to.warn("packed examples do not attend to each other here");
 }
 
@@ -182,6 +231,7 @@ void translate_llama_factory_data(ForeignSettings& from, bool pretrains, Transla
   datasets.translate("dataset", "data");
   datasets.translate("eval_dataset", "eval-data");
   datasets.translate_columns();
+  translate_mixing(from, to);
   const double held_out = from.number("val_size").value_or(0);
   if (held_out >= 1) from.refuse("val_size", "expected a share of the data, under 1");
   if (held_out > 0) to.set("eval-fraction", held_out, "val_size");
@@ -189,9 +239,10 @@ void translate_llama_factory_data(ForeignSettings& from, bool pretrains, Transla
     from.ignore({"template", "enable_thinking"});
   } else {
     translate_template(from, to);
-    translate_thinking(from);
+    translate_thinking(from, to);
   }
   translate_special_tokens(from, to);
+  translate_new_tokens(from, to);
   translate_rows(from, pretrains, to);
 }
 

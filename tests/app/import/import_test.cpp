@@ -98,13 +98,13 @@ resume_from_checkpoint: null
 hf_hub_token: private
 )");
   const std::string yaml = succeed(1, {"import", file, "--ranks=2"}).output;
-  EXPECT_THAT(
-      imported_options(yaml),
-      testing::IsSupersetOf(Words{
-          "data: " + data.string(), "prompt-field: q", "lora-alpha: 8", "lora-targets: all-linear",
-          "global-batch: 2", "precision: bf16", "eval-fraction: 0.05", "eval-every: 2", "keep: 4",
-          "keep-best: loss", "seed: 42", "zero: 3", "lr: 1.75e-05", "lr-schedule: polynomial",
-          "weight-decay: 0", "parse-special-tokens: true", "cut: both"}));
+  EXPECT_THAT(imported_options(yaml),
+              testing::IsSupersetOf(
+                  Words{"data: " + data.string(), "columns: prompt=q,response=r", "lora-alpha: 8",
+                        "lora-targets: all-linear", "global-batch: 2", "precision: bf16",
+                        "eval-fraction: 0.05", "eval-every: 2", "keep: 4", "keep-best: loss",
+                        "seed: 42", "zero: 3", "lr: 1.75e-05", "lr-schedule: polynomial",
+                        "weight-decay: 0", "parse-special-tokens: true", "cut: both"}));
   EXPECT_THAT(yaml,
               AllOf(testing::Not(HasSubstr("loss-scale")), testing::Not(HasSubstr("private"))));
   EXPECT_EQ(succeed(1, {"train", "--config", scratch.write("recipe.yaml", yaml), "--out",
@@ -197,6 +197,30 @@ TEST(Import, ReadsTheColumnsThatLlamaFactoryReads) {
                 .results());
 }
 
+TEST(Import, TranslatesToolsMixturesSplitsAndNewTokens) {
+  const Scratch scratch;
+  scratch.write("data/dataset_info.json", R"({
+      "a": {"file_name": "a.json", "formatting": "sharegpt", "columns": {"messages": "m", "tools": "t"}},
+      "b": {"hf_hub_url": "org/set", "subset": "en", "split": "train_sft", "formatting": "sharegpt",
+            "columns": {"messages": "m", "tools": "t"}}})");
+  const Path job = scratch.write("job.yaml", R"(model_name_or_path: m
+dataset: a,b
+template: qwen3
+enable_thinking: false
+split_special_tokens: true
+mask_history: true
+mix_strategy: interleave_over
+interleave_probs: 0.75, 0.25
+add_special_tokens: <a>, <b>
+resize_vocab: true
+)");
+  EXPECT_THAT(imported_options(succeed(1, {"import", job}).output),
+              testing::IsSupersetOf(Words{"  - org/set:en:train_sft", "data-weights: 0.75,0.25",
+                                          "columns: prompt=m,response=m,tools=t",
+                                          "add-tokens: <a>,<b>", "parse-special-tokens: false",
+                                          R"(template-args: "{\"enable_thinking\": false}")"}));
+}
+
 TEST(Import, RefusesByNameWhatWouldChangeTheRun) {
   const std::string model = "model_name_or_path: m\n";
   const Scratch shared;
@@ -210,8 +234,8 @@ TEST(Import, RefusesByNameWhatWouldChangeTheRun) {
           {model +
                "stage: dpo\nuse_dora: true\nquantization_bit: 4\nlerning_rate: 1\nval_size: 9\n",
            {"stage is dpo", "use_dora", "quantization_bit", "lerning_rate", "val_size"}},
-          {model + "template: qwen3\nenable_thinking: false\nsplit_special_tokens: true\n",
-           {"enable_thinking is false", "split_special_tokens is true"}},
+          {model + "mix_strategy: interleave_once\nadd_tokens: a\nmask_history: true\n",
+           {"mix_strategy", "add_tokens", "mask_history"}},
           {model + "template: default\nenable_thinking: null\n",
            {"template is default", "enable_thinking"}},
           {"model_name_or_path: " + base.string() + "\ntemplate: llama3\n", {"no chat template"}},
