@@ -75,9 +75,10 @@ TEST(PackedRows, KeepEachExamplesOwnLoss) {
 TEST(PackedRows, HeldOutAndPreparedGiveTheSameBitsOnAnotherLayoutAndAcrossAResume) {
   const Scratch scratch;
   const Path text = scratch.write("a.csv", numbered_exchanges(60));
-  const Words recipe{"--pack=true", "--seq-len=128",    "--eval-fraction=0.2", "--max-prompt-len=9",
-                     "--seed=5",    "--global-batch=3", "--micro-batch=2",     "--steps=4",
-                     "--lr=1e-3",   "--eval-every=2"};
+  const Words recipe{"--pack=true",         "--seq-len=128", "--eval-fraction=0.2",
+                     "--max-prompt-len=21", "--seed=5",      "--global-batch=3",
+                     "--micro-batch=2",     "--steps=4",     "--lr=1e-3",
+                     "--eval-every=2"};
   succeed(1, with_tied("train", text) + recipe + Words{"--out", scratch / "plain"});
   succeed(1, with_tied("prepare", text) + Words{"--out", scratch / "a.h5"});
   succeed(2,
