@@ -44,6 +44,16 @@ constexpr auto command_specs = std::to_array<CommandSpec>({
      run_report},
 });
 
+/// Only release 0.1 recorded a recipe without its data rules. Under today's, the run's held-out
+/// rows would be others, and it may have trained on those.
+void keep_data_rules_of_run(Options& options) {
+  if (!options.has("config") || options.on_command_line("data")) return;
+  const Path recipe = options.text("config");
+  if (recipe.filename() != "recipe.yaml" || !is_present(recipe.parent_path() / "identity.json"))
+    return;
+  options.assume("data-rules", {{"1"}, "the run's own --data-rules"});
+}
+
 }  // namespace
 
 std::span<const CommandSpec> all_commands() { return command_specs; }
@@ -64,6 +74,7 @@ Options parse_options(Command command, const std::vector<std::string>& arguments
   Options options(processors, &all_options());
   parser.read_arguments(arguments, find_command(name_of(command))->most_paths, options);
   if (options.has("config")) parser.read_config(options.text("config"), options);
+  if (only_infers(command)) keep_data_rules_of_run(options);
   if (command != Command::verify || !options.has("replay")) return options;
   const Path run = run_folder_of(options.text("replay"));
   if (!options.has("config")) parser.read_config(run / "recipe.yaml", options);

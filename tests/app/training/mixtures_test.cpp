@@ -114,9 +114,41 @@ TEST_F(HeldOutFiles, StayAsTheyWereUnderTheFirstRules) {
   EXPECT_THAT(fingerprints({"--eval-fraction=0.3"}),
               ElementsAre("5 rows, 68 tokens, hash f9903fe9255bf0e8",
                           "3 rows, 37 tokens, hash 8f48b91ef6f67080"));
+  std::string recipe = read_bytes(out / "recipe.yaml");
+  const std::string rules = "data-rules: 1\n";
+  replace_file(out / "recipe.yaml", recipe.erase(recipe.find(rules), rules.size()));
+  EXPECT_EQ(succeed(1, {"eval", "--config", out / "recipe.yaml", "--model", out / "model"})
+                .results()
+                .at(0)["loss"],
+            read_lines(out / "eval.jsonl").at(0)["loss"]);
   EXPECT_THAT(fingerprints({"--eval-data", second, first}),
               ElementsAre("7 rows, 105 tokens, hash 7648fb6c81c31c8e",
                           "7 rows, 105 tokens, hash 1f2dcdcdc79e0f38"));
+}
+
+TEST_F(HeldOutFiles, AnswerThePromptsOfTheHeldOutRecordsAfterLongTexts) {
+  std::string text;
+  for (int word = 0; word < 200; ++word) text += " " + std::to_string(word);
+  std::string chats;
+  for (int number = 0; number < 8; ++number) {
+    chats += Json{{"prompt", std::to_string(number)}, {"response", "same"}}.dump() + "\n";
+  }
+  const Words recipe{"--data",
+                     scratch.write("long.txt", text),
+                     scratch.write("chats.jsonl", chats),
+                     "--data-weights=1,1",
+                     "--seq-len=48",
+                     "--eval-fraction=0.5"};
+  succeed(2, train(recipe + Words{"--steps=1", "--eval-generate=true", "--max-new-tokens=1"}));
+  const std::vector<Json> answers = read_lines(out / "answers/step-00000001.jsonl");
+  ASSERT_EQ(answers.size(), 4U);
+  const std::string trained = show(recipe + Words{"--show-as=text"}).output;
+  for (int number = 0; number < 8; ++number) {
+    const bool is_answered = std::ranges::any_of(
+        answers, [&](const Json& answer) { return answer["prompt"] == std::to_string(number); });
+    const std::string origin = "chats.jsonl line " + std::to_string(number + 1);
+    EXPECT_NE(is_answered, trained.find(origin) != std::string::npos) << origin;
+  }
 }
 
 TEST_F(HeldOutFiles, EachHaveTheLossThatTheyHaveAlone) {
