@@ -7,6 +7,7 @@
 #include "io/data/long_texts.hpp"
 #include "io/data/prepared_examples.hpp"
 #include "io/data/wire_forms.hpp"
+#include "io/tokenizer/tokenizer_files.hpp"
 
 namespace lockstep {
 namespace {
@@ -228,7 +229,9 @@ std::unique_ptr<MappedExamples> open_prepared_file(const Path& path, const Recor
     throw InputError(fmt::format("{} was prepared for --task {}", name,
                                  header.rules.classifies ? "classify" : "lm"));
   }
-  const bool can_check = header.tokenizer && has_tokenizer(model);
+  const bool can_check = header.tokenizer && (encoder.format().encoding.follows_first_release
+                                                  ? had_tokenizer_in_first_release(model)
+                                                  : has_tokenizer(model));
   if (can_check && ranks.is_first() &&
       header.tokenizer != encoder.text_encoder().vocabulary_fingerprint()) {
     throw InputError(

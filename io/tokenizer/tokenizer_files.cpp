@@ -325,6 +325,12 @@ bool has_tokenizer(const Path& model_folder) {
   return tokenizing::vocabulary_file_in(model_folder) != nullptr;
 }
 
+bool had_tokenizer_in_first_release(const Path& folder) {
+  const char* name = tokenizing::vocabulary_file_in(folder);
+  return name != nullptr && name != std::string_view("tekken.json") &&
+         name != std::string_view("qwen.tiktoken");
+}
+
 std::vector<Token> TokenizerFiles::after_text() const {
   std::vector<Token> ids = tokenizer.framing().after_text();
   if (end_token && (ids.empty() || ids.back() != *end_token)) ids.push_back(*end_token);

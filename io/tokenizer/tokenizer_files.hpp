@@ -45,6 +45,9 @@ struct TokenizerFiles {
   void keep_fingerprint(Json& settings, const Json& token_map, std::string_view description) const;
 };
 
+/// Like `has_tokenizer`, for the formats that release 0.1 read.
+bool had_tokenizer_in_first_release(const Path& folder);
+
 /// An adapter's tokenizer belongs to the `config.json` in another folder.
 TokenizerFiles read_tokenizer_files(const Path& folder, const Path& model_folder = {},
                                     const std::vector<std::string>& added_tokens = {});

@@ -111,7 +111,7 @@ TEST_F(Exports, AreEvaluatedOnTheHeldOutDataOfTheirRecipe) {
     logged.erase("step");
     EXPECT_EQ(succeed(1, through_recipe("eval")).results().at(0), logged);
     EXPECT_EQ(succeed(1, through_recipe("generate") +
-                             Words{"--max-new-tokens=1", "--max-prompt-len=4", "--seq-len=999"})
+                             Words{"--max-new-tokens=1", "--max-prompt-len=24", "--seq-len=999"})
                   .results()
                   .size(),
               logged["examples"]);
