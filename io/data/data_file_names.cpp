@@ -60,7 +60,7 @@ bool is_metadata_file(const std::string& name) {
                     "croissant.json dataset-metadata.json datapackage.json metadata.json "
                     "manifest.json stats.json statistics.json checksums.json tokenizer.json "
                     "tokenizer_config.json special_tokens_map.json vocab.json vocab.txt merges.txt "
-                    "classes.txt requirements.txt thumbs.db desktop.ini") ||
+                    "classes.txt labels.txt requirements.txt thumbs.db desktop.ini") ||
          (name.starts_with("cache-") && name.ends_with(".arrow")) ||  // What `map` leaves behind.
          name.ends_with(":zone.identifier");
 }

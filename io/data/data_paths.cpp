@@ -167,6 +167,27 @@ DataEntry expand_name(const std::string& name, const std::vector<Path>& paths,
   return entry;
 }
 
+/// The shell expands patterns too, so the companions of token files are dropped however they came.
+void leave_out_companions(std::vector<DataEntry>& entries, bool follows_first_release) {
+  const std::vector<Path> all = files_of(entries);
+  const std::set<Path> given(all.begin(), all.end());
+  for (DataEntry& entry : entries) {
+    std::vector<std::string> unread;
+    std::erase_if(entry.files, [&](const Path& path) {
+      if (!given.contains(token_file_of(path, follows_first_release))) return false;
+      // An index or a mask is read with its tokens.
+      if (path.extension() != ".idx" && path.extension() != ".npy") unread.push_back(path.string());
+      return true;
+    });
+    if (!unread.empty()) {
+      entry.notes.push_back("left out, as describing a token file: " + some_of(unread));
+    }
+    for (Path& path : entry.files) {
+      if (path.extension() == ".idx") path = token_file_of(path, follows_first_release);
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<DataEntry> expand_data_paths(const std::vector<std::string>& names, DataUse use,
@@ -179,18 +200,7 @@ std::vector<DataEntry> expand_data_paths(const std::vector<std::string>& names, 
   for (std::size_t i = 0; i < names.size(); ++i) {
     entries.push_back(expand_name(names[i], named[i], together, use, format));
   }
-  // The shell expands patterns too, so companions are dropped however they came.
-  const std::vector<Path> all = files_of(entries);
-  const std::set<Path> given(all.begin(), all.end());
-  for (DataEntry& entry : entries) {
-    std::erase_if(entry.files, [&](const Path& path) {
-      return given.contains(token_file_of(path, format.encoding.follows_first_release));
-    });
-    for (Path& path : entry.files) {
-      if (path.extension() == ".idx")
-        path = token_file_of(path, format.encoding.follows_first_release);
-    }
-  }
+  leave_out_companions(entries, format.encoding.follows_first_release);
   return entries;
 }
 

@@ -143,6 +143,12 @@ TEST_F(DataSources, AFolderDoesNotTrainOnItsHeldOutSplits) {
   EXPECT_EQ(files({"e"}, DataUse::evaluation).size(), 3U);
 }
 
+TEST_F(DataSources, ASplitOfTokenFilesListsTheTextThatItWasMadeFrom) {
+  touch(base, {"train_0.bin", "train_0.idx", "train.jsonl", "valid_0.bin", "valid_0.idx"});
+  EXPECT_THAT(files({""}), ElementsAre("train_0.bin"));
+  EXPECT_THAT(notes, ElementsAre(HasSubstr("valid_0.bin"), HasSubstr("train.jsonl")));
+}
+
 TEST_F(DataSources, TheFirstReleasesRunsKeepTheirFiles) {
   const Words all{"LICENSE.txt", "test.txt", "train.txt"};
   touch(base, all + Words{"inner/a.txt"});
