@@ -7,6 +7,7 @@
 #include "app/inputs/show_rows.hpp"
 #include "app/job/job_ranks.hpp"
 #include "app/terminal/console.hpp"
+#include "io/data/declared_classes.hpp"
 #include "io/data/prepared_file.hpp"
 #include "io/data/token_files.hpp"
 
@@ -53,6 +54,9 @@ class Preparation {
     describe_counts("data", writer.examples(), writer.summary().counts, notes, recipe_);
     if (writer.examples() == 0) {
       throw InputError(fmt::format("--data: {} has no rows", recipe_.data.front().string()));
+    }
+    if (recipe_.task == Task::classify) {
+      writer.set_class_names(declared_classes(recipe_.data, recipe_.format));
     }
     const RecordEncoder& encoder = reader_.encoder();
     std::optional<std::uint64_t> tokenizer;

@@ -112,8 +112,8 @@ std::vector<DataSplit> as_splits(const FilesBySplit& files) {
   std::vector<DataSplit> splits;
   splits.reserve(files.size());
   for (const auto& [name, own] : files) splits.push_back({name, own});
-  std::ranges::stable_partition(splits,
-                                [](const DataSplit& split) { return split.name == "train"; });
+  std::stable_partition(splits.begin(), splits.end(),
+                        [](const DataSplit& split) { return split.name == "train"; });
   return splits;
 }
 
@@ -181,11 +181,12 @@ void keep_commonest_format(DataEntry& entry) {
   };
   if (counts.size() < 2) return;
   const std::string kept = format_of(std::ranges::max(entry.files, {}, rank));
-  const auto others = std::ranges::stable_partition(
-      entry.files, [&](const Path& file) { return format_of(file) == kept; });
   std::vector<std::string> names;
-  for (const Path& file : others) names.push_back(file.filename().string());
-  entry.files.erase(others.begin(), others.end());
+  std::erase_if(entry.files, [&](const Path& file) {
+    if (format_of(file) == kept) return false;
+    names.push_back(file.filename().string());
+    return true;
+  });
   entry.notes.push_back(
       fmt::format("left out of {}, as in another format: {}", entry.name, some_of(names)));
 }

@@ -127,7 +127,8 @@ std::vector<std::string> declared_classes(const std::vector<Path>& files,
   if (format.encoding.follows_first_release) return classes;
   Path declaring;
   for (const Path& file : files) {
-    std::vector<std::string> own = class_column_of(file, format).classes;
+    std::vector<std::string> own = is_hdf5_file(file) ? PreparedHeader::read(file).class_names
+                                                      : class_column_of(file, format).classes;
     if (own.empty() || own == classes) continue;
     if (!classes.empty()) {
       throw InputError(fmt::format("{} numbers its classes as {:.300}, but {} as {:.300}",
