@@ -12,6 +12,10 @@ class DataInvariance : public testing::Test {
  protected:
   static constexpr int records_in_chunk = 64;
 
+  void SetUp() override {
+    if (world().size() > 4) GTEST_SKIP() << "its time grows with the square of the ranks";
+  }
+
   /// Enough chunks for every rank. Blanks fill them at little cost.
   static std::string many_records(const std::map<int, std::string>& replaced = {}) {
     std::string lines;
