@@ -5,6 +5,7 @@
 #include <set>
 
 #include "io/data/token_files.hpp"
+#include "io/data/wire.hpp"
 #include "io/tokenizer/chat_rows.hpp"
 #include "io/tokenizer/tokenizer_files.hpp"
 #include "io/weights/exported_config.hpp"
@@ -181,7 +182,18 @@ std::vector<Token> declared_end_tokens(const Path& folder) {
   return {};
 }
 
-ChatTokens ChatTokens::find(const Recipe& recipe, const ModelFolder& source,
+// The bindings stop the build if a struct gains a member that would not reach the other ranks.
+void each_member(ChatTokens& chat, auto& visit) {
+  auto& [encoding, has_chats, end, closing, unfamiliar] = chat;
+  auto& [chat_template, parses, folder, text, is_first_release, args, date, date_matters,
+         has_chosen, added_tokens] = encoding;
+  visit(has_chats, end, closing, unfamiliar, chat_template, parses, folder, text, is_first_release,
+        args, date, date_matters, has_chosen, added_tokens);
+}
+
+namespace {
+
+ChatTokens find_chat_tokens(const Recipe& recipe, const ModelFolder& source,
                             const DataReader& reader, const Dataset& data) {
   ChatTokens chat{recipe.format.encoding, reader.has_used_template()};
   if (recipe.task != Task::language_model ||
@@ -221,6 +233,20 @@ ChatTokens ChatTokens::find(const Recipe& recipe, const ModelFolder& source,
     chat.closing = own_end && has_any({*own_end}, known_ends) ? *own_end : known_ends.front();
   }
   if (is_adapter) chat.unfamiliar = unfamiliar_tokens(*encoder, source.path, known_ends, sample);
+  return chat;
+}
+
+}  // namespace
+
+// Other ranks may have no reason to load the tokenizer.
+ChatTokens ChatTokens::find(const Recipe& recipe, const ModelFolder& source,
+                            const DataReader& reader, const Dataset& data) {
+  const auto find_on_first = [&] {
+    return wire::pack(find_chat_tokens(recipe, source, reader, data));
+  };
+  ChatTokens chat;
+  wire::unpack(reader.ranks().from_first(find_on_first), chat);
+  chat.encoding.tokenizer_folder = recipe.format.encoding.tokenizer_folder;  // This host's path.
   return chat;
 }
 

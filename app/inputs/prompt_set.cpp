@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "io/checkpoint/manifest.hpp"
+#include "io/data/wire_forms.hpp"
 #include "io/text/text.hpp"
 
 namespace lockstep {
@@ -65,11 +66,17 @@ void require_room_to_answer(const std::vector<Prompt>& prompts, Index max_length
 PromptSet PromptSet::read(Recipe recipe, const ModelFolder& source, const RecipeData& data) {
   if (data.chat.has_chats) recipe.format.encoding = data.chat.encoding;
   PromptSet all;
-  if (has_tokenizer(recipe.format.encoding.tokenizer_in(source.path)))
-    all.encoder.emplace(source.path, recipe.format.encoding);
-  if (!recipe.typed_prompts.empty()) {
-    all.prompts = encode_typed(recipe, source, all.encoder);
-  } else {
+  const auto use_tokenizer = [&] {
+    if (has_tokenizer(recipe.format.encoding.tokenizer_in(source.path)))
+      all.encoder.emplace(source.path, recipe.format.encoding);
+    if (!recipe.typed_prompts.empty()) all.prompts = encode_typed(recipe, source, all.encoder);
+    return wire::pack(all.prompts, read_end_tokens(recipe, source, data.chat, all.encoder));
+  };
+  const ReadingRanks& ranks =
+      recipe.reading_ranks != nullptr ? *recipe.reading_ranks : ReadingRanks::alone();
+  std::vector<Token> end_tokens;
+  wire::unpack(ranks.from_first(use_tokenizer), all.prompts, end_tokens);
+  if (recipe.typed_prompts.empty()) {
     all.prompts = data.eval ? read_eval_prompts(recipe, source.path, source.model, *data.eval)
                             : read_prompts(recipe, source.path, source.model);
   }
@@ -82,7 +89,7 @@ PromptSet PromptSet::read(Recipe recipe, const ModelFolder& source, const Recipe
                   std::clamp<Index>(std::ssize(all.prompts), 1, recipe.generation_batch),
                   std::min(recipe.seq_len, longest + recipe.most_new_tokens),
                   static_cast<std::uint64_t>(recipe.seed),
-                  read_end_tokens(recipe, source, data.chat, all.encoder)};
+                  std::move(end_tokens)};
   if (all.settings.batch * all.settings.max_length > std::numeric_limits<std::int32_t>::max()) {
     throw InputError("--generate-batch: expected a cache of under 2^31 tokens");
   }

@@ -12,7 +12,7 @@ namespace lockstep {
 struct PromptSet {
   std::vector<Prompt> prompts;
   GenerationSettings settings;
-  std::optional<TextEncoder> encoder;  ///< None for a model without a tokenizer.
+  std::optional<TextEncoder> encoder;  ///< On the first rank, if the model has a tokenizer.
 
   /// Those of the evaluation data, or if the job does not train, of its data.
   static PromptSet read(Recipe recipe, const ModelFolder& source, const RecipeData& data);
