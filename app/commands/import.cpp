@@ -12,8 +12,12 @@ void require_usable(const Translation& translation, int ranks) {
   std::vector<std::string> arguments;
   for (const auto& [name, values, source] : translation.options()) {
     if (name == "adapter") continue;  // Like the model, it need not be on this host.
-    for (const std::string& value : values)
-      arguments.push_back(fmt::format("--{}={}", name, value));
+    for (const std::string& value : values) {
+      // Nor need a data set be in this host's cache, where a path is never sought.
+      const bool is_absent = name.ends_with("data") && !is_present(value);
+      arguments.push_back(
+          fmt::format("--{}={}", name, is_absent ? absolute(Path(value)).string() : value));
+    }
   }
   if (!translation.find("model")) arguments.emplace_back("--model=any");
   in_context("the imported recipe", [&] {

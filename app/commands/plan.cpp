@@ -6,7 +6,7 @@
 #include "app/planning/forecast.hpp"
 #include "app/planning/scale_limits.hpp"
 #include "app/terminal/console.hpp"
-#include "io/tokenizer/text_encoder.hpp"
+#include "io/chat/text_encoder.hpp"
 #include "parallel/comm/affinity.hpp"
 
 namespace lockstep {

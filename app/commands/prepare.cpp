@@ -8,8 +8,8 @@
 #include "app/job/job_ranks.hpp"
 #include "app/terminal/console.hpp"
 #include "io/data/declared_classes.hpp"
-#include "io/data/prepared_file.hpp"
-#include "io/data/token_files.hpp"
+#include "io/examples/prepared_file.hpp"
+#include "io/examples/token_files.hpp"
 
 namespace lockstep {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "app/adapter/adapter_config.hpp"
 #include "app/recipe/recorded_recipe.hpp"
-#include "io/tokenizer/exported_tokenizer.hpp"
+#include "io/chat/exported_tokenizer.hpp"
 #include "io/weights/exported_config.hpp"
 
 namespace lockstep {

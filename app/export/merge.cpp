@@ -8,7 +8,7 @@
 #include "app/export/update_survival.hpp"
 #include "app/inputs/model_source.hpp"
 #include "app/terminal/console.hpp"
-#include "io/data/workers.hpp"
+#include "io/examples/workers.hpp"
 #include "io/weights/low_rank.hpp"
 #include "io/weights/model_folder.hpp"
 #include "parallel/comm/affinity.hpp"

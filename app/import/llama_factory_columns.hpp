@@ -1,6 +1,6 @@
 #pragma once
 
-#include "io/data/column_roles.hpp"
+#include "io/records/column_roles.hpp"
 
 namespace lockstep {
 

@@ -4,9 +4,9 @@
 #include <map>
 #include <set>
 
-#include "io/data/token_files.hpp"
-#include "io/data/wire.hpp"
-#include "io/tokenizer/chat_rows.hpp"
+#include "io/chat/chat_rows.hpp"
+#include "io/examples/token_files.hpp"
+#include "io/examples/wire.hpp"
 #include "io/tokenizer/tokenizer_files.hpp"
 #include "io/weights/exported_config.hpp"
 

@@ -2,9 +2,9 @@
 
 #include <fmt/core.h>
 
-#include "io/data/token_files.hpp"
+#include "io/chat/text_encoder.hpp"
+#include "io/examples/token_files.hpp"
 #include "io/text/text.hpp"
-#include "io/tokenizer/text_encoder.hpp"
 #include "io/weights/hub_cache.hpp"
 
 namespace lockstep {

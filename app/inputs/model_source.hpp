@@ -2,7 +2,7 @@
 
 #include "app/inputs/new_rows.hpp"
 #include "app/recipe/recipe.hpp"
-#include "io/data/prepared_format.hpp"
+#include "io/examples/prepared_format.hpp"
 #include "io/text/json.hpp"
 #include "model/model.hpp"
 

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "app/adapter/adapter_weights.hpp"
-#include "io/tokenizer/text_encoder.hpp"
+#include "io/chat/text_encoder.hpp"
 #include "io/tokenizer/tokenizer_files.hpp"
 
 namespace lockstep {

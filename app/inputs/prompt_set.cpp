@@ -5,7 +5,7 @@
 #include <fmt/core.h>
 
 #include "io/checkpoint/manifest.hpp"
-#include "io/data/wire_forms.hpp"
+#include "io/examples/wire_forms.hpp"
 #include "io/text/text.hpp"
 
 namespace lockstep {

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "app/inputs/recipe_data.hpp"
-#include "io/tokenizer/text_encoder.hpp"
+#include "io/chat/text_encoder.hpp"
 #include "parallel/engine/generator.hpp"
 
 namespace lockstep {

@@ -12,12 +12,19 @@
 namespace lockstep {
 namespace {
 
+/// A further row of a long text starts with a token that was a target in the row before.
+Example example_to_show(const Dataset& data, Index number) {
+  Example example = data.example(number);
+  if (data.continues_text(number)) example.labels.at(0) = no_target;
+  return example;
+}
+
 std::string row_as_json(const Dataset& data, Index row, bool packs) {
   std::vector<Token> ids;
   std::vector<Token> labels;
   std::vector<Index> positions;
   for (const Index number : data.examples_of(row)) {
-    Example example = data.example(number);
+    Example example = example_to_show(data, number);
     if (example.label != no_target) {
       std::vector<int> types(example.ids.size(), 1);
       std::fill_n(types.begin(), example.first_length, 0);
@@ -74,7 +81,7 @@ std::string row_as_text(const RecipeData& data, Index row, Index place,
                         const TextEncoder& encoder) {
   std::string shown;
   for (const Index number : data.train.examples_of(row)) {
-    const Example example = data.train.example(number);
+    const Example example = example_to_show(data.train, number);
     const std::string label =
         example.label == no_target ? "" : ", label " + printable(data.label_names[example.label]);
     const std::string name = data.train.mixture() ? printable(data.train.origin(number))

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "io/data/reading_ranks.hpp"
+#include "io/examples/reading_ranks.hpp"
 #include "parallel/comm/communicator.hpp"
 
 namespace lockstep {

@@ -4,7 +4,7 @@
 
 #include "app/options/options.hpp"
 #include "io/data/data_paths.hpp"
-#include "io/data/record_format.hpp"
+#include "io/records/record_format.hpp"
 #include "io/system/file.hpp"
 #include "model/core/batch.hpp"
 

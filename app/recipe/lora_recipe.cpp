@@ -9,8 +9,8 @@
 #include <utility>
 
 #include "app/adapter/adapter_config.hpp"
+#include "io/chat/text_encoder.hpp"
 #include "io/text/text.hpp"
-#include "io/tokenizer/text_encoder.hpp"
 #include "model/core/errors.hpp"
 
 namespace lockstep {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "app/options/options.hpp"
-#include "io/tokenizer/encoder_settings.hpp"
+#include "io/chat/encoder_settings.hpp"
 
 namespace lockstep {
 

@@ -8,10 +8,10 @@
 #include <map>
 #include <set>
 
-#include "io/data/cached_dataset.hpp"
-#include "io/data/data_file_names.hpp"
-#include "io/data/data_folder.hpp"
-#include "io/data/token_companions.hpp"
+#include "io/sources/cached_dataset.hpp"
+#include "io/sources/data_file_names.hpp"
+#include "io/sources/data_folder.hpp"
+#include "io/sources/token_companions.hpp"
 #include "io/weights/hub_cache.hpp"
 #include "model/core/errors.hpp"
 

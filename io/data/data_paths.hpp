@@ -3,20 +3,10 @@
 #include <string>
 #include <vector>
 
-#include "io/data/record_format.hpp"
-#include "io/system/file.hpp"
+#include "io/records/record_format.hpp"
+#include "io/sources/data_entry.hpp"
 
 namespace lockstep {
-
-/// It decides which split of a data set is meant, if the name does not say.
-enum class DataUse { training, evaluation };
-
-/// What one name after `--data` or `--eval-data` stands for.
-struct DataEntry {
-  std::string name;
-  std::vector<Path> files;         ///< None if it is a file that is left out.
-  std::vector<std::string> notes;  ///< They list what is left out.
-};
 
 /// One entry for each name: a file, a pattern, or a folder or data set in the Hugging Face cache,
 /// which ":SPLIT" or ":CONFIG:SPLIT" may follow. Files that only describe data, such as a licence

@@ -4,12 +4,12 @@
 
 #include <algorithm>
 
-#include "io/data/dealt_chunks.hpp"
-#include "io/data/held_examples.hpp"
-#include "io/data/prepared_file.hpp"
-#include "io/data/spelled_tokens.hpp"
-#include "io/data/token_files.hpp"
-#include "io/data/wire_forms.hpp"
+#include "io/examples/dealt_chunks.hpp"
+#include "io/examples/held_examples.hpp"
+#include "io/examples/prepared_file.hpp"
+#include "io/examples/spelled_tokens.hpp"
+#include "io/examples/token_files.hpp"
+#include "io/examples/wire_forms.hpp"
 
 namespace lockstep {
 namespace {

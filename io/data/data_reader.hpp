@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "io/data/dataset.hpp"
-#include "io/data/reading_ranks.hpp"
-#include "io/data/record_encoder.hpp"
+#include "io/examples/reading_ranks.hpp"
+#include "io/examples/record_encoder.hpp"
 
 namespace lockstep {
 

@@ -261,6 +261,11 @@ std::string Dataset::origin(Index number) const {
   return part->source->origin(own);
 }
 
+bool Dataset::continues_text(Index number) const {
+  const auto [part, own] = locate(number);
+  return part->source->facts(own).continues_text;
+}
+
 Index Dataset::record_of(Index number) const {
   const auto [part, own] = locate(number);
   return part->first_record + part->source->record_of(own);

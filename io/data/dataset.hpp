@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "io/data/data_order.hpp"
-#include "io/data/example_source.hpp"
+#include "io/examples/example_source.hpp"
 
 namespace lockstep {
 
@@ -82,6 +82,7 @@ class Dataset {
   Token label_of(Index number) const { return example(number).label; }
   /// Such as its file and line.
   std::string origin(Index number) const;
+  bool continues_text(Index number) const;
   /// Among the records of all files.
   Index record_of(Index number) const;
   std::vector<Index> examples_of(Index row) const;

@@ -1,21 +1,15 @@
 #pragma once
 
-#include <memory>
 #include <string>
 #include <vector>
 
-#include "io/data/records.hpp"
+#include "io/records/records.hpp"
 
 namespace lockstep {
 
-/// The names that the numbers in the files' label column stand for, in order, if it is a ClassLabel
-/// of the datasets library; or else none. They come from the file itself, a dataset_info.json
-/// beside it, or a card above it. Refuses files that disagree.
+/// The classes that files of records or of `prepare` declare, in order; or else none. Refuses files
+/// that disagree.
 std::vector<std::string> declared_classes(const std::vector<Path>& files,
                                           const RecordFormat& format);
-
-/// In a ClassLabel, -1 means that the row has no label. The source leaves such rows out.
-std::unique_ptr<RecordSource> labelled_records(std::unique_ptr<RecordSource> all, const Path& file,
-                                               const RecordFormat& format);
 
 }  // namespace lockstep

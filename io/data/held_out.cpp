@@ -9,7 +9,7 @@
 #include <unordered_map>
 
 #include "io/data/permutation.hpp"
-#include "io/data/wire.hpp"
+#include "io/examples/wire.hpp"
 #include "model/core/errors.hpp"
 
 namespace lockstep {

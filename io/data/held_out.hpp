@@ -1,7 +1,7 @@
 #pragma once
 
 #include "io/data/dataset.hpp"
-#include "io/data/reading_ranks.hpp"
+#include "io/examples/reading_ranks.hpp"
 
 namespace lockstep {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "io/data/example_source.hpp"
+#include "io/examples/example_source.hpp"
 
 namespace lockstep {
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <filesystem>
 
 namespace lockstep {
 
@@ -13,5 +14,8 @@ inline constexpr std::array tokenizer_side_files{
     "merges.txt",        "tokenizer_config.json", "special_tokens_map.json",
     "added_tokens.json", "chat_template.jinja",
 };
+
+/// Whether the folder holds one of the `vocabulary_files`.
+bool has_tokenizer(const std::filesystem::path& model_folder);
 
 }  // namespace lockstep

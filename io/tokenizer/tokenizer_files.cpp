@@ -12,7 +12,6 @@
 #include "io/tokenizer/file_names.hpp"
 #include "io/tokenizer/steps.hpp"
 #include "io/tokenizer/tekken.hpp"
-#include "io/tokenizer/text_encoder.hpp"
 #include "io/tokenizer/vocabulary_lists.hpp"
 
 namespace lockstep::tokenizing {

@@ -6,9 +6,9 @@
 #include <iostream>
 #include <thread>
 
+#include "io/chat/text_encoder.hpp"
 #include "io/text/json.hpp"
 #include "io/text/text_scores.hpp"
-#include "io/tokenizer/text_encoder.hpp"
 
 namespace lockstep {
 namespace {

@@ -1,4 +1,4 @@
-#include "io/data/prepared_file.hpp"
+#include "io/examples/prepared_file.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 namespace lockstep::fuzz {

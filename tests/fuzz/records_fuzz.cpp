@@ -1,6 +1,6 @@
-#include "io/data/fields.hpp"
-#include "io/data/record_content.hpp"
-#include "io/data/records.hpp"
+#include "io/records/fields.hpp"
+#include "io/records/record_content.hpp"
+#include "io/records/records.hpp"
 #include "io/text/text.hpp"
 #include "tests/fuzz/fuzz.hpp"
 

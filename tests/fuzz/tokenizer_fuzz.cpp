@@ -1,8 +1,8 @@
 #include <algorithm>
 
+#include "io/chat/text_encoder.hpp"
 #include "io/text/unicode.hpp"
 #include "io/tokenizer/file_names.hpp"
-#include "io/tokenizer/text_encoder.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 namespace lockstep::fuzz {

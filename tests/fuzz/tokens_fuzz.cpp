@@ -1,4 +1,4 @@
-#include "io/data/token_files.hpp"
+#include "io/examples/token_files.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 namespace lockstep::fuzz {

@@ -30,3 +30,5 @@ def test_rows_are_windows_with_a_stride_of_one(tmp_path, is_prepared):
         windows += [window.ids for window in [encoding, *encoding.overflowing]]
     assert len(windows) > 2 * len(texts)
     assert [row["input_ids"] for row in rows] == windows
+    targets = sum(label != -100 for row in rows for label in row["labels"])
+    assert targets == sum(len(tokenizer.encode(text + "</s>")) for text in texts)

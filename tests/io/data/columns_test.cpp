@@ -1,6 +1,6 @@
 // Records whose fields are named by role, and rows that lose the end of their prompt.
-#include "io/data/column_roles.hpp"
-#include "io/data/example_source.hpp"
+#include "io/examples/example_source.hpp"
+#include "io/records/column_roles.hpp"
 #include "tests/io/data/data_files.hpp"
 
 namespace lockstep::test {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "io/data/prepared_file.hpp"
+#include "io/examples/prepared_file.hpp"
 #include "tests/io/data/data_files.hpp"
 
 namespace lockstep::test {

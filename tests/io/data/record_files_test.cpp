@@ -3,7 +3,7 @@
 
 #include <random>
 
-#include "io/data/records.hpp"
+#include "io/records/records.hpp"
 #include "tests/io/data/data_files.hpp"
 #include "tests/io/system/packed.hpp"
 

@@ -1,7 +1,7 @@
 // What a record means, in each of the ways that other trainers spell it.
 #include <fmt/core.h>
 
-#include "io/data/record_content.hpp"
+#include "io/records/record_content.hpp"
 #include "tests/io/data/data_files.hpp"
 
 namespace lockstep::test {

@@ -3,8 +3,8 @@
 
 #include <numeric>
 
-#include "io/data/held_examples.hpp"
-#include "io/data/spelled_tokens.hpp"
+#include "io/examples/held_examples.hpp"
+#include "io/examples/spelled_tokens.hpp"
 #include "tests/io/data/prepared_data.hpp"
 
 namespace lockstep::test {

@@ -1,8 +1,8 @@
 // Token files of other programs, and those of `prepare`.
 #include <fmt/core.h>
 
-#include "io/data/prepared_file.hpp"
-#include "io/data/record_chunks.hpp"
+#include "io/examples/prepared_file.hpp"
+#include "io/examples/record_chunks.hpp"
 #include "tests/io/data/prepared_data.hpp"
 #include "tests/io/data/token_formats.hpp"
 

@@ -1,7 +1,7 @@
 // Tokens that a user adds, the lists of ranks of Mistral and Qwen, and their exported files.
 #include <sstream>
 
-#include "io/tokenizer/exported_tokenizer.hpp"
+#include "io/chat/exported_tokenizer.hpp"
 #include "io/tokenizer/tokenizer_files.hpp"
 #include "io/weights/model_folder.hpp"
 #include "tests/support/files.hpp"

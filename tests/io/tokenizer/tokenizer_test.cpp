@@ -1,8 +1,8 @@
 // Tokenizers in each format, against what their peers made of the same text.
 #include <random>
 
+#include "io/chat/text_encoder.hpp"
 #include "io/text/unicode.hpp"
-#include "io/tokenizer/text_encoder.hpp"
 #include "io/tokenizer/tokenizer_files.hpp"
 #include "tests/support/capped.hpp"
 #include "tests/support/files.hpp"

@@ -1,0 +1,46 @@
+#pragma once
+
+#include "io/examples/encoded_record.hpp"
+#include "io/examples/wire.hpp"
+
+// What travels between ranks. The bindings stop the build if a struct gains a member.
+namespace lockstep {
+
+void each_member(Example& example, auto& visit) {
+  auto& [ids, labels, first_length, label, prompt_texts] = example;
+  visit(ids, labels, first_length, label, prompt_texts);
+}
+
+void each_member(Prompt& prompt, auto& visit) {
+  auto& [ids, text, reference, reference_ids] = prompt;
+  visit(ids, text, reference, reference_ids);
+}
+
+void each_member(EncodedRecord& record, auto& visit) {
+  auto& [examples, label, was_cut, origin, left_out, spelled_token] = record;
+  visit(examples, label, was_cut, origin, left_out, spelled_token);
+}
+
+void each_member(DatasetCounts& counts, auto& visit) {
+  auto& [tokens, targets, longest_row, cut_rows, cut_prompts, rows_without_target,
+         first_without_target, further_rows, left_out, is_estimated] = counts;
+  visit(tokens, targets, longest_row, cut_rows, cut_prompts, rows_without_target,
+        first_without_target, further_rows, left_out, is_estimated);
+}
+
+void each_member(SeenLabel& label, auto& visit) {
+  auto& [name, origin] = label;
+  visit(name, origin);
+}
+
+void each_member(SourceSummary& summary, auto& visit) {
+  auto& [counts, fingerprint, labels, notes] = summary;
+  visit(counts, fingerprint, labels, notes);
+}
+
+void each_member(SourceFile& file, auto& visit) {
+  auto& [path, first_example] = file;
+  visit(path, first_example);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,116 @@
+#include "io/records/record_content.hpp"
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "io/records/token_fields.hpp"
+#include "io/records/turn_fields.hpp"
+#include "io/text/text.hpp"
+
+namespace lockstep {
+namespace {
+
+std::string label_name(const Fields& fields, const std::string& name) {
+  const OrderedJson& value = fields.at(name);
+  if (value.is_boolean() || value.is_number_integer()) return value.dump();
+  if (value.is_number()) {
+    const double number = value.get<double>();
+    if (number == std::trunc(number)) return fmt::format("{:.0f}", number);
+  }
+  if (!value.is_string() || trimmed(fields.text(name)).empty()) {
+    fields.refuse_value(name, "a name or a whole number");
+  }
+  // pandas writes a column of whole numbers as 1.0 once any is missing.
+  const std::string_view label = trimmed(fields.text(name));
+  const std::size_t digits = label.find_first_not_of("-0123456789");
+  const bool is_whole = digits > 0 && digits < label.size() && label.substr(digits) == ".0";
+  return std::string(is_whole ? label.substr(0, digits) : label);
+}
+
+std::vector<TextEncoder::Segment> segments_of(const Fields& fields, const std::string& name) {
+  std::vector<TextEncoder::Segment> segments;
+  for (const OrderedJson& entry : fields.list(name)) {
+    in_context(fmt::format("field \"{}\", segment {}", name, segments.size() + 1), [&] {
+      if (!entry.is_object())
+        throw InputError("expected a label and text, found " + excerpt(entry));
+      segments.push_back({Fields(entry).text("text"), Fields(entry).flag("label")});
+    });
+  }
+  if (segments.empty()) fields.refuse_value(name, "at least one segment");
+  return segments;
+}
+
+/// The field in which KTO's data says that the answer is a bad one, or else an empty name.
+std::string rejecting_field(const Fields& fields, const RecordShape& shape) {
+  if (fields.is_filled("kto_tag") && !shape.names("kto_tag") && !fields.flag("kto_tag")) {
+    return "kto_tag";
+  }
+  // Beside a text or tokens, a label is a class.
+  const bool rejects = shape.is_conversation() && !shape.names("label") &&
+                       fields.number("label") == 0.0 &&
+                       is_same_name(fields.spelled("label"), "false");
+  return rejects ? "label" : "";
+}
+
+std::string field_that_leaves_out(const Fields& fields, const RecordShape& shape) {
+  for (const char* name : {"weight", "sample_weight", "loss_weight", "loss_scale"}) {
+    const std::optional<double> weight = shape.names(name) ? std::nullopt : fields.number(name);
+    if (weight == 0.0) return name;
+    if (weight.value_or(1) == 1) continue;
+    fields.refuse_value(name,
+                        "0 or 1, since all records weigh the same (--columns can leave it out)");
+  }
+  std::string rejecting = rejecting_field(fields, shape);
+  if (rejecting.empty() && shape.is_conversation() && !shape.names("label") &&
+      fields.number("label") == 0.0) {
+    refuse_field("label",
+                 "0 may be a class or mark a rejected answer; with --columns, give it the role "
+                 "label to leave such records out, or no role to learn them");
+  }
+  return rejecting;
+}
+
+/// Only a chat's turns and tokens can be masked.
+void refuse_masks(const Fields& fields, const RecordContent& content) {
+  if (content.shape.kind == RecordShape::Kind::tokens) return;
+  for (const char* name :
+       {"completion_mask", "assistant_masks", "labels_mask", "label_mask", "loss_mask"}) {
+    if (!fields.is_filled(name)) continue;
+    if (is_same_name(name, "loss_mask") && content.conversation.chat.needs_template) continue;
+    refuse_field(name, R"(a mask needs "input_ids" beside it)");
+  }
+}
+
+}  // namespace
+
+RecordContent RecordContent::read(const Fields& fields, const RecordFormat& format,
+                                  Purpose purpose) {
+  RecordContent content{RecordShape::of(fields, format, purpose)};
+  const auto& [kind, first, second, label] = content.shape;
+  const bool follows_first_release = format.encoding.follows_first_release;
+  const bool reads_all = !follows_first_release && purpose != Purpose::classify;
+  if (reads_all && format.text_field.empty()) refuse_media(fields, " (--columns can leave it out)");
+  if (!label.empty()) content.label = label_name(fields, label);
+  if (content.shape.is_conversation()) {
+    content.conversation = RecordChat::read(fields, content.shape, purpose, follows_first_release);
+  } else if (kind == RecordShape::Kind::segments) {
+    content.segments = segments_of(fields, first);
+  } else if (kind == RecordShape::Kind::text) {
+    content.text = fields.text(first);
+    if (!second.empty() && !fields.at(second).is_null()) content.second = fields.text(second);
+  } else if (purpose == Purpose::classify) {
+    content.tokens = {tokens_to_classify(fields)};
+  } else {
+    content.tokens = tokens_to_predict(fields, follows_first_release);
+  }
+  if (reads_all && purpose == Purpose::predict) {
+    refuse_masks(fields, content);
+    content.left_out_by = field_that_leaves_out(fields, content.shape);
+  } else if (reads_all) {
+    content.left_out_by = rejecting_field(fields, content.shape);
+  }
+  return content;
+}
+
+}  // namespace lockstep
