@@ -1,9 +1,12 @@
 #include "app/inputs/chat_tokens.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <map>
 #include <set>
 
+#include "app/terminal/console.hpp"
 #include "io/chat/chat_rows.hpp"
 #include "io/examples/token_files.hpp"
 #include "io/examples/wire.hpp"
@@ -125,6 +128,18 @@ void follow_named_template(const PreparedHeader& header, EncoderSettings& encodi
   }
 }
 
+void warn_of_several_templates(const std::vector<Path>& files) {
+  std::map<std::string, Path> by_template;
+  for (const Path& file : files) {
+    const std::optional<PreparedHeader> header = first_prepared_header({file});
+    if (header && !header->template_text.empty()) by_template.emplace(header->template_text, file);
+  }
+  if (by_template.size() < 2) return;
+  say(fmt::format(
+      "warning: {} and {} were prepared with different templates, and an export has one",
+      by_template.begin()->second.string(), by_template.rbegin()->second.string()));
+}
+
 void require_prepared_arguments(const PreparedHeader& header, const Recipe& recipe) {
   const std::string defaults = argument_defaults(recipe.format.encoding.template_args);
   if (header.template_text.find(defaults) != std::string::npos ||
@@ -172,16 +187,6 @@ std::optional<Token> end_of_answers(const TextEncoder& encoder) {
   return end == tail.end() ? std::nullopt : std::optional(*end);
 }
 
-std::vector<Token> declared_end_tokens(const Path& folder) {
-  for (const Path& path : {folder / "generation_config.json", folder / "config.json"}) {
-    if (!is_present(path)) continue;
-    const Json settings = read_json_object(path);
-    std::vector<Token> tokens = reading_json(path, [&] { return end_tokens_in(settings); });
-    if (!tokens.empty()) return tokens;
-  }
-  return {};
-}
-
 // The bindings stop the build if a struct gains a member that would not reach the other ranks.
 void each_member(ChatTokens& chat, auto& visit) {
   auto& [encoding, has_chats, end, closing, unfamiliar] = chat;
@@ -206,6 +211,7 @@ ChatTokens find_chat_tokens(const Recipe& recipe, const ModelFolder& source,
     if (prepared->template_text.empty()) follow_named_template(*prepared, chat.encoding);
   }
   if (prepared) require_prepared_arguments(*prepared, recipe);
+  warn_of_several_templates(recipe.data);
   const bool is_open = reader.encoder().has_used_tokenizer() &&
                        chat.encoding.chat_template == recipe.format.encoding.chat_template;
   const std::optional<TextEncoder> encoder =

@@ -33,7 +33,4 @@ std::optional<TextEncoder> encoder_if_any(const Path& model_folder,
 /// The special token with which the encoder's template ends an answer.
 std::optional<Token> end_of_answers(const TextEncoder& encoder);
 
-/// As in transformers, a folder's `generation_config.json` wins over its `config.json`.
-std::vector<Token> declared_end_tokens(const Path& folder);
-
 }  // namespace lockstep

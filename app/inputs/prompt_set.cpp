@@ -7,6 +7,7 @@
 #include "io/checkpoint/manifest.hpp"
 #include "io/examples/wire_forms.hpp"
 #include "io/text/text.hpp"
+#include "io/weights/exported_config.hpp"
 
 namespace lockstep {
 namespace {

@@ -157,8 +157,8 @@ void describe_chat_tokens(const ChatTokens& chat, const Recipe& recipe) {
   say(fmt::format("in training, the model's end token {} follows each chat, since {}",
                   *chat.closing,
                   chat.end ? "transformers takes an adapter's end tokens from its base model"
-                           : "the template ends answers with no special token; --add-tokens makes "
-                             "its markers tokens"));
+                           : "the template ends answers with no special token (if it spells one "
+                             "out, give that to --add-tokens)"));
 }
 
 void describe_data(const char* name, const Dataset& data, const Recipe& recipe,

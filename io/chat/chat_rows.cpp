@@ -45,12 +45,25 @@ void require_bounded_work(const Chat& chat) {
       answers, bytes));
 }
 
+/// From its own field, or from the tags at the start of the content.
+std::string_view reasoning_of(const Message& answer) {
+  const std::size_t end = answer.content.find("</think>");
+  if (!answer.reasoning.empty() || end == std::string::npos) return trimmed(answer.reasoning);
+  constexpr std::string_view opening = "<think>";
+  std::string_view thought = std::string_view(answer.content).substr(0, end);
+  if (thought.ends_with(plain_mark)) thought.remove_suffix(1);
+  const std::size_t begin = thought.find(opening);
+  return trimmed(begin == std::string_view::npos ? thought
+                                                 : thought.substr(begin + opening.size()));
+}
+
 /// A text that a row may be made of.
 struct Draft {
   jinja::Rendering rendering;
   std::size_t turns;  ///< How many of the chat's it holds.
   std::vector<ChatText::Span> answers = {};
   std::vector<std::size_t> answered_turns = {};
+  bool has_restored_reasoning = false;
 
   const std::string& text() const { return rendering.text; }
 };
@@ -68,7 +81,9 @@ class ChatWriter {
     for (std::size_t turn = count; turn-- > 0;) {
       if (!chat_.turns[turn].is_target()) continue;
       Draft own = ending_with_answer(turn);
-      refuse_dropped_fields(chosen_, chat_, {after_earlier_answer(turn), turn + 1}, own.text());
+      refuse_dropped_fields(
+          chosen_, chat_, {after_earlier_answer(turn), turn + 1, false, own.has_restored_reasoning},
+          own.text());
       if (!drafts.empty() && moves_answer(own, drafts.back())) continue;
       if (!drafts.empty() && drafts.back().answers.empty()) drafts.pop_back();
       drafts.push_back(std::move(own));
@@ -163,7 +178,22 @@ class ChatWriter {
     const std::size_t begin = answer_begin(turn, prompt, draft.text(), turn + 1);
     draft.answers.push_back({begin, draft.text().size()});
     if (!has_prompts_history) restore_history(prompt, turn, draft);
+    restore_reasoning(prompt, chat_.turns[turn], draft);
     return draft;
+  }
+
+  /// DeepSeek-R1's template opens the reasoning in its prompt, and drops it from every answer.
+  static void restore_reasoning(const std::string& prompt, const Message& answer, Draft& draft) {
+    if (!trimmed(prompt).ends_with("<think>")) return;
+    const std::string thought(reasoning_of(answer));
+    const std::string rest = draft.text().substr(draft.answers[0].begin);
+    if (thought.empty() || rest.find("</think>") != std::string::npos) return;
+    const std::string gap = prompt.ends_with('\n') ? "\n" : "";
+    const std::size_t start = std::min(rest.find_first_not_of('\n'), rest.size());
+    draft.rendering = {
+        fmt::format("{0}{1}{2}</think>{2}{2}{3}", prompt, thought, gap, rest.substr(start)), {}};
+    draft.answers = {{prompt.size(), draft.text().size()}};
+    draft.has_restored_reasoning = true;
   }
 
   /// Some templates write earlier turns otherwise once the answer is there: Mistral's drops the

@@ -22,6 +22,7 @@ class ChatTemplate {
   bool mentions(std::string_view variable) const {
     return template_ && template_->mentions(variable);
   }
+  bool has_generation_blocks() const { return template_ && template_->has_generation_blocks(); }
   bool has_date() const { return date_.has_value(); }
   bool writes_calls() const { return call_form_.has_value(); }
 

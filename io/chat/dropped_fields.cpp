@@ -20,15 +20,18 @@ struct ChatField {
   std::size_t end = std::string::npos;  ///< Of the part that matters.
 };
 
-void add_fields_of_turn(const Message& turn, std::size_t number, bool is_answer,
+void add_fields_of_turn(const Message& turn, std::size_t number, ShownTurns shown,
                         std::vector<ChatField>& fields) {
   const auto add = [&](const std::string& text, const char* name, std::size_t end) {
     if (!trimmed(text).empty()) fields.push_back({&text, name, number, end});
   };
   for (const ToolCall& call : turn.calls) add(call.name, "\"tool_calls\"", std::string::npos);
+  const bool is_answer = !shown.is_prompt && number == shown.end;
   if (turn.role == "assistant" && !is_answer) return;
-  add(turn.reasoning, "\"reasoning_content\"", std::string::npos);
-  const std::size_t thought_end = is_answer ? turn.content.find("</think>") : std::string::npos;
+  const bool needs_reasoning = is_answer && !shown.has_restored_reasoning;
+  if (needs_reasoning) add(turn.reasoning, "\"reasoning_content\"", std::string::npos);
+  const std::size_t thought_end =
+      needs_reasoning ? turn.content.find("</think>") : std::string::npos;
   if (thought_end != std::string::npos) {
     const std::string_view thought = trimmed(std::string_view(turn.content).substr(0, thought_end));
     const bool is_empty = unmarked(std::string(thought)) == "<think>" || thought.size() < 2;
@@ -60,7 +63,7 @@ std::vector<ChatField> fields_to_show(const ChatTemplate& chosen, const Chat& ch
   for (std::size_t at = 0; at < shown.end; ++at) {
     const Message& turn = chat.turns[at];
     if (at < shown.first && turn.role != "system" && turn.role != "developer") continue;
-    add_fields_of_turn(turn, at + 1, !shown.is_prompt && at + 1 == shown.end, fields);
+    add_fields_of_turn(turn, at + 1, shown, fields);
   }
   return fields;
 }

@@ -11,6 +11,7 @@ struct ShownTurns {
   std::size_t first;  ///< Those before it have been checked, but for system turns.
   std::size_t end;
   bool is_prompt = false;  ///< Or else the last is an answer, and `text` starts with its prompt.
+  bool has_restored_reasoning = false;  ///< That answer's is in `text` whatever the template does.
 };
 
 /// Refuses by name a field of the chat that the template has left out of `text`. What an assistant

@@ -23,6 +23,7 @@ struct Example {
   Token label = no_target;  ///< To classify: the number of its class.
   /// In order, what the data and not the template put into the prompts. Cutting shortens these.
   std::vector<TokenSpan> prompt_texts = {};
+  bool is_given = false;  ///< The record gave these ids, so it is one example whatever its length.
 };
 
 /// Tokens for a model to continue. The texts of token-only data are empty without a tokenizer.

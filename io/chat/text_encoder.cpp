@@ -10,6 +10,7 @@
 #include "io/chat/plain_templates.hpp"
 #include "io/chat/targets.hpp"
 #include "io/tokenizer/tokenizer_files.hpp"
+#include "io/weights/exported_config.hpp"
 #include "model/core/errors.hpp"
 
 namespace lockstep {
@@ -50,7 +51,8 @@ struct TextEncoder::Parts {
         reports_spellings(!encoding.has_chosen_parsing && !encoding.follows_first_release),
         follows_first_release(encoding.follows_first_release),
         start(files.tokenizer.framing().before_text()),
-        end(files.after_text()) {}
+        end(files.after_text()),
+        stops(declared_end_tokens(model_folder)) {}
 
   std::string marked(const std::string& text) const {
     return parses_special_tokens ? text : files.tokenizer.as_plain_text(text);
@@ -118,6 +120,19 @@ struct TextEncoder::Parts {
     return with_targets(files.tokenizer, text);
   }
 
+  /// GLM's answers have no end token of their own: the model stops at the start of the next turn.
+  void learn_where_to_stop(Example& example) const {
+    const auto is_stop = [&](std::size_t at) {
+      return std::ranges::count(stops, example.ids[at]) > 0;
+    };
+    for (std::size_t at = 2; at < example.ids.size(); ++at) {
+      const bool follows_answer =
+          example.labels[at] == no_target && example.labels[at - 1] != no_target;
+      if (follows_answer && is_stop(at) && !is_stop(at - 1) && !is_stop(at - 2))
+        example.labels[at] = example.ids[at];
+    }
+  }
+
   Example plain_chat(const Chat& chat, bool asks_for_answer) const {
     refuse_all_but_content(chat);
     const std::span<const Message> turns = chat.turns;
@@ -152,6 +167,7 @@ struct TextEncoder::Parts {
   bool follows_first_release;
   std::vector<Token> start;
   std::vector<Token> end;
+  std::vector<Token> stops;  ///< At which the model's folder says that generation ends.
 };
 
 TextEncoder::TextEncoder(const Path& model_folder, std::string chat_template,
@@ -193,8 +209,10 @@ std::vector<Example> TextEncoder::chat(const Chat& chat) const {
   if (!chosen.exists()) return {parts_->plain_chat(marked, false)};
   if (parts_->follows_first_release) return {parts_->tokens_of(whole_chat(chosen, marked))};
   std::vector<Example> examples;
-  for (ChatText& row : rows_of_chat(chosen, marked))
+  for (ChatText& row : rows_of_chat(chosen, marked)) {
     examples.push_back(parts_->tokens_of(std::move(row)));
+    if (!chosen.has_generation_blocks()) parts_->learn_where_to_stop(examples.back());
+  }
   return examples;
 }
 

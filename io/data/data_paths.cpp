@@ -79,7 +79,9 @@ DataEntry expand_path(const Path& path, DataUse use, const RecordFormat& format)
   }
   if (!could_name_dataset(request.name)) return alone;
   if (auto cached = read_cached_dataset(request)) return std::move(cached).value();
-  if (has_data_ending(request.name)) return alone;  // Opening it will say that it is missing.
+  // Opening it will say that it is missing.
+  if (has_data_ending(request.name) || alone.name.find_first_of("/:") == std::string::npos)
+    return alone;
   throw InputError(
       fmt::format("'{}' is not a file, a folder or a data set in the Hugging Face caches at {} and "
                   "{}; Lockstep downloads nothing, so fetch it first",

@@ -292,7 +292,7 @@ Index Dataset::examples_in(std::span<const Index> rows) const {
 std::vector<MicroBatch> Dataset::micro_batches(std::span<const Index> rows,
                                                Index group_size) const {
   const auto add = [&](Index number, MicroBatch& batch) {
-    auto [ids, labels, first_length, label, prompt_texts] = example(number);
+    auto [ids, labels, first_length, label, prompt_texts, is_given] = example(number);
     if (ids.empty()) return;
     if (closing_ && std::ssize(ids) < closing_->second && ids.back() != closing_->first &&
         ends_with_answer(labels)) {

@@ -11,7 +11,7 @@ bool lets_texts_go_on(const ExampleRules& rules) {
 bool is_long_text(const Example& example, const ExampleRules& rules) {
   const auto labels = example.labels.begin();
   return lets_texts_go_on(rules) && std::ssize(example.ids) > rules.max_length &&
-         example.prompt_texts.empty() &&
+         example.prompt_texts.empty() && !example.is_given &&
          std::count(labels + 1, labels + rules.max_length, no_target) == 0;
 }
 

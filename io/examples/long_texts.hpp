@@ -9,7 +9,7 @@
 namespace lockstep {
 
 bool lets_texts_go_on(const ExampleRules& rules);
-/// Whether it is too long for a row and has no prompt: its first row is all targets.
+/// Whether it is too long for a row and came from a text: its first row is all targets.
 bool is_long_text(const Example& example, const ExampleRules& rules);
 
 Index rows_of_text(Index length, const ExampleRules& rules);

@@ -16,7 +16,8 @@ namespace {
 PreparedExamples::PreparedExamples(const MappedFile& file, const PreparedHeader& header)
     : classifies_(header.rules.classifies),
       class_count_(std::ssize(header.summary.labels)),
-      has_labels_(header.arrays.contains("labels")) {
+      has_labels_(header.arrays.contains("labels")),
+      has_tokenizer_(header.tokenizer.has_value()) {
   const auto array = [&](const char* name, Index count = -1) {
     const auto found = header.arrays.find(name);
     if (found == header.arrays.end() || (count >= 0 && found->second.count != count)) {
@@ -37,6 +38,7 @@ PreparedExamples::PreparedExamples(const MappedFile& file, const PreparedHeader&
     prompt_texts_ = array("prompt_texts", prompt_starts_[size()]);
   }
   if (header.arrays.contains("records")) records_ = array("records", size());
+  if (header.arrays.contains("is_given")) is_given_ = array("is_given", size());
   record_count_ = header.records.value_or(size());
 }
 
@@ -53,6 +55,7 @@ Example PreparedExamples::part(Index number, TokenSpan span) const {
   const Index end = starts_[number] + span.end;
   Example row{ids_.tokens(begin, end), {}};
   if (classifies_) return row;
+  row.is_given = !has_tokenizer_ || (is_given_.size() > 0 && is_given_[number] != 0);
   row.labels = targets_.tokens(begin, end);
   for (Index at = 0; !has_labels_ && at < end - begin; ++at) {
     row.labels[at] = row.labels[at] == 0 ? no_target : row.ids[at];

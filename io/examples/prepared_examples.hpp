@@ -13,11 +13,12 @@ class PreparedExamples {
   Index size() const { return starts_.size() - 1; }
   Index length(Index number) const;
   Example whole(Index number) const;
-  /// Only the ids and the labels.
+  /// Without its prompt's texts and its class.
   Example part(Index number, TokenSpan span) const;
 
   bool has_prompt_texts() const { return prompt_starts_.size() > 0; }
   std::vector<TokenSpan> prompt_texts(Index number) const;
+  bool has_given_ids() const { return !has_tokenizer_ || is_given_.size() > 0; }
   Index records() const { return record_count_; }
   Index record_of(Index number) const;
 
@@ -26,6 +27,7 @@ class PreparedExamples {
   Index class_count_;
   Index record_count_ = 0;
   bool has_labels_;
+  bool has_tokenizer_;
   MappedArray starts_;
   MappedArray ids_;
   MappedArray targets_;
@@ -34,6 +36,7 @@ class PreparedExamples {
   MappedArray prompt_starts_;
   MappedArray prompt_texts_;
   MappedArray records_;
+  MappedArray is_given_;
 };
 
 }  // namespace lockstep

@@ -132,7 +132,7 @@ class PreparedFile final : public MappedExamples {
   /// Whether every token that was counted is a target, but for the first of each row.
   bool has_only_texts(const PreparedHeader& header) const {
     const DatasetCounts& counts = header.summary.counts;
-    if (stored_.has_prompt_texts() || counts.cut_prompts > 0 ||
+    if (stored_.has_prompt_texts() || stored_.has_given_ids() || counts.cut_prompts > 0 ||
         (header.rules.cuts_both && counts.cut_rows > 0)) {
       return false;
     }

@@ -47,6 +47,7 @@ class PreparedWriter {
   void add_tokens(const Example& example);
   void add_prompt_texts(const Example& example);
   void add_record_number();
+  void add_whether_given(const Example& example);
 
   Path path_;
   Path partial_;

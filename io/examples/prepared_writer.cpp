@@ -124,6 +124,15 @@ void PreparedWriter::add_record_number() {
   spills_.at("records").add(records_);
 }
 
+void PreparedWriter::add_whether_given(const Example& example) {
+  if (!spills_.contains("is_given")) {
+    if (!example.is_given) return;
+    start_array("is_given", {1});
+    for (Index number = 0; number < examples_; ++number) spills_.at("is_given").add(0);
+  }
+  spills_.at("is_given").add(example.is_given ? 1 : 0);
+}
+
 void PreparedWriter::add(EncodedRecord record) {
   SourceSummary& summary = header_.summary;
   label_numbers_.number(record, summary.labels);
@@ -132,6 +141,7 @@ void PreparedWriter::add(EncodedRecord record) {
     add_tokens(example);
     add_prompt_texts(example);
     add_record_number();
+    add_whether_given(example);
     ++examples_;
     for_each_row(std::move(example), header_.rules, [&](Example& row, bool continues_text) {
       summary.add(row, header_.rules, record.was_cut, record.origin, continues_text);
@@ -143,6 +153,7 @@ void PreparedWriter::add(EncodedRecord record) {
 void PreparedWriter::publish(std::optional<std::uint64_t> tokenizer,
                              const std::string& chat_template, const std::string& template_text) {
   header_.tokenizer = tokenizer;
+  if (!tokenizer) spills_.erase("is_given");  // All are.
   header_.chat_template = chat_template;
   header_.template_text = template_text;
   if (records_ != examples_) header_.records = records_;

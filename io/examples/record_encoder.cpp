@@ -135,7 +135,9 @@ EncodedRecord RecordEncoder::encode(const RawRecord& record) const {
     RecordContent content = read_content(record, fields, format_, purpose());
     encoded.label = content.label;
     if (!content.left_out_by.empty()) {
-      const bool is_weight = !is_among(content.left_out_by, {"label", "kto_tag"}) && !record.roles;
+      const bool is_weight =
+          !record.roles &&
+          is_among(content.left_out_by, {"weight", "sample_weight", "loss_weight", "loss_scale"});
       encoded.left_out = fmt::format("\"{}\": {}", content.left_out_by, is_weight ? "0" : "false");
     } else if (rules_.classifies && content.shape.kind == RecordShape::Kind::text) {
       encoded.examples.push_back(

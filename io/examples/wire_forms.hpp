@@ -7,8 +7,8 @@
 namespace lockstep {
 
 void each_member(Example& example, auto& visit) {
-  auto& [ids, labels, first_length, label, prompt_texts] = example;
-  visit(ids, labels, first_length, label, prompt_texts);
+  auto& [ids, labels, first_length, label, prompt_texts, is_given] = example;
+  visit(ids, labels, first_length, label, prompt_texts, is_given);
 }
 
 void each_member(Prompt& prompt, auto& visit) {

@@ -8,6 +8,7 @@
 #include <arrow/io/file.h>
 #include <arrow/ipc/reader.h>
 #include <arrow/record_batch.h>
+#include <arrow/scalar.h>
 #include <arrow/util/key_value_metadata.h>
 #include <arrow/util/utf8.h>
 #include <parquet/arrow/reader.h>
@@ -63,6 +64,20 @@ void put_bytes(const arrow::Array& array, std::int64_t row, std::string& line) {
   const std::string_view bytes = as<Array>(array).GetView(row);
   if (!arrow::util::ValidateUTF8(bytes)) return put_unreadable(array, line);
   put_text(bytes, line);
+}
+
+/// Arrow makes a timestamp of a JSON string such as "2024-01-31", so midnight is left out.
+void put_time(const arrow::Array& array, std::int64_t row, std::string& line) {
+  const auto value = array.GetScalar(row);
+  if (!value.ok()) return put_unreadable(array, line);
+  std::string text = value.ValueUnsafe()->ToString();
+  if (const std::size_t gap = text.find(' '); gap != std::string::npos) {
+    text[gap] = 'T';
+    const std::size_t fraction = std::min(text.find('.'), text.size());
+    if (text.find_first_not_of(".0", fraction) == std::string::npos) text.resize(fraction);
+    if (text.ends_with("T00:00:00")) text.resize(gap);
+  }
+  put_text(text, line);
 }
 
 std::string on_one_line(std::string_view json) {
@@ -152,6 +167,11 @@ void put_value(const arrow::Array& array, std::int64_t row, std::string& line) {
     case Type::LARGE_STRING: return put_text(as<LargeStringArray>(array).GetView(row), line);
     case Type::STRING_VIEW: return put_text(as<StringViewArray>(array).GetView(row), line);
     case Type::DECIMAL128: return put(as<Decimal128Array>(array).FormatValue(row));
+    case Type::DATE32:
+    case Type::DATE64:
+    case Type::TIME32:
+    case Type::TIME64:
+    case Type::TIMESTAMP: return put_time(array, row, line);
     case Type::BINARY: return put_bytes<BinaryArray>(array, row, line);
     case Type::LARGE_BINARY: return put_bytes<LargeBinaryArray>(array, row, line);
     case Type::BINARY_VIEW: return put_bytes<BinaryViewArray>(array, row, line);

@@ -29,10 +29,11 @@ bool spells_turns(const OrderedJson& value) {
 
 class ChatReader {
  public:
-  ChatReader(const Fields& record, const RecordShape& shape, bool follows_first_release)
-      : record_(record), shape_(shape), follows_first_release_(follows_first_release) {}
+  ChatReader(const Fields& record, RecordShape shape, bool follows_first_release)
+      : record_(record), shape_(std::move(shape)), follows_first_release_(follows_first_release) {}
 
   RecordChat read(Purpose purpose) {
+    if (!follows_first_release_) refuse_unreadable_parts();
     const bool is_chat = shape_.kind == RecordShape::Kind::chat;
     const OrderedJson& first = record_.at(shape_.first);
     const bool has_turns =
@@ -41,6 +42,7 @@ class ChatReader {
     if (has_turns && !is_chat) add_input_to_last_turn();
     add_history();
     add_system(has_turns);
+    if (is_chat && !follows_first_release_) look_beside_chat();
     const bool has_answer = purpose == Purpose::continue_prompt ? record_.is_filled(shape_.second)
                                                                 : !shape_.second.empty();
     if (has_answer && !(is_chat && turns().back().role == "assistant")) add_answer(has_turns);
@@ -52,6 +54,43 @@ class ChatReader {
   std::vector<Message>& turns() { return result_.chat.turns; }
   bool reads(std::string_view name) const {
     return shape_.reads_beside(name, record_, follows_first_release_);
+  }
+
+  void refuse_unreadable_parts() const {
+    for (const std::string_view name :
+         Fields::Names{shape_.first, shape_.second, "history", "tools", "functions",
+                       "available_tools", "tool_calls", "documents", "chat_template_kwargs"}) {
+      if (record_.has(name)) refuse_unreadable_values(record_.at(name), name);
+    }
+  }
+
+  /// Fields beside a chat answer its last question, or else must repeat what it says.
+  void look_beside_chat() {
+    if (turns().back().role != "assistant") {
+      if (shape_.second.empty()) shape_.second = record_.first_filled({"output", "answer"});
+      return;
+    }
+    const auto in_no_turn = [&](const auto& has_it) {
+      return std::ranges::none_of(turns(), has_it);
+    };
+    const char* advice =
+        "no turn of the chat has it; move it into one, or leave it out with --columns";
+    if (record_.is_filled("tool_calls") && record_.at("tool_calls").is_structured() &&
+        in_no_turn([](const Message& turn) { return !turn.calls.empty(); })) {
+      refuse_field("tool_calls", advice);
+    }
+    const auto reasons = [](const Message& turn) {
+      return !turn.reasoning.empty() || turn.content.find("</think>") != std::string::npos;
+    };
+    if (record_.is_filled("reasoning_content") && in_no_turn(reasons))
+      refuse_field("reasoning_content", advice);
+  }
+
+  /// Anthropic's form has a list of parts.
+  std::string system_in_parts(std::string_view name) const {
+    const OrderedJson wrapped{
+        {std::string(name), {{"role", "system"}, {"content", record_.at(name)}}}};
+    return read_turns(Fields(wrapped), name, false).back().content;
   }
 
   std::vector<Message> listed_turns(const std::string& name) {
@@ -67,6 +106,7 @@ class ChatReader {
 
   std::string text_beside(std::string_view name) const {
     if (!reads(name)) return "";
+    if (name == "system" && record_.at(name).is_array()) return system_in_parts(name);
     if (record_.at(name).is_structured()) {
       record_.refuse_value(name, "a string to put in the prompt (--columns can leave it out)");
     }
@@ -217,7 +257,7 @@ class ChatReader {
   }
 
   const Fields& record_;
-  const RecordShape& shape_;
+  RecordShape shape_;
   bool follows_first_release_;
   RecordChat result_;
 };

@@ -41,15 +41,28 @@ std::vector<TextEncoder::Segment> segments_of(const Fields& fields, const std::s
   return segments;
 }
 
-/// The field in which KTO's data says that the answer is a bad one, or else an empty name.
+bool says_false(const Fields& fields, std::string_view name) {
+  return fields.number(name) == 0.0 && is_same_name(fields.spelled(name), "false");
+}
+
+bool may_be_verdict(const Fields& fields, std::string_view name) {
+  if (const std::optional<double> number = fields.number(name))
+    return number == 0.0 || number == -1.0;
+  return fields.is_filled(name) && fields.at(name).is_string() &&
+         is_among(fields.text(name), {"rejected", "reject", "undesirable", "bad"});
+}
+
+/// The field in which a record says that it is not to be learned, or else an empty name.
 std::string rejecting_field(const Fields& fields, const RecordShape& shape) {
   if (fields.is_filled("kto_tag") && !shape.names("kto_tag") && !fields.flag("kto_tag")) {
     return "kto_tag";
   }
+  for (const char* name : {"train", "training", "trainable", "loss"}) {
+    if (says_false(fields, name) && !shape.names(name)) return name;
+  }
   // Beside a text or tokens, a label is a class.
-  const bool rejects = shape.is_conversation() && !shape.names("label") &&
-                       fields.number("label") == 0.0 &&
-                       is_same_name(fields.spelled("label"), "false");
+  const bool rejects =
+      shape.is_conversation() && !shape.names("label") && says_false(fields, "label");
   return rejects ? "label" : "";
 }
 
@@ -63,10 +76,16 @@ std::string field_that_leaves_out(const Fields& fields, const RecordShape& shape
   }
   std::string rejecting = rejecting_field(fields, shape);
   if (rejecting.empty() && shape.is_conversation() && !shape.names("label") &&
-      fields.number("label") == 0.0) {
+      may_be_verdict(fields, "label")) {
     refuse_field("label",
-                 "0 may be a class or mark a rejected answer; with --columns, give it the role "
-                 "label to leave such records out, or no role to learn them");
+                 fields.spelled("label") +
+                     " may be a class or mark a rejected answer; with --columns, give it the role "
+                     "label to leave out records of 0 or false, or no role to learn all");
+  }
+  // ms-swift names a rule here, such as last_round.
+  if (shape.is_conversation() && fields.is_filled("loss_scale") && !fields.number("loss_scale") &&
+      fields.at("loss_scale") != "default") {
+    refuse_field("loss_scale", R"(give each turn that is not to be learned a "weight" of 0)");
   }
   return rejecting;
 }

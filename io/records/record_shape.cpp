@@ -104,7 +104,8 @@ void refuse_judged_answers(const Fields& fields, const RecordFormat& format) {
       continue;
     refuse_field(name,
                  "records of chosen and rejected answers are for preference training; to learn the "
-                 "chosen ones, name their field with --response-field or --columns");
+                 "chosen ones, give --response-field chosen, or for whole chats --columns "
+                 "prompt=chosen,response=chosen");
   }
   if (fields.is_filled("completions") && fields.is_filled("labels")) {
     refuse_field("completions", R"(steps with "labels" are for training a reward model)");

@@ -108,6 +108,14 @@ std::vector<Example> tokens_to_predict(const Fields& record, bool follows_first_
     refuse_field(name, R"(expected the targets as "labels", aligned with input_ids)");
   }
   apply_masks(record, aligned, whole.labels);
+  // A "mask" may be for attention or for the loss.
+  for (const char* name : {"mask", "prompt_len", "prompt_length", "prompt_lengths", "source_len",
+                           "response_length", "completion_length"}) {
+    if (!record.is_filled(name) || record.has_value("labels") || whole.labels != whole.ids)
+      continue;
+    if (is_same_name(name, "mask") && std::ranges::count(aligned.flags(name), false) == 0) continue;
+    refuse_field(name, R"(expected the targets as "labels" or "completion_mask")");
+  }
   const std::vector<Index> ends = ends_of_examples(record, aligned, std::ssize(whole.ids));
   std::vector<Example> examples;
   examples.reserve(ends.size());
@@ -115,6 +123,7 @@ std::vector<Example> tokens_to_predict(const Fields& record, bool follows_first_
   for (const Index end : ends) {
     examples.push_back({{whole.ids.begin() + begin, whole.ids.begin() + end},
                         {whole.labels.begin() + begin, whole.labels.begin() + end}});
+    examples.back().is_given = true;
     begin = end;
   }
   return examples;

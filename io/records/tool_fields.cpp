@@ -67,7 +67,7 @@ ToolCall call_from(const OrderedJson& given) {
 
 OrderedJson tools_of(const Fields& record) {
   OrderedJson tools = OrderedJson::array();
-  for (const char* name : {"tools", "functions"}) {
+  for (const char* name : {"tools", "functions", "available_tools"}) {
     if (!lists_something(record, name)) continue;
     const OrderedJson listed = as_list(record.list_or_object(name));
     in_context(fmt::format("field \"{}\"", name), [&] {
@@ -81,9 +81,11 @@ void add_calls(const OrderedJson& calls, Message& turn) {
   for (const OrderedJson& call : as_list(calls)) turn.calls.push_back(call_from(call));
 }
 
-void add_listed_calls(const Fields& fields, Message& turn) {
-  for (const char* name : {"tool_calls", "function_call"}) {
-    if (!lists_something(fields, name)) continue;
+void add_listed_calls(const Fields& fields, Message& turn, bool follows_first_release) {
+  for (const char* name : {"tool_calls", "toolCalls", "function_call"}) {
+    if (!lists_something(fields, name) ||
+        (follows_first_release && is_same_name(name, "toolCalls")))
+      continue;
     const OrderedJson calls = fields.list_or_object(name);
     in_context(fmt::format("field \"{}\"", name), [&] { add_calls(calls, turn); });
   }

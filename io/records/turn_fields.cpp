@@ -13,7 +13,7 @@ namespace {
 
 const Fields::Names weight_names{"weight", "loss",     "loss_mask", "loss_weight",    "loss_scale",
                                  "train",  "training", "trainable", "step_loss_mask", "masked"};
-const Fields::Names reasoning_names{"reasoning_content", "reasoning", "thinking"};
+const Fields::Names reasoning_names{"reasoning_content", "reasoning", "thinking", "thought"};
 
 /// ShareGPT and ms-swift give calls a turn of their own.
 constexpr std::string_view calling_role = "function_call";
@@ -78,7 +78,7 @@ class TurnReader {
     const bool only_calls = turn_.role == calling_role;
     if (only_calls) turn_.role = "assistant";
     if (!follows_first_release_) refuse_unread_fields();
-    add_listed_calls(fields_, turn_);
+    add_listed_calls(fields_, turn_, follows_first_release_);
     read_reasoning();
     if (!follows_first_release_) keep_other_fields();
     read_content(only_calls);
@@ -104,6 +104,9 @@ class TurnReader {
     if (!spans.empty()) {
       refuse_field(spans, R"(a turn is learned as a whole or not at all; give it a "weight")");
     }
+    if (fields_.is_filled("reasoning_details") && fields_.first_filled(reasoning_names).empty()) {
+      refuse_field("reasoning_details", R"(give the text of the reasoning as "reasoning_content")");
+    }
     if (fields_.number("prefix") == 1.0) refuse_field("prefix", "a turn cannot be continued");
   }
 
@@ -123,9 +126,10 @@ class TurnReader {
   void keep_other_fields() {
     JsonMembers others;
     for (const auto& [name, value] : fields_.all().get_ref<const OrderedJson::object_t&>()) {
-      const bool is_read =
-          is_among(name, {"role", "content", "from", "value", "tool_calls", "function_call"}) ||
-          is_among(name, weight_names) || is_among(name, reasoning_names) || name == "refusal";
+      const bool is_read = is_among(name, {"role", "content", "from", "value", "tool_calls",
+                                           "toolCalls", "function_call"}) ||
+                           is_among(name, weight_names) || is_among(name, reasoning_names) ||
+                           name == "refusal";
       if (!is_read && !value.is_null()) others.emplace_back(name, value);
     }
     if (!others.empty()) turn_.other_fields = object_of(std::move(others));
@@ -227,6 +231,10 @@ class TurnReader {
 
   void settle_weight() {
     weight_.read(fields_, follows_first_release_ ? Fields::Names{"weight"} : weight_names);
+    if (!follows_first_release_ && turn_.role == "assistant" && fields_.has("label") &&
+        fields_.at("label").is_boolean()) {
+      weight_.read(fields_, {"label"});
+    }
     if (parts_weight_.is_learned) {
       if (has_unweighed_part_ && !weight_.is_learned)
         weight_.is_learned = turn_.role == "assistant";
@@ -312,6 +320,15 @@ std::vector<Message> read_turns(const Fields& record, std::string_view name,
     });
   }
   return turns;
+}
+
+void refuse_unreadable_values(const OrderedJson& value, std::string_view name) {
+  if (!value.is_structured()) return;
+  if (const auto type = value.find("a value of type"); type != value.end()) {
+    refuse_field(name, fmt::format("it holds a value of Arrow's type {}; store the column as JSON",
+                                   excerpt(*type)));
+  }
+  for (const OrderedJson& part : value) refuse_unreadable_values(part, name);
 }
 
 void refuse_media(const Fields& fields, std::string_view advice) {

@@ -16,4 +16,7 @@ std::vector<Message> read_turns(const Fields& record, std::string_view name,
 /// Refuses a record or turn that brings images, audio or video. `advice` ends the message.
 void refuse_media(const Fields& fields, std::string_view advice = {});
 
+/// `lockstep-parquet` writes a stand-in for what JSON cannot say, which must not be learned.
+void refuse_unreadable_values(const OrderedJson& value, std::string_view name);
+
 }  // namespace lockstep

@@ -66,6 +66,16 @@ std::vector<Token> end_tokens_in(const Json& settings) {
   return tokens;
 }
 
+std::vector<Token> declared_end_tokens(const Path& folder) {
+  for (const Path& path : {folder / "generation_config.json", folder / "config.json"}) {
+    if (!is_present(path)) continue;
+    const Json settings = read_json_object(path);
+    std::vector<Token> tokens = reading_json(path, [&] { return end_tokens_in(settings); });
+    if (!tokens.empty()) return tokens;
+  }
+  return {};
+}
+
 void name_end_tokens(SmallFiles& companions, const std::vector<Token>& ends) {
   Json config = parse_object(companions.at("config.json"));
   const bool is_changed = add_end_tokens(config, ends);

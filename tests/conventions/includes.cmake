@@ -5,7 +5,7 @@ cmake_minimum_required(VERSION 3.20)
 # so there can be no cycle. "." stands for the files that lie in the folder itself.
 set(parts_model core kernels config parts units objectives . architecture families)
 set(parts_offload .)
-set(parts_io system text jinja tokenizer chat weights sources records examples data parquet
+set(parts_io system text jinja tokenizer weights chat sources records examples data parquet
   checkpoint run)
 set(parts_parallel comm engine planning)
 set(parts_app terminal options adapter recipe inputs planning job watch export training compare

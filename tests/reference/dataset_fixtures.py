@@ -3,6 +3,7 @@
 It needs `pip install datasets`, which nothing else does, so make_fixtures.py does not call it.
 """
 
+import datetime
 import decimal
 import json
 import shutil
@@ -89,6 +90,10 @@ def write_types():
     )
     pa.parquet.write_table(table, FOLDER / "types.parquet", store_schema=False)
     pa.feather.write_feather(table, FOLDER / "types.arrow", compression="zstd", chunksize=1)
+
+    days = [datetime.datetime(2024, 1, 31), datetime.datetime(2024, 1, 31, 9, 30)]
+    table = pa.table({"text": pa.array(days, pa.timestamp("s")), "day": [days[0].date(), None]})
+    pa.parquet.write_table(table, FOLDER / "dates.parquet")
 
     features = {"text": datasets.Value("string"), "photos": datasets.List(datasets.Image())}
     photos = [[], [{"bytes": b"\x89PNG", "path": None}]]

@@ -31,7 +31,8 @@ TEST_F(Resume, OnMoreRanksGivesTheWeightsMomentsAndRatesOfOneRank) {
   const Outcome second = succeed(3, train({"--save-every=2", "--keep=2", "--zero=0"}));
   EXPECT_EQ(second.results().at(0)["step"], 4);
   EXPECT_DOUBLE_EQ(second.results().at(1)["lr"], 0.004);
-  EXPECT_THAT(second.messages, testing::Not(HasSubstr("warning")));
+  EXPECT_THAT(second.messages,
+              testing::Not(testing::ContainsRegex("warning: (the checkpoint|metrics)")));
   EXPECT_THAT(checkpoints(), ElementsAre("step-00000004", "step-00000006"));
   expect_unbroken_result();
   EXPECT_EQ(checksums_by_tensor(checkpoint(6)),

@@ -28,7 +28,7 @@ class TemplateRuns : public ResumableRun {
 
   /// These two zones are never on the same day.
   Outcome in_zone(bool is_east, int ranks, const Words& arguments) const {
-    return run(Words{"env", is_east ? "TZ=E-13" : "TZ=W+12"} + program(ranks) + arguments);
+    return run(Words{"env", is_east ? "TZ=EAST-13" : "TZ=WEST+12"} + program(ranks) + arguments);
   }
 
   Path data;

@@ -117,6 +117,34 @@ TEST_F(ChatRows, BlocksFollowTheReasoningThatOnlyAPromptHas) {
                                                   "<|user|>Q2<|end|><|assistant|>{R2A2}<|end|>"));
 }
 
+TEST_F(ChatRows, ReasoningFollowsAPromptThatOpensIt) {
+  const std::string source = each_turn("{{ m.content.split('</think>')[-1] }}") +
+                             "{{ '<think>\\n' if add_generation_prompt }}";
+  for (const Message& answer :
+       {Message{"assistant", "A", "R"}, Message{"assistant", "<think>\nR\n</think>\n\nA"}}) {
+    EXPECT_THAT(rows(source, {{{"user", "Q"}, answer}}),
+                ElementsAre("<|user|>Q<|end|><|assistant|><think>\n{R\n</think>\n\nA<|end|>}"));
+  }
+}
+
+TEST_F(ChatRows, TheStartOfTheNextTurnIsLearnedIfTheModelStopsThere) {
+  const Path folder = scratch / "model";
+  copy(fixture("text/tiktoken"), folder);
+  settings.chat_template =
+      scratch.write("t",
+                    "{% for m in messages %}<|{{ m.role }}|>{{ m.content }}{% endfor %}"
+                    "{{ '<|assistant|>' if add_generation_prompt }}");
+  const Chat chat{{{"user", "Q"}, {"assistant", "A"}, {"user", "P"}, {"assistant", "B"}}};
+  const auto row = [&] {
+    const TextEncoder used(folder, settings);
+    return with_braces(used, used.chat(chat).at(0));
+  };
+  EXPECT_EQ(row(), "<|user|>Q<|assistant|>{A}<|user|>P<|assistant|>{B}");
+  const Token user = TextEncoder(folder, settings).chat(chat).at(0).ids.at(0);
+  replace_file(folder / "generation_config.json", Json{{"eos_token_id", user}}.dump());
+  EXPECT_EQ(row(), "<|user|>Q<|assistant|>{A<|user|>}P<|assistant|>{B}");
+}
+
 TEST_F(ChatRows, ATurnThatIsContextIsNoTarget) {
   Chat chat{{{"user", "Q"}, {"assistant", "A"}, {"user", "P"}, {"assistant", "B"}}};
   const std::string blocks = each_turn(

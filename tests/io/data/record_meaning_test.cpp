@@ -191,6 +191,32 @@ TEST(RecordKinds, AreTheStructuredOnesThatHaveValues) {
        {"{'segments': [{'start': 0, 'text': 'q'}], 'text': 't'}", "t"}});
 }
 
+TEST(RarerSpellings, AreHonouredOrRefusedToo) {
+  const std::string answer = "{'role': 'assistant', 'content': 'a'";
+  const std::string chat = "{'messages': [{'role': 'user', 'content': 'q'}, " + answer;
+  expect_meanings({
+      {chat + ", 'label': false}]}", "u:q -a:a{'label':false}"},
+      {chat + ", 'thought': 't'}]}", "u:q a:a~t"},
+      {chat + ", 'toolCalls': [{'name': 'f'}]}]}", "u:q a:a@f{}"},
+      {chat + "}], 'train': false}", "left out by train"},
+      {chat + "}], 'loss': 0.0, 'answer': 'b'}", "u:q a:a"},
+      {chat + "}], 'system': [{'type': 'text', 'text': 's'}]}", "s:s u:q a:a"},
+      {"{'messages': [{'role': 'user', 'content': 'q'}], 'output': 'b'}", "u:q a:b"},
+      {"{'input_ids': [1, 2], 'mask': [1, 1]}", "12"},
+  });
+  expect_refusals({
+      {chat + "}], 'label': -1}", "'label': -1 may be"},
+      {chat + "}], 'label': 'Rejected'}", "'label'"},
+      {chat + "}], 'loss_scale': 'last_round'}", "'loss_scale'"},
+      {chat + "}], 'reasoning_content': 't'}", "'reasoning_content'"},
+      {chat + "}], 'tool_calls': [{'name': 'f'}]}", "'tool_calls'"},
+      {chat + ", 'reasoning_details': [{'text': 't'}]}]}", "'reasoning_details'"},
+      {chat + "}], 'tools': [{'name': {'a value of type': 'duration'}}]}", "type 'duration'"},
+      {"{'input_ids': [1, 2], 'mask': [0, 1]}", "'mask'"},
+      {"{'input_ids': [1, 2], 'prompt_len': 1}", "'prompt_len'"},
+  });
+}
+
 TEST(Media, AreRefusedByName) {
   expect_refusals(
       {{answered("", ", 'images': ['a.png']"), "field 'images'"},

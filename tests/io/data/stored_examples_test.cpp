@@ -71,15 +71,17 @@ TEST(LongTexts, GoOnInFilesOfTheFirstRelease) {
   const auto read = [](const char* name, const ExampleRules& rules) {
     return DataReader(fixture("tied"), rules, {}).read({fixture("long-texts-v1") / name});
   };
-  for (const ExampleRules& rules : {rules_for(8), rules_for(5), first_release_rules(8)}) {
-    const Dataset text = read("records.jsonl", rules);
-    const Dataset prepared = read("tokens.h5", rules);
-    EXPECT_EQ(tokens_of_all(prepared), tokens_of_all(text));
-    EXPECT_EQ(counts_in(prepared), counts_in(text));
-    EXPECT_EQ(prepared.examples() > 5, !rules.follows_first_release);
-  }
+  EXPECT_EQ(tokens_of_all(read("tokens.h5", first_release_rules(8))),
+            tokens_of_all(read("records.jsonl", first_release_rules(8))));
+  // Such a file does not tell its texts from ids that were given beside them.
   const Dataset whole = read("records.jsonl", rules_for(999));
-  EXPECT_EQ(predicted_in(read("tokens.h5", rules_for(8))), predicted_in(whole));
+  for (const Index max_length : {5, 8}) {
+    const Dataset prepared = read("tokens.h5", rules_for(max_length));
+    EXPECT_EQ(predicted_in(prepared), predicted_in(whole));
+    EXPECT_EQ(prepared.counts().targets, whole.counts().targets);
+    EXPECT_EQ(prepared.counts().cut_rows, 0);
+  }
+  EXPECT_EQ(read("records.jsonl", rules_for(8)).counts().cut_rows, 1) << "ids stay one example";
   // The fingerprint in the file is the one that release 0.1.0 gave its runs.
   const std::uint64_t first = read("tokens.h5", first_release_rules(8)).fingerprint();
   EXPECT_EQ(read("records.jsonl", first_release_rules(8)).fingerprint(), first);
@@ -91,17 +93,20 @@ std::vector<EncodedRecord> records_of_every_kind() {
   asked.prompt_texts = {{1, 3}, {4, 8}};
   Example masked_late = counting_up(24);
   masked_late.labels[16] = masked_late.labels[21] = no_target;
-  return {{{counting_up(5)}},           {{counting_up(20)}}, {.left_out = "rejected"},
-          {{counting_up(6, 4), asked}}, {{masked_late}},     {{counting_up(12, 2)}},
-          {.left_out = "rejected"}};
+  Example given = counting_up(22);
+  given.is_given = true;
+  return {{{counting_up(5)}},       {{counting_up(20)}},
+          {.left_out = "rejected"}, {{counting_up(6, 4), asked}},
+          {{masked_late}},          {{counting_up(12, 2)}},
+          {.left_out = "rejected"}, {{given}}};
 }
 
 TEST(StoredExamples, KnowTheirRecords) {
   const auto held = held_from(records_of_every_kind(), rules_for(16));
   std::vector<Index> records(held->size());
   for (Index number = 0; number < held->size(); ++number) records[number] = held->record_of(number);
-  EXPECT_THAT(records, ElementsAre(0, 1, 1, 3, 3, 4, 4, 5));
-  EXPECT_EQ(held->records(), 7);
+  EXPECT_THAT(records, ElementsAre(0, 1, 1, 3, 3, 4, 4, 5, 7));
+  EXPECT_EQ(held->records(), 8);
   EXPECT_EQ(held->origin(4), "a.jsonl line 4");
   EXPECT_THAT(held->summary.counts.left_out, ElementsAre(testing::Pair("rejected", 2)));
 }
@@ -136,7 +141,7 @@ TEST(StoredExamples, AreTheSameFromAPreparedFileWhateverRulesCountedIt) {
     for (std::size_t used = 0; !all_rules[used].follows_first_release; ++used) {
       PreparedWriter writer(scratch / "a.h5", all_rules[used]);
       for (const EncodedRecord& record : records) writer.add(record);
-      writer.publish(std::nullopt, "auto");
+      writer.publish(TextEncoder(fixture("tied"), "auto").vocabulary_fingerprint(), "auto");
       for (std::size_t wanted = 0; wanted < all_rules.size(); ++wanted) {
         SCOPED_TRACE(fmt::format("rules {}, then {}", used, wanted));
         expect_same_from_file(records, scratch / "a.h5", all_rules[wanted]);
@@ -149,7 +154,7 @@ TEST(StoredExamples, GiveOnePromptForEachRecord) {
   const Scratch scratch;
   PreparedWriter writer(scratch / "a.h5", rules_for(16));
   for (const EncodedRecord& record : records_of_every_kind()) writer.add(record);
-  writer.publish(std::nullopt, "auto");
+  writer.publish(TextEncoder(fixture("tied"), "auto").vocabulary_fingerprint(), "auto");
   const std::vector<Prompt> prompts =
       DataReader(fixture("tied"), rules_for(16), {})
           .read_prompts({scratch / "a.h5", scratch / "a.h5"}, std::vector<Index>{1, 3, 7});
