@@ -26,6 +26,7 @@ struct Message {
   bool is_target() const { return role == "assistant" && !is_context; }
 };
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the null JSON that it starts with cannot throw
 struct Chat {
   std::vector<Message> turns;
   /// Null, or the template's variables by name: `tools`, `documents` and `chat_template_kwargs`.

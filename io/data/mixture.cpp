@@ -57,7 +57,7 @@ std::vector<Index> Mixture::whole_weights(std::span<const double> weights) {
   }
   Index divisor = 0;
   for (const Index weight : whole) divisor = std::gcd(divisor, weight);
-  for (Index& weight : whole) weight /= divisor;
+  for (Index& weight : whole) weight /= std::max<Index>(divisor, 1);
   return whole;
 }
 

@@ -59,9 +59,10 @@ class PromptTexts {
       if (tokens(longest + step) <= kept) longest += step;
     }
     Index spare = kept - tokens(longest);
-    for (auto text = spans_.rbegin(); text != spans_.rend(); ++text) {
-      if (text->end - text->begin <= longest) continue;
-      erase_tokens(example, {text->begin + longest + (spare-- > 0 ? 1 : 0), text->end});
+    for (std::size_t left = spans_.size(); left > 0; --left) {
+      const auto [begin, end] = spans_[left - 1];
+      if (end - begin > longest)
+        erase_tokens(example, {begin + longest + (spare-- > 0 ? 1 : 0), end});
     }
   }
 

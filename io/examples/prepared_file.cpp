@@ -87,7 +87,7 @@ class PreparedFile final : public MappedExamples {
   /// The first rank finds the long texts and the counts, and tells the others.
   void share_survey(const PreparedHeader& header, const ReadingRanks& ranks) {
     const std::string identity = wire::pack(header.samples, header.summary.fingerprint);
-    if (ranks.from_first([&] { return identity; }) != identity) {
+    if (ranks.from_first([&] { return std::string(identity); }) != identity) {
       throw InputError("the data is not the same as on rank 0");
     }
     Index counted = ranks.is_first() && !survey_without_reading(header) ? 0 : stored_.size();

@@ -134,8 +134,9 @@ PreparedHeader PreparedHeader::read(const Path& path) {
     try {
       const hdf5::Handle file(H5Fopen(path.c_str(), H5F_ACC_RDONLY, portable_access()));
       require_known_version(file);
-      for (const char* name : {"description", "starts", "ids", "is_target", "labels", "classes",
-                               "first_lengths", "prompt_starts", "prompt_texts", "records"}) {
+      for (const char* name :
+           {"description", "starts", "ids", "is_target", "labels", "classes", "first_lengths",
+            "prompt_starts", "prompt_texts", "records", "is_given"}) {
         if (hdf5::check(H5Lexists(file, name, H5P_DEFAULT)) > 0) {
           header.arrays[name] = find_array(file, name);
         }

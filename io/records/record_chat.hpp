@@ -10,6 +10,7 @@
 namespace lockstep {
 
 /// The chat that a record holds as turns, as a prompt with its answer, or as an instruction.
+// NOLINTNEXTLINE(bugprone-exception-escape): the null JSON that it starts with cannot throw
 struct RecordChat {
   /// The parts of a lone question, which Alpaca's template words in its own way.
   struct Instruction {

@@ -94,7 +94,9 @@ OrderedJson object_of(JsonMembers members) {
   auto& object = value.get_ref<OrderedJson::object_t&>();
   object.reserve(members.size());  // Growing would copy every value.
   std::map<std::string_view, OrderedJson*> by_name;
-  for (auto& [name, member] : members) {
+  for (JsonMembers::value_type& entry : members) {
+    const std::string& name = entry.first;
+    OrderedJson& member = entry.second;
     if (members.size() <= few) {
       object[name] = std::move(member);
       continue;

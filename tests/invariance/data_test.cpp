@@ -77,7 +77,7 @@ TEST_F(DataInvariance, TextGivesTheSameExamplesAndPromptsOnceOnEachHost) {
   EXPECT_EQ(found.value().bytes() < wanted.bytes() * 2 / 3, has_neighbour);
 
   std::vector<Index> numbers;
-  for (Index number = 1; number < records_in_chunk * (world().size() + 2); number += 3) {
+  for (Index number = 1; number < records_in_chunk * Index{world().size() + 2}; number += 3) {
     numbers.push_back(number);
   }
   std::vector<Prompt> prompts;

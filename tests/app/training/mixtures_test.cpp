@@ -17,7 +17,7 @@ class DataFolders : public ResumableRun {
     return scratch.write(name, lines);
   }
 
-  Outcome show(const Words& options) const {
+  static Outcome show(const Words& options) {
     return run(program() + Words{"prepare", "--model", fixture("tied"), "--show=99"} + options);
   }
 
@@ -27,7 +27,7 @@ class DataFolders : public ResumableRun {
     return ids;
   }
 
-  Json evaluated(const Words& options, int ranks = 1) const {
+  static Json evaluated(const Words& options, int ranks = 1) {
     return succeed(ranks, Words{"eval", "--model", fixture("tied"), "--threads=1"} + options)
         .results()
         .at(0);

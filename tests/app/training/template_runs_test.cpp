@@ -27,7 +27,7 @@ class TemplateRuns : public ResumableRun {
   }
 
   /// These two zones are never on the same day.
-  Outcome in_zone(bool is_east, int ranks, const Words& arguments) const {
+  static Outcome in_zone(bool is_east, int ranks, const Words& arguments) {
     return run(Words{"env", is_east ? "TZ=EAST-13" : "TZ=WEST+12"} + program(ranks) + arguments);
   }
 

@@ -232,23 +232,23 @@ TEST(Media, AreRefusedByName) {
 TEST(ToolCalls, AreTheSameInEveryTrainersForm) {
   const std::string wanted = "u:q a:@f{'z':1.0,'a':2}@g{} t:o";
   const std::string call = "{`name`: `f`, `arguments`: {`z`: 1.0, `a`: 2}}";
-  for (const std::string& turns :
-       Words{"{'role': 'assistant', 'content': null, 'tool_calls': [{'type': 'function', "
-             "'function': {'name': 'f', 'arguments': '{`z`: 1.0, `a`: 2}'}}, {'function': {'name': "
-             "'g'}}]}, {'role': 'tool', 'content': 'o'}",
-             "{'role': 'assistant', 'tool_calls': '[" + call +
-                 ", {`name`: `g`}]'}, {'role': 'ipython', 'content': 'o'}",
-             "{'from': 'function_call', 'value': '[" + call +
-                 ", {`name`: `g`}]'}, {'from': 'observation', 'value': 'o'}",
-             "{'from': 'function_call', 'value': '<tool_call>" + call +
-                 "</tool_call> <tool_call>{`name`: `g`}</tool_call>'}, {'role': 'function', "
-                 "'content': 'o'}",
-             "{'role': 'tool_call', 'content': '" + call +
-                 "'}, {'role': 'tool_call', 'content': {'name': 'g'}}, {'role': 'tool_response', "
-                 "'content': 'o'}",
-             "{'role': 'assistant', 'content': [{'type': 'tool_use', 'name': 'f', 'input': {'z': "
-             "1.0, 'a': 2}}, {'type': 'tool_call', 'value': '{`name`: `g`}'}]}, {'role': 'user', "
-             "'content': [{'type': 'tool_result', 'content': [{'type': 'text', 'text': 'o'}]}]}"}) {
+  for (const std::string& turns : Words{
+           ("{'role': 'assistant', 'content': null, 'tool_calls': [{'type': 'function', "
+            "'function': {'name': 'f', 'arguments': '{`z`: 1.0, `a`: 2}'}}, {'function': {'name': "
+            "'g'}}]}, {'role': 'tool', 'content': 'o'}"),
+           "{'role': 'assistant', 'tool_calls': '[" + call +
+               ", {`name`: `g`}]'}, {'role': 'ipython', 'content': 'o'}",
+           "{'from': 'function_call', 'value': '[" + call +
+               ", {`name`: `g`}]'}, {'from': 'observation', 'value': 'o'}",
+           "{'from': 'function_call', 'value': '<tool_call>" + call +
+               "</tool_call> <tool_call>{`name`: `g`}</tool_call>'}, {'role': 'function', "
+               "'content': 'o'}",
+           "{'role': 'tool_call', 'content': '" + call +
+               "'}, {'role': 'tool_call', 'content': {'name': 'g'}}, {'role': 'tool_response', "
+               "'content': 'o'}",
+           "{'role': 'assistant', 'content': [{'type': 'tool_use', 'name': 'f', 'input': {'z': "
+           "1.0, 'a': 2}}, {'type': 'tool_call', 'value': '{`name`: `g`}'}]}, {'role': 'user', "
+           "'content': [{'type': 'tool_result', 'content': [{'type': 'text', 'text': 'o'}]}]}"}) {
     expect_meanings({{asked(turns), wanted}});
   }
   expect_meanings(
