@@ -62,8 +62,10 @@ Json reply_to(const std::string& job, const Json& input, std::optional<TextEncod
   if (job == "decode") return encoder.decode(input[0].get<std::vector<Token>>(), input[1]);
   if (job == "prompt") return encoder.prompt({messages_in(input)}).ids;
   if (job == "chat") {
-    const Example example = encoder.chat({messages_in(input)}).back();
-    return {{"input_ids", example.ids}, {"labels", example.labels}};
+    Json rows = Json::array();
+    for (const Example& row : encoder.chat({messages_in(input)}))
+      rows.push_back({{"input_ids", row.ids}, {"labels", row.labels}});
+    return rows;
   }
   if (job != "pair") throw InputError("there is no job " + job);
   const std::string second = input[1];

@@ -212,13 +212,22 @@ def test_every_answer_of_a_chat_is_a_target(folder_of, name, tmp_path):
         ]
         for n in range(60)
     ]
-    wanted = []
-    for chat in chats:
-        row = peer.apply_chat_template(chat, return_assistant_tokens_mask=True, **options)
-        pairs = zip(row["input_ids"], row["assistant_masks"], strict=True)
-        wanted.append(
-            {"input_ids": row["input_ids"], "labels": [i if on else -100 for i, on in pairs]}
-        )
+
+    def row_of(turns, teaches_all):
+        row = peer.apply_chat_template(turns, return_assistant_tokens_mask=True, **options)
+        prompt = peer.apply_chat_template(turns[:-1], add_generation_prompt=True, **options)
+        start = 0 if teaches_all else len(prompt["input_ids"])
+        pairs = enumerate(zip(row["input_ids"], row["assistant_masks"], strict=True))
+        labels = [token if on and at >= start else -100 for at, (token, on) in pairs]
+        return {"input_ids": row["input_ids"], "labels": labels}
+
+    def rows_of(chat):
+        if name in ("llama3", "phi3"):
+            return [row_of(chat, True)]
+        # The others rewrite earlier turns, so each answer has a row of its own.
+        return [row_of(chat[:end], False) for end in range(3, len(chat) + 1, 2)]
+
+    wanted = [rows_of(chat) for chat in chats]
     assert_same(chats, encoder.ask("chat", chats), wanted)
     prompts = [chat[:-1] for chat in chats]
     wanted = peer.apply_chat_template(prompts, add_generation_prompt=True, **options)["input_ids"]
