@@ -53,6 +53,14 @@ TEST_F(TemplateRuns, KeepTheirFirstDayOnAnyLayoutAndFromATokenFile) {
       run(program(1) + other +
           Words{scratch / "no", "--data", tokens, R"(--template-args={"tone": 1})"});
   EXPECT_THAT(refused.messages, HasSubstr("the token file was prepared with others"));
+
+  const Path plain = scratch / "plain.h5";
+  succeed(1, {"prepare", "--model", fixture("tied"), "--data", data, "--template=chatml-tools",
+              "--out", plain});
+  EXPECT_THAT(
+      succeed(1, {"prepare", "--model", fixture("tied"), "--show=1", "--data", tokens, plain})
+          .messages,
+      HasSubstr("were prepared with different templates"));
 }
 
 }  // namespace
