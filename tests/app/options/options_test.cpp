@@ -176,10 +176,10 @@ TEST(Recipe, APlainOneIsShort) {
   Words names;
   const Json written = recipe_of(required()).to_json();
   for (const auto& field : written.items()) names.push_back(field.key());
-  EXPECT_THAT(
-      names, ElementsAre("beta1", "beta2", "clip-norm", "data", "eps", "global-batch", "init", "lr",
-                         "lr-schedule", "micro-batch", "model", "precision", "seed", "seq-len",
-                         "shuffle", "steps", "template", "warmup-steps", "weight-decay"));
+  EXPECT_THAT(names, ElementsAre("beta1", "beta2", "clip-norm", "data", "data-rules", "eps",
+                                 "global-batch", "init", "lr", "lr-schedule", "micro-batch",
+                                 "model", "precision", "seed", "seq-len", "shuffle", "steps",
+                                 "template", "warmup-steps", "weight-decay"));
 }
 
 TEST(Recipe, WritesTheOptionsOfData) {

@@ -157,7 +157,7 @@ TEST(StoredExamples, GiveOnePromptForEachRecord) {
   writer.publish(TextEncoder(fixture("tied"), "auto").vocabulary_fingerprint(), "auto");
   const std::vector<Prompt> prompts =
       DataReader(fixture("tied"), rules_for(16), {})
-          .read_prompts({scratch / "a.h5", scratch / "a.h5"}, std::vector<Index>{1, 3, 7});
+          .read_prompts({scratch / "a.h5", scratch / "a.h5"}, std::vector<Index>{1, 3, 8});
   ASSERT_EQ(prompts.size(), 3U);
   EXPECT_EQ(prompts[0].ids, counting_up(16).ids);
   EXPECT_EQ(prompts[1].ids, counting_up(10).ids);
