@@ -292,7 +292,7 @@ TEST_F(ArrowSources, ReadColumnsOfEveryUsualType) {
        "price": null, "nothing": null}])");
   EXPECT_EQ(records_in(sample("types.parquet")), wanted);
   EXPECT_EQ(records_in(sample("types.arrow")), wanted);
-  EXPECT_EQ(records_in(sample("dates.parquet")), OrderedJson::parse(R"([
+  EXPECT_EQ(records_in(sample("dates.parquet")), Json::parse(R"([
       {"text": "2024-01-31", "day": "2024-01-31"}, {"text": "2024-01-31T09:30:00", "day": null}])"));
 }
 

@@ -246,9 +246,9 @@ TEST(ToolCalls, AreTheSameInEveryTrainersForm) {
            "{'role': 'tool_call', 'content': '" + call +
                "'}, {'role': 'tool_call', 'content': {'name': 'g'}}, {'role': 'tool_response', "
                "'content': 'o'}",
-           "{'role': 'assistant', 'content': [{'type': 'tool_use', 'name': 'f', 'input': {'z': "
-           "1.0, 'a': 2}}, {'type': 'tool_call', 'value': '{`name`: `g`}'}]}, {'role': 'user', "
-           "'content': [{'type': 'tool_result', 'content': [{'type': 'text', 'text': 'o'}]}]}"}) {
+           ("{'role': 'assistant', 'content': [{'type': 'tool_use', 'name': 'f', 'input': {'z': "
+            "1.0, 'a': 2}}, {'type': 'tool_call', 'value': '{`name`: `g`}'}]}, {'role': 'user', "
+            "'content': [{'type': 'tool_result', 'content': [{'type': 'text', 'text': 'o'}]}]}")}) {
     expect_meanings({{asked(turns), wanted}});
   }
   expect_meanings(
