@@ -116,6 +116,8 @@ Index Model::staging_bytes(BatchSize size) const {
 DeviceBatch Model::stage(const Compute& compute, const MicroBatch& batch, Carver memory) const {
   DeviceBatch staged = carve_batch(memory, *this, batch.size());
   staged.targets = batch.targets();
+  staged.row_starts_on_host = batch.row_starts.data();
+  staged.is_full = batch.is_full;
   staged.continues_cache = !batch.cached_lengths.empty();
   const auto upload_by_token = [&](std::int32_t* device, const auto& value) {
     upload(compute.space, by_token<std::int32_t>(batch, value), device);

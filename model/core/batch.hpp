@@ -19,6 +19,8 @@ struct BatchSize {
   Index rows = 0;
   Index tokens = 0;
   Index longest_row = 0;
+
+  bool has_equal_rows() const { return rows * longest_row == tokens; }
 };
 
 enum class Task { language_model, classify };
@@ -37,6 +39,9 @@ struct MicroBatch {
   std::vector<std::int32_t> cache_starts = {};
   /// If the rows continue sequences, by one token each: the tokens that the cache holds of each.
   std::vector<std::int32_t> cached_lengths = {};
+  /// It has the largest size of its data set, and its rows are equally long. That shape comes again
+  /// and again, so a GPU compiles attention for it.
+  bool is_full = false;
 
   /// `labels` is aligned with `ids`: position i predicts label i + 1.
   void add_row(const Token* ids, const Token* labels, Index length, Index example = 0) {

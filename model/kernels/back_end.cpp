@@ -1,5 +1,6 @@
 #include "model/kernels/back_end.hpp"
 
+#include "model/kernels/gpu/attention_workspace.hpp"
 #include "model/kernels/gpu/workspace.hpp"
 
 namespace lockstep {
@@ -19,7 +20,8 @@ constexpr KernelNeeds cpu_needs{
         },
     .attention_workspace_bytes = [](DType /*dtype*/, BatchSize /*size*/,
                                     const AttentionShape& /*shape*/,
-                                    const AttentionMask& /*mask*/) { return Index{0}; }};
+                                    const AttentionMask& /*mask*/) { return Index{0}; },
+    .compiled_row_lengths = [](Index /*longest_row*/) { return std::vector<Index>{}; }};
 
 constexpr KernelNeeds gpu_needs{
     // It takes more rows to hide a pass over the weights.
@@ -42,7 +44,8 @@ constexpr KernelNeeds gpu_needs{
           if (!mask.is_causal) return Index{0};
           return gpu::attention_workspace_bytes(dtype, size, shape.heads, shape.key_heads,
                                                 shape.head_size);
-        }};
+        },
+    .compiled_row_lengths = gpu::compiled_row_lengths};
 
 }  // namespace
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vector>
+
 #include "model/core/batch.hpp"
 #include "model/core/carver.hpp"
 #include "model/core/device.hpp"
@@ -40,6 +42,10 @@ struct KernelNeeds {
   Matrix (*carve_attention_scratch)(Carver& memory, Index tokens, const AttentionShape&);
   /// For `Attention::workspace`.
   Index (*attention_workspace_bytes)(DType, BatchSize, const AttentionShape&, const AttentionMask&);
+  /// Rows that attention gives to a kernel compiled for their length, in data whose longest row is
+  /// given: one length for each such kernel. Full micro-batches have another, and the rest share
+  /// one.
+  std::vector<Index> (*compiled_row_lengths)(Index longest_row);
 };
 
 enum class BackEnd { cpu, gpu };

@@ -44,6 +44,9 @@ struct DeviceBatch {
   Matrix rotary_frequencies = {};
   Matrix rotary_table = {};
   TrainedTokens trained_tokens = {};
+  /// Both are the `MicroBatch`'s, which must outlive this.
+  const std::int32_t* row_starts_on_host = nullptr;
+  bool is_full = false;
 };
 
 /// All that a unit sees of one micro-batch. Only the tensors of its own groups are present.

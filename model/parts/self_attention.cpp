@@ -130,10 +130,20 @@ Attention arguments_of(const Pass& pass, const AttentionParts& parts,
                        const AttentionMemory& memory) {
   const Heads& heads = memory.forward.heads;
   const DeviceBatch& batch = pass.batch;
-  return {heads[queries],  heads[keys],      heads[values],
-          memory.attended, memory.log_sums,  parts.shape.head_size,
-          batch.size.rows, batch.row_starts, batch.size.longest_row,
-          pass.scratch,    parts.mask,       parts.dropout.by_token(pass)};
+  return {heads[queries],
+          heads[keys],
+          heads[values],
+          memory.attended,
+          memory.log_sums,
+          parts.shape.head_size,
+          batch.size.rows,
+          batch.row_starts,
+          batch.size.longest_row,
+          pass.scratch,
+          parts.mask,
+          parts.dropout.by_token(pass),
+          batch.row_starts_on_host,
+          batch.is_full};
 }
 
 void attend(const Pass& pass, const Attention& all) {

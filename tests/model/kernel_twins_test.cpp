@@ -6,6 +6,7 @@
 
 #include "model/core/gpus.hpp"
 #include "model/kernels/back_end.hpp"
+#include "model/kernels/gpu/attention_workspace.hpp"
 #include "model/kernels/gpu/workspace.hpp"
 #include "tests/support/operands.hpp"
 

@@ -6,7 +6,7 @@
 #include <tuple>
 
 #include "model/core/device.hpp"
-#include "model/kernels/gpu/workspace.hpp"
+#include "model/kernels/gpu/attention_workspace.hpp"
 
 namespace lockstep::gpu {
 
