@@ -255,6 +255,15 @@ std::string Inputs::sample_of_weights() const {
   return sample;
 }
 
+std::vector<BatchSize> Inputs::largest_batches() const {
+  if (recipe.only_generates) return {};
+  const BatchLimit evaluated = recipe.evaluation_limit(*model.objective);
+  std::vector<BatchSize> all{
+      data.largest_batch(recipe.trains ? recipe.training_limit() : evaluated)};
+  if (eval_data) all.push_back(eval_data->largest_batch(evaluated));
+  return all;
+}
+
 DType Inputs::trained_dtype() const {
   return recipe.lora.rank > 0 ? DType::fp32 : recipe.precision;
 }

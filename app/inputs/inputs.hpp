@@ -38,6 +38,9 @@ struct Inputs {
   /// The narrowest type that keeps what is learned: the one that the run computes in, and fp32 for
   /// adapters, as PEFT keeps them.
   DType trained_dtype() const;
+  /// Bounds the micro-batches of `data`, and then those of `eval_data` if there is any. Empty if
+  /// the job only generates.
+  std::vector<BatchSize> largest_batches() const;
   /// The first few elements of every tensor, as bytes: enough to tell two checkpoints apart.
   std::string sample_of_weights() const;
 };

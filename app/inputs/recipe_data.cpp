@@ -44,6 +44,7 @@ void require_trainable(const Dataset& dataset, const char* option, const Recipe&
     throw InputError(fmt::format("{}: none of the {} rows of {} has a target within --seq-len {}",
                                  option, source.examples, source.path.string(), recipe.seq_len));
   }
+  if (recipe.micro_batch_tokens > 0) return;
   const Index tokens = dataset.largest_batch(recipe.micro_batch).tokens;
   if (tokens > std::numeric_limits<std::int32_t>::max()) {
     throw InputError(

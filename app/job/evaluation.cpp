@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <numeric>
 
 #include "app/job/answers.hpp"
 #include "app/terminal/progress_bar.hpp"
@@ -65,51 +64,41 @@ class Subtotals {
   std::vector<Tally> tallies_;
 };
 
-/// Consecutive rows of one section, which make at most one micro-batch.
-struct RowGroup {
-  std::size_t section;
-  std::vector<Index> rows;
-};
-
-void score_round(Job& job, const Dataset& data, const std::vector<RowGroup>& round, Tally& tally,
-                 Subtotals& subtotals) {
+/// Scores the micro-batches that start at row `next`, and returns the row after them.
+Index score_round(Job& job, const Dataset& data, Index next, Tally& tally, Subtotals& subtotals) {
+  const BatchLimit limit = job.inputs().recipe.evaluation_limit(*job.inputs().model.objective);
   std::vector<MicroBatch> batches;
   std::vector<Tally*> of_batch;
   // Rows of token files are checked as they are read, so this can fail.
   job.world().together([&] {
-    for (const auto& [section, rows] : round) {
-      for (MicroBatch& batch : data.micro_batches(rows, std::ssize(rows))) {
+    for (Index left = evaluation_round(job.world().size()); left > 0 && next < data.rows();
+         --left) {
+      const std::vector<Index> rows = data.group_from(next, limit);
+      for (MicroBatch& batch : data.micro_batches(rows, limit)) {
         batches.push_back(std::move(batch));
-        of_batch.push_back(&subtotals.of(section));
+        of_batch.push_back(&subtotals.of(data.section_of(next)));
       }
+      next += std::ssize(rows);
     }
   });
   job.engine().evaluate(batches, tally, of_batch);
+  return next;
 }
 
 /// The sums keep the order of the rows, wherever the rounds happen to be cut. A section has the
 /// micro-batches that it would have alone.
 void score_rows(Job& job, const Dataset& data, const EvaluationContext& context, Tally& tally,
                 Subtotals& subtotals) {
-  const Index size = job.inputs().model.objective->scored_rows(job.inputs().recipe.micro_batch);
-  ProgressBar bar("evaluating", data.rows());
-  std::vector<RowGroup> round;
   for (std::size_t number = 0; number < data.sections().size(); ++number) {
-    const Dataset::Section& section = data.sections()[number];
     subtotals.of(number).add("targets", 0);
-    subtotals.of(number).add("examples", static_cast<double>(section.examples));
-    const Index end = section.first_row + section.rows;
-    for (Index first = section.first_row; first < end; first += size) {
-      std::vector<Index> rows(std::min(size, end - first));
-      std::iota(rows.begin(), rows.end(), first);
-      const Index done = rows.back() + 1;
-      round.push_back({number, std::move(rows)});
-      if (std::ssize(round) < evaluation_round(job.world().size()) && done < data.rows()) continue;
-      context.between_rounds();
-      score_round(job, data, round, tally, subtotals);
-      bar.advance(done - round.front().rows.front());
-      round.clear();
-    }
+    subtotals.of(number).add("examples", static_cast<double>(data.sections()[number].examples));
+  }
+  ProgressBar bar("evaluating", data.rows());
+  for (Index done = 0; done < data.rows();) {
+    context.between_rounds();
+    const Index next = score_round(job, data, done, tally, subtotals);
+    bar.advance(next - done);
+    done = next;
   }
   tally.add("examples", static_cast<double>(data.examples()));
   if (!std::isfinite(tally.value("loss")))

@@ -134,7 +134,7 @@ Demand Job::demand() const {
 }
 
 void Job::make_plan() {
-  const Demand wanted = demand();
+  const Demand wanted = world_.make_together([&] { return demand(); });
   site_.count_process(wanted, layout_);
   world_.together([&] { site_.survey_gpu(binding_.gpu_users); });
   site_.agree(world_);

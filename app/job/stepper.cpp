@@ -39,7 +39,7 @@ void Stepper::read_next_rows() {
       const Region region("data");
       const auto start = std::chrono::steady_clock::now();
       const std::span<const Index> rows = order_.rows_of(step_ + 1);
-      next_batches_ = data_.micro_batches(rows, recipe_.micro_batch);
+      next_batches_ = data_.micro_batches(rows, recipe_.training_limit());
       next_examples_ = data_.examples_in(rows);
       for (MicroBatch& batch : next_batches_) {
         batch.dropout_key =

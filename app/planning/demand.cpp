@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "app/planning/batch_counts.hpp"
 #include "parallel/engine/adamw_rule.hpp"
 
 namespace lockstep {
@@ -21,15 +22,6 @@ PassLoad mean_pass_of_mixture(const Model& model, double rows, const Dataset& da
   return PassLoad::of_rows(model, examples, tokens, targets);
 }
 
-/// In a round. Each section may end with a short one.
-Index evaluated_passes(const Dataset& data, Index micro_batch, int ranks) {
-  Index passes = 0;
-  for (const Dataset::Section& section : data.sections()) {
-    passes += ceil_div(section.rows, micro_batch);
-  }
-  return std::min(passes, evaluation_round(ranks));
-}
-
 PassLoad mean_pass_of(const Recipe& recipe, const Model& model, double rows, const Dataset* data) {
   if (data == nullptr) {
     const auto length = static_cast<double>(recipe.seq_len);
@@ -44,15 +36,16 @@ PassLoad mean_pass_of(const Recipe& recipe, const Model& model, double rows, con
                            share(data->counts().targets));
 }
 
-/// The host memory of so many micro-batches, of up to this size each. Their vectors may be twice as
-/// long as their contents.
-Index bytes_of_batches(Index count, BatchSize each) {
+/// The host memory of a step's micro-batches, or a round's. Their vectors may be twice as long as
+/// their contents.
+Index bytes_of_batches(const BatchCounts& counts) {
   constexpr Index numbers_of_token = 3;
   constexpr Index numbers_of_row = 4;
   // Its own size, the least that its vectors allocate, and its loss and its place in the deal.
   constexpr Index batch_bytes = 512;
-  const Index numbers = numbers_of_token * each.tokens + numbers_of_row * each.rows;
-  return count * (batch_bytes + 2 * numbers * Index{sizeof(Token)});
+  const Index numbers =
+      numbers_of_token * counts.together.tokens + numbers_of_row * counts.together.rows;
+  return counts.most * batch_bytes + 2 * numbers * Index{sizeof(Token)};
 }
 
 }  // namespace
@@ -61,40 +54,42 @@ Optimization optimization_of(const Recipe& recipe) { return adamw_optimization(r
 
 Demand Demand::of(const Recipe& recipe, const Model& model, bool trains, const Layout& layout,
                   const Dataset* data, const Dataset* eval_data) {
-  const Index round_rows = evaluation_round(layout.ranks) * recipe.micro_batch;
-  Index rows = trains ? recipe.global_batch : round_rows;
-  if (data != nullptr) rows = std::min(rows, data->rows());
-  const Index pass_rows = std::min(recipe.micro_batch, rows);
-  BatchSize largest = data != nullptr
-                          ? data->largest_batch(pass_rows)
-                          : BatchSize{pass_rows, pass_rows * recipe.seq_len, recipe.seq_len};
-  const Index passes = trains || data == nullptr
-                           ? ceil_div(rows, recipe.micro_batch)
-                           : evaluated_passes(*data, recipe.micro_batch, layout.ranks);
+  const auto round_of = [&](const Dataset& evaluated) {
+    return BatchCounts::of_round(evaluated, recipe.evaluation_limit(*model.objective),
+                                 evaluation_round(layout.ranks));
+  };
+  const BatchCounts counts = data == nullptr ? BatchCounts::of_full_rows(recipe)
+                             : trains        ? BatchCounts::of_step(recipe, *data)
+                                             : round_of(*data);
+  BatchSize largest = counts.largest;
   // A step holds the next one's micro-batches too, and so does an evaluation between two steps.
-  const Index step_bytes = bytes_of_batches(passes, largest);
+  const Index step_bytes = bytes_of_batches(counts);
   Index other_bytes = trains ? step_bytes : 0;
   if (eval_data != nullptr) {
-    const BatchSize other = eval_data->largest_batch(recipe.micro_batch);
+    const BatchCounts round = round_of(*eval_data);
+    const BatchSize other = round.largest;
     largest = {std::max(largest.rows, other.rows), std::max(largest.tokens, other.tokens),
                std::max(largest.longest_row, other.longest_row)};
-    const Index round = evaluated_passes(*eval_data, recipe.micro_batch, layout.ranks);
-    other_bytes = std::max(other_bytes, bytes_of_batches(round, other));
+    other_bytes = std::max(other_bytes, bytes_of_batches(round));
   }
 
   Index data_bytes = step_bytes + other_bytes;
   for (const Dataset* each : {data, eval_data}) {
     if (each != nullptr) data_bytes += each->bytes();
   }
-  return {
-      {model, recipe.precision, largest,
-       trains ? std::optional(optimization_of(recipe)) : std::nullopt,
-       layout.has_gpu ? BackEnd::gpu : BackEnd::cpu},
-      passes,
-      data_bytes,
-      mean_pass_of(recipe, model, static_cast<double>(rows) / static_cast<double>(passes), data),
-      recipe.steps,
-      data != nullptr ? ceil_div(data->rows(), recipe.global_batch) : 1};
+  const auto rows = static_cast<double>(counts.rows);
+  const double step_tokens = mean_pass_of(recipe, model, rows, data).tokens;
+  return {{model, recipe.precision, largest,
+           trains ? std::optional(optimization_of(recipe)) : std::nullopt,
+           layout.has_gpu ? BackEnd::gpu : BackEnd::cpu},
+          counts.planned,
+          data_bytes,
+          mean_pass_of(recipe, model, rows / static_cast<double>(counts.planned), data),
+          recipe.steps,
+          data != nullptr ? ceil_div(data->rows(), recipe.global_batch) : 1,
+          counts.most,
+          recipe.micro_batch_option(),
+          trains ? counts.describe(recipe, layout, step_tokens) : std::vector<std::string>{}};
 }
 
 Demand Demand::without_rows(const Recipe& recipe, const Model& model, const Layout& layout) {

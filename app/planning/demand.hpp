@@ -18,8 +18,13 @@ struct Demand {
   PassLoad mean_pass = {};  ///< For estimates of time. It comes from counts, so no row is read.
   Index steps = 0;          ///< Of the run; 0 if they are not known.
   Index epoch_steps = 1;
+  /// Where the count varies, `micro_batches` is from a sample of steps. No step has more than this.
+  Index most_micro_batches = 1;
+  const char* batch_option = "--micro-batch";  ///< The one that the recipe has.
+  std::vector<std::string> notes = {};         ///< On the sizes of its micro-batches.
 
-  /// With no `data`, every row is taken to be as long as the recipe allows.
+  /// With no `data`, every row is taken to be as long as the recipe allows. It may read the lengths
+  /// of rows, and throws if their file is damaged.
   static Demand of(const Recipe& recipe, const Model& model, bool trains, const Layout& layout,
                    const Dataset* data, const Dataset* eval_data);
   static Demand without_rows(const Recipe& recipe, const Model& model, const Layout& layout);

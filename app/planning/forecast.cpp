@@ -30,7 +30,7 @@ MeanStep mean_of_first_steps(const RunPlan& plan, const Recipe& recipe, const Da
   Index steps = 0;
   while (steps < full_steps && sum.tokens < enough_tokens) {
     const std::vector<MicroBatch> batches =
-        data.micro_batches(order.rows_of(++steps), recipe.micro_batch);
+        data.micro_batches(order.rows_of(++steps), recipe.training_limit());
     PassLoad busiest;
     for (const std::vector<Index>& hand : deal(batches, plan.ranks())) {
       PassLoad load;

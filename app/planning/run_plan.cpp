@@ -54,10 +54,10 @@ void RunPlan::require_fit() const {
                                      in_units(plan_.needs[tier] - plan_.shortfall[tier]),
                                      site_.sources[tier], in_units(plan_.shortfall[tier])));
   }
-  throw InputError(
-      fmt::format("the run does not fit: with these options a rank at best {}. It would fit with "
-                  "{}. A smaller --micro-batch or --seq-len also needs less",
-                  fmt::join(shortfalls, ", and "), fmt::join(remedies(), "; or with ")));
+  throw InputError(fmt::format(
+      "the run does not fit: with these options a rank at best {}. It would fit with "
+      "{}. A smaller {} or --seq-len also needs less",
+      fmt::join(shortfalls, ", and "), fmt::join(remedies(), "; or with "), demand_.batch_option));
 }
 
 std::vector<std::string> RunPlan::remedies() const {
@@ -176,10 +176,11 @@ Settings RunPlan::reasons() const {
 std::vector<std::string> RunPlan::describe() const {
   const Settings settings = settings_of(placement());
   const bool uses_disk = placement().homes.uses(Tier::disk);
-  std::vector<std::string> lines{
-      fmt::format("layout: {} rank{}, --threads {} --device {} {}{}", layout_.ranks,
-                  layout_.ranks == 1 ? "" : "s", layout_.threads, layout_.has_gpu ? "cuda" : "cpu",
-                  as_typed(settings), uses_disk ? " --offload-dir " + layout_.offload_folder : "")};
+  std::vector<std::string> lines = demand_.notes;
+  lines.push_back(fmt::format("layout: {} rank{}, --threads {} --device {} {}{}", layout_.ranks,
+                              layout_.ranks == 1 ? "" : "s", layout_.threads,
+                              layout_.has_gpu ? "cuda" : "cpu", as_typed(settings),
+                              uses_disk ? " --offload-dir " + layout_.offload_folder : ""));
   const Settings why = reasons();
   for (const auto& [name, reason] : why) {
     const auto setting = std::ranges::find(settings, name, &Settings::value_type::first);

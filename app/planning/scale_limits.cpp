@@ -36,10 +36,10 @@ Index most_terms_of_a_pass(const Workload& work) {
 }  // namespace
 
 ScaleLimits ScaleLimits::of(const RunPlan& plan) {
-  const Index micro_batches = plan.demand().micro_batches;
+  const Demand& demand = plan.demand();
   const CheckpointSize checkpoint = CheckpointSize::of(plan.work(), plan.ranks());
-  return {.micro_batches = micro_batches,
-          .most_terms = micro_batches * most_terms_of_a_pass(plan.work()),
+  return {.micro_batches = demand.micro_batches,
+          .most_terms = demand.most_micro_batches * most_terms_of_a_pass(plan.work()),
           .checkpoint_pieces = checkpoint.pieces,
           .checkpoint_files = checkpoint.files,
           .checkpoint_bytes = checkpoint.value_bytes()};

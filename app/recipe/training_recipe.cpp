@@ -1,6 +1,9 @@
 #include "app/recipe/training_recipe.hpp"
 
+#include <algorithm>
 #include <limits>
+
+#include "model/objectives/objective.hpp"
 
 namespace lockstep {
 namespace {
@@ -17,8 +20,11 @@ void declare_steps(OptionList& list, TrainingRecipe& recipe) {
       .by_default("0");
   list.add("global-batch", recipe.global_batch, rows, "Rows per step, over all ranks")
       .by_default("8");
-  list.add("micro-batch", recipe.micro_batch, rows, "Rows per pass through the model")
-      .by_default("1");
+  list.add("micro-batch", recipe.micro_batch, rows, "Rows per pass through the model (1)")
+      .recorded_if(recipe.micro_batch > 0);
+  list.add("micro-batch-tokens", recipe.micro_batch_tokens, whole(1, Index{1} << 30),
+           "In its place: fill each pass with a step's rows up to N tokens")
+      .recorded_if(recipe.micro_batch_tokens > 0);
   list.add("steps", recipe.steps, whole(1, most_steps), "Length of the run in steps");
   list.add("epochs", recipe.epochs, real(Range::positive, 0, 1e6, "at most a million"),
            "Length of the run in passes over the data; in a mixture, a pass draws as many rows as "
@@ -153,6 +159,16 @@ void TrainingRecipe::declare_training(OptionList& list) {
   declare_schedule(list, *this);
   declare_update(list, *this);
   declare_precision(list, *this);
+}
+
+BatchLimit TrainingRecipe::training_limit() const {
+  if (micro_batch_tokens > 0) return BatchLimit::of_step(micro_batch_tokens, global_batch);
+  return std::min(micro_batch, global_batch);
+}
+
+BatchLimit TrainingRecipe::evaluation_limit(const Objective& objective) const {
+  if (micro_batch_tokens == 0) return objective.scored_rows(micro_batch);
+  return BatchLimit::in_tokens(micro_batch_tokens, objective.scored_rows(micro_batch_tokens));
 }
 
 }  // namespace lockstep

@@ -1,11 +1,14 @@
 #pragma once
 
 #include "app/options/options.hpp"
+#include "io/data/batch_cut.hpp"
 #include "model/core/loss_scale.hpp"
 #include "model/kernels/adamw.hpp"
 #include "model/schedule.hpp"
 
 namespace lockstep {
+
+class Objective;
 
 /// The tensors that weight decay applies to.
 enum class Decayed { matrices, linear, weights, all };
@@ -15,7 +18,9 @@ struct TrainingRecipe {
   bool shuffle = false;
   Index seed = 0;
   Index global_batch = 0;
-  Index micro_batch = 0;
+  // One of these two is 0.
+  Index micro_batch = 1;
+  Index micro_batch_tokens = 0;
   Index steps = 0;  ///< 0 until it is resolved from `epochs` and the data.
   double epochs = 0;
   Schedule schedule;
@@ -32,6 +37,13 @@ struct TrainingRecipe {
 
   void declare_training(OptionList& list);
   void settle_training(const Options& options);
+
+  BatchLimit training_limit() const;
+  BatchLimit evaluation_limit(const Objective& objective) const;
+  /// The one that sets those limits, with its dashes.
+  const char* micro_batch_option() const {
+    return micro_batch_tokens > 0 ? "--micro-batch-tokens" : "--micro-batch";
+  }
 };
 
 }  // namespace lockstep

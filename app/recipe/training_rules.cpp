@@ -59,6 +59,11 @@ void settle_precision(const Options& options, DType& precision) {
 }  // namespace
 
 void TrainingRecipe::settle_training(const Options& options) {
+  if (takes_second(options, "micro-batch", "micro-batch-tokens")) {
+    micro_batch = 0;
+  } else {
+    micro_batch_tokens = 0;
+  }
   if (takes_second(options, "steps", "epochs")) steps = 0;
   if (takes_second(options, "warmup-steps", "warmup-ratio")) {
     schedule.warmup_steps = 0;

@@ -59,6 +59,12 @@ std::string blame_slowest(const JobTimes& times) {
         "or a hot device there, or leave the host out, as with sbatch --exclude",
         slowest.name, ratio);
   }
+  if (times.is_cut_by_tokens) {
+    return fmt::format(
+        "{}, since steps of up to {} micro-batches do not always divide among {} ranks; use fewer "
+        "ranks, or a smaller --micro-batch-tokens or a larger --global-batch in a new recipe",
+        slowest.name, times.micro_batches, times.ranks.size());
+  }
   if (times.micro_batches % std::ssize(times.ranks) != 0) {
     return fmt::format(
         "{}, since {} micro-batches do not divide among {} ranks; use a number of "

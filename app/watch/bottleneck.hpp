@@ -20,6 +20,7 @@ struct JobTimes {
   std::vector<RankEffort> ranks;
   Placement placement;
   Index micro_batches = 1;  ///< In a full step.
+  bool is_cut_by_tokens = false;
 };
 
 /// Such as "compute 81%, disk 19%".

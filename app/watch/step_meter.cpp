@@ -102,9 +102,12 @@ nlohmann::ordered_json StepMeter::report(const Lap& lap) {
 
 void StepMeter::summarise() const {
   if (steps_ == 0) return;
-  const Recipe& recipe = job_.inputs().recipe;
-  const Index rows = std::min(recipe.global_batch, job_.inputs().data.rows());
-  JobTimes times{totals_.spent, {}, job_.engine().placement(), ceil_div(rows, recipe.micro_batch)};
+  const Inputs& inputs = job_.inputs();
+  JobTimes times{totals_.spent,
+                 {},
+                 job_.engine().placement(),
+                 job_.plan().demand().micro_batches,
+                 !inputs.data.group_size(inputs.recipe.training_limit())};
   for (const std::string& text :
        job_.world().gather(Json{job_.engine().trained_tokens(), own_seconds_}.dump())) {
     const Json effort = Json::parse(text);

@@ -6,18 +6,8 @@
 
 #include "io/data/labels.hpp"
 #include "io/data/packing.hpp"
-#include "model/core/errors.hpp"
 
 namespace lockstep {
-namespace {
-
-/// A template's generation block may end before its last line end.
-bool ends_with_answer(std::span<const Token> labels) {
-  return labels.size() > 1 && labels.front() == no_target &&
-         std::ranges::any_of(labels.last(2), [](Token label) { return label != no_target; });
-}
-
-}  // namespace
 
 Dataset::Dataset(std::vector<std::shared_ptr<const ExampleSource>> sources) {
   Index records = 0;
@@ -271,9 +261,12 @@ Index Dataset::record_of(Index number) const {
   return part->first_record + part->source->record_of(own);
 }
 
+std::size_t Dataset::section_of(Index row) const {
+  return std::ranges::upper_bound(sections_, row, {}, &Section::first_row) - sections_.begin() - 1;
+}
+
 std::vector<Index> Dataset::examples_of(Index row) const {
-  const Section& section =
-      *std::prev(std::ranges::upper_bound(sections_, row, {}, &Section::first_row));
+  const Section& section = sections_[section_of(row)];
   row -= section.first_row;
   if (!section.packing) return {section.first_example + row};
   const Packing& packing = *section.packing;
@@ -287,57 +280,6 @@ Index Dataset::examples_in(std::span<const Index> rows) const {
   Index count = 0;
   for (const Index row : rows) count += std::ssize(examples_of(row));
   return count;
-}
-
-std::vector<MicroBatch> Dataset::micro_batches(std::span<const Index> rows,
-                                               Index group_size) const {
-  const auto add = [&](Index number, MicroBatch& batch) {
-    auto [ids, labels, first_length, label, prompt_texts, is_given] = example(number);
-    if (ids.empty()) return;
-    if (closing_ && std::ssize(ids) < closing_->second && ids.back() != closing_->first &&
-        ends_with_answer(labels)) {
-      ids.push_back(closing_->first);
-      labels.push_back(closing_->first);
-    }
-    if (label != no_target) {
-      batch.add_labelled_row(ids.data(), std::ssize(ids), first_length, label, number);
-    } else if (std::count(labels.begin() + 1, labels.end(), no_target) + 1 < std::ssize(labels)) {
-      batch.add_row(ids.data(), labels.data(), std::ssize(ids), number);
-    }
-  };
-  std::vector<MicroBatch> batches;
-  try {
-    for (Index first = 0; first < std::ssize(rows); first += group_size) {
-      MicroBatch batch;
-      for (const Index row : rows.subspan(first, std::min(group_size, std::ssize(rows) - first))) {
-        for (const Index number : examples_of(row)) add(number, batch);
-      }
-      if (batch.targets() > 0) batches.push_back(std::move(batch));
-    }
-  } catch (const InputError&) {
-    require_unchanged_files(rows);  // The better explanation.
-    throw;
-  }
-  require_unchanged_files(rows);
-  return batches;
-}
-
-BatchSize Dataset::largest_batch(Index group_size) const {
-  const Index most_rows = std::min(group_size, rows());
-  const Index added = closing_ ? 1 : 0;
-  const Index longest =
-      closing_ ? std::min(counts_.longest_row + 1, closing_->second) : counts_.longest_row;
-  Index most_examples = 1;
-  Index most_tokens = 0;
-  for (const Section& section : sections_) {
-    if (const Packing* packing = section.packing.get()) {
-      most_examples = std::max(most_examples, packing->most_examples);
-      most_tokens = std::max(most_tokens, packing->most_tokens + added * packing->most_examples);
-    } else {
-      most_tokens = std::max(most_tokens, longest);
-    }
-  }
-  return {most_rows * most_examples, most_rows * most_tokens, longest};
 }
 
 }  // namespace lockstep

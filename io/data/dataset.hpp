@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "io/data/batch_cut.hpp"
 #include "io/data/data_order.hpp"
 #include "io/examples/example_source.hpp"
 
@@ -85,18 +86,25 @@ class Dataset {
   bool continues_text(Index number) const;
   /// Among the records of all files.
   Index record_of(Index number) const;
+  std::size_t section_of(Index row) const;
   std::vector<Index> examples_of(Index row) const;
   Index examples_in(std::span<const Index> rows) const;
 
   DataOrder order(Index global_batch, bool shuffle, std::uint64_t seed) const;
 
-  /// Cuts `rows` into consecutive groups of `group_size`. Examples with no target are then left
+  /// Cuts `rows` into consecutive groups within the `limit`. Examples with no target are then left
   /// out, since they add nothing, and so are groups that this empties. Throws as `example` does,
   /// and if a token file that they come from has changed since it was opened.
-  std::vector<MicroBatch> micro_batches(std::span<const Index> rows, Index group_size) const;
+  std::vector<MicroBatch> micro_batches(std::span<const Index> rows, BatchLimit limit) const;
+  /// The number of rows in each of those groups.
+  std::vector<Index> cut(std::span<const Index> rows, BatchLimit limit) const;
+  /// The most rows from `first` on that make one group, and lie in one section.
+  std::vector<Index> group_from(Index first, BatchLimit limit) const;
+  /// The rows of a whole group, unless that follows from their lengths.
+  std::optional<Index> group_size(BatchLimit limit) const;
 
-  /// A bound on every micro-batch of up to `group_size` rows.
-  BatchSize largest_batch(Index group_size) const;
+  /// A bound on every micro-batch within the `limit`.
+  BatchSize largest_batch(BatchLimit limit) const;
 
  private:
   struct Part {
@@ -113,6 +121,11 @@ class Dataset {
   void require_unchanged_files(std::span<const Index> rows) const;
   bool lists_order() const;
   void find_first_without_target();
+  /// With the closing tokens that its examples may get.
+  Index tokens_of(Index row) const;
+  /// In training, where a mixture draws rows by weight.
+  double mean_row_tokens() const;
+  BatchSize largest_row() const;
 
   std::vector<Part> parts_;
   Index examples_ = 0;

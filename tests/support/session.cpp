@@ -39,7 +39,14 @@ void log_digests(const std::vector<Step>& steps) {
 
 Workload workload_of(const Inputs& inputs) {
   const Recipe& recipe = inputs.recipe;
-  Workload work{inputs.model, recipe.precision, inputs.data.largest_batch(recipe.micro_batch),
+  // A session also evaluates its training data.
+  const BatchSize trained = inputs.data.largest_batch(recipe.training_limit());
+  const BatchSize scored =
+      inputs.data.largest_batch(recipe.evaluation_limit(*inputs.model.objective));
+  Workload work{inputs.model,
+                recipe.precision,
+                {std::max(trained.rows, scored.rows), std::max(trained.tokens, scored.tokens),
+                 trained.longest_row},
                 optimization_of(recipe)};
   if (inputs.prompt_set) inputs.prompt_set->settings.widen(work);
   return work;
@@ -89,7 +96,8 @@ std::vector<Step> Session::train(Index first, Index last, Saver* saver,
 std::vector<MicroBatch> Session::all_batches() const {
   std::vector<Index> rows(inputs_.data.rows());
   std::iota(rows.begin(), rows.end(), 0);
-  return inputs_.data.micro_batches(rows, inputs_.recipe.micro_batch);
+  return inputs_.data.micro_batches(rows,
+                                    inputs_.recipe.evaluation_limit(*inputs_.model.objective));
 }
 
 std::vector<double> Session::losses() {
