@@ -34,12 +34,12 @@ std::exception_ptr CopyEngine::fault() const {
   return fault_;
 }
 
-Event Channel::copy(std::vector<Copy> copies, const Event& after, Narrowing narrow) {
+Event Channel::copy(std::vector<Copy> copies, const Event& after, Narrowing narrowing) {
   if (copies.empty()) return after;
   Traffic moved;
   for (const Copy& each : copies) moved.add(Traffic::of(each));
   const Spent kind = moved.disk_read + moved.disk_written > 0 ? Spent::disk : Spent::copies;
-  const auto move = [this, kind, all = std::move(copies), how = std::move(narrow)] {
+  const auto move = [this, kind, all = std::move(copies), how = std::move(narrowing)] {
     const Busy busy(kind, "copy");
     mover_.move(all, how);
   };

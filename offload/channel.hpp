@@ -44,7 +44,7 @@ class Channel {
   Channel(CopyEngine& engine, bool staging)
       : engine_(engine), mover_(engine.arena(), staging), stream_(engine.next_stress()) {}
 
-  Event copy(std::vector<Copy> copies, const Event& after, Narrowing narrow = {});
+  Event copy(std::vector<Copy> copies, const Event& after, Narrowing narrowing = {});
   Event fill(const Extent& device, unsigned char value, const Event& after);
   const Event& end() const { return stream_.end(); }
 

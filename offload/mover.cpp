@@ -16,40 +16,51 @@ void Mover::fill(const Extent& device, unsigned char value) const {
   link().fill(device.data(), device.bytes, value);
 }
 
-void Mover::move(std::span<const Copy> copies, const Narrowing& narrow) {
-  int tag = 0;
+void Mover::move(std::span<const Copy> copies, const Narrowing& narrowing) {
   for (const auto& [from, to] : copies) {
-    if (from.bytes == 0) continue;
-    if (from.tier != Tier::disk && to.tier != Tier::disk && !narrow) {
-      link().copy(from.data(), to.data(), from.bytes);
+    if (!narrowing.narrow) {
+      start({from, to});
       continue;
     }
-    const Index factor = from.bytes / to.bytes;
-    for (Index done = 0; done < from.bytes; done += piece_bytes) {
-      const Index count = std::min(piece_bytes, from.bytes - done);
-      finish(tag);
-      start(tag, {from.slice(done, count), to.slice(done / factor, count / factor)}, narrow);
-      // With no disk to wait for, one buffer will do, and it stays in cache.
-      if (from.tier == Tier::disk || to.tier == Tier::disk) tag = (tag + 1) % DiskQueue::depth;
+    for (Index done = 0, written = 0; done < from.bytes; done += narrowing.stretch_bytes) {
+      const Index count = std::min(narrowing.stretch_bytes, from.bytes - done);
+      const Extent result = narrowing.narrow(link(), from.slice(done, count));
+      start({result, to.slice(written, result.bytes)});
+      written += result.bytes;
     }
   }
-  for (int later = 0; later < DiskQueue::depth; ++later) finish((tag + later) % DiskQueue::depth);
+  for (int later = 0; later < DiskQueue::depth; ++later) {
+    finish((next_tag_ + later) % DiskQueue::depth);
+  }
+  next_tag_ = 0;
 }
 
-void Mover::start(int tag, const Copy& piece, const Narrowing& narrow) {
+void Mover::start(const Copy& copy) {
+  const auto& [from, to] = copy;
+  if (from.bytes == 0) return;
+  if (from.tier != Tier::disk && to.tier != Tier::disk) {
+    return link().copy(from.data(), to.data(), from.bytes);
+  }
+  for (Index done = 0; done < from.bytes; done += piece_bytes) {
+    const Index count = std::min(piece_bytes, from.bytes - done);
+    finish(next_tag_);
+    start_piece(next_tag_, {from.slice(done, count), to.slice(done, count)});
+    next_tag_ = (next_tag_ + 1) % DiskQueue::depth;
+  }
+}
+
+void Mover::start_piece(int tag, const Copy& piece) {
   auto [from, to] = piece;
   if (from.tier == Tier::disk) {
     if (to.tier == Tier::device) onward_[tag] = std::exchange(to, staging(tag, to.bytes));
     return disk().start_read(tag, from.offset, to.as<std::byte>());
   }
-  if (from.tier == Tier::device || narrow) {
+  if (from.tier == Tier::device) {
     const Extent buffer = staging(tag, from.bytes);
     link().copy(from.data(), buffer.data(), from.bytes);
-    if (narrow) narrow(buffer.as<std::byte>());
-    from = buffer.slice(0, to.bytes);
+    from = buffer;
   }
-  if (to.tier == Tier::disk) return disk().start_write(tag, to.offset, from.as<std::byte>());
-  link().copy(from.data(), to.data(), to.bytes);
+  disk().start_write(tag, to.offset, from.as<std::byte>());
 }
 
 void Mover::finish(int tag) {

@@ -9,9 +9,13 @@
 
 namespace lockstep {
 
-/// Rewrites a piece of a copy in host memory, leaving the shorter result at its start. The pieces
-/// come in their order.
-using Narrowing = std::function<void(std::span<std::byte>)>;
+/// Shortens what a copy takes from the device, while it is still there.
+struct Narrowing {
+  Index stretch_bytes = 0;
+  /// Gets the source's stretches in their order, and returns the device memory that holds the
+  /// result until the next call.
+  std::function<Extent(const DeviceLink&, const Extent&)> narrow = {};
+};
 
 /// Copies between any two tiers on the calling thread. A copy that involves the disk goes piece by
 /// piece, so that the disk works on some pieces while another crosses to or from the device.
@@ -19,15 +23,17 @@ class Mover {
  public:
   static constexpr Index piece_bytes = Index{1} << 20;
 
-  /// Copies between device and disk need `staging`, and so do narrowing ones.
+  /// Copies between device and disk need `staging`.
   Mover(Arena& arena, bool staging);
 
-  /// With `narrow`, each destination is shorter than its source by the factor that it applies.
-  void move(std::span<const Copy> copies, const Narrowing& narrow = {});
+  /// With a `narrowing`, each destination is as long as what that makes of its source.
+  void move(std::span<const Copy> copies, const Narrowing& narrowing = {});
   void fill(const Extent& device, unsigned char value) const;
 
  private:
-  void start(int tag, const Copy& piece, const Narrowing& narrow);
+  /// A source on the device is free again when this returns.
+  void start(const Copy& copy);
+  void start_piece(int tag, const Copy& piece);
   void finish(int tag);
   Extent staging(int tag, Index bytes) const;
   DiskQueue& disk();
@@ -37,6 +43,7 @@ class Mover {
   Extent staging_;
   std::optional<DeviceLink> link_;
   std::optional<DiskQueue> disk_;
+  int next_tag_ = 0;
   /// By tag: where a piece goes once it has been read into the staging buffer.
   std::array<Extent, DiskQueue::depth> onward_;
 };

@@ -12,7 +12,7 @@ struct Traffic {
   Index disk_written = 0;
   Index sent = 0;              ///< To other ranks.
   Index sent_to_replicas = 0;  ///< The part of that which leaves the shard group.
-  Index within_device = 0;     ///< Read plus written there by copies and fills.
+  Index within_device = 0;     ///< Read plus written there by copies, fills and narrowing.
   /// Counts. They are of the collectives on weights and gradients, and of the messages that a ring
   /// or a direct exchange sends for them, however the library cuts those.
   Index collectives = 0;
@@ -22,8 +22,13 @@ struct Traffic {
     const Tier from = copy.from.tier;
     const Tier to = copy.to.tier;
     if (from == Tier::device && to == Tier::device) return {.within_device = 2 * copy.to.bytes};
-    return {to == Tier::device ? copy.to.bytes : 0, from == Tier::device ? copy.from.bytes : 0,
-            from == Tier::disk ? copy.from.bytes : 0, to == Tier::disk ? copy.to.bytes : 0};
+    // A longer source is narrowed on the device first.
+    const Index bytes = copy.to.bytes;
+    return {.to_device = to == Tier::device ? bytes : 0,
+            .from_device = from == Tier::device ? bytes : 0,
+            .disk_read = from == Tier::disk ? bytes : 0,
+            .disk_written = to == Tier::disk ? bytes : 0,
+            .within_device = copy.from.bytes > bytes ? copy.from.bytes + bytes : 0};
   }
 
   void add(const Traffic& other, Index times = 1) {

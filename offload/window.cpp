@@ -25,13 +25,12 @@ bool covers(const Extent& outer, const Extent& inner) {
 
 }  // namespace
 
-Window::Window(CopyEngine& engine, const std::string& purpose, std::vector<Index> sizes, Tier home,
-               bool narrows)
+Window::Window(CopyEngine& engine, const std::string& purpose, std::vector<Index> sizes, Tier home)
     : sizes_(std::move(sizes)),
       poisons_(engine.arena().poisons()),
       memory_(engine.arena().allocate(Tier::device, purpose, largest_pair(sizes_))),
       inward_(engine, home == Tier::disk),
-      outward_(engine, home == Tier::disk || narrows) {}
+      outward_(engine, home == Tier::disk) {}
 
 Extent Window::place_of(int item) const {
   return memory_.slice(item % 2 == 0 ? 0 : memory_.bytes - sizes_[item], sizes_[item]);
@@ -83,9 +82,9 @@ Event Window::fetch(int item, std::vector<Copy> copies, const Event& stored) {
               [&](const Event& free) { return inward_.copy(std::move(copies), free + stored); });
 }
 
-Event Window::release(int item, std::vector<Copy> copies, Narrowing narrow) {
+Event Window::release(int item, std::vector<Copy> copies, Narrowing narrowing) {
   return then(item, [&](const Event& filled) {
-    return outward_.copy(std::move(copies), filled, std::move(narrow));
+    return outward_.copy(std::move(copies), filled, std::move(narrowing));
   });
 }
 

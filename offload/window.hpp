@@ -14,8 +14,7 @@ namespace lockstep {
 class Window {
  public:
   /// `sizes` are in bytes, by item. `home` is the tier that items come from and go to.
-  Window(CopyEngine& engine, const std::string& purpose, std::vector<Index> sizes, Tier home,
-         bool narrows = false);
+  Window(CopyEngine& engine, const std::string& purpose, std::vector<Index> sizes, Tier home);
 
   Extent place_of(int item) const;
   /// Whether claiming any later item would overwrite this one.
@@ -30,7 +29,7 @@ class Window {
   /// These need a claimed item, and return their own end.
   Event clear(int item, const Extent& part);
   Event fetch(int item, std::vector<Copy> copies, const Event& stored = {});
-  Event release(int item, std::vector<Copy> copies, Narrowing narrow = {});
+  Event release(int item, std::vector<Copy> copies, Narrowing narrowing = {});
   /// For other streams: `start` takes the event to start after, and returns its work's end.
   template <class Start>
   Event then(int item, const Start& start) {

@@ -125,6 +125,7 @@ std::optional<int> RunPlan::ranks_that_fit() const {
 std::string RunPlan::reason_against(const Placement& plainer) const {
   Placement shortest = plainer;
   if (!layout_.request.wave) shortest.wave = 1;
+  shortest.held_term_bytes = 0;
   const Plan other = planner_.assess(shortest);
   for (const Tier tier : all_tiers) {
     if (other.shortfall[tier] == 0) continue;
@@ -164,11 +165,14 @@ Settings RunPlan::reasons() const {
   if (!request.wave && chosen.wave > 1) {
     const Index passes = planner_.own_micro_batches();
     const bool moves_each_wave = chosen.shards_gradients() || chosen.homes.offloads();
+    const char* gain = plan_.footprint[Tier::device].contains("gradient terms")
+                           ? "its micro-batches share their passes over the gradients' integer sums"
+                           : "longer passes hide more of the transfers between ranks";
     all.emplace_back("wave",
                      moves_each_wave
                          ? fmt::format("state moves once a wave, and a step has {} instead of {}",
                                        ceil_div(passes, chosen.wave), passes)
-                         : "longer passes hide more of the transfers between ranks");
+                         : gain);
   }
   return all;
 }

@@ -32,8 +32,8 @@ void time_sums(const Path& config) {
     Accumulator next{reinterpret_cast<Fixed*>(sums.data()), term_limit(11),
                      reinterpret_cast<std::int32_t*>(sums.data() + sum_bytes)};
     for (const TensorSpec& tensor : model.tensors) {
-      const Matrix term = Matrix::dense(terms.data(), DType::fp32, tensor.rows(), tensor.columns());
-      tuned_kernels().add_term(space, term, next);
+      const auto* term = reinterpret_cast<const float*>(terms.data());
+      tuned_kernels().add_terms(space, {{term}, {{tensor.elements(), next}}});
       next.sums += tensor.elements();
     }
     fence(space);

@@ -6,6 +6,7 @@
 
 #include "model/core/errors.hpp"
 #include "model/core/kokkos.hpp"
+#include "model/core/side_kernel.hpp"
 
 namespace lockstep {
 namespace {
@@ -68,6 +69,8 @@ Buffer Buffer::on_host(const std::string& label, Index bytes) {
 CUstream_st* cuda_stream_of(const ExecSpace& space) { return space.instance.cuda_stream(); }
 #else
 void submit_kernel(const std::function<void()>& launch) { launch(); }
+
+void submit_side_kernel(CUstream_st* /*stream*/, const std::function<void()>& kernel) { kernel(); }
 #endif
 
 }  // namespace lockstep

@@ -17,6 +17,8 @@ class DeviceLink {
   /// Either address may be the host's or the device's.
   void copy(const void* from, void* to, Index bytes) const;
   void fill(void* device, Index bytes, unsigned char value) const;
+  /// `launch` gives the stream to `for_each_index_beside`. On a CPU the stream is null.
+  void run_kernels(const std::function<void(CUstream_st*)>& launch) const;
 
  private:
   struct Queue;

@@ -43,6 +43,11 @@ void DeviceLink::fill(void* device, Index bytes, unsigned char value) const {
   memset(device, value, bytes);
 }
 
+// NOLINTNEXTLINE(readability-convert-member-functions-to-static)
+void DeviceLink::run_kernels(const std::function<void(CUstream_st*)>& launch) const {
+  launch(nullptr);
+}
+
 std::optional<Index> free_device_memory() { return std::nullopt; }
 
 std::optional<int> built_architecture() { return std::nullopt; }

@@ -18,7 +18,7 @@ lockstep_library(lockstep_kernels KOKKOS
 # A CPU build compiles these only for its tests.
 lockstep_library(lockstep_gpu_kernels KOKKOS
   SOURCES gpu/activations.cpp gpu/attention.cpp gpu/cached_attention.cpp gpu/elementwise.cpp
-          gpu/loss.cpp gpu/norm.cpp gpu/optimizer.cpp gpu/tiled_attention.cpp
+          gpu/loss.cpp gpu/norm.cpp gpu/optimizer.cpp gpu/terms.cpp gpu/tiled_attention.cpp
   PUBLIC lockstep_core)
 set_target_properties(lockstep_gpu_kernels PROPERTIES EXCLUDE_FROM_ALL ON)
 

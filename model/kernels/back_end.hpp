@@ -31,7 +31,7 @@ struct KernelNeeds {
   Index logit_alignment;
   /// Layers with one input are one product, so their outputs should lie side by side.
   bool joins_products;
-  /// A weight's gradient passes through fp32 memory and `add_term`, not `add_weight_gradient`.
+  /// A weight's gradient passes through fp32 memory and `add_terms`, not `add_weight_gradient`.
   bool stages_weight_terms;
   /// The addend of `matmul` may have a stride of 0, so that one row of biases stands for all.
   bool broadcasts_addends;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "model/core/batch.hpp"
 #include "model/core/carver.hpp"
@@ -14,6 +15,8 @@
 #include "model/kernels/dropout.hpp"
 
 namespace lockstep {
+
+class DeviceLink;
 
 /// A factor of a matrix product.
 struct Operand {
@@ -44,6 +47,29 @@ struct Norming {
   Matrix bias = {};
 };
 
+/// Terms of the same weights' gradient, each a dense fp32 array.
+struct Terms {
+  /// The most that a kernel adds in one pass over the sums.
+  static constexpr int most_in_a_pass = 16;
+
+  struct Tensor {
+    Index elements = 0;
+    Accumulator accumulator;
+  };
+
+  std::vector<const float*> values;
+  std::vector<Tensor> tensors;  ///< They lie end to end in each term, as a joined product has them.
+};
+
+/// Whole blocks of a gradient's totals, and where they go as fp32. Each array starts on 16 bytes.
+struct Rounding {
+  const Fixed* totals = nullptr;
+  Index blocks = 0;
+  float* values = nullptr;
+  double* lane_sums = nullptr;  ///< Scratch memory for `square_lanes` numbers a block.
+  double* squares = nullptr;    ///< As from `block_squares`.
+};
+
 /// A run of one tensor's elements that starts on a block boundary.
 struct OptimizerSlice {
   Index count = 0;
@@ -66,8 +92,8 @@ struct Kernels {
   /// Adds transpose(output_gradient) input as one term.
   void (*add_weight_gradient)(const ExecSpace&, Matrix output_gradient, Matrix input,
                               Accumulator weight);
-  /// Adds an fp32 matrix as one term.
-  void (*add_term)(const ExecSpace&, Matrix term, Accumulator weight);
+  /// Rounds each term by itself, so it changes no bit which terms are added together.
+  void (*add_terms)(const ExecSpace&, const Terms&);
   /// Adds the sum of the rows as one term.
   void (*add_row_sum)(const ExecSpace&, Matrix rows, Accumulator bias);
 
@@ -117,8 +143,10 @@ struct Kernels {
                         float* losses, Matrix gradient);
 
   /// The sum of squares of each of `blocks` whole blocks, after rounding the totals to fp32. This
-  /// and the next two must give the bits of their twins in host/optimizer.hpp.
+  /// and the next three must give the bits of their twins in host/optimizer.hpp.
   void (*block_squares)(const ExecSpace&, const Fixed* gradient, Index blocks, double* squares);
+  /// Runs beside the other kernels, for the thread that uses the link, and returns when complete.
+  void (*round_totals)(const DeviceLink&, const Rounding&);
   void (*adamw)(const ExecSpace&, const AdamWStep&, const OptimizerSlice&);
   /// XXH64 of each block, the last of which may be short, seeded with `seed` plus its number.
   void (*block_hashes)(const ExecSpace&, const float* values, Index count, std::uint64_t seed,

@@ -1,21 +1,23 @@
 #include "model/parts/linear.hpp"
 
+#include "model/parts/weight_term.hpp"
+
 namespace lockstep {
 namespace {
 
-Matrix carve_weight_term(Carver& memory, const KernelNeeds& needs, Index rows, Index columns) {
-  return needs.stages_weight_terms ? memory.matrix(DType::fp32, rows, columns) : Matrix{};
+void count_weight_term(Carver& counter, const KernelNeeds& needs, Index rows, Index columns) {
+  if (needs.stages_weight_terms) counter.matrix(DType::fp32, rows, columns);
 }
 
 /// Adds transpose(left) right as one term.
 void add_product(const Pass& pass, Carver memory, const Matrix& left, const Matrix& right,
                  TensorId tensor) {
-  const Matrix term = carve_weight_term(memory, pass.needs, left.columns, right.columns);
-  if (term.empty()) {
+  if (!pass.needs.stages_weight_terms) {
     return pass.kernels.add_weight_gradient(pass.space, left, right, pass.gradient(tensor));
   }
-  pass.kernels.matmul(pass.space, transposed(left), plain(right), {}, term);
-  pass.kernels.add_term(pass.space, term, pass.gradient(tensor));
+  const WeightTerm term(pass, memory, left.columns, right.columns);
+  pass.kernels.matmul(pass.space, transposed(left), plain(right), {}, term.matrix());
+  term.add_to(tensor);
 }
 
 /// An adapter at work. Its inner activations are so cheap that each use computes them anew.
@@ -158,10 +160,10 @@ void Linear::add_weight_gradients(const Pass& pass, const Matrix& x, const Matri
 
 Index Linear::scratch_bytes(Arithmetic arithmetic, Index rows) const {
   Carver counter;
-  if (!is_frozen) carve_weight_term(counter, arithmetic.needs, outputs, inputs);
+  if (!is_frozen) count_weight_term(counter, arithmetic.needs, outputs, inputs);
   if (adapter) {
     [[maybe_unused]] const Adaptation::Memory counted(counter, *this, arithmetic.dtype, rows);
-    carve_weight_term(counter, arithmetic.needs, adapter->rank, std::max(outputs, inputs));
+    count_weight_term(counter, arithmetic.needs, adapter->rank, std::max(outputs, inputs));
   }
   return counter.used();
 }
@@ -201,14 +203,15 @@ void Projections::backward(const Pass& pass, const Matrix& x, const std::vector<
     return;
   }
   if (!layers.front().is_frozen) {
-    const Matrix terms = Carver(pass.scratch).matrix(DType::fp32, outputs(), x.columns);
-    pass.kernels.matmul(pass.space, transposed(all->outputs), plain(x), {}, terms);
-    Index first = 0;
+    Carver memory = pass.scratch;
+    const WeightTerm term(pass, memory, outputs(), x.columns);
+    pass.kernels.matmul(pass.space, transposed(all->outputs), plain(x), {}, term.matrix());
+    std::vector<Terms::Tensor> tensors;
+    tensors.reserve(layers.size());
     for (const Linear& layer : layers) {
-      pass.kernels.add_term(pass.space, terms.row_range(first, layer.outputs),
-                            pass.gradient(layer.weight));
-      first += layer.outputs;
+      tensors.push_back({layer.outputs * layer.inputs, pass.gradient(layer.weight)});
     }
+    term.add_to(std::move(tensors));
   }
   pass.kernels.matmul(pass.space, plain(all->outputs), plain(all->weights), {}, dx);
   for (std::size_t i = 0; i < layers.size(); ++i) {

@@ -10,6 +10,7 @@
 namespace lockstep {
 
 using TensorId = int;
+class HeldTerms;
 
 /// How arithmetic is done, and where.
 struct Compute : Arithmetic {
@@ -58,6 +59,7 @@ struct Pass : Compute {
   /// Kept for one call. A part takes what it needs, and leaves the rest to the parts that it calls.
   Carver scratch;
   Matrix cache = {};  ///< While generating: the layer's keys and values, a row per token.
+  HeldTerms* held_terms = nullptr;  ///< With none, each `WeightTerm` is added at once.
 
   Matrix weight(TensorId id) const { return id < 0 ? Matrix{} : weights[id]; }
   /// It has no sums if the tensor is absent or frozen.

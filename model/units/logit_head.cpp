@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "model/parts/weight_term.hpp"
+
 namespace lockstep {
 namespace {
 
@@ -37,7 +39,8 @@ class TargetChunk {
  public:
   TargetChunk(const Pass& pass, const HeadParts& parts, Index first, Index count)
       : batch_(targets_of(pass.batch, first)),
-        pass_{pass, batch_, pass.weights, pass.gradients, pass.saved, pass.scratch},
+        pass_{pass,       batch_,       pass.weights, pass.gradients,
+              pass.saved, pass.scratch, {},           pass.held_terms},
         parts_(parts),
         memory_(pass_.scratch, parts, pass.arithmetic(), count) {}
   TargetChunk(const TargetChunk&) = delete;
@@ -131,9 +134,10 @@ void LogitHead::apply_loss(Pass pass, const Matrix& input, const Loss& loss,
   const Linear& projection = parts_.projection;
   const bool training = !gradient.empty();
   if (training) fill_zeros(pass.space, gradient.floats(), gradient.rows * gradient.columns);
-  const Matrix term = sums_chunks(projection, pass.needs)
-                          ? pass.scratch.matrix(DType::fp32, projection.outputs, projection.inputs)
-                          : Matrix{};
+  std::optional<WeightTerm> term;
+  if (sums_chunks(projection, pass.needs)) {
+    term.emplace(pass, pass.scratch, projection.outputs, projection.inputs);
+  }
 
   // Near-equal chunks: a short last one would cost a whole pass over the weights.
   const Index chunks = ceil_div(batch.targets, pass.needs.chunk_targets);
@@ -145,13 +149,12 @@ void LogitHead::apply_loss(Pass pass, const Matrix& input, const Loss& loss,
     loss(first, memory.logits, training ? memory.d_logits() : Matrix{});
     if (!training) continue;
 
-    if (term.empty()) {
-      chunk.add_projection_gradient();
-    } else {
+    if (term) {
       pass.kernels.matmul(pass.space, transposed(memory.d_logits()), plain(memory.features),
-                          number == 0 ? Matrix{} : term, term);
-      if (number + 1 == chunks)
-        pass.kernels.add_term(pass.space, term, pass.gradient(projection.weight));
+                          number == 0 ? Matrix{} : term->matrix(), term->matrix());
+      if (number + 1 == chunks) term->add_to(projection.weight);
+    } else {
+      chunk.add_projection_gradient();
     }
     chunk.backward(gradient);
   }

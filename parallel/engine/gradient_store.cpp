@@ -3,12 +3,16 @@
 #include <algorithm>
 #include <cmath>
 
-#include "model/kernels/host/optimizer.hpp"
-
 namespace lockstep {
 namespace {
 
 constexpr Index sum_bytes = sizeof(Fixed);
+
+/// The totals that are rounded at once on their way out. On a CPU the result then stays in cache.
+/// On a GPU each such kernel may have to wait for a matrix product, so they are few.
+Index rounded_elements(BackEnd back_end) {
+  return Index{1} << (back_end == BackEnd::gpu ? 24 : 17);
+}
 
 RankContext::GroupBytes bytes_of_sums(const RankContext& rank) {
   return [&rank](GroupId group) { return rank.maps[group].elements() * sum_bytes; };
@@ -42,14 +46,21 @@ GradientStore::GradientStore(RankContext& rank)
     trained_by_unit_.push_back(rank.groups_of(unit, Groups::trained));
     for (const GroupId group : trained_by_unit_.back()) ++groups_[group].users;
   }
-  if (!offloaded()) {
-    const Index bytes = rank.largest_shard(Groups::trained) / block_size * Index{sizeof(double)};
-    block_squares_ = rank.arena.allocate(Tier::device, "gradients", bytes);
-    block_squares_on_host_ = rank.arena.allocate(Tier::host, "transfer buffers", bytes);
+  Index measured = rank.largest_shard(Groups::trained);
+  if (offloaded()) {
+    measured = std::min(measured, rounded_elements(rank.work.back_end));
+    rounded_ =
+        rank.arena.allocate(Tier::device, "transfer buffers", measured * Index{sizeof(float)});
+    lane_sums_ = rank.arena.allocate(Tier::device, "transfer buffers",
+                                     measured / block_size * square_lanes * Index{sizeof(double)});
   }
+  const Index square_bytes = measured / block_size * Index{sizeof(double)};
+  block_squares_ = rank.arena.allocate(Tier::device, offloaded() ? "transfer buffers" : "gradients",
+                                       square_bytes);
+  block_squares_on_host_ = rank.arena.allocate(Tier::host, "transfer buffers", square_bytes);
   if (sharded || offloaded()) {
     window_.emplace(rank.copies, "transfer buffers",
-                    rank.unit_bytes(Groups::trained, bytes_of_sums(rank)), tier, offloaded());
+                    rank.unit_bytes(Groups::trained, bytes_of_sums(rank)), tier);
   }
 }
 
@@ -175,19 +186,22 @@ void GradientStore::close(int unit) {
   if (window_) window_->forget(unit);
 }
 
-// Runs on the copying thread, so the norm costs no pass over the home.
+// The copying thread launches this, once the sum over ranks has ended. From the computing thread it
+// would queue behind the next unit's kernels, and so would the copy. The norm then costs no pass
+// over the home.
 Narrowing GradientStore::rounding_and_measuring(GroupId group) {
-  return [this, group, done = Index{0}](std::span<std::byte> totals) mutable {
-    std::array<float, block_size> values;
-    std::vector<double> squares;
-    for (std::size_t at = 0; at < totals.size(); at += block_size * sum_bytes) {
-      host::round_totals(reinterpret_cast<const Fixed*>(&totals[at]), block_size, values.data());
-      squares.push_back(host::sum_of_squares(values.data()));
-      memcpy(&totals[at / 2], values.data(), sizeof values);
-    }
-    add_squares(group, done, squares);
-    done += std::ssize(squares) * block_size;
-  };
+  return {2 * rounded_.bytes,
+          [this, group, done = Index{0}](const DeviceLink& link, const Extent& sums) mutable {
+            const Index blocks = sums.bytes / sum_bytes / block_size;
+            rank_.machine().kernels.round_totals(
+                link, {sums.elements<Fixed>(), blocks, rounded_.elements<float>(),
+                       lane_sums_.elements<double>(), block_squares_.elements<double>()});
+            const std::span<double> squares = block_squares_on_host_.as<double>().first(blocks);
+            link.copy(block_squares_.data(), squares.data(), blocks * Index{sizeof(double)});
+            add_squares(group, done, squares);
+            done += blocks * block_size;
+            return rounded_.slice(0, sums.bytes / 2);
+          }};
 }
 
 void GradientStore::add_squares(GroupId group, Index first, std::span<const double> of_blocks) {

@@ -84,6 +84,8 @@ class GradientStore {
   std::vector<float> largest_rejected_;  ///< By TensorId, on any rank; zero for none.
   std::vector<Accumulator> table_;
   Extent rejected_;
+  Extent rounded_;  ///< Offloaded totals, on their way out.
+  Extent lane_sums_;
   Extent block_squares_;
   Extent block_squares_on_host_;
   ExactSum squares_;

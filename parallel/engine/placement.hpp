@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <optional>
 
 #include "offload/extent.hpp"
@@ -28,6 +29,8 @@ struct Placement {
   std::optional<Stress> stress = {};
   /// Host memory that the state passes through on its way to and from a checkpoint.
   Index save_buffer_bytes = Index{16} << 20;
+  /// The most device memory in which a GPU's terms of weight gradients may wait for later ones.
+  Index held_term_bytes = std::numeric_limits<Index>::max();
 
   bool shards_gradients() const { return zero >= 2 && shard_size > 1; }
   bool shards_weights() const { return zero >= 3 && shard_size > 1; }

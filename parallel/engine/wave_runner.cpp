@@ -38,7 +38,8 @@ WaveRunner::WaveRunner(RankContext& rank, WeightStore& weights,
       gradients_(gradients),
       first_trained_unit_(first_trained_unit(rank)),
       inputs_(rank, input_bytes(rank.work),
-              rank.work.trains() ? std::optional(rank.placement.homes.activations) : std::nullopt) {
+              rank.work.trains() ? std::optional(rank.placement.homes.activations) : std::nullopt),
+      term_passes_(rank.work) {
   const Workload& work = rank.work;
   const Placement& placement = rank.placement;
   const Model& model = work.model;
@@ -54,6 +55,9 @@ WaveRunner::WaveRunner(RankContext& rank, WeightStore& weights,
     scratch_bytes = std::max(scratch_bytes, need.scratch);
   }
   scratch_ = allocate(scratch_bytes);
+  const Extent terms =
+      rank_.arena.allocate(Tier::device, "gradient terms", term_passes_.held_bytes(placement));
+  held_terms_ = {terms.data(), terms.bytes};
   if (work.trains() && !placement.recompute) {
     saved_.emplace(rank_, saved_bytes, placement.homes.activations);
   } else {
@@ -134,7 +138,8 @@ std::vector<double> WaveRunner::evaluate(std::span<const MicroBatch> batches) {
     const auto region = rank_.region("loss");
     const auto& weights = weights_.acquire(head_unit());
     for (const Lane& lane : computed(wave)) {
-      std::ranges::copy(objective.score(head_pass(lane, weights, no_gradients)),
+      const Pass pass = pass_of(lane, head_unit(), weights, no_gradients);
+      std::ranges::copy(objective.score(head_pass(lane, pass)),
                         scores.begin() + starts[numbers[lane.number]]);
     }
   });
@@ -217,10 +222,8 @@ Matrix WaveRunner::residual(const Extent& memory, const Lane& lane) const {
   return Matrix::dense(memory.data(), DType::fp32, lane.batch.size.tokens, rank_.model.hidden);
 }
 
-HeadPass WaveRunner::head_pass(const Lane& lane, const std::vector<Matrix>& weights,
-                               const std::vector<Accumulator>& gradients) const {
-  return {*rank_.model.head, pass_of(lane, head_unit(), weights, gradients),
-          input_of(head_unit(), lane), lane.losses.elements<float>()};
+HeadPass WaveRunner::head_pass(const Lane& lane, const Pass& pass) const {
+  return {*rank_.model.head, pass, input_of(head_unit(), lane), lane.losses.elements<float>()};
 }
 
 void WaveRunner::forward(Wave wave, Purpose purpose) {
@@ -254,21 +257,37 @@ void WaveRunner::release_activations(Wave wave, int unit) {
   if (saved_) saved_->release(unit, saved);
 }
 
+void WaveRunner::for_each_backward_pass(
+    Wave wave, int unit, const std::vector<Matrix>& weights,
+    const std::vector<Accumulator>& gradients,
+    const std::function<void(const Lane&, const Pass&)>& visit) {
+  const Index most = term_passes_.micro_batches(unit, rank_.placement);
+  for (Wave rest = computed(wave); !rest.empty();) {
+    const Index count = std::min(most, std::ssize(rest));
+    held_terms_.add_together(rank_.compute(), count, [&](Index lane) {
+      Pass pass = pass_of(rest[lane], unit, weights, gradients);
+      pass.held_terms = &held_terms_;
+      visit(rest[lane], pass);
+    });
+    rest = rest.subspan(count);
+  }
+}
+
 void WaveRunner::start_backward(Wave wave, float target_weight) {
   const auto region = rank_.region("loss");
   const int unit = head_unit();
   const auto& weights = weights_.acquire(unit);
   const auto& gradients = gradients_.value().open(unit);
   prefetch_backward(unit - 1);
-  for (const Lane& lane : computed(wave)) {
+  for_each_backward_pass(wave, unit, weights, gradients, [&](const Lane& lane, const Pass& pass) {
     if (probe_) probe_->before_backward(unit, gradients);
-    rank_.model.objective->back_propagate(head_pass(lane, weights, gradients), target_weight,
+    rank_.model.objective->back_propagate(head_pass(lane, pass), target_weight,
                                           residual(lane.gradient, lane));
-    if (!probe_) continue;
+    if (!probe_) return;
     probe_->after_forward(unit, weights,
                           Matrix::dense(lane.losses.data(), DType::fp32, 1, lane.batch.targets));
     probe_->after_backward(unit, gradients);
-  }
+  });
   gradients_.value().close(unit);
 }
 
@@ -289,13 +308,12 @@ void WaveRunner::backward(Wave wave) {
     inputs_.acquire(unit);
     if (saved_) saved_->acquire(unit);
     prefetch_backward(unit - 1);
-    for (const Lane& lane : computed(wave)) {
-      const Pass pass = pass_of(lane, unit, weights, gradients);
+    for_each_backward_pass(wave, unit, weights, gradients, [&](const Lane& lane, const Pass& pass) {
       if (!saved_) layer.forward(pass, input_of(unit, lane), {});
       if (probe_) probe_->before_backward(unit, gradients);
       layer.backward(pass, input_of(unit, lane), residual(lane.gradient, lane));
       if (probe_) probe_->after_backward(unit, gradients);
-    }
+    });
     gradients_.value().close(unit);
   }
 }

@@ -3,10 +3,12 @@
 #include <optional>
 #include <span>
 
+#include "model/parts/weight_term.hpp"
 #include "parallel/engine/activation_store.hpp"
 #include "parallel/engine/gradient_store.hpp"
 #include "parallel/engine/probe.hpp"
 #include "parallel/engine/step_traffic.hpp"
+#include "parallel/engine/term_passes.hpp"
 #include "parallel/engine/weight_store.hpp"
 
 namespace lockstep {
@@ -55,6 +57,10 @@ class WaveRunner {
   void forward(Wave wave, Purpose purpose);
   void start_backward(Wave wave, float target_weight);
   void backward(Wave wave);
+  /// Calls `visit` with each lane that computes and its pass, and sees that its terms are added.
+  void for_each_backward_pass(Wave wave, int unit, const std::vector<Matrix>& weights,
+                              const std::vector<Accumulator>& gradients,
+                              const std::function<void(const Lane&, const Pass&)>& visit);
   void release_activations(Wave wave, int unit);
   void prefetch_backward(int unit);
 
@@ -66,8 +72,7 @@ class WaveRunner {
   Matrix input_of(int unit, const Lane& lane) const {
     return residual(inputs_.of(unit, lane.number), lane);
   }
-  HeadPass head_pass(const Lane& lane, const std::vector<Matrix>& weights,
-                     const std::vector<Accumulator>& gradients) const;
+  HeadPass head_pass(const Lane& lane, const Pass& pass) const;
   int head_unit() const { return rank_.model.unit_count() - 1; }
 
   RankContext& rank_;
@@ -82,6 +87,8 @@ class WaveRunner {
   std::vector<Matrix> caches_;  ///< By layer.
   Extent shared_saved_;
   Extent scratch_;
+  TermPasses term_passes_;
+  HeldTerms held_terms_;
   std::optional<Probe> probe_;
   Index trained_tokens_ = 0;
 };

@@ -106,6 +106,7 @@ CostModel::CostModel(const Workload& work, const Resources& resources, const Pas
     : resources_(resources),
       rates_(completed_rates(resources, work.dtype)),
       pass_(pass),
+      term_passes_(work),
       trains_(work.trains()),
       state_bytes_(work.optimization ? static_cast<double>(work.optimization->state_bytes()) : 0) {
   const Model& model = work.model;
@@ -122,10 +123,12 @@ CostModel::CostModel(const Workload& work, const Resources& resources, const Pas
 
   const int last = model.unit_count() - 1;
   UnitElements blocks;
+  converted_elements_.resize(model.unit_count());
   for (int unit = 1; unit < last; ++unit) {
     const UnitElements block = count_unit(model, unit);
     blocks = {blocks.all + block.all, blocks.trained + block.trained,
               blocks.in_matrices + block.in_matrices, blocks.in_last_matrix + block.in_last_matrix};
+    converted_elements_[unit] = block.trained;
   }
   const UnitElements head = count_unit(model, last);
   forward_operations_ = 2 * blocks.in_matrices * pass.tokens + pass.attention_operations / 3;
@@ -137,7 +140,7 @@ CostModel::CostModel(const Workload& work, const Resources& resources, const Pas
   // A GPU adds up the head's chunks before it converts them.
   const auto chunk = static_cast<double>(needs_of(back_end).chunk_targets);
   const double head_terms = resources.has_gpu ? 1 : std::ceil(pass.targets / chunk);
-  converted_bytes_ = conversion_bytes(back_end) * (blocks.trained + head_terms * head.trained);
+  converted_elements_[last] = head_terms * head.trained;
 
   // The embedding computes next to nothing, so it hides neither its own state nor the first
   // block's.
@@ -154,9 +157,21 @@ void CostModel::add_backward(Stretch& stretch, const Placement& placement, Index
   const auto passes = static_cast<double>(lanes);
   stretch.busy[Cost::compute] += passes * backward_operations_ / rate(Rate::compute);
   if (!trains_) return;
-  stretch.busy[Cost::integer_sums] += passes * converted_bytes_ / rate(Rate::memory);
+  stretch.busy[Cost::integer_sums] += converted_bytes(placement, lanes) / rate(Rate::memory);
   if (!placement.recompute) return;
   stretch.busy[Cost::recomputation] += passes * recomputed_operations_ / rate(Rate::compute);
+}
+
+// A GPU reads each term from memory. Writing it there is a part of its matrix product.
+double CostModel::converted_bytes(const Placement& placement, Index lanes) const {
+  const double term_bytes = resources_.has_gpu ? 4 * static_cast<double>(lanes) : 0;
+  double bytes = 0;
+  for (int unit = 0; unit < std::ssize(converted_elements_); ++unit) {
+    const Index passes = ceil_div(lanes, term_passes_.micro_batches(unit, placement));
+    bytes +=
+        converted_elements_[unit] * (term_bytes + sum_pass_bytes * static_cast<double>(passes));
+  }
+  return bytes;
 }
 
 void CostModel::add_update(Stretch& stretch, const Placement& placement) const {
@@ -170,9 +185,8 @@ void CostModel::add_update(Stretch& stretch, const Placement& placement) const {
     stretch.beside[Cost::update] += (host_update_bytes(state_bytes_) * own + rounded) /
                                     (gpu_host_memory_per_thread * resources_.threads);
   } else {
-    // The sums were also read and rounded on their way to the host.
     stretch.busy[Cost::update] +=
-        ((host_update_bytes(state_bytes_) + 12) * own + rounded) / rate(Rate::memory);
+        (host_update_bytes(state_bytes_) * own + rounded) / rate(Rate::memory);
   }
 }
 

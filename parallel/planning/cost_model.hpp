@@ -4,6 +4,7 @@
 
 #include "parallel/engine/rank_context.hpp"
 #include "parallel/engine/step_traffic.hpp"
+#include "parallel/engine/term_passes.hpp"
 #include "parallel/planning/resources.hpp"
 
 namespace lockstep {
@@ -55,9 +56,10 @@ class CostModel {
   /// The known one, or else a round figure.
   double rate(Rate which) const { return rates_[which]; }
   const PassLoad& pass() const { return pass_; }
+  const TermPasses& term_passes() const { return term_passes_; }
 
-  /// Bytes of memory that turning one element of a gradient into an integer moves.
-  static double conversion_bytes(BackEnd back_end) { return back_end == BackEnd::gpu ? 20 : 16; }
+  /// Bytes of memory that a pass over the integer sums moves for one of them.
+  static constexpr double sum_pass_bytes = 16;
   /// The same for the host's update of one parameter: it reads the gradient, and reads and writes
   /// the states.
   static double host_update_bytes(double state_bytes) { return 4 + 2 * state_bytes; }
@@ -71,6 +73,7 @@ class CostModel {
 
   void add_forward(Stretch& stretch, Index lanes) const;
   void add_backward(Stretch& stretch, const Placement& placement, Index lanes) const;
+  double converted_bytes(const Placement& placement, Index lanes) const;
   void add_update(Stretch& stretch, const Placement& placement) const;
   void add_transfers(Stretch& stretch, const Placement& placement, const Traffic& moved) const;
   double bytes_between_nodes(const Placement& placement, const Traffic& moved) const;
@@ -79,6 +82,7 @@ class CostModel {
   Resources resources_;
   ByRate<double> rates_;
   PassLoad pass_;
+  TermPasses term_passes_;
   bool trains_;
   double state_bytes_;  ///< Of one parameter.
   double trained_elements_ = 0;
@@ -87,7 +91,7 @@ class CostModel {
   double forward_operations_ = 0;
   double backward_operations_ = 0;
   double recomputed_operations_ = 0;
-  double converted_bytes_ = 0;
+  std::vector<double> converted_elements_;  ///< By unit.
   /// The share of a stretch's transfers that has no work beside it.
   double exposed_share_ = 0;
 };

@@ -10,6 +10,8 @@ namespace {
 
 /// A placement that is estimated to be this much slower than the best is as good.
 constexpr double tolerance = 1.02;
+/// The same for a shorter wave where terms are held. All that it saves is a GPU's spare memory.
+constexpr double wave_tolerance = 1.005;
 
 template <class T>
 std::vector<T> options_for(const std::optional<T>& asked, std::vector<T> open) {
@@ -73,7 +75,7 @@ StepTime Planner::step_time(const Placement& placement) const {
                              dry.count_traffic(own_micro_batches_, cost_model_.pass().size()));
 }
 
-/// Plainest first, each with the shortest wave that the request allows.
+/// Plainest first, each with the shortest wave that the request allows, and with no held terms.
 std::vector<Placement> Planner::candidates(const LayoutRequest& request) const {
   const int ranks = resources_.ranks;
   const bool trains = work_.trains();
@@ -105,6 +107,7 @@ std::vector<Placement> Planner::candidates(const LayoutRequest& request) const {
   }
   for (Placement& placement : all) {
     placement.save_buffer_bytes = request.save_buffer_bytes.value_or(placement.save_buffer_bytes);
+    placement.held_term_bytes = 0;
   }
   return all;
 }
@@ -141,6 +144,35 @@ Placement Planner::narrowed(Placement placement, double seconds) const {
   return placement;
 }
 
+Placement Planner::holding_terms(Placement placement) const {
+  if (!cost_model_.term_passes().can_be_shared()) return placement;
+  placement.held_term_bytes = 0;
+  const Index budget = resources_.budgets[Tier::device].value_or(std::numeric_limits<Index>::max());
+  const Index spare = budget - assess(placement).needs[Tier::device];
+  placement.held_term_bytes = spare - spare % page_bytes;
+  return placement;
+}
+
+Placement Planner::filled(const Placement& placement, const LayoutRequest& request) const {
+  if (request.wave) return holding_terms(placement);
+  Placement best = holding_terms(widened(placement));
+  const TermPasses& passes = cost_model_.term_passes();
+  if (!passes.lack_memory(best)) return best;
+  // The longest wave may leave its own terms no room.
+  double least = estimated_seconds(best);
+  for (Placement trial = best; passes.lack_memory(trial);) {
+    const Index shorter = trial.wave - std::max<Index>(1, trial.wave / 4);
+    trial.wave = ceil_div(own_micro_batches_, ceil_div(own_micro_batches_, shorter));
+    trial = holding_terms(trial);
+    const double seconds = estimated_seconds(trial);
+    if (seconds > tolerance * least) break;
+    if (seconds >= least) continue;
+    best = trial;
+    least = seconds;
+  }
+  return best;
+}
+
 Placement Planner::regrouped(const Placement& placement, const LayoutRequest& request) const {
   if (request.zero || request.shard_size) return placement;
   Placement best = placement;
@@ -150,8 +182,9 @@ Placement Planner::regrouped(const Placement& placement, const LayoutRequest& re
     Placement trial = placement;
     trial.shard_size = size /= 2;
     if (!request.wave) trial.wave = 1;
+    trial.held_term_bytes = 0;
     if (!assess(trial).fits()) break;
-    if (!request.wave) trial = widened(trial);
+    trial = filled(trial, request);
     if (const double seconds = estimated_seconds(trial); tolerance * seconds < least) {
       best = trial;
       least = seconds;
@@ -161,6 +194,7 @@ Placement Planner::regrouped(const Placement& placement, const LayoutRequest& re
 }
 
 Plan Planner::choose(const LayoutRequest& request) const {
+  const bool holds_terms = cost_model_.term_passes().can_be_shared();
   std::optional<Plan> closest;
   std::vector<std::pair<Placement, double>> fitting;
   for (const Placement& candidate : candidates(request)) {
@@ -168,22 +202,23 @@ Plan Planner::choose(const LayoutRequest& request) const {
     const bool is_first = !closest;
     if (is_first || distance(plan) < distance(*closest)) closest = plan;
     if (!plan.fits()) continue;
-    // Nothing is faster than a plainest placement that hardly waits, and moves nothing each wave.
-    if (is_first && !candidate.homes.offloads() && !candidate.shards_gradients()) {
+    // Nothing is faster than a plainest placement that hardly waits, and does nothing once a wave.
+    if (is_first && !holds_terms && !candidate.homes.offloads() && !candidate.shards_gradients()) {
       const StepTime time = step_time(candidate);
       if (time.total() <= tolerance * (time.total() - time.idle)) return plan;
     }
-    const Placement fastest = regrouped(request.wave ? candidate : widened(candidate), request);
+    const Placement fastest = regrouped(filled(candidate, request), request);
     fitting.emplace_back(fastest, estimated_seconds(fastest));
   }
   if (fitting.empty()) return closest.value();
 
   const auto seconds_of = [](const auto& entry) { return entry.second; };
   const double enough = tolerance * std::ranges::min(fitting, {}, seconds_of).second;
-  const Placement best = std::ranges::find_if(
-                             fitting, [&](double seconds) { return seconds <= enough; }, seconds_of)
-                             ->first;
-  return assess(request.wave ? best : narrowed(best, enough));
+  const auto& [best, its_seconds] = *std::ranges::find_if(
+      fitting, [&](double seconds) { return seconds <= enough; }, seconds_of);
+  if (request.wave) return assess(best);
+  return assess(
+      narrowed(best, holds_terms ? std::min(enough, wave_tolerance * its_seconds) : enough));
 }
 
 std::optional<Plan> Planner::compromise(const LayoutRequest& request) const {

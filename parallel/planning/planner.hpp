@@ -62,6 +62,10 @@ class Planner {
   /// `seconds`.
   Placement widened(Placement placement) const;
   Placement narrowed(Placement placement, double seconds) const;
+  /// With all spare device memory open to held terms.
+  Placement holding_terms(Placement placement) const;
+  /// With the memory that is spare given to a longer wave and to held terms, as is fastest.
+  Placement filled(const Placement& placement, const LayoutRequest& request) const;
   /// With shard groups of one node, or of a few, if that is faster.
   Placement regrouped(const Placement& placement, const LayoutRequest& request) const;
   double estimated_seconds(const Placement& placement) const {

@@ -196,8 +196,8 @@ double RateMeter::compute(const Model& model, DType dtype, const PassLoad& pass,
   }
   const double ranks_on_a_core = std::max(1.0, static_cast<double>(node_ranks_) / node_cores_);
   const double seconds = ranks_on_a_core * median_seconds(1, node_ranks_, [&] { sample.run(); });
-  const double converting = CostModel::conversion_bytes(BackEnd::cpu) *
-                            static_cast<double>(sample.trained_elements()) / memory_rate;
+  const double converting =
+      CostModel::sum_pass_bytes * static_cast<double>(sample.trained_elements()) / memory_rate;
   double operations = 0;
   for (int block = 0; block < blocks; ++block)
     operations += model.operations.blocks[block].of(batch);

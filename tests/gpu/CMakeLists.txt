@@ -68,10 +68,10 @@ lockstep_test(simulated-gpu.kernels ${simulated} --gtest_filter=${on_any_gpu}:Op
 set(simulated env OMP_THREAD_LIMIT=1 ${simulated})
 lockstep_test(simulated-gpu.reference ${simulated} --gtest_filter=*Reference*tuned:ReferenceHead.*)
 lockstep_test(simulated-gpu.families ${simulated}
-  --gtest_filter=*FamilyReference.*:TiersInFp16.*:TiersWithLora.*:TiersWithLargeGradients.*:MixedBlocks.*-*Portable*:*SixSteps*)
+  --gtest_filter=*FamilyReference.*:TiersInFp16.*:TiersWithLora.*:TiersOfHeldTerms.*:TiersWithLargeGradients.*:MixedBlocks.*-*Portable*:*SixSteps*)
 lockstep_test(simulated-gpu.tiers ${simulated} --gtest_filter=*Tiers.EveryCombination*/untied_bf16)
 lockstep_test(simulated-gpu.nccl ${MPIEXEC_EXECUTABLE} -n 4 ${simulated}
-  --gtest_filter=*Invariance.Delayed*/aligned_bf16:*Invariance.Delayed*/tied_fp32:SimulatedNetwork.*:FamilyLayoutsGenerating.*:*FamilyLayouts*/bert_lora)
+  --gtest_filter=*Invariance.Delayed*/aligned_bf16:*Invariance.Delayed*/tied_fp32:SimulatedNetwork.*:TiersOfHeldTerms.Of*:FamilyLayoutsGenerating.*:*FamilyLayouts*/bert_lora)
 lockstep_test(simulated-gpu.shared env SIMULATED_GPUS=0:90:132 ${MPIEXEC_EXECUTABLE} -n 2 ${simulated}
   --gtest_filter=*Tiers.EveryStage*/aligned_bf16:Resumes.*Bf16:InvarianceControl.*:SimulatedWave.*)
 lockstep_test(simulated-gpu.commands $<TARGET_FILE:gpu_program_tests>)

@@ -160,7 +160,6 @@ TEST_F(FarRows, GiveTheBitsOfNearOnes) {
     kernels.norm_backward(space(), x, {near().row_range(0, 1), 1e-3F}, near(), make.floats(width),
                           near(), make.accumulator(width));
     kernels.swiglu(space(), x, x, near());
-    kernels.add_term(space(), x, make.accumulator(rows * width));
     kernels.rotate(space(), make.matrix(DType::fp32, rows, 16), 1, x);
     kernels.attention(space(), {x, x, x, near(), make.matrix(DType::fp32, 1, rows), width, 1,
                                 make.array<std::int32_t>({0, rows}), rows});

@@ -2,7 +2,9 @@
 #include <gtest/gtest.h>
 
 #include <numeric>
+#include <thread>
 
+#include "model/core/device_link.hpp"
 #include "model/core/tensor_spec.hpp"
 #include "model/kernels/host/optimizer.hpp"
 #include "tests/support/operands.hpp"
@@ -21,8 +23,8 @@ TEST(OptimizerKernels, TwinsAgreeInEveryBit) {
                                make.floats(count, 0),
                                make.matrix(DType::bf16, 1, count)};
     for (Index update = 1; update <= 3; ++update) {
-      kernels.add_term(space(), make.matrix(DType::fp32, 1, count),
-                       {slice.gradient, term_limit(1), make.array<std::int32_t>({0})});
+      const Accumulator sums{slice.gradient, term_limit(1), make.array<std::int32_t>({0})};
+      kernels.add_terms(space(), {{make.floats(count)}, {{count, sums}}});
       kernels.adamw(space(), AdamWStep({.weight_decay = 0.1}, 0.01, update, 1 / 3.0F, true), slice);
     }
     std::uint64_t* hashes = make.array(std::vector<std::uint64_t>(108));
@@ -102,6 +104,69 @@ TEST_P(EachBackEnd, SumsTheSquaresOfEachBlock) {
   EXPECT_EQ(downloaded(squares, 2), (std::vector<double>{256, 264.75}));
 }
 
+TEST_P(EachBackEnd, RoundsTotalsForAnotherThreadAsTheHostDoes) {
+  const Index blocks = 67;
+  const Index count = blocks * block_size;
+  std::vector<Fixed> totals(count);
+  // Of every size, with all their low bits, so that the totals and their squares' sums round.
+  for (Index i = 0; i < count; ++i) totals[i] = bits_as<Fixed>(RandomStream(1).bits(i)) >> (i % 61);
+  std::vector<float> wanted(count + 1, 7);
+  std::vector<double> wanted_squares(blocks + 1, 7);
+  const Rounding rounding{make.array(totals), blocks, make.array(wanted),
+                          make.array(std::vector<double>(blocks * square_lanes, NAN)),
+                          make.array(wanted_squares)};
+  const DeviceLink link;
+  std::thread([&] { kernels.round_totals(link, rounding); }).join();
+
+  std::ranges::transform(totals, wanted.begin(), from_fixed);
+  for (Index block = 0; block < blocks; ++block) {
+    wanted_squares[block] = host::sum_of_squares(&wanted[block * block_size]);
+  }
+  EXPECT_EQ(downloaded(rounding.values, count + 1), wanted);
+  EXPECT_EQ(downloaded(rounding.squares, blocks + 1), wanted_squares);
+  EXPECT_EQ(downloaded(rounding.totals, count), totals);
+}
+
+TEST_P(EachBackEnd, AddsManyTermsAsIfEachCameAlone) {
+  constexpr int tensors = 4;
+  for (const Index length : {Index{36}, Index{37}}) {
+    for (const int count : {1, 2, 3, 8, 9, 16, 19}) {
+      Terms terms;
+      std::vector<std::vector<Fixed>> wanted(tensors, std::vector<Fixed>(length + 1, 7));
+      // Each tensor has a unit and a limit of its own.
+      for (int tensor = 0; tensor < tensors; ++tensor) {
+        terms.tensors.push_back(
+            {length,
+             {make.array(wanted[tensor]), std::ldexp(1.0F, tensor - 41),
+              make.array<std::int32_t>({0}), std::ldexp(fixed_units, -tensor)}});
+      }
+      std::array<float, tensors> largest{};
+      for (int term = 0; term < count; ++term) {
+        std::vector<float> values(tensors * length);
+        for (Index i = 0; i < tensors * length; ++i) {
+          // A few units each, so that rounding their sum would give something else.
+          const Index tensor = i / length;
+          values[i] = RandomStream(term).normal(i) * 0x1p-41F;
+          if (std::abs(values[i]) >= terms.tensors[tensor].accumulator.limit) {
+            largest[tensor] = std::max(largest[tensor], std::abs(values[i]));
+          } else {
+            wanted[tensor][i % length] +=
+                std::llrint(std::ldexp(values[i], 44 - static_cast<int>(tensor)));
+          }
+        }
+        terms.values.push_back(make.array(values));
+      }
+      kernels.add_terms(space(), terms);
+      EXPECT_TRUE(largest.front() > 0 && largest.back() == 0);
+      for (int tensor = 0; tensor < tensors; ++tensor) {
+        const Accumulator& found = terms.tensors[tensor].accumulator;
+        EXPECT_EQ(downloaded(found.sums, length + 1), wanted[tensor]) << count << " terms";
+        EXPECT_EQ(bits_as<float>(downloaded(found.rejected, 1).front()), largest[tensor]);
+      }
+    }
+  }
+}
+
 TEST_P(EachBackEnd, RoundsEveryTermToTheNearestEvenUnit) {
   std::vector<float> terms;
   std::vector<Fixed> wanted;
@@ -118,7 +183,7 @@ TEST_P(EachBackEnd, RoundsEveryTermToTheNearestEvenUnit) {
     const Accumulator of_product = make.accumulator(std::vector<Fixed>(terms.size(), 7));
     const Accumulator of_term = make.accumulator(std::vector<Fixed>(terms.size(), 7));
     kernels.add_weight_gradient(space(), make.row({1}), make.row(terms), of_product);
-    kernels.add_term(space(), make.row(terms), of_term);
+    kernels.add_terms(space(), {{make.array(terms)}, {{std::ssize(terms), of_term}}});
     EXPECT_EQ(downloaded(of_product.sums, std::ssize(terms)), wanted);
     EXPECT_EQ(downloaded(of_term.sums, std::ssize(terms)), wanted);
   }
@@ -145,7 +210,7 @@ TEST_P(EachBackEnd, RejectsTermsThatAreNotFiniteOrTooLarge) {
     const Matrix gradient = make.row(values);
     std::array<Operands, 3> of;
     kernels.add_weight_gradient(space(), make.row({1}), gradient, of[0].accumulator(40));
-    kernels.add_term(space(), gradient, of[1].accumulator(40));
+    kernels.add_terms(space(), {{gradient.floats()}, {{40, of[1].accumulator(40)}}});
     kernels.add_embedding_gradient(space(), gradient, make.array<Token>({0}), -1,
                                    of[2].accumulator(40));
     for (const Operands& each : of) {

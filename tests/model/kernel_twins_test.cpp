@@ -75,7 +75,7 @@ TEST_P(Twins, Matmul) {
       const Matrix narrow_sum = make.matrix(type, m, n, 0.01F);
       kernels.matmul(space(), x, plain(make.matrix(type, k, n)), narrow_sum, narrow_sum);
       kernels.add_row_sum(space(), input, make.accumulator(n));
-      kernels.add_term(space(), make.matrix(wide, m, n), make.accumulator(m * n));
+      kernels.add_terms(space(), {{make.floats(m * n)}, {{m * n, make.accumulator(m * n)}}});
       kernels.convert(space(), make.matrix(wide, m, n), make.matrix(type, m, n));
     });
   }

@@ -65,6 +65,15 @@ void DeviceLink::fill(void* device, Index bytes, unsigned char value) const {
   if (bytes > 0) check(cudaEventSynchronize(queue_->run(start)), action);
 }
 
+void DeviceLink::run_kernels(const std::function<void(CUstream_st*)>& launch) const {
+  const char* action = "run a kernel beside the others";
+  const auto start = [&](cudaStream_t stream) {
+    launch(stream);
+    check(cudaGetLastError(), action);
+  };
+  check(cudaEventSynchronize(queue_->run(start)), action);
+}
+
 std::optional<Index> free_device_memory() {
   std::size_t free = 0;
   std::size_t total = 0;

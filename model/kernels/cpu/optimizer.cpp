@@ -29,6 +29,14 @@ void block_squares(const ExecSpace& space, const Fixed* gradient, Index blocks, 
   });
 }
 
+void round_totals(const DeviceLink& /*link*/, const Rounding& of) {
+  for (Index block = 0; block < of.blocks; ++block) {
+    float* values = of.values + block * block_size;
+    host::round_totals(of.totals + block * block_size, block_size, values);
+    of.squares[block] = host::sum_of_squares(values);
+  }
+}
+
 void adamw(const ExecSpace& space, const AdamWStep& step, const OptimizerSlice& slice) {
   for_each_block(space, "adamw", slice.count, [&](Index first, Index count) {
     std::array<float, block_size> gradient;
@@ -51,6 +59,7 @@ void block_hashes(const ExecSpace& space, const float* values, Index count, std:
 
 void install_optimizer(Kernels& kernels) {
   kernels.block_squares = block_squares;
+  kernels.round_totals = round_totals;
   kernels.adamw = adamw;
   kernels.block_hashes = block_hashes;
 }

@@ -15,6 +15,7 @@ const Kernels& tuned_kernels() {
     gpu::install_loss(kernels);
     gpu::install_cached_attention(kernels);
     gpu::install_optimizer(kernels);
+    gpu::install_terms(kernels);
     kernels.attention = gpu::attention;
     kernels.attention_backward = gpu::attention_backward;
     kernels.matmul = cuda::matmul;

@@ -35,25 +35,6 @@ void scatter_rows(const ExecSpace& space, Matrix source, const std::int32_t* ind
   CopyRows{source, table, nullptr, indices}.launch(space, "scatter_rows", source.rows);
 }
 
-struct AddTerm {
-  Matrix term;
-  Accumulator accumulator;
-
-  template <int width>
-  LOCKSTEP_INLINE void run(Index row, Index column) const {
-    auto& place = pack_at<width>(accumulator.sums + row * term.columns + column);
-    const Floats<width> values = pack_at<width>(term.floats(row) + column);
-    Pack<Fixed, width> sums = place;
-    for (int i = 0; i < width; ++i) sums[i] += portable::checked_term(accumulator, values[i]);
-    place = sums;
-  }
-};
-
-void add_term(const ExecSpace& space, Matrix term, Accumulator accumulator) {
-  const bool packed = has_packs(2, {term}) && is_aligned(accumulator.sums, 16);
-  for_each_pack<2>(space, "add_term", term.rows, term.columns, packed, AddTerm{term, accumulator});
-}
-
 /// One element a thread, so that a warp's atomic additions fall on neighbouring words.
 struct AddEmbeddingGradient {
   Matrix gradient;
@@ -139,7 +120,6 @@ void install_elementwise(Kernels& kernels) {
   kernels.convert = convert;
   kernels.gather_rows = gather_rows;
   kernels.scatter_rows = scatter_rows;
-  kernels.add_term = add_term;
   kernels.add_embedding_gradient = add_embedding_gradient;
   kernels.rotate = rotate;
   kernels.blend = blend;

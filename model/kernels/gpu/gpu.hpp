@@ -12,6 +12,7 @@ void install_norm(Kernels& kernels);
 void install_loss(Kernels& kernels);
 void install_cached_attention(Kernels& kernels);
 void install_optimizer(Kernels& kernels);
+void install_terms(Kernels& kernels);
 
 /// For any type and head size, without tensor cores.
 void tiled_attention(const ExecSpace& space, const Attention& attention);

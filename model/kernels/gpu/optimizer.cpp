@@ -1,4 +1,5 @@
 // Passes over the training state, with the bits of host/optimizer.hpp. nvcc must not contract them.
+#include "model/core/side_kernel.hpp"
 #include "model/kernels/gpu/gpu.hpp"
 #include "model/kernels/gpu/team.hpp"
 #include "model/kernels/portable/float_hash.hpp"
@@ -41,6 +42,56 @@ struct BlockSquares {
 void block_squares(const ExecSpace& space, const Fixed* gradient, Index blocks, double* squares) {
   for_each_team(space, "block_squares", ceil_div(blocks, BlockSquares::team_blocks),
                 BlockSquares{gradient, blocks, squares});
+}
+
+/// A thread to four neighbouring lanes of a block.
+struct RoundLanes {
+  static constexpr int width = 4;
+  static constexpr Index block_threads = square_lanes / width;
+  static constexpr int in_flight = 4;
+
+  Rounding of;
+
+  LOCKSTEP_INLINE void operator()(Index thread) const {
+    const Index start = thread / block_threads * block_size + thread % block_threads * width;
+    Pack<double, width> sums{};
+    for (Index first = start; first < start + block_size; first += in_flight * square_lanes) {
+      Array<Pack<Fixed, width>, in_flight> totals;
+      LOCKSTEP_UNROLL
+      for (int turn = 0; turn < in_flight; ++turn) {
+        totals[turn] = pack_at<width>(of.totals + first + turn * square_lanes);
+      }
+      LOCKSTEP_UNROLL
+      for (int turn = 0; turn < in_flight; ++turn) {
+        Floats<width> values;
+        for (int i = 0; i < width; ++i) {
+          values[i] = from_fixed(totals[turn][i]);
+          sums[i] += static_cast<double>(values[i]) * values[i];
+        }
+        pack_at<width>(of.values + first + turn * square_lanes) = values;
+      }
+    }
+    pack_at<width>(of.lane_sums + thread * width) = sums;
+  }
+};
+
+struct AddLanes {
+  Rounding of;
+
+  LOCKSTEP_INLINE void operator()(Index block) const {
+    const Pack<double, warp> sums = pack_at<warp>(of.lane_sums + block * square_lanes);
+    double total = 0;
+    LOCKSTEP_UNROLL
+    for (int lane = 0; lane < warp; ++lane) total += sums[lane];
+    of.squares[block] = total;
+  }
+};
+
+void round_totals(const DeviceLink& link, const Rounding& of) {
+  link.run_kernels([&](CUstream_st* stream) {
+    for_each_index_beside(stream, of.blocks * RoundLanes::block_threads, RoundLanes{of});
+    for_each_index_beside(stream, of.blocks, AddLanes{of});
+  });
 }
 
 struct AdamW {
@@ -113,6 +164,7 @@ void block_hashes(const ExecSpace& space, const float* values, Index count, std:
 
 void install_optimizer(Kernels& kernels) {
   kernels.block_squares = block_squares;
+  kernels.round_totals = round_totals;
   kernels.adamw = adamw;
   kernels.block_hashes = block_hashes;
 }

@@ -35,12 +35,16 @@ void add_weight_gradient(const ExecSpace& space, Matrix output_gradient, Matrix 
       });
 }
 
-void add_term(const ExecSpace& space, Matrix term, Accumulator weight) {
-  for_each_index(
-      space, "add_term", term.rows * term.columns, KOKKOS_LAMBDA(Index index) {
-        weight.sums[index] +=
-            checked_term(weight, term.load(index / term.columns, index % term.columns));
-      });
+void add_each_term(const ExecSpace& space, const Terms& terms) {
+  for (const float* term : terms.values) {
+    for (const Terms::Tensor& tensor : terms.tensors) {
+      const Accumulator weight = tensor.accumulator;
+      for_each_index(
+          space, "add_terms", tensor.elements,
+          KOKKOS_LAMBDA(Index index) { weight.sums[index] += checked_term(weight, term[index]); });
+      term += tensor.elements;
+    }
+  }
 }
 
 void add_row_sum(const ExecSpace& space, Matrix rows, Accumulator bias) {
@@ -97,7 +101,7 @@ void add_embedding_gradient(const ExecSpace& space, Matrix gradient, const Token
 void install_linear(Kernels& kernels) {
   kernels.matmul = matmul;
   kernels.add_weight_gradient = add_weight_gradient;
-  kernels.add_term = add_term;
+  kernels.add_terms = add_each_term;
   kernels.add_row_sum = add_row_sum;
   kernels.convert = convert;
   kernels.gather_rows = gather_rows;

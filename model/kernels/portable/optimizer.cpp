@@ -1,24 +1,44 @@
 // Passes over the training state: norm, update and digest.
+#include "model/core/side_kernel.hpp"
 #include "model/kernels/portable/float_hash.hpp"
 #include "model/kernels/portable/portable.hpp"
 
 namespace lockstep::portable {
 namespace {
 
+LOCKSTEP_INLINE double squares_of_block(const Fixed* totals) {
+  double total = 0;
+  for (Index lane = 0; lane < square_lanes; ++lane) {
+    double sum = 0;
+    for (Index i = lane; i < block_size; i += square_lanes) {
+      const double value = from_fixed(totals[i]);
+      sum += value * value;
+    }
+    total += sum;
+  }
+  return total;
+}
+
 void block_squares(const ExecSpace& space, const Fixed* gradient, Index blocks, double* squares) {
   for_each_index(
       space, "block_squares", blocks, KOKKOS_LAMBDA(Index block) {
-        double total = 0;
-        for (Index lane = 0; lane < square_lanes; ++lane) {
-          double sum = 0;
-          for (Index i = lane; i < block_size; i += square_lanes) {
-            const double value = from_fixed(gradient[block * block_size + i]);
-            sum += value * value;
-          }
-          total += sum;
-        }
-        squares[block] = total;
+        squares[block] = squares_of_block(gradient + block * block_size);
       });
+}
+
+struct RoundBlock {
+  Rounding of;
+
+  LOCKSTEP_INLINE void operator()(Index block) const {
+    const Index first = block * block_size;
+    for (Index i = first; i < first + block_size; ++i) of.values[i] = from_fixed(of.totals[i]);
+    of.squares[block] = squares_of_block(of.totals + first);
+  }
+};
+
+void round_totals(const DeviceLink& link, const Rounding& of) {
+  link.run_kernels(
+      [&](CUstream_st* stream) { for_each_index_beside(stream, of.blocks, RoundBlock{of}); });
 }
 
 void adamw(const ExecSpace& space, const AdamWStep& given_step, const OptimizerSlice& given_slice) {
@@ -46,6 +66,7 @@ void block_hashes(const ExecSpace& space, const float* values, Index count, std:
 
 void install_optimizer(Kernels& kernels) {
   kernels.block_squares = block_squares;
+  kernels.round_totals = round_totals;
   kernels.adamw = adamw;
   kernels.block_hashes = block_hashes;
 }

@@ -1,5 +1,6 @@
 // Takes the place of model/core/device.cpp: Kokkos runs on the simulated GPU's thread.
 #include "model/core/kokkos.hpp"
+#include "model/core/side_kernel.hpp"
 #include "tests/gpu/simulated/simulation.hpp"
 
 namespace lockstep {
@@ -38,6 +39,10 @@ CUstream_st* cuda_stream_of(const ExecSpace& /*space*/) { return simulated::kern
 
 void submit_kernel(const std::function<void()>& launch) {
   simulated::enqueue(simulated::kernel_stream(), launch);
+}
+
+void submit_side_kernel(CUstream_st* stream, const std::function<void()>& kernel) {
+  simulated::enqueue(stream, kernel);
 }
 
 }  // namespace lockstep

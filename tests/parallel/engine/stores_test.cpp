@@ -146,7 +146,7 @@ TEST_P(OneGroup, GivesEachTensorTheUnitThatItsLargestTermNeeds) {
       if (world().rank() != term.tensor) term.value = 0;
       Accumulator element = table[term.tensor];
       element.sums += term.element;
-      tuned_kernels().add_term(space(), Matrix::dense(&term.value, DType::fp32, 1, 1), element);
+      tuned_kernels().add_terms(space(), {{&term.value}, {{1, element}}});
     }
     gradients->close(0);
     return gradients->finish_step();

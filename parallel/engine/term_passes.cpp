@@ -1,0 +1,46 @@
+#include "parallel/engine/term_passes.hpp"
+
+#include <algorithm>
+
+#include "model/parts/weight_term.hpp"
+
+namespace lockstep {
+
+TermPasses::TermPasses(const Workload& work) : term_bytes_(work.model.unit_count()) {
+  if (!work.trains() || !work.arithmetic().needs.stages_weight_terms) return;
+  const Model& model = work.model;
+  // The embedding adds rows to its tables directly.
+  for (int unit = 1; unit < model.unit_count(); ++unit) {
+    for (const GroupId group : model.unit(unit).groups()) {
+      for (const TensorId id : model.groups[group]) {
+        const TensorSpec& tensor = model.tensors[id];
+        if (tensor.frozen || tensor.shape.size() < 2) continue;
+        term_bytes_[unit] += HeldTerms::bytes_of(tensor.elements());
+      }
+    }
+  }
+}
+
+bool TermPasses::can_be_shared() const { return std::ranges::max(term_bytes_) > 0; }
+
+Index TermPasses::micro_batches(int unit, const Placement& placement) const {
+  if (term_bytes_[unit] == 0) return 1;
+  const Index most =
+      std::min<Index>(Terms::most_in_a_pass, 1 + placement.held_term_bytes / term_bytes_[unit]);
+  // As few passes as that allows, and of equal size, which takes the least memory.
+  return ceil_div(placement.wave, ceil_div(placement.wave, most));
+}
+
+Index TermPasses::held_bytes(const Placement& placement) const {
+  Index most = 0;
+  for (int unit = 0; unit < std::ssize(term_bytes_); ++unit) {
+    most = std::max(most, (micro_batches(unit, placement) - 1) * term_bytes_[unit]);
+  }
+  return most;
+}
+
+bool TermPasses::lack_memory(const Placement& placement) const {
+  return held_bytes({.wave = placement.wave}) > placement.held_term_bytes;
+}
+
+}  // namespace lockstep
