@@ -38,9 +38,9 @@ auto without_waiting(const Policy& policy) {
 }
 
 /// Runs `body(i)` for every i below `count`, in no particular order.
-template <class Body>
+template <class Bounds = Kokkos::LaunchBounds<>, class Body>
 void for_each_index(const ExecSpace& space, const char* label, Index count, const Body& body) {
-  using Policy = Kokkos::RangePolicy<DeviceExecution, Kokkos::IndexType<Index>>;
+  using Policy = Kokkos::RangePolicy<DeviceExecution, Kokkos::IndexType<Index>, Bounds>;
   submit_kernel([&space, label, count, body] {
     Kokkos::parallel_for(label, without_waiting(Policy(space.instance, 0, count)), body);
   });

@@ -12,8 +12,10 @@ constexpr KernelNeeds cpu_needs{
     .logit_alignment = 1,
     .joins_products = false,
     .stages_weight_terms = false,
-    .broadcasts_addends = true,
+    .narrows_products = false,
+    .saves_norms = false,
     .norm_scratch_floats = [](Index rows, Index /*columns*/) { return 2 * rows; },
+    .row_sum_scratch_floats = [](Index /*rows*/, Index /*columns*/) { return Index{0}; },
     .carve_attention_scratch =
         [](Carver& memory, Index tokens, const AttentionShape& shape) {
           return memory.matrix(DType::fp32, 2 * tokens, shape.query_width());
@@ -33,8 +35,11 @@ constexpr KernelNeeds gpu_needs{
     .joins_products = true,
     // cuBLAS cannot write integers.
     .stages_weight_terms = true,
-    .broadcasts_addends = false,
+    // A GPU waits for its memory between products, so these two spare it bytes.
+    .narrows_products = true,
+    .saves_norms = true,
     .norm_scratch_floats = gpu::norm_scratch_floats,
+    .row_sum_scratch_floats = gpu::row_sum_scratch_floats,
     .carve_attention_scratch =
         [](Carver& memory, Index tokens, const AttentionShape& shape) {
           return memory.matrix(DType::fp32, tokens, shape.heads);

@@ -33,11 +33,14 @@ struct KernelNeeds {
   bool joins_products;
   /// A weight's gradient passes through fp32 memory and `add_terms`, not `add_weight_gradient`.
   bool stages_weight_terms;
-  /// The addend of `matmul` may have a stride of 0, so that one row of biases stands for all.
-  bool broadcasts_addends;
+  /// Logits, and the gradient of a sublayer's input, have the type of the pass and not fp32.
+  bool narrows_products;
+  /// A norm before a sublayer saves its output, so that the backward pass need not repeat it.
+  bool saves_norms;
 
-  /// For `Kernels::norm_backward`.
+  /// For `NormGradients::scratch`, and for `Kernels::add_row_sum`.
   Index (*norm_scratch_floats)(Index rows, Index columns);
+  Index (*row_sum_scratch_floats)(Index rows, Index columns);
   /// For `AttentionGradients::scratch`.
   Matrix (*carve_attention_scratch)(Carver& memory, Index tokens, const AttentionShape&);
   /// For `Attention::workspace`.
@@ -65,6 +68,9 @@ struct Arithmetic {
   /// gradients are always fp32.
   DType dtype;
   const KernelNeeds& needs;
+
+  /// See `KernelNeeds::narrows_products`.
+  DType product_type() const { return needs.narrows_products ? dtype : DType::fp32; }
 };
 
 }  // namespace lockstep

@@ -45,6 +45,33 @@ struct Norming {
   float epsilon = 0;
   bool centres = false;
   Matrix bias = {};
+  /// If it is given, each row of a matrix holds several rows of this width, such as a token's
+  /// heads.
+  Index width = 0;
+
+  LOCKSTEP_INLINE Index width_in(const Matrix& matrix) const {
+    return width > 0 ? width : matrix.columns;
+  }
+  Index rows_in(const Matrix& matrix) const {
+    return matrix.rows * matrix.columns / width_in(matrix);
+  }
+  /// One of those rows, as a matrix.
+  LOCKSTEP_INLINE Matrix row_of(const Matrix& matrix, Index row) const {
+    const Index columns = width_in(matrix);
+    const Index in_each = matrix.columns / columns;
+    return {matrix.address(row / in_each, row % in_each * columns), matrix.dtype, 1, columns,
+            columns};
+  }
+};
+
+/// What a norm's backward pass writes must not overlap its input or `output`.
+struct NormGradients {
+  Matrix output;             ///< Given.
+  Matrix input;              ///< Written.
+  float* scratch = nullptr;  ///< `KernelNeeds::norm_scratch_floats`.
+  Accumulator weight = {};   ///< It gets one term, if it has sums.
+  Matrix addend = {};        ///< To the input's gradient. It is fp32, and may be `input` itself.
+  Matrix rounded = {};       ///< Receives the same values as `input`, in its own type.
 };
 
 /// Terms of the same weights' gradient, each a dense fp32 array.
@@ -88,14 +115,15 @@ struct Kernels {
   void (*prepare)(const ExecSpace&);
 
   /// out = a b + addend. The addend has the type of `out`, and may be empty or `out` itself.
+  /// With a stride of 0, its one row of biases stands for all.
   void (*matmul)(const ExecSpace&, Operand a, Operand b, Matrix addend, Matrix out);
   /// Adds transpose(output_gradient) input as one term.
   void (*add_weight_gradient)(const ExecSpace&, Matrix output_gradient, Matrix input,
                               Accumulator weight);
   /// Rounds each term by itself, so it changes no bit which terms are added together.
   void (*add_terms)(const ExecSpace&, const Terms&);
-  /// Adds the sum of the rows as one term.
-  void (*add_row_sum)(const ExecSpace&, Matrix rows, Accumulator bias);
+  /// Adds the sum of the rows as one term. `scratch` has `KernelNeeds::row_sum_scratch_floats`.
+  void (*add_row_sum)(const ExecSpace&, Matrix rows, float* scratch, Accumulator bias);
 
   void (*fill)(const ExecSpace&, float value, Matrix out);
   /// `out` may be the source or the addend.
@@ -109,12 +137,8 @@ struct Kernels {
   void (*add_embedding_gradient)(const ExecSpace&, Matrix gradient, const Token* tokens,
                                  Token frozen_token, Accumulator table);
 
-  /// The input is fp32.
   void (*norm)(const ExecSpace&, Matrix input, const Norming&, Matrix out);
-  /// Adds to `input_gradient`, and one term to `weight_gradient` if that has sums. All matrices are
-  /// fp32; `scratch` has `norm_scratch_floats`.
-  void (*norm_backward)(const ExecSpace&, Matrix input, const Norming&, Matrix output_gradient,
-                        float* scratch, Matrix input_gradient, Accumulator weight_gradient);
+  void (*norm_backward)(const ExecSpace&, Matrix input, const Norming&, const NormGradients&);
 
   /// Writes each token's cosines, then sines. `frequencies` has a row for each row of the batch,
   /// which ends with a factor on them all.
@@ -137,8 +161,8 @@ struct Kernels {
   void (*swiglu_backward)(const ExecSpace&, Matrix gate, Matrix up, Matrix out,
                           Matrix output_gradient, Matrix gate_gradient, Matrix up_gradient);
 
-  /// Writes each row's loss and, unless `gradient` is empty, `scale` times its gradient. The fp32
-  /// logits are overwritten, and `gradient` may be the same memory.
+  /// Writes each row's loss and, unless `gradient` is empty, `scale` times its gradient. The
+  /// logits are overwritten, and `gradient` may be the same matrix.
   void (*cross_entropy)(const ExecSpace&, Matrix logits, const Token* targets, float scale,
                         float* losses, Matrix gradient);
 

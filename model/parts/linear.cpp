@@ -1,5 +1,6 @@
 #include "model/parts/linear.hpp"
 
+#include "model/parts/bias.hpp"
 #include "model/parts/weight_term.hpp"
 
 namespace lockstep {
@@ -100,7 +101,7 @@ void complete_input_gradient(const Pass& pass, const Linear& layer, const Matrix
 void complete_weight_gradients(const Pass& pass, const Linear& layer, const Matrix& x,
                                const Matrix& dy) {
   if (layer.bias >= 0 && !layer.is_frozen) {
-    pass.kernels.add_row_sum(pass.space, dy, pass.gradient(layer.bias));
+    add_bias_gradient(pass, dy, layer.bias);
   }
   if (layer.adapter) Adaptation(pass, layer, x.rows).add_weight_gradients(x, dy);
 }
@@ -132,7 +133,7 @@ std::optional<Joined> joined(const Pass& pass, const std::vector<Linear>& layers
 void Linear::forward(const Pass& pass, const Matrix& x, const Matrix& y,
                      const Matrix& addend) const {
   const Operand weights{pass.weight(weight), !stores_inputs_first};
-  if (pass.needs.broadcasts_addends && bias >= 0 && addend.empty() && y.dtype == pass.dtype) {
+  if (bias >= 0 && addend.empty() && y.dtype == pass.dtype) {
     // With no stride, its one row stands for all, and is added while the product is in registers.
     const Matrix biases{pass.weight(bias).data, y.dtype, y.rows, y.columns, 0};
     pass.kernels.matmul(pass.space, plain(x), weights, biases, y);
@@ -160,6 +161,7 @@ void Linear::add_weight_gradients(const Pass& pass, const Matrix& x, const Matri
 
 Index Linear::scratch_bytes(Arithmetic arithmetic, Index rows) const {
   Carver counter;
+  if (bias >= 0 && !is_frozen) carve_bias_scratch(counter, arithmetic.needs, rows, outputs);
   if (!is_frozen) count_weight_term(counter, arithmetic.needs, outputs, inputs);
   if (adapter) {
     [[maybe_unused]] const Adaptation::Memory counted(counter, *this, arithmetic.dtype, rows);

@@ -44,7 +44,7 @@ struct Projections {
   std::vector<Matrix> split(const Matrix& all) const;
 
   void forward(const Pass& pass, const Matrix& x, const std::vector<Matrix>& ys) const;
-  /// Adds the weights' gradients, and writes the input's to `dx`, which is fp32.
+  /// Adds the weights' gradients, and writes the input's to `dx`.
   void backward(const Pass& pass, const Matrix& x, const std::vector<Matrix>& dys,
                 const Matrix& dx) const;
 

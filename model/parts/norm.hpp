@@ -2,11 +2,12 @@
 
 #include <optional>
 
-#include "model/parts/pass.hpp"
+#include "model/parts/bias.hpp"
 
 namespace lockstep {
 
-/// RMSNorm or LayerNorm. Its input and both gradients are fp32.
+/// RMSNorm or LayerNorm. One without a bias may be narrower than its matrices, and then norms
+/// each head of a row.
 struct Norm {
   Index columns = 0;
   float epsilon = 0;
@@ -18,29 +19,33 @@ struct Norm {
     pass.kernels.norm(pass.space, x, norming(pass), y);
   }
 
-  /// Adds to `dx`.
-  void backward(const Pass& pass, const Matrix& x, const Matrix& dy, const Matrix& dx) const {
-    Carver memory = pass.scratch;
-    pass.kernels.norm_backward(pass.space, x, norming(pass), dy, carve(memory, pass.needs, x.rows),
-                               dx, pass.gradient(weight));
-    if (pass.gradient(bias).sums != nullptr)
-      pass.kernels.add_row_sum(pass.space, dy, pass.gradient(bias));
+  /// Adds to `dx`, which is fp32. Unless `rounded` is empty, it gets a copy of the sum.
+  void backward(const Pass& pass, const Matrix& x, const Matrix& dy, const Matrix& dx,
+                const Matrix& rounded = {}) const {
+    propagate(pass, x, {.output = dy, .input = dx, .addend = dx, .rounded = rounded});
   }
 
-  /// Overwrites `dx`, which must be dense.
+  /// Overwrites `dx`.
   void backward_into(const Pass& pass, const Matrix& x, const Matrix& dy, const Matrix& dx) const {
-    fill_zeros(pass.space, dx.floats(), dx.rows * dx.columns);
-    backward(pass, x, dy, dx);
+    propagate(pass, x, {.output = dy, .input = dx});
   }
 
   Index scratch_bytes(Arithmetic arithmetic, Index rows) const {
     Carver counter;
     carve(counter, arithmetic.needs, rows);
+    if (bias >= 0) carve_bias_scratch(counter, arithmetic.needs, rows, columns);
     return counter.used();
   }
 
   Norming norming(const Pass& pass) const {
-    return {pass.weight(weight), epsilon, centres, pass.weight(bias)};
+    return {pass.weight(weight), epsilon, centres, pass.weight(bias), columns};
+  }
+  void propagate(const Pass& pass, const Matrix& x, NormGradients gradients) const {
+    Carver memory = pass.scratch;
+    gradients.scratch = carve(memory, pass.needs, norming(pass).rows_in(x));
+    gradients.weight = pass.gradient(weight);
+    pass.kernels.norm_backward(pass.space, x, norming(pass), gradients);
+    if (pass.gradient(bias).sums != nullptr) add_bias_gradient(pass, gradients.output, bias);
   }
   float* carve(Carver& memory, const KernelNeeds& needs, Index rows) const {
     return memory.array<float>(needs.norm_scratch_floats(rows, columns));

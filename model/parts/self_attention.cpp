@@ -44,7 +44,6 @@ struct AttentionMemory {
   Matrix attended, log_sums;
   HeadMemory backward;
   Matrix d_attended, of_kernel;
-  std::array<Matrix, 3> wide;  ///< For a norm's input and its two gradients.
 
   AttentionMemory(Carver& saved, Carver& scratch, const AttentionParts& parts,
                   Arithmetic arithmetic, Index tokens)
@@ -53,11 +52,7 @@ struct AttentionMemory {
         log_sums(saved.matrix(DType::fp32, parts.shape.heads, tokens)),
         backward(scratch, scratch, parts, arithmetic.dtype, tokens),
         d_attended(scratch.matrix(arithmetic.dtype, tokens, parts.shape.query_width())),
-        of_kernel(arithmetic.needs.carve_attention_scratch(scratch, tokens, parts.shape)) {
-    if (!parts.query_norm) return;
-    for (Matrix& matrix : wide)
-      matrix = scratch.matrix(DType::fp32, tokens, parts.shape.query_width());
-  }
+        of_kernel(arithmetic.needs.carve_attention_scratch(scratch, tokens, parts.shape)) {}
 };
 
 const std::optional<Norm>& norm_of(const AttentionParts& parts, int kind) {
@@ -66,21 +61,13 @@ const std::optional<Norm>& norm_of(const AttentionParts& parts, int kind) {
   return kind == queries ? parts.query_norm : parts.key_norm;
 }
 
-/// An fp32 copy in `room`, in rows as wide as the norm.
-Matrix widened(const Pass& pass, const Matrix& matrix, const Norm& norm, const Matrix& room) {
-  const Matrix copy = Matrix::dense(room.data, DType::fp32, matrix.rows, matrix.columns);
-  pass.kernels.convert(pass.space, matrix, copy);
-  return copy.with_columns(norm.columns);
-}
-
 void stage(const Pass& pass, const AttentionParts& parts, const AttentionMemory& memory) {
   const Heads projected = heads_in(parts, memory.forward.projected);
   for (const int kind : {queries, keys, values}) {
     const Matrix& from = projected[kind];
     const Matrix to = memory.forward.heads[kind].with_columns(from.columns);
     if (const std::optional<Norm>& norm = norm_of(parts, kind)) {
-      norm->forward(pass, widened(pass, from, *norm, memory.wide[0]),
-                    to.with_columns(norm->columns));
+      norm->forward(pass, from, to);
     } else if (parts.clip) {
       pass.kernels.activate(pass.space, {Activation::clamp, *parts.clip}, from, to);
     } else {
@@ -96,11 +83,7 @@ void stage_backward(const Pass& pass, const AttentionParts& parts, const Attenti
     const Matrix& to = d_projected[kind];
     const Matrix from = memory.backward.heads[kind].with_columns(to.columns);
     if (const std::optional<Norm>& norm = norm_of(parts, kind)) {
-      const Matrix dx = Matrix::dense(memory.wide[2].data, DType::fp32, to.rows, to.columns);
-      norm->backward_into(pass, widened(pass, projected[kind], *norm, memory.wide[0]),
-                          widened(pass, from, *norm, memory.wide[1]),
-                          dx.with_columns(norm->columns));
-      pass.kernels.convert(pass.space, dx, to);
+      norm->backward_into(pass, projected[kind], from, to);
     } else if (parts.clip) {
       pass.kernels.activate_backward(pass.space, {Activation::clamp, *parts.clip}, projected[kind],
                                      {}, from, to);

@@ -5,7 +5,7 @@
 namespace lockstep {
 
 /// A block's mixer or its feed-forward: what it adds to the residual stream. `x` and `dy` have the
-/// type of the pass, and the other matrices are fp32.
+/// type of the pass, `dx` has its `product_type`, and the other matrices are fp32.
 class Sublayer {
  public:
   Sublayer() = default;

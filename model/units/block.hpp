@@ -15,6 +15,14 @@ enum class NormPlace {
   after,      ///< norm(x + dropout(sublayer(x)))
 };
 
+/// The residual stream's gradient in the type of the pass. A norm's backward pass can write it for
+/// the half before its own, which then need not read the gradient to round it.
+struct RoundedGradient {
+  Matrix room;             ///< From `carve_rounded`.
+  bool is_given = false;   ///< It holds the gradient of this half's output.
+  bool is_wanted = false;  ///< It is to hold that of this half's input.
+};
+
 /// Half of a block.
 struct Residual {
   NormPlace place;
@@ -24,7 +32,8 @@ struct Residual {
 
   MemoryNeed memory_need(BatchSize size, Arithmetic arithmetic) const;
   void forward(Pass pass, const Matrix& input, const Matrix& output) const;
-  void backward(Pass pass, const Matrix& input, const Matrix& gradient) const;
+  void backward(Pass pass, const Matrix& input, const Matrix& gradient,
+                const RoundedGradient& copy) const;
 };
 
 /// A mixer, which lets tokens see each other, then a feed-forward, which takes each alone.

@@ -157,8 +157,9 @@ TEST_F(FarRows, GiveTheBitsOfNearOnes) {
     const std::int32_t* reversed = make.array<std::int32_t>({2, 1, 0});
     kernels.scatter_rows(space(), near(), reversed, x);
     kernels.norm(space(), x, {near().row_range(0, 1), 1e-3F}, near());
-    kernels.norm_backward(space(), x, {near().row_range(0, 1), 1e-3F}, near(), make.floats(width),
-                          near(), make.accumulator(width));
+    kernels.norm_backward(space(), x, {near().row_range(0, 1), 1e-3F},
+                          {near(), near(), make.floats(width), make.accumulator(width), x});
+    kernels.add_row_sum(space(), x, make.floats(width), make.accumulator(width));
     kernels.swiglu(space(), x, x, near());
     kernels.rotate(space(), make.matrix(DType::fp32, rows, 16), 1, x);
     kernels.attention(space(), {x, x, x, near(), make.matrix(DType::fp32, 1, rows), width, 1,

@@ -74,7 +74,14 @@ TEST_P(Twins, Matmul) {
       }
       const Matrix narrow_sum = make.matrix(type, m, n, 0.01F);
       kernels.matmul(space(), x, plain(make.matrix(type, k, n)), narrow_sum, narrow_sum);
-      kernels.add_row_sum(space(), input, make.accumulator(n));
+      Matrix biases = make.matrix(type, 1, n);
+      biases.rows = m;
+      biases.stride = 0;
+      kernels.matmul(space(), x, transposed(make.matrix(type, n, k)), biases,
+                     make.matrix(type, m, n));
+      kernels.add_row_sum(space(), input,
+                          make.scratch(1, gpu::row_sum_scratch_floats(k, n)).floats(),
+                          make.accumulator(n));
       kernels.add_terms(space(), {{make.floats(m * n)}, {{m * n, make.accumulator(m * n)}}});
       kernels.convert(space(), make.matrix(wide, m, n), make.matrix(type, m, n));
     });
@@ -95,7 +102,9 @@ TEST_P(Twins, LookUps) {
 }
 
 TEST_P(Twins, Norms) {
-  for (const auto& shape : {std::pair<Index, Index>{299, fit(205)}, {3, fit(1101)}}) {
+  // A GPU's team takes several rows at once, or one, or a part of one.
+  for (const auto& shape :
+       {std::pair<Index, Index>{299, fit(205)}, {19, fit(2101)}, {3, fit(8301)}}) {
     compare([&](const Kernels& kernels, Operands& make) {
       const auto [rows, width] = shape;
       const Matrix x = make.matrix(wide, rows, width, 0.1F);
@@ -103,13 +112,30 @@ TEST_P(Twins, Norms) {
       for (const Norming& norming : {Norming{weight, 1e-3F}, Norming{{}, 1e-3F, true},
                                      Norming{weight, 1e-3F, true, make.matrix(type, 1, width)}}) {
         kernels.norm(space(), x, norming, make.matrix(type, rows, width));
-        kernels.norm_backward(space(), x, norming, make.matrix(wide, rows, width),
-                              make.scratch(1, gpu::norm_scratch_floats(rows, width)).floats(),
-                              make.matrix(wide, rows, width),
-                              norming.weight.empty() ? Accumulator{} : make.accumulator(width));
+        const Matrix sum = make.matrix(wide, rows, width);
+        kernels.norm_backward(space(), x, norming,
+                              {make.matrix(norming.centres ? wide : type, rows, width), sum,
+                               make.scratch(1, gpu::norm_scratch_floats(rows, width)).floats(),
+                               norming.weight.empty() ? Accumulator{} : make.accumulator(width),
+                               sum, norming.centres ? Matrix{} : make.matrix(type, rows, width)});
       }
     });
   }
+}
+
+TEST_P(Twins, NormsOfHeads) {
+  compare([&](const Kernels& kernels, Operands& make) {
+    const Index size = fit(101);
+    const auto heads = [&] { return make.matrix(type, 47, 3 * size); };
+    const Norming norming{make.matrix(type, 1, size), 1e-3F, false, {}, size};
+    const Matrix x = heads();
+    kernels.norm(space(), x, norming, heads());
+    kernels.norm_backward(
+        space(), x, norming,
+        {heads(), heads(),
+         make.scratch(1, gpu::norm_scratch_floats(norming.rows_in(x), size)).floats(),
+         make.accumulator(size)});
+  });
 }
 
 Dropout dropout_of(Operands& make, Index rows) {
@@ -183,6 +209,10 @@ TEST_P(Twins, CrossEntropy) {
     const Matrix in_place = make.matrix(wide, 2, fit(2503));
     kernels.cross_entropy(space(), in_place, make.array<Token>({5, 2000}), 1, make.floats(2),
                           in_place);
+    // In the aligned case too, these rows end within a pack.
+    const Matrix narrow = make.matrix(type, 2, fit(17003), 3).column_range(0, 17003);
+    kernels.cross_entropy(space(), narrow, make.array<Token>({17002, 9000}), 1, make.floats(2),
+                          narrow);
   });
 }
 

@@ -21,9 +21,9 @@ struct Centred {
   float mean = 0;
   float scale;
 
-  HWY_INLINE Centred(const Matrix& input, Index row, const Norming& norming, float* buffer)
-      : values(input.floats(row)) {
-    const Index count = input.columns;
+  HWY_INLINE Centred(const Matrix& row, const Norming& norming, float* buffer)
+      : values(read_row(row, 0, buffer)) {
+    const Index count = row.columns;
     if (norming.centres) {
       mean = mean_of(values, count);
       for (Index i = 0; i < count; ++i) buffer[i] = values[i] - mean;
@@ -40,12 +40,19 @@ HWY_INLINE const float* weights_of(const Norming& norming, Index count, float* b
   return buffer;
 }
 
+/// For `for_each_row`.
+Matrix shape_of_rows(const Matrix& input, const Norming& norming) {
+  return Matrix::dense(nullptr, input.dtype, norming.rows_in(input), norming.width_in(input));
+}
+
 void norm(const ExecSpace& space, Matrix input, const Norming& norming, Matrix out) {
-  const Index width = input.columns;
-  for_each_row<3>(space, "norm", input, [&](Index row, const auto& buffers) HWY_ATTR {
-    const Centred x(input, row, norming, buffers[0]);
+  const Matrix shape = shape_of_rows(input, norming);
+  const Index width = shape.columns;
+  for_each_row<3>(space, "norm", shape, [&](Index row, const auto& buffers) HWY_ATTR {
+    const Centred x(norming.row_of(input, row), norming, buffers[0]);
     const float* w = weights_of(norming, width, buffers[1]);
-    float* y = row_to_write(out, row, buffers[2]);
+    const Matrix normed = norming.row_of(out, row);
+    float* y = row_to_write(normed, 0, buffers[2]);
     for_each_vector(width, [&](auto at) HWY_ATTR {
       at.store(hn::Mul(hn::Mul(at.load(x.values), splat(x.scale)), at.load(w)), y);
     });
@@ -53,7 +60,7 @@ void norm(const ExecSpace& space, Matrix input, const Norming& norming, Matrix o
       const float* bias = read_row(norming.bias, 0, buffers[1]);
       for (Index i = 0; i < width; ++i) y[i] += bias[i];
     }
-    write_row(y, out, row);
+    write_row(y, normed, 0);
   });
 }
 
@@ -64,36 +71,44 @@ void add_strip(float* terms, Index begin, Index end, Accumulator target) {
   add_terms(Matrix::dense(terms, DType::fp32, 1, end - begin), target, 0);
 }
 
-void add_norm_weight_gradient(const ExecSpace& space, const Matrix& input,
-                              const Matrix& output_gradient, const float* means,
-                              const float* scales, const Accumulator& weight) {
+void add_norm_weight_gradient(const ExecSpace& space, const Matrix& input, const Norming& norming,
+                              const NormGradients& gradients, const float* means,
+                              const float* scales) {
+  const Index width = norming.width_in(input);
   const auto sum_strip = [&](Index begin, Index end) HWY_ATTR {
     std::array<float, strip> terms{};
-    for (Index row = 0; row < input.rows; ++row) {
-      const float* x = input.floats(row) + begin;
-      const float* dy = output_gradient.floats(row) + begin;
-      for_each_vector(end - begin, [&](auto at) HWY_ATTR {
-        const Vector normed = hn::Mul(hn::Sub(at.load(x), splat(means[row])), splat(scales[row]));
-        at.store(hn::MulAdd(at.load(dy), normed, at.load(terms.data())), terms.data());
-      });
+    std::array<std::array<float, strip>, 2> buffers;
+    for (Index token = 0, row = 0; token < input.rows; ++token) {
+      for (Index first = begin; first < input.columns; first += width, ++row) {
+        const float* x = read_row(input.column_range(first, end - begin), token, buffers[0].data());
+        const float* dy =
+            read_row(gradients.output.column_range(first, end - begin), token, buffers[1].data());
+        for_each_vector(end - begin, [&](auto at) HWY_ATTR {
+          const Vector normed = hn::Mul(hn::Sub(at.load(x), splat(means[row])), splat(scales[row]));
+          at.store(hn::MulAdd(at.load(dy), normed, at.load(terms.data())), terms.data());
+        });
+      }
     }
-    add_strip(terms.data(), begin, end, weight);
+    add_strip(terms.data(), begin, end, gradients.weight);
   };
-  run_ranges(space, "norm_backward.weight", input.columns, strip, sum_strip);
+  run_ranges(space, "norm_backward.weight", width, strip, sum_strip);
 }
 
 void norm_backward(const ExecSpace& space, Matrix input, const Norming& norming,
-                   Matrix output_gradient, float* scratch, Matrix input_gradient,
-                   Accumulator weight_gradient) {
-  const Index width = input.columns;
-  float* means = scratch;
-  float* scales = scratch + input.rows;
+                   const NormGradients& gradients) {
+  const Matrix shape = shape_of_rows(input, norming);
+  const Index width = shape.columns;
+  float* means = gradients.scratch;
+  float* scales = means + shape.rows;
   const auto backward_row = [&](Index row, const auto& buffers) HWY_ATTR {
-    const Centred x(input, row, norming, buffers[0]);
-    const float* dy = output_gradient.floats(row);
+    const Centred x(norming.row_of(input, row), norming, buffers[0]);
     const float* w = weights_of(norming, width, buffers[1]);
     float* direct = buffers[2];
-    float* dx = input_gradient.floats(row);
+    const float* dy = read_row(norming.row_of(gradients.output, row), 0, direct);
+    const Matrix written = norming.row_of(gradients.input, row);
+    float* dx = row_to_write(written, 0, direct);
+    const float* addend =
+        gradients.addend.empty() ? nullptr : norming.row_of(gradients.addend, row).floats();
     means[row] = x.mean;
     scales[row] = x.scale;
     for_each_vector(width,
@@ -104,15 +119,18 @@ void norm_backward(const ExecSpace& space, Matrix input, const Norming& norming,
     for_each_vector(width, [&](auto at) HWY_ATTR {
       const Vector across =
           hn::NegMulAdd(along, at.load(x.values), hn::Sub(at.load(direct), shift));
-      at.store(hn::MulAdd(splat(x.scale), across, at.load(dx)), dx);
+      at.store(hn::MulAdd(splat(x.scale), across, addend == nullptr ? splat(0) : at.load(addend)),
+               dx);
     });
+    write_row(dx, written, 0);
+    if (!gradients.rounded.empty()) write_row(dx, norming.row_of(gradients.rounded, row), 0);
   };
-  for_each_row<3>(space, "norm_backward.input", input, backward_row);
-  if (weight_gradient.sums == nullptr) return;
-  add_norm_weight_gradient(space, input, output_gradient, means, scales, weight_gradient);
+  for_each_row<3>(space, "norm_backward.input", shape, backward_row);
+  if (gradients.weight.sums == nullptr) return;
+  add_norm_weight_gradient(space, input, norming, gradients, means, scales);
 }
 
-void add_row_sum(const ExecSpace& space, Matrix rows, Accumulator bias) {
+void add_row_sum(const ExecSpace& space, Matrix rows, float* /*scratch*/, Accumulator bias) {
   run_ranges(space, "add_row_sum", rows.columns, strip, [&](Index begin, Index end) HWY_ATTR {
     const Matrix part = rows.column_range(begin, end - begin);
     std::array<float, strip> terms{};
@@ -146,6 +164,10 @@ void rotate(const ExecSpace& space, Matrix table, float direction, Matrix heads)
 
 void cross_entropy(const ExecSpace& space, Matrix logits, const Token* targets, float scale,
                    float* losses, Matrix gradient) {
+  // Only a GPU's heads round their logits.
+  if (logits.dtype != DType::fp32) {
+    return portable_kernels().cross_entropy(space, logits, targets, scale, losses, gradient);
+  }
   // One running fp32 sum over a whole vocabulary would drop its many small terms.
   constexpr Index run = 1024;
   run_tasks(space, "cross_entropy", logits.rows, [&](Index row) HWY_ATTR {

@@ -3,8 +3,10 @@
 #include <cublasLt.h>
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 #include <stdexcept>
+#include <utility>
 
 #include "model/core/cuda/stream.hpp"
 #include "model/kernels/cuda/cuda.hpp"
@@ -46,17 +48,22 @@ cublasLtMatrixLayoutOpaque_t layout_of(const Matrix& matrix) {
   return layout;
 }
 
-cublasLtMatmulDescOpaque_t product_of(const Operand& first, const Operand& second) {
+/// The heuristic looks at the biases' address, which is a multiple of 256 in every layout.
+cublasLtMatmulDescOpaque_t product_of(const Operand& first, const Operand& second,
+                                      const void* biases) {
   cublasLtMatmulDescOpaque_t product{};
   // Not one of the FAST types, so fp32 inputs are not rounded to TF32.
   check(cublasLtMatmulDescInit(&product, CUBLAS_COMPUTE_32F, CUDA_R_32F), "describe a product");
-  const auto set = [&](cublasLtMatmulDescAttributes_t attribute, bool transposed) {
-    const std::int32_t operation = transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
-    check(cublasLtMatmulDescSetAttribute(&product, attribute, &operation, sizeof operation),
+  const auto set = [&](cublasLtMatmulDescAttributes_t attribute, auto value) {
+    check(cublasLtMatmulDescSetAttribute(&product, attribute, &value, sizeof value),
           "describe a product");
   };
-  set(CUBLASLT_MATMUL_DESC_TRANSA, first.transposed);
-  set(CUBLASLT_MATMUL_DESC_TRANSB, second.transposed);
+  set(CUBLASLT_MATMUL_DESC_TRANSA, std::int32_t{first.transposed ? CUBLAS_OP_T : CUBLAS_OP_N});
+  set(CUBLASLT_MATMUL_DESC_TRANSB, std::int32_t{second.transposed ? CUBLAS_OP_T : CUBLAS_OP_N});
+  if (biases != nullptr) {
+    set(CUBLASLT_MATMUL_DESC_EPILOGUE, std::uint32_t{CUBLASLT_EPILOGUE_BIAS});
+    set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, biases);
+  }
   return product;
 }
 
@@ -85,6 +92,13 @@ cublasLtMatmulPreferenceOpaque_t preference_for(const std::array<Matrix, 4>& mat
   return preference;
 }
 
+/// cuBLASLt adds biases as it writes a product. It is asked to in the most usual case alone.
+bool suits_epilogue(const std::array<Matrix, 4>& matrices) {
+  return std::all_of(matrices.begin(), matrices.end(), [](const Matrix& matrix) {
+    return matrix.dtype != DType::fp32 && matrix.columns % 8 == 0 && alignment_of(matrix) == 16;
+  });
+}
+
 }  // namespace
 
 void start_cublas() { library(); }
@@ -96,12 +110,22 @@ std::string cublas_version() {
 
 // transpose(out) = transpose(b) transpose(a), so the factors change places.
 void matmul(const ExecSpace& space, Operand a, Operand b, Matrix addend, Matrix out) {
+  if (!addend.empty() && addend.dtype != out.dtype) {
+    throw std::logic_error("an addend must have the result's type");
+  }
+  const void* biases = nullptr;
+  if (!addend.empty() && addend.stride == 0) {
+    if (suits_epilogue({a.matrix, b.matrix, addend, out})) {
+      biases = std::exchange(addend, {}).data;
+    } else {
+      tuned_kernels().convert(space, std::exchange(addend, out), out);
+    }
+  }
   const float one = 1;
   const float keep = addend.empty() ? 0 : 1;
   if (addend.empty()) addend = out;
-  if (addend.dtype != out.dtype) throw std::logic_error("an addend must have the result's type");
 
-  cublasLtMatmulDescOpaque_t product = product_of(b, a);
+  cublasLtMatmulDescOpaque_t product = product_of(b, a, biases);
   cublasLtMatmulPreferenceOpaque_t preference = preference_for({b.matrix, a.matrix, addend, out});
   auto [first, second, added, result] =
       std::array{layout_of(b.matrix), layout_of(a.matrix), layout_of(addend), layout_of(out)};

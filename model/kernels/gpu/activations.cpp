@@ -14,14 +14,17 @@ struct Activate {
   template <int width>
   LOCKSTEP_INLINE void run(Index row, Index column) const {
     const bool is_backward = !input_gradient.empty();
+    Array<Fetched<width>, step> inputs;
+    LOCKSTEP_UNROLL
+    for (int part = 0; part < step; ++part) {
+      inputs[part] = fetch<width>(input, row, step * column + Index{part} * width);
+    }
     const Floats<width> given =
         is_backward ? load<width>(output_gradient, row, column) : Floats<width>{};
     Array<Floats<width>, step> packs;
     const auto at = [&](int i) -> float& { return packs[i / width][i % width]; };
     LOCKSTEP_UNROLL
-    for (int part = 0; part < step; ++part) {
-      packs[part] = load<width>(input, row, step * column + Index{part} * width);
-    }
+    for (int part = 0; part < step; ++part) packs[part] = inputs[part].widened(input.dtype);
     Floats<width> y;
     LOCKSTEP_UNROLL
     for (int i = 0; i < width; ++i) {
@@ -60,8 +63,9 @@ struct Swiglu {
 
   template <int width>
   LOCKSTEP_INLINE void run(Index row, Index column) const {
-    const Floats<width> x = load<width>(gate, row, column);
+    const Fetched<width> gates = fetch<width>(gate, row, column);
     Floats<width> y = load<width>(up, row, column);
+    const Floats<width> x = gates.widened(gate.dtype);
     for (int i = 0; i < width; ++i) y[i] *= x[i] * sigmoid(x[i]);
     store(out, row, column, y);
   }
@@ -77,9 +81,11 @@ struct SwigluBackward {
 
   template <int width>
   LOCKSTEP_INLINE void run(Index row, Index column) const {
-    const Floats<width> x = load<width>(gate, row, column);
+    const Fetched<width> gates = fetch<width>(gate, row, column);
+    const Fetched<width> ups = fetch<width>(up, row, column);
     const Floats<width> given = load<width>(output_gradient, row, column);
-    Floats<width> y = load<width>(up, row, column);
+    const Floats<width> x = gates.widened(gate.dtype);
+    Floats<width> y = ups.widened(up.dtype);
     Floats<width> d_gate;
     Floats<width> d_up;
     for (int i = 0; i < width; ++i) {

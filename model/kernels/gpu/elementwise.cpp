@@ -68,8 +68,9 @@ struct Rotate {
     const Index column = 2 * half_column - pair;
     const Floats<width> cosine = pack_at<width>(table.floats(token) + pair);
     const Floats<width> sine = pack_at<width>(table.floats(token) + pairs + pair);
-    const Floats<width> x = load<width>(heads, token, column);
+    const Fetched<width> firsts = fetch<width>(heads, token, column);
     const Floats<width> y = load<width>(heads, token, column + pairs);
+    const Floats<width> x = firsts.widened(heads.dtype);
     Floats<width> new_x;
     Floats<width> new_y;
     for (int i = 0; i < width; ++i) {
@@ -93,6 +94,8 @@ struct BlendPacks {
 
   template <int width>
   LOCKSTEP_INLINE void run(Index row, Index column) const {
+    const Fetched<width> addends =
+        of.addend.empty() ? Fetched<width>{} : fetch<width>(of.addend, row, column);
     Floats<width> y = load<width>(of.source, row, column);
     if (!of.bias.empty()) {
       const Floats<width> bias = load<width>(of.bias, 0, column);
@@ -102,8 +105,7 @@ struct BlendPacks {
       const DropoutMask mask = of.dropout.mask(row);
       for (int i = 0; i < width; ++i) y[i] *= mask.factor(column + i);
     }
-    const Floats<width> addend =
-        of.addend.empty() ? Floats<width>{} : load<width>(of.addend, row, column);
+    const Floats<width> addend = addends.widened(of.addend.dtype);
     for (int i = 0; i < width; ++i) y[i] = y[i] * of.factor + addend[i];
     store(out, row, column, y);
   }

@@ -11,8 +11,10 @@
 
 #ifdef __CUDA_ARCH__
 #define LOCKSTEP_UNROLL _Pragma("unroll")
+#define LOCKSTEP_KEEP_LOOP _Pragma("unroll 1")
 #else
 #define LOCKSTEP_UNROLL
+#define LOCKSTEP_KEEP_LOOP
 #endif
 
 namespace lockstep::gpu {
@@ -27,7 +29,25 @@ LOCKSTEP_INLINE std::uint16_t narrow(DType dtype, float value) {
 #endif
 }
 
-/// These two are approximate on a GPU, and the same every time. They are not for AdamW.
+/// The first value is in the low half. A GPU rounds both with one instruction.
+LOCKSTEP_INLINE std::uint32_t narrow_pair(DType dtype, float first, float second) {
+#ifdef __CUDA_ARCH__
+  if (dtype == DType::bf16) return bits_as<std::uint32_t>(__floats2bfloat162_rn(first, second));
+  return bits_as<std::uint32_t>(__floats2half2_rn(first, second));
+#else
+  return narrow(dtype, first) | static_cast<std::uint32_t>(narrow(dtype, second)) << 16;
+#endif
+}
+
+LOCKSTEP_INLINE float widen_fp16(std::uint16_t bits) {
+#ifdef __CUDA_ARCH__
+  return __half2float(__ushort_as_half(bits));
+#else
+  return from_fp16(bits);
+#endif
+}
+
+/// These three are approximate on a GPU, and the same every time. They are not for AdamW.
 LOCKSTEP_INLINE float quick_exp(float x) {
 #ifdef __CUDA_ARCH__
   return __expf(x);
@@ -41,6 +61,14 @@ LOCKSTEP_INLINE float quick_reciprocal(float x) {
   return __fdividef(1.0F, x);
 #else
   return 1.0F / x;
+#endif
+}
+
+LOCKSTEP_INLINE float quick_inverse_sqrt(float x) {
+#ifdef __CUDA_ARCH__
+  return rsqrtf(x);
+#else
+  return 1.0F / sqrtf(x);
 #endif
 }
 

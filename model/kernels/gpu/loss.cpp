@@ -39,29 +39,57 @@ struct Logits {
   float scale;
 };
 
-/// Reads the logits twice: for the softmax's denominator, and for the gradient.
+/// Reads the logits twice: for the softmax's denominator, and for the gradient. The second reading
+/// starts at the row's end, which the cache is likeliest to hold still.
 template <int width>
 struct CrossEntropy : Logits {
   static constexpr int groups = 16;
-  static constexpr Index team_columns = Index{workers} * width;
+  static constexpr int in_flight = 4;
+  static constexpr int team_columns = workers * width;
+  static constexpr int round_columns = in_flight * team_columns;
   struct Shared {
     Array<Exponentials, workers> of_worker;
     Array<Exponentials, groups> of_group;
     float target_logit;
   };
 
+  /// The few columns after these are taken one to a worker.
+  LOCKSTEP_INLINE int packed_columns() const {
+    return static_cast<int>(logits.columns) / width * width;
+  }
+
+  /// Calls `body(column, logits)` for a worker's packs in one round.
+  template <class Body>
+  LOCKSTEP_INLINE void read(Index row, int round, int worker, const Body& body) const {
+    const int first = round * round_columns + worker * width;
+    Array<Fetched<width>, in_flight> packs{};
+    LOCKSTEP_UNROLL
+    for (int i = 0; i < in_flight; ++i) {
+      const int column = first + i * team_columns;
+      if (column < packed_columns()) packs[i] = fetch<width>(logits, row, column);
+    }
+    LOCKSTEP_UNROLL
+    for (int i = 0; i < in_flight; ++i) {
+      const int column = first + i * team_columns;
+      if (column < packed_columns()) body(column, packs[i].widened(logits.dtype));
+    }
+  }
+
   LOCKSTEP_INLINE void operator()(const Team<Shared>& team) const {
     Shared& shared = team.shared;
     const Index row = team.number();
-    const Index target = targets[row];
+    const Token target = targets[row];
+    const int rounds = (packed_columns() + round_columns - 1) / round_columns;
     team.step([&](int worker) {
       Exponentials own{-FLT_MAX, 0};
-      for (Index c = first_column<width>(worker); c < logits.columns; c += team_columns) {
-        own.add(Floats<width>(pack_at<width>(logits.floats(row) + c)));
+      for (int round = 0; round < rounds; ++round) {
+        read(row, round, worker, [&](int /*column*/, const Floats<width>& x) { own.add(x); });
       }
+      const int last = packed_columns() + worker;
+      if (last < logits.columns) own.add(load<1>(logits, row, last));
       shared.of_worker[worker] = own;
       // The gradient may overwrite it.
-      if (worker == 0) shared.target_logit = logits.floats(row)[target];
+      if (worker == 0) shared.target_logit = load<1>(logits, row, target)[0];
     });
     team.step([&](int worker) {
       if (worker >= groups) return;
@@ -73,14 +101,21 @@ struct CrossEntropy : Logits {
       if (worker == 0) losses[row] = logf(all.sum) - (shared.target_logit - all.highest);
       if (gradient.empty()) return;
       const float reciprocal = 1.0F / all.sum;
-      for (Index c = first_column<width>(worker); c < logits.columns; c += team_columns) {
-        Floats<width> x = pack_at<width>(logits.floats(row) + c);
-        for (int i = 0; i < width; ++i) {
-          const float wanted = c + i == target ? 1 : 0;
-          x[i] = (quick_exp(x[i] - all.highest) * reciprocal - wanted) * scale;
-        }
-        store(gradient, row, c, x);
+      const auto slope = [&](int column, float logit) {
+        const float wanted = column == target ? 1 : 0;
+        return (quick_exp(logit - all.highest) * reciprocal - wanted) * scale;
+      };
+      for (int round = rounds - 1; round >= 0; --round) {
+        read(row, round, worker, [&](int column, Floats<width> x) {
+          for (int i = 0; i < width; ++i) x[i] = slope(column + i, x[i]);
+          store(gradient, row, column, x);
+        });
       }
+      const int last = packed_columns() + worker;
+      if (last >= logits.columns) return;
+      Floats<1> x = load<1>(logits, row, last);
+      x[0] = slope(last, x[0]);
+      store(gradient, row, last, x);
     });
   }
 };
@@ -88,9 +123,10 @@ struct CrossEntropy : Logits {
 void cross_entropy(const ExecSpace& space, Matrix logits, const Token* targets, float scale,
                    float* losses, Matrix gradient) {
   const Logits all{logits, gradient, targets, losses, scale};
-  has_packs(4, {logits, gradient})
-      ? for_each_team(space, "cross_entropy", logits.rows, CrossEntropy<4>{all})
-      : for_each_team(space, "cross_entropy", logits.rows, CrossEntropy<1>{all});
+  // Rows must start on a pack, but may end within one, as GPT-2's 50,257 logits do.
+  has_packs(8, {logits.column_range(0, 0), gradient.column_range(0, 0)})
+      ? for_each_team<3>(space, "cross_entropy", logits.rows, CrossEntropy<8>{all})
+      : for_each_team<3>(space, "cross_entropy", logits.rows, CrossEntropy<1>{all});
 }
 
 }  // namespace

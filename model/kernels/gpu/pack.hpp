@@ -32,18 +32,50 @@ LOCKSTEP_INLINE Pack<std::remove_const_t<T>, width>& pack_at(T* address) {
   return *reinterpret_cast<Pack<Plain, width>*>(const_cast<Plain*>(address));
 }
 
+/// The bits of a pack of any type, as memory has them. A thread waits for a load only when it uses
+/// the result, so one that fetches all its packs before it widens any has their loads in flight
+/// together.
+template <int width>
+struct Fetched {
+  Pack<std::uint32_t, width> words;
+
+  LOCKSTEP_INLINE Floats<width> widened(DType dtype) const {
+    Floats<width> values;
+    if (dtype == DType::fp32) {
+      for (int i = 0; i < width; ++i) values[i] = bits_as<float>(words[i]);
+    } else if (dtype == DType::bf16) {
+      for (int i = 0; i < width; ++i) values[i] = from_bf16(half(i));
+    } else {
+      for (int i = 0; i < width; ++i) values[i] = widen_fp16(half(i));
+    }
+    return values;
+  }
+
+  LOCKSTEP_INLINE std::uint16_t half(int i) const {
+    return static_cast<std::uint16_t>(words[i / 2] >> (i % 2 * 16));
+  }
+};
+
+template <int width>
+LOCKSTEP_INLINE Fetched<width> fetch(const Matrix& matrix, Index row, Index column) {
+  const Index index = row * matrix.stride + column;
+  Fetched<width> fetched{};
+  if (matrix.dtype == DType::fp32) {
+    const Floats<width> values = pack_at<width>(static_cast<float*>(matrix.data) + index);
+    for (int i = 0; i < width; ++i) fetched.words[i] = bits_as<std::uint32_t>(values[i]);
+  } else if constexpr (width == 1) {
+    fetched.words[0] = static_cast<std::uint16_t*>(matrix.data)[index];
+  } else {
+    const auto pairs = pack_at<width / 2>(
+        reinterpret_cast<std::uint32_t*>(static_cast<std::uint16_t*>(matrix.data) + index));
+    for (int i = 0; i < width / 2; ++i) fetched.words[i] = pairs[i];
+  }
+  return fetched;
+}
+
 template <int width>
 LOCKSTEP_INLINE Floats<width> load(const Matrix& matrix, Index row, Index column) {
-  const Index index = row * matrix.stride + column;
-  if (matrix.dtype == DType::fp32) return pack_at<width>(static_cast<float*>(matrix.data) + index);
-  const auto bits = pack_at<width>(static_cast<std::uint16_t*>(matrix.data) + index);
-  Floats<width> values;
-  if (matrix.dtype == DType::bf16) {
-    for (int i = 0; i < width; ++i) values[i] = from_bf16(bits[i]);
-  } else {
-    for (int i = 0; i < width; ++i) values[i] = from_fp16(bits[i]);
-  }
-  return values;
+  return fetch<width>(matrix, row, column).widened(matrix.dtype);
 }
 
 template <int width>
@@ -52,15 +84,20 @@ LOCKSTEP_INLINE void store(const Matrix& matrix, Index row, Index column,
   const Index index = row * matrix.stride + column;
   if (matrix.dtype == DType::fp32) {
     pack_at<width>(static_cast<float*>(matrix.data) + index) = values;
-    return;
-  }
-  Pack<std::uint16_t, width> bits;
-  if (matrix.dtype == DType::bf16) {
-    for (int i = 0; i < width; ++i) bits[i] = narrow(DType::bf16, values[i]);
+  } else if constexpr (width == 1) {
+    static_cast<std::uint16_t*>(matrix.data)[index] = narrow(matrix.dtype, values[0]);
   } else {
-    for (int i = 0; i < width; ++i) bits[i] = narrow(DType::fp16, values[i]);
+    Pack<std::uint32_t, width / 2> pairs;
+    if (matrix.dtype == DType::bf16) {
+      for (int i = 0; i < width; i += 2)
+        pairs[i / 2] = narrow_pair(DType::bf16, values[i], values[i + 1]);
+    } else {
+      for (int i = 0; i < width; i += 2)
+        pairs[i / 2] = narrow_pair(DType::fp16, values[i], values[i + 1]);
+    }
+    pack_at<width / 2>(
+        reinterpret_cast<std::uint32_t*>(static_cast<std::uint16_t*>(matrix.data) + index)) = pairs;
   }
-  pack_at<width>(static_cast<std::uint16_t*>(matrix.data) + index) = bits;
 }
 
 inline bool is_aligned(const void* address, Index bytes) {
@@ -94,12 +131,15 @@ template <int width, class Body>
 void for_each_pack(const ExecSpace& space, const char* label, Index rows, Index columns,
                    const Body& body) {
   constexpr Index most_packs = Index{1} << 30;
+  // These kernels wait for memory, so they must leave a multiprocessor registers for 1,024 threads.
+  using Bounds = Kokkos::LaunchBounds<256, 4>;
   const Index packs = columns / width;
   if (packs == 0) return;
   if (packs > most_packs) throw std::logic_error(std::string(label) + ": a row is too long");
   for (Index first = 0; first < rows; first += most_packs / packs) {
-    for_each_index(space, label, std::min(most_packs / packs, rows - first) * packs,
-                   PackOfIndex<width, Body>{body, first, static_cast<std::uint32_t>(packs)});
+    for_each_index<Bounds>(
+        space, label, std::min(most_packs / packs, rows - first) * packs,
+        PackOfIndex<width, Body>{body, first, static_cast<std::uint32_t>(packs)});
   }
 }
 

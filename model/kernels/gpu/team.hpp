@@ -96,18 +96,4 @@ LOCKSTEP_INLINE Index first_column(int sharer) {
   return Index{sharer} * width;
 }
 
-/// One value from each worker of a warp, which all of them then add up in the same order.
-struct WarpValues {
-  Array<Floats<warp>, workers / warp> of_warp;
-
-  LOCKSTEP_INLINE float& operator[](int worker) { return of_warp[worker / warp][worker % warp]; }
-
-  LOCKSTEP_INLINE float sum(int worker) const {
-    const Floats<warp> values = of_warp[worker / warp];
-    float total = 0;
-    for (int lane = 0; lane < warp; ++lane) total += values[lane];
-    return total;
-  }
-};
-
 }  // namespace lockstep::gpu

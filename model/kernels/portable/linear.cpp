@@ -47,7 +47,7 @@ void add_each_term(const ExecSpace& space, const Terms& terms) {
   }
 }
 
-void add_row_sum(const ExecSpace& space, Matrix rows, Accumulator bias) {
+void add_row_sum(const ExecSpace& space, Matrix rows, float* /*scratch*/, Accumulator bias) {
   for_each_index(
       space, "add_row_sum", rows.columns, KOKKOS_LAMBDA(Index column) {
         float term = 0;

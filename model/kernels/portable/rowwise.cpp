@@ -11,15 +11,13 @@ struct Standard {
   LOCKSTEP_INLINE float operator()(float x) const { return (x - mean) * scale; }
 };
 
-LOCKSTEP_INLINE Standard standard_of(const Matrix& input, Index row, const Norming& norming) {
-  const auto count = static_cast<float>(input.columns);
+LOCKSTEP_INLINE Standard standard_of(const Matrix& x, const Norming& norming) {
+  const auto count = static_cast<float>(x.columns);
   float sum = 0;
-  for (Index i = 0; norming.centres && i < input.columns; ++i) sum += input.load(row, i);
+  for (Index i = 0; norming.centres && i < x.columns; ++i) sum += x.load(0, i);
   const float mean = sum / count;
   float squares = 0;
-  for (Index i = 0; i < input.columns; ++i) {
-    squares += (input.load(row, i) - mean) * (input.load(row, i) - mean);
-  }
+  for (Index i = 0; i < x.columns; ++i) squares += (x.load(0, i) - mean) * (x.load(0, i) - mean);
   return {mean, 1.0F / sqrtf(squares / count + norming.epsilon)};
 }
 
@@ -30,45 +28,53 @@ LOCKSTEP_INLINE float weighted(float x, const Norming& norming, Index i) {
 void norm(const ExecSpace& space, Matrix input, const Norming& given, Matrix out) {
   const Norming norming = given;
   for_each_index(
-      space, "norm", input.rows, KOKKOS_LAMBDA(Index row) {
-        const Standard standard = standard_of(input, row, norming);
-        for (Index i = 0; i < input.columns; ++i) {
-          const float y = weighted(standard(input.load(row, i)), norming, i);
-          out.store(row, i, norming.bias.empty() ? y : y + norming.bias.load(0, i));
+      space, "norm", norming.rows_in(input), KOKKOS_LAMBDA(Index row) {
+        const Matrix x = norming.row_of(input, row);
+        const Matrix normed = norming.row_of(out, row);
+        const Standard standard = standard_of(x, norming);
+        for (Index i = 0; i < x.columns; ++i) {
+          const float y = weighted(standard(x.load(0, i)), norming, i);
+          normed.store(0, i, norming.bias.empty() ? y : y + norming.bias.load(0, i));
         }
       });
 }
 
 void norm_backward(const ExecSpace& space, Matrix input, const Norming& given,
-                   Matrix output_gradient, float* scratch, Matrix input_gradient,
-                   Accumulator weight_gradient) {
+                   const NormGradients& given_gradients) {
   const Norming norming = given;
-  auto* standards = reinterpret_cast<Standard*>(scratch);
+  const NormGradients gradients = given_gradients;
+  const Index rows = norming.rows_in(input);
+  auto* standards = reinterpret_cast<Standard*>(gradients.scratch);
   for_each_index(
-      space, "norm_backward.input", input.rows, KOKKOS_LAMBDA(Index row) {
-        const Standard standard = standards[row] = standard_of(input, row, norming);
+      space, "norm_backward.input", rows, KOKKOS_LAMBDA(Index row) {
+        const Matrix x = norming.row_of(input, row);
+        const Matrix dy = norming.row_of(gradients.output, row);
+        const Standard standard = standards[row] = standard_of(x, norming);
         float sum = 0;
         float dot = 0;
-        for (Index i = 0; i < input.columns; ++i) {
-          const float direct = weighted(output_gradient.load(row, i), norming, i);
+        for (Index i = 0; i < x.columns; ++i) {
+          const float direct = weighted(dy.load(0, i), norming, i);
           sum += norming.centres ? direct : 0;
-          dot += direct * standard(input.load(row, i));
+          dot += direct * standard(x.load(0, i));
         }
-        for (Index i = 0; i < input.columns; ++i) {
-          const float direct = weighted(output_gradient.load(row, i), norming, i);
-          const float shared = sum + dot * standard(input.load(row, i));
-          input_gradient.floats(row)[i] +=
-              standard.scale * (direct - shared / static_cast<float>(input.columns));
+        for (Index i = 0; i < x.columns; ++i) {
+          const float direct = weighted(dy.load(0, i), norming, i);
+          const float shared = sum + dot * standard(x.load(0, i));
+          float dx = standard.scale * (direct - shared / static_cast<float>(x.columns));
+          if (!gradients.addend.empty()) dx += norming.row_of(gradients.addend, row).load(0, i);
+          norming.row_of(gradients.input, row).store(0, i, dx);
+          if (!gradients.rounded.empty()) norming.row_of(gradients.rounded, row).store(0, i, dx);
         }
       });
-  if (weight_gradient.sums == nullptr) return;
+  if (gradients.weight.sums == nullptr) return;
   for_each_index(
-      space, "norm_backward.weight", input.columns, KOKKOS_LAMBDA(Index i) {
+      space, "norm_backward.weight", norming.width_in(input), KOKKOS_LAMBDA(Index i) {
         float term = 0;
-        for (Index row = 0; row < input.rows; ++row) {
-          term += output_gradient.load(row, i) * standards[row](input.load(row, i));
+        for (Index row = 0; row < rows; ++row) {
+          term += norming.row_of(gradients.output, row).load(0, i) *
+                  standards[row](norming.row_of(input, row).load(0, i));
         }
-        weight_gradient.sums[i] += checked_term(weight_gradient, term);
+        gradients.weight.sums[i] += checked_term(gradients.weight, term);
       });
 }
 
@@ -108,17 +114,17 @@ void cross_entropy(const ExecSpace& space, Matrix logits, const Token* targets, 
                    float* losses, Matrix gradient) {
   for_each_index(
       space, "cross_entropy", logits.rows, KOKKOS_LAMBDA(Index row) {
-        const float* logit = logits.floats(row);
-        float highest = logit[0];
-        for (Index i = 1; i < logits.columns; ++i) highest = fmaxf(highest, logit[i]);
+        const auto logit = [&](Index i) { return logits.load(row, i); };
+        float highest = logit(0);
+        for (Index i = 1; i < logits.columns; ++i) highest = fmaxf(highest, logit(i));
         double wide_sum = 0;
-        for (Index i = 0; i < logits.columns; ++i) wide_sum += expf(logit[i] - highest);
+        for (Index i = 0; i < logits.columns; ++i) wide_sum += expf(logit(i) - highest);
         const auto sum = static_cast<float>(wide_sum);
-        losses[row] = logf(sum) - (logit[targets[row]] - highest);
+        losses[row] = logf(sum) - (logit(targets[row]) - highest);
         if (gradient.empty()) return;
         for (Index i = 0; i < logits.columns; ++i) {
           const float wanted = i == targets[row] ? 1 : 0;
-          gradient.store(row, i, (expf(logit[i] - highest) / sum - wanted) * scale);
+          gradient.store(row, i, (expf(logit(i) - highest) / sum - wanted) * scale);
         }
       });
 }

@@ -1,4 +1,4 @@
-// cuBLASLt: D = alpha op(A) op(B) + beta C, on column-major matrices.
+// cuBLASLt: D = alpha op(A) op(B) + beta C + biases, on column-major matrices.
 #include <cublasLt.h>
 
 #include <array>
@@ -21,6 +21,8 @@ struct Layout {
 struct Product {
   bool transposes_a = false;
   bool transposes_b = false;
+  bool adds_biases = false;
+  const void* biases = nullptr;  ///< One for each row of D, in its type.
 };
 
 /// A preference, and the algorithm that is chosen for it: one that needs all it was offered.
@@ -104,11 +106,25 @@ cublasStatus_t cublasLtMatmulDescInit_internal(cublasLtMatmulDesc_t matmulDesc, 
 cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmulDesc,
                                               cublasLtMatmulDescAttributes_t attr, const void* buf,
                                               size_t sizeInBytes) {
-  const bool known = attr == CUBLASLT_MATMUL_DESC_TRANSA || attr == CUBLASLT_MATMUL_DESC_TRANSB;
-  if (!known || sizeInBytes != sizeof(std::int32_t)) return CUBLAS_STATUS_INVALID_VALUE;
   auto product = read<Product>(matmulDesc);
-  (attr == CUBLASLT_MATMUL_DESC_TRANSA ? product.transposes_a : product.transposes_b) =
-      *static_cast<const std::int32_t*>(buf) == CUBLAS_OP_T;
+  const bool is_pointer = attr == CUBLASLT_MATMUL_DESC_BIAS_POINTER;
+  if (sizeInBytes != (is_pointer ? sizeof(void*) : sizeof(std::int32_t))) {
+    return CUBLAS_STATUS_INVALID_VALUE;
+  }
+  const auto is = [&](std::int32_t value) {
+    return *static_cast<const std::int32_t*>(buf) == value;
+  };
+  if (is_pointer) {
+    product.biases = *static_cast<const void* const*>(buf);
+  } else if (attr == CUBLASLT_MATMUL_DESC_TRANSA) {
+    product.transposes_a = is(CUBLAS_OP_T);
+  } else if (attr == CUBLASLT_MATMUL_DESC_TRANSB) {
+    product.transposes_b = is(CUBLAS_OP_T);
+  } else if (attr == CUBLASLT_MATMUL_DESC_EPILOGUE && is(CUBLASLT_EPILOGUE_BIAS)) {
+    product.adds_biases = true;
+  } else {
+    return CUBLAS_STATUS_INVALID_VALUE;
+  }
   return write(product, matmulDesc);
 }
 
@@ -164,6 +180,12 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
                          static_cast<std::uintptr_t>(layouts[i].leading * size_of(layouts[i].type));
     require(offsets % needs.alignments[i] == 0, "a matrix is less aligned than was promised");
   }
+  if (product.adds_biases) {
+    require(is_device_memory(product.biases, layouts[3].rows * size_of(layouts[3].type)),
+            "the biases are not in device memory");
+    require(reinterpret_cast<std::uintptr_t>(product.biases) % 256 == 0,
+            "the biases' address may have chosen the kernel");
+  }
   require(C != D || layouts[2].leading == layouts[3].leading, "C and D overlap");
   require(workspaceSizeInBytes >= needs.workspace &&
               reinterpret_cast<std::uintptr_t>(workspace) % 256 == 0 &&
@@ -182,7 +204,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
                 for (Index k = 0; k < depth; ++k)
                   sum += rows[i * depth + k] * columns[j * depth + k];
                 const float kept = keep == 0 ? 0 : keep * load_number(C, c.type, j * c.leading + i);
-                store_number(D, d.type, j * d.leading + i, scale * sum + kept);
+                const float bias = product.adds_biases ? load_number(product.biases, d.type, i) : 0;
+                store_number(D, d.type, j * d.leading + i, scale * sum + kept + bias);
               }
             }
           });
