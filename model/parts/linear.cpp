@@ -86,6 +86,11 @@ class Adaptation {
   Dropout dropout_;
 };
 
+/// With no stride, one row of biases stands for all, and is added while a product is in registers.
+Matrix for_each_row_of(const Matrix& y, const Matrix& biases) {
+  return {biases.data, y.dtype, y.rows, y.columns, 0};
+}
+
 // Each of these three completes the work of the weight's own matrix product.
 
 void complete_output(const Pass& pass, const Linear& layer, const Matrix& x, const Matrix& y) {
@@ -134,9 +139,7 @@ void Linear::forward(const Pass& pass, const Matrix& x, const Matrix& y,
                      const Matrix& addend) const {
   const Operand weights{pass.weight(weight), !stores_inputs_first};
   if (bias >= 0 && addend.empty() && y.dtype == pass.dtype) {
-    // With no stride, its one row stands for all, and is added while the product is in registers.
-    const Matrix biases{pass.weight(bias).data, y.dtype, y.rows, y.columns, 0};
-    pass.kernels.matmul(pass.space, plain(x), weights, biases, y);
+    pass.kernels.matmul(pass.space, plain(x), weights, for_each_row_of(y, pass.weight(bias)), y);
     if (adapter) Adaptation(pass, *this, x.rows).add_output(x, y);
     return;
   }
@@ -188,9 +191,22 @@ std::vector<Matrix> Projections::split(const Matrix& all) const {
 
 void Projections::forward(const Pass& pass, const Matrix& x, const std::vector<Matrix>& ys) const {
   const std::optional<Joined> all = joined(pass, layers, ys);
-  if (all) pass.kernels.matmul(pass.space, plain(x), transposed(all->weights), {}, all->outputs);
+  if (!all) {
+    for (std::size_t i = 0; i < layers.size(); ++i) layers[i].forward(pass, x, ys[i]);
+    return;
+  }
+  Matrix addend;
+  if (layers.front().bias >= 0) {
+    const Matrix biases = Carver(pass.scratch).matrix(pass.dtype, 1, outputs());
+    const std::vector<Matrix> parts = split(biases);
+    for (std::size_t i = 0; i < layers.size(); ++i) {
+      pass.kernels.convert(pass.space, pass.weight(layers[i].bias), parts[i]);
+    }
+    addend = for_each_row_of(all->outputs, biases);
+  }
+  pass.kernels.matmul(pass.space, plain(x), transposed(all->weights), addend, all->outputs);
   for (std::size_t i = 0; i < layers.size(); ++i) {
-    all ? complete_output(pass, layers[i], x, ys[i]) : layers[i].forward(pass, x, ys[i]);
+    if (layers[i].adapter) Adaptation(pass, layers[i], x.rows).add_output(x, ys[i]);
   }
 }
 
@@ -225,6 +241,10 @@ void Projections::backward(const Pass& pass, const Matrix& x, const std::vector<
 Index Projections::scratch_bytes(Arithmetic arithmetic, Index rows) const {
   const Linear& first = layers.front();
   Index most = Linear{-1, outputs(), first.inputs, first.is_frozen}.scratch_bytes(arithmetic, rows);
+  Carver biases;
+  if (arithmetic.needs.joins_products && first.bias >= 0)
+    biases.matrix(arithmetic.dtype, 1, outputs());
+  most = std::max(most, biases.used());
   for (const Linear& layer : layers) most = std::max(most, layer.scratch_bytes(arithmetic, rows));
   return most;
 }

@@ -34,8 +34,8 @@ struct Linear {
   Index scratch_bytes(Arithmetic arithmetic, Index rows) const;
 };
 
-/// Several layers with one input. Where the kernels join products, those whose outputs lie side by
-/// side become one.
+/// Several layers with one input. All have biases, or none. Where the kernels join products, those
+/// whose outputs lie side by side become one.
 struct Projections {
   std::vector<Linear> layers;
 

@@ -11,17 +11,21 @@ static_assert(KernelNeeds::fewest_chunk_targets >= Head::most_logit_rows);
 
 struct ChunkMemory {
   Matrix selected, normed, inner, features, logits;
-  Matrix rounded_d_logits, d_features, d_inner, d_normed, d_selected;
+  Matrix d_logits, d_features, d_inner, d_normed, d_selected;
 
-  ChunkMemory(Carver& memory, const HeadParts& parts, Arithmetic arithmetic, Index targets) {
+  ChunkMemory(Carver& memory, const HeadParts& parts, Arithmetic arithmetic, Index targets,
+              DType logit_type) {
     const DType dtype = arithmetic.dtype;
     const Index classes = parts.projection.outputs;
     const Index width = parts.projection.inputs;
     const Index stride = round_up(classes, arithmetic.needs.logit_alignment);
     selected = memory.matrix(DType::fp32, targets, parts.hidden);
     features = normed = memory.matrix(dtype, targets, parts.hidden);
-    logits = memory.matrix(DType::fp32, targets, stride).column_range(0, classes);
-    rounded_d_logits = carve_rounded(memory, dtype, targets, stride).column_range(0, classes);
+    const auto of_classes = [&](DType type) {
+      return memory.matrix(type, targets, stride).column_range(0, classes);
+    };
+    logits = of_classes(logit_type);
+    d_logits = logit_type == dtype ? logits : of_classes(dtype);
     d_features = d_normed = memory.matrix(DType::fp32, targets, parts.hidden);
     d_selected = memory.matrix(DType::fp32, targets, parts.hidden);
     if (!parts.inner) return;
@@ -30,19 +34,17 @@ struct ChunkMemory {
     d_features = memory.matrix(DType::fp32, targets, width);
     d_inner = memory.matrix(dtype, targets, width);
   }
-
-  Matrix d_logits() const { return rounded_d_logits.empty() ? logits : rounded_d_logits; }
 };
 
 /// Consecutive targets of a micro-batch, on their way through the head.
 class TargetChunk {
  public:
-  TargetChunk(const Pass& pass, const HeadParts& parts, Index first, Index count)
+  TargetChunk(const Pass& pass, const HeadParts& parts, Index first, Index count, DType logit_type)
       : batch_(targets_of(pass.batch, first)),
         pass_{pass,       batch_,       pass.weights, pass.gradients,
               pass.saved, pass.scratch, {},           pass.held_terms},
         parts_(parts),
-        memory_(pass_.scratch, parts, pass.arithmetic(), count) {}
+        memory_(pass_.scratch, parts, pass.arithmetic(), count, logit_type) {}
   TargetChunk(const TargetChunk&) = delete;
   TargetChunk& operator=(const TargetChunk&) = delete;
 
@@ -65,7 +67,7 @@ class TargetChunk {
   }
 
   void add_projection_gradient() const {
-    parts_.projection.add_weight_gradients(pass_, memory_.features, memory_.d_logits());
+    parts_.projection.add_weight_gradients(pass_, memory_.features, memory_.d_logits);
   }
 
   /// All but the gradient of the projection's own weights.
@@ -73,9 +75,9 @@ class TargetChunk {
     const Kernels& kernels = pass_.kernels;
     if (parts_.trained_rows) {
       parts_.trained_rows->project_backward(pass_, parts_.projection, memory_.features,
-                                            memory_.d_logits(), memory_.d_features);
+                                            memory_.d_logits, memory_.d_features);
     } else {
-      parts_.projection.input_gradient(pass_, memory_.d_logits(), memory_.d_features);
+      parts_.projection.input_gradient(pass_, memory_.d_logits, memory_.d_features);
     }
     drop_and_scale(memory_.d_features);
     if (parts_.inner) {
@@ -119,10 +121,15 @@ bool sums_chunks(const Linear& projection, const KernelNeeds& needs) {
 }  // namespace
 
 MemoryNeed LogitHead::memory_need(BatchSize size, Arithmetic arithmetic) const {
-  Carver scratch;
+  const auto chunk_bytes = [&](Index count, DType logit_type) {
+    Carver counter;
+    [[maybe_unused]] const ChunkMemory counted(counter, parts_, arithmetic, count, logit_type);
+    return counter.used();
+  };
   const Index targets = std::min(size.tokens, arithmetic.needs.chunk_targets);
-  [[maybe_unused]] const ChunkMemory counted(scratch, parts_, arithmetic, targets);
-  return {0, scratch.used() + parts_.projection.scratch_bytes(arithmetic, targets) +
+  const Index chunk = std::max(chunk_bytes(targets, arithmetic.product_type()),
+                               chunk_bytes(std::min(targets, most_logit_rows), DType::fp32));
+  return {0, chunk + parts_.projection.scratch_bytes(arithmetic, targets) +
                  std::max({scratch_bytes_of(parts_.norm, arithmetic, targets),
                            scratch_bytes_of(parts_.trained_rows, arithmetic, targets),
                            scratch_bytes_of(parts_.inner, arithmetic, targets)})};
@@ -143,14 +150,15 @@ void LogitHead::apply_loss(Pass pass, const Matrix& input, const Loss& loss,
   const Index chunks = ceil_div(batch.targets, pass.needs.chunk_targets);
   for (Index number = 0; number < chunks; ++number) {
     const Index first = batch.targets * number / chunks;
-    const TargetChunk chunk(pass, parts_, first, batch.targets * (number + 1) / chunks - first);
+    const TargetChunk chunk(pass, parts_, first, batch.targets * (number + 1) / chunks - first,
+                            pass.product_type());
     const ChunkMemory& memory = chunk.memory();
     chunk.forward(input);
-    loss(first, memory.logits, training ? memory.d_logits() : Matrix{});
+    loss(first, memory.logits, training ? memory.d_logits : Matrix{});
     if (!training) continue;
 
     if (term) {
-      pass.kernels.matmul(pass.space, transposed(memory.d_logits()), plain(memory.features),
+      pass.kernels.matmul(pass.space, transposed(memory.d_logits), plain(memory.features),
                           number == 0 ? Matrix{} : term->matrix(), term->matrix());
       if (number + 1 == chunks) term->add_to(projection.weight);
     } else {
@@ -161,7 +169,7 @@ void LogitHead::apply_loss(Pass pass, const Matrix& input, const Loss& loss,
 }
 
 Matrix LogitHead::logits(Pass pass, const Matrix& input) const {
-  const TargetChunk chunk(pass, parts_, 0, pass.batch.targets);
+  const TargetChunk chunk(pass, parts_, 0, pass.batch.targets, DType::fp32);
   chunk.forward(input);
   return chunk.memory().logits;
 }

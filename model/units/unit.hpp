@@ -50,8 +50,8 @@ class Head : public Unit {
  public:
   using Unit::Unit;
 
-  /// Takes the logits of consecutive targets from `first` on. Unless `d_logits` is empty, it writes
-  /// their gradient there, which may be the logits' own memory.
+  /// Takes the logits of consecutive targets from `first` on, in the pass's `product_type`. Unless
+  /// `d_logits` is empty, it writes their gradient there, which may be the logits' own memory.
   using Loss = std::function<void(Index first, const Matrix& logits, const Matrix& d_logits)>;
 
   /// Hands the logits of all targets to `loss`, a chunk at a time. Unless `gradient` is empty, also
