@@ -5,7 +5,7 @@ set -euo pipefail
 packages=(g++ make cmake ninja-build pkg-config dpkg-dev ca-certificates libopenmpi-dev openmpi-bin
   libboost-program-options-dev libdnnl-dev libfmt-dev libhdf5-openmpi-dev libhwy-dev libonig-dev
   libutf8proc-dev liburing-dev libxxhash-dev libyaml-cpp-dev nlohmann-json3-dev libgtest-dev
-  libgmock-dev libsentencepiece-dev libboost-iostreams-dev libprotozero-dev libzip-dev
+  libgmock-dev libsentencepiece-dev libboost-context-dev libboost-iostreams-dev libprotozero-dev libzip-dev
   libzstd-dev zlib1g-dev "$@")
 
 if ! command -v dpkg-query >/dev/null; then

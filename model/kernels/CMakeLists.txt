@@ -17,8 +17,9 @@ lockstep_library(lockstep_kernels KOKKOS
 
 # A CPU build compiles these only for its tests.
 lockstep_library(lockstep_gpu_kernels KOKKOS
-  SOURCES gpu/activations.cpp gpu/attention.cpp gpu/cached_attention.cpp gpu/elementwise.cpp
-          gpu/loss.cpp gpu/norm.cpp gpu/optimizer.cpp gpu/terms.cpp gpu/tiled_attention.cpp
+  SOURCES gpu/activations.cpp gpu/attention.cpp gpu/attention_calls.cpp gpu/cached_attention.cpp
+          gpu/elementwise.cpp gpu/flash_backward.cpp gpu/flash_forward.cpp gpu/loss.cpp gpu/norm.cpp
+          gpu/optimizer.cpp gpu/terms.cpp gpu/tiled_attention.cpp
   PUBLIC lockstep_core)
 set_target_properties(lockstep_gpu_kernels PROPERTIES EXCLUDE_FROM_ALL ON)
 

@@ -46,9 +46,8 @@ constexpr KernelNeeds gpu_needs{
         },
     .attention_workspace_bytes =
         [](DType dtype, BatchSize size, const AttentionShape& shape, const AttentionMask& mask) {
-          if (!mask.is_causal) return Index{0};
           return gpu::attention_workspace_bytes(dtype, size, shape.heads, shape.key_heads,
-                                                shape.head_size);
+                                                shape.head_size, mask.is_causal);
         },
     .compiled_row_lengths = gpu::compiled_row_lengths};
 

@@ -2,13 +2,16 @@ set(on_any_gpu "Gpu*:Cudnn.*:FarRows.*:*Twins*:*EachBackEnd*")
 
 if(LOCKSTEP_DEVICE STREQUAL "cuda")
   # jobs/gpu-check.sh runs this one; those that CTest runs here need no GPU.
-  add_executable(gpu_tests kernels_test.cpp)
+  add_executable(gpu_tests attention_test.cpp kernels_test.cpp)
   target_link_libraries(gpu_tests PRIVATE device_tests)
   add_executable(cudnn_graph_tests cudnn_graphs_test.cpp)
-  target_link_libraries(cudnn_graph_tests PRIVATE lockstep_kernels GTest::gmock_main)
+  target_link_libraries(cudnn_graph_tests PRIVATE lockstep_kernels lockstep_gpu_kernels
+    nlohmann_json::nlohmann_json GTest::gmock_main)
   lockstep_test_settings(gpu_tests cudnn_graph_tests)
 
-  lockstep_test(cuda.cudnn-graphs $<TARGET_FILE:cudnn_graph_tests>)
+  # cuDNN answers without a GPU, but not without a driver's library.
+  lockstep_test(cuda.cudnn-graphs env LD_PRELOAD=${CUDA_cuda_driver_LIBRARY}
+    $<TARGET_FILE:cudnn_graph_tests>)
   lockstep_test(cuda.compiled ${CMAKE_CURRENT_SOURCE_DIR}/compiled.sh ${LOCKSTEP_PTX_FOLDER}
     ${LOCKSTEP_CUDA_ARCHITECTURE} ${CUDAToolkit_BIN_DIR}/ptxas)
   lockstep_test(cuda.no-driver ${CMAKE_CURRENT_SOURCE_DIR}/no-driver.sh $<TARGET_FILE:lockstep>
@@ -16,8 +19,10 @@ if(LOCKSTEP_DEVICE STREQUAL "cuda")
   return()
 endif()
 
-if(NOT TARGET lockstep_nvidia_headers)
-  message(STATUS "Without the headers of CUDA and NCCL, the tests on a simulated GPU are left out")
+find_package(Boost 1.74 CONFIG QUIET COMPONENTS context)
+if(NOT TARGET lockstep_nvidia_headers OR NOT TARGET Boost::context)
+  message(STATUS "Without Boost.Context and the headers of CUDA and NCCL, the tests on a simulated "
+    "GPU are left out")
   return()
 endif()
 
@@ -28,11 +33,11 @@ add_library(simulated_gpu OBJECT
   ${root}/model/core/cuda/device_link.cpp ${root}/model/kernels/cuda/cublas.cpp
   ${root}/model/kernels/cuda/cuda.cpp ${root}/parallel/comm/collectives_cuda.cpp
   simulated/cublas.cpp simulated/cudnn.cpp simulated/device.cpp simulated/gpus.cpp
-  simulated/memory.cpp simulated/nccl.cpp simulated/streams.cpp)
+  simulated/memory.cpp simulated/nccl.cpp simulated/streams.cpp simulated/warps.cpp)
 lockstep_settings(simulated_gpu)
 set_target_properties(simulated_gpu PROPERTIES UNITY_BUILD OFF)
 target_link_libraries(simulated_gpu PUBLIC lockstep_gpu_kernels lockstep_app lockstep_nvidia_headers
-  PRIVATE Kokkos::kokkos)
+  Boost::context   PRIVATE Kokkos::kokkos)
 
 function(simulate target architecture)
   if(NOT TARGET built_for_${architecture})
@@ -46,7 +51,8 @@ function(simulate target architecture)
   set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 endfunction()
 
-add_executable(gpu_tests kernels_test.cpp simulation_test.cpp)
+add_executable(gpu_tests attention_test.cpp kernels_test.cpp simulated_attention_test.cpp
+  simulation_test.cpp)
 target_link_libraries(gpu_tests PRIVATE device_tests)
 simulate(gpu_tests 90)
 foreach(architecture 70 90)
@@ -54,7 +60,7 @@ foreach(architecture 70 90)
   simulate(simulated_sm_${architecture} ${architecture})
 endforeach()
 
-add_executable(gpu_program_tests commands_test.cpp)
+add_executable(gpu_program_tests commands_test.cpp libraries_test.cpp)
 target_link_libraries(gpu_program_tests PRIVATE lockstep_test_support GTest::gtest_main)
 target_compile_definitions(gpu_program_tests PRIVATE
   LOCKSTEP_SIMULATED_PROGRAM="$<TARGET_FILE:simulated_sm_90>"

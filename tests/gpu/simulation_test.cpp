@@ -40,16 +40,16 @@ TEST(SimulatedWave, HasNoWaitForTheGpuAndNoAllocation) {
   }
 }
 
-TEST(SimulatedWave, JoinsProjectionsAndUsesTheLibrariesOnRoundSizes) {
+TEST(SimulatedWave, JoinsProjectionsOfRoundSizes) {
   const auto calls = [](const char* model) {
     const Inputs inputs = read_inputs(fixture(model), one_wave());
-    const std::pair<Index, Index> before{counts.products, counts.library_attentions};
+    const Index before = counts.products;
     Session(alone(), inputs).train();
-    return std::pair(counts.products - before.first, counts.library_attentions - before.second);
+    return counts.products - before;
   };
   // Two micro-batches go through two blocks and the head, with three products to a projection.
-  EXPECT_THAT(calls("aligned"), testing::Pair(2 * 3 * (2 * 4 + 1), 2 * 2 * 2));
-  EXPECT_THAT(calls("tied"), testing::Pair(2 * 3 * (2 * 7 + 1), 0));
+  EXPECT_THAT(calls("aligned"), 2 * 3 * (2 * 4 + 1));
+  EXPECT_THAT(calls("tied"), 2 * 3 * (2 * 7 + 1));
 }
 
 TEST(SimulatedControl, ACopyThatDoesNotWaitForTheKernelsFails) {

@@ -224,10 +224,9 @@ void Twins::compare_attention(const std::vector<std::int32_t>& starts, Index siz
   batch.row_starts = starts;
   const BatchSize shape = batch.size();
   const Index tokens = shape.tokens;
-  // cuDNN rounds every probability to the narrow type, so its errors follow the largest term of a
-  // sum and not the sum.
-  const bool rounds_terms = native_back_end() == BackEnd::gpu && gpu::may_use_library(type, size) &&
-                            mask.is_plainly_causal(shape.longest_row) && !drops;
+  // Tensor cores take probabilities in the narrow type, so their errors follow the largest term of
+  // a sum and not the sum.
+  const bool rounds_terms = built_architecture() >= first_bf16_architecture && type != DType::fp32;
   compare(
       [&](const Kernels& kernels, Operands& make) {
         const auto heads = [&](Index count) { return make.matrix(type, tokens, count * size); };
@@ -236,18 +235,19 @@ void Twins::compare_attention(const std::vector<std::int32_t>& starts, Index siz
                             all.column_range(6 * size, 2 * size)};
         };
         const auto [queries, keys, values] = side_by_side(heads(8));
-        Attention attention{queries,
-                            keys,
-                            values,
-                            heads(4),
-                            make.matrix(wide, 4, tokens),
-                            size,
-                            shape.rows,
-                            make.array(starts),
-                            shape.longest_row,
-                            make.workspace(gpu::attention_workspace_bytes(type, shape, 4, 2, size)),
-                            mask,
-                            drops ? dropout_of(make, tokens) : Dropout{}};
+        Attention attention{
+            queries,
+            keys,
+            values,
+            heads(4),
+            make.matrix(wide, 4, tokens),
+            size,
+            shape.rows,
+            make.array(starts),
+            shape.longest_row,
+            make.workspace(gpu::attention_workspace_bytes(type, shape, 4, 2, size, true)),
+            mask,
+            drops ? dropout_of(make, tokens) : Dropout{}};
         kernels.attention(space(), attention);
         // Both backward passes start from the same rounded output.
         attention.output = heads(4);

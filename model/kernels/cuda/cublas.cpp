@@ -103,10 +103,7 @@ bool suits_epilogue(const std::array<Matrix, 4>& matrices) {
 
 void start_cublas() { library(); }
 
-std::string cublas_version() {
-  const std::size_t version = cublasLtGetVersion();
-  return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
-}
+std::string cublas_version() { return version_text(cublasLtGetVersion()); }
 
 // transpose(out) = transpose(b) transpose(a), so the factors change places.
 void matmul(const ExecSpace& space, Operand a, Operand b, Matrix addend, Matrix out) {

@@ -3,11 +3,11 @@
 
 #include <cudnn_frontend.h>
 #include <fmt/core.h>
+#include <nvrtc.h>
 
-#include <cstdio>
+#include <algorithm>
 #include <map>
-#include <optional>
-#include <utility>
+#include <memory>
 
 #include "model/core/errors.hpp"
 #include "model/kernels/cuda/cuda.hpp"
@@ -16,7 +16,6 @@ namespace lockstep {
 namespace {
 
 namespace frontend = cudnn_frontend;
-using frontend::graph::Graph;
 using Tensor = frontend::graph::Tensor_attributes;
 
 using enum gpu::Role;
@@ -26,6 +25,8 @@ constexpr std::int64_t gradient = 10;
 std::int64_t id_of(gpu::Role role, std::int64_t offset) {
   return 1 + static_cast<std::int64_t>(role) + offset;
 }
+constexpr std::int64_t query_count_id = 20;
+constexpr std::int64_t key_count_id = 21;
 
 void check(cudnnStatus_t status, const char* action) {
   if (status == CUDNN_STATUS_SUCCESS) return;
@@ -57,90 +58,134 @@ Tensor& lay_out(Tensor& tensor, const gpu::DenseProblem& problem, gpu::Role role
       .set_stride({strides.begin(), strides.end()});
 }
 
-/// Without an architecture it is for the current GPU.
-std::shared_ptr<Graph> graph_of(const gpu::DenseProblem& problem,
-                                std::optional<int> architecture = {}) {
-  using frontend::DataType_t;
-  auto graph = std::make_shared<Graph>();
-  if (architecture) graph->set_sm_version(*architecture);
-  graph
-      ->set_io_data_type(problem.shape.dtype == DType::bf16 ? DataType_t::BFLOAT16
-                                                            : DataType_t::HALF)
-      .set_intermediate_data_type(DataType_t::FLOAT)
-      .set_compute_data_type(DataType_t::FLOAT);
-  const auto input = [&](gpu::Role role, std::int64_t offset = 0) {
-    Tensor tensor;
-    return graph->tensor(lay_out(tensor, problem, role, offset));
-  };
-  const auto keep = [&](const std::shared_ptr<Tensor>& result, gpu::Role role,
-                        std::int64_t offset = 0) {
-    lay_out(*result, problem, role, offset).set_output(true);
-  };
-  const float scale = 1.0F / sqrtf(static_cast<float>(problem.shape.head_size));
+/// One problem's graph. Its kernel is the first deterministic one that cuDNN's heuristic suggests.
+/// The front end by itself would pass over a kernel that fails to compile, without a word.
+class AttentionGraph : public frontend::graph::Graph {
+ public:
+  explicit AttentionGraph(const gpu::DenseProblem& problem) : problem_(problem) {}
 
-  if (!problem.backward) {
-    frontend::graph::SDPA_attributes options;
-    options.set_generate_stats(true).set_causal_mask(true).set_attn_scale(scale);
-    const auto results = graph->sdpa(input(queries), input(keys), input(values), options);
-    keep(results[0], output);
-    keep(results[1], log_sums);
-    return graph;
-  }
-  frontend::graph::SDPA_backward_attributes options;
-  options.set_deterministic_algorithm(true).set_causal_mask(true).set_attn_scale(scale);
-  const auto results =
-      graph->sdpa_backward(input(queries), input(keys), input(values), input(output),
-                           input(output, gradient), input(log_sums), options);
-  keep(results[0], queries, gradient);
-  keep(results[1], keys, gradient);
-  keep(results[2], values, gradient);
-  return graph;
-}
-
-/// Why cuDNN refuses the graph, or nothing. A failure to build what it has accepted may come from
-/// this node alone, so that is an error: another kernel there would change the bits.
-std::string plan(Graph& graph, Index workspace_bytes) {
-  frontend::error_t status = graph.validate();
-  if (status.is_good()) status = graph.build_operation_graph(handle());
-  if (status.is_good()) status = graph.create_execution_plans({frontend::HeurMode_t::A});
-  if (status.is_good()) {
-    status = graph.deselect_numeric_notes({frontend::NumericalNote_t::NONDETERMINISTIC})
-                 .deselect_workspace_greater_than(workspace_bytes)
-                 .check_support();
-  }
-  if (status.is_bad()) {
-    const std::string message = status.get_message();
-    return "it says: " + message.substr(0, message.find('\n'));
+  /// It compiles nothing. Without a handle, the device must have been described.
+  frontend::error_t choose_kernel(cudnnHandle_t library) {
+    add_operation();
+    frontend::error_t status = validate();
+    if (status.is_good()) status = build_operation_graph(library);
+    if (status.is_good()) status = create_execution_plans({frontend::HeurMode_t::A});
+    if (status.is_bad()) return status;
+    const auto is_deterministic = [](const std::vector<frontend::NumericalNote_t>& notes) {
+      return std::ranges::count(notes, frontend::NumericalNote_t::NONDETERMINISTIC) == 0;
+    };
+    const auto chosen = std::ranges::find_if(plans.numeric_notes, is_deterministic);
+    if (chosen == plans.numeric_notes.end()) {
+      return {frontend::error_code_t::GRAPH_NOT_SUPPORTED, "no kernel is deterministic"};
+    }
+    kernel_ = chosen - plans.numeric_notes.begin();
+    // The front end takes a part of the workspace for itself.
+    deselect_workspace_greater_than(problem_.workspace_bytes - get_fe_workspace_size_subtree());
+    return plans.check_support_at_index(kernel_);
   }
 
-  check(graph.build_plans(), "build an attention kernel (it needs NVRTC's library at run time)");
-  std::int64_t needed = 0;
-  check(graph.get_workspace_size(needed), "size its workspace");
-  if (needed <= workspace_bytes) return "";
-  return fmt::format("it needs a workspace of {} MiB", needed >> 20);
-}
-
-void warn_once(const gpu::DenseProblem& problem, const std::string& refusal) {
-  static bool warned = false;
-  if (std::exchange(warned, true)) return;
-  fmt::print(stderr,
-             "lockstep: warning: cuDNN refuses attention on rows of {} tokens and heads of {}, so "
-             "a slower kernel runs; {}\n",
-             problem.shape.length, problem.shape.head_size, refusal);
-}
-
-/// Null if cuDNN refuses. A graph is built when its shape first comes.
-const Graph* planned_graph(const gpu::DenseProblem& problem) {
-  static auto& graphs = *new std::map<decltype(problem.key()), std::shared_ptr<Graph>>;
-  if (const auto known = graphs.find(problem.key()); known != graphs.end()) {
-    return known->second.get();
+  void compile() {
+    frontend::error_t status = choose_kernel(handle());
+    if (status.is_good()) status = build_plan_at_index(kernel_);
+    std::int64_t needed = 0;
+    if (status.is_good()) status = get_workspace_size_plan_at_index(kernel_, needed);
+    if (status.is_bad()) fail(status.get_message().substr(0, status.get_message().find('\n')));
+    if (needed > problem_.workspace_bytes) fail(fmt::format("it needs {} MiB", needed >> 20));
   }
-  std::shared_ptr<Graph> graph = graph_of(problem);
-  if (const std::string refusal = plan(*graph, problem.workspace_bytes); !refusal.empty()) {
-    warn_once(problem, refusal);
-    graph.reset();
+
+  void run(const gpu::DenseOperands& operands) const {
+    std::unordered_map<std::int64_t, void*> addresses{{id_of(log_sums, 0), operands.log_sums}};
+    const auto bind = [&](const gpu::DenseHeads& heads, std::int64_t offset) {
+      addresses.insert({{id_of(queries, offset), heads.queries.data},
+                        {id_of(keys, offset), heads.keys.data},
+                        {id_of(values, offset), heads.values.data},
+                        {id_of(output, offset), heads.output.data}});
+    };
+    bind(operands.values, 0);
+    if (problem_.backward) bind(operands.gradients, gradient);
+    if (problem_.is_padded) {
+      addresses.insert(
+          {{query_count_id, operands.row_length}, {key_count_id, operands.row_length}});
+    }
+    check(execute_plan_at_index(handle(), addresses, operands.workspace, kernel_), "run attention");
   }
-  return (graphs[problem.key()] = graph).get();
+
+ private:
+  [[noreturn]] void fail(const std::string& cause) const {
+    const gpu::DenseShape& shape = problem_.shape;
+    throw Error(fmt::format(
+        "cuDNN {} cannot compile the {} pass of attention on {} rows of {} tokens, with {} heads "
+        "of {} in {}: {}; check that this node has the libraries of NVRTC and the driver, or set "
+        "LOCKSTEP_CUDNN=off on all ranks",
+        cuda::version_text(cuda::cudnn_version()), problem_.backward ? "backward" : "forward",
+        shape.rows, shape.length, shape.heads, shape.head_size, name_of(shape.dtype), cause));
+  }
+
+  std::shared_ptr<Tensor> input(gpu::Role role, std::int64_t offset = 0) {
+    Tensor described;
+    return tensor(lay_out(described, problem_, role, offset));
+  }
+
+  void keep(const std::shared_ptr<Tensor>& result, gpu::Role role, std::int64_t offset = 0) const {
+    lay_out(*result, problem_, role, offset).set_output(true);
+  }
+
+  template <class Options>
+  Options options() {
+    Options made;
+    made.set_causal_mask(true).set_attn_scale(1.0F /
+                                              sqrtf(static_cast<float>(problem_.shape.head_size)));
+    if (!problem_.is_padded) return made;
+    const auto count = [&](std::int64_t id) {
+      return tensor(Tensor()
+                        .set_uid(id)
+                        .set_dim({1, 1, 1, 1})
+                        .set_stride({1, 1, 1, 1})
+                        .set_data_type(frontend::DataType_t::INT32));
+    };
+    // With the length, the kernel skips the padding's tiles.
+    made.set_padding_mask(true)
+        .set_seq_len_q(count(query_count_id))
+        .set_seq_len_kv(count(key_count_id));
+    return made;
+  }
+
+  void add_operation() {
+    using frontend::DataType_t;
+    set_io_data_type(problem_.shape.dtype == DType::bf16 ? DataType_t::BFLOAT16 : DataType_t::HALF)
+        .set_intermediate_data_type(DataType_t::FLOAT)
+        .set_compute_data_type(DataType_t::FLOAT);
+    if (!problem_.backward) {
+      const auto results =
+          sdpa(input(queries), input(keys), input(values),
+               options<frontend::graph::SDPA_attributes>().set_generate_stats(true));
+      keep(results[0], output);
+      keep(results[1], log_sums);
+      return;
+    }
+    const auto results = sdpa_backward(
+        input(queries), input(keys), input(values), input(output), input(output, gradient),
+        input(log_sums),
+        options<frontend::graph::SDPA_backward_attributes>().set_deterministic_algorithm(true));
+    keep(results[0], queries, gradient);
+    keep(results[1], keys, gradient);
+    keep(results[2], values, gradient);
+  }
+
+  gpu::DenseProblem problem_;
+  std::int64_t kernel_ = 0;
+};
+
+/// A graph is compiled when it first comes, which is in the self-test.
+const AttentionGraph& compiled_graph(const gpu::DenseProblem& problem) {
+  static auto& graphs = *new std::map<decltype(problem.key()), std::shared_ptr<AttentionGraph>>;
+  std::shared_ptr<AttentionGraph>& known = graphs[problem.key()];
+  if (!known) {
+    auto graph = std::make_shared<AttentionGraph>(problem);
+    graph->compile();
+    known = graph;
+  }
+  return *known;
 }
 
 }  // namespace
@@ -149,33 +194,29 @@ void cuda::start_cudnn(const ExecSpace& space) {
   check(cudnnSetStream(handle(), cuda_stream_of(space)), "use the kernels' stream");
 }
 
-std::string cuda::cudnn_version() {
-  const std::size_t version = cudnnGetVersion();
-  return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+std::size_t cuda::cudnn_version() { return cudnnGetVersion(); }
+
+std::string cuda::nvrtc_version() {
+  int major = 0;
+  int minor = 0;
+  if (nvrtcVersion(&major, &minor) != NVRTC_SUCCESS) throw Error("NVRTC gives no version");
+  return fmt::format("{}.{}", major, minor);
 }
 
-std::string cuda::cudnn_objection(const gpu::DenseProblem& problem, int architecture) {
-  const std::shared_ptr<Graph> graph = graph_of(problem, architecture);
-  frontend::error_t status = graph->validate();
-  if (status.is_good()) status = graph->build_operation_graph(nullptr);
+std::string cuda::cudnn_objection(const gpu::DenseProblem& problem, int architecture,
+                                  const std::string& device) {
+  const auto properties = std::make_shared<frontend::DeviceProperties>();
+  check(properties->deserialize({device.begin(), device.end()}), "read a device's description");
+  const auto graph = std::make_shared<AttentionGraph>(problem);
+  graph->set_sm_version(architecture).set_device_properties(properties);
+  frontend::error_t status = graph->choose_kernel(nullptr);
   return status.is_good() ? "" : status.get_message();
 }
 
-bool gpu::library_accepts(const DenseProblem& problem) { return planned_graph(problem) != nullptr; }
-
 void gpu::run_in_library(const ExecSpace& space, const DenseProblem& problem,
                          const DenseOperands& operands) {
-  std::unordered_map<std::int64_t, void*> addresses{{id_of(log_sums, 0), operands.log_sums}};
-  const auto bind = [&](const PaddedHeads& heads, std::int64_t offset) {
-    addresses.insert({{id_of(queries, offset), heads.queries.data},
-                      {id_of(keys, offset), heads.keys.data},
-                      {id_of(values, offset), heads.values.data},
-                      {id_of(output, offset), heads.output.data}});
-  };
-  bind(operands.values, 0);
-  if (problem.backward) bind(operands.gradients, gradient);
   cuda::start_cudnn(space);
-  check(planned_graph(problem)->execute(handle(), addresses, operands.workspace), "run attention");
+  compiled_graph(problem).run(operands);
 }
 
 }  // namespace lockstep

@@ -1,11 +1,15 @@
 #pragma once
 
+#include <string>
+
 #include "model/kernels/gpu/dense_attention.hpp"
 
 namespace lockstep::cuda {
 
-/// Why cuDNN cannot validate the problem's graph for an architecture, or lower it, or nothing. It
-/// needs no GPU. On one, cuDNN may still find no kernel.
-std::string cudnn_objection(const gpu::DenseProblem& problem, int architecture);
+/// Why cuDNN has no kernel for the problem within its workspace, or nothing. The GPU need not be
+/// there: `device` describes it in cuDNN's JSON. A driver's library must load, but its stub will
+/// do.
+std::string cudnn_objection(const gpu::DenseProblem& problem, int architecture,
+                            const std::string& device);
 
 }  // namespace lockstep::cuda

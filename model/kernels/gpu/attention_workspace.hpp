@@ -10,25 +10,30 @@
 
 namespace lockstep::gpu {
 
-/// What cuDNN takes at all. Whether it takes a given shape on a given GPU, it says itself.
-inline bool may_use_library(DType dtype, Index head_size) {
-  return dtype != DType::fp32 && head_size % 8 == 0;
-}
-
-/// The shape of a micro-batch whose rows are padded at their ends to one length.
-struct PaddedShape {
-  /// On Hopper, the deterministic backward pass keeps two bytes for every score. Calls are cut to
-  /// stay under this many.
+/// Rows of one length, which is what cuDNN takes.
+struct DenseShape {
+  /// Before Blackwell, the deterministic backward pass keeps two bytes for every score. Calls are
+  /// cut to stay under this many.
   static constexpr Index most_score_bytes = Index{2} << 30;
+  /// The rows of a full micro-batch must be a multiple of this.
+  static constexpr Index length_step = 128;
+  /// Other rows are padded to a power of two, from this one on. In shorter rows attention is too
+  /// small a part of a step to pay for the copies and for compiling a kernel.
+  static constexpr Index shortest_padded = 4096;
 
   DType dtype;
   Index rows, length, heads, key_heads, head_size;
 
-  /// Every length needs a graph of its own, so there are at most eight to an octave.
-  static Index length_for(Index longest_row) {
-    Index step = 128;
-    while (16 * step <= longest_row) step *= 2;
-    return round_up(longest_row, step);
+  /// Zero for a row that is too short.
+  static Index padded_length(Index row_length) {
+    if (row_length <= shortest_padded / 2) return 0;
+    Index padded = shortest_padded;
+    while (padded < row_length) padded *= 2;
+    return padded;
+  }
+
+  bool suits_library() const {
+    return dtype != DType::fp32 && head_size % 8 == 0 && head_size <= 128;
   }
 
   Index tokens() const { return rows * length; }
@@ -40,10 +45,10 @@ struct PaddedShape {
   }
 };
 
-struct PaddedHeads {
+struct DenseHeads {
   Matrix queries, keys, values, output;
 
-  static PaddedHeads carve(Carver& memory, const PaddedShape& shape) {
+  static DenseHeads carve(Carver& memory, const DenseShape& shape) {
     const auto heads = [&](Index count) {
       return memory.matrix(shape.dtype, shape.tokens(), count * shape.head_size);
     };
@@ -51,35 +56,61 @@ struct PaddedHeads {
   }
 };
 
-/// It never shrinks as the shape grows, so a plan's bound holds for every micro-batch.
-struct AttentionWorkspace {
-  PaddedHeads values, gradients;
+struct LibraryWorkspace {
   float* log_sums;  ///< By row, head and position.
   std::byte* library;
+  /// The rest is for a padded row only.
+  std::int32_t* row_length = nullptr;
+  DenseHeads values, gradients;
 
-  AttentionWorkspace(Carver& memory, const PaddedShape& shape)
-      : values(PaddedHeads::carve(memory, shape)),
-        gradients(PaddedHeads::carve(memory, shape)),
-        log_sums(memory.array<float>(shape.tokens() * shape.heads)),
-        library(memory.array<std::byte>(shape.library_bytes())) {}
+  LibraryWorkspace(Carver& memory, const DenseShape& shape, bool is_padded)
+      : log_sums(memory.array<float>(shape.tokens() * shape.heads)),
+        library(memory.array<std::byte>(shape.library_bytes())) {
+    if (!is_padded) return;
+    row_length = memory.array<std::int32_t>(1);
+    values = DenseHeads::carve(memory, shape);
+    gradients = DenseHeads::carve(memory, shape);
+  }
+};
+
+/// What each query head adds to the gradients of the key and the value that it shares.
+struct GradientsByHead {
+  Matrix keys, values;
+
+  static GradientsByHead carve(Carver& memory, DType dtype, Index tokens, Index query_width) {
+    return {memory.matrix(dtype, tokens, query_width), memory.matrix(dtype, tokens, query_width)};
+  }
 };
 
 inline std::vector<Index> compiled_row_lengths(Index longest_row) {
   std::vector<Index> lengths;
-  for (Index length = 4096; length / 2 < longest_row; length *= 2) {
+  for (Index length = DenseShape::shortest_padded; length / 2 < longest_row; length *= 2) {
     lengths.push_back(std::min(length, longest_row));
   }
   return lengths;
 }
 
+/// It never shrinks as the size grows, so a plan's bound holds for every micro-batch.
 inline Index attention_workspace_bytes(DType dtype, BatchSize size, Index heads, Index key_heads,
-                                       Index head_size) {
-  if (!may_use_library(dtype, head_size)) return 0;
-  Carver counter;
-  [[maybe_unused]] const AttentionWorkspace counted(
-      counter,
-      {dtype, size.rows, PaddedShape::length_for(size.longest_row), heads, key_heads, head_size});
-  return counter.used();
+                                       Index head_size, bool is_causal) {
+  if (dtype == DType::fp32) return 0;
+  Carver flash;
+  if (heads > key_heads) GradientsByHead::carve(flash, dtype, size.tokens, heads * head_size);
+  const auto of_library = [&](Index rows, Index length, bool is_padded) {
+    const DenseShape shape{dtype, rows, length, heads, key_heads, head_size};
+    if (!is_causal || !shape.suits_library() || length < DenseShape::length_step) return Index{0};
+    Carver counter;
+    [[maybe_unused]] const LibraryWorkspace counted(counter, shape, is_padded);
+    return counter.used();
+  };
+  Index most =
+      std::max(flash.used(), of_library(1, DenseShape::padded_length(size.longest_row), true));
+  // A full micro-batch may be of shorter rows than the longest, as of evaluation data.
+  for (Index length = DenseShape::length_step; length <= size.longest_row;
+       length += DenseShape::length_step) {
+    most = std::max(most, of_library(std::min(size.rows, size.tokens / length), length, false));
+  }
+  return most;
 }
 
 }  // namespace lockstep::gpu

@@ -3,6 +3,7 @@
 // What a vendor's library has to provide: causal attention over rows of one length.
 
 #include <array>
+#include <optional>
 #include <tuple>
 
 #include "model/core/device.hpp"
@@ -15,10 +16,11 @@ enum class Role { queries, keys, values, output, log_sums };
 /// By row, head, position and element, which is cuDNN's order.
 using Axes = std::array<Index, 4>;
 
-/// All that the choice of a kernel may depend on. It follows from the micro-batch and the model.
+/// All that a graph depends on. Each takes about a second to compile.
 struct DenseProblem {
   bool backward;
-  PaddedShape shape;
+  DenseShape shape;
+  bool is_padded;  ///< It has one row, which may end early.
   /// Elements from one token to the next. Values lie as keys do, and gradients as their values.
   Index query_stride, key_stride, output_stride;
   Index workspace_bytes;
@@ -39,26 +41,31 @@ struct DenseProblem {
 
   auto key() const {
     return std::tuple(backward, shape.dtype, shape.rows, shape.length, shape.heads, shape.key_heads,
-                      shape.head_size, query_stride, key_stride, output_stride, workspace_bytes);
+                      shape.head_size, is_padded, query_stride, key_stride, output_stride,
+                      workspace_bytes);
   }
 };
 
 struct DenseOperands {
-  PaddedHeads values;
-  PaddedHeads gradients;  ///< Empty in a forward pass.
-  float* log_sums;        ///< By row, head and position.
+  DenseHeads values;
+  DenseHeads gradients;      ///< Empty in a forward pass.
+  float* log_sums;           ///< By row, head and position.
+  std::int32_t* row_length;  ///< Of a padded row.
   std::byte* workspace;
 };
 
-/// Whether the library has a deterministic kernel. The answer for a problem never changes.
-bool library_accepts(const DenseProblem& problem);
+/// The GPU's architecture, or nothing if the library is not to be used.
+std::optional<int> library_architecture();
+
+/// A problem that the library refuses or fails to compile is an error. Its causes may lie in this
+/// node alone, and another kernel there would change the bits.
 void run_in_library(const ExecSpace& space, const DenseProblem& problem,
                     const DenseOperands& operands);
 
 /// The largest equal parts of a shape whose scores fit `most_bytes`, or else its smallest: whole
 /// rows if they fit, and otherwise heads of one row.
-inline PaddedShape part_of(const PaddedShape& whole, Index most_bytes) {
-  PaddedShape part = whole;
+inline DenseShape part_of(const DenseShape& whole, Index most_bytes) {
+  DenseShape part = whole;
   while (part.rows > 1 && (whole.rows % part.rows != 0 || part.score_bytes() > most_bytes)) {
     --part.rows;
   }
@@ -71,7 +78,7 @@ inline PaddedShape part_of(const PaddedShape& whole, Index most_bytes) {
 }
 
 /// Runs a whole shape in calls of the problem's, which is a part of it.
-void run_in_parts(const ExecSpace& space, const PaddedShape& whole, const DenseProblem& problem,
+void run_in_parts(const ExecSpace& space, const DenseShape& whole, const DenseProblem& problem,
                   const DenseOperands& operands);
 
 }  // namespace lockstep::gpu

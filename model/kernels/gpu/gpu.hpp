@@ -19,7 +19,21 @@ void tiled_attention(const ExecSpace& space, const Attention& attention);
 void tiled_attention_backward(const ExecSpace& space, const Attention& attention,
                               const AttentionGradients& gradients);
 
-/// Through the library of dense_attention.hpp, or tiled where that refuses.
+/// Consecutive rows of a micro-batch.
+struct RowRange {
+  Index first_row, rows;
+  Index first_token, tokens;
+};
+
+/// For 16-bit types on sm_80 and later, with any mask, dropout and rows. It compiles nothing.
+void flash_attention(const ExecSpace& space, const Attention& attention, const RowRange& range);
+void flash_attention_backward(const ExecSpace& space, const Attention& attention,
+                              const AttentionGradients& gradients, const RowRange& range);
+
+/// If so, probabilities and their gradients are rounded to the type before they are multiplied.
+bool attends_on_tensor_cores(DType dtype);
+
+/// As attention_calls.hpp decides, or tiled where there are no tensor cores for the type.
 void attention(const ExecSpace& space, const Attention& attention);
 void attention_backward(const ExecSpace& space, const Attention& attention,
                         const AttentionGradients& gradients);

@@ -3,6 +3,7 @@
 // cores do.
 #include <algorithm>
 #include <numeric>
+#include <set>
 #include <vector>
 
 #include "model/kernels/cuda/cuda.hpp"
@@ -65,7 +66,7 @@ class Tensor {
 struct Tensors {
   Tensor queries, keys, values, output;
 
-  Tensors(const gpu::DenseProblem& problem, const gpu::PaddedHeads& heads)
+  Tensors(const gpu::DenseProblem& problem, const gpu::DenseHeads& heads)
       : queries(problem, Role::queries, heads.queries.data),
         keys(problem, Role::keys, heads.keys.data),
         values(problem, Role::values, heads.values.data),
@@ -76,6 +77,7 @@ class DenseAttention {
  public:
   DenseAttention(const gpu::DenseProblem& problem, const gpu::DenseOperands& operands)
       : shape_(problem.shape),
+        length_(problem.is_padded ? *operands.row_length : shape_.length),
         given_(problem, operands.values),
         log_sums_(problem, Role::log_sums, operands.log_sums) {
     for (Tensor* input : {&given_.queries, &given_.keys, &given_.values}) input->load();
@@ -123,7 +125,7 @@ class DenseAttention {
 
   void for_each_query(const std::function<void(Index, const InHead&)>& body) const {
     for (Index head = 0; head < shape_.rows * shape_.heads; ++head) {
-      for (Index query = 0; query < shape_.length; ++query) body(query, {head, shape_.heads});
+      for (Index query = 0; query < length_; ++query) body(query, {head, shape_.heads});
     }
   }
 
@@ -141,7 +143,8 @@ class DenseAttention {
     return shape_.dtype == DType::bf16 ? from_bf16(to_bf16(value)) : from_fp16(to_fp16(value));
   }
 
-  gpu::PaddedShape shape_;
+  gpu::DenseShape shape_;
+  Index length_;
   Tensors given_;
   Tensor log_sums_;
 };
@@ -150,14 +153,24 @@ class DenseAttention {
 
 void cuda::start_cudnn(const ExecSpace& /*space*/) {}
 
-std::string cuda::cudnn_version() { return "0.0.0"; }
+std::size_t cuda::cudnn_version() {
+  const char* given = std::getenv("SIMULATED_CUDNN");
+  return given == nullptr ? 99900 : std::stoul(given);
+}
 
-// An A100's limit.
-bool gpu::library_accepts(const DenseProblem& problem) { return problem.shape.head_size <= 128; }
+std::string cuda::nvrtc_version() {
+  const char* given = std::getenv("SIMULATED_NVRTC");
+  return given == nullptr ? "0.0" : given;
+}
 
 void gpu::run_in_library(const ExecSpace& space, const DenseProblem& problem,
                          const DenseOperands& operands) {
-  simulated::require(library_accepts(problem), "cuDNN was given what it had refused");
+  simulated::require(problem.shape.head_size <= 128, "an A100's cuDNN has no heads so large");
+  simulated::require(!problem.is_padded || (problem.shape.rows == 1 &&
+                                            simulated::is_device_memory(operands.row_length, 4)),
+                     "a padded row's length is not in device memory");
+  static std::set<decltype(problem.key())> graphs;
+  if (graphs.insert(problem.key()).second) ++simulated::counts.library_graphs;
   simulated::require(simulated::is_device_memory(operands.workspace, problem.workspace_bytes),
                      "cuDNN's workspace is not in device memory");
   ++simulated::counts.library_attentions;

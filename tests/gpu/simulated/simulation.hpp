@@ -7,6 +7,7 @@
 //
 // SIMULATED_GPUS lists what a process sees, as in "1:90:132,0:90:114": for each GPU its slot,
 // architecture and multiprocessors. It may also be "no-driver" or "old-driver".
+// SIMULATED_CUDNN and SIMULATED_NVRTC give those libraries other versions.
 
 #include <cuda_runtime_api.h>
 
@@ -42,6 +43,9 @@ struct Counts {
   std::atomic<Index> allocations;
   std::atomic<Index> products;
   std::atomic<Index> library_attentions;
+  std::atomic<Index> library_graphs;  ///< Different ones, each of which cuDNN would compile.
+  std::atomic<Index> tensor_core_products;
+  std::atomic<Index> bank_conflicts;  ///< In the loads that feed those.
   std::atomic<Index> nccl_aborts;
 };
 inline Counts counts;
