@@ -1,12 +1,13 @@
 #!/usr/bin/env bash
 # Builds Debian's Kokkos sources for machines with no usable Kokkos. Needs no root.
-# Usage: build-kokkos.sh openmp|cuda PREFIX [KOKKOS_ARCH]
+# The sources are kept in KOKKOS_SOURCES (kokkos-debian, beside PREFIX).
+# Usage: build-kokkos.sh openmp|cuda PREFIX [KOKKOS_ARCH [CMAKE_OPTION...]]
 set -euo pipefail
 
 backend=${1:?usage: build-kokkos.sh openmp|cuda PREFIX [KOKKOS_ARCH]}
 prefix=$(realpath -m "${2:?give the folder to install into}")
 architecture=${3:-HOPPER90}
-sources=$(dirname "$prefix")/kokkos-debian
+sources=${KOKKOS_SOURCES:-$(dirname "$prefix")/kokkos-debian}
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
@@ -29,23 +30,37 @@ download() {
     --wildcards '*/packages/kokkos/*'
 }
 
-# Kokkos 3.4 predates Ada, Hopper and CUDA 13.
+# edit FILE SED_OPTION...; an edit that no longer applies must not pass unseen.
+edit() {
+  sed -i.before "${@:2}" "$1"
+  if cmp -s "$1" "$1.before"; then
+    echo "build-kokkos.sh: cannot patch $1; expected the sources of Kokkos 3.4" >&2
+    exit 1
+  fi
+  rm "$1.before"
+}
+
+# Kokkos 3.4 predates Ada, Hopper, Blackwell and CUDA 13. At run time it asks the driver for a GPU's
+# limits, apart from one table.
 adapt_to_current_cuda() {
   cd "$work/kokkos"
-  sed -i 's/^default_arch="sm_35"/default_arch="sm_80"/' bin/nvcc_wrapper
-  local known='^(KOKKOS_ARCH_OPTION|CHECK_CUDA_ARCH)\(AMPERE86'
-  sed -i -E "/$known/{p;s/AMPERE86/ADA89/;s/sm_86/sm_89/;p;s/ADA89/HOPPER90/;s/sm_89/sm_90/}" \
-    cmake/kokkos_arch.cmake
-  sed -i 's/case 86: return 8;/case 86: case 89: case 90: return 8;/' \
-    core/src/Cuda/Kokkos_Cuda_BlockSize_Deduction.hpp
-  sed -i 's/^#if (CUDA_VERSION < 11100)/#if 1/' core/src/Cuda/Kokkos_Cuda_Half.hpp
-  sed -i 's/cudaMemPrefetchAsync(ptr, bytes, space.cuda_device(),/cudaMemPrefetchAsync(ptr, bytes,\n#if CUDA_VERSION >= 13000\ncudaMemLocation{cudaMemLocationTypeDevice, space.cuda_device()}, 0,\n#else\nspace.cuda_device(),\n#endif\n/' \
-    core/src/Cuda/Kokkos_CudaSpace.cpp
+  local cuda=core/src/Cuda/Kokkos_Cuda name number
+  edit bin/nvcc_wrapper 's/^default_arch="sm_35"/default_arch="sm_80"/'
+  for name in ADA89 HOPPER90 BLACKWELL100 BLACKWELL120; do
+    number=${name//[A-Z]/}
+    edit cmake/kokkos_arch.cmake -E "/^(KOKKOS_ARCH_OPTION|CHECK_CUDA_ARCH)\(AMPERE86/{
+      p; s/AMPERE86/$name/; s/sm_86/sm_$number/; s/NVIDIA[^\"]*/NVIDIA sm_$number/ }"
+  done
+  edit ${cuda}_BlockSize_Deduction.hpp \
+    's/case 86: return 8;/case 86: case 89: case 90: case 100: case 103: case 120: case 121: return 8;/'
+  edit ${cuda}_Half.hpp 's/^#if (CUDA_VERSION < 11100)/#if 1/'
+  edit ${cuda}Space.cpp 's/cudaMemPrefetchAsync(ptr, bytes, space.cuda_device(),/cudaMemPrefetchAsync(ptr, bytes,\n#if CUDA_VERSION >= 13000\ncudaMemLocation{cudaMemLocationTypeDevice, space.cuda_device()}, 0,\n#else\nspace.cuda_device(),\n#endif\n/'
   # Its smallest blocks and its preference for cache would fill a quarter of an A100 or H100.
-  sed -i 's/(threads_per_sm >= opt_threads_per_sm)/(threads_per_sm >= opt_threads_per_sm + (block_size < 256))/' \
-    core/src/Cuda/Kokkos_Cuda_BlockSize_Deduction.hpp
-  sed -i -E 's/cudaFuncCachePrefer(Shared|L1)/cudaFuncCachePreferNone/g' \
-    core/src/Cuda/Kokkos_Cuda_{KernelLaunch.hpp,Instance.cpp}
+  edit ${cuda}_BlockSize_Deduction.hpp \
+    's/(threads_per_sm >= opt_threads_per_sm)/(threads_per_sm >= opt_threads_per_sm + (block_size < 256))/'
+  for name in KernelLaunch.hpp Instance.cpp; do
+    edit ${cuda}_$name -E 's/cudaFuncCachePrefer(Shared|L1)/cudaFuncCachePreferNone/g'
+  done
 }
 
 if [[ ! -d $sources ]]; then
@@ -53,11 +68,11 @@ if [[ ! -d $sources ]]; then
   mkdir -p "$(dirname "$sources")"
   mv "$work/kokkos" "$sources"
 fi
-cp -r "$sources" "$work/kokkos"
+cp -rH "$sources" "$work/kokkos"
 (adapt_to_current_cuda)
 
 options=(-DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_STANDARD=17 -DCMAKE_POSITION_INDEPENDENT_CODE=ON
-  "-DCMAKE_INSTALL_PREFIX=$prefix")
+  "-DCMAKE_INSTALL_PREFIX=$prefix" "${@:4}")
 case $backend in
   openmp) options+=(-DKokkos_ENABLE_OPENMP=ON) ;;
   cuda) options+=(-DKokkos_ENABLE_CUDA=ON -DKokkos_ENABLE_CUDA_LAMBDA=ON -DKokkos_ENABLE_SERIAL=ON

@@ -2,7 +2,9 @@
 # Installs what is missing and builds, into build/ for cpu and build-KIND/ for the others. tsan and
 # asan are CPU builds with ThreadSanitizer, and with AddressSanitizer and UBSan; fuzz adds libFuzzer
 # to asan. dev is a CPU build that rebuilds quickly after an edit.
-# KOKKOS_ARCH names the GPU of a cuda build: VOLTA70, AMPERE80, AMPERE86, ADA89 or HOPPER90.
+# KOKKOS_ARCH names the GPU of a cuda build: VOLTA70, AMPERE80, AMPERE86, ADA89, HOPPER90,
+# BLACKWELL100 or BLACKWELL120.
+# LOCKSTEP_SPILL_BYTES is the local memory that a tuned GPU kernel may use.
 # ARROW_ROOT names where Apache Arrow is, or is to be installed (.deps/arrow).
 # Usage: build.sh cpu|dev|cuda|tsan|asan|fuzz [TARGET...]
 set -euo pipefail
@@ -40,13 +42,11 @@ else
   options+=("-DARROW_ROOT=$arrow")
 fi
 if [[ $device == cuda ]]; then
-  command -v nvcc >/dev/null || {
-    echo "Found no nvcc; load or install the CUDA toolkit, cuDNN and NCCL (see docs/gpu.md)" >&2
-    exit 1
-  }
+  modules/require-nvcc.sh "$architecture"
   frontend=${CUDNN_FRONTEND_ROOT:-$PWD/.deps/cudnn-frontend}
   [[ -d $frontend/include ]] || modules/cudnn-frontend.sh "$frontend"
   options+=("-DCUDNN_FRONTEND_ROOT=$frontend" "-DLOCKSTEP_REQUIRED_ARCH=${KOKKOS_ARCH:-}")
+  [[ -z ${LOCKSTEP_SPILL_BYTES:-} ]] || options+=("-DLOCKSTEP_SPILL_BYTES=$LOCKSTEP_SPILL_BYTES")
 fi
 
 # An installed Kokkos with the right back end comes first; Debian's sources are the fallback.

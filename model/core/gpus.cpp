@@ -11,7 +11,9 @@ bool runs_on(const Gpu& gpu) {
 
 std::string explain_architecture(const Gpu& gpu) {
   const std::map<int, std::string> kokkos_names{
-      {70, "VOLTA70"}, {80, "AMPERE80"}, {86, "AMPERE86"}, {89, "ADA89"}, {90, "HOPPER90"}};
+      {70, "VOLTA70"},       {80, "AMPERE80"},      {86, "AMPERE86"},
+      {89, "ADA89"},         {90, "HOPPER90"},      {100, "BLACKWELL100"},
+      {103, "BLACKWELL100"}, {120, "BLACKWELL120"}, {121, "BLACKWELL120"}};
   const auto known = kokkos_names.find(gpu.architecture);
   std::string advice = "build with a Kokkos for sm_" + std::to_string(gpu.architecture);
   if (known != kokkos_names.end()) {
