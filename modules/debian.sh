@@ -1,12 +1,17 @@
 #!/usr/bin/env bash
 # Installs the Debian packages that are missing: those of the build, and any given as arguments.
+# With --list-libraries it only names the build's libraries.
 set -euo pipefail
 
-packages=(g++ make cmake ninja-build pkg-config dpkg-dev ca-certificates libopenmpi-dev openmpi-bin
-  libboost-program-options-dev libdnnl-dev libfmt-dev libhdf5-openmpi-dev libhwy-dev libonig-dev
-  libutf8proc-dev liburing-dev libxxhash-dev libyaml-cpp-dev nlohmann-json3-dev libgtest-dev
-  libgmock-dev libsentencepiece-dev libboost-context-dev libboost-iostreams-dev libprotozero-dev libzip-dev
-  libzstd-dev zlib1g-dev "$@")
+libraries=(libopenmpi-dev openmpi-bin libboost-program-options-dev libdnnl-dev libfmt-dev
+  libhdf5-openmpi-dev libhwy-dev libonig-dev libutf8proc-dev liburing-dev libxxhash-dev
+  libyaml-cpp-dev nlohmann-json3-dev libgtest-dev libgmock-dev libsentencepiece-dev
+  libboost-context-dev libboost-iostreams-dev libprotozero-dev libzip-dev libzstd-dev zlib1g-dev)
+if [[ ${1:-} == --list-libraries ]]; then
+  printf '%s\n' "${libraries[@]}"
+  exit 0
+fi
+packages=(g++ make cmake ninja-build pkg-config dpkg-dev ca-certificates "${libraries[@]}" "$@")
 
 if ! command -v dpkg-query >/dev/null; then
   echo "This is not a Debian system, so nothing is installed; see docs/building.md." >&2
