@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Reads what nvcc made of the GPU kernels. Usage: compiled.sh PTX_FOLDER ARCHITECTURE PTXAS
+# Reads what nvcc made of the GPU kernels. Usage: compiled.sh PTX_FOLDER KERNEL_TABLE
 set -euo pipefail
-folder=$1 architecture=$2 ptxas=$3
+folder=$1 table=$2
 faults=0
 
 fault() {
@@ -15,7 +15,8 @@ count() { code_of "$1" "$2" | grep -cE "$3" || true; }
 
 # ptxas may fuse any multiplication and addition that do not name their rounding.
 inexact='\b(fma|mad)\.[a-z.]*f(32|64)|\.(approx|full|ftz)\b|\b(add|sub|mul)\.f(32|64)'
-for kernel in AdamW BlockSquares; do
+for kernel in AdamW BlockSquares RoundLanes AddLanes; do
+  (($(count optimizer $kernel .) > 0)) || fault "found no $kernel"
   (($(count optimizer $kernel "$inexact") == 0)) || fault "$kernel has contracted or approximate arithmetic"
 done
 for operation in div.rn.f32 sqrt.rn.f32; do
@@ -24,23 +25,24 @@ done
 (($(count activations Swiglu "$inexact") > 0)) || fault "the search misses Swiglu's approximations"
 
 for pair in elementwise:{CopyRows,Rotate,BlendPacks} activations:{Swiglu,Activate} \
-  norm:{NormForward,NormBackward} loss:CrossEntropy optimizer:AdamW attention:CopyHeads; do
+  norm:{NormForward,NormBackward} loss:CrossEntropy optimizer:{AdamW,RoundLanes} terms:AddTerms \
+  attention:CopyHeads; do
   (($(count "${pair%:*}" "${pair#*:}" 'ld\.(global\.)?(nc\.)?(v4\.[a-z]32|v2\.[a-z]64)') > 0)) ||
     fault "$pair has no 16-byte loads"
 done
 
-for file in activations attention cached_attention elementwise loss norm optimizer tiled_attention; do
-  (($(count $file . '\b(atom|red)\.[a-z.]*f(16|32|64)') == 0)) || fault "$file has floating-point atomics"
-  report=$("$ptxas" --gpu-name "sm_$architecture" --verbose --output-file /dev/null "$folder/$file.ptx" 2>&1)
-  kernels=0
-  while read -r registers stack spills name; do
-    kernels=$((kernels + 1))
-    name=$(c++filt "$name" | grep -oP 'gpu::\(anonymous namespace\)::\K\w+(<\d>)?' | head -n 1)
-    echo "$file: $name: $registers registers, $stack bytes of stack, $spills spilled"
-    ((stack == 0 && spills == 0)) || fault "$name uses local memory"
-  done < <(awk '/Function properties for/ { name = $NF }
-                /bytes stack frame/ { stack = $1; spills = $5 }
-                /Used [0-9]+ registers/ && name ~ /lockstep3gpu/ { print $5, stack, spills, name }' <<<"$report")
-  ((kernels > 0)) || fault "found no kernel in $file"
+if ! grep -qE '^\.target sm_7' "$folder/flash_forward.ptx"; then
+  for pair in flash_forward:FlashForward flash_backward:Flash{Query,Key}Gradients; do
+    for instruction in mma.sync ldmatrix cp.async; do
+      (($(count "${pair%:*}" "${pair#*:}" $instruction) > 0)) || fault "$pair has no $instruction"
+    done
+  done
+fi
+
+for path in "$folder"/*.ptx; do
+  file=$(basename "$path" .ptx)
+  (($(count "$file" . '\b(atom|red)\.[a-z.]*b?f(16|32|64)') == 0)) || fault "$file has floating-point atomics"
+  kernels=$(grep -c '\.entry .*lockstep' "$path" || true)
+  (($(grep -c "^$file " "$table") == kernels)) || fault "$table lacks some of the $kernels kernels of $file"
 done
 ((faults == 0))

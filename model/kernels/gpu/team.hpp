@@ -1,6 +1,7 @@
 #pragma once
 
 #include "model/kernels/gpu/pack.hpp"
+#include "model/kernels/gpu/shared_bytes.hpp"
 
 namespace lockstep::gpu {
 
@@ -61,6 +62,7 @@ struct KernelOfTeam {
   Kernel kernel;
 
   LOCKSTEP_INLINE void operator()(const TeamMember& member) const {
+    note_shared_bytes<scratch_bytes>();
     auto* scratch = static_cast<char*>(member.team_scratch(0).get_shmem(int{scratch_bytes}));
     scratch += (0 - reinterpret_cast<std::uintptr_t>(scratch)) % alignment;
 #ifndef __CUDA_ARCH__

@@ -7,6 +7,7 @@
 #include <functional>
 
 #include "model/kernels/gpu/pack.hpp"
+#include "model/kernels/gpu/shared_bytes.hpp"
 
 #ifdef __CUDACC__
 #include "model/core/cuda/stream.hpp"
@@ -126,6 +127,7 @@ __global__ void __launch_bounds__(Kernel::threads, Kernel::resident_blocks)
     run_block([[maybe_unused]] const Kernel kernel) {
 #if __CUDA_ARCH__ >= 800
   extern __shared__ __align__(128) unsigned char shared_of_block[];
+  note_shared_bytes<Kernel::shared_bytes>();
   kernel(shared_of_block);
 #else
   __trap();
