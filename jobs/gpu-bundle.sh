@@ -1,27 +1,30 @@
 #!/usr/bin/env bash
 # Builds for CUDA, and packs all that jobs/gpu-check.sh needs with Debian 12's Open MPI and HDF5.
-# The host that unpacks it needs x86-64, glibc 2.36 or later, and NVIDIA's driver and libraries.
+# The host that unpacks it needs this machine's kind of processor, glibc 2.36 or later, and NVIDIA's
+# driver and libraries.
 # Usage: gpu-bundle.sh [FILE]    (build-cuda/lockstep-gpu.tar.gz)
 set -euo pipefail
 archive=$(realpath -m "${1:-$(dirname "$0")/../build-cuda/lockstep-gpu.tar.gz}")
 cd "$(dirname "$0")/.."
 modules/debian.sh patchelf
-modules/build.sh cuda lockstep gpu_tests integer_sums >&2
+modules/build.sh cuda >&2
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-bundle=$work/lockstep-gpu system=/usr/lib/x86_64-linux-gnu
+bundle=$work/lockstep-gpu system=/usr/lib/$(g++ -print-multiarch)
 mpi=$bundle/mpi
-programs=(build-cuda/{bin/lockstep,tests/gpu/gpu_tests,jobs/gpu-check/integer_sums})
+mapfile -t programs < <(find build-cuda/jobs/gpu-check -maxdepth 1 -type f -executable)
+programs+=(build-cuda/{bin/lockstep,tests/gpu/gpu_tests})
 mkdir -p "$mpi"/{bin,lib,ompi,pmix,share,etc}
-cp -r --parents "${programs[@]}" jobs/gpu-check{,.sh} modules/local-mpi.sh tests/fixtures "$bundle"
+cp -r --parents "${programs[@]}" build-cuda/kernels.txt docs/gpu-check.md jobs/gpu-check{,.sh} \
+  modules/local-mpi.sh tests/fixtures "$bundle"
 
 # Only what joins the ranks of one host.
 cp -L /usr/bin/orterun "$mpi/bin/mpirun"
 cp -L /usr/bin/orted "$mpi/bin/"
-cp -L $system/openmpi/lib/openmpi3/*.so "$mpi/ompi/"
+cp -L "$system"/openmpi/lib/openmpi3/*.so "$mpi/ompi/"
 rm -f "$mpi"/ompi/*{ofi,psm,ucx,openib,uct,usnic,treematch,pvfs2,slurm,_tm,gridengine,plm_rsh,btl_tcp}*.so
-cp -L $system/pmix2/lib/pmix/*.so "$mpi/pmix/"
+cp -L "$system"/pmix2/lib/pmix/*.so "$mpi/pmix/"
 cp -rL /usr/share/openmpi "$mpi/share/"
 hosts_own='/lib(c|m|dl|rt|pthread|util|resolv|stdc\+\+|gcc_s|cuda|cudart|cublas(Lt)?|cudnn\w*|nccl|nvrtc)\.so'
 for file in "${programs[@]}" "$mpi"/{bin,ompi,pmix}/*; do ldd "$file"; done |
@@ -45,7 +48,7 @@ END
 tar -czf "$archive" -C "$work" lockstep-gpu
 mebibytes=$(du --apparent-size -m "$archive" | cut -f 1)
 echo "$archive: $mebibytes MiB"
-if ((mebibytes >= 64)); then
-  echo "A bundle must stay under 64 MiB" >&2
+if ((mebibytes > 56)); then
+  echo "A bundle must stay within 56 MiB, so that it and a checkout are under 64 MiB" >&2
   exit 1
 fi

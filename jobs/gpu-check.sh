@@ -1,27 +1,31 @@
 #!/usr/bin/env bash
-# Checks a CUDA build on this host's GPUs, measures it, and writes one report. It goes on after a
-# failure, and exits with 1 if there was any. It installs nothing and needs no network.
+# Checks a CUDA build on this host's GPUs, measures it, and writes a report as it goes. It goes on
+# after a failure, and exits with 1 if there was any. It installs nothing and needs no network.
 #
-# Usage: gpu-check.sh [--bundle FILE] [--build DIR] [--report FILE] [--seconds N] [--only PATTERN]
+# Usage: gpu-check.sh [--part 1|2] [--bundle FILE] [--build DIR] [--report FILE] [--seconds N]
+#                     [--only PATTERN]
+#   --part     one half, which ends within 9 minutes; the first has the most valuable results
 #   --bundle   what jobs/gpu-bundle.sh made, instead of a build
 #   --build    the build's folder (build-cuda)
-#   --report   (gpu-report.txt)
-#   --seconds  the time for everything (465)
+#   --report   (gpu-report.txt; with --part, gpu-report-1.txt or gpu-report-2.txt)
+#   --seconds  the time for everything (535 for each part)
 #   --only     the checks whose names match, such as 'kernels|benchmark'
 # Options after -- go to the benchmark.
 set -uo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
-build='' bundle='' report=gpu-report.txt seconds=465 only=.
+build='' bundle='' report='' seconds='' only=. part=''
 while (($# > 0)) && [[ $1 != -- ]]; do
-  if [[ ! $1 =~ ^--(bundle|build|report|seconds|only)$ || $# == 1 ||
-    ($1 == --seconds && ! $2 =~ ^[1-9][0-9]*$) ]]; then
-    sed -n '2,11s/^# \{0,1\}//p' "$0" >&2
+  if [[ ! $1 =~ ^--(part|bundle|build|report|seconds|only)$ || -z ${2:-} ||
+    ($1 == --seconds && ! $2 =~ ^[1-9][0-9]{0,6}$) || ($1 == --part && $2 != [12]) ]]; then
+    sed -n '2,13s/^# \{0,1\}//p' "$0" >&2
     [[ $1 == --help ]] && exit 0 || exit 2
   fi
   printf -v "${1#--}" %s "$2"
   shift 2
 done
 benchmark_options=("${@:2}")
+report=${report:-gpu-report${part:+-$part}.txt}
+usual_seconds=$((part ? 535 : 2 * 535))
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -35,7 +39,6 @@ if [[ ! -x $program || ! -x $tests ]]; then
   echo "Found no build with tests in $build; run modules/build.sh cuda, or give --bundle" >&2
   exit 2
 fi
-: >"$report" || exit 2
 
 # The checks start their own ranks on this host, even inside a Slurm job.
 unset "${!SLURM_@}" "${!PMIX_@}"
@@ -43,7 +46,9 @@ unset "${!SLURM_@}" "${!PMIX_@}"
 source "$root/modules/local-mpi.sh"
 # shellcheck source=/dev/null
 [[ ! -f $root/mpi/env.sh ]] || source "$root/mpi/env.sh"
-export LOCKSTEP_FIXTURES=$root/tests/fixtures GTEST_COLOR=no
+export LOCKSTEP_FIXTURES=$root/tests/fixtures GTEST_COLOR=no PYTHONUNBUFFERED=1 TMPDIR=$work
+# A single process then needs no daemon, which would outlive it if it hung.
+export OMPI_MCA_ess_singleton_isolated=1
 
 # Without a toolkit, NVIDIA's libraries may lie inside a PyTorch install.
 if [[ $(ldd "$program") == *'not found'* ]]; then
@@ -54,79 +59,94 @@ for path in sys.path: print(*glob.glob(glob.escape(path) + "/nvidia/*/lib"), sep
   export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}${CUDA_HOME:-/usr/local/cuda}/lib64
 fi
 
-failures=0
-record() { printf '%-8s %-16s %s\n' "$@" | tee -a "$work/summary"; }
-skip() { [[ ! $1 =~ $only ]] || record skipped "$1" "$2"; }
+# shellcheck source=jobs/gpu-check/runner.sh
+source "$root/jobs/gpu-check/runner.sh"
 
-# check NAME SECONDS COMMAND...; a longer --seconds stretches every limit alike.
-check() {
-  local name=$1 limit=$(($2 * seconds / 465)) start=$SECONDS outcome=passed status
-  shift 2
-  [[ $name =~ $only ]] || return 0
-  ((limit < seconds - SECONDS)) || limit=$((seconds - SECONDS))
-  printf '\n===== %s: %s\n' "$name" "$*" >>"$work/logs"
-  ((limit > 0)) && timeout --kill-after 3 "$limit" "$@" </dev/null >>"$work/logs" 2>&1
-  status=$?
-  ((status == 0)) || outcome=FAILED failures=$((failures + 1))
-  ((status != 124 && limit > 0)) || status="$status, out of time"
-  record $outcome "$name" "$((SECONDS - start)) s, exit code $status"
-  cat "$work/summary" "$work/logs" >"$report"
-}
-
-gpus=$(nvidia-smi --list-gpus 2>/dev/null | grep -c '^GPU')
+gpus=$(timeout 10 nvidia-smi --list-gpus 2>/dev/null | grep -c '^GPU')
 [[ ${CUDA_VISIBLE_DEVICES-,} == *,* ]] || gpus=1
-layouts='*Invariance.Delayed*/aligned_bf16:*Invariance.Delayed*/tied_fp32'
-if [[ $("$program" --version 2>&1) == *'kernels: sm_7'* ]]; then
-  layouts='*Invariance.Delayed*_fp32' without_bf16=':*bf16*:*Bf16*:TiersOfLargeGroups.*'
+first_gpu=${CUDA_VISIBLE_DEVICES-0}
+layouts='*Invariance.Delayed*/aligned_bf16:*Invariance.Delayed*/tied_fp32' without_bf16=''
+if [[ $(timeout 20 "$program" --version 2>&1) == *'kernels: sm_7'* ]]; then
+  layouts='*Invariance.Delayed*_fp32' without_bf16=':*bf16*:*Bf16*:TiersOfLargeGroups.*:GpuFlash*'
 fi
-of() { echo "--gtest_filter=$1-${without_bf16:-}"; }
+of() { echo "--gtest_filter=$1-${2:-}$without_bf16"; }
 suite=("$tests" --gtest_brief=1)
 
-# shellcheck disable=SC2016
-check host 10 bash -c 'uname -srm; nproc; free -g; nvidia-smi; nvidia-smi topo -m; "$0" --version' "$program"
-check kernels 60 "${suite[@]}" "$(of 'Gpu*:FarRows.*:*Twins*')"
-check cudnn 40 "${suite[@]}" "$(of 'Cudnn.*')"
-check host-adamw 10 "${suite[@]}" "$(of 'Optimizer*:*EachBackEnd*')"
-check reference 40 "${suite[@]}" "$(of '*Reference*tuned:ReferenceHead.*')"
-check families 30 "${suite[@]}" "$(of '*Family*:TiersInFp16.*:TiersWithLora.*')"
-check invariance 60 "${suite[@]}" "$(of '*Invariance.*:*Tiers.EveryCombination*/aligned*:TiersOfLarge*:Resumes.From*')"
+check_with_bf16() {
+  if [[ -n $without_bf16 ]]; then skip "$1" "it needs bf16"; else check "$@"; fi
+}
+
+benchmark() {
+  if command -v python3 >/dev/null; then
+    check_with_bf16 "$1" python3 "$root/jobs/gpu-check/benchmark.py" "${1#benchmark-}" \
+      --build "$build" --kept "$work" "${benchmark_options[@]}"
+  else
+    skip "$1" "it needs python3"
+  fi
+}
+
+sanitize() {
+  if command -v compute-sanitizer >/dev/null; then
+    check "$1" compute-sanitizer --tool "$1" --error-exitcode 9 --report-api-errors no \
+      --kernel-name kns=lockstep "${suite[@]}" "$(of "$2")"
+  else
+    skip "$1" "compute-sanitizer is not installed"
+  fi
+}
+
+# The seconds of a part's turns add up to less than its time. A timing has a turn to itself.
+turn 1,2 15
+check host "$root/jobs/gpu-check/host.sh" "$program"
+turn 1 55
+benchmark self-test
+turn 1,2 50
+benchmark benchmark-0.5b
+turn 1 100
+check kernels "${suite[@]}" "$(of 'Gpu*:FarRows.*:*Twins*' 'GpuFlash*')"
+check_with_bf16 flash "${suite[@]}" "$(of 'GpuFlash*')"
+check cudnn "${suite[@]}" "$(of 'Cudnn.*')"
+check host-adamw "${suite[@]}" "$(of 'Optimizer*:*EachBackEnd*')"
+check reference "${suite[@]}" "$(of '*Reference*tuned:ReferenceHead.*')"
+turn 1 45
+benchmark benchmark-profile
+turn 1 40
+check_with_bf16 benchmark-attention "$build/jobs/gpu-check/attention_rates"
+turn 1 70
+benchmark benchmark-1.5b
+turn 1 150
+benchmark benchmark-7b
+
+turn 2 45
+benchmark benchmark-offload
+turn 2 135
+benchmark benchmark-pytorch
+turn 2 55
+benchmark benchmark-short-rows
+turn 2 15
+benchmark benchmark-integer-sums
+turn 2 100
+check families "${suite[@]}" "$(of '*Family*:TiersInFp16.*:TiersWithLora.*')"
+check invariance "${suite[@]}" "$(of '*Invariance.*:*Tiers.EveryCombination*/aligned*:TiersOfLarge*:Resumes.From*')"
+check program "$root/jobs/gpu-check/same-bits.sh" "$program" "$LOCKSTEP_FIXTURES" "$work"
+check shared-gpu env "CUDA_VISIBLE_DEVICES=${first_gpu%%,*}" mpirun -n 2 "${suite[@]}" \
+  "$(of "$layouts:InvarianceControl.*")"
+# NCCL's kernels spin until their peers run, so other processes on the GPU would slow them greatly.
+turn 2 50
 if ((gpus > 1)); then
-  check nccl 50 mpirun -n $((gpus < 4 ? gpus : 4)) "${suite[@]}" "$(of "$layouts")"
+  check nccl mpirun -n $((gpus < 4 ? gpus : 4)) "${suite[@]}" "$(of "$layouts")"
 else
   # NCCL takes two ranks on one GPU only if it believes them to be on two hosts.
   as_host=(-n 1 env NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1)
-  check nccl-on-one-gpu 50 mpirun "${as_host[@]}" NCCL_HOSTID=a "${suite[@]}" "$(of "$layouts")" \
+  check nccl-on-one-gpu mpirun "${as_host[@]}" NCCL_HOSTID=a "${suite[@]}" "$(of "$layouts")" \
     : "${as_host[@]}" NCCL_HOSTID=b "${suite[@]}" "$(of "$layouts")"
 fi
-first_gpu=${CUDA_VISIBLE_DEVICES-0}
-check shared-gpu 30 env "CUDA_VISIBLE_DEVICES=${first_gpu%%,*}" mpirun -n 2 "${suite[@]}" \
-  "$(of "$layouts:InvarianceControl.*")"
-check program 40 "$root/jobs/gpu-check/same-bits.sh" "$program" "$LOCKSTEP_FIXTURES" "$work"
-
+turn 2 60
 for tool in memcheck racecheck; do
-  if command -v compute-sanitizer >/dev/null; then
-    check $tool 25 compute-sanitizer --tool $tool --error-exitcode 9 --report-api-errors no \
-      --kernel-name kns=lockstep "${suite[@]}" "$(of '*Twins*/fp32_*:*EachBackEnd*/tuned')"
-  else
-    skip $tool "compute-sanitizer is not installed"
-  fi
+  sanitize $tool 'GpuFlash.TakesRows*:*Twins*/fp32_*:*EachBackEnd*/tuned'
 done
 
-if [[ -n ${without_bf16:-} ]]; then
-  skip benchmark "it needs bf16"
-elif command -v python3 >/dev/null; then
-  check benchmark 465 python3 "$root/jobs/gpu-check/benchmark.py" --build "$build" \
-    --seconds $((seconds - SECONDS - 5)) "${benchmark_options[@]}"
-  sed -n 's/^figure: /         /p' "$work/logs" 2>/dev/null | tee -a "$work/summary"
-else
-  skip benchmark "it needs python3"
-fi
-
-if [[ ! -s $work/summary ]]; then
-  echo "--only: no check matches '$only'" >&2
+if ((${#names[@]} == 0)); then
+  echo "--only: no check${part:+ of part $part} matches '$only'" >&2
   exit 2
 fi
-echo "$failures checks failed in $SECONDS s; the logs are in $report" | tee -a "$work/summary"
-touch "$work/logs"
-cat "$work/summary" "$work/logs" >"$report"
-((failures == 0))
+run_checks "${seconds:-$usual_seconds}" $usual_seconds

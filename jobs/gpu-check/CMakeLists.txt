@@ -9,3 +9,5 @@ if(LOCKSTEP_DEVICE STREQUAL "cuda")
   target_link_libraries(attention_rates PRIVATE lockstep_kernels lockstep_gpu_kernels fmt::fmt)
   set_target_properties(attention_rates PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 endif()
+
+add_subdirectory(profile)

@@ -1,7 +1,7 @@
 """The GPU benchmark's peer: transformers under torch.compile, with SDPA and fused AdamW.
 
 Like Lockstep it keeps fp32 weights and multiplies in bf16. It takes the options of
-`lockstep train`, starts from random weights, and prints the same `loss` and `seconds`.
+`lockstep train`, starts from random weights, and prints the same `loss`, `tokens` and `seconds`.
 """
 
 import argparse
@@ -52,7 +52,8 @@ def main() -> None:
         optimizer.step()
         optimizer.zero_grad()
         mean = total.item()  # It also waits for the update.
-        print(json.dumps({"loss": mean, "seconds": time.perf_counter() - start}), flush=True)
+        seconds = time.perf_counter() - start
+        print(json.dumps({"loss": mean, "tokens": rows.numel(), "seconds": seconds}), flush=True)
 
 
 if __name__ == "__main__":

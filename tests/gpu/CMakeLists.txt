@@ -13,11 +13,15 @@ if(LOCKSTEP_DEVICE STREQUAL "cuda")
   lockstep_test(cuda.cudnn-graphs env LD_PRELOAD=${CUDA_cuda_driver_LIBRARY}
     $<TARGET_FILE:cudnn_graph_tests>)
   lockstep_test(cuda.compiled ${CMAKE_CURRENT_SOURCE_DIR}/compiled.sh ${LOCKSTEP_PTX_FOLDER}
-    ${LOCKSTEP_CUDA_ARCHITECTURE} ${CUDAToolkit_BIN_DIR}/ptxas)
+    ${PROJECT_BINARY_DIR}/kernels.txt)
+  lockstep_test(cuda.kernel-report ${CMAKE_CURRENT_SOURCE_DIR}/kernel-report.sh ${CUDAToolkit_BIN_DIR})
   lockstep_test(cuda.no-driver ${CMAKE_CURRENT_SOURCE_DIR}/no-driver.sh $<TARGET_FILE:lockstep>
     ${PROJECT_SOURCE_DIR}/tests/fixtures)
   return()
 endif()
+
+lockstep_test(gpu-check.runner ${CMAKE_CURRENT_SOURCE_DIR}/check-runner.sh)
+lockstep_test(gpu-check.parts ${CMAKE_CURRENT_SOURCE_DIR}/check-parts.sh ${PROJECT_BINARY_DIR})
 
 find_package(Boost 1.74 CONFIG QUIET COMPONENTS context)
 if(NOT TARGET lockstep_nvidia_headers OR NOT TARGET Boost::context)

@@ -29,8 +29,4 @@ found=0
 "$(dirname "$0")/../../jobs/gpu-check.sh" --build "$(dirname "$program")/.." --report "$work/report" \
   -- --rows 1 || found=$?
 ((found == 1))
-for name in kernels reference invariance shared-gpu program; do
-  grep -q "^FAILED  *$name " "$work/report"
-done
-grep -qE '^(FAILED|skipped) +benchmark ' "$work/report"
-grep -qE 'no NVIDIA driver|no GPU is visible' "$work/report"
+"$(dirname "$0")/failed-for-no-gpu.sh" "$work/report"

@@ -1,0 +1,98 @@
+#pragma once
+
+// The least work that a call's arguments ask for: every matrix passes through memory once, and
+// integer sums twice. A kernel that needs another count gets an overload of `work_of`.
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "jobs/gpu-check/profile/table.hpp"
+#include "model/kernels/kernels.hpp"
+
+namespace lockstep::profile {
+
+inline double elements_of(const Matrix& matrix) {
+  return matrix.empty() ? 0 : static_cast<double>(matrix.rows * matrix.columns);
+}
+
+template <class Other>
+void count_argument(Call& /*call*/, const Other& /*other*/) {}
+
+inline void count_argument(Call& call, const Matrix& matrix) {
+  if (matrix.empty()) return;
+  if (call.shape.empty()) call.shape = fmt::format("{}x{}", matrix.rows, matrix.columns);
+  if (matrix.stride == 0) return;  // One row stands for all.
+  call.bytes += elements_of(matrix) * static_cast<double>(size_of(matrix.dtype));
+}
+
+inline void count_argument(Call& call, const Blend& blend) {
+  for (const Matrix& matrix : {blend.source, blend.addend}) count_argument(call, matrix);
+}
+
+inline void count_argument(Call& call, const NormGradients& gradients) {
+  for (const Matrix& matrix :
+       {gradients.output, gradients.input, gradients.addend, gradients.rounded}) {
+    count_argument(call, matrix);
+  }
+}
+
+inline void count_argument(Call& call, const Terms& terms) {
+  Index elements = 0;
+  for (const Terms::Tensor& tensor : terms.tensors) elements += tensor.elements;
+  call.shape = fmt::format("{} of {}", terms.values.size(), elements);
+  call.bytes += static_cast<double>(elements) *
+                static_cast<double>(terms.values.size() * sizeof(float) + 2 * sizeof(Fixed));
+}
+
+inline void count_argument(Call& call, const OptimizerSlice& slice) {
+  // The gradient, the weight and both moments are read and written.
+  call.bytes += 2.0 * (sizeof(Fixed) + 3 * sizeof(float)) * static_cast<double>(slice.count);
+  count_argument(call, slice.compute);
+}
+
+template <class... Arguments>
+void work_of(Call& call, const Arguments&... arguments) {
+  (count_argument(call, arguments), ...);
+}
+
+inline void work_of(Call& call, const Operand& a, const Operand& b, const Matrix& addend,
+                    const Matrix& out) {
+  call.shape = fmt::format("{}x{}x{} {}{} to {}", a.rows(), b.columns(), a.columns(),
+                           a.transposed ? 'T' : 'N', b.transposed ? 'T' : 'N', name_of(out.dtype));
+  call.operations = 2 * elements_of(out) * static_cast<double>(a.columns());
+  work_of(call, a.matrix, b.matrix, addend, out);
+}
+
+/// Gathering and scattering touch only as many rows of the table as the other matrix has.
+inline void work_of(Call& call, const Matrix& from, const std::int32_t* /*indices*/,
+                    const Matrix& to) {
+  const Index rows = std::min(from.rows, to.rows);
+  work_of(call, from.row_range(0, rows), to.row_range(0, rows));
+}
+
+inline void work_of(Call& call, const Matrix& gradient, const Token* /*tokens*/, Token /*frozen*/,
+                    const Accumulator& /*table*/) {
+  work_of(call, gradient);
+  call.bytes += 2.0 * sizeof(Fixed) * elements_of(gradient);
+}
+
+inline void work_of(Call& call, const Attention& attention) {
+  work_of(call, attention.queries, attention.keys, attention.values, attention.output);
+  if (attention.row_starts_on_host == nullptr) return;
+  for (Index row = 0; row < attention.rows; ++row) {
+    const double length = attention.row_starts_on_host[row + 1] - attention.row_starts_on_host[row];
+    const double pairs = length * (attention.mask.is_causal ? (length + 1) / 2 : length);
+    call.operations += 4 * pairs * static_cast<double>(attention.queries.columns);
+  }
+}
+
+/// Five products for the forward pass's two, as FlashAttention counts.
+inline void work_of(Call& call, const Attention& attention,
+                    const AttentionGradients& /*gradients*/) {
+  work_of(call, attention);
+  call.bytes *= 2;
+  call.operations *= 2.5;
+}
+
+}  // namespace lockstep::profile
