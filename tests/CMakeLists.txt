@@ -70,9 +70,9 @@ set(app_library_sources
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS offload/*_test.cpp parallel/*_test.cpp)
 add_executable(library_tests
   ${app_library_sources} model/config_test.cpp model/cpu_products_test.cpp model/numbers_test.cpp
-  model/objective_test.cpp invariance/data_test.cpp
+  model/objective_test.cpp model/traffic_test.cpp invariance/data_test.cpp
   ${library_sources})
-target_link_libraries(library_tests PRIVATE device_tests)
+target_link_libraries(library_tests PRIVATE device_tests lockstep_traffic)
 
 file(GLOB_RECURSE program_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
   app/*_test.cpp)

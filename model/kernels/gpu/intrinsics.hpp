@@ -47,6 +47,22 @@ LOCKSTEP_INLINE float widen_fp16(std::uint16_t bits) {
 #endif
 }
 
+/// To 16 aligned bytes of device memory. nvcc would take a plain assignment apart where two
+/// branches end alike.
+template <class Word>
+LOCKSTEP_INLINE void store_four_words(void* address, const Word* words) {
+#ifdef __CUDA_ARCH__
+  asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};"
+               :
+               : "l"(__cvta_generic_to_global(address)), "r"(bits_as<unsigned>(words[0])),
+                 "r"(bits_as<unsigned>(words[1])), "r"(bits_as<unsigned>(words[2])),
+                 "r"(bits_as<unsigned>(words[3]))
+               : "memory");
+#else
+  memcpy(address, words, 4 * sizeof(Word));
+#endif
+}
+
 /// These three are approximate on a GPU, and the same every time. They are not for AdamW.
 LOCKSTEP_INLINE float quick_exp(float x) {
 #ifdef __CUDA_ARCH__

@@ -78,12 +78,21 @@ LOCKSTEP_INLINE Floats<width> load(const Matrix& matrix, Index row, Index column
   return fetch<width>(matrix, row, column).widened(matrix.dtype);
 }
 
+template <class Word, int count>
+LOCKSTEP_INLINE void store_words(void* address, const Pack<Word, count>& words) {
+  if constexpr (count % 4 == 0) {
+    for (int i = 0; i < count; i += 4) store_four_words(static_cast<Word*>(address) + i, &words[i]);
+  } else {
+    pack_at<count>(static_cast<Word*>(address)) = words;
+  }
+}
+
 template <int width>
 LOCKSTEP_INLINE void store(const Matrix& matrix, Index row, Index column,
                            const Floats<width>& values) {
   const Index index = row * matrix.stride + column;
   if (matrix.dtype == DType::fp32) {
-    pack_at<width>(static_cast<float*>(matrix.data) + index) = values;
+    store_words(static_cast<float*>(matrix.data) + index, values);
   } else if constexpr (width == 1) {
     static_cast<std::uint16_t*>(matrix.data)[index] = narrow(matrix.dtype, values[0]);
   } else {
@@ -95,8 +104,7 @@ LOCKSTEP_INLINE void store(const Matrix& matrix, Index row, Index column,
       for (int i = 0; i < width; i += 2)
         pairs[i / 2] = narrow_pair(DType::fp16, values[i], values[i + 1]);
     }
-    pack_at<width / 2>(
-        reinterpret_cast<std::uint32_t*>(static_cast<std::uint16_t*>(matrix.data) + index)) = pairs;
+    store_words(static_cast<std::uint16_t*>(matrix.data) + index, pairs);
   }
 }
 
