@@ -2,6 +2,7 @@
 #include "tests/support/families.hpp"
 
 #include "io/weights/model_folder.hpp"
+#include "tests/reference/same_sides.hpp"
 
 namespace lockstep::test {
 namespace {
@@ -55,7 +56,15 @@ TEST_P(FamilyReference, LossAndEachGradientWithPortableKernels) {
 }
 
 TEST_P(FamilyReference, LossAndEachGradientInFp16) {
-  EXPECT_LT(largest_error(family.wanted, {"--precision=fp16", "--loss-scale=1024"}), 5e-2);
+  const Words fp16{"--precision=fp16", "--loss-scale=1024"};
+  if (!GetParam().starts_with("phi3small")) {
+    EXPECT_LT(largest_error(family.wanted, fp16), 5e-2);
+    return;
+  }
+  // Its clamps cut many inputs. The two in 10,000 that change sides make errors of 0.03 to 0.05.
+  largest_error(family.wanted, {}, SameSides::recording());
+  EXPECT_LT(largest_error(family.wanted, fp16, SameSides::replaying()), 1e-2);
+  EXPECT_LT(SameSides::moved_share(), 1e-3);
 }
 
 /// Against a reference that rounds at the same places, as in bf16_rounding.py.
