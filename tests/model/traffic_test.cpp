@@ -10,10 +10,6 @@
 namespace lockstep::test {
 namespace {
 
-constexpr double hidden = 896;
-constexpr double inner = 4864;
-constexpr double layers = 24;
-
 /// With the sizes of Qwen2.5-0.5B.
 GpuTraffic traffic_of(const char* type) {
   const nlohmann::json config{
@@ -24,6 +20,9 @@ GpuTraffic traffic_of(const char* type) {
 }
 
 TEST(BytesPerToken, IsCountedAsOneWouldByHand) {
+  constexpr double hidden = 896;
+  constexpr double inner = 4864;
+  constexpr double layers = 24;
   const GpuTraffic traffic = traffic_of("qwen2");
   EXPECT_NEAR(traffic.passes[GpuTraffic::activations].bytes, layers * 2 * (3 + 6) * inner, 1);
   EXPECT_NEAR(traffic.passes[GpuTraffic::attention].bytes, layers * 2 * 3 * (2 * hidden + 256), 1);
