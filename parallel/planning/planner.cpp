@@ -148,7 +148,7 @@ Placement Planner::holding_terms(Placement placement) const {
   if (!cost_model_.term_passes().can_be_shared()) return placement;
   placement.held_term_bytes = 0;
   const Index budget = resources_.budgets[Tier::device].value_or(std::numeric_limits<Index>::max());
-  const Index spare = budget - assess(placement).needs[Tier::device];
+  const Index spare = std::max<Index>(0, budget - assess(placement).needs[Tier::device]);
   placement.held_term_bytes = spare - spare % page_bytes;
   return placement;
 }
@@ -193,8 +193,22 @@ Placement Planner::regrouped(const Placement& placement, const LayoutRequest& re
   return best;
 }
 
+// Nothing is faster than a plainest placement that hardly waits, moves nothing each wave, and has
+// as few passes over the sums as can be.
+std::optional<Placement> Planner::unbeatable(Placement plainest,
+                                             const LayoutRequest& request) const {
+  if (plainest.homes.offloads() || plainest.shards_gradients()) return std::nullopt;
+  const TermPasses& passes = cost_model_.term_passes();
+  const bool widens = passes.can_be_shared() && !request.wave;
+  if (widens) plainest.wave = std::min<Index>(own_micro_batches_, Terms::most_in_a_pass);
+  plainest = holding_terms(plainest);
+  if (passes.lack_memory(plainest) || !assess(plainest).fits()) return std::nullopt;
+  const StepTime time = step_time(plainest);
+  if (time.total() > tolerance * (time.total() - time.idle)) return std::nullopt;
+  return widens ? narrowed(plainest, wave_tolerance * time.total()) : plainest;
+}
+
 Plan Planner::choose(const LayoutRequest& request) const {
-  const bool holds_terms = cost_model_.term_passes().can_be_shared();
   std::optional<Plan> closest;
   std::vector<std::pair<Placement, double>> fitting;
   for (const Placement& candidate : candidates(request)) {
@@ -202,10 +216,9 @@ Plan Planner::choose(const LayoutRequest& request) const {
     const bool is_first = !closest;
     if (is_first || distance(plan) < distance(*closest)) closest = plan;
     if (!plan.fits()) continue;
-    // Nothing is faster than a plainest placement that hardly waits, and does nothing once a wave.
-    if (is_first && !holds_terms && !candidate.homes.offloads() && !candidate.shards_gradients()) {
-      const StepTime time = step_time(candidate);
-      if (time.total() <= tolerance * (time.total() - time.idle)) return plan;
+    if (is_first) {
+      if (const std::optional<Placement> plain = unbeatable(candidate, request))
+        return assess(*plain);
     }
     const Placement fastest = regrouped(filled(candidate, request), request);
     fitting.emplace_back(fastest, estimated_seconds(fastest));
@@ -217,6 +230,7 @@ Plan Planner::choose(const LayoutRequest& request) const {
   const auto& [best, its_seconds] = *std::ranges::find_if(
       fitting, [&](double seconds) { return seconds <= enough; }, seconds_of);
   if (request.wave) return assess(best);
+  const bool holds_terms = cost_model_.term_passes().can_be_shared();
   return assess(
       narrowed(best, holds_terms ? std::min(enough, wave_tolerance * its_seconds) : enough));
 }

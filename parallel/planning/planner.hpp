@@ -66,6 +66,8 @@ class Planner {
   Placement holding_terms(Placement placement) const;
   /// With the memory that is spare given to a longer wave and to held terms, as is fastest.
   Placement filled(const Placement& placement, const LayoutRequest& request) const;
+  /// What the plainest candidate becomes, if no other needs a look.
+  std::optional<Placement> unbeatable(Placement plainest, const LayoutRequest& request) const;
   /// With shard groups of one node, or of a few, if that is faster.
   Placement regrouped(const Placement& placement, const LayoutRequest& request) const;
   double estimated_seconds(const Placement& placement) const {

@@ -1,4 +1,5 @@
 // How many terms share a pass over the integer sums follows the layout, and must change no bit.
+#include "model/parts/weight_term.hpp"
 #include "parallel/engine/term_passes.hpp"
 #include "tests/support/baseline.hpp"
 
