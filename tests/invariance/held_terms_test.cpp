@@ -72,9 +72,9 @@ TEST_F(TiersOfHeldTerms, ShareAsManyPassesAsTheWaveAndTheMemoryAllow) {
   EXPECT_THAT(passes_of(14, plenty).at(head), ElementsAre(14));
   EXPECT_EQ(passes_of(6, 0).at(head), std::vector<Index>(14, 1));
 
-  const Passes short_of_memory = passes_of(6, 2 * head_bytes);
+  const Passes short_of_memory = passes_of(6, 3 * head_bytes);
   EXPECT_THAT(short_of_memory.at(head), ElementsAre(3, 3, 3, 3, 2));
-  EXPECT_GT(short_of_memory.begin()->second.front(), 3);
+  EXPECT_THAT(short_of_memory.begin()->second, ElementsAre(6, 6, 2));
 }
 
 TEST_F(TiersOfHeldTerms, OfAdaptersAndOnEveryStage) {
@@ -82,11 +82,11 @@ TEST_F(TiersOfHeldTerms, OfAdaptersAndOnEveryStage) {
     const Baseline baseline(model, recipe() + options);
     for (const int zero : {1, 3}) {
       const Homes homes{zero == 3 ? Tier::host : Tier::device};
-      const Placement placement{zero, world().size(), 4, zero == 3, homes, Stress{2}};
+      const Placement placement{zero, world().size(), 3, zero == 3, homes, Stress{2}};
       Session session(world(), baseline.inputs(), {placement, counting<add_all>()});
       EXPECT_TRUE(baseline.matches(session)) << describe(placement);
       EXPECT_FALSE(passes.empty());
-      for (const auto& [elements, counts] : passes) EXPECT_EQ(counts.front(), 4) << elements;
+      for (const auto& [elements, counts] : passes) EXPECT_EQ(counts.front(), 3) << elements;
     }
   }
 }
