@@ -145,10 +145,9 @@ Placement Planner::narrowed(Placement placement, double seconds) const {
 }
 
 Placement Planner::holding_terms(Placement placement) const {
-  if (!cost_model_.term_passes().can_be_shared()) return placement;
   placement.held_term_bytes = 0;
   const Index budget = resources_.budgets[Tier::device].value_or(std::numeric_limits<Index>::max());
-  const Index spare = std::max<Index>(0, budget - assess(placement).needs[Tier::device]);
+  const Index spare = budget - assess(placement).needs[Tier::device];
   placement.held_term_bytes = spare - spare % page_bytes;
   return placement;
 }
@@ -157,7 +156,6 @@ Placement Planner::filled(const Placement& placement, const LayoutRequest& reque
   if (request.wave) return holding_terms(placement);
   Placement best = holding_terms(widened(placement));
   const TermPasses& passes = cost_model_.term_passes();
-  if (!passes.lack_memory(best)) return best;
   // The longest wave may leave its own terms no room.
   double least = estimated_seconds(best);
   for (Placement trial = best; passes.lack_memory(trial);) {
@@ -170,7 +168,7 @@ Placement Planner::filled(const Placement& placement, const LayoutRequest& reque
     best = trial;
     least = seconds;
   }
-  return best;
+  return narrowed(best, wave_tolerance * least);
 }
 
 Placement Planner::regrouped(const Placement& placement, const LayoutRequest& request) const {
@@ -182,9 +180,8 @@ Placement Planner::regrouped(const Placement& placement, const LayoutRequest& re
     Placement trial = placement;
     trial.shard_size = size /= 2;
     if (!request.wave) trial.wave = 1;
-    trial.held_term_bytes = 0;
     if (!assess(trial).fits()) break;
-    trial = filled(trial, request);
+    if (!request.wave) trial = widened(trial);
     if (const double seconds = estimated_seconds(trial); tolerance * seconds < least) {
       best = trial;
       least = seconds;
@@ -193,22 +190,9 @@ Placement Planner::regrouped(const Placement& placement, const LayoutRequest& re
   return best;
 }
 
-// Nothing is faster than a plainest placement that hardly waits, moves nothing each wave, and has
-// as few passes over the sums as can be.
-std::optional<Placement> Planner::unbeatable(Placement plainest,
-                                             const LayoutRequest& request) const {
-  if (plainest.homes.offloads() || plainest.shards_gradients()) return std::nullopt;
-  const TermPasses& passes = cost_model_.term_passes();
-  const bool widens = passes.can_be_shared() && !request.wave;
-  if (widens) plainest.wave = std::min<Index>(own_micro_batches_, Terms::most_in_a_pass);
-  plainest = holding_terms(plainest);
-  if (passes.lack_memory(plainest) || !assess(plainest).fits()) return std::nullopt;
-  const StepTime time = step_time(plainest);
-  if (time.total() > tolerance * (time.total() - time.idle)) return std::nullopt;
-  return widens ? narrowed(plainest, wave_tolerance * time.total()) : plainest;
-}
-
 Plan Planner::choose(const LayoutRequest& request) const {
+  // Candidates are compared without held terms, so none is chosen to make room for those.
+  const bool holds_terms = cost_model_.term_passes().can_be_shared();
   std::optional<Plan> closest;
   std::vector<std::pair<Placement, double>> fitting;
   for (const Placement& candidate : candidates(request)) {
@@ -216,23 +200,25 @@ Plan Planner::choose(const LayoutRequest& request) const {
     const bool is_first = !closest;
     if (is_first || distance(plan) < distance(*closest)) closest = plan;
     if (!plan.fits()) continue;
-    if (is_first) {
-      if (const std::optional<Placement> plain = unbeatable(candidate, request))
-        return assess(*plain);
+    // Nothing is faster than a plainest placement that hardly waits, and moves nothing each wave.
+    if (is_first && !candidate.homes.offloads() && !candidate.shards_gradients()) {
+      const StepTime time = step_time(candidate);
+      if (time.total() <= tolerance * (time.total() - time.idle)) {
+        return holds_terms ? assess(filled(candidate, request)) : plan;
+      }
     }
-    const Placement fastest = regrouped(filled(candidate, request), request);
+    const Placement fastest = regrouped(request.wave ? candidate : widened(candidate), request);
     fitting.emplace_back(fastest, estimated_seconds(fastest));
   }
   if (fitting.empty()) return closest.value();
 
   const auto seconds_of = [](const auto& entry) { return entry.second; };
   const double enough = tolerance * std::ranges::min(fitting, {}, seconds_of).second;
-  const auto& [best, its_seconds] = *std::ranges::find_if(
-      fitting, [&](double seconds) { return seconds <= enough; }, seconds_of);
-  if (request.wave) return assess(best);
-  const bool holds_terms = cost_model_.term_passes().can_be_shared();
-  return assess(
-      narrowed(best, holds_terms ? std::min(enough, wave_tolerance * its_seconds) : enough));
+  const Placement best = std::ranges::find_if(
+                             fitting, [&](double seconds) { return seconds <= enough; }, seconds_of)
+                             ->first;
+  if (holds_terms) return assess(filled(best, request));
+  return assess(request.wave ? best : narrowed(best, enough));
 }
 
 std::optional<Plan> Planner::compromise(const LayoutRequest& request) const {

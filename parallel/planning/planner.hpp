@@ -64,10 +64,8 @@ class Planner {
   Placement narrowed(Placement placement, double seconds) const;
   /// With all spare device memory open to held terms.
   Placement holding_terms(Placement placement) const;
-  /// With the memory that is spare given to a longer wave and to held terms, as is fastest.
+  /// With its spare memory shared between the wave and held terms, as far as that saves time.
   Placement filled(const Placement& placement, const LayoutRequest& request) const;
-  /// What the plainest candidate becomes, if no other needs a look.
-  std::optional<Placement> unbeatable(Placement plainest, const LayoutRequest& request) const;
   /// With shard groups of one node, or of a few, if that is faster.
   Placement regrouped(const Placement& placement, const LayoutRequest& request) const;
   double estimated_seconds(const Placement& placement) const {

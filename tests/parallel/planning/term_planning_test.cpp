@@ -53,6 +53,14 @@ TEST_F(PlannedTerms, GetALongWaveThoughNothingMoves) {
   EXPECT_EQ(planner({}, BackEnd::cpu).choose({}).placement.wave, 1);
 }
 
+TEST_F(PlannedTerms, AreNoReasonToRecomputeOrOffload) {
+  const Planner on = planner(planner().assess({}).needs[Tier::device]);
+  const Placement chosen = on.choose({}).placement;
+  EXPECT_EQ(describe(chosen), describe({}));
+  EXPECT_LT(on.step_time(on.choose({.optimizer = Tier::host}).placement)[Cost::integer_sums],
+            on.step_time(chosen)[Cost::integer_sums]);
+}
+
 TEST_F(PlannedTerms, AreGivenUpBeforeAWaveThatWasAskedFor) {
   const LayoutRequest request{.wave = 8,
                               .recompute = false,
