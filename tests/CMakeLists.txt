@@ -66,11 +66,12 @@ endif()
 # Tests that run inside an MPI process, and tests that start the program.
 set(app_library_sources
   app/adapter/adapter_files_test.cpp app/options/options_test.cpp
-  app/recipe/recorded_recipe_test.cpp app/watch/bottleneck_test.cpp)
+  app/planning/batch_counts_test.cpp app/recipe/recorded_recipe_test.cpp app/watch/bottleneck_test.cpp)
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS offload/*_test.cpp parallel/*_test.cpp)
 add_executable(library_tests
   ${app_library_sources} model/config_test.cpp model/cpu_products_test.cpp model/numbers_test.cpp
   model/objective_test.cpp model/traffic_test.cpp invariance/data_test.cpp
+  invariance/token_batches_test.cpp
   ${library_sources})
 target_link_libraries(library_tests PRIVATE device_tests lockstep_traffic)
 
@@ -127,12 +128,13 @@ lockstep_test(checkpoints $<TARGET_FILE:program_tests> --gtest_filter=${checkpoi
 lockstep_test(faults $<TARGET_FILE:program_tests> --gtest_filter=${faults})
 lockstep_test(commands $<TARGET_FILE:program_tests>
   --gtest_filter=-*/Threads.*:Kills.*:ManyRanks.*:${checkpoints}:${faults})
-foreach(convention back-ends includes private-names)
+foreach(convention back-ends gpu-binding includes private-names)
   lockstep_test(conventions.${convention} ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}
     -P ${CMAKE_CURRENT_SOURCE_DIR}/conventions/${convention}.cmake)
 endforeach()
 
 # What `tests/run.sh --quick` runs.
 set_tests_properties(io unit reference commands invariance.ranks-3 invariance.families
-  invariance.resumes conventions.back-ends conventions.includes conventions.private-names
+  invariance.resumes conventions.back-ends conventions.gpu-binding conventions.includes
+  conventions.private-names
   PROPERTIES LABELS quick)

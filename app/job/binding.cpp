@@ -4,8 +4,8 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <cstdlib>
 
+#include "app/job/nccl_obstacle.hpp"
 #include "io/system/host.hpp"
 #include "io/system/numa.hpp"
 #include "model/core/gpus.hpp"
@@ -33,12 +33,6 @@ bool is_near(const DeviceLocality& locality, const std::vector<int>& cores) {
          std::ranges::find_first_of(cores, locality.processors) != cores.end();
 }
 
-std::vector<std::string> from_each_rank(const Communicator& ranks, const std::string& own) {
-  std::vector<std::string> all(ranks.size());
-  for (int rank = 0; rank < ranks.size(); ++rank) all[rank] = ranks.broadcast(own, rank);
-  return all;
-}
-
 std::vector<std::string> assign(const Communicator& node, const std::vector<Gpu>& gpus,
                                 const std::vector<int>& cores) {
   nlohmann::json own;
@@ -52,13 +46,6 @@ std::vector<std::string> assign(const Communicator& node, const std::vector<Gpu>
       choices.back().push_back({entry.key(), entry.value()});
   }
   return assign_gpus(choices);
-}
-
-/// To NCCL, ranks with different values of NCCL_HOSTID are on different hosts.
-bool nccl_refuses(const Communicator& node, const std::string& gpu) {
-  const char* host = std::getenv("NCCL_HOSTID");
-  const std::string own = fmt::format("{} {}", gpu, host == nullptr ? "" : host);
-  return std::ranges::count(from_each_rank(node, own), own) > 1;
 }
 
 }  // namespace
@@ -76,7 +63,7 @@ Binding Binding::choose(const Communicator& world) {
   Binding binding;
   binding.gpu = gpu.number;
   binding.gpu_users = static_cast<int>(std::ranges::count(assigned, name));
-  binding.gpus_are_shared = world.lowest(nccl_refuses(node, name) ? 0 : 1) == 0;
+  binding.nccl_obstacle = find_nccl_obstacle(world, node, gpu, gpus);
   std::string numa_node = "unknown";
   if (locality.numa_node) {
     numa_node = fmt::format("{}{}", *locality.numa_node,
@@ -87,8 +74,8 @@ Binding Binding::choose(const Communicator& world) {
                                     gpu.kind(), as_ranges(cores), numa_node);
   if (!is_near(locality, cores)) {
     binding.warning = fmt::format(
-        "the GPU is attached to cores {}, but the rank runs on {}, which slows offload; try srun "
-        "--gpu-bind=closest, or let every task see all GPUs of its node",
+        "the GPU is attached to cores {}, but the rank runs on {}, which slows offload; ask for "
+        "cores beside the GPUs, as with sbatch --gpus-per-node=N --gres-flags=enforce-binding",
         as_ranges(locality.processors), as_ranges(cores));
   }
   return binding;

@@ -10,9 +10,9 @@ namespace lockstep {
 /// Which GPU a rank uses. In a CPU build there is none, and the defaults stand.
 struct Binding {
   int gpu = 0;        ///< Among those that the rank sees.
-  int gpu_users = 1;  ///< The ranks that use it.
-  /// Whether any two ranks of the job share a GPU in a way that NCCL refuses.
-  bool gpus_are_shared = false;
+  int gpu_users = 1;  ///< The ranks that use it. A MIG slice counts as a GPU of its own.
+  /// A warning, if NCCL cannot connect the job's ranks. All of them have the same.
+  std::optional<std::string> nccl_obstacle;
   std::string description;  ///< Rank, host, GPU, cores and NUMA node.
   std::optional<std::string> warning;
 

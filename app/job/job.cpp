@@ -136,7 +136,7 @@ Demand Job::demand() const {
 void Job::make_plan() {
   const Demand wanted = world_.make_together([&] { return demand(); });
   site_.count_process(wanted, layout_);
-  world_.together([&] { site_.survey_gpu(binding_.gpu_users); });
+  world_.together([&] { site_.survey_gpu(binding_.gpu_users, !binding_.nccl_obstacle); });
   site_.agree(world_);
   world_.together([&] { plan_.emplace(wanted, layout_, site_).require_fit(); });
 }
@@ -145,7 +145,7 @@ void Job::start_engine(const Communicator& participants) {
   const RunPlan& plan = plan_.value();
   const Topology& topology =
       topology_.emplace(Topology::create(participants, plan.placement().shard_size));
-  collectives_ = make_collectives(topology, binding_.gpus_are_shared);
+  collectives_ = make_collectives(topology, binding_.nccl_obstacle.has_value());
   participants.together([&] {
     engine_ = std::make_unique<Engine>(
         plan.work(), plan.placement(),
@@ -179,10 +179,7 @@ void Job::describe() {
   }
   if (!binding_.description.empty()) say(binding_.description);
   warn(binding_.warning);
-  if (binding_.gpus_are_shared && leads()) {
-    say("warning: ranks share a GPU, which NCCL refuses, so weights and gradients go through MPI "
-        "and host memory; for speed, start one rank for each GPU");
-  }
+  warn(binding_.nccl_obstacle);
   if (homes.uses(Tier::disk)) warn(site_.disk_warning(layout_));
   if (homes.offloads()) {
     const char* starved =

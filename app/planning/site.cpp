@@ -18,7 +18,12 @@ constexpr Index peer_bytes = 4 * mebibyte;  ///< MPI's buffers for each rank of 
 // Unmeasured allowances for what NVIDIA's libraries take beside the arena.
 constexpr Index cuda_host_bytes = 2048 * mebibyte;
 constexpr Index cuda_device_bytes = 1024 * mebibyte;
-constexpr Index nccl_device_bytes = 1024 * mebibyte;
+
+/// NCCL takes about 10 MiB for each channel and peer of its rings and trees, and up to 256 MiB for
+/// NVLink's multicast. The cards with the most channels, which need over 1 GiB, are the large ones.
+Index nccl_device_bytes(Index free_bytes) {
+  return std::clamp(free_bytes / 32, 1024 * mebibyte, 2048 * mebibyte);
+}
 
 std::string shared_by(const std::string& what, int ranks) {
   return ranks == 1 ? what : fmt::format("{}, divided among {} ranks", what, ranks);
@@ -80,10 +85,11 @@ Site Site::survey(const Layout& layout, int node_ranks, Index held_bytes) {
   return site;
 }
 
-void Site::survey_gpu(int users) {
+void Site::survey_gpu(int users, bool may_use_nccl) {
   const std::optional<Index> free = free_device_memory();
   if (!free || resources.budgets[Tier::device]) return;
-  const Index reserved = cuda_device_bytes + (resources.ranks > 1 ? nccl_device_bytes : 0);
+  const Index reserved =
+      cuda_device_bytes + (resources.ranks > 1 && may_use_nccl ? nccl_device_bytes(*free) : 0);
   resources.budgets[Tier::device] = std::max<Index>(*free / users - reserved, 0);
   sources[Tier::device] = shared_by("the GPU's free memory", users);
 }

@@ -17,7 +17,7 @@ struct Site {
   /// does not see a GPU. The `held_bytes` of those ranks are in use, but theirs.
   static Site survey(const Layout& layout, int node_ranks, Index held_bytes);
   /// Needs a running Device, on a GPU that so many ranks use.
-  void survey_gpu(int users);
+  void survey_gpu(int users, bool may_use_nccl);
   /// Adds the memory that a rank takes outside its arena.
   void count_process(const Demand& demand, const Layout& layout);
   /// Collective. Takes the least that any rank has, so that all make the same plan.

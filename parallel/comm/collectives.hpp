@@ -36,8 +36,8 @@ class Collectives {
 };
 
 /// Collective. CMake chooses the source that defines it: MPI on a CPU, and NCCL on GPUs, unless
-/// ranks share them. An error may come on some ranks only, so it must end the job.
-std::unique_ptr<Collectives> make_collectives(const Topology& topology, bool gpus_are_shared);
+/// the job `avoids_nccl`. An error may come on some ranks only, so it must end the job.
+std::unique_ptr<Collectives> make_collectives(const Topology& topology, bool avoids_nccl);
 
 /// For builds whose device memory is the host's.
 class MpiCollectives : public Collectives {

@@ -2,7 +2,7 @@
 
 namespace lockstep {
 
-std::unique_ptr<Collectives> make_collectives(const Topology& topology, bool /*gpus_are_shared*/) {
+std::unique_ptr<Collectives> make_collectives(const Topology& topology, bool /*avoids_nccl*/) {
   return std::make_unique<MpiCollectives>(topology);
 }
 

@@ -54,7 +54,9 @@ class Clique {
 };
 
 /// Both groups use one stream, in the one order that all ranks share, so they cannot deadlock.
-/// Integer sums are exact, so NCCL may choose any algorithm.
+/// Integer sums are exact, so NCCL may choose any algorithm. NVLink's multicast adds 64-bit
+/// integers too. The symmetric-memory kernels do not, and need registered buffers, which these are
+/// not.
 class NcclCollectives : public Collectives {
  public:
   explicit NcclCollectives(const Topology& topology)
@@ -119,8 +121,8 @@ class NcclCollectives : public Collectives {
 
 }  // namespace
 
-std::unique_ptr<Collectives> make_collectives(const Topology& topology, bool gpus_are_shared) {
-  if (gpus_are_shared) return std::make_unique<StagedCollectives>(topology);
+std::unique_ptr<Collectives> make_collectives(const Topology& topology, bool avoids_nccl) {
+  if (avoids_nccl) return std::make_unique<StagedCollectives>(topology);
   int version = 0;
   ncclGetVersion(&version);
   topology.world.require_same("the version of NCCL", std::to_string(version));

@@ -5,7 +5,7 @@
 
 namespace lockstep {
 
-/// MPI through a buffer in host memory, for ranks that share a GPU, which NCCL refuses.
+/// MPI through a buffer in host memory, for ranks that NCCL cannot connect.
 class StagedCollectives : public Collectives {
  public:
   static constexpr Index default_buffer_bytes = Index{16} << 20;

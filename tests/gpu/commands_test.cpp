@@ -35,22 +35,43 @@ TEST_F(SimulatedProgram, BindsRanksHoweverTheySeeTheGpus) {
 
   const Outcome each_its_own = on({"5:90:132", "4:90:132"}, train("own") + Words{"--zero=3"});
   EXPECT_EQ(each_its_own.results(), wanted);
-  EXPECT_THAT(
-      each_its_own.messages,
-      AllOf(ContainsRegex("rank 0: host [^,]+, GPU 0 at fade:05:00.0: Simulated GPU "
-                          "\\(sm_90, 132 SMs\\), cores [-0-9,]+, NUMA node unknown"),
-            ContainsRegex("rank 1: [^,]+, GPU 0 at fade:04"), Not(HasSubstr("share a GPU"))));
+  EXPECT_THAT(each_its_own.messages,
+              AllOf(ContainsRegex("rank 0: host [^,]+, GPU 0 at fade:05:00.0: Simulated GPU "
+                                  "\\(sm_90, 132 SMs\\), cores [-0-9,]+, NUMA node unknown"),
+                    ContainsRegex("rank 1: [^,]+, GPU 0 at fade:04"), HasSubstr("of 77.00 GiB"),
+                    Not(HasSubstr("through MPI"))));
 
   const Outcome all_in_any_order =
       on({"1:90:132,0:90:132,7:86:20", "7:86:20,0:90:132,1:90:132"}, train("all"));
   EXPECT_EQ(all_in_any_order.results(), wanted);
   EXPECT_THAT(all_in_any_order.messages, AllOf(ContainsRegex("rank 0: [^,]+, GPU 1 at fade:00"),
                                                ContainsRegex("rank 1: [^,]+, GPU 2 at fade:01"),
-                                               Not(HasSubstr("share a GPU"))));
+                                               Not(HasSubstr("through MPI"))));
 
   const Outcome shared = on({"0:90:132", "1:90:132", "0:90:132"}, train("shared"));
   EXPECT_EQ(shared.results(), wanted);
   EXPECT_THAT(shared.messages, HasSubstr("ranks share a GPU"));
+}
+
+// The simulated NCCL would end each of these jobs, as the real one does.
+TEST_F(SimulatedProgram, TrainsOnGpusThatNcclCannotConnect) {
+  const Words one_step{"--stop-after=1"};
+  const std::vector<Json> wanted = on({"0:90:132"}, train("one") + one_step).results();
+  ASSERT_EQ(wanted.size(), 1U);
+  const auto messages_on = [&](const Words& gpus, const std::string& out) {
+    const Outcome outcome = on(gpus, train(out) + one_step);
+    EXPECT_EQ(outcome.results(), wanted) << outcome.messages;
+    return outcome.messages;
+  };
+  EXPECT_THAT(messages_on({"only 0:90:132", "only 1:90:132"}, "fenced"),
+              AllOf(HasSubstr("may not open each other's GPUs"), HasSubstr("--gpus-per-node")));
+  // A slice has 10 GiB, of which NVIDIA's libraries are allowed one.
+  EXPECT_THAT(messages_on({"0:90:132/1", "0:90:132/2"}, "slices"),
+              AllOf(HasSubstr("ranks are on MIG slices"),
+                    HasSubstr("of 9.00 GiB (the GPU's free memory)")));
+  EXPECT_THAT(messages_on({"0:90:132/1", "0:90:132/1"}, "slice"),
+              AllOf(HasSubstr("ranks share a MIG slice"),
+                    HasSubstr("of 4.00 GiB (the GPU's free memory, divided among 2 ranks)")));
 }
 
 TEST_F(SimulatedProgram, ChecksItselfAndTracesADivergence) {

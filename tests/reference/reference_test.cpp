@@ -121,6 +121,28 @@ TEST(ReferenceHead, SeveralChunksOfOneMicroBatch) {
   EXPECT_LT(gradient_error("untied", tuned_kernels(), "fp32", twice), 1e-4);
 }
 
+// From rows that each exceed the limit to a step that is one micro-batch.
+TEST(ReferenceBatches, TheGradientDoesNotDependOnACutByTokens) {
+  for (const char* tokens : {"1", "150", "700", "100000"}) {
+    const Words batches{"--global-batch=26", "--micro-batch-tokens", tokens};
+    EXPECT_LT(gradient_error("untied", tuned_kernels(), "fp32", batches), 1e-4) << tokens;
+  }
+}
+
+TEST(ReferenceBatches, TwelveStepsThatAreCutByTokens) {
+  const Json& wanted = expected()["tied"];
+  Words options = data("rows.jsonl") + wanted["options"].get<Words>();
+  std::erase_if(options, [](const auto& word) { return word.starts_with("--micro-batch="); });
+  const Inputs inputs = read_inputs(fixture("tied"), options + Words{"--micro-batch-tokens=120"});
+  Session session(alone(), inputs);
+  const std::vector<Step> steps = session.train();
+  ASSERT_EQ(steps.size(), 12U);
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    EXPECT_NEAR(steps[i].loss / wanted["steps"][i]["loss"].get<double>(), 1, 1e-4) << i + 1;
+  }
+  EXPECT_NEAR(session.mean_loss() / wanted["final_loss"].get<double>(), 1, 1e-4);
+}
+
 TEST(ReferenceRotary, EveryScalingType) {
   ASSERT_EQ(expected()["rope"].size(), 7U);
   for (const auto& entry : expected()["rope"].items()) {

@@ -26,7 +26,7 @@ const Communicator& world() { return runtime->world; }
 const Communicator& alone() { return runtime->alone; }
 
 std::unique_ptr<Collectives> native_collectives(const Topology& topology) {
-  return make_collectives(topology, runtime->binding.gpus_are_shared && topology.world.size() > 1);
+  return make_collectives(topology, runtime->binding.nccl_obstacle && topology.world.size() > 1);
 }
 
 }  // namespace lockstep::test

@@ -1,8 +1,13 @@
 // The CUDA runtime's view of the GPUs in SIMULATED_GPUS.
+#include <cuda.h>
+#include <fcntl.h>
 #include <fmt/core.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <sstream>
+#include <string_view>
 #include <vector>
 
 #include "tests/gpu/simulated/simulation.hpp"
@@ -11,7 +16,10 @@ namespace {
 
 struct Listed {
   int slot, architecture, multiprocessors;
+  int slice = 0;
 };
+
+constexpr std::string_view fence = "only ";
 
 std::string setting() {
   const char* given = std::getenv("SIMULATED_GPUS");
@@ -21,11 +29,13 @@ std::string setting() {
 const std::vector<Listed>& listed() {
   static const std::vector<Listed> all = [] {
     std::vector<Listed> gpus;
-    std::istringstream text(setting());
+    std::istringstream text(setting().substr(setting().starts_with(fence) ? fence.size() : 0));
     char separator = 0;
     for (Listed gpu{};
          text >> gpu.slot >> separator >> gpu.architecture >> separator >> gpu.multiprocessors;
          text >> separator) {
+      gpu.slice = 0;
+      if (text.peek() == '/') text >> separator >> gpu.slice;
       gpus.push_back(gpu);
     }
     return gpus;
@@ -35,9 +45,39 @@ const std::vector<Listed>& listed() {
 
 thread_local int chosen = 0;
 
+CUresult get_uuid(CUuuid* uuid, CUdevice device) {
+  const Listed& gpu = listed().at(device);
+  *uuid = {};
+  uuid->bytes[14] = static_cast<char>(gpu.slice);
+  uuid->bytes[15] = static_cast<char>(0xa0 + gpu.slot);
+  return CUDA_SUCCESS;
+}
+
 }  // namespace
 
 int lockstep::simulated::current_slot() { return listed().at(chosen).slot; }
+
+// The driver's device files, of which a host has eight.
+int access(const char* name, int type) noexcept {
+  constexpr std::string_view prefix = "/dev/nvidia";
+  if (!std::string_view(name).starts_with(prefix)) return faccessat(AT_FDCWD, name, type, 0);
+  const int slot = std::atoi(name + prefix.size());
+  const bool is_listed = std::ranges::count(listed(), slot, &Listed::slot) > 0;
+  return is_listed || (slot < 8 && !setting().starts_with(fence)) ? 0 : -1;
+}
+
+#if CUDART_VERSION >= 12050
+cudaError_t cudaGetDriverEntryPointByVersion(const char* symbol, void** funcPtr,
+                                             unsigned int /*cudaVersion*/,
+#else
+cudaError_t cudaGetDriverEntryPoint(const char* symbol, void** funcPtr,
+#endif
+                                             unsigned long long /*flags*/,
+                                             cudaDriverEntryPointQueryResult* /*driverStatus*/) {
+  *funcPtr =
+      std::string_view(symbol) == "cuDeviceGetUuid" ? reinterpret_cast<void*>(get_uuid) : nullptr;
+  return cudaSuccess;
+}
 
 cudaError_t cudaDriverGetVersion(int* driverVersion) {
   *driverVersion = CUDART_VERSION;
@@ -55,7 +95,8 @@ cudaError_t cudaGetDeviceCount(int* count) {
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int device) {
   const Listed& gpu = listed().at(device);
   *prop = {};
-  fmt::format_to(&prop->name[0], "Simulated GPU");
+  fmt::format_to(&prop->name[0], "Simulated GPU{}", gpu.slice > 0 ? " MIG 1g.10gb" : "");
+  // Nothing promises that this one differs between slices.
   prop->uuid.bytes[15] = static_cast<char>(0xa0 + gpu.slot);
   prop->pciDomainID = 0xfade;
   prop->pciBusID = gpu.slot;
@@ -77,7 +118,7 @@ cudaError_t cudaGetDevice(int* device) {
 }
 
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
-  *free = *total = std::size_t{80} << 30;
+  *free = *total = std::size_t{listed().at(chosen).slice > 0 ? 10U : 80U} << 30;
   return cudaSuccess;
 }
 

@@ -29,9 +29,15 @@ struct Call {
   bool operator==(const Call&) const = default;
 };
 
+/// The MIG slices of a GPU have its bus id.
+struct Seat {
+  int host, bus;
+  bool operator==(const Seat&) const = default;
+};
+
 struct Meeting {
   std::atomic<int> arrivals;
-  std::array<int, most_ranks> gpus;
+  std::array<Seat, most_ranks> seats;
   std::array<Call, most_ranks> calls;
   std::array<std::array<char, most_bytes>, most_ranks> sent;
 };
@@ -51,6 +57,15 @@ struct ncclComm {
       require(std::chrono::steady_clock::now() < deadline, "a rank never joined an NCCL call");
       std::this_thread::sleep_for(std::chrono::microseconds(20));
     }
+  }
+
+  /// The real one maps its peers' memory at the first collective, whether or not it sees their
+  /// GPUs.
+  bool may_open_peers() const {
+    return std::ranges::all_of(std::span(meeting->seats).first(ranks), [&](const Seat& peer) {
+      return peer.host != meeting->seats[rank].host ||
+             access(fmt::format("/dev/nvidia{}", peer.bus).c_str(), R_OK | W_OK) == 0;
+    });
   }
 
   void sum(std::size_t first, std::size_t count, void* out) const {
@@ -74,6 +89,7 @@ struct ncclComm {
                 is_device_memory(large.data(), std::ssize(large)) && sent.size() <= most_bytes,
             "NCCL's buffers are not in device memory");
     require(stream != kernel_stream(), "a collective would hold up the kernels");
+    if (!may_open_peers()) return ncclUnhandledCudaError;
     if (network_is_down) {
       hang(stream);
       fault = ncclRemoteError;
@@ -105,6 +121,7 @@ ncclResult_t ncclGetVersion(int* version) {
 }
 
 const char* ncclGetErrorString(ncclResult_t result) {
+  if (result == ncclUnhandledCudaError) return "unhandled cuda error";
   return result == ncclRemoteError ? "remote process exited or there was a network error"
                                    : "invalid usage";
 }
@@ -129,12 +146,12 @@ ncclResult_t ncclCommInitRank(ncclComm_t* comm, int nranks, ncclUniqueId commId,
   close(file);
   *comm = new ncclComm{static_cast<Meeting*>(memory), nranks, rank};
   const char* host = getenv("NCCL_HOSTID");
-  const std::span gpus = std::span((*comm)->meeting->gpus).first(nranks);
-  gpus[rank] = 1 + current_slot() + (host == nullptr ? 0 : 16 * host[strlen(host) - 1]);
+  const std::span seats = std::span((*comm)->meeting->seats).first(nranks);
+  seats[rank] = {host == nullptr ? 1 : host[strlen(host) - 1], current_slot()};
   (*comm)->barrier();
   shm_unlink(&commId.internal[64]);
-  require(std::ranges::count(gpus, 0) == 0, "two ranks gave NCCL the same rank");
-  return std::ranges::count(gpus, gpus[rank]) == 1 ? ncclSuccess : ncclInvalidUsage;
+  require(std::ranges::count(seats, Seat{}) == 0, "two ranks gave NCCL the same rank");
+  return std::ranges::count(seats, seats[rank]) == 1 ? ncclSuccess : ncclInvalidUsage;
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {

@@ -6,7 +6,8 @@
 // touch device memory. What passes here is no evidence from a GPU.
 //
 // SIMULATED_GPUS lists what a process sees, as in "1:90:132,0:90:114": for each GPU its slot,
-// architecture and multiprocessors. It may also be "no-driver" or "old-driver".
+// architecture and multiprocessors. It may also be "no-driver" or "old-driver". "0:90:16/2" is the
+// second MIG slice of a GPU. After "only ", the process may open no other GPU, as in a cgroup.
 // SIMULATED_CUDNN and SIMULATED_NVRTC give those libraries other versions.
 
 #include <cuda_runtime_api.h>
