@@ -106,6 +106,7 @@ check kernels "${suite[@]}" "$(of 'Gpu*:FarRows.*:*Twins*' 'GpuFlash*')"
 check_with_bf16 flash "${suite[@]}" "$(of 'GpuFlash*')"
 check cudnn "${suite[@]}" "$(of 'Cudnn.*')"
 check host-adamw "${suite[@]}" "$(of 'Optimizer*:*EachBackEnd*')"
+check self-test-faults "${suite[@]}" "$(of 'SelfTest*')"
 check reference "${suite[@]}" "$(of '*Reference*tuned:ReferenceHead.*')"
 turn 1 45
 benchmark benchmark-profile

@@ -43,17 +43,20 @@ def lines_of(command: list[str], count: int) -> list[Line]:
     """Ends the command after `count` lines of JSON, before it would export gigabytes."""
     print("$", *command, flush=True)
     lines: list[Line] = []
+    text = ""
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
     ) as process:
         for text in process.stdout or []:
             print(text, end="", flush=True)
+            if text.startswith("lockstep: self-test: "):
+                print("figure: measured", text.removeprefix("lockstep: "), end="", flush=True)
             if text.startswith('{"'):
                 lines.append(json.loads(text))
             if len(lines) == count:
                 process.kill()
                 return lines
-    raise RuntimeError(f"{Path(command[0]).name} ended early, with code {process.returncode}")
+    raise RuntimeError(f"it ended early, with code {process.returncode}, after: {text.strip()}")
 
 
 def speed_of(steps: list[Line]) -> float:

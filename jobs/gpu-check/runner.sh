@@ -79,7 +79,8 @@ conclude() {
     (((status != 124 && status != 137) || $3 < $4)) || status+=", out of time"
     text=$(
       row FAILED "$name" "$3 s, exit code $status"
-      grep -m 1 -E 'rror|cannot|FAILED' "$log" | cut -c 1-240 | sed 's/^/         /'
+      { grep -m 1 -E 'rror|cannot|FAILED' "$log" || tail -n 1 "$log"; } |
+        cut -c 1-240 | sed '/^figure: /d; s/^/         /'
     )
   fi
   say "$(echo "$text" && figures_of "$1")"

@@ -31,6 +31,10 @@ for pair in elementwise:{CopyRows,Rotate,BlendPacks} activations:{Swiglu,Activat
     fault "$pair has no 16-byte loads"
 done
 
+for pair in elementwise:{Rotate,BlendPacks} activations:{Swiglu,SwigluBackward} loss:CrossEntropy; do
+  (($(count "${pair%:*}" "${pair#*:}" 'st\.global\.v4\.b32') > 0)) || fault "$pair has no 16-byte stores"
+done
+
 if ! grep -qE '^\.target sm_7' "$folder/flash_forward.ptx"; then
   for pair in flash_forward:FlashForward flash_backward:Flash{Query,Key}Gradients; do
     for instruction in mma.sync ldmatrix cp.async; do
