@@ -4,6 +4,7 @@
 
 #include "app/inputs/data_description.hpp"
 #include "app/job/job_ranks.hpp"
+#include "app/job/self_test.hpp"
 #include "app/terminal/console.hpp"
 #include "io/checkpoint/manifest.hpp"
 #include "parallel/comm/affinity.hpp"
@@ -54,8 +55,9 @@ void Job::start() {
   make_plan();
   world_.require_same("the model's set of weights",
                       world_.make_together([&] { return inputs_.sample_of_weights(); }));
-  start_engine(world_);
+  const std::string passed = start_engine(world_);
   describe();
+  if (leads()) say(passed);
 }
 
 std::optional<Communicator> Job::restart_plainly() {
@@ -141,17 +143,24 @@ void Job::make_plan() {
   world_.together([&] { plan_.emplace(wanted, layout_, site_).require_fit(); });
 }
 
-void Job::start_engine(const Communicator& participants) {
+std::string Job::start_engine(const Communicator& participants) {
   const RunPlan& plan = plan_.value();
   const Topology& topology =
       topology_.emplace(Topology::create(participants, plan.placement().shard_size));
   collectives_ = make_collectives(topology, binding_.nccl_obstacle.has_value());
-  participants.together([&] {
-    engine_ = std::make_unique<Engine>(
-        plan.work(), plan.placement(),
-        Machine{device_->space(), tuned_kernels(), topology, *collectives_, waits_, layout_.threads,
-                layout_.offload_folder, site_.resources.budgets});
-  });
+  const Kernels* kernels = participants.make_together([] { return &tuned_kernels(); });
+  const Machine machine{device_->space(),
+                        *kernels,
+                        topology,
+                        *collectives_,
+                        waits_,
+                        layout_.threads,
+                        layout_.offload_folder,
+                        site_.resources.budgets};
+  std::string passed = pass_self_test(machine, plan.work(), plan.placement(), inputs_, binding_);
+  participants.together(
+      [&] { engine_ = std::make_unique<Engine>(plan.work(), plan.placement(), machine); });
+  return passed;
 }
 
 void Job::describe() {

@@ -25,7 +25,7 @@ class Job {
     inputs_.recipe.resolve_length(inputs_.data.rows());
   }
 
-  /// Plans and allocates. The engine then has no weights yet.
+  /// Plans, tests the kernels and collectives, and allocates. The engine then has no weights yet.
   void start();
   /// Does the same anew, for the plainest layout that fits. That may leave some ranks without an
   /// engine, and the rest are the returned participants, whose first is rank 0.
@@ -55,7 +55,8 @@ class Job {
   Demand demand() const;
   void make_plan();
   RunPlan plainest_plan() const;
-  void start_engine(const Communicator& participants);
+  /// Returns what the self-test says.
+  std::string start_engine(const Communicator& participants);
   void load(Groups which);
   void describe();
 

@@ -16,7 +16,7 @@ target_compile_definitions(lockstep_host_kernels PRIVATE
 
 lockstep_library(lockstep_kernels KOKKOS
   SOURCES portable/portable.cpp portable/linear.cpp portable/rowwise.cpp portable/attention.cpp
-          portable/elementwise.cpp portable/optimizer.cpp
+          portable/elementwise.cpp portable/optimizer.cpp portable/inspection.cpp
   PUBLIC lockstep_core lockstep_host_kernels)
 
 # A CPU build compiles these only for its tests.

@@ -7,7 +7,7 @@ set(parts_model core kernels config parts units objectives . architecture famili
 set(parts_offload .)
 set(parts_io system text jinja tokenizer weights chat sources records examples data parquet
   checkpoint run)
-set(parts_parallel comm engine planning)
+set(parts_parallel comm engine planning self_test)
 set(parts_app terminal options adapter recipe inputs planning job watch export training compare
   verify report import commands .)
 

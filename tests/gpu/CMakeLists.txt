@@ -64,12 +64,13 @@ foreach(architecture 70 90)
   simulate(simulated_sm_${architecture} ${architecture})
 endforeach()
 
-add_executable(gpu_program_tests commands_test.cpp libraries_test.cpp)
+add_executable(gpu_program_tests commands_test.cpp self_test_commands_test.cpp libraries_test.cpp)
 target_link_libraries(gpu_program_tests PRIVATE lockstep_test_support GTest::gtest_main)
 target_compile_definitions(gpu_program_tests PRIVATE
+  LOCKSTEP_PLANTED_FAULTS="$<TARGET_FILE:planted_faults>"
   LOCKSTEP_SIMULATED_PROGRAM="$<TARGET_FILE:simulated_sm_90>"
   LOCKSTEP_SIMULATED_VOLTA_PROGRAM="$<TARGET_FILE:simulated_sm_70>")
-add_dependencies(gpu_program_tests lockstep simulated_sm_70 simulated_sm_90)
+add_dependencies(gpu_program_tests lockstep planted_faults simulated_sm_70 simulated_sm_90)
 lockstep_test_settings(gpu_tests gpu_program_tests)
 
 set(simulated $<TARGET_FILE:gpu_tests> --gtest_brief=1)
@@ -79,9 +80,10 @@ set(simulated env OMP_THREAD_LIMIT=1 ${simulated})
 lockstep_test(simulated-gpu.reference ${simulated} --gtest_filter=*Reference*tuned:ReferenceHead.*)
 lockstep_test(simulated-gpu.families ${simulated}
   --gtest_filter=*FamilyReference.*:TiersInFp16.*:TiersWithLora.*:TiersOfHeldTerms.*:TiersWithLargeGradients.*:MixedBlocks.*-*Portable*:*SixSteps*)
+lockstep_test(simulated-gpu.self-test ${simulated} --gtest_filter=SelfTest*)
 lockstep_test(simulated-gpu.tiers ${simulated} --gtest_filter=*Tiers.EveryCombination*/untied_bf16)
 lockstep_test(simulated-gpu.nccl ${MPIEXEC_EXECUTABLE} -n 4 ${simulated}
-  --gtest_filter=*Invariance.Delayed*/aligned_bf16:*Invariance.Delayed*/tied_fp32:SimulatedNetwork.*:TiersOfHeldTerms.Of*:FamilyLayoutsGenerating.*:*FamilyLayouts*/bert_lora)
+  --gtest_filter=*Invariance.Delayed*/aligned_bf16:*Invariance.Delayed*/tied_fp32:FourRanksSelfTest.*:SimulatedNetwork.*:TiersOfHeldTerms.Of*:FamilyLayoutsGenerating.*:*FamilyLayouts*/bert_lora)
 lockstep_test(simulated-gpu.shared env SIMULATED_GPUS=0:90:132 ${MPIEXEC_EXECUTABLE} -n 2 ${simulated}
   --gtest_filter=*Tiers.EveryStage*/aligned_bf16:Resumes.*Bf16:InvarianceControl.*:SimulatedWave.*)
 lockstep_test(simulated-gpu.commands $<TARGET_FILE:gpu_program_tests>)

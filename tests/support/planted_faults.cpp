@@ -84,6 +84,14 @@ void kokkosp_push_profile_region(const char* name) {
 
 void kokkosp_pop_profile_region() {}
 
+void kokkosp_begin_parallel_for(const char* name, std::uint32_t /*device*/, std::uint64_t* /*id*/) {
+  if (plot().is_now("misround") && name == std::string_view("adamw")) std::fesetround(FE_UPWARD);
+}
+
+void kokkosp_end_parallel_for(std::uint64_t /*id*/) {
+  if (plot().is_now("misround")) std::fesetround(FE_TONEAREST);
+}
+
 ssize_t planted_read(int file, void* bytes, size_t count, off_t offset) __asm__("pread");
 ssize_t planted_read(int file, void* bytes, size_t count, off_t offset) {
   if (plot().fault == "unreadable" &&
@@ -116,6 +124,9 @@ int MPI_Isend(const void* buf, int count, MPI_Datatype datatype, int dest, int t
               MPI_Request* request) {
   if (loses_sums && datatype == MPI_INT64_T) {
     std::memset(const_cast<void*>(buf), 0, 2 * sizeof(std::int64_t) * count);
+  }
+  if (plot().is_now("garble") && datatype == MPI_INT64_T && count > 0) {
+    *static_cast<std::int64_t*>(const_cast<void*>(buf)) ^= 1;
   }
   return PMPI_Isend(buf, count, datatype, dest, tag, comm, request);
 }

@@ -1,4 +1,5 @@
 // Attention with a thread per token and head. Scores are recomputed, never stored.
+#include "model/kernels/attention_sample.hpp"
 #include "model/kernels/portable/portable.hpp"
 
 namespace lockstep::portable {
@@ -99,16 +100,28 @@ void attention(const ExecSpace& space, const Attention& arguments) {
       });
 }
 
+/// What `Row::surprise` takes from the scratch memory.
+void store_mean_gradients(const ExecSpace& space, const Attention& arguments,
+                          const AttentionGradients& gradients) {
+  const Attention a = arguments;
+  const AttentionGradients d = gradients;
+  for_each_index(
+      space, "attention_backward.means", a.queries.rows * a.heads(), KOKKOS_LAMBDA(Index index) {
+        const Head query = query_at(a, index);
+        d.scratch.store(query.token, index % a.heads(),
+                        dot(a.head_size, d.output, query, a.output, query));
+      });
+}
+
 void attention_backward(const ExecSpace& space, const Attention& arguments,
                         const AttentionGradients& gradients) {
   const Attention a = arguments;
   const AttentionGradients d = gradients;
+  store_mean_gradients(space, a, d);
   for_each_index(
       space, "attention_backward.queries", a.queries.rows * a.heads(), KOKKOS_LAMBDA(Index index) {
         const Head query = query_at(a, index);
         const Row row = Row::of(a, query.token);
-        d.scratch.store(query.token, index % a.heads(),
-                        dot(a.head_size, d.output, query, a.output, query));
         HeadSum sum(a.head_size);
         for (Head key = row.first_key(query); key.token <= row.last_key(query); ++key.token) {
           sum.add(row.probability(query, key) * row.surprise(d, query, key), a.keys, key);
@@ -164,6 +177,53 @@ void cached_attention(const ExecSpace& space, const CachedAttention& arguments) 
       });
 }
 
+/// One piece of one sum of an `AttentionSample`.
+struct SampledSum {
+  Attention a;
+  AttentionGradients d;
+  AttentionSample sample;
+
+  LOCKSTEP_INLINE void operator()(Index index) const {
+    using Sample = AttentionSample;
+    const Index piece = index % sample.pieces;
+    const Index head = index / sample.pieces % a.heads();
+    const Head own{sample.tokens[index / sample.pieces / a.heads()], head * a.head_size};
+    const Row row = Row::of(a, own.token);
+    const bool is_key = sample.result >= Sample::key_gradient;
+    const Index position = own.token - row.start;
+    const Index first = is_key ? a.mask.first_query(position) : a.mask.first_key(position);
+    const Index last =
+        is_key ? a.mask.last_query(position, row.length) : a.mask.last_key(position, row.length);
+    const Index begin = row.start + first + (last + 1 - first) * piece / sample.pieces;
+    const Index end = row.start + first + (last + 1 - first) * (piece + 1) / sample.pieces;
+
+    HeadSum sum(a.head_size);
+    float weights = 0;
+    float squares = 0;
+    for (Index other = begin; other < end; ++other) {
+      const Head query{is_key ? other : own.token, own.column};
+      const Head key{is_key ? own.token : other, row.first_key(own).column};
+      const float weight = sample.result == Sample::output ? expf(row.score(query, key))
+                                                           : row.probability(query, key);
+      weights += weight;
+      squares += weight * weight;
+      if (sample.result == Sample::output) {
+        sum.add(weight * row.kept(query, key), a.values, key);
+      } else if (sample.result == Sample::value_gradient) {
+        sum.add(weight * row.kept(query, key), d.output, query);
+      } else {
+        sum.add(weight * row.surprise(d, query, key), is_key ? a.queries : a.keys,
+                is_key ? query : key);
+      }
+    }
+    sum.store(1, sample.sums, {index, 0});
+    float* figures = sample.sums.floats(index) + a.head_size;
+    figures[Sample::terms] = static_cast<float>(end - begin);
+    figures[Sample::weights] = weights;
+    figures[Sample::squared_weights] = squares;
+  }
+};
+
 }  // namespace
 
 void install_attention(Kernels& kernels) {
@@ -173,3 +233,17 @@ void install_attention(Kernels& kernels) {
 }
 
 }  // namespace lockstep::portable
+
+namespace lockstep {
+
+void sum_attention_sample(const ExecSpace& space, const Attention& attention,
+                          const AttentionGradients& gradients, const AttentionSample& sample) {
+  if (sample.result == AttentionSample::query_gradient ||
+      sample.result == AttentionSample::key_gradient) {
+    portable::store_mean_gradients(space, attention, gradients);
+  }
+  for_each_index(space, "attention.sample", sample.sums.rows,
+                 portable::SampledSum{attention, gradients, sample});
+}
+
+}  // namespace lockstep

@@ -1,0 +1,126 @@
+#include "parallel/self_test/batches.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace lockstep::self_test {
+namespace {
+
+using Lengths = std::vector<Index>;
+
+/// The size is a bound, whose three figures need not occur together.
+Lengths longest_rows_within(BatchSize size) {
+  const Index tokens = std::min(size.tokens, size.rows * size.longest_row);
+  Lengths lengths{std::min(size.longest_row, tokens)};
+  const Index rest = tokens - lengths.front();
+  // Packed rows may hold as many examples as tokens, and rows of one token have no target.
+  const Index others =
+      std::min(size.rows - 1, std::max(ceil_div(rest, size.longest_row), rest / 32));
+  for (Index row = 0; row < others; ++row) {
+    lengths.push_back(rest * (row + 1) / others - rest * row / others);
+  }
+  return lengths;
+}
+
+/// They end inside tiles, and have so few tokens that products take their paths for thin factors.
+Lengths short_rows_within(BatchSize size) {
+  Lengths lengths;
+  Index tokens = 0;
+  for (const Index wish : {37, 2, 19}) {
+    const Index length = std::min({wish, size.longest_row, size.tokens - tokens});
+    if (length == 0 || std::ssize(lengths) == size.rows) break;
+    lengths.push_back(length);
+    tokens += length;
+  }
+  return lengths;
+}
+
+class BatchMaker {
+ public:
+  explicit BatchMaker(const Workload& work) : model_(work.model), work_(work) {}
+
+  void add_data_set(Purpose purpose, BatchSize largest) {
+    if (largest.tokens == 0) return;
+    add(purpose, longest_rows_within(largest)).is_full = largest.has_equal_rows();
+    add_unequal_rows(purpose, largest);
+  }
+
+  void add_generation(const Usage::Generation& generation) {
+    const auto [sequences, longest] = generation;
+    add(Purpose::generate, {longest});
+    add_unequal_rows(Purpose::generate, {1, longest, longest});
+    for (const Index count : {sequences, Index{1}}) {
+      MicroBatch& next_tokens = add(Purpose::generate, Lengths(count, 1));
+      for (Index row = 0; row < count; ++row) {
+        next_tokens.cache_starts[row] = static_cast<std::int32_t>(row * longest);
+        next_tokens.cached_lengths.push_back(static_cast<std::int32_t>((longest - 1) / (row + 1)));
+      }
+    }
+  }
+
+  std::vector<MadeBatch> made;
+
+ private:
+  void add_unequal_rows(Purpose purpose, BatchSize largest) {
+    for (const Index length : work_.arithmetic().needs.compiled_row_lengths(largest.longest_row)) {
+      add(purpose, {length});
+    }
+    add(purpose, short_rows_within(largest));
+  }
+
+  /// Among them are the last token, a repeated one, and those that have rows of their own.
+  std::vector<Token> tokens_of(Index row, Index length) const {
+    const RandomStream stream(row);
+    std::vector<Token> tokens(length);
+    for (Index i = 0; i < length; ++i) {
+      tokens[i] = static_cast<Token>(i % 5 == 0 ? model_.vocabulary - 1
+                                                : stream.bits(i) % model_.vocabulary);
+      if (i % 5 != 1 || !model_.embedding_rows) continue;
+      const std::vector<Token>& own = model_.embedding_rows.value().tokens;
+      tokens[i] = own[stream.bits(i) % own.size()];
+    }
+    return tokens;
+  }
+
+  MicroBatch& add(Purpose purpose, const Lengths& lengths) {
+    MicroBatch& batch = made.emplace_back(MadeBatch{purpose, {}}).batch;
+    for (Index row = 0; row < std::ssize(lengths); ++row) {
+      const Index length = lengths[row];
+      const std::vector<Token> tokens = tokens_of(row, length);
+      if (purpose == Purpose::generate) {
+        batch.add_tokens(tokens.data(), length, row);
+        batch.target_positions.push_back(batch.row_starts.back() - 1);
+        batch.target_tokens.push_back(0);
+        batch.cache_starts.push_back(0);
+      } else if (model_.head_table < 0) {
+        batch.add_labelled_row(tokens.data(), length, length / 2, static_cast<Token>(row % 2), row);
+      } else {
+        batch.add_row(tokens.data(), tokens.data(), length, row);
+      }
+    }
+    if (purpose == Purpose::train) batch.dropout_key = 1;
+    // Chunks of one size are enough, and the head's are the dearest trials.
+    const Index chunks = ceil_div(batch.targets(), work_.arithmetic().needs.chunk_targets);
+    const Index targets = chunks == 0 ? 0 : batch.targets() / chunks * chunks;
+    batch.target_positions.resize(targets);
+    batch.target_tokens.resize(targets);
+    return batch;
+  }
+
+  const Model& model_;
+  const Workload& work_;
+};
+
+}  // namespace
+
+std::vector<MadeBatch> batches_for(const Workload& work, const Usage& usage) {
+  BatchMaker maker(work);
+  Purpose purpose = work.trains() ? Purpose::train : Purpose::evaluate;
+  for (const BatchSize& largest : usage.largest_batches) {
+    maker.add_data_set(std::exchange(purpose, Purpose::evaluate), largest);
+  }
+  if (usage.generation) maker.add_generation(usage.generation.value());
+  return std::move(maker.made);
+}
+
+}  // namespace lockstep::self_test

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <tuple>
+
+#include "parallel/self_test/trial.hpp"
+
+/// Each `try_` function takes a kernel's arguments, and tells a `Trial` what they are. It takes
+/// structs apart with structured bindings, so that it does not compile once one has a new member.
+namespace lockstep::self_test {
+
+void try_matmul(Trial&, Operand& a, Operand& b, Matrix& addend, Matrix& out);
+void try_add_weight_gradient(Trial&, Matrix& output_gradient, Matrix& input, Accumulator& weight);
+void try_add_terms(Trial&, Terms&);
+void try_add_row_sum(Trial&, Matrix& rows, float* scratch, Accumulator& bias);
+void try_fill(Trial&, float value, Matrix& out);
+void try_blend(Trial&, Blend&, Matrix& out);
+void try_convert(Trial&, Matrix& source, Matrix& out);
+void try_gather_rows(Trial&, Matrix& table, const std::int32_t*& indices, Matrix& out);
+void try_scatter_rows(Trial&, Matrix& source, const std::int32_t* indices, Matrix& table);
+void try_add_embedding_gradient(Trial&, Matrix& gradient, const Token* tokens, Token frozen_token,
+                                Accumulator& table);
+void try_norm(Trial&, Matrix& input, Norming&, Matrix& out);
+void try_norm_backward(Trial&, Matrix& input, Norming&, NormGradients&);
+void try_rotary_table(Trial&, Matrix& frequencies, const std::int32_t* row_starts,
+                      const std::int32_t* positions, Matrix& table);
+void try_rotate(Trial&, Matrix& table, float direction, Matrix& heads);
+void try_attention(Trial&, Attention&);
+void try_attention_backward(Trial&, Attention&, AttentionGradients&);
+void try_cached_attention(Trial&, CachedAttention&);
+void try_activate(Trial&, Activation, Matrix& input, Matrix& out);
+void try_activate_backward(Trial&, Activation, Matrix& input, Matrix& out, Matrix& output_gradient,
+                           Matrix& input_gradient);
+void try_swiglu(Trial&, Matrix& gate, Matrix& up, Matrix& out);
+void try_swiglu_backward(Trial&, Matrix& gate, Matrix& up, Matrix& out, Matrix& output_gradient,
+                         Matrix& gate_gradient, Matrix& up_gradient);
+void try_cross_entropy(Trial&, Matrix& logits, const Token*& targets, float scale, float*& losses,
+                       Matrix& gradient);
+
+template <auto kernel, auto function>
+struct Checked {
+  static constexpr auto entry = kernel;
+  static constexpr auto describe = function;
+  const char* name;
+};
+
+/// The kernels that a model's units call.
+inline constexpr std::tuple checked_kernels{
+    Checked<&Kernels::matmul, try_matmul>{"matmul"},
+    Checked<&Kernels::add_weight_gradient, try_add_weight_gradient>{"add_weight_gradient"},
+    Checked<&Kernels::add_terms, try_add_terms>{"add_terms"},
+    Checked<&Kernels::add_row_sum, try_add_row_sum>{"add_row_sum"},
+    Checked<&Kernels::fill, try_fill>{"fill"},
+    Checked<&Kernels::blend, try_blend>{"blend"},
+    Checked<&Kernels::convert, try_convert>{"convert"},
+    Checked<&Kernels::gather_rows, try_gather_rows>{"gather_rows"},
+    Checked<&Kernels::scatter_rows, try_scatter_rows>{"scatter_rows"},
+    Checked<&Kernels::add_embedding_gradient, try_add_embedding_gradient>{"add_embedding_gradient"},
+    Checked<&Kernels::norm, try_norm>{"norm"},
+    Checked<&Kernels::norm_backward, try_norm_backward>{"norm_backward"},
+    Checked<&Kernels::rotary_table, try_rotary_table>{"rotary_table"},
+    Checked<&Kernels::rotate, try_rotate>{"rotate"},
+    Checked<&Kernels::attention, try_attention>{"attention"},
+    Checked<&Kernels::attention_backward, try_attention_backward>{"attention_backward"},
+    Checked<&Kernels::cached_attention, try_cached_attention>{"cached_attention"},
+    Checked<&Kernels::activate, try_activate>{"activate"},
+    Checked<&Kernels::activate_backward, try_activate_backward>{"activate_backward"},
+    Checked<&Kernels::swiglu, try_swiglu>{"swiglu"},
+    Checked<&Kernels::swiglu_backward, try_swiglu_backward>{"swiglu_backward"},
+    Checked<&Kernels::cross_entropy, try_cross_entropy>{"cross_entropy"}};
+
+/// Those that update.cpp compares with the host.
+inline constexpr std::tuple update_kernels{&Kernels::block_squares, &Kernels::round_totals,
+                                           &Kernels::adamw, &Kernels::block_hashes};
+
+// The one other entry is `prepare`, which computes nothing.
+static_assert(sizeof(Kernels) / sizeof(Kernels::prepare) ==
+                  1 + std::tuple_size_v<decltype(checked_kernels)> +
+                      std::tuple_size_v<decltype(update_kernels)>,
+              "every entry of Kernels needs a check; see docs/self-test.md");
+
+}  // namespace lockstep::self_test

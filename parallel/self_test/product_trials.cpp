@@ -1,0 +1,95 @@
+// Matrix products, look-ups, and the sums of gradients.
+#include "parallel/self_test/checked_kernels.hpp"
+
+namespace lockstep::self_test {
+namespace {
+
+/// It keeps the terms of a weight's gradient near their size in a run.
+constexpr float gradient_magnitude = 0x1p-4F;
+
+// Tensor cores truncate as they add, so their error would grow with the depth and not with its
+// root. Coarse factors leave them nothing to truncate. Those in fp32 keep all their digits, so that
+// rounding to TF32 shows.
+Argument& reads_factor(Trial& trial, const char* name, Matrix& matrix) {
+  Argument& factor = trial.reads(name, matrix);
+  factor.pattern.is_coarse = matrix.dtype != DType::fp32;
+  return factor;
+}
+
+/// Of a sum of terms that are each the product of two numbers up to 1, times `magnitude`.
+Tolerance tolerance_of_product(Index depth, double magnitude) {
+  return Tolerance::of_sum(depth + 4, magnitude * std::sqrt(static_cast<double>(depth)) / 3);
+}
+
+}  // namespace
+
+void try_matmul(Trial& trial, Operand& a, Operand& b, Matrix& addend, Matrix& out) {
+  auto& [left, turns_left] = a;
+  auto& [right, turns_right] = b;
+  reads_factor(trial, "a", left)
+      .cut(turns_left ? Follows::nothing : Follows::rows,
+           turns_left ? Follows::rows : Follows::nothing);
+  reads_factor(trial, "b", right)
+      .cut(turns_right ? Follows::columns : Follows::nothing,
+           turns_right ? Follows::nothing : Follows::columns);
+  trial.reads("addend", addend).cut(Follows::rows, Follows::columns);
+  Tolerance tolerance = tolerance_of_product(a.columns(), 1);
+  if (!addend.empty()) tolerance.late_addend = 1;
+  trial.writes("out", out).cut(Follows::rows, Follows::columns).within(tolerance);
+  trial.is("a transposed", turns_left);
+  trial.is("b transposed", turns_right);
+}
+
+void try_add_weight_gradient(Trial& trial, Matrix& output_gradient, Matrix& input,
+                             Accumulator& weight) {
+  reads_factor(trial, "output_gradient", output_gradient)
+      .up_to(gradient_magnitude)
+      .cut(Follows::nothing, Follows::rows);
+  reads_factor(trial, "input", input).cut(Follows::nothing, Follows::columns);
+  trial.adds_to("sums", weight, output_gradient.columns, input.columns)
+      .cut(Follows::rows, Follows::columns)
+      .within(tolerance_of_product(input.rows, gradient_magnitude));
+}
+
+void try_add_terms(Trial& trial, Terms& terms) {
+  auto& [values, tensors] = terms;
+  Index all_elements = 0;
+  for (auto& [elements, accumulator] : tensors) {
+    trial.adds_to("sums", accumulator, elements);
+    all_elements += elements;
+  }
+  for (const float* term : values) {
+    // One element is beyond every limit, so it must be left out and noted.
+    trial.reads("term", term, all_elements).pattern.last = term == values.back() ? 0x1p20F : 0;
+  }
+  trial.has("terms", std::ssize(values));
+  trial.has("tensors", std::ssize(tensors));
+}
+
+void try_add_row_sum(Trial& trial, Matrix& rows, float* scratch, Accumulator& bias) {
+  trial.reads("rows", rows).up_to(gradient_magnitude);
+  trial.uses_scratch(scratch, trial.needs().row_sum_scratch_floats(rows.rows, rows.columns));
+  trial.adds_to("sums", bias, 1, rows.columns)
+      .within(tolerance_of_product(rows.rows, 2 * gradient_magnitude));
+}
+
+void try_gather_rows(Trial& trial, Matrix& table, const std::int32_t*& indices, Matrix& out) {
+  trial.reads("table", table);
+  trial.is_given("indices", indices, out.rows);
+  trial.writes("out", out).by_row();
+}
+
+void try_scatter_rows(Trial& trial, Matrix& source, const std::int32_t* /*indices*/,
+                      Matrix& table) {
+  trial.reads("source", source);
+  trial.updates("table", table);
+}
+
+void try_add_embedding_gradient(Trial& trial, Matrix& gradient, const Token* /*tokens*/,
+                                Token frozen_token, Accumulator& table) {
+  trial.reads("gradient", gradient);
+  trial.adds_to("sums", table, trial.sums_from(table.sums) / gradient.columns, gradient.columns);
+  trial.is("with a frozen token", frozen_token >= 0);
+}
+
+}  // namespace lockstep::self_test

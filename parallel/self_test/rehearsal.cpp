@@ -1,0 +1,209 @@
+// Sends made-up micro-batches through a model's own units, so that the calls which are tried are
+// those that a run makes, with the same types, strides, alignments and overlaps.
+#include <algorithm>
+#include <utility>
+
+#include "model/parts/weight_term.hpp"
+#include "parallel/engine/term_passes.hpp"
+#include "parallel/self_test/batches.hpp"
+#include "parallel/self_test/interception.hpp"
+#include "parallel/self_test/update.hpp"
+
+namespace lockstep::self_test {
+namespace {
+
+/// A unit's weights and sums, laid out as an engine's stores have them.
+struct UnitTensors {
+  std::vector<Matrix> weights;
+  std::vector<Accumulator> gradients;
+
+  UnitTensors(const Workload& work, int unit, Carver& memory)
+      : weights(work.model.tensors.size()), gradients(work.model.tensors.size()) {
+    const Model& model = work.model;
+    for (const GroupId group : model.unit(unit).groups()) {
+      const ShardMap map(model.tensors, model.groups[group], 1);
+      const StorageType type = GroupStorage::of(work, group).type;
+      const Index bytes = type.bytes_of(map.elements());
+      const Extent stored{Tier::device, memory.array<std::byte>(bytes), 0, bytes};
+      const bool is_trained = work.trains() && !is_frozen(model, group);
+      Fixed* sums = is_trained ? memory.array<Fixed>(map.elements()) : nullptr;
+      for (const auto& [id, offset, elements] : map.entries()) {
+        const TensorSpec& tensor = model.tensors[id];
+        weights[id] =
+            type.matrix(type.slice(stored, offset, elements), tensor.rows(), tensor.columns());
+        auto* rejected = memory.array<std::int32_t>(1);
+        if (sums != nullptr) gradients[id] = {sums + offset, term_limit(1), rejected};
+      }
+    }
+  }
+};
+
+/// What one micro-batch needs in any one unit. An engine keeps at least as much on the device.
+struct StageMemory {
+  Carver tensors, saved, scratch;
+  std::span<std::byte> held_terms;
+  Matrix input, output, cache;
+  float* losses = nullptr;
+
+  StageMemory(Carver& memory, const Workload& work, const Placement& placement) {
+    const Model& model = work.model;
+    MemoryNeed most;
+    Index tensor_bytes = 0;
+    Index cache_columns = 0;
+    for (int unit = 0; unit < model.unit_count(); ++unit) {
+      const MemoryNeed need = model.unit(unit).memory_need(work.largest, work.arithmetic());
+      most = {std::max(most.saved, need.saved), std::max(most.scratch, need.scratch)};
+      Carver counter;
+      [[maybe_unused]] const UnitTensors counted(work, unit, counter);
+      tensor_bytes = std::max(tensor_bytes, counter.used());
+    }
+    for (const auto& layer : model.layers) {
+      cache_columns = std::max(cache_columns, layer->cache_columns());
+    }
+    const Index term_bytes = TermPasses(work).held_bytes(placement);
+    losses = memory.array<float>(work.largest.tokens);
+    tensors = memory.region(tensor_bytes);
+    held_terms = {memory.array<std::byte>(term_bytes), static_cast<std::size_t>(term_bytes)};
+    saved = memory.region(most.saved);
+    scratch = memory.region(most.scratch);
+    cache = memory.matrix(work.dtype, work.cache_tokens, cache_columns);
+    output = memory.matrix(DType::fp32, work.largest.tokens, model.hidden);
+    input = memory.matrix(DType::fp32, work.largest.tokens, model.hidden);
+  }
+
+  static Index bytes_for(const Workload& work, const Placement& placement) {
+    Carver counter;
+    [[maybe_unused]] const StageMemory counted(counter, work, placement);
+    return counter.used();
+  }
+};
+
+class Rehearsal {
+ public:
+  Rehearsal(const ExecSpace& space, const Kernels& tuned, const Workload& work,
+            const Placement& placement)
+      : work_(work),
+        model_(work.model),
+        placement_(placement),
+        bytes_(StageMemory::bytes_for(work, placement)),
+        buffer_(Buffer::on_device("self-test", bytes_)),
+        staging_(Buffer::on_device("self-test", model_.staging_bytes(work.largest))),
+        carver_(buffer_.data(), bytes_),
+        memory_(carver_, work, placement),
+        examiner_(space, tuned,
+                  {work.arithmetic().needs, std::bind_front(&Rehearsal::sums_from, this)},
+                  {buffer_.data(), static_cast<std::size_t>(bytes_)}),
+        interception_(examiner_),
+        compute_{work.arithmetic(), space, interception_.kernels()} {}
+
+  /// With `fills_wave`, it also adds as many terms at once as the placement will.
+  void send(const MadeBatch& made, bool fills_wave) {
+    const DeviceBatch batch =
+        model_.stage(compute_, made.batch, {staging_.data(), model_.staging_bytes(work_.largest)});
+    const TermPasses term_passes(work_);
+    HeldTerms held_terms(memory_.held_terms.data(), std::ssize(memory_.held_terms));
+    bool is_trained = false;
+    for (int unit = 0; unit < model_.unit_count(); ++unit) {
+      Carver room = memory_.tensors;
+      const UnitTensors& tensors = tensors_.emplace(work_, unit, room);
+      Pass pass{compute_,          batch,         tensors.weights,
+                tensors.gradients, memory_.saved, memory_.scratch};
+      forward(made.purpose, unit, pass);
+
+      // The backward pass ends at the first unit that is trained.
+      is_trained = is_trained || std::ranges::any_of(tensors.gradients, &Accumulator::sums);
+      if (made.purpose != Purpose::train || !is_trained) continue;
+      backward(unit, pass);
+      const Index together = fills_wave ? term_passes.micro_batches(unit, placement_) : 1;
+      if (together == 1) continue;
+      pass.held_terms = &held_terms;
+      held_terms.add_together(compute_, together, [&](Index /*lane*/) { backward(unit, pass); });
+    }
+  }
+
+  const Findings& findings() const { return examiner_.findings(); }
+
+ private:
+  Matrix input_of(const Pass& pass) const {
+    return memory_.input.row_range(0, pass.batch.size.tokens);
+  }
+  Matrix output_of(const Pass& pass) const {
+    return memory_.output.row_range(0, pass.batch.size.tokens);
+  }
+  HeadPass head_pass(const Pass& pass) const {
+    return {*model_.head, pass, input_of(pass), memory_.losses};
+  }
+
+  void forward(Purpose purpose, int unit, Pass pass) const {
+    if (unit == std::ssize(model_.layers)) {
+      if (purpose == Purpose::evaluate) model_.objective->score(head_pass(pass));
+      if (purpose == Purpose::generate) model_.head->logits(pass, input_of(pass));
+      return;
+    }
+    const Layer& layer = *model_.layers[unit];
+    if (purpose == Purpose::generate && layer.cache_columns() > 0) {
+      pass.cache =
+          Matrix::dense(memory_.cache.data, work_.dtype, work_.cache_tokens, layer.cache_columns());
+    }
+    layer.forward(pass, input_of(pass), output_of(pass));
+    if (purpose == Purpose::train && placement_.recompute) layer.forward(pass, input_of(pass), {});
+  }
+
+  void backward(int unit, const Pass& pass) const {
+    if (unit < std::ssize(model_.layers)) {
+      return model_.layers[unit]->backward(pass, input_of(pass), output_of(pass));
+    }
+    // As a loss scale does, it lifts small probabilities into the range of fp16.
+    constexpr float target_weight = 1000;
+    model_.objective->back_propagate(head_pass(pass), target_weight, output_of(pass));
+  }
+
+  Index sums_from(const Fixed* sum) const {
+    const std::vector<Accumulator>& gradients = tensors_.value().gradients;
+    for (std::size_t id = 0; id < gradients.size(); ++id) {
+      const Fixed* first = gradients[id].sums;
+      if (first == nullptr || sum < first) continue;
+      const Index rest = model_.tensors[id].elements() - (sum - first);
+      if (rest > 0) return rest;
+    }
+    throw std::logic_error("a kernel was given sums that are no tensor's");
+  }
+
+  const Workload& work_;
+  const Model& model_;
+  const Placement& placement_;
+  Index bytes_;
+  Buffer buffer_;
+  Buffer staging_;
+  Carver carver_;
+  StageMemory memory_;
+  std::optional<UnitTensors> tensors_;
+  Examiner examiner_;
+  Interception interception_;
+  Compute compute_;
+};
+
+Findings rehearse(const ExecSpace& space, const Kernels& tuned, const Workload& work,
+                  const Placement& placement, const Usage& usage) {
+  Rehearsal rehearsal(space, tuned, work, placement);
+  bool is_first = true;
+  for (const MadeBatch& made : batches_for(work, usage)) {
+    rehearsal.send(made, std::exchange(is_first, false));
+  }
+  return rehearsal.findings();
+}
+
+}  // namespace
+
+Findings test_kernels(const ExecSpace& space, const Kernels& tuned, const Workload& work,
+                      const Placement& placement, const Usage& usage) {
+  tuned.prepare(space);
+  Findings findings = rehearse(space, tuned, work, placement, usage);
+  if (work.trains()) {
+    compare_updates({work.arithmetic(), space, tuned}, work,
+                    placement.homes.optimizer != Tier::device, findings);
+  }
+  return findings;
+}
+
+}  // namespace lockstep::self_test
