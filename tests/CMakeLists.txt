@@ -3,9 +3,10 @@ find_package(GTest CONFIG REQUIRED)
 lockstep_library(lockstep_test_support
   SOURCES support/background.cpp support/files.cpp support/program.cpp
   PUBLIC lockstep_io GTest::gmock)
-# Debian's Oniguruma has a regcomp of its own, which GoogleTest must not get.
-target_link_options(lockstep_test_support INTERFACE
-  "LINKER:--push-state,--no-as-needed,-lc,--pop-state")
+# Debian's Oniguruma has a regcomp of its own, which GoogleTest must not get. nvcc would move
+# -Wl options behind the libraries.
+target_link_options(lockstep_test_support INTERFACE --for-linker=--push-state
+  --for-linker=--no-as-needed --for-linker=-lc --for-linker=--pop-state)
 # Not definitions: the compiler launcher of a CUDA Kokkos drops quotes from command lines.
 file(GENERATE OUTPUT paths.hpp CONTENT "#pragma once
 #define LOCKSTEP_FIXTURES \"${CMAKE_CURRENT_SOURCE_DIR}/fixtures\"

@@ -41,7 +41,7 @@ add_library(simulated_gpu OBJECT
 lockstep_settings(simulated_gpu)
 set_target_properties(simulated_gpu PROPERTIES UNITY_BUILD OFF)
 target_link_libraries(simulated_gpu PUBLIC lockstep_gpu_kernels lockstep_app lockstep_nvidia_headers
-  Boost::context   PRIVATE Kokkos::kokkos)
+  Boost::context PRIVATE Kokkos::kokkos)
 
 function(simulate target architecture)
   if(NOT TARGET built_for_${architecture})

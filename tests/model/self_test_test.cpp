@@ -3,6 +3,8 @@
 
 #include <gmock/gmock.h>
 
+#include <set>
+
 #include "model/core/device_link.hpp"
 #include "model/core/gpus.hpp"
 #include "parallel/self_test/checked_kernels.hpp"
@@ -62,12 +64,8 @@ void expect_room_to_spare(const Findings& findings) {
 }
 
 TEST(SelfTest, PassesEveryFamily) {
-  const Words precisions{narrow_precision(), "fp32", "fp16"};
-  std::size_t turn = 0;
   for (const std::string& family : Family::names()) {
-    // CI has time for one precision each.
-    for (std::size_t i = 0; i < (getenv("EVERY_PRECISION") == nullptr ? 1 : 3); ++i) {
-      const std::string& precision = precisions[turn++ % 3];
+    for (const std::string& precision : std::set<std::string>{narrow_precision(), "fp32", "fp16"}) {
       SCOPED_TRACE(testing::Message() << family << " in " << precision);
       const Findings findings = TestedRecipe(family, precision).test(tuned_kernels());
       EXPECT_GT(findings.shapes, 30);
@@ -141,6 +139,7 @@ TEST(SelfTest, NamesAWrongLastElementInEachResultOfEachKernel) {
   std::deque<TestedRecipe> recipes;
   recipes.emplace_back("qwen2", narrow_precision(), BackEnd::gpu);
   recipes.emplace_back("phi3small", "fp32", BackEnd::cpu);
+  recipes.emplace_back("llama_tokens", "fp32", BackEnd::cpu);
   const auto plant_in = [&]<class Check>(const Check& check) {
     Kernels kernels = portable_kernels();
     plant_wrong_tail<Check>(kernels.*Check::entry);
@@ -222,8 +221,9 @@ class SelfTestOfOneCall : public testing::Test {
     Kernels kernels = tuned_kernels();
     kernels.matmul = product;
     return examine(kernels, [&](const Kernels& tried, Carver& memory) {
-      tried.matmul(space(), plain(memory.matrix(dtype, rows, depth)),
-                   transposed(memory.matrix(dtype, rows, depth)), {},
+      const Matrix a = memory.matrix(dtype, rows, depth);
+      const Matrix b = memory.matrix(dtype, rows, depth);
+      tried.matmul(space(), plain(a), transposed(b), {},
                    memory.matrix(of_out, rows, rows + 8).column_range(0, rows));
     });
   }
@@ -233,12 +233,12 @@ class SelfTestOfOneCall : public testing::Test {
     return fault_of([&] { multiply(product, narrow, narrow, 1000, 8); });
   }
 
-  Findings attend(const Kernels& kernels) const {
+  Findings attend(const Kernels& kernels, int window) const {
     return examine(kernels, [&](const Kernels& tried, Carver& memory) {
       const std::vector<std::int32_t> starts{0, 3, 603};
       const Index tokens = starts.back();
       const AttentionShape shape{2, 1, 16};
-      const AttentionMask mask{.window = 500};
+      const AttentionMask mask{.window = window};
       const KernelNeeds& needs = needs_of(native_back_end());
       const auto heads = [&](Index count) { return memory.matrix(narrow, tokens, count * 16); };
       Operands make;
@@ -343,7 +343,9 @@ TEST_F(SelfTestOfOneCall, NamesOneBitThatDoesNotRepeat) {
 }
 
 TEST_F(SelfTestOfOneCall, PassesLongAttentionButNotWithOneKeyFewer) {
-  expect_room_to_spare(attend(tuned_kernels()));
+  expect_room_to_spare(attend(tuned_kernels(), 500));
+  // Tensor cores round the weights, and the room for that is more than one key of hundreds.
+  const int window = native_back_end() == BackEnd::gpu ? 50 : 500;
   Kernels kernels = tuned_kernels();
   kernels.attention_backward = [](const ExecSpace& on, const Attention& given,
                                   const AttentionGradients& gradients) {
@@ -351,14 +353,16 @@ TEST_F(SelfTestOfOneCall, PassesLongAttentionButNotWithOneKeyFewer) {
     --attention.mask.window;
     tuned_kernels().attention_backward(on, attention, gradients);
   };
-  EXPECT_THAT(fault_of([&] { attend(kernels); }), StartsWith("the kernel attention_backward ("));
+  EXPECT_THAT(fault_of([&] { attend(kernels, window); }),
+              StartsWith("the kernel attention_backward ("));
   kernels.attention = [](const ExecSpace& on, const Attention& given) {
     Attention attention = given;
     --attention.mask.window;
     tuned_kernels().attention(on, attention);
   };
-  EXPECT_THAT(fault_of([&] { attend(kernels); }),
-              AllOf(StartsWith("the kernel attention ("), HasSubstr("window 500")));
+  EXPECT_THAT(
+      fault_of([&] { attend(kernels, window); }),
+      AllOf(StartsWith("the kernel attention ("), HasSubstr("window " + std::to_string(window))));
 }
 
 /// The job's own collectives, of which one goes wrong on the last rank.

@@ -57,7 +57,9 @@ TEST_F(PlannedTerms, AreNoReasonToRecomputeOrOffload) {
   const Planner on = planner(planner().assess({}).needs[Tier::device]);
   const Placement chosen = on.choose({}).placement;
   EXPECT_EQ(describe(chosen), describe({}));
-  EXPECT_LT(on.step_time(on.choose({.optimizer = Tier::host}).placement)[Cost::integer_sums],
+  const Plan roomier = on.choose({.wave = 4, .recompute = true, .optimizer = Tier::host});
+  ASSERT_TRUE(roomier.fits());
+  EXPECT_LT(on.step_time(roomier.placement)[Cost::integer_sums],
             on.step_time(chosen)[Cost::integer_sums]);
 }
 
