@@ -18,7 +18,9 @@ while (($# > 0)) && [[ $1 != -- ]]; do
   if [[ ! $1 =~ ^--(part|bundle|build|report|seconds|only)$ || -z ${2:-} ||
     ($1 == --seconds && ! $2 =~ ^[1-9][0-9]{0,6}$) || ($1 == --part && $2 != [12]) ]]; then
     sed -n '2,13s/^# \{0,1\}//p' "$0" >&2
-    [[ $1 == --help ]] && exit 0 || exit 2
+    [[ $1 != --help ]] || exit 0
+    echo "Cannot use '${*:1:2}'" >&2
+    exit 2
   fi
   printf -v "${1#--}" %s "$2"
   shift 2

@@ -55,9 +55,12 @@ void Job::start() {
   make_plan();
   world_.require_same("the model's set of weights",
                       world_.make_together([&] { return inputs_.sample_of_weights(); }));
-  const std::string passed = start_engine(world_);
+  // First, so that the log names the layout and the GPU even if the self-test hangs.
   describe();
-  if (leads()) say(passed);
+  const std::string passed = start_engine(world_);
+  if (!leads()) return;
+  say(passed);
+  if (const std::string disk = engine_->describe_disk(); !disk.empty()) say("disk: " + disk);
 }
 
 std::optional<Communicator> Job::restart_plainly() {
@@ -184,7 +187,6 @@ void Job::describe() {
     }
     if (command_ == Command::train) describe_chat_tokens(inputs_.chat, inputs_.recipe);
     for (const std::string& line : plan_.value().describe()) say(line);
-    if (const std::string disk = engine_->describe_disk(); !disk.empty()) say("disk: " + disk);
   }
   if (!binding_.description.empty()) say(binding_.description);
   warn(binding_.warning);

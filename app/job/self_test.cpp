@@ -27,11 +27,12 @@ self_test::Usage usage_of(const Inputs& inputs) {
   self_test::Usage usage{inputs.largest_batches()};
   if (!inputs.prompt_set || inputs.prompt_set->prompts.empty()) return usage;
   const auto& [prompts, settings, encoder] = inputs.prompt_set.value();
-  Index longest = 0;
+  Index longest = 1;
   for (const Prompt& prompt : prompts) longest = std::max(longest, std::ssize(prompt.ids));
-  longest += std::min(settings.most_new_tokens, settings.max_length);
+  const Index added = std::min(settings.most_new_tokens, settings.max_length);
   usage.generation = {std::min(settings.batch, std::ssize(prompts)),
-                      std::clamp<Index>(longest, 1, settings.max_length)};
+                      std::min(longest, settings.max_length),
+                      std::min(longest + added, settings.max_length)};
   return usage;
 }
 

@@ -36,6 +36,8 @@ class Options {
   // The rest serves the rules that relate one option to another.
   bool has(const std::string& name) const;
   bool on_command_line(const std::string& name) const;
+  /// Where it was given, such as "run.yaml line 3: lr".
+  const std::string& origin(const std::string& name) const { return given_.at(name).origin; }
   /// An error if it was left out.
   const std::string& text(const std::string& name) const;
   [[noreturn]] void reject(const std::string& name, const std::string& expected) const;

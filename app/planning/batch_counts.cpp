@@ -88,7 +88,7 @@ std::vector<std::string> BatchCounts::describe(const Recipe& recipe, const Layou
   const Index limit = recipe.micro_batch_tokens;
   const double tokens = step_tokens / mean;
   if (limit > 0) {
-    lines.push_back(fmt::format("micro-batches: {}{} in a step, of {:.0f} tokens on average",
+    lines.push_back(fmt::format("micro-batches: {}{} in a step, of about {:.0f} tokens",
                                 fewest < planned ? fmt::format("{} to ", fewest) : "", planned,
                                 tokens));
     if (2 * step_tokens < static_cast<double>(limit)) {
@@ -102,6 +102,12 @@ std::vector<std::string> BatchCounts::describe(const Recipe& recipe, const Layou
           "micro-batch of its own",
           row_tokens, limit));
     }
+  }
+  if (planned < layout.ranks) {
+    lines.push_back(fmt::format(
+        "hint: a step has micro-batches for only {} of the {} ranks; to keep the others busy, "
+        "raise --global-batch or make the micro-batches smaller",
+        planned, layout.ranks));
   }
   // More than a rank's share of a step would leave other ranks idle.
   const double better = std::min(ample_tokens_for_gpu, step_tokens / layout.ranks);

@@ -13,7 +13,8 @@ namespace {
 bool takes_second(const Options& options, const char* first, const char* second) {
   if (!options.has(first) || !options.has(second)) return options.has(second);
   if (options.on_command_line(first) == options.on_command_line(second)) {
-    throw InputError(fmt::format("give either --{} or --{}, not both", first, second));
+    const std::string place = options.on_command_line(second) ? "" : options.origin(second) + ": ";
+    throw InputError(fmt::format("{}give either --{} or --{}, not both", place, first, second));
   }
   return options.on_command_line(second);
 }

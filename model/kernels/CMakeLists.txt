@@ -9,10 +9,12 @@ lockstep_library(lockstep_host_kernels
 lockstep_vectorised(lockstep_host_kernels)
 # Highway has a file include itself.
 set_target_properties(lockstep_host_kernels PROPERTIES UNITY_BUILD OFF)
-# On Arm they use Neon, like the CPU kernels whose peak they measure. The bits are added, since
-# the compiler launcher of a CUDA Kokkos would take a | for a pipe.
-target_compile_definitions(lockstep_host_kernels PRIVATE
-  HWY_DISABLED_TARGETS=HWY_SVE+HWY_SVE2+HWY_SVE_256+HWY_SVE2_128)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
+  # They use Neon, like the CPU kernels whose peak they measure. The bits are added, since the
+  # compiler launcher of a CUDA Kokkos would take a | for a pipe.
+  target_compile_definitions(lockstep_host_kernels PRIVATE
+    HWY_DISABLED_TARGETS=HWY_SVE+HWY_SVE2+HWY_SVE_256+HWY_SVE2_128)
+endif()
 
 lockstep_library(lockstep_kernels KOKKOS
   SOURCES portable/portable.cpp portable/linear.cpp portable/rowwise.cpp portable/attention.cpp

@@ -36,8 +36,10 @@ WeightTerm::WeightTerm(const Pass& pass, Carver& scratch, Index rows, Index colu
 
 void WeightTerm::add_to(std::vector<Terms::Tensor> tensors) const {
   Terms terms{{matrix_.floats()}, std::move(tensors)};
-  if (pass_.held_terms != nullptr) pass_.held_terms->hand_over(terms);
-  if (waits_) return pass_.held_terms->waiting_.push_back(std::move(terms));
+  if (pass_.held_terms != nullptr) {
+    pass_.held_terms->hand_over(terms);
+    if (waits_) return pass_.held_terms->waiting_.push_back(std::move(terms));
+  }
   pass_.kernels.add_terms(pass_.space, terms);
 }
 

@@ -46,9 +46,14 @@ class BatchMaker {
   }
 
   void add_generation(const Usage::Generation& generation) {
-    const auto [sequences, longest] = generation;
-    add(Purpose::generate, {longest});
-    add_unequal_rows(Purpose::generate, {1, longest, longest});
+    const auto [sequences, longest_prompt, longest] = generation;
+    // A sequence goes in whole as a prompt, and again where its rotation changes.
+    Index whole = longest_prompt;
+    for (Index length = whole + 1; model_.rotary && length <= longest; ++length) {
+      if (model_.rotary->restarts_at(length)) whole = length;
+    }
+    add(Purpose::generate, {whole});
+    add_unequal_rows(Purpose::generate, {1, whole, whole});
     for (const Index count : {sequences, Index{1}}) {
       MicroBatch& next_tokens = add(Purpose::generate, Lengths(count, 1));
       for (Index row = 0; row < count; ++row) {

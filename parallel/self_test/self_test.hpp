@@ -11,6 +11,7 @@ namespace lockstep::self_test {
 struct Usage {
   struct Generation {
     Index sequences = 0;
+    Index longest_prompt = 0;
     Index longest = 0;  ///< Of a prompt together with what follows it.
   };
 

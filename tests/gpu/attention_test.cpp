@@ -154,16 +154,24 @@ struct Case {
         drops ? Dropout{make.array(keys), 3, 0.3F} : Dropout{},
         starts.data(),
         is_full};
-    kernels.attention(space(), attention);
-    kernels.attention_backward(
-        space(), attention,
-        {input(shape.query_width()), d[0], d[1], d[2], make.scratch(size.tokens, shape.heads)});
     const auto values_of = [&](const Matrix& matrix) {
       const Matrix wide = make.scratch(matrix.rows, matrix.columns);
       portable_kernels().convert(space(), matrix, wide);
       return downloaded(wide.floats(), wide.rows * wide.columns);
     };
-    return {values_of(attention.output), values_of(d[0]), values_of(d[1]), values_of(d[2])};
+    kernels.attention(space(), attention);
+    const Values output = values_of(attention.output);
+    // With few keys, one rounding of the output moves a query's gradient by many of its own. So the
+    // twin's backward pass starts from the tuned kernel's output, but keeps its own log sums.
+    if (&kernels != &tuned_kernels()) {
+      Attention tuned = attention;
+      tuned.log_sums = make.scratch(shape.heads, size.tokens);
+      tuned_kernels().attention(space(), tuned);
+    }
+    kernels.attention_backward(
+        space(), attention,
+        {input(shape.query_width()), d[0], d[1], d[2], make.scratch(size.tokens, shape.heads)});
+    return {output, values_of(d[0]), values_of(d[1]), values_of(d[2])};
   }
 
   /// Each element may be off by four roundings of the largest in its token's head, or of the
@@ -228,6 +236,15 @@ TEST_F(GpuFlash, TakesRowsThatEndAtEveryKindOfEdgeWithEachWidth) {
          .mask = {.window = 100},
          .is_sparse = true}
         .expect_agreement();
+  }
+}
+
+TEST_F(GpuFlash, TakesMasksAndDropoutWithWideHeads) {
+  const AttentionMask blocks{.block = 24, .local_blocks = 2, .stride = 3, .head_step = 1};
+  for (const Index size : {128, 256}) {
+    SCOPED_TRACE(size);
+    Case{{2, 1, size}, {3, 140}, blocks, true}.expect_agreement();
+    Case{{1, 1, size}, {131, 2}, {.is_causal = false}, true}.expect_agreement();
   }
 }
 

@@ -37,7 +37,7 @@ struct TestedRecipe {
     work.back_end = back_end;
     if (inputs.model.head_table < 0) return;
     GenerationSettings{.batch = 3, .max_length = 20}.widen(work);
-    usage.generation = {3, 20};
+    usage.generation = {3, 11, 20};
   }
 
   Findings test(const Kernels& kernels) const {

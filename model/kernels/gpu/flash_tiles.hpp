@@ -78,8 +78,8 @@ struct Tile {
   /// What lies a multiple of 8 tokens and of 8 columns on from an offset. The columns must not
   /// carry.
   LOCKSTEP_ON_GPU std::uint16_t* at(int offset, int tokens_on = 0, int columns_on = 0) const {
-    return reinterpret_cast<std::uint16_t*>(data + (offset ^ (columns_on % 64 * 2)) +
-                                            2 * (tokens_on * width + columns_on / 64 * 64));
+    const int bytes_on = 2 * (tokens_on * width + columns_on / 64 * 64);
+    return reinterpret_cast<std::uint16_t*>(data + (offset ^ (columns_on % 64 * 2)) + bytes_on);
   }
 
   /// Calls `body(here, there, exists)` for the thread's chunks, or else for its elements.

@@ -115,7 +115,7 @@ struct AddToSurvey {
     constexpr Word magnitude = static_cast<Word>(-1) / 2;
     constexpr Count golden = 0x9e3779b97f4a7c15ULL;
     const Word* words = words_of<Word>(grid, row);
-    const auto before = static_cast<Count>(row * grid.columns);
+    const Count before = static_cast<Count>(row) * static_cast<Count>(grid.columns);
     // Every element has its own factor. It is odd, so no change of the element is lost.
     Count factor = (2 * (before + static_cast<Count>(first)) + 1) * golden;
     Count sum = 0;

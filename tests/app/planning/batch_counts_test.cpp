@@ -26,11 +26,12 @@ TEST(MicroBatchTokens, TakeThePlaceOfRows) {
   const Path rows = scratch.write("rows.yaml", "micro_batch: 4\n");
   const Path tokens = scratch.write("tokens.yaml", "micro_batch_tokens: 64\n");
   const Path both = scratch.write("both.yaml", "micro_batch: 4\nmicro_batch_tokens: 64\n");
-  for (const Words& words :
-       {Words{"--micro-batch=4", "--micro-batch-tokens=64"}, Words{"--config", both}}) {
-    EXPECT_EQ(refusal([&] { recipe_with(words); }),
-              "give either --micro-batch or --micro-batch-tokens, not both");
-  }
+  const std::string conflict = "give either --micro-batch or --micro-batch-tokens, not both";
+  EXPECT_EQ(refusal([] { recipe_with({"--micro-batch=4", "--micro-batch-tokens=64"}); }), conflict);
+  EXPECT_THAT(refusal([&] {
+                recipe_with({"--config", both});
+              }),
+              AllOf(HasSubstr("both.yaml line 2"), HasSubstr(conflict)));
   const Json by_tokens = recipe_with({"--config", rows, "--micro-batch-tokens=64"}).to_json();
   const Json by_rows = recipe_with({"--config", tokens, "--micro-batch=4"}).to_json();
   EXPECT_THAT(differences({{"recipe", by_rows}}, {{"recipe", by_tokens}}),
@@ -87,6 +88,9 @@ TEST(MicroBatchTokens, NotesSayWhatUsersMayNotExpect) {
               ElementsAre(HasSubstr("try --micro-batch-tokens 1024")));
   on_gpu.ranks = 20;
   EXPECT_THAT(demand_of(single_rows, on_gpu).notes, ElementsAre());
+  on_gpu.ranks = 21;
+  EXPECT_THAT(demand_of(single_rows, on_gpu).notes,
+              ElementsAre(HasSubstr("micro-batches for only 20 of the 21 ranks")));
 }
 
 TEST(FullBatches, ReachTheEngineInStepsThatOverflow) {
