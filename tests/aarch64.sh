@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 kernels='*Twins*:*EachBackEnd*:OptimizerKernels.*:Products.*:Numbers.*:FixedPoint.*:InitialValues.*'
-filter=${1:-$kernels:*Reference*tuned}
+filter=${1:-$kernels:SelfTest*:*Reference*tuned}
 
 modules/debian.sh qemu-user
 modules/aarch64.sh cpu lockstep library_tests

@@ -116,7 +116,10 @@ void cross_entropy(const ExecSpace& space, Matrix logits, const Token* targets, 
       space, "cross_entropy", logits.rows, KOKKOS_LAMBDA(Index row) {
         const auto logit = [&](Index i) { return logits.load(row, i); };
         float highest = logit(0);
-        for (Index i = 1; i < logits.columns; ++i) highest = fmaxf(highest, logit(i));
+        // With fmaxf, GCC 12 for Arm crashes as it vectorises this loop.
+        for (Index i = 1; i < logits.columns; ++i) {
+          if (logit(i) > highest) highest = logit(i);
+        }
         double wide_sum = 0;
         for (Index i = 0; i < logits.columns; ++i) wide_sum += expf(logit(i) - highest);
         const auto sum = static_cast<float>(wide_sum);
