@@ -10,11 +10,12 @@
 namespace lockstep::self_test {
 namespace {
 
-/// The sum of element `i` over the ranks from `first` to `end`. All 64 bits are random, so no
-/// floating-point type could carry it.
-std::uint64_t sum_over_ranks(Index i, std::uint64_t first, std::uint64_t end) {
-  const std::uint64_t own = RandomStream(0).bits(i);
-  const std::uint64_t step = (own << 32 | own >> 32) | 1;
+/// The sum of element `i` over the ranks from `first` to `end`. Over all of them it has about 61
+/// random bits: too many for a floating-point type, and too few to overflow.
+Fixed sum_over_ranks(Index i, Index first, Index end, Index ranks) {
+  const std::uint64_t bits = RandomStream(0).bits(i);
+  const Fixed own = static_cast<Fixed>(bits) / (2 * ranks);
+  const Fixed step = static_cast<Fixed>(bits << 32 | bits >> 32) / (2 * ranks * ranks);
   return (end - first) * own + (first + end - 1) * (end - first) / 2 * step;
 }
 
@@ -32,7 +33,9 @@ class Exchanges {
            Index first, Index end, const Wanted& wanted) {
     if (ranks.size() == 1) return;
     const std::span words = std::span(words_).first(count);
-    for (Index i = 0; i < count; ++i) words[i] = sum_over_ranks(i, ranks.rank(), ranks.rank() + 1);
+    for (Index i = 0; i < count; ++i) {
+      words[i] = sum_over_ranks(i, ranks.rank(), ranks.rank() + 1, ranks.size());
+    }
     const std::span on_device(reinterpret_cast<Fixed*>(buffer_.data()), count);
     upload(space_, words, on_device.data());
     {
@@ -52,7 +55,7 @@ class Exchanges {
  private:
   const ExecSpace& space_;
   Buffer buffer_;
-  std::vector<std::uint64_t> words_;
+  std::vector<Fixed> words_;
 };
 
 Index largest_group(const Model& model) {
@@ -80,15 +83,16 @@ std::optional<std::string> test_collectives(const ExecSpace& space, const Topolo
     exchanges.run(
         "gather of weights", shards, count,
         [&](std::span<Fixed> all) { collectives.gather_shards(std::as_writable_bytes(all)); }, 0,
-        count, [&](Index i) { return sum_over_ranks(i, i / part, i / part + 1); });
+        count, [&](Index i) { return sum_over_ranks(i, i / part, i / part + 1, shards.size()); });
     exchanges.run(
         "reduce-scatter of gradients", shards, count,
         [&](std::span<Fixed> all) { collectives.sum_into_shard(all); }, shards.rank() * part,
-        (shards.rank() + 1) * part, [&](Index i) { return sum_over_ranks(i, 0, shards.size()); });
+        (shards.rank() + 1) * part,
+        [&](Index i) { return sum_over_ranks(i, 0, shards.size(), shards.size()); });
     exchanges.run(
         "all-reduce of gradients", replicas, part,
         [&](std::span<Fixed> own) { collectives.sum_replicas(own); }, 0, part,
-        [&](Index i) { return sum_over_ranks(i, 0, replicas.size()); });
+        [&](Index i) { return sum_over_ranks(i, 0, replicas.size(), replicas.size()); });
   }
   return exchanges.fault;
 }
