@@ -39,6 +39,32 @@ TEST(SimulatedAttention, FullMicroBatchesShareTwoGraphsAndGiveOneResultOnEveryLa
   EXPECT_NEAR(wanted.front().gradient_norm, twin.gradient_norm, 0x1p-7 * twin.gradient_norm);
 }
 
+TEST(SimulatedAttention, PaddedRowsGiveOneResultOnEveryLayout) {
+  const Scratch scratch;
+  std::string lines;
+  // The shorter row is padded in memory that the longer one has used.
+  for (const int length : {2100, 9, 2060}) {
+    std::vector<int> ids(length);
+    for (int i = 0; i < length; ++i) ids[i] = 3 + (i * i + length) % 300;
+    lines += Json{{"input_ids", ids}}.dump() + "\n";
+  }
+  const Json small{{"max_position_embeddings", 4096},
+                   {"num_hidden_layers", 1},
+                   {"num_attention_heads", 1},
+                   {"num_key_value_heads", 1}};
+  const Inputs inputs =
+      read_inputs(scratch.copy_model("aligned", small),
+                  {"--init=random", "--data", scratch.write("rows.jsonl", lines), "--seq-len=4096",
+                   "--global-batch=3", "--micro-batch=2", "--steps=1", "--precision=bf16"});
+  const Index calls = counts.library_attentions;
+  const Step wanted = Session(alone(), inputs).train().back();
+  // Long rows and passes.
+  EXPECT_EQ(counts.library_attentions - calls, 2 * 2);
+
+  const Placement other{3, world().size(), 2, true, {Tier::host, Tier::host, Tier::host}};
+  EXPECT_EQ(Session(world(), inputs, {other}).train().back().digest, wanted.digest);
+}
+
 TEST(SimulatedAttention, UnequalRowsUseTensorCoresWithNoGraphAndNoBankConflict) {
   for (const Index head_size : {16, 128, 256}) {
     const Scratch scratch;
