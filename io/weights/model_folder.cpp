@@ -65,7 +65,10 @@ SmallFiles companion_files(const Path& source, const Json& config, DType dtype,
   for (const char* name : vocabulary_files) copy(tokenizer, name);
   for (const char* name : tokenizer_side_files) copy(tokenizer, name);
   copy_each(tokenizer, template_folder, ".jinja");
-  for (const Path& folder : {source, tokenizer}) copy(folder, "generation_config.json");
+  for (const Path& folder : {source, tokenizer}) {
+    copy(folder, "generation_config.json");
+    for (const char* name : processor_files) copy(folder, name);
+  }
   // The classes under `auto_map` are in files beside the weights, which import each other.
   if (config.contains("auto_map") || files.contains("cl100k_base.tiktoken"))
     copy_each(source, "", ".py");

@@ -117,9 +117,12 @@ TEST(ModelFolder, ExportsEveryFileOfATokenizer) {
   const Words names{"added_tokens.json",
                     "additional_chat_templates/tools.jinja",
                     "chat_template.jinja",
+                    "chat_template.json",
                     "cl100k_base.tiktoken",
                     "merges.txt",
                     "modeling_own.py",
+                    "preprocessor_config.json",
+                    "processor_config.json",
                     "qwen.tiktoken",
                     "special_tokens_map.json",
                     "tekken.json",
@@ -127,6 +130,7 @@ TEST(ModelFolder, ExportsEveryFileOfATokenizer) {
                     "tokenizer.json",
                     "tokenizer.model",
                     "tokenizer_config.json",
+                    "video_preprocessor_config.json",
                     "vocab.json",
                     "vocab.txt"};
   for (const std::string& name : names) scratch.write("source/" + name, name);
