@@ -12,6 +12,7 @@ namespace {
 
 constexpr const char* settings_name = "tokenizer_config.json";
 constexpr const char* token_map_name = "special_tokens_map.json";
+constexpr const char* processors_template_name = "chat_template.json";
 
 class TokenizerExport {
  public:
@@ -71,12 +72,27 @@ class TokenizerExport {
     const std::string text = encoder_.template_in_jinja();
     if (text.empty()) return;
     const bool is_own = text == encoder_.chat_template().source().own_text;
-    if (is_own && !files_.contains("chat_template.jinja")) return;
-    if (!is_own) {
+    // A processor reads this file before any other, and a tokenizer never does.
+    if (files_.contains(processors_template_name)) set_processors_template(text);
+    const bool has_file = files_.contains("chat_template.jinja");
+    const bool is_in_settings = !field_of(settings_, "chat_template").is_null();
+    if (is_own && !has_file && is_in_settings) return;
+    if (!is_own || !has_file) {
       std::erase_if(files_, [](const auto& file) { return file.first.ends_with(".jinja"); });
       files_["chat_template.jinja"] = text;
     }
     if (settings_.contains("chat_template")) settings_["chat_template"] = text;
+  }
+
+  /// Null unless the file is there and can be read.
+  Json processors_template() const {
+    const auto file = files_.find(processors_template_name);
+    if (file == files_.end()) return {};
+    return field_of(Json::parse(without_mark(file->second), nullptr, false), "chat_template");
+  }
+  void set_processors_template(const Json& text) {
+    if (text != processors_template())
+      files_[processors_template_name] = Json{{"chat_template", text}}.dump(2) + "\n";
   }
 
   void pin_variables(bool changes_end, bool has_no_clock) {
@@ -89,6 +105,9 @@ class TokenizerExport {
     for (auto& [name, text] : files_) {
       if (name.ends_with(".jinja")) text = with_pinned_variables(text, end, has_no_clock);
     }
+    Json for_processors = processors_template();
+    pin(for_processors);
+    set_processors_template(for_processors);
     if (!settings_.contains("chat_template")) return;
     Json& templates = settings_["chat_template"];
     if (!templates.is_array()) return pin(templates);

@@ -119,6 +119,13 @@ std::string template_of_model(const Path& folder, const Json& templates, bool se
   origin = "chat template in " + (is_present(file) ? file : settings).string();
   std::string usual =
       is_present(file) ? in_template_file(file) : named_template(templates, settings, "default");
+  // Models that also take images may keep theirs only here.
+  if (const Path processors = folder / "chat_template.json";
+      usual.empty() && is_present(processors)) {
+    origin = "chat template in " + processors.string();
+    return named_template(field_of(read_json_object(processors), "chat_template"), processors,
+                          "default");
+  }
   if (usual.empty() || !seeks_tools) return usual;
   if (is_present(tools_file)) return with_template_for_tools(usual, in_template_file(tools_file));
   if (is_present(file)) return usual;
@@ -126,14 +133,11 @@ std::string template_of_model(const Path& folder, const Json& templates, bool se
 }
 
 std::string template_of_other_model(const Path& folder, std::string& origin) {
-  // Models that also take images keep theirs in the second.
-  for (const char* name : {"tokenizer_config.json", "chat_template.json"}) {
-    const Json templates = is_present(folder / name)
-                               ? field_of(read_json_object(folder / name), "chat_template")
-                               : Json();
-    std::string text = template_of_model(folder, templates, true, origin);
-    if (!text.empty()) return text;
-  }
+  const Path settings = folder / "tokenizer_config.json";
+  const Json templates =
+      is_present(settings) ? field_of(read_json_object(settings), "chat_template") : Json();
+  std::string text = template_of_model(folder, templates, true, origin);
+  if (!text.empty()) return text;
   throw InputError(fmt::format("--template: {} has no chat template", folder.string()));
 }
 

@@ -4,6 +4,8 @@
 
 #include <map>
 
+#include "io/tokenizer/framing.hpp"
+
 namespace lockstep::tokenizing {
 namespace {
 
@@ -31,6 +33,11 @@ std::string newer_words(std::string_view number, std::string_view last_space = "
       number, last_space);
 }
 
+/// Qwen3.5 keeps combining marks with their letters.
+constexpr const char* words_with_marks =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N})"
+    R"(| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
 }  // namespace
 
 Family family_of(const Json& settings, const Json& config) {
@@ -39,10 +46,18 @@ Family family_of(const Json& settings, const Json& config) {
       {"gpt2", Family::gpt2},
       {"opt", Family::gpt2},
       {"GPTNeoX", Family::gpt_neox},
+      {"gpt_neox", Family::gpt_neox},
       {"olmo", Family::gpt_neox},
+      {"olmoe", Family::gpt_neox},
       {"Qwen2", Family::qwen2},
       {"qwen2", Family::qwen2},
       {"qwen3", Family::qwen2},
+      {"qwen3_moe", Family::qwen2},
+      {"qwen3_next", Family::qwen2},
+      {"Qwen3_5", Family::qwen3_5},
+      {"qwen3_5", Family::qwen3_5},
+      {"qwen3_5_text", Family::qwen3_5},
+      {"qwen3_5_moe", Family::qwen3_5},
       {"Roberta", Family::roberta},
       {"roberta", Family::roberta},
       {"Bert", Family::bert},
@@ -50,6 +65,10 @@ Family family_of(const Json& settings, const Json& config) {
       {"bert", Family::bert},
       {"Llama", Family::llama},
       {"LLaMA", Family::llama},
+      {"Gemma", Family::gemma},
+      {"gemma2", Family::gemma},
+      {"gemma3", Family::gemma},
+      {"gemma3_text", Family::gemma},
       {"Phi3Small", Family::phi3_small},
       {"phi3small", Family::phi3_small}};
   Json named = settings.value("tokenizer_class", Json());
@@ -67,7 +86,8 @@ Json usual_special_tokens(Family family) {
     case Family::gpt_neox:
       return {
           {"bos_token", end}, {"eos_token", end}, {"unk_token", end}, {"pad_token", "<|padding|>"}};
-    case Family::qwen2: return {{"eos_token", end}, {"unk_token", end}, {"pad_token", end}};
+    case Family::qwen2:
+    case Family::qwen3_5: return {{"eos_token", end}, {"unk_token", end}, {"pad_token", end}};
     case Family::roberta:
       return {{"bos_token", "<s>"},    {"cls_token", "<s>"},   {"eos_token", "</s>"},
               {"sep_token", "</s>"},   {"unk_token", "<unk>"}, {"pad_token", "<pad>"},
@@ -80,6 +100,12 @@ Json usual_special_tokens(Family family) {
               {"mask_token", "[MASK]"}};
     case Family::llama:
       return {{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}};
+    case Family::gemma:
+      return {{"bos_token", "<bos>"},
+              {"eos_token", "<eos>"},
+              {"unk_token", "<unk>"},
+              {"pad_token", "<pad>"},
+              {"mask_token", "<mask>"}};
     case Family::tekken:
       return {{"bos_token", "<s>"},
               {"eos_token", "</s>"},
@@ -104,11 +130,13 @@ Json words_then_bytes(const std::string& words, bool adds_prefix_space) {
 
 Json byte_level_stages(Family family, const Json& settings) {
   const bool adds_prefix_space = setting(settings, "add_prefix_space", false);
-  Json stages = words_then_bytes(newer_words(R"(\p{N})"), adds_prefix_space);
-  if (family != Family::qwen2) {
+  const bool is_qwen = family == Family::qwen2 || family == Family::qwen3_5;
+  Json stages = words_then_bytes(
+      family == Family::qwen3_5 ? words_with_marks : newer_words(R"(\p{N})"), adds_prefix_space);
+  if (!is_qwen) {
     stages["pre_tokenizer"] = {{"type", "ByteLevel"}, {"add_prefix_space", adds_prefix_space}};
   }
-  if (family == Family::qwen2 || family == Family::gpt_neox) stages["normalizer"]["type"] = "NFC";
+  if (is_qwen || family == Family::gpt_neox) stages["normalizer"]["type"] = "NFC";
   return stages;
 }
 
@@ -123,8 +151,8 @@ Json bert_stages(const Json& settings) {
           {"decoder", {{"type", "WordPiece"}}}};
 }
 
-Json llama_stages(const Json& settings) {
-  const bool adds_prefix = setting(settings, "add_prefix_space", true);
+Json metaspace_stages(Family family, const Json& settings) {
+  const bool adds_prefix = family != Family::gemma && setting(settings, "add_prefix_space", true);
   const char* scheme = setting(settings, "legacy", false) ? "always" : "first";
   const Json steps{{{"type", "Replace"}, {"pattern", {{"String", metaspace}}}, {"content", " "}},
                    {{"type", "ByteFallback"}},
@@ -167,10 +195,11 @@ Json qwen_tokens(Index first) {
 void override_description(Json& description, Family family, const Json& settings,
                           const Json& config) {
   const Json model_type = config.value("model_type", Json());
-  const bool is_taken_as_written = model_type == "mistral" || model_type == "phi3";
+  const bool is_taken_as_written =
+      model_type == "mistral" || model_type == "mixtral" || model_type == "phi3";
   if (family == Family::llama && !is_taken_as_written &&
       description.at("model").value("byte_fallback", Json()) == true) {
-    description.update(llama_stages(settings));
+    description.update(metaspace_stages(family, settings));
   }
   Json& normalizer = description["normalizer"];
   if (family != Family::bert || normalizer.is_null() || normalizer.at("type") != "BertNormalizer") {
@@ -188,9 +217,11 @@ const char* class_of(Family family) {
     case Family::gpt2: return "GPT2Tokenizer";
     case Family::gpt_neox: return "GPTNeoXTokenizer";
     case Family::qwen2: return "Qwen2Tokenizer";
+    case Family::qwen3_5: return "Qwen3_5Tokenizer";
     case Family::roberta: return "RobertaTokenizer";
     case Family::bert: return "BertTokenizer";
     case Family::llama: return "LlamaTokenizer";
+    case Family::gemma: return "GemmaTokenizer";
     default: return nullptr;
   }
 }
@@ -201,7 +232,13 @@ bool depends_on_version(const Json& description, Family family, const Json& sett
   const Json named = field_of(settings, "tokenizer_class");
   if (named == "TokenizersBackend" || family == Family::llama) return true;
   if (family == Family::other) return !named.is_string();
-  if (family == Family::bert || family == Family::phi3_small) return false;
+  if (family == Family::bert || family == Family::gemma || family == Family::phi3_small)
+    return false;
+  if (family == Family::gpt_neox) {
+    // This class drops the tokens that the file puts around a text.
+    const Framing framing(field_of(description, "post_processor"));
+    if (!framing.before_text().empty() || !framing.after_text().empty()) return true;
+  }
   const auto outline = [](const Json& stages) {
     const Json cutting = field_of(stages, "pre_tokenizer");
     Json steps{field_of(field_of(stages, "normalizer"), "type"), field_of(cutting, "type")};

@@ -8,7 +8,19 @@ namespace lockstep::tokenizing {
 // What transformers keeps in the code of its tokenizer classes, and not in a model's files.
 // `settings` is the contents of `tokenizer_config.json`, and `config` of `config.json`.
 
-enum class Family { other, gpt2, gpt_neox, qwen2, roberta, bert, llama, phi3_small, tekken };
+enum class Family {
+  other,
+  gpt2,
+  gpt_neox,
+  qwen2,
+  qwen3_5,
+  roberta,
+  bert,
+  llama,
+  gemma,
+  phi3_small,
+  tekken
+};
 
 Family family_of(const Json& settings, const Json& config);
 
@@ -18,7 +30,7 @@ Json usual_special_tokens(Family family);
 // Each of these gives the parts of a `tokenizer.json` that surround its model.
 Json byte_level_stages(Family family, const Json& settings);
 Json bert_stages(const Json& settings);
-Json llama_stages(const Json& settings);
+Json metaspace_stages(Family family, const Json& settings);
 Json tiktoken_stages(Family family);
 /// Cuts a text into the `words` that this pattern matches, and spells them by bytes.
 Json words_then_bytes(const std::string& words, bool adds_prefix_space);
@@ -32,7 +44,7 @@ Json qwen_tokens(Index first);
 void override_description(Json& description, Family family, const Json& settings,
                           const Json& config);
 
-/// The class that transformers 4 and 5 both have for it; null if there is none.
+/// Its class in every version of transformers that knows the family; null if there is none.
 const char* class_of(Family family);
 
 /// Whether only transformers 5 has the tokenizer's class, or rebuilds this `tokenizer.json` with

@@ -238,8 +238,8 @@ class FolderReader {
 
   Tokenizer read_pieces(const std::string& contents) {
     count(contents);
-    family_ = Family::llama;
-    Json description = from_settings([&] { return llama_stages(settings_); });
+    if (family_ != Family::gemma) family_ = Family::llama;
+    Json description = from_settings([&] { return metaspace_stages(family_, settings_); });
     const Piece::Prefix prefix = prefix_of(std::exchange(description["pre_tokenizer"], nullptr));
     return reading_json(folder_ / "tokenizer.model", [&] {
       return Tokenizer(description, read_sentencepiece(contents, prefix));

@@ -25,13 +25,14 @@ REAL = {
     "gpt2": "openai-community/gpt2",
     "roberta": "FacebookAI/roberta-base",
     "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "pythia": "EleutherAI/pythia-70m",
     "bert-cased": "google-bert/bert-base-cased",
     "bert-uncased": "google-bert/bert-base-uncased",
     "bert-multilingual": "google-bert/bert-base-multilingual-cased",
     "t5": "google-t5/t5-small",
 }
 # "-bare" leaves out tokenizer.json, so that the older files are read.
-BARE = [f"{name}-bare" for name in ("gpt2", "roberta", "bert-uncased", "qwen", "llama2")]
+BARE = [f"{name}-bare" for name in ("gpt2", "roberta", "bert-uncased", "qwen", "qwen3_5", "llama2")]
 NAMES = [*(name for name in REAL if name != "t5"), *shapes.SHAPES, *BARE]
 COUNT = int(os.environ.get("SEEDED_STRINGS", "2000"))
 
@@ -75,7 +76,8 @@ def encoded(peer, texts, **options):
 @pytest.mark.parametrize("name", NAMES)
 def test_seeded_strings(folder_of, name):
     folder = folder_of(name)
-    peer = peer_of(name, folder)
+    # Qwen3.5's class reads no vocab.json.
+    peer = peer_of(name, folder_of("qwen3_5") if name == "qwen3_5-bare" else folder)
     texts = shapes.random_texts(COUNT, seed=1, extra=list(peer.get_added_vocab())[:12])
     parsing, plain = TextEncoder(folder, parses_special=True), TextEncoder(folder)
     ids = encoded(peer, texts)

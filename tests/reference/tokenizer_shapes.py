@@ -6,8 +6,10 @@ import json
 import random
 from collections.abc import Callable
 from pathlib import Path
+from unittest import mock
 
 import sentencepiece
+from tiktoken_ext import openai_public
 from tokenizers import (
     AddedToken,
     Regex,
@@ -27,6 +29,12 @@ END = "<|endoftext|>"
 WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}DIGITS"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+# Qwen3.5's words keep their combining marks. Those of gpt-oss and Phi-4-mini end before a capital.
+MARKED_WORDS = (
+    WORDS.replace("DIGITS", "")
+    .replace(r"?\p{L}+", r"?[\p{L}\p{M}]+")
+    .replace(r"\s\p{L}", r"\s\p{L}\p{M}")
 )
 FRAGMENTS = [
     *["the", " the", " Ranks", "SHARD", " gradient", "unaffable", "don't", "'LL", " I'm", "x" * 99],
@@ -53,19 +61,23 @@ def corpus() -> list[str]:
     return english + [text for text in random_texts(600, 0, []) if max(text or " ") < "\ua000"]
 
 
-def write_settings(folder: Path, model_type: str, kind: str, **settings: object) -> None:
+def write_settings(folder: Path, model_type: str, kind: str | None, **settings: object) -> None:
     (folder / "config.json").write_text(json.dumps({"model_type": model_type}))
     (folder / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": kind, **settings}))
 
 
 def byte_level(
-    digits: str | None, special: list[str], whole_words: bool = False, size: int = 1500
+    digits: str | None,
+    special: list[str],
+    whole_words: bool = False,
+    size: int = 1500,
+    split: pre_tokenizers.Split | None = None,
 ) -> Tokenizer:
     tokenizer = Tokenizer(models.BPE(ignore_merges=whole_words))
-    steps = [pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=digits is None)]
     if digits is not None:
-        steps.insert(0, pre_tokenizers.Split(Regex(WORDS.replace("DIGITS", digits)), "isolated"))
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
+        split = pre_tokenizers.Split(Regex(WORDS.replace("DIGITS", digits)), "isolated")
+    last = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=split is None)
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([last] if split is None else [split, last])
     tokenizer.decoder = decoders.ByteLevel()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     trainer = trainers.BpeTrainer(vocab_size=size, initial_alphabet=alphabet, show_progress=False)
@@ -102,6 +114,29 @@ def qwen(folder: Path) -> None:
     )
 
 
+def qwen3_5(folder: Path) -> None:
+    """Its settings name no class, so the model's type chooses one."""
+    split = pre_tokenizers.Split(Regex(MARKED_WORDS), "isolated")
+    tokenizer = byte_level(None, [END], split=split)
+    tokenizer.normalizer = normalizers.NFC()
+    tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
+    tokenizer.model.save(str(folder))
+    (folder / "added_tokens.json").write_text(json.dumps({END: tokenizer.token_to_id(END)}))
+    write_settings(folder, "qwen3_5", None)
+
+
+def phi4_mini(folder: Path) -> None:
+    """gpt-oss has the same pattern. For this type of model, transformers ignores the class."""
+    with mock.patch.object(openai_public, "load_tiktoken_bpe"):
+        words = openai_public.o200k_base()["pat_str"]
+    split = pre_tokenizers.Split(Regex(words), "removed", invert=True)
+    tokenizer = byte_level(None, [END], split=split)
+    names = ["<|user|>", "<|assistant|>", "<|end|>"]
+    tokenizer.add_special_tokens([AddedToken(name, rstrip=True) for name in names])
+    tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
+    write_settings(folder, "phi3", "GPT2Tokenizer", bos_token=END, eos_token=END, unk_token=END)
+
+
 def olmo(folder: Path) -> None:
     tokenizer = byte_level(None, ["<|padding|>", END])
     tokenizer.normalizer = normalizers.NFC()
@@ -122,8 +157,8 @@ def opt(folder: Path, size: int = 1500) -> None:
     write_settings(folder, "opt", "GPT2Tokenizer", add_bos_token=True)
 
 
-def train_pieces(lines: list[str], size: int) -> bytes:
-    """With the settings of Llama 2's tokenizer.model."""
+def train_pieces(lines: list[str], size: int, **others: object) -> bytes:
+    """With the settings of Llama 2's tokenizer.model, and any others."""
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(lines),
@@ -137,6 +172,7 @@ def train_pieces(lines: list[str], size: int) -> bytes:
         allow_whitespace_only_pieces=True,
         num_threads=1,
         minloglevel=2,
+        **others,
     )
     return model.getvalue()
 
@@ -175,6 +211,31 @@ def metaspace(model_type: str, size: int = 1200) -> Callable[[Path], None]:
     return write
 
 
+def gemma(folder: Path) -> None:
+    """Runs of line ends and of spaces are added tokens, and no space is put before a text."""
+    runs = [sign * count for sign in ("\n", SPACE) for count in (2, 3, 4)]
+    turns = ["<start_of_turn>", "<end_of_turn>"]
+    symbols = ["<mask>", *turns, "\n", *runs]
+    model = train_pieces(
+        corpus(), 1200, add_dummy_prefix=False, user_defined_symbols=symbols,
+        pad_id=0, eos_id=1, bos_id=2, unk_id=3, eos_piece="<eos>", bos_piece="<bos>",
+    )  # fmt: skip
+    tokenizer = Tokenizer(from_pieces(model).model)
+    tokenizer.normalizer = normalizers.Replace(" ", SPACE)
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(" ", "merged_with_previous")
+    steps = [decoders.Replace(SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]
+    tokenizer.decoder = decoders.Sequence(steps)
+    tokenizer.add_special_tokens(["<pad>", "<eos>", "<bos>", "<unk>", *turns, "<image>"])
+    tokenizer.add_tokens([AddedToken(name, normalized=False) for name in ("<mask>", "\n", *runs)])
+    tokenizer.post_processor = starting_with(tokenizer, "<bos>")
+    (folder / "tokenizer.model").write_bytes(model)
+    tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
+    image = {"image_token": "<image>"}
+    write_settings(
+        folder, "gemma3", "GemmaTokenizer", add_bos_token=True, extra_special_tokens=image
+    )
+
+
 def ranks(size: int = 1500) -> dict[bytes, int]:
     byte_of = {character: byte for byte, character in bytes_to_unicode().items()}
     vocabulary = byte_level("{1,3}", [], size=size).get_vocab()
@@ -189,9 +250,13 @@ def write_ranks(path: Path, tokens: dict[bytes, int]) -> None:
 SHAPES: dict[str, Callable[[Path], None]] = {
     "llama3": llama3,
     "qwen": qwen,
+    "qwen3_5": qwen3_5,
+    "phi4-mini": phi4_mini,
     "olmo": olmo,
     "opt": opt,
     "llama2": metaspace("llama"),
     "mistral": metaspace("mistral"),
+    "mixtral": metaspace("mixtral"),
     "phi3": metaspace("phi3"),
+    "gemma": gemma,
 }
