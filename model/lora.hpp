@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,10 @@ struct LoraSettings {
   /// Whole names of modules, or their endings after a dot. None, or `all-linear`, means all.
   std::vector<std::string> targets = {};
 
+  /// PEFT's `target_parameters`. If an adapter has said them, they alone name experts and routers.
+  std::optional<std::vector<std::string>> parameters = {};
+  /// PEFT gives an expert's joined gate and up layer twice the rank, if both were named.
+  Index joined_rank_factor = 1;
   HeldTable embedding = {}, head = {};
   bool keeps_tied = false;         ///< Or else a whole table is a copy that one of the two uses.
   std::vector<Token> tokens = {};  ///< Their rows of both tables are trained too.

@@ -10,8 +10,10 @@ DeviceBatch carve_batch(Carver& memory, const Model& model, BatchSize size) {
                     .target_positions = memory.array<std::int32_t>(size.tokens),
                     .target_tokens = memory.array<Token>(size.tokens),
                     .positions = memory.array<std::int32_t>(size.tokens),
-                    .cache_slots = memory.array<std::int32_t>(size.tokens)};
-  if (model.has_token_types) batch.token_types = memory.array<std::int32_t>(size.tokens);
+                    .cache_slots = memory.array<std::int32_t>(size.tokens),
+                    .sequences = memory.array<std::int32_t>(size.rows)};
+  if (model.has_position_limit) batch.position_rows = memory.array<std::int32_t>(size.tokens);
+  if (model.has_type_table) batch.token_types = memory.array<std::int32_t>(size.tokens);
   if (model.embedding_rows) {
     batch.trained_tokens = {0, memory.array<std::int32_t>(size.tokens),
                             memory.array<std::int32_t>(size.tokens)};
@@ -20,10 +22,9 @@ DeviceBatch carve_batch(Carver& memory, const Model& model, BatchSize size) {
     batch.dropout_keys = memory.array<std::uint64_t>(size.tokens);
     batch.target_dropout_keys = memory.array<std::uint64_t>(size.tokens);
   }
-  if (model.rotary) {
-    const Index head_size = model.rotary->head_size();
-    batch.rotary_frequencies = memory.matrix(DType::fp32, size.rows, head_size / 2 + 1);
-    batch.rotary_table = memory.matrix(DType::fp32, size.tokens, head_size);
+  for (const Rotary& rotary : model.rotaries) {
+    batch.rotary_tables.push_back({memory.matrix(DType::fp32, size.rows, rotary.width() / 2 + 1),
+                                   memory.matrix(DType::fp32, size.tokens, rotary.width())});
   }
   return batch;
 }
@@ -43,6 +44,17 @@ std::vector<T> by_token(const MicroBatch& batch, const Value& value) {
     for (Index i = 0; i < length; ++i) values.push_back(static_cast<T>(value(row, first + i)));
   }
   return values;
+}
+
+std::vector<std::int32_t> position_rows(const Model& model, const MicroBatch& batch) {
+  auto token = batch.tokens.begin();
+  Index skipped = 0;
+  return by_token<std::int32_t>(batch, [&](std::size_t /*row*/, Index position) -> Index {
+    if (position == 0) skipped = 0;
+    if (*token++ != model.positionless_token) return model.first_position_row + position - skipped;
+    ++skipped;
+    return model.first_position_row - 1;
+  });
 }
 
 void stage_dropout(const Compute& compute, const MicroBatch& batch,
@@ -75,7 +87,7 @@ void stage_trained_tokens(const Compute& compute, const TokenRows& trained, cons
 }
 
 void stage_rotation(const Compute& compute, const Rotary& rotary, const MicroBatch& batch,
-                    const DeviceBatch& staged) {
+                    const DeviceBatch& staged, const RotaryTable& table) {
   std::vector<float> frequencies;
   for (Index row = 0; row < staged.size.rows; ++row) {
     const Index length =
@@ -84,9 +96,9 @@ void stage_rotation(const Compute& compute, const Rotary& rotary, const MicroBat
     frequencies.insert(frequencies.end(), of_row.begin(), of_row.end());
     frequencies.push_back(rotary.amplitude(length));
   }
-  upload(compute.space, frequencies, staged.rotary_frequencies.floats());
-  compute.kernels.rotary_table(compute.space, staged.rotary_frequencies, staged.row_starts,
-                               staged.positions, staged.rotary_table);
+  upload(compute.space, frequencies, table.frequencies.floats());
+  compute.kernels.rotary_table(compute.space, table.frequencies, staged.row_starts,
+                               staged.positions, table.angles);
 }
 
 }  // namespace
@@ -100,6 +112,11 @@ Index Model::parameter_count() const {
   Index count = 0;
   for (const TensorSpec& tensor : tensors) count += tensor.elements();
   return count;
+}
+
+bool Model::restarts_at(Index row_length) const {
+  return std::ranges::any_of(rotaries,
+                             [&](const Rotary& rotary) { return rotary.restarts_at(row_length); });
 }
 
 bool Model::is_token_table(const TensorSpec& tensor) const {
@@ -133,12 +150,14 @@ DeviceBatch Model::stage(const Compute& compute, const MicroBatch& batch, Carver
   upload(compute.space, targets, staged.target_positions);
   upload(compute.space, batch.target_tokens, staged.target_tokens);
   upload_by_token(staged.positions, [](std::size_t /*row*/, Index position) { return position; });
-  if (has_token_types) {
+  if (has_position_limit) upload(compute.space, position_rows(*this, batch), staged.position_rows);
+  if (has_type_table) {
     upload_by_token(staged.token_types, [&](std::size_t row, Index position) {
-      return position >= batch.first_lengths[row];
+      return has_token_types && position >= batch.first_lengths[row];
     });
   }
   if (!batch.cache_starts.empty()) {
+    upload(compute.space, batch.sequences, staged.sequences);
     upload_by_token(staged.cache_slots, [&](std::size_t row, Index position) {
       return batch.cache_starts[row] + position;
     });
@@ -149,7 +168,9 @@ DeviceBatch Model::stage(const Compute& compute, const MicroBatch& batch, Carver
     staged.dropout_keys = staged.target_dropout_keys = nullptr;
   }
   if (embedding_rows) stage_trained_tokens(compute, *embedding_rows, batch, staged.trained_tokens);
-  if (rotary) stage_rotation(compute, *rotary, batch, staged);
+  for (std::size_t i = 0; i < rotaries.size(); ++i) {
+    stage_rotation(compute, rotaries[i], batch, staged, staged.rotary_tables[i]);
+  }
   return staged;
 }
 

@@ -4,22 +4,32 @@
 #include <string>
 #include <vector>
 
+#include "model/core/file_form.hpp"
 #include "model/core/tensor_spec.hpp"
 #include "model/lora.hpp"
 #include "model/objectives/objective.hpp"
 #include "model/operation_count.hpp"
+#include "model/parts/linear.hpp"
 #include "model/parts/rotary.hpp"
+#include "model/parts/routing.hpp"
 #include "model/parts/token_rows.hpp"
 #include "model/units/unit.hpp"
 
 namespace lockstep {
+
+/// A weight that has an adapter.
+struct AdaptedWeight {
+  TensorId weight;
+  Adapter adapter;
+  bool stores_inputs_first;
+};
 
 /// The mathematics of a model and the description of its tensors. It holds no weights.
 struct Model {
   Index hidden = 0;
   Index vocabulary = 0;
   Index max_positions = 0;
-  std::optional<Rotary> rotary = {};
+  std::vector<Rotary> rotaries = {};
 
   std::vector<TensorSpec> tensors = {};
   std::vector<std::vector<TensorId>> groups = {};
@@ -28,33 +38,54 @@ struct Model {
   std::unique_ptr<Objective> objective = {};
   /// Shell patterns for the entries of a checkpoint that this model does not use.
   std::vector<std::string> ignored_names = {};
+  FileForm file_form = {};  ///< All that the files of its family may have.
   /// With learned positions, no row may be longer than `max_positions`.
   bool has_position_limit = false;
+  std::int32_t first_position_row = 0;  ///< In their table.
+  /// This token has the row before that one, and the other tokens do not count it.
+  Token positionless_token = -1;
   std::vector<Token> forbidden_targets = {};  ///< Sorted. The model gives them no probability.
-  /// These two are PEFT's `target_modules` and `fan_in_fan_out`.
-  std::vector<std::string> adapted_modules = {};
+  std::vector<AdaptedWeight> adapted_weights = {};
+  /// These three are PEFT's `target_modules`, `target_parameters` and `fan_in_fan_out`.
+  std::vector<std::string> adapted_modules = {}, adapted_parameters = {};
   bool stores_inputs_first = false;
   /// The embedding, and the head's weights if it predicts tokens. Tied, they are one tensor.
   TensorId embedding_table = -1, head_table = -1;
   std::optional<TokenRows> embedding_rows = {}, head_rows = {};
   std::string class_name = {};  ///< In transformers.
-  bool has_token_types = false;
+  bool has_known_class = true;  ///< Some families have no classifier there.
+  bool has_type_table = false;
+  bool has_token_types = false;  ///< Or else all tokens have the first type.
   bool has_dropout = false;
   bool classifies_by_last_token = false;
   Token unscored_token = -1;  ///< Such a classifier looks past these at the end of a row.
   std::vector<std::string> unit_names = {};  ///< For messages.
   OperationCount operations = {};
 
+  Index shared_columns = 0;  ///< Of `Pass::shared`.
+  std::optional<RoutingShape> routing = {};
+  std::vector<Index> routed_blocks = {};  ///< The numbers of those with experts.
+  double balance_weight = 0;              ///< Of the balance loss.
+
   /// Units are numbered in forward order: the layers, then the head.
   int unit_count() const { return static_cast<int>(layers.size()) + 1; }
   const Unit& unit(int number) const;
   Index parameter_count() const;
+  /// Whether a sequence that grows to this length changes to other angles for all of its tokens.
+  bool restarts_at(Index row_length) const;
   /// Whether it is the embedding or the head's weights, which have a row for each token.
   bool is_token_table(const TensorSpec& tensor) const;
 
   /// Copies a micro-batch into `memory`, which needs `staging_bytes`, and derives its positions.
   DeviceBatch stage(const Compute& compute, const MicroBatch& batch, Carver memory) const;
   Index staging_bytes(BatchSize size) const;
+};
+
+/// How a block's experts are cut into units, which changes no result.
+struct Slicing {
+  Index owners = 1;  ///< The ranks that share the experts of a slice.
+  /// For each of them, unless one expert has more. Their integer sums take 1 GiB.
+  Index most_weights = Index{1} << 27;
 };
 
 /// What a recipe decides of a model.
@@ -66,7 +97,16 @@ struct ModelChoices {
   LoraSettings lora = {};
   /// An encoder's pooler is not in the model's files, so LoRA trains it whole, as it does a head.
   bool has_own_pooler = false;
+  std::optional<double> balance_weight = {};  ///< Or else the config says.
+  Slicing slicing = {};
 };
+
+/// The part of a config that describes the language model: all of it, unless there are towers.
+nlohmann::json& text_part_of(nlohmann::json& config);
+const nlohmann::json& text_part_of(const nlohmann::json& config);
+
+/// Of the `FileForm` of a config's family. There are none if Lockstep cannot read the config.
+std::vector<std::string> carried_patterns(const nlohmann::json& config);
 
 /// The model that a Hugging Face `config.json` describes.
 Model build_model(const nlohmann::json& config, const ModelChoices& choices = {});

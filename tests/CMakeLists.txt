@@ -52,10 +52,11 @@ endif()
 # Tests that never touch device memory from the host, and so run on every back end.
 add_library(device_tests OBJECT
   support/baseline.cpp support/families.cpp support/runtime.cpp support/session.cpp
-  invariance/families_test.cpp invariance/held_terms_test.cpp invariance/layouts_test.cpp
+  invariance/experts_test.cpp invariance/families_test.cpp
+  invariance/held_terms_test.cpp invariance/layouts_test.cpp
   invariance/resumes_test.cpp invariance/tiers_test.cpp
   model/exact_kernels_test.cpp model/kernel_twins_test.cpp model/mixed_blocks_test.cpp
-  model/self_test_test.cpp
+  model/self_test_test.cpp model/sequence_twins_test.cpp
   reference/families_test.cpp reference/reference_test.cpp)
 target_link_libraries(device_tests PUBLIC lockstep_test_support lockstep_app)
 lockstep_test_settings(lockstep_test_support device_tests)

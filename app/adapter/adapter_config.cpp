@@ -13,11 +13,29 @@ namespace lockstep {
 namespace {
 
 /// Read here, or without effect on what an adapter computes.
-constexpr auto accepted_keys = std::to_array<std::string_view>(
-    {"auto_mapping", "base_model_name_or_path", "ensure_weight_tying", "eva_config",
-     "fan_in_fan_out", "inference_mode", "layers_pattern", "lora_alpha", "lora_dropout",
-     "megatron_core", "modules_to_tie", "peft_version", "qalora_group_size", "r", "revision",
-     "runtime_config", "target_modules", "trainable_token_indices", "use_rslora"});
+constexpr auto accepted_keys = std::to_array<std::string_view>({"auto_mapping",
+                                                                "base_model_name_or_path",
+                                                                "ensure_weight_tying",
+                                                                "eva_config",
+                                                                "fan_in_fan_out",
+                                                                "inference_mode",
+                                                                "layers_pattern",
+                                                                "lora_alpha",
+                                                                "lora_dropout",
+                                                                "megatron_core",
+                                                                "modules_to_tie",
+                                                                "peft_version",
+                                                                "qalora_group_size",
+                                                                "r",
+                                                                "revision",
+                                                                "runtime_config",
+                                                                "target_modules",
+                                                                "target_parameters",
+                                                                "trainable_token_indices",
+                                                                "use_rslora"});
+
+/// How PEFT names the experts' joined gate and up layers, when it doubles their rank.
+constexpr const char* joined_pattern = R"(.*\.gate_up_proj)";
 
 [[noreturn]] void refuse_setting(const std::string& key, const std::string& expected,
                                  const Json& found) {
@@ -38,6 +56,9 @@ std::optional<std::string> objection_to(const std::string& key, const Json& valu
     return is_fine ? std::nullopt : std::optional<std::string>(expected);
   };
   if (std::ranges::count(accepted_keys, key) > 0) return std::nullopt;
+  if (key == "rank_pattern" || key == "alpha_pattern") {
+    if (value.size() == 1 && value.contains(joined_pattern)) return std::nullopt;
+  }
   if (key == "peft_type") return unless(value == "LORA", "LORA");
   if (key == "task_type") {
     return unless(is_among(value, {nullptr, "CAUSAL_LM", "SEQ_CLS"}), "CAUSAL_LM or SEQ_CLS");
@@ -73,6 +94,20 @@ std::vector<std::string> targets_of(const Json& given, const std::vector<std::st
   if (targets.empty()) refuse_setting("target_modules", "modules that it has weights for", given);
   std::ranges::sort(targets);
   return targets;
+}
+
+/// The adapters of experts and routers, which PEFT names apart from those of layers.
+void read_parameters(const Json& fields, LoraSettings& lora) {
+  const Json listed = field_of(fields, "target_parameters");
+  lora.parameters =
+      listed.is_null() ? std::vector<std::string>{} : listed.get<std::vector<std::string>>();
+  const Json rank = field_of(field_of(fields, "rank_pattern"), joined_pattern);
+  const Json alpha = field_of(field_of(fields, "alpha_pattern"), joined_pattern);
+  if (rank.is_null() && alpha.is_null()) return;
+  if (rank != 2 * lora.rank || alpha != 2 * lora.alpha)
+    refuse_setting("rank_pattern", "twice the rank, with twice the alpha",
+                   fields.value("rank_pattern", Json()));
+  lora.joined_rank_factor = 2;
 }
 
 LoraSettings settings_in(const Json& fields) {
@@ -168,9 +203,15 @@ AdapterConfig AdapterConfig::read(const Path& folder) {
     if (fields.value("task_type", Json()) == "SEQ_CLS") config.task = Task::classify;
   });
   const AdapterWeights weights(folder);
-  const std::vector<std::string> modules = weights.modules();
+  std::vector<std::string> modules = weights.modules();
+  std::erase_if(modules, [](const std::string& module) {
+    return module.ends_with(".experts") || module.ends_with(".experts.base_layer");
+  });
   reading_json(path, [&] {
-    config.lora.targets = targets_of(fields.at("target_modules"), modules);
+    read_parameters(fields, config.lora);
+    const Json targets = field_of(fields, "target_modules");
+    const bool has_layers = !targets.empty() || config.lora.parameters.value().empty();
+    if (has_layers && !modules.empty()) config.lora.targets = targets_of(targets, modules);
     read_tables(fields, weights, config.lora);
   });
   return config;
@@ -203,6 +244,12 @@ std::string AdapterConfig::to_text(const Model& model) const {
       {"bias", "none"},
       {"fan_in_fan_out", model.stores_inputs_first},
       {"inference_mode", true}};
+  if (!model.adapted_parameters.empty()) fields["target_parameters"] = model.adapted_parameters;
+  if (lora.joined_rank_factor > 1) {
+    fields["rank_pattern"][joined_pattern] = lora.joined_rank_factor * lora.rank;
+    fields["alpha_pattern"][joined_pattern] =
+        static_cast<double>(lora.joined_rank_factor) * lora.alpha;
+  }
   if (!revision.empty()) fields["revision"] = revision;
   const bool holds_pooler = std::ranges::any_of(model.tensors, [](const TensorSpec& tensor) {
     return !tensor.frozen && is_pooler_module(module_of(tensor.name));

@@ -57,19 +57,13 @@ std::string module_of(const std::string& tensor) { return tensor.substr(0, tenso
 
 bool is_embedding_module(const std::string& module) {
   const std::string name = last_part_of(module);
-  return name == "embed_tokens" || name == "wte" || name == "word_embeddings";
+  return name == "embed_tokens" || name == "wte" || name == "embed_in" || name == "word_embeddings";
 }
 
 bool is_token_head_module(const std::string& module) { return last_part_of(module) == "lm_head"; }
 
 bool is_pooler_module(const std::string& module) {
   return ("." + module).ends_with(".pooler.dense") || last_part_of(module) == "pooler";
-}
-
-std::string factor_name(const std::string& weight, char factor) {
-  const std::size_t dot = weight.rfind('.');
-  return fmt::format("{}{}.lora_{}{}", peft_prefix, weight.substr(0, dot), factor,
-                     dot == std::string::npos ? "" : weight.substr(dot));
 }
 
 AdapterWeights::AdapterWeights(const Path& folder)
@@ -100,7 +94,8 @@ Index AdapterWeights::rows_of(bool (*is_wanted)(const std::string& module)) cons
 
 Index AdapterWeights::classifier_rows() const {
   return rows_of([](const std::string& module) {
-    return module.ends_with(".classifier") || module.ends_with(".score");
+    return module.ends_with(".classifier") || module.ends_with(".classifier.out_proj") ||
+           module.ends_with(".score");
   });
 }
 
@@ -115,11 +110,19 @@ void AdapterWeights::check(const Model& model, const LoraSettings& lora,
   const auto refuse = [&](const std::string& problem) {
     return InputError(fmt::format(
         "the adapter {} is for another model or other targets: {}. The modules adapted here are {}",
-        folder_.string(), problem, fmt::join(model.adapted_modules, ", ")));
+        folder_.string(), problem,
+        fmt::format("{:.400}", fmt::to_string(fmt::join(model.adapted_modules, ", ")))));
   };
   auto unmatched = reader_.shapes();
   std::vector<TensorSpec> expected;
   const auto expect = [&](const TensorSpec& stored, bool is_needed) {
+    // The reader checks the shapes of the stacks of experts.
+    const StoredPart part = stored_parts(stored.name, stored.shape, {}).front();
+    if (part.stacking != StoredPart::Stacking::none) {
+      if (!reader_.holds(stored)) throw refuse("it has no tensor " + part.name);
+      unmatched.erase(part.name);
+      return expected.push_back(stored);
+    }
     auto match = unmatched.extract(stored.name);
     for (const std::string& name : stored.other_names) {
       if (match.empty()) match = unmatched.extract(name);

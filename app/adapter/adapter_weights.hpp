@@ -18,8 +18,7 @@ bool is_token_rows(const TensorSpec& tensor);
 /// goes on without the rest. That is therefore stored under these names too, which PEFT tolerates.
 std::optional<std::string> name_in_transformers(const std::string& stored);
 bool is_copy_for_transformers(const std::string& stored);
-/// The name of the factor `A` or `B` that adapts a weight.
-std::string factor_name(const std::string& weight, char factor);
+
 std::string module_of(const std::string& tensor);
 /// These take a module's whole name, or its ending.
 bool is_embedding_module(const std::string& module);

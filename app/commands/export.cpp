@@ -9,6 +9,7 @@
 #include "app/export/trained_weights.hpp"
 #include "app/options/run_options.hpp"
 #include "app/terminal/console.hpp"
+#include "io/weights/hub_cache.hpp"
 
 namespace lockstep {
 namespace {
@@ -52,7 +53,8 @@ DType trained_dtype_of(const Json& identity) {
 }
 
 /// These two return the type that they wrote.
-DType export_checkpoint(const Path& checkpoint, const ExportOrder& order) {
+DType export_checkpoint(const Path& checkpoint, const ExportOrder& order,
+                        const std::string& base_model = "") {
   CheckpointReader reader(checkpoint);
   reader.open_all_shards();
   const Manifest& manifest = reader.manifest();
@@ -62,6 +64,12 @@ DType export_checkpoint(const Path& checkpoint, const ExportOrder& order) {
   SmallFiles companions = reader.small_files();
   upgrade_companions(companions, manifest, unused_name(order.folder.string() + ".files"));
   declare_dtype(companions, dtype);
+  if (!base_model.empty()) {
+    ExportForm form = ExportForm::among(companions);
+    if (form.carried.empty()) throw InputError("--model needs --merge");
+    form.source = find_model(base_model);
+    form.add_to(companions);
+  }
 
   const std::optional<Inputs> start =
       is_too_narrow(dtype, trained) ? start_of(manifest.identity) : std::nullopt;
@@ -74,13 +82,17 @@ DType export_checkpoint(const Path& checkpoint, const ExportOrder& order) {
 
 DType export_folder(const Path& source, const ExportOrder& order) {
   const bool is_adapter = is_present(source / adapter_config_name);
-  const SafetensorsReader weights(source, is_adapter ? "adapter_model" : "model");
-  std::vector<TensorSpec> tensors;
-  for (const auto& [name, shape] : weights.shapes()) tensors.push_back({name, shape, true, {}, ""});
-  const auto is_usual = [](const TensorSpec& tensor) {
-    return tensor.shape.size() == 1 || tensor.shape.size() == 2;
-  };
+  SafetensorsReader weights(source, is_adapter ? "adapter_model" : "model");
   const Path config = source / (is_adapter ? base_config_name : "config.json");
+  if (!is_adapter && is_present(config))
+    weights.expect_form({.carried = carried_patterns(read_json_object(config))});
+  std::vector<TensorSpec> tensors;
+  for (const auto& [name, shape] : weights.shapes()) {
+    if (!matches_any(weights.form().carried, name)) tensors.push_back({name, shape, true, {}, ""});
+  }
+  const auto is_usual = [](const TensorSpec& tensor) {
+    return !tensor.shape.empty() && tensor.shape.size() <= 3;
+  };
   if (tensors.empty() || !std::ranges::all_of(tensors, is_usual) || !is_present(config)) {
     throw InputError(fmt::format("{}: expected a model that Lockstep wrote", source.string()));
   }
@@ -90,6 +102,7 @@ DType export_folder(const Path& source, const ExportOrder& order) {
   const DType stored = weights.common_dtype(tensors);
   const DType dtype = order.dtype.value_or(stored);
   SmallFiles companions = companion_files(source, read_json_object(config), dtype);
+  ExportForm::of(weights).add_to(companions);
   if (is_adapter) companions[adapter_config_name] = read_bytes(source / adapter_config_name);
 
   const Path identity = source / "../identity.json";
@@ -130,18 +143,19 @@ DType export_merged(const TrainedWeights& weights, const std::string& base_model
 
 void run_export(const Options& options) {
   const auto [merges, file_bytes] = options.read<ExportOptions>();
-  if (options.has("model") && !merges) throw InputError("--model needs --merge");
   const TrainedWeights weights = TrainedWeights::find(options.path());
+  const std::string base_model = options.has("model") ? options.text("model") : "";
+  if (!base_model.empty() && !merges && !weights.is_checkpoint)
+    throw InputError("--model needs --merge");
   const ExportOrder order{free_folder(options.text("out")),
                           options.read<RunOptions>({"export-dtype"}).export_dtype, file_bytes};
   if (merges) {
-    const std::string base_model = options.has("model") ? options.text("model") : "";
     const DType dtype = export_merged(weights, base_model, order);
     return say(fmt::format("merged {} into {} in {}", weights.describe(), order.folder.string(),
                            name_of(dtype)));
   }
-  const DType dtype =
-      (weights.is_checkpoint ? export_checkpoint : export_folder)(weights.folder, order);
+  const DType dtype = weights.is_checkpoint ? export_checkpoint(weights.folder, order, base_model)
+                                            : export_folder(weights.folder, order);
   const std::string what =
       weights.step ? fmt::format("step {}", *weights.step) : weights.folder.string();
   say(fmt::format("wrote {} to {} in {}", what, order.folder.string(), name_of(dtype)));

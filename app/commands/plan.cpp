@@ -21,7 +21,7 @@ void run_plan(const Options& options) {
   Site site = Site::survey(layout, node_ranks, private_resident_bytes());
 
   Recipe recipe = Recipe::read(options, Command::plan);
-  ModelFolder source = ModelFolder::read(recipe);
+  ModelFolder source = ModelFolder::read(recipe, layout.slicing());
   std::optional<RecipeData> data;
   try {
     if (!recipe.data.empty()) data = RecipeData::read(recipe, source);

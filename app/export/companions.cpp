@@ -26,7 +26,7 @@ void describe_text(const TextEncoder& encoder, TokenizerUse use, const Model& mo
 /// Whether transformers would score another token of some rows than the run did.
 bool scores_padding(const Inputs& inputs) {
   if (!inputs.model.classifies_by_last_token || inputs.recipe.skips_padding) return false;
-  const Json padding = field_of(inputs.config, "pad_token_id");
+  const Json padding = field_of(text_part_of(inputs.config), "pad_token_id");
   return std::ranges::any_of(sample_of(inputs.data), [&](const Example& example) {
     return !example.ids.empty() && padding == example.ids.back();
   });
@@ -46,6 +46,12 @@ SmallFiles model_files(const Inputs& inputs, Json config, DType dtype) {
   return files;
 }
 
+void add_export_form(const Inputs& inputs, SmallFiles& files) {
+  const ExportForm form = inputs.checkpoint ? ExportForm::of(*inputs.checkpoint)
+                                            : ExportForm{form_in_use(inputs.model.file_form, {})};
+  form.add_to(files);
+}
+
 /// The commit of a model in the hub's cache, whose branches may move on.
 std::string commit_of(const Inputs& inputs) {
   const std::string name = inputs.model_folder.filename();
@@ -59,7 +65,7 @@ std::string commit_of(const Inputs& inputs) {
 SmallFiles companions_of(const Inputs& inputs, DType dtype) {
   const Recipe& recipe = inputs.recipe;
   Json config = inputs.config;
-  if (scores_padding(inputs)) config["pad_token_id"] = nullptr;
+  if (scores_padding(inputs)) text_part_of(config)["pad_token_id"] = nullptr;
   SmallFiles files = model_files(inputs, config, dtype);
   if (recipe.lora.rank > 0) {
     // Random weights are in no folder.
@@ -67,6 +73,8 @@ SmallFiles companions_of(const Inputs& inputs, DType dtype) {
         recipe.random_init ? "" : recipe.to_json().at("model").get<std::string>();
     files[adapter_config_name] =
         AdapterConfig{recipe.lora, base, commit_of(inputs), recipe.task}.to_text(inputs.model);
+  } else {
+    add_export_form(inputs, files);
   }
   return files;
 }
@@ -74,14 +82,19 @@ SmallFiles companions_of(const Inputs& inputs, DType dtype) {
 SmallFiles merged_companions(const Inputs& inputs, DType dtype) {
   const Model& model = inputs.model;
   Json config = inputs.config;
-  if (model.head_table >= 0)
+  if (model.head_table >= 0) {
     config["tie_word_embeddings"] = model.head_table == model.embedding_table;
+    text_part_of(config)["tie_word_embeddings"] = model.head_table == model.embedding_table;
+  }
   const Path trained_config = Path(inputs.recipe.adapter) / base_config_name;
   if (model.classifies_by_last_token && is_present(trained_config)) {
-    const Json trained = read_json_object(trained_config);
-    if (trained.contains("pad_token_id")) config["pad_token_id"] = trained["pad_token_id"];
+    const Json whole = read_json_object(trained_config);
+    const Json& trained = text_part_of(whole);
+    if (trained.contains("pad_token_id"))
+      text_part_of(config)["pad_token_id"] = trained["pad_token_id"];
   }
   SmallFiles files = model_files(inputs, config, dtype);
+  add_export_form(inputs, files);
   const std::vector<Token> ends = declared_end_tokens(inputs.recipe.adapter);
   if (model.head_table >= 0) name_end_tokens(files, ends);
   return files;

@@ -37,11 +37,11 @@ SmallFiles for_an_adapter(SmallFiles companions) {
 }  // namespace
 
 Export::Export(const Path& folder, const std::vector<TensorSpec>& tensors, DType dtype,
-               const SmallFiles& companions, Index file_bytes)
+               const SmallFiles& companions, Index file_bytes, const SafetensorsReader* source)
     : is_adapter_(companions.contains(adapter_config_name)),
       dtype_(dtype),
       files_(folder, is_adapter_ ? under_adapter_names(tensors, companions) : tensors, dtype,
-             is_adapter_ ? for_an_adapter(companions) : companions, file_bytes),
+             is_adapter_ ? for_an_adapter(companions) : companions, file_bytes, source),
       survival_(dtype) {}
 
 void Export::compare_with(const Inputs& start) {

@@ -11,7 +11,8 @@ namespace lockstep {
 class Export {
  public:
   Export(const Path& folder, const std::vector<TensorSpec>& tensors, DType dtype,
-         const SmallFiles& companions, Index file_bytes = ModelExport::usual_file_bytes);
+         const SmallFiles& companions, Index file_bytes = ModelExport::usual_file_bytes,
+         const SafetensorsReader* source = nullptr);
 
   /// If the type is too narrow for a run that began with these inputs, `publish` will say how much
   /// of its update survives.

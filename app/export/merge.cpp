@@ -22,6 +22,7 @@ constexpr Index merged_at_once = Index{1} << 22;
 struct Factors {
   std::vector<float> left;
   std::vector<float> right;
+  Index rank;
 };
 
 std::vector<float> read_factor(const AdapterWeights& adapter, const TensorSpec& factor,
@@ -36,15 +37,13 @@ std::vector<float> read_factor(const AdapterWeights& adapter, const TensorSpec& 
   return turned;
 }
 
-std::optional<Factors> factors_of(const TensorSpec& weight, const Model& model,
-                                  const AdapterWeights& adapter) {
-  const auto find = [&](char factor) {
-    return std::ranges::find(model.tensors, factor_name(weight.name, factor), &TensorSpec::name);
-  };
-  if (find('A') == model.tensors.end()) return std::nullopt;
-  const bool turned = model.stores_inputs_first;
-  return Factors{read_factor(adapter, *find(turned ? 'A' : 'B'), turned),
-                 read_factor(adapter, *find(turned ? 'B' : 'A'), turned)};
+Factors factors_of(const AdaptedWeight& adapted, const Model& model,
+                   const AdapterWeights& adapter) {
+  const bool turned = adapted.stores_inputs_first;
+  const TensorSpec& a = model.tensors[adapted.adapter.a];
+  const TensorSpec& b = model.tensors[adapted.adapter.b];
+  return {read_factor(adapter, turned ? a : b, turned),
+          read_factor(adapter, turned ? b : a, turned), adapted.adapter.rank};
 }
 
 /// Where they are unknown, they get the names that transformers would give them.
@@ -83,12 +82,15 @@ DType merge_adapter(const Path& adapter_folder, const std::string& base_model,
 
   UpdateSurvival survival(dtype);
   std::vector<float> before;
-  const Index rank = recipe.lora.rank;
-  const auto scale = static_cast<float>(recipe.lora.alpha / static_cast<double>(rank));
+  const auto scale = static_cast<float>(recipe.lora.alpha / static_cast<double>(recipe.lora.rank));
+  std::map<std::string, const AdaptedWeight*> adapted;
+  for (const AdaptedWeight& each : model.adapted_weights)
+    adapted[model.tensors[each.weight].name] = &each;
   Workers workers(even_share_of_processors(1));
   std::vector<float> values;
   for (const TensorSpec& weight : weights) {
-    const std::optional<Factors> factors = factors_of(weight, model, adapter);
+    std::optional<Factors> factors;
+    if (adapted.contains(weight.name)) factors = factors_of(*adapted[weight.name], model, adapter);
     const Index columns = weight.columns();
     const Index rows_at_once = ceil_div(merged_at_once, columns);
     for (Index first = 0; first < weight.rows(); first += rows_at_once) {
@@ -106,8 +108,9 @@ DType merge_adapter(const Path& adapter_folder, const std::string& base_model,
                                      : read(first * columns, before);
       }
       workers.for_each(factors ? rows : 0, [&](Index row) {
-        add_low_rank_row(std::span(factors->left).subspan((first + row) * rank, rank),
-                         factors->right, scale, std::span(values).subspan(row * columns, columns));
+        add_low_rank_row(
+            std::span(factors->left).subspan((first + row) * factors->rank, factors->rank),
+            factors->right, scale, std::span(values).subspan(row * columns, columns));
       });
       merged.append(weight, values);
       if (measures) survival.add(before, values);

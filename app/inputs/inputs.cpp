@@ -25,6 +25,7 @@ std::string foreign_head(const Json& config) {
 std::optional<SafetensorsReader> open_weights(const Recipe& recipe, const ModelFolder& source) {
   if (recipe.random_init) return std::nullopt;
   SafetensorsReader weights(source.path);
+  weights.expect_form(source.model.file_form);
   if (const std::string head = foreign_head(source.config); !head.empty())
     weights.leave_out(head + ".");
   return weights;
@@ -93,8 +94,8 @@ struct OpenedModel {
 };
 
 /// The recipe's model, with the labels that its adapter was trained on.
-OpenedModel open_source(Recipe& recipe) {
-  ModelFolder source = ModelFolder::read(recipe);
+OpenedModel open_source(Recipe& recipe, const Slicing& slicing = {}) {
+  ModelFolder source = ModelFolder::read(recipe, slicing);
   std::optional<SafetensorsReader> weights = open_weights(recipe, source);
   std::vector<std::string> notes = source.new_rows.describe(recipe);
   if (const std::string head = foreign_head(source.config); weights && !head.empty()) {
@@ -105,6 +106,11 @@ OpenedModel open_source(Recipe& recipe) {
     source.has_own_pooler = true;
     notes.push_back(fmt::format("{} has no pooler, so a new one starts from random values",
                                 source.path.string()));
+  }
+  if (!source.model.has_known_class && recipe.trains) {
+    notes.push_back(
+        fmt::format("transformers has no {}; docs/models.md shows how to load the export there",
+                    source.model.class_name));
   }
   if (!recipe.adapter.empty()) {
     source.has_own_pooler = AdapterWeights(recipe.adapter).has_whole_pooler();
@@ -213,8 +219,8 @@ void read_in_stored_order(const Inputs& inputs, const TensorSpec& tensor, Index 
 
 }  // namespace
 
-Inputs Inputs::read(Recipe recipe) {
-  OpenedModel opened = open_source(recipe);
+Inputs Inputs::read(Recipe recipe, const Slicing& slicing) {
+  OpenedModel opened = open_source(recipe, slicing);
   const ModelFolder& source = opened.source;
   // Reading data takes long, so only a classifier, whose head follows its labels, waits for that.
   if (opened.weights && recipe.task != Task::classify)
@@ -237,7 +243,8 @@ Inputs Inputs::without_data(Recipe recipe, const std::vector<std::string>& label
 
 void Inputs::initial_weights(const TensorSpec& tensor, Index first, std::span<float> values) const {
   const std::string module = module_of(tensor.name);
-  if (!classifier_rows.empty() && (module == "classifier" || module == "score")) {
+  if (!classifier_rows.empty() &&
+      (module == "classifier" || module == "classifier.out_proj" || module == "score")) {
     return read_chosen_rows(*this, tensor, classifier_rows, first, values);
   }
   read_in_stored_order(*this, tensor, first, values);

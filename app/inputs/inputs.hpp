@@ -29,7 +29,7 @@ struct Inputs {
   NewRows new_rows = {};
   std::vector<std::string> notes = {};  ///< How the model differs from its files.
 
-  static Inputs read(Recipe recipe);
+  static Inputs read(Recipe recipe, const Slicing& slicing = {});
   /// The model and its weights alone. A classifier gets these `labels`.
   static Inputs without_data(Recipe recipe, const std::vector<std::string>& labels);
 

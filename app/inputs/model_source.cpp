@@ -17,8 +17,9 @@ bool has_classifier(const Json& config) {
 
 Model build_for(const Recipe& recipe, const ModelFolder& source, Index labels) {
   return reading_json(source.path / "config.json", [&] {
-    return build_model(source.config, {recipe.task, labels, source.has_trained_head, recipe.drops,
-                                       recipe.lora, source.has_own_pooler});
+    return build_model(source.config,
+                       {recipe.task, labels, source.has_trained_head, recipe.drops, recipe.lora,
+                        source.has_own_pooler, recipe.router_loss, source.slicing});
   });
 }
 
@@ -83,22 +84,28 @@ std::optional<PreparedHeader> first_prepared_header(const std::vector<Path>& dat
   return std::nullopt;
 }
 
-ModelFolder ModelFolder::read(Recipe& recipe) {
+ModelFolder ModelFolder::read(Recipe& recipe, const Slicing& slicing) {
   const Path folder = find_model(recipe.model, recipe.revision);
   ModelFolder source{folder, read_json_object(folder / "config.json"), {}, false};
   source.has_trained_head =
       reading_json(folder / "config.json", [&] { return has_classifier(source.config); });
+  source.slicing = slicing;
   follow_earlier_formats(recipe);
   recipe.format.encoding.added_tokens = recipe.added_tokens;
   source.new_rows = NewRows::find(recipe, folder, vocabulary_in(source, recipe.task));
-  if (recipe.lora.embedding.is_whole) source.config["vocab_size"] = source.new_rows.stored;
-  grow_vocabulary(source.config, source.new_rows);
+  if (recipe.lora.embedding.is_whole)
+    text_part_of(source.config)["vocab_size"] = source.new_rows.stored;
+  grow_vocabulary(text_part_of(source.config), source.new_rows);
   if (recipe.lora.rank > 0 && recipe.trains) {
     // An adapter that lacked a new row would leave it to chance when PEFT loads it.
     recipe.train_rows_of(source.new_rows.tokens);
     if (recipe.chooses_tokens) recipe.train_rows_of(source.new_rows.named);
   }
   const Model& model = source.model = build_for(recipe, source, 2);
+  if (slicing.owners > 1 && !model.routing) {
+    throw InputError(fmt::format("--expert-ranks: expected 1, since {} has no experts, found {}",
+                                 recipe.model, slicing.owners));
+  }
   if (recipe.seq_len == 0) recipe.seq_len = std::clamp<Index>(model.max_positions, 2, 2048);
   if (model.has_position_limit && recipe.seq_len > model.max_positions) {
     throw InputError(

@@ -16,9 +16,10 @@ struct ModelFolder {
   bool has_trained_head;
   NewRows new_rows = {};
   bool has_own_pooler = false;  ///< See `ModelChoices`. It takes effect with `set_labels`.
+  Slicing slicing = {};
 
   /// Also resolves the recipe's length of rows, and lets LoRA train the rows of added tokens.
-  static ModelFolder read(Recipe& recipe);
+  static ModelFolder read(Recipe& recipe, const Slicing& slicing = {});
   /// Once the data has settled the tokens that LoRA trains.
   void add_token_rows(const Recipe& recipe);
   /// A classifier's head, and the config that is exported with it, follow the labels of the data.

@@ -20,7 +20,8 @@ Site survey(const Communicator& world, const Layout& layout) {
   return world.make_together([&] { return Site::survey(layout, node.size(), held_bytes); });
 }
 
-Inputs read_together(const Communicator& world, const Options& options, Command command) {
+Inputs read_together(const Communicator& world, const Options& options, Command command,
+                     const Slicing& slicing) {
   Recipe recipe = world.make_together([&] { return Recipe::read(options, command); });
   world.require_same("the recipe", recipe.to_yaml());
   const JobRanks ranks(world, world.node());
@@ -28,7 +29,7 @@ Inputs read_together(const Communicator& world, const Options& options, Command 
   std::optional<Inputs> inputs;
   ranks.together([&] {
     const ProgressBar bar("reading the data", 0);
-    inputs.emplace(Inputs::read(std::move(recipe))).recipe.reading_ranks = nullptr;
+    inputs.emplace(Inputs::read(std::move(recipe), slicing)).recipe.reading_ranks = nullptr;
   });
   return std::move(inputs).value();
 }
@@ -46,7 +47,7 @@ Job::Job(const Communicator& world, const Options& options, Command command)
       device_(world.make_together(
           [&] { return std::make_unique<Device>(layout_.threads, binding_.gpu); })),
       site_(survey(world, layout_)),
-      inputs_(read_together(world, options, command)) {
+      inputs_(read_together(world, options, command, layout_.slicing())) {
   return_free_memory();
   require_same_on_all_ranks();
 }
@@ -148,8 +149,8 @@ void Job::make_plan() {
 
 std::string Job::start_engine(const Communicator& participants) {
   const RunPlan& plan = plan_.value();
-  const Topology& topology =
-      topology_.emplace(Topology::create(participants, plan.placement().shard_size));
+  const Topology& topology = topology_.emplace(
+      Topology::create(participants, plan.placement().shard_size, plan.placement().expert_ranks));
   collectives_ = make_collectives(topology, binding_.nccl_obstacle.has_value());
   const Kernels* kernels = participants.make_together([] { return &tuned_kernels(); });
   const Machine machine{device_->space(),

@@ -40,12 +40,20 @@ void declare_placement(OptionList& list, LayoutRequest& request) {
            "Where activations await the backward pass");
 }
 
+void declare_expert_ranks(OptionList& list, LayoutRequest& request) {
+  list.add("expert-ranks", request.expert_ranks, value_types::whole(1, Layout::most_ranks),
+           "Ranks among which a block's experts stay put, while tokens travel")
+      .by_default("1");
+}
+
 void require_possible_shards(const Options& options, const LayoutRequest& request, int ranks) {
   const int shard_size = request.shard_size.value_or(1);
   if (shard_size > ranks)
     options.reject("shard-size", fmt::format("a whole number from 1 to {}", ranks));
   if (ranks % shard_size != 0)
     options.reject("shard-size", fmt::format("a divisor of the {} ranks", ranks));
+  if (ranks % request.expert_ranks != 0)
+    options.reject("expert-ranks", fmt::format("a divisor of the {} ranks", ranks));
   if (request.zero == 0 && shard_size > 1)
     options.reject("shard-size", "1, since --zero 0 shards nothing");
 }
@@ -70,6 +78,7 @@ void Layout::declare(OptionList& list) {
   list.add("allow-mixed-processors", allows_mixed_processors, boolean(),
            "Run on GPUs or CPUs of several kinds; bits then follow the layout");
   declare_placement(list, request);
+  declare_expert_ranks(list, request);
   list.add("offload-dir", offload_folder, text("DIR"),
            "Node-local scratch for disk ($TMPDIR or /tmp)");
   list.add("device-memory", budgets[Tier::device], byte_size(),
@@ -126,6 +135,7 @@ std::string Layout::shared_part() const {
 Settings settings_of(LayoutRequest request) {
   OptionList list;
   declare_placement(list, request);
+  if (request.expert_ranks > 1) declare_expert_ranks(list, request);
   Settings settings;
   for (const Option& option : list) settings.emplace_back(option.name, option.yaml());
   return settings;
@@ -133,9 +143,11 @@ Settings settings_of(LayoutRequest request) {
 
 Settings settings_of(const Placement& placement) {
   const Homes& homes = placement.homes;
-  return settings_of(LayoutRequest{placement.zero, placement.shard_size, placement.wave,
-                                   placement.recompute, homes.optimizer, homes.weights,
-                                   homes.activations});
+  LayoutRequest request{placement.zero,      placement.shard_size, placement.wave,
+                        placement.recompute, homes.optimizer,      homes.weights,
+                        homes.activations};
+  request.expert_ranks = placement.expert_ranks;
+  return settings_of(request);
 }
 
 std::string as_typed(const Settings& settings) {

@@ -29,6 +29,8 @@ struct Layout {
   /// `processors` is this rank's share, the default number of threads.
   static Layout read(const Options& options, Command command, int ranks, int processors);
 
+  Slicing slicing() const { return {request.expert_ranks}; }
+
   /// What all ranks must have in common.
   std::string shared_part() const;
 };

@@ -56,6 +56,8 @@ void ModelRecipe::declare_model(OptionList& list) {
   list.add("dropout", drops, boolean(), "Train with the dropout that config.json asks for")
       .by_default("true")
       .omitted_at_default();
+  list.add("router-loss", router_loss, real(Range::not_negative),
+           "The weight of a mixture's balance loss (as transformers would apply from config.json)");
   list.add("scored-token", skips_padding, choice<bool>({{"unpadded", true}, {"last", false}}),
            "A decoder classifies by its last token that is not padding, or by the last")
       .by_default("unpadded")

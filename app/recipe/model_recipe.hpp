@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,7 @@ struct ModelRecipe {
   std::vector<std::string> added_tokens;  ///< Spellings, in the order in which they get ids.
   Task task = Task::language_model;
   bool drops = false;
+  std::optional<double> router_loss;
   bool skips_padding = false;  ///< When a decoder looks for the last token to classify by.
   bool has_padding = false;    ///< Whether that is a choice; resolved from the model.
 

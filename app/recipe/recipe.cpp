@@ -51,8 +51,11 @@ void Recipe::resolve_length(Index rows) {
 
 void Recipe::choose_decayed(std::vector<TensorSpec>& tensors) const {
   for (TensorSpec& tensor : tensors) {
+    if (tensor.is_constant) continue;
+    const bool is_bias =
+        tensor.name.ends_with(".bias") || tensor.name.find("_bias") != std::string::npos;
     if (decayed == Decayed::linear && is_embedding_table(tensor)) tensor.decays = false;
-    if (decayed == Decayed::weights && !tensor.name.ends_with(".bias")) tensor.decays = true;
+    if (decayed == Decayed::weights && !is_bias) tensor.decays = true;
     if (decayed == Decayed::all) tensor.decays = true;
   }
 }

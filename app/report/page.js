@@ -92,6 +92,7 @@ document.title = `${runs.map((run) => run.name).join(", ")} – Lockstep report`
 part("verdicts").append(...verdicts.map(verdictCard));
 part("costs").append(html("div", { class: "pair" }, timeCard(ownRuns), memoryCard(ownRuns)));
 part("costs").hidden = ownRuns.length === 0;
+showTable("experts", ["Block", ...runs.map(runLabel)], expertRows(runs));
 showTable("events", ["Run", "Step", "Kind", "Message"], runs.flatMap(eventRows));
 part("settings").append(settingsTable(runs));
 if (ownRuns.length > 1) {

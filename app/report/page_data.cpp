@@ -58,6 +58,29 @@ Json time_by_part(const StepLog& log) {
   return parts;
 }
 
+/// By block, over the last tenth of the steps.
+Json loads_by_block(const StepLog& log) {
+  constexpr std::string_view prefix = "expert_load/";
+  const auto recent_mean = [](std::span<const double> values) {
+    double sum = 0;
+    double count = 0;
+    for (const double value : values.last(ceil_div(std::ssize(values), 10))) {
+      if (std::isnan(value)) continue;
+      sum += value;
+      ++count;
+    }
+    return sum / count;
+  };
+  Json blocks = Json::object();
+  for (const auto& [name, values] : log.columns()) {
+    if (!name.starts_with(prefix)) continue;
+    const std::string block = name.substr(prefix.size());
+    blocks[block] = {{"load", recent_mean(values)},
+                     {"idle", recent_mean(log.column("idle_experts/" + block))}};
+  }
+  return blocks;
+}
+
 /// Of the job that took the last step, since each may have had another layout.
 Json memory_by_tier(const RecordedRun& run) {
   const std::vector<Index>& steps = run.metrics.steps();
@@ -143,6 +166,7 @@ Json page_data_of(const RecordedRun& run, std::size_t stretches) {
             {"curves", curves_of(run, stretches)},
             {"time", time_by_part(run.metrics)},
             {"memory", memory_by_tier(run)},
+            {"experts", loads_by_block(run.metrics)},
             {"jobs", Json::array()},
             {"events", events_for_page(run.events)},
             {"event_count", run.events.size()},

@@ -1,4 +1,4 @@
-// Settings side by side, jobs and events.
+// Settings and experts side by side, jobs and events.
 
 function tableCard(headings, rows) {
   const head = html("thead", {}, html("tr", {}, headings.map((heading) => html("th", {}, heading))));
@@ -35,6 +35,13 @@ function settingsTable(runs) {
     ...settingRows("Model", own((run) => run.config)),
     ...settingRows("transformers", runs.map((run) => (run.is_of_transformers ? run.recipe : {}))),
   ]);
+}
+
+function expertRows(runs) {
+  const inCell = ({ load, idle } = {}) =>
+    (load == null ? "–" : `${load.toFixed(2)}${idle > 0 ? `; ${idle.toFixed(1)} experts idle` : ""}`);
+  const blocks = keysOfAll(runs.map((run) => run.experts)).sort((a, b) => a - b);
+  return blocks.map((block) => tableRow([block, ...runs.map((run) => inCell(run.experts[block]))]));
 }
 
 function jobRows(run) {

@@ -26,8 +26,10 @@ void FinalModel::write(Run& run, const std::function<void()>& between_groups) co
   Job& job = run.job();
   std::optional<Export> model;
   run.on_leader([&] {
+    // Its files have been open since the start, so it does not matter if they have moved.
+    const std::optional<SafetensorsReader>& source = job.inputs().checkpoint;
     model.emplace(run.folder().model_folder(), trained_tensors(job.inputs().model.tensors), dtype,
-                  companions);
+                  companions, ModelExport::usual_file_bytes, source ? &*source : nullptr);
     model.value().compare_with(job.inputs());
   });
   if (job.world().any(best.step() > 0 && best.step() < steps)) {

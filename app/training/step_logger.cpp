@@ -2,9 +2,38 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <cmath>
+#include <numeric>
 #include "app/terminal/console.hpp"
 
 namespace lockstep {
+
+namespace {
+
+/// A block's load is the rows of its busiest expert over those of an even share.
+void add_routing(const StepResult& step, const Model& model, nlohmann::ordered_json& line) {
+  const auto& [experts, rows] = step.expert_loads;
+  nlohmann::ordered_json loads;
+  nlohmann::ordered_json idle;
+  double most = 0;
+  std::span rest(rows);
+  for (const Index block : model.routed_blocks) {
+    const auto own = rest.first(experts);
+    rest = rest.subspan(experts);
+    const double load = static_cast<double>(std::ranges::max(own) * experts) /
+                        static_cast<double>(std::reduce(own.begin(), own.end()));
+    most = std::max(most, load);
+    loads[std::to_string(block)] = std::round(load * 1000) / 1000;
+    idle[std::to_string(block)] = std::ranges::count(own, 0);
+  }
+  line["balance_loss"] = step.balance_loss;
+  line["most_expert_load"] = std::round(most * 1000) / 1000;
+  line["expert_load"] = loads;
+  line["idle_experts"] = idle;
+}
+
+}  // namespace
 
 StepLogger::StepLogger(Run& run, StepMeter& meter, Index origin)
     : run_(run), meter_(meter), bar_("step", run.job().inputs().recipe.steps, origin) {}
@@ -18,6 +47,7 @@ void StepLogger::note(const TakenStep& taken, const Stepper& stepper) {
                               {"targets", taken.targets},         {"digest", nullptr},
                               {"seconds", lap.spent.total()},     {"examples", taken.examples},
                               {"tokens", taken.tokens},           {"epoch", stepper.epochs()}};
+  if (!taken.expert_loads.rows.empty()) add_routing(taken, inputs.model, line);
   if (scale) line["loss_scale"] = *scale;
   if (scale || inputs.recipe.spike_factor > 0) line["skipped"] = taken.overflow || taken.was_spike;
   if (taken.overflow && run_.job().leads()) {

@@ -106,7 +106,7 @@ void compare_weights(Job& job) {
   const Region region("reading all weights");
   const Communicator& world = job.world();
   Engine& engine = job.engine();
-  const bool is_sharded = engine.placement().shards_weights();
+  const bool is_sharded = engine.placement().shards_weights() || engine.placement().parts_experts();
   const int sets = is_sharded ? engine.shard_group().size() : 1;
   if (sets < world.size()) {
     require_agreement(job, is_sharded ? engine.shard_group().rank() : 0, sets,

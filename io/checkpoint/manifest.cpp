@@ -98,7 +98,7 @@ bool is_possible(const std::vector<Index>& shape) {
   for (const Index extent : shape) {
     if (extent < 1 || __builtin_mul_overflow(elements, extent, &elements)) return false;
   }
-  return shape.size() == 1 || shape.size() == 2;
+  return !shape.empty() && shape.size() <= 3;
 }
 
 void require_every_element_once(const Manifest& manifest) {

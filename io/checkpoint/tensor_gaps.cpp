@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "io/checkpoint/reader.hpp"
-#include "io/weights/safetensors.hpp"
+#include "io/weights/export_form.hpp"
 
 namespace lockstep {
 namespace {
@@ -20,9 +20,22 @@ class ComparedSide {
       checkpoint_.emplace(folder).open_all_shards();
       tensors_ = checkpoint_->manifest().tensors;
     }
-    for (Index number = 0; number < std::ssize(tensors_); ++number) {
-      numbers_[tensors_[number].name] = number;
+    number_tensors();
+  }
+
+  /// An export may name and stack a checkpoint's tensors in another way. If it is of the same
+  /// model, it is read in the checkpoint's terms.
+  void follow(ComparedSide& other) {
+    if (!model_ || !other.checkpoint_) return;
+    model_->expect_form(ExportForm::among(other.checkpoint_->small_files()).form);
+    try {
+      model_->check(other.tensors_, {"*.default*"});
+    } catch (const InputError&) {
+      return model_->expect_form({});
     }
+    tensors_ = other.tensors_;
+    dtype_ = model_->common_dtype(tensors_);
+    number_tensors();
   }
 
   const std::vector<TensorSpec>& tensors() const { return tensors_; }
@@ -63,16 +76,27 @@ class ComparedSide {
   }
 
  private:
+  void number_tensors() {
+    numbers_.clear();
+    for (Index number = 0; number < std::ssize(tensors_); ++number) {
+      numbers_[tensors_[number].name] = number;
+    }
+  }
+
   void open_model(const Path& folder) {
     const bool is_adapter = is_present(folder / "adapter_config.json");
     const SafetensorsReader& model = model_.emplace(folder, is_adapter ? "adapter_model" : "model");
+    std::vector<std::string> scalars;  // Only a tower has them.
     for (const auto& [name, shape] : model.shapes()) {
-      if (shape.size() != 1 && shape.size() != 2) continue;  // No run writes one; `check` says so.
+      if (shape.empty()) {
+        scalars.push_back(name);
+        continue;
+      }
       TensorSpec& tensor = tensors_.emplace_back();
       tensor.name = name;
       tensor.shape = shape;
     }
-    model.check(tensors_, {});
+    model.check(tensors_, scalars);
     // An adapter repeats some tensors for transformers.
     std::erase_if(tensors_, [&](const TensorSpec& tensor) {
       return is_adapter && tensor.name.find(".default") != std::string::npos;
@@ -144,6 +168,8 @@ void compare_state(ComparedSides& sides, std::string_view state, TensorGaps& gap
 
 TensorGaps compare_tensors(const std::array<Path, 2>& folders) {
   ComparedSides sides{ComparedSide(folders[0]), ComparedSide(folders[1])};
+  sides[0].follow(sides[1]);
+  sides[1].follow(sides[0]);
   TensorGaps gaps{0, {}, {sides[0].dtype(), sides[1].dtype()}};
   compare_state(sides, master_state, gaps);
   if (!gaps.differing.empty() || !sides[0].is_checkpoint() || !sides[1].is_checkpoint())

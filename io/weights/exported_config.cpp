@@ -27,6 +27,20 @@ void shorten_phi3_rope(Json& config, Json& rope) {
   rope = shortest;
 }
 
+/// transformers 4 has fields of their own for the layers that slide.
+void spell_out_layer_types(Json& config) {
+  const Json rope = config["rope_parameters"];
+  Json full = field_of(rope, "full_attention");
+  const Json sliding_base = field_of(field_of(rope, "sliding_attention"), "rope_theta");
+  if (!full.is_object()) return;
+  if (full.contains("rope_theta")) config["rope_theta"] = full["rope_theta"];
+  if (sliding_base.is_number() && config["model_type"] == "gemma3_text")
+    config["rope_local_base_freq"] = sliding_base;
+  full.erase("rope_theta");
+  if (full.value("rope_type", "default") != "default" && field_of(config, "rope_scaling").empty())
+    config["rope_scaling"] = full;
+}
+
 /// False if it has them all already.
 bool add_end_tokens(Json& settings, const std::vector<Token>& ends) {
   const std::vector<Token> former = end_tokens_in(settings);
@@ -44,16 +58,31 @@ bool add_end_tokens(Json& settings, const std::vector<Token>& ends) {
 
 // transformers 4 ignores `rope_parameters`, and would silently fall back to its default base.
 Json portable_config(Json config) {
+  // Exports are never quantised.
+  config.erase("quantization_config");
+  if (field_of(config, "text_config").is_object())
+    config["text_config"] = portable_config(config["text_config"]);
+  const Json type = field_of(config, "model_type");
+  if (type == "gemma3_text" || type == "olmo3") {
+    if (config.contains("rope_parameters")) spell_out_layer_types(config);
+    return config;
+  }
   const bool has_older = !config.value("rope_scaling", Json()).empty();
   Json rope = config.value(has_older ? "rope_scaling" : "rope_parameters", Json());
   if (!rope.is_object()) return config;
   if (rope.contains("rope_theta")) config["rope_theta"] = rope["rope_theta"];
+  const char* share = "partial_rotary_factor";
+  if (type == "gpt_neox") {
+    if (rope.contains("rope_theta")) config["rotary_emb_base"] = rope["rope_theta"];
+    if (rope.contains(share)) config["rotary_pct"] = rope[share];
+  }
+  if (rope.contains(share) && rope[share] != 1) config[share] = rope[share];
   rope.erase("rope_theta");
   if (rope.value("rope_type", rope.value("type", Json("default"))) == "default") {
     if (has_older) config["rope_parameters"] = std::exchange(config["rope_scaling"], nullptr);
     return config;
   }
-  if (field_of(config, "model_type") == "phi3" && rope.contains("long_factor")) {
+  if (type == "phi3" && rope.contains("long_factor")) {
     shorten_phi3_rope(config, rope);
   }
   config["rope_scaling"] = rope;
@@ -71,6 +100,8 @@ std::vector<Token> declared_end_tokens(const Path& folder) {
     if (!is_present(path)) continue;
     const Json settings = read_json_object(path);
     std::vector<Token> tokens = reading_json(path, [&] { return end_tokens_in(settings); });
+    if (tokens.empty())
+      tokens = reading_json(path, [&] { return end_tokens_in(field_of(settings, "text_config")); });
     if (!tokens.empty()) return tokens;
   }
   return {};

@@ -30,22 +30,6 @@ Path make_partial_folder(const Path& folder) {
   return partial;
 }
 
-std::vector<std::vector<TensorSpec>> cut_into_files(const std::vector<TensorSpec>& tensors,
-                                                    DType dtype, Index file_bytes) {
-  std::vector<std::vector<TensorSpec>> files;
-  Index room = 0;
-  for (const TensorSpec& tensor : tensors) {
-    const Index bytes = tensor.elements() * size_of(dtype);
-    if (bytes > room) {
-      files.emplace_back();
-      room = file_bytes;
-    }
-    files.back().push_back(tensor);
-    room -= bytes;
-  }
-  return files;
-}
-
 }  // namespace
 
 SmallFiles companion_files(const Path& source, const Json& config, DType dtype,
@@ -91,6 +75,9 @@ void write_small_files(const Path& folder, const SmallFiles& files) {
 void declare_dtype(SmallFiles& companions, DType dtype) {
   Json config = parse_object(companions["config.json"]);
   config["dtype"] = config["torch_dtype"] = torch_name(dtype);
+  // transformers loads the text model alone in the type that its own section names.
+  if (field_of(config, "text_config").is_object())
+    config["text_config"]["dtype"] = config["text_config"]["torch_dtype"] = torch_name(dtype);
   companions["config.json"] = config.dump(2) + "\n";
 }
 
@@ -100,15 +87,62 @@ ScratchFolder::~ScratchFolder() {
 }
 
 ModelExport::ModelExport(Path folder, const std::vector<TensorSpec>& tensors, DType dtype,
-                         const SmallFiles& companions, Index file_bytes)
+                         const SmallFiles& companions, Index file_bytes,
+                         const SafetensorsReader* source)
     : folder_(std::move(folder)),
       partial_{make_partial_folder(folder_)},
       dtype_(dtype),
       is_adapter_(companions.contains("adapter_config.json")),
-      files_(cut_into_files(tensors, dtype,
-                            is_adapter_ ? std::numeric_limits<Index>::max() : file_bytes)) {
-  write_small_files(partial_.path(), companions);
+      form_(ExportForm::among(companions).form) {
+  const ExportForm taken_over = ExportForm::among(companions);
+  std::optional<SafetensorsReader> opened;
+  if (source == nullptr && !taken_over.carried.empty())
+    source = &opened.emplace(taken_over.open_source());
+  FileContents stored = stored_tensors(tensors);
+  if (!taken_over.carried.empty()) std::ranges::copy(source->carried(), std::back_inserter(stored));
+  cut_into_files(stored, is_adapter_ ? std::numeric_limits<Index>::max() : file_bytes);
+
+  SmallFiles written = companions;
+  written.erase(ExportForm::file_name);
+  write_small_files(partial_.path(), written);
   if (!is_adapter_) write_index();
+  if (!taken_over.carried.empty()) copy_carried(*source);
+}
+
+std::vector<StoredPart> ModelExport::parts_of(const TensorSpec& tensor) const {
+  std::vector<StoredPart> parts = stored_parts(tensor.name, tensor.shape, form_);
+  for (std::size_t i = 0; is_adapter_ && i < tensor.other_names.size(); ++i)
+    parts.push_back({tensor.other_names[i], tensor.shape});
+  return parts;
+}
+
+ModelExport::FileContents ModelExport::stored_tensors(const std::vector<TensorSpec>& tensors) {
+  std::vector<StoredPart> firsts;
+  for (const TensorSpec& tensor : tensors) {
+    for (const StoredPart& part : parts_of(tensor)) {
+      if (members_[part.name]++ == 0) firsts.push_back(part);
+    }
+  }
+  FileContents stored;
+  for (const StoredPart& part : firsts) {
+    const Index members = members_[part.name];
+    stored.emplace_back(part.name, StoredTensor{stored_name(dtype_), part.stored_shape(members), 0,
+                                                members * part.elements() * size_of(dtype_)});
+  }
+  return stored;
+}
+
+void ModelExport::cut_into_files(const FileContents& tensors, Index file_bytes) {
+  Index room = 0;
+  for (const auto& tensor : tensors) {
+    if (tensor.second.bytes > std::max<Index>(room, 0) || files_.empty()) {
+      files_.emplace_back();
+      room = file_bytes;
+    }
+    files_.back().push_back(tensor);
+    file_numbers_[tensor.first] = files_.size() - 1;
+    room -= tensor.second.bytes;
+  }
 }
 
 std::string ModelExport::file_name(std::size_t number) const {
@@ -121,13 +155,53 @@ void ModelExport::write_index() const {
   Json index;
   Index bytes = 0;
   for (std::size_t number = 0; number < files_.size(); ++number) {
-    for (const TensorSpec& tensor : files_[number]) {
-      index["weight_map"][tensor.name] = file_name(number);
-      bytes += tensor.elements() * size_of(dtype_);
+    for (const auto& [name, tensor] : files_[number]) {
+      index["weight_map"][name] = file_name(number);
+      bytes += tensor.bytes;
     }
   }
   index["metadata"]["total_size"] = bytes;
   write_new_file(partial_.path() / "model.safetensors.index.json", index.dump(2) + "\n");
+}
+
+void ModelExport::write(const std::string& name, Index offset, std::span<const std::byte> bytes) {
+  const std::size_t number = file_numbers_.at(name);
+  const auto file =
+      open_files_.try_emplace(number, partial_.path() / file_name(number), files_[number]).first;
+  file->second.write(name, offset, bytes);
+  if (!file->second.is_complete()) return;
+  file->second.finish();
+  open_files_.erase(file);
+  ++finished_files_;
+}
+
+void ModelExport::write_part(const StoredPart& part, Index first,
+                             std::span<const std::byte> bytes) {
+  const Index size = size_of(dtype_);
+  if (part.stacking != StoredPart::Stacking::interleaved) {
+    return write(part.name, (part.member * part.elements() + first) * size, bytes);
+  }
+  const Index members = members_.at(part.name);
+  Gathered& whole = gathered_[part.name];
+  whole.bytes.resize(members * part.elements() * size);
+  for (Index i = 0; i * size < std::ssize(bytes); ++i) {
+    std::ranges::copy(bytes.subspan(i * size, size),
+                      &whole.bytes[((first + i) * members + part.member) * size]);
+  }
+  whole.filled += std::ssize(bytes);
+  if (whole.filled < std::ssize(whole.bytes)) return;
+  write(part.name, 0, whole.bytes);
+  gathered_.erase(part.name);
+}
+
+void ModelExport::copy_carried(const SafetensorsReader& source) {
+  for (const auto& [name, tensor] : source.carried()) {
+    for (Index done = 0; done < tensor.bytes; done += std::ssize(buffer_)) {
+      buffer_.resize(std::min(tensor.bytes - done, Index{1} << 22));
+      source.read_bytes(name, done, buffer_);
+      write(name, done, buffer_);
+    }
+  }
 }
 
 void ModelExport::append(const TensorSpec& tensor, std::span<const float> values) {
@@ -139,17 +213,23 @@ void ModelExport::append(const TensorSpec& tensor, std::span<const float> values
         fmt::format("{} holds {}, which is not finite in {}", tensor.name, value, name_of(dtype_)),
         ExitCode::diverged);
   }
-  if (next_file_ < files_.size() && tensor.name == files_[next_file_].front().name) {
-    if (weights_) weights_->finish();
-    weights_.emplace(partial_.path() / file_name(next_file_), files_[next_file_], dtype_,
-                     is_adapter_);
-    ++next_file_;
+  const Index size = size_of(dtype_);
+  const Index count = std::ssize(values);
+  buffer_.resize(count * size);
+  for (Index i = 0; i < count; ++i) store_number(buffer_.data(), dtype_, i, values[i]);
+  for (const StoredPart& part : parts_of(tensor)) {
+    const Index begin = std::max(appended_, part.first);
+    const Index end = std::min(appended_ + count, part.first + part.elements());
+    if (begin >= end) continue;
+    write_part(part, begin - part.first,
+               std::span(buffer_).subspan((begin - appended_) * size, (end - begin) * size));
   }
-  weights_.value().append(values);
+  appended_ = (appended_ + count) % tensor.elements();
 }
 
 void ModelExport::publish() {
-  weights_.value().finish();
+  if (finished_files_ != files_.size())
+    throw std::logic_error(partial_.path().string() + " is incomplete");
   // From here on the folder is complete, and worth keeping under either name.
   rename_durably(partial_.release(), folder_);
 }

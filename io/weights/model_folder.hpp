@@ -7,7 +7,9 @@
 #include <utility>
 
 #include "io/text/json.hpp"
+#include "io/weights/export_form.hpp"
 #include "io/weights/safetensors.hpp"
+#include "io/weights/safetensors_writer.hpp"
 
 namespace lockstep {
 
@@ -42,25 +44,46 @@ class ModelExport {
 
   /// A file holds whole tensors, and exceeds `file_bytes` only if one of them does. With an
   /// `adapter_config.json` among the companions, all go into the one file that PEFT reads, and
-  /// each is stored under its `other_names` too.
+  /// each is stored under its `other_names` too. The companions may have an `ExportForm`, whose
+  /// source is opened anew unless it is given.
   ModelExport(Path folder, const std::vector<TensorSpec>& tensors, DType dtype,
-              const SmallFiles& companions, Index file_bytes = usual_file_bytes);
+              const SmallFiles& companions, Index file_bytes = usual_file_bytes,
+              const SafetensorsReader* source = nullptr);
 
   /// Takes all elements of all tensors, in order, and refuses any that would not be finite.
   void append(const TensorSpec& tensor, std::span<const float> values);
   void publish();
 
  private:
+  using FileContents = std::vector<std::pair<std::string, StoredTensor>>;
+
+  std::vector<StoredPart> parts_of(const TensorSpec& tensor) const;
+  FileContents stored_tensors(const std::vector<TensorSpec>& tensors);
+  void cut_into_files(const FileContents& tensors, Index file_bytes);
   std::string file_name(std::size_t number) const;
   void write_index() const;
+  void write(const std::string& name, Index offset, std::span<const std::byte> bytes);
+  void write_part(const StoredPart& part, Index first, std::span<const std::byte> bytes);
+  void copy_carried(const SafetensorsReader& source);
 
   Path folder_;
   ScratchFolder partial_;
   DType dtype_;
   bool is_adapter_;
-  std::vector<std::vector<TensorSpec>> files_;
-  std::size_t next_file_ = 0;
-  std::optional<SafetensorsWriter> weights_;
+  FileForm form_;
+  std::map<std::string, Index> members_;  ///< By stored name.
+  std::vector<FileContents> files_;
+  std::map<std::string, std::size_t> file_numbers_;
+  std::map<std::size_t, SafetensorsWriter> open_files_;
+  std::size_t finished_files_ = 0;
+  /// Tensors whose members are interleaved wait here until they are whole.
+  struct Gathered {
+    std::vector<std::byte> bytes;
+    Index filled = 0;
+  };
+  std::map<std::string, Gathered> gathered_;
+  Index appended_ = 0;  ///< Of the current tensor.
+  std::vector<std::byte> buffer_;
 };
 
 }  // namespace lockstep

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <fnmatch.h>
 
 #include <algorithm>
 #include <bit>
@@ -10,16 +9,12 @@
 #include <set>
 
 #include "io/text/json.hpp"
+#include "io/weights/mxfp4.hpp"
 
 namespace lockstep {
 namespace {
 
 static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
-
-const char* stored_name(DType dtype) {
-  if (dtype == DType::fp32) return "F32";
-  return dtype == DType::bf16 ? "BF16" : "F16";
-}
 
 std::optional<DType> stored_type_named(const std::string& name) {
   for (const DType dtype : {DType::fp32, DType::bf16, DType::fp16}) {
@@ -84,6 +79,11 @@ void read_strided(const File& file, DType dtype, const StoredTensor& tensor, Ind
 
 }  // namespace
 
+const char* stored_name(DType dtype) {
+  if (dtype == DType::fp32) return "F32";
+  return dtype == DType::bf16 ? "BF16" : "F16";
+}
+
 SafetensorsReader::SafetensorsReader(const Path& folder, const std::string& stem)
     : folder_(folder) {
   for (const Path& path : weight_files(folder, stem)) add_file(path);
@@ -117,71 +117,197 @@ void SafetensorsReader::leave_out(std::string_view prefix) {
   std::erase_if(entries_, [&](const auto& entry) { return entry.first.starts_with(prefix); });
 }
 
-const SafetensorsReader::Entry* SafetensorsReader::find_entry(const TensorSpec& tensor) const {
-  auto found = entries_.find(tensor.name);
-  for (const std::string& name : tensor.other_names) {
-    if (found == entries_.end()) found = entries_.find(name);
+void SafetensorsReader::expect_form(const FileForm& possible) {
+  std::vector<std::string> names;
+  names.reserve(entries_.size());
+  for (const Named& entry : entries_) names.push_back(entry.first);
+  form_ = form_in_use(possible, names);
+}
+
+StoredTensors SafetensorsReader::carried() const {
+  StoredTensors all;
+  for (const auto& [name, entry] : entries_) {
+    if (!matches_any(form_.carried, name)) continue;
+    if (!entry.strides.empty()) {
+      throw InputError(fmt::format(
+          "{}: tensor {} lies out of order, so it cannot be copied; save the model as safetensors",
+          files_[entry.file].path().string(), name));
+    }
+    all[name] = entry;
   }
-  if (found == entries_.end() && !tensor.tied_name.empty()) found = entries_.find(tensor.tied_name);
-  return found == entries_.end() ? nullptr : &found->second;
+  return all;
 }
 
-const SafetensorsReader::Entry& SafetensorsReader::entry_of(const TensorSpec& tensor) const {
-  if (const Entry* entry = find_entry(tensor)) return *entry;
-  throw InputError(fmt::format("{}: tensor {} of shape [{}] is missing", folder_.string(),
-                               tensor.name, fmt::join(tensor.shape, ", ")));
+void SafetensorsReader::read_bytes(const std::string& name, Index offset,
+                                   std::span<std::byte> bytes) const {
+  const Entry& entry = entries_.at(name);
+  files_[entry.file].read_at(entry.offset + offset, bytes);
 }
 
-void SafetensorsReader::check_entry(const std::string& name, const Entry& entry,
-                                    const TensorSpec& tensor) const {
+std::vector<SafetensorsReader::Source> SafetensorsReader::sources_named(
+    const std::string& name, const TensorSpec& tensor) const {
+  const auto find = [&](const std::string& stored) {
+    const auto found = entries_.find(stored);
+    return found == entries_.end() ? nullptr : &*found;
+  };
+  std::vector<Source> sources;
+  for (const StoredPart& part : stored_parts(name, tensor.shape, form_)) {
+    Source& source = sources.emplace_back(Source{part, find(part.name)});
+    if (source.values != nullptr || part.stacking != StoredPart::Stacking::new_axis ||
+        part.shape.size() != 2)
+      continue;
+    source.scales = find(part.name + "_scales");
+    if (source.scales != nullptr) source.values = find(part.name + "_blocks");
+  }
+  return sources;
+}
+
+std::vector<SafetensorsReader::Source> SafetensorsReader::sources_of(
+    const TensorSpec& tensor) const {
+  std::vector<Source> own = sources_named(tensor.name, tensor);
+  if (own.front().values != nullptr) return own;
+  std::vector<std::string> names = tensor.other_names;
+  if (!tensor.tied_name.empty()) names.push_back(tensor.tied_name);
+  for (const std::string& name : names) {
+    std::vector<Source> sources = sources_named(name, tensor);
+    if (sources.front().values != nullptr) return sources;
+  }
+  return own;
+}
+
+void SafetensorsReader::require_present(const Source& source) const {
+  if (source.values != nullptr) return;
+  const bool is_whole = source.part.stacking == StoredPart::Stacking::none;
+  throw InputError(fmt::format("{}: tensor {} {} [{}] is missing", folder_.string(),
+                               source.part.name, is_whole ? "of shape" : "for experts of shape",
+                               fmt::join(source.part.shape, ", ")));
+}
+
+void SafetensorsReader::check_entry(const Named& entry, const std::vector<Index>& shape,
+                                    bool is_packed) const {
+  const Entry& found = entry.second;
   const auto refuse = [&](const std::string& problem) {
     return InputError(
-        fmt::format("{}: tensor {}: {}", files_[entry.file].path().string(), name, problem));
+        fmt::format("{}: tensor {}: {}", files_[found.file].path().string(), entry.first, problem));
   };
-  if (entry.shape != tensor.shape) {
+  if (found.shape != shape) {
     throw refuse(fmt::format("expected the shape [{}] from config.json, found [{}]",
-                             fmt::join(tensor.shape, ", "), fmt::join(entry.shape, ", ")));
+                             fmt::join(shape, ", "), fmt::join(found.shape, ", ")));
   }
-  const std::optional<DType> dtype = stored_type_named(entry.dtype);
-  if (!dtype) throw refuse("expected the type F32, BF16 or F16, found " + entry.dtype);
-  const Index bytes = tensor.elements() * size_of(*dtype);
-  if (entry.bytes != bytes)
-    throw refuse(fmt::format("expected {} bytes, found {}", bytes, entry.bytes));
+  const std::optional<DType> dtype = stored_type_named(found.dtype);
+  if (is_packed && (found.dtype != "U8" || !found.strides.empty()))
+    throw refuse("expected the type U8, in order, found " + found.dtype);
+  if (!is_packed && !dtype)
+    throw refuse("expected the type F32, BF16 or F16, found " + found.dtype);
+  const Index bytes = StoredPart{"", shape}.elements() * (is_packed ? 1 : size_of(dtype.value()));
+  if (found.bytes != bytes)
+    throw refuse(fmt::format("expected {} bytes, found {}", bytes, found.bytes));
+}
+
+// MXFP4 has a row for each output, where the tensor has one for each input.
+void SafetensorsReader::check_source(const Source& source, Index members) const {
+  if (source.scales == nullptr)
+    return check_entry(*source.values, source.part.stored_shape(members), false);
+  const Index inputs = source.part.shape.front();
+  if (inputs % Mxfp4Rows::block != 0) {
+    throw InputError(
+        fmt::format("{}: tensor {}: MXFP4 needs a multiple of {} inputs, and config.json has {}",
+                    folder_.string(), source.values->first, Mxfp4Rows::block, inputs));
+  }
+  std::vector<Index> shape{members, source.part.shape.back(), inputs / Mxfp4Rows::block};
+  check_entry(*source.scales, shape, true);
+  shape.push_back(Mxfp4Rows::block / 2);
+  check_entry(*source.values, shape, true);
 }
 
 void SafetensorsReader::check(const std::vector<TensorSpec>& expected,
                               const std::vector<std::string>& ignored_patterns) const {
-  std::map<std::string, const TensorSpec*> by_name;
+  // By stored name. A second copy under another name would go unread, so it stays unexpected.
+  std::map<std::string, std::pair<Source, Index>> wanted;
+  const auto want = [&](const Source& source) {
+    for (const Named* entry : {source.values, source.scales}) {
+      if (entry == nullptr) continue;
+      Index& members = wanted.try_emplace(entry->first, source, 0).first->second.second;
+      members = std::max(members, source.part.member + 1);
+    }
+  };
   for (const TensorSpec& tensor : expected) {
     if (tensor.may_be_new && !holds(tensor)) continue;
-    const Entry& entry = entry_of(tensor);
-    by_name[tensor.name] = &tensor;
-    for (const std::string& name : tensor.other_names) {
-      // A second copy under another name would go unread, so it stays unexpected.
-      if (entries_.contains(name) && &entries_.at(name) == &entry) by_name[name] = &tensor;
+    for (const Source& source : sources_of(tensor)) {
+      require_present(source);
+      want(source);
     }
-    if (!tensor.tied_name.empty()) by_name[tensor.tied_name] = &tensor;
+    if (!tensor.tied_name.empty()) want(sources_named(tensor.tied_name, tensor).front());
   }
-  for (const auto& stored : entries_) {
-    const std::string& name = stored.first;
-    if (const auto found = by_name.find(name); found != by_name.end()) {
-      check_entry(name, stored.second, *found->second);
-    } else if (std::ranges::none_of(ignored_patterns, [&](const std::string& pattern) {
-                 return fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
-               })) {
+  for (const auto& [name, entry] : entries_) {
+    if (const auto found = wanted.find(name); found != wanted.end()) {
+      check_source(found->second.first, found->second.second);
+    } else if (!matches_any(ignored_patterns, name) && !matches_any(form_.carried, name)) {
       throw InputError(
           fmt::format("{}: tensor {} is not part of the model that config.json describes",
-                      files_[stored.second.file].path().string(), name));
+                      files_[entry.file].path().string(), name));
+    }
+  }
+  carried();
+}
+
+std::span<const std::byte> SafetensorsReader::remembered(const Entry& entry, Index offset,
+                                                         Index bytes) const {
+  for (const Remembered& earlier : remembered_) {
+    if (earlier.entry == &entry && earlier.offset == offset && std::ssize(earlier.bytes) == bytes)
+      return earlier.bytes;
+  }
+  if (remembered_.size() == 4) remembered_.pop_front();
+  std::vector<std::byte> read(bytes);
+  files_[entry.file].read_at(entry.offset + offset, read);
+  return remembered_.emplace_back(Remembered{&entry, offset, std::move(read)}).bytes;
+}
+
+void SafetensorsReader::read_mxfp4(const Source& source, Index first,
+                                   std::span<float> values) const {
+  const Index inputs = source.part.shape.front();
+  const Index outputs = source.part.shape.back();
+  const Index end = first + std::ssize(values);
+  // A few elements of one input need only their own rows.
+  const bool is_one_input = first / outputs == (end - 1) / outputs;
+  const Index first_row = is_one_input ? first % outputs : 0;
+  const Index rows = is_one_input ? end - first : outputs;
+  const auto rows_of = [&](const Named* entry, Index per_byte) {
+    const Index row_bytes = inputs / per_byte;
+    return remembered(entry->second, (source.part.member * outputs + first_row) * row_bytes,
+                      rows * row_bytes);
+  };
+  const Mxfp4Rows stored{rows_of(source.values, 2), rows_of(source.scales, Mxfp4Rows::block),
+                         inputs};
+  for (Index row = 0; row < rows; ++row) {
+    const Index output = first_row + row;
+    for (Index input = ceil_div(first - output, outputs); input * outputs + output < end; ++input) {
+      values[input * outputs + output - first] = stored.at(row, input);
     }
   }
 }
 
-void SafetensorsReader::read_entry(const Entry& entry, Index first, std::span<float> values) const {
+void SafetensorsReader::read_source(const Source& source, Index first,
+                                    std::span<float> values) const {
+  require_present(source);
+  if (source.scales != nullptr) return read_mxfp4(source, first, values);
+  const Entry& entry = source.values->second;
+  const StoredPart& part = source.part;
   const DType dtype = stored_type_named(entry.dtype).value();
   const File& file = files_[entry.file];
-  if (entry.strides.empty()) {
-    return read_in_order(file, dtype, entry.offset + first * size_of(dtype), values);
+  if (part.stacking == StoredPart::Stacking::interleaved) {
+    if (!entry.strides.empty())
+      throw InputError(
+          fmt::format("{}: tensor {} lies out of order", file.path().string(), part.name));
+    const Index members = entry.shape.back() / part.shape.back();
+    const std::byte* all = remembered(entry, 0, entry.bytes).data();
+    for (Index i = 0; i < std::ssize(values); ++i)
+      values[i] = load_number(all, dtype, (first + i) * members + part.member);
+    return;
   }
+  first += part.member * part.elements();
+  if (entry.strides.empty())
+    return read_in_order(file, dtype, entry.offset + first * size_of(dtype), values);
   constexpr Index block = Index{1} << 20;
   for (Index done = 0; done < std::ssize(values); done += block) {
     read_strided(file, dtype, entry, first + done,
@@ -189,79 +315,51 @@ void SafetensorsReader::read_entry(const Entry& entry, Index first, std::span<fl
   }
 }
 
-void SafetensorsReader::read(const TensorSpec& tensor, Index first, std::span<float> values) const {
-  const Entry& entry = entry_of(tensor);
-  const std::string file = files_[entry.file].path().string();
-  read_entry(entry, first, values);
-  const auto broken = std::ranges::find_if(values, [](float x) { return !std::isfinite(x); });
-  if (broken != values.end()) {
+void SafetensorsReader::read_sources(const std::vector<Source>& sources, Index first,
+                                     std::span<float> values) const {
+  for (const Source& source : sources) {
+    const Index begin = std::max(first, source.part.first);
+    const Index end =
+        std::min(first + std::ssize(values), source.part.first + source.part.elements());
+    if (begin >= end) continue;
+    const std::span<float> own = values.subspan(begin - first, end - begin);
+    read_source(source, begin - source.part.first, own);
+    const auto broken = std::ranges::find_if(own, [](float x) { return !std::isfinite(x); });
+    if (broken == own.end()) continue;
     throw InputError(fmt::format("{}: tensor {}: expected finite weights, found {} at element {}",
-                                 file, tensor.name, *broken, first + (broken - values.begin())));
+                                 files_[source.values->second.file].path().string(),
+                                 source.values->first, *broken,
+                                 source.part.member * source.part.elements() + begin -
+                                     source.part.first + (broken - own.begin())));
   }
+}
+
+void SafetensorsReader::read(const TensorSpec& tensor, Index first, std::span<float> values) const {
+  const std::vector<Source> sources = sources_of(tensor);
+  read_sources(sources, first, values);
   if (tensor.tied_name.empty()) return;
-  const auto twin = entries_.find(tensor.tied_name);
-  if (twin == entries_.end() || &twin->second == &entry) return;
+  const Source twin = sources_named(tensor.tied_name, tensor).front();
+  if (twin.values == nullptr || twin.values == sources.front().values) return;
   std::vector<float> twin_values(values.size());
-  read_entry(twin->second, first, twin_values);
+  read_source(twin, first, twin_values);
   if (!std::ranges::equal(values, twin_values)) {
     throw InputError(fmt::format(
         "{}: config.json ties {} to {}, but their values differ; set tie_word_embeddings to false",
-        file, tensor.tied_name, tensor.name));
+        files_[sources.front().values->second.file].path().string(), tensor.tied_name,
+        tensor.name));
   }
 }
 
 DType SafetensorsReader::common_dtype(const std::vector<TensorSpec>& tensors) const {
-  const std::string& first = entry_of(tensors.front()).dtype;
-  const bool uniform = std::ranges::all_of(tensors, [&](const TensorSpec& tensor) {
-    return !holds(tensor) || entry_of(tensor).dtype == first;
-  });
-  return uniform ? stored_type_named(first).value() : DType::fp32;
-}
-
-SafetensorsWriter::SafetensorsWriter(const Path& path, const std::vector<TensorSpec>& tensors,
-                                     DType dtype, bool stores_other_names)
-    : file_(File::create(path)), dtype_(dtype) {
-  Json entries = {{"__metadata__", {{"format", "pt"}}}};
-  const auto describe = [&](const std::string& name, const TensorSpec& tensor, Index begin) {
-    const Index end = begin + tensor.elements() * size_of(dtype);
-    entries[name] = {
-        {"dtype", stored_name(dtype)}, {"shape", tensor.shape}, {"data_offsets", {begin, end}}};
-    return end;
-  };
-  for (const TensorSpec& tensor : tensors) bytes_ += tensor.elements() * size_of(dtype);
-  Index begin = 0;
-  Index copies_end = bytes_;
+  require_present(sources_of(tensors.front()).front());
+  std::set<std::string> types;
   for (const TensorSpec& tensor : tensors) {
-    const Index end = describe(tensor.name, tensor, begin);
-    for (std::size_t i = 0; stores_other_names && i < tensor.other_names.size(); ++i) {
-      copies_.push_back({begin, end, copies_end});
-      copies_end = describe(tensor.other_names[i], tensor, copies_end);
+    for (const Source& source : sources_of(tensor)) {
+      if (source.values != nullptr)
+        types.insert(source.scales != nullptr ? "BF16" : source.values->second.dtype);
     }
-    begin = end;
   }
-
-  std::string header = entries.dump();
-  header.resize(round_up(std::ssize(header), sizeof(std::uint64_t)), ' ');
-  const std::uint64_t length = header.size();
-  file_.append(std::as_bytes(std::span(&length, 1)));
-  file_.append(header);
-  header_bytes_ = file_.size();
-}
-
-void SafetensorsWriter::append(std::span<const float> values) {
-  buffer_.resize(values.size() * size_of(dtype_));
-  for (Index i = 0; i < std::ssize(values); ++i) store_number(buffer_.data(), dtype_, i, values[i]);
-  file_.append(buffer_);
-  for (const Copy& copy : copies_) {
-    if (written_ < copy.begin || written_ >= copy.end) continue;
-    file_.write_at(header_bytes_ + copy.place + written_ - copy.begin, buffer_);
-  }
-  written_ += std::ssize(buffer_);
-}
-
-void SafetensorsWriter::finish() const {
-  if (written_ != bytes_) throw std::logic_error(file_.path().string() + " is incomplete");
-  file_.sync();
+  return types.size() == 1 ? stored_type_named(*types.begin()).value() : DType::fp32;
 }
 
 }  // namespace lockstep

@@ -1,15 +1,20 @@
 #pragma once
 
+#include <deque>
 #include <map>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "io/weights/stored_parts.hpp"
 #include "io/weights/stored_tensor.hpp"
 #include "model/core/tensor_spec.hpp"
 
 namespace lockstep {
+
+/// Its name in a header.
+const char* stored_name(DType dtype);
 
 /// The weights in a model folder: `model.safetensors` or the files that its index lists, else
 /// `pytorch_model.bin` or the files of its index. Opening reads headers only.
@@ -24,10 +29,21 @@ class SafetensorsReader {
   /// From here on it is as if the files lacked the tensors whose names start so.
   void leave_out(std::string_view prefix);
 
+  /// From here on tensors are looked for in whichever of these forms the files have.
+  void expect_form(const FileForm& possible);
+  const FileForm& form() const { return form_; }
+  const Path& folder() const { return folder_; }
+
+  /// Those that the form carries, and some of the bytes of one.
+  StoredTensors carried() const;
+  void read_bytes(const std::string& name, Index offset, std::span<std::byte> bytes) const;
+
   /// Refuses tensors that are missing, misshapen, or neither expected nor ignored.
   void check(const std::vector<TensorSpec>& expected,
              const std::vector<std::string>& ignored_patterns) const;
-  bool holds(const TensorSpec& tensor) const { return find_entry(tensor) != nullptr; }
+  bool holds(const TensorSpec& tensor) const {
+    return sources_of(tensor).front().values != nullptr;
+  }
 
   /// Reads the elements from `first` on, and nothing else. They must be finite and, if the file
   /// holds a tied tensor twice, the same in both.
@@ -40,40 +56,39 @@ class SafetensorsReader {
   struct Entry : StoredTensor {
     std::size_t file;
   };
+  using Named = std::pair<const std::string, Entry>;
+
+  /// A part of a tensor, with its entry if there is one. MXFP4 has a second, for the scales.
+  struct Source {
+    StoredPart part;
+    const Named* values = nullptr;
+    const Named* scales = nullptr;
+  };
 
   void add_file(const Path& path);
-  const Entry* find_entry(const TensorSpec& tensor) const;
-  const Entry& entry_of(const TensorSpec& tensor) const;
-  void check_entry(const std::string& name, const Entry& entry, const TensorSpec& tensor) const;
-  void read_entry(const Entry& entry, Index first, std::span<float> values) const;
+  std::vector<Source> sources_named(const std::string& name, const TensorSpec& tensor) const;
+  /// Under the first of its names that the files have, or else under its own.
+  std::vector<Source> sources_of(const TensorSpec& tensor) const;
+  void require_present(const Source& source) const;
+  void check_entry(const Named& entry, const std::vector<Index>& shape, bool is_packed) const;
+  void check_source(const Source& source, Index members) const;
+  void read_sources(const std::vector<Source>& sources, Index first, std::span<float> values) const;
+  void read_source(const Source& source, Index first, std::span<float> values) const;
+  void read_mxfp4(const Source& source, Index first, std::span<float> values) const;
+  /// For elements that lie scattered. It stays valid until a few more have been asked for.
+  std::span<const std::byte> remembered(const Entry& entry, Index offset, Index bytes) const;
+
+  struct Remembered {
+    const Entry* entry;
+    Index offset;
+    std::vector<std::byte> bytes;
+  };
 
   Path folder_;
   std::vector<File> files_;
   std::map<std::string, Entry> entries_;
-};
-
-/// Writes one safetensors file from pieces that arrive in the order of `tensors`.
-class SafetensorsWriter {
- public:
-  /// A tensor that is also stored under its `other_names` must arrive in pieces of its own.
-  SafetensorsWriter(const Path& path, const std::vector<TensorSpec>& tensors, DType dtype,
-                    bool stores_other_names = false);
-
-  void append(std::span<const float> values);
-  void finish() const;
-
- private:
-  struct Copy {
-    Index begin, end, place;
-  };
-
-  File file_;
-  DType dtype_;
-  Index header_bytes_ = 0;
-  Index bytes_ = 0;  ///< These count from the end of the header, and leave the copies out.
-  Index written_ = 0;
-  std::vector<Copy> copies_;
-  std::vector<std::byte> buffer_;
+  FileForm form_;
+  mutable std::deque<Remembered> remembered_;
 };
 
 }  // namespace lockstep

@@ -99,7 +99,7 @@ void count_rowwise(Kernels& kernels) {
                others + bytes_of(d.output) + (d.weight.sums == nullptr ? 0 : 8 * strip_floats),
                others + narrow_bytes_of(d.output));
   };
-  kernels.rotate = [](const ExecSpace&, Matrix table, float, Matrix heads) {
+  kernels.rotate = [](const ExecSpace&, Matrix table, float, Index, Matrix heads) {
     count_needed(GpuTraffic::rotation, bytes_of(table, heads, heads));
   };
   // The cache is assumed to hold nothing for the second reading.
@@ -190,9 +190,9 @@ GpuTraffic count_traffic(const ExecSpace& space, const Model& model, const Traff
   }
   DeviceBatch batch{.size = size, .targets = size.tokens - size.rows};
   batch.target_positions = batch.target_tokens = reinterpret_cast<Token*>(memory.data());
-  if (model.rotary) {
-    batch.rotary_table =
-        Carver(endless).matrix(DType::fp32, size.tokens, model.rotary->head_size());
+  for (const Rotary& rotary : model.rotaries) {
+    batch.rotary_tables.push_back(
+        {{}, Carver(endless).matrix(DType::fp32, size.tokens, rotary.width())});
   }
 
   const Kernels kernels = counting_kernels();

@@ -1,11 +1,13 @@
+#include <fmt/format.h>
+
 #include "model/architecture/architecture.hpp"
 
+#include <cmath>
 #include <stdexcept>
 #include <utility>
 
-#include "model/architecture/tensor_maker.hpp"
-#include "model/parts/feed_forward.hpp"
-#include "model/parts/self_attention.hpp"
+#include "model/architecture/block_maker.hpp"
+#include "model/core/errors.hpp"
 #include "model/units/embedding.hpp"
 #include "model/units/logit_head.hpp"
 
@@ -24,17 +26,14 @@ class Assembly {
 
   void run() {
     add_embedding();
-    for (const BlockSpec& block : of_.blocks) add_block(block);
+    BlockMaker blocks(model_, of_, choices_.slicing, make_);
+    for (Index number = 0; number < std::ssize(of_.blocks); ++number) blocks.add(number);
     add_head();
     make_.finish();
   }
 
  private:
-  std::string module(const std::string& name) const { return prefix_ + name; }
-  std::vector<std::string> modules(std::vector<std::string> names) const {
-    for (std::string& name : names) name = module(name);
-    return names;
-  }
+  std::string module(const std::string& name) const { return names_.base + name; }
   std::optional<Norm> norm_if_named(const std::string& name, Index columns, const NormSpec& spec) {
     return name.empty() ? std::nullopt : std::optional(make_.norm(module(name), columns, spec));
   }
@@ -42,18 +41,19 @@ class Assembly {
     return names_.embedding_projection.empty() ? of_.hidden : of_.embedding_width;
   }
 
-  double product_operations(const std::vector<GroupId>& groups) const {
-    double sum = 0;
-    for (const GroupId group : groups) {
-      for (const TensorId tensor : model_.groups[group]) {
-        sum += OperationCount::of_product(model_.tensors[tensor]);
-      }
-    }
-    return sum;
+  PerLayerInputs per_layer_inputs() {
+    const Index width = of_.per_layer_width;
+    const Index all = model_.shared_columns = width * std::ssize(of_.blocks);
+    // The projection's factor of 1 / sqrt(hidden) only changes what the norm's epsilon is worth.
+    const NormSpec norm{of_.norm.kind, of_.norm.epsilon * static_cast<double>(of_.hidden)};
+    return {make_.table(module("embed_tokens_per_layer"), of_.per_layer_vocabulary, all,
+                        of_.padding_token),
+            static_cast<float>(std::sqrt(width)), of_.padding_token,
+            make_.linear(module("per_layer_model_projection"), all, of_.hidden, false),
+            make_.norm(module("per_layer_projection_norm"), width, norm)};
   }
 
   void add_embedding() {
-    prefix_ = names_.base;
     const HeldTable& held = choices_.lora.embedding;
     const TensorId tokens = model_.embedding_table =
         make_.token_table(module(names_.tokens), embedding_width(), held, of_.padding_token);
@@ -69,81 +69,22 @@ class Assembly {
           make_.linear(module(names_.embedding_projection), of_.hidden, embedding_width(), false);
     }
     if (!names_.positions.empty()) {
-      parts.first_position_row = of_.first_position_row;
-      parts.positions = make_.table(module(names_.positions),
-                                    of_.first_position_row + of_.max_positions, of_.hidden);
+      model_.first_position_row = static_cast<std::int32_t>(of_.first_position_row);
+      if (of_.padding_has_no_position)
+        parts.padding_position = model_.positionless_token = of_.padding_token;
+      parts.positions =
+          make_.table(module(names_.positions), of_.first_position_row + of_.max_positions,
+                      of_.hidden, parts.padding_position);
     }
     if (!names_.token_types.empty())
       parts.types = make_.table(module(names_.token_types), of_.token_types, of_.hidden);
     parts.norm = norm_if_named(names_.embedding_norm, of_.hidden, of_.norm);
     parts.dropout = make_.dropout(of_.embedding_dropout);
     parts.factor = static_cast<float>(of_.embedding_factor);
+    if (of_.per_layer_width > 0) parts.per_layer = per_layer_inputs();
     for (const GroupId group : make_.close_groups()) groups.push_back(group);
     model_.layers.push_back(std::make_unique<Embedding>(groups, parts));
     model_.unit_names.emplace_back("the embedding");
-  }
-
-  std::unique_ptr<Sublayer> sublayer(const AttentionSpec& spec, const BlockSpec& block) {
-    const AttentionShape& shape = spec.shape;
-    if (spec.rotates && of_.rotary.value().head_size() != shape.head_size) {
-      throw std::logic_error(prefix_ + "attention has heads of another size than the rotary table");
-    }
-    BlockOperations& operations = model_.operations.blocks.back();
-    operations.per_attended_key = 12.0 * static_cast<double>(shape.query_width());
-    operations.mask = spec.mask;
-
-    const std::vector<Index> widths =
-        spec.query_key_value.size() == 1
-            ? std::vector{shape.whole_width()}
-            : std::vector{shape.query_width(), shape.key_width(), shape.key_width()};
-    const auto head_norm = [&](const std::string& name, Index all_heads) {
-      return norm_if_named(name, spec.norms_each_head ? shape.head_size : all_heads, block.norm);
-    };
-    return std::make_unique<SelfAttention>(
-        AttentionParts{.shape = shape,
-                       .projections = make_.projections(modules(spec.query_key_value), widths,
-                                                        of_.hidden, spec.has_input_biases),
-                       .is_grouped = spec.groups_by_key_head,
-                       .query_norm = head_norm(spec.query_norm, shape.query_width()),
-                       .key_norm = head_norm(spec.key_norm, shape.key_width()),
-                       .clip = spec.clip,
-                       .rotates = spec.rotates,
-                       .score_factor = static_cast<float>(spec.score_factor),
-                       .mask = spec.mask,
-                       .dropout = make_.dropout(spec.dropout),
-                       .output = make_.linear(module(spec.output), of_.hidden, shape.query_width(),
-                                              spec.has_output_bias, of_.output_deviation_factor)});
-  }
-
-  std::unique_ptr<Sublayer> sublayer(const MlpSpec& spec, const BlockSpec& /*block*/) {
-    const Index width = spec.width * (spec.activation ? spec.activation->inputs_per_output() : 2);
-    const std::vector<Index> widths(spec.up.size(), width / std::ssize(spec.up));
-    Projections up = make_.projections(modules(spec.up), widths, of_.hidden, spec.has_biases);
-    const Linear down = make_.linear(module(spec.down), of_.hidden, spec.width, spec.has_biases,
-                                     of_.output_deviation_factor);
-    return std::make_unique<FeedForward>(std::move(up), spec.activation, down);
-  }
-
-  template <class Kinds>
-  Residual residual(const BlockSpec& block, const std::string& norm, const Kinds& part,
-                    double dropout) {
-    return {block.norm_place, make_.norm(module(norm), of_.hidden, block.norm),
-            std::visit([&](const auto& spec) { return sublayer(spec, block); }, part),
-            make_.dropout(dropout)};
-  }
-
-  void add_block(const BlockSpec& block) {
-    const std::size_t number = model_.operations.blocks.size();
-    model_.unit_names.push_back(names_.base + names_.blocks + std::to_string(number));
-    prefix_ = model_.unit_names.back() + ".";
-    BlockOperations& operations = model_.operations.blocks.emplace_back();
-    Residual mixer = residual(block, block.mixer_norm, block.mixer, block.mixer_dropout);
-    Residual feed_forward =
-        residual(block, block.feed_forward_norm, block.feed_forward, block.feed_forward_dropout);
-    const std::vector<GroupId> groups = make_.close_groups();
-    operations.per_token = product_operations(groups);
-    model_.layers.push_back(
-        std::make_unique<TransformerBlock>(groups, std::move(mixer), std::move(feed_forward)));
   }
 
   void mask_dummy_tokens(HeadParts& parts) {
@@ -174,10 +115,12 @@ class Assembly {
   }
 
   void add_head() {
-    prefix_ = names_.base;
     const Index width = embedding_width();
     HeadParts parts{of_.hidden, norm_if_named(names_.final_norm, of_.hidden, of_.norm)};
-    if (of_.is_encoder() && choices_.has_own_pooler) {
+    if (!names_.classifier_inner.empty()) {
+      parts.inner_dropout = make_.dropout(of_.classifier_dropout);
+      parts.inner = make_.classifier(names_.classifier_inner, width, width, true);
+    } else if (of_.is_encoder() && choices_.has_own_pooler) {
       parts.inner = make_.new_pooler(module(names_.head_inner), width);
     } else if (!names_.head_inner.empty()) {
       parts.inner = make_.linear(module(names_.head_inner), width, of_.hidden, of_.is_encoder());
@@ -187,7 +130,8 @@ class Assembly {
     const bool classifies = choices_.task == Task::classify;
     if (classifies) {
       parts.dropout = make_.dropout(of_.classifier_dropout);
-      parts.projection = make_.classifier(names_.classifier, width, of_.is_encoder());
+      parts.projection =
+          make_.classifier(names_.classifier, choices_.labels, width, of_.is_encoder());
       model_.ignored_names.emplace_back("lm_head.*");
     } else {
       parts.factor = static_cast<float>(of_.logit_factor);
@@ -195,13 +139,14 @@ class Assembly {
       parts.projection = {model_.head_table, of_.vocabulary, width,
                           model_.tensors[model_.head_table].frozen};
       parts.trained_rows = model_.head_rows;
+      if (of_.logit_cap > 0) parts.cap = {Activation::soft_cap, static_cast<float>(of_.logit_cap)};
       mask_dummy_tokens(parts);
     }
     std::vector<GroupId> groups = make_.close_groups();
     if (model_.head_table == model_.embedding_table) {
       groups.insert(groups.end(), token_groups_.begin(), token_groups_.end());
     }
-    model_.operations.per_target = product_operations(groups);
+    model_.operations.per_target = make_.product_operations(groups);
     model_.head = std::make_unique<LogitHead>(groups, std::move(parts));
     model_.unit_names.emplace_back("the head");
   }
@@ -211,7 +156,7 @@ class Assembly {
   const ModuleNames& names_;
   const ModelChoices& choices_;
   TensorMaker make_;
-  std::string prefix_;
+
   std::vector<GroupId> token_groups_;
 };
 
@@ -220,17 +165,27 @@ class Assembly {
 Model assemble(const Architecture& architecture, const ModelChoices& choices) {
   const bool classifies = choices.task == Task::classify;
   Model model{architecture.hidden, architecture.vocabulary, architecture.max_positions,
-              architecture.rotary};
+              architecture.rotaries};
+  model.file_form = architecture.file_form;
   model.ignored_names = architecture.ignored_names;
   model.has_position_limit = !architecture.names.positions.empty();
   model.stores_inputs_first = architecture.stores_inputs_first;
-  model.class_name = architecture.family +
-                     (classifies ? "ForSequenceClassification" : architecture.language_model);
-  model.has_token_types = !architecture.names.token_types.empty();
+  model.class_name =
+      architecture.family + (classifies ? architecture.classifier : architecture.language_model);
+  model.has_known_class = !classifies || architecture.has_known_classifier;
+  model.has_type_table = !architecture.names.token_types.empty();
+  model.has_token_types = model.has_type_table && architecture.tells_texts_apart;
+  // transformers' classifiers have no balance loss.
+  model.balance_weight =
+      choices.balance_weight.value_or(classifies ? 0 : architecture.balance_weight);
   model.objective =
       classifies ? label_objective(choices.labels) : next_token_objective(model.vocabulary);
   model.classifies_by_last_token = classifies && !architecture.is_encoder();
   Assembly(model, architecture, choices).run();
+  if (!model.routing && choices.balance_weight > 0.0) {
+    throw InputError(fmt::format("--router-loss needs a mixture of experts, and this {} has none",
+                                 model.class_name));
+  }
   return model;
 }
 

@@ -4,18 +4,10 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <set>
 
 #include "model/core/errors.hpp"
 
 namespace lockstep {
-namespace {
-
-bool targets_module(const std::string& target, const std::string& module) {
-  return target == "all-linear" || module == target || module.ends_with("." + target);
-}
-
-}  // namespace
 
 TensorSpec TensorMaker::describe(const std::string& name, std::vector<Index> shape,
                                  Initializer initializer) const {
@@ -56,6 +48,17 @@ std::vector<GroupId> TensorMaker::close_groups() {
   return groups;
 }
 
+TensorId TensorMaker::parameter(const std::string& name, std::vector<Index> shape,
+                                Initializer initializer) {
+  return add(describe(name, std::move(shape), initializer));
+}
+
+TensorId TensorMaker::constant(const std::string& name) {
+  TensorSpec tensor = describe(name, {1}, {1, 0});
+  tensor.is_constant = true;
+  return add(std::move(tensor));
+}
+
 TensorId TensorMaker::table(const std::string& module, Index rows, Index columns, Token zero_row) {
   return add(describe(module + ".weight", {rows, columns},
                       {0, static_cast<float>(architecture_.deviation), zero_row}));
@@ -63,9 +66,11 @@ TensorId TensorMaker::table(const std::string& module, Index rows, Index columns
 
 Norm TensorMaker::norm(const std::string& module, Index columns, const NormSpec& spec) {
   const NormKind kind = spec.kind;
-  Norm made{columns, static_cast<float>(spec.epsilon), kind != NormKind::rms};
-  if (kind != NormKind::layer_without_weights)
-    made.weight = add(describe(module + ".weight", {columns}, {1, 0}));
+  Norm made{columns, static_cast<float>(spec.epsilon),
+            kind == NormKind::layer || kind == NormKind::layer_without_weights};
+  made.adds_one = kind == NormKind::rms_adding_one;
+  if (kind != NormKind::layer_without_weights && kind != NormKind::rms_without_weights)
+    made.weight = parameter(module + ".weight", {columns}, {made.adds_one ? 0.0F : 1.0F, 0});
   if (kind == NormKind::layer) made.bias = add(describe(module + ".bias", {columns}, {}));
   return made;
 }
@@ -89,9 +94,44 @@ Projections TensorMaker::projections(const std::vector<std::string>& modules,
   }
   for (std::size_t i = 0; i < modules.size(); ++i) {
     if (has_bias) all.layers[i].bias = add(describe(modules[i] + ".bias", {outputs[i]}, {}));
-    all.layers[i].adapter = adapt(modules[i], all.layers[i]);
+    if (targets_.take_layer(modules[i])) all.layers[i].adapter = adapt(modules[i], all.layers[i]);
   }
   return all;
+}
+
+Linear TensorMaker::router(const std::string& module, Index experts, bool has_bias) {
+  const Index hidden = architecture_.hidden;
+  Linear layer{parameter(module + ".weight", {experts, hidden}, usual_values()), experts, hidden,
+               freezes()};
+  if (has_bias) layer.bias = parameter(module + ".bias", {experts}, {});
+  if (targets_.take_router(module)) layer.adapter = adapt(module, layer);
+  return layer;
+}
+
+TensorMaker::ExpertMaker TensorMaker::experts(const std::string& module, const MixtureSpec& spec) {
+  const LoraTargets::OfExperts adapted = targets_.take_experts(module);
+  return [this, module, spec, adapted](Index number) {
+    const std::string suffix = fmt::format("[{}]", number);
+    const auto layer = [&](const char* name, Index outputs, Index inputs) {
+      std::vector<Index> shape{outputs, inputs};
+      if (spec.stores_inputs_first) std::ranges::reverse(shape);
+      Linear made{parameter(fmt::format("{}.{}{}", module, name, suffix), shape, usual_values()),
+                  outputs, inputs, freezes(), spec.stores_inputs_first};
+      if (spec.has_biases)
+        made.bias = parameter(fmt::format("{}.{}_bias{}", module, name, suffix), {outputs}, {});
+      return made;
+    };
+    const Index hidden = architecture_.hidden;
+    Expert expert{layer("gate_up_proj", 2 * spec.width, hidden), spec.nonlinearity,
+                  layer("down_proj", hidden, spec.width)};
+    // PEFT wraps the module once for each tensor, so the first one's adapter lies deeper.
+    if (adapted.up) {
+      expert.up.adapter = adapt(module + (adapted.down ? ".base_layer" : ""), expert.up,
+                                choices_.lora.joined_rank_factor, suffix);
+    }
+    if (adapted.down) expert.down.adapter = adapt(module, expert.down, 1, suffix);
+    return expert;
+  };
 }
 
 TensorId TensorMaker::token_table(const std::string& module, Index columns, const HeldTable& held,
@@ -124,8 +164,9 @@ std::optional<TokenRows> TensorMaker::token_rows(TensorId table, const HeldTable
   return TokenRows{rows, table, whole.columns(), std::move(tokens)};
 }
 
-Linear TensorMaker::classifier(const std::string& module, Index inputs, bool has_bias) {
-  return trained_whole(module, choices_.labels, inputs, has_bias, !choices_.has_trained_head);
+Linear TensorMaker::classifier(const std::string& module, Index outputs, Index inputs,
+                               bool has_bias) {
+  return trained_whole(module, outputs, inputs, has_bias, !choices_.has_trained_head);
 }
 
 Linear TensorMaker::new_pooler(const std::string& module, Index width) {
@@ -146,25 +187,24 @@ Linear TensorMaker::trained_whole(const std::string& module, Index outputs, Inde
   return layer;
 }
 
-std::optional<Adapter> TensorMaker::adapt(const std::string& module, const Linear& layer) {
+Adapter TensorMaker::adapt(const std::string& module, const Linear& layer, Index rank_factor,
+                           const std::string& suffix) {
   const LoraSettings& lora = choices_.lora;
-  linear_modules_.push_back(module);
-  const auto matches = [&](const std::string& target) { return targets_module(target, module); };
-  if (lora.rank == 0 || (!lora.targets.empty() && std::ranges::none_of(lora.targets, matches)))
-    return std::nullopt;
-
+  const Index rank = lora.rank * rank_factor;
   const auto matrix = [&](const char* letter, Index rows, Index columns, float bound) {
-    return add({.name = fmt::format("base_model.model.{}.lora_{}.weight", module, letter),
+    return add({.name = fmt::format("base_model.model.{}.lora_{}.weight{}", module, letter, suffix),
                 .shape = {rows, columns},
                 .initializer = {.uniform_bound = bound},
                 .tied_name = "",
                 .may_be_new = true});
   };
-  return Adapter{
-      matrix("A", lora.rank, layer.inputs, 1 / std::sqrt(static_cast<float>(layer.inputs))),
-      matrix("B", layer.outputs, lora.rank, 0), lora.rank,
+  const Adapter adapter{
+      matrix("A", rank, layer.inputs, 1 / std::sqrt(static_cast<float>(layer.inputs))),
+      matrix("B", layer.outputs, rank, 0), rank,
       static_cast<float>(lora.alpha / static_cast<double>(lora.rank)),
       site(lora.dropout, next_adapter_site_)};
+  model_.adapted_weights.push_back({layer.weight, adapter, layer.stores_inputs_first});
+  return adapter;
 }
 
 DropoutSite TensorMaker::dropout(double rate) {
@@ -177,22 +217,18 @@ DropoutSite TensorMaker::site(double rate, std::uint32_t& counter) {
   return {static_cast<float>(rate), counter++};
 }
 
-void TensorMaker::finish() {
-  if (!freezes()) return;
-  std::set<std::string> endings;
-  for (const std::string& module : linear_modules_)
-    endings.insert(module.substr(module.rfind('.') + 1));
-  const std::vector<std::string>& targets = choices_.lora.targets;
-  for (const std::string& target : targets) {
-    const auto matches = [&](const std::string& module) { return targets_module(target, module); };
-    if (std::ranges::any_of(linear_modules_, matches)) continue;
-    throw InputError(
-        fmt::format("the LoRA target '{}' matches no layer that can take an adapter; the choices "
-                    "are {} and all-linear",
-                    target, fmt::join(endings, ", ")));
+double TensorMaker::product_operations(const std::vector<GroupId>& groups) const {
+  double sum = 0;
+  for (const GroupId group : groups) {
+    for (const TensorId tensor : model_.groups[group]) {
+      sum += OperationCount::of_product(model_.tensors[tensor]);
+    }
   }
-  const bool takes_all = targets.empty() || std::ranges::count(targets, "all-linear") > 0;
-  model_.adapted_modules = takes_all ? std::vector(endings.begin(), endings.end()) : targets;
+  return sum;
+}
+
+void TensorMaker::finish() {
+  if (freezes()) targets_.finish(model_);
 }
 
 }  // namespace lockstep

@@ -17,6 +17,19 @@ bool is_positive(const nlohmann::json& value) {
 Config::Config(const nlohmann::json& object, std::string prefix)
     : object_(&object), prefix_(std::move(prefix)) {}
 
+Config Config::with_defaults(const char* fields) const {
+  const nlohmann::json defaults = nlohmann::json::parse(fields);
+  return Config(defaults, prefix_).with(*object_);
+}
+
+Config Config::with(const nlohmann::json& fields) const {
+  auto merged = std::make_shared<nlohmann::json>(*object_);
+  merged->update(fields);
+  Config config(*merged, prefix_);
+  config.own_ = std::move(merged);
+  return config;
+}
+
 const nlohmann::json* Config::find(const std::string& key) const {
   const auto found = object_->find(key);
   return found == object_->end() || found->is_null() ? nullptr : &*found;
@@ -35,7 +48,9 @@ bool Config::empty() const { return object_->empty(); }
 Config Config::section(const std::string& key) const {
   const nlohmann::json* value = find(key);
   if (value == nullptr || !value->is_object()) reject(key, "an object");
-  return Config(*value, prefix_ + key + ".");
+  Config part(*value, prefix_ + key + ".");
+  part.own_ = own_;
+  return part;
 }
 
 Index Config::integer(const std::string& key, Index lowest, Index highest,
@@ -80,6 +95,16 @@ std::vector<std::string> Config::texts(const std::string& key) const {
     reject(key, "a list of strings");
   }
   return value->get<std::vector<std::string>>();
+}
+
+std::vector<Index> Config::integers(const std::string& key) const {
+  const nlohmann::json* value = find(key);
+  if (value == nullptr) return {};
+  const auto is_whole = [](const nlohmann::json& item) { return item.is_number_integer(); };
+  if (!value->is_array() || !std::all_of(value->begin(), value->end(), is_whole)) {
+    reject(key, "a list of whole numbers");
+  }
+  return value->get<std::vector<Index>>();
 }
 
 std::vector<double> Config::positives(const std::string& key, Index count) const {

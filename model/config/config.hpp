@@ -2,6 +2,7 @@
 
 #include <nlohmann/json_fwd.hpp>
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -15,6 +16,12 @@ namespace lockstep {
 class Config {
  public:
   explicit Config(const nlohmann::json& object, std::string prefix = "");
+
+  /// With these fields, which are JSON, wherever it does not name them.
+  Config with_defaults(const char* fields) const;
+  /// With these fields in place of its own.
+  Config with(const nlohmann::json& fields) const;
+  const nlohmann::json& json() const { return *object_; }
 
   bool has(const std::string& key) const { return find(key) != nullptr; }
   /// Unlike `has`, it counts a null, for the fields where that differs from the default.
@@ -31,6 +38,7 @@ class Config {
   /// From 0 up to, but not including, 1.
   double fraction(const std::string& key, double fallback) const;
   std::vector<std::string> texts(const std::string& key) const;
+  std::vector<Index> integers(const std::string& key) const;
   std::vector<double> positives(const std::string& key, Index count) const;
   bool flag(const std::string& key, bool fallback) const;
   std::string text(const std::string& key, std::optional<std::string> fallback = {}) const;
@@ -44,6 +52,7 @@ class Config {
  private:
   const nlohmann::json* find(const std::string& key) const;
 
+  std::shared_ptr<const nlohmann::json> own_;
   const nlohmann::json* object_;
   std::string prefix_;
 };

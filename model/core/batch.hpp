@@ -37,6 +37,7 @@ struct MicroBatch {
   std::optional<std::uint64_t> dropout_key;  ///< From the seed and the step; none turns it off.
   /// To generate: by row, where its sequence starts in the key-value cache.
   std::vector<std::int32_t> cache_starts = {};
+  std::vector<std::int32_t> sequences = {};  ///< Likewise, the number of its sequence.
   /// If the rows continue sequences, by one token each: the tokens that the cache holds of each.
   std::vector<std::int32_t> cached_lengths = {};
   /// It has the largest size of its data set, and its rows are equally long. That shape comes again

@@ -23,8 +23,9 @@ struct Initializer {
 };
 
 struct TensorSpec {
-  std::string name;          ///< As in a Hugging Face checkpoint.
-  std::vector<Index> shape;  ///< One or two extents.
+  /// As in transformers. One expert's part of a stacked tensor ends with its number, as in `[3]`.
+  std::string name;
+  std::vector<Index> shape;  ///< One or two extents, or a convolution's with a 1 between them.
   bool decays = true;
   Initializer initializer;
   std::string tied_name;  ///< Another name under which a checkpoint may hold the same values.
@@ -33,8 +34,13 @@ struct TensorSpec {
   /// A new head or an adapter: if a checkpoint lacks it, it starts from its initializer.
   bool may_be_new = false;
   std::vector<std::string> other_names = {};  ///< What older and headless checkpoints call it.
+  bool is_constant = false;  ///< It is saved with the weights, but gets no gradient and no decay.
 
-  Index rows() const { return shape.size() == 1 ? 1 : shape.front(); }
+  Index rows() const {
+    Index count = 1;
+    for (std::size_t axis = 0; axis + 1 < shape.size(); ++axis) count *= shape[axis];
+    return count;
+  }
   Index columns() const { return shape.back(); }
   Index elements() const { return rows() * columns(); }
 

@@ -2,7 +2,9 @@
 
 namespace lockstep::families {
 
-Architecture bert(const Config& config) {
+namespace {
+
+Architecture like_bert(const Config& config, Index fewest_types) {
   config.only("is_decoder", "false");
   config.only("add_cross_attention", "false");
   config.only("position_embedding_type", R"("absolute")");
@@ -21,7 +23,7 @@ Architecture bert(const Config& config) {
   model.vocabulary = config.size("vocab_size", 30522);
   model.hidden = config.size("hidden_size");
   model.max_positions = config.size("max_position_embeddings", 512);
-  model.token_types = config.integer("type_vocab_size", 2, 1 << 16, 2);
+  model.token_types = config.integer("type_vocab_size", fewest_types, 1 << 16, 2);
   model.padding_token = read_padding_token(config, model.vocabulary, 0);
   model.norm = {NormKind::layer, config.positive("layer_norm_eps", 1e-12)};
   const double rate = model.embedding_dropout = config.fraction("hidden_dropout_prob", 0.1);
@@ -40,7 +42,7 @@ Architecture bert(const Config& config) {
       .feed_forward = MlpSpec{.up = {"intermediate.dense"},
                               .down = "output.dense",
                               .width = config.size("intermediate_size"),
-                              .activation = read_activation(config, "hidden_act", "gelu"),
+                              .nonlinearity = {read_activation(config, "hidden_act", "gelu")},
                               .has_biases = true},
       .norm = model.norm,
       .norm_place = NormPlace::after,
@@ -49,6 +51,26 @@ Architecture bert(const Config& config) {
       .mixer_dropout = rate,
       .feed_forward_dropout = rate};
   model.blocks.assign(read_blocks(config, "num_hidden_layers"), block);
+  return model;
+}
+
+}  // namespace
+
+Architecture bert(const Config& config) { return like_bert(config, 2); }
+
+Architecture roberta(const Config& given) {
+  const Config config = given.with_defaults(R"({"vocab_size": 50265, "pad_token_id": 1})");
+  Architecture model = like_bert(config, 1);
+  model.family = "Roberta";
+  model.names.base = "roberta.";
+  model.names.head_inner = "";
+  model.names.classifier_inner = "classifier.dense";
+  model.names.classifier = "classifier.out_proj";
+  model.ignored_names = {"lm_head.*", "*pooler.*", "*embeddings.position_ids"};
+  model.tells_texts_apart = false;
+  model.padding_has_no_position = true;
+  model.first_position_row = config.integer("pad_token_id", 0, model.max_positions - 2) + 1;
+  model.max_positions -= model.first_position_row;
   return model;
 }
 

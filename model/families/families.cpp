@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <map>
+#include <nlohmann/json.hpp>
 
 #include "model/core/errors.hpp"
 
@@ -13,9 +14,38 @@ namespace {
 Architecture read_architecture(const Config& config) {
   using namespace families;
   static const std::map<std::string, Architecture (*)(const Config&)> by_model_type{
-      {"bert", bert},           {"gpt2", gpt2},   {"llama", llama}, {"mistral", mistral},
-      {"olmo", olmo},           {"olmo2", olmo2}, {"opt", opt},     {"phi3", phi3},
-      {"phi3small", phi3small}, {"qwen2", qwen2}, {"qwen3", qwen3}};
+      {"bert", bert},
+      {"gemma2", gemma2},
+      {"gemma3", gemma3},
+      {"gemma3_text", gemma3_text},
+      {"gemma4", gemma4},
+      {"gemma4_text", gemma4_text},
+      {"gemma4_unified", gemma4_unified},
+      {"gemma4_unified_text", gemma4_unified_text},
+      {"gpt2", gpt2},
+      {"gpt_neox", gpt_neox},
+      {"gpt_oss", gpt_oss},
+      {"granite", granite},
+      {"llama", llama},
+      {"mistral", mistral},
+      {"mixtral", mixtral},
+      {"olmo", olmo},
+      {"olmo2", olmo2},
+      {"olmo3", olmo3},
+      {"olmoe", olmoe},
+      {"opt", opt},
+      {"phi3", phi3},
+      {"phi3small", phi3small},
+      {"qwen2", qwen2},
+      {"qwen3", qwen3},
+      {"qwen3_5", qwen3_5},
+      {"qwen3_5_moe", qwen3_5_moe},
+      {"qwen3_5_moe_text", qwen3_5_moe_text},
+      {"qwen3_5_text", qwen3_5_text},
+      {"qwen3_moe", qwen3_moe},
+      {"qwen3_next", qwen3_next},
+      {"roberta", roberta},
+      {"smollm3", smollm3}};
   const auto found = by_model_type.find(config.text("model_type"));
   if (found != by_model_type.end()) return found->second(config);
   std::vector<std::string> names;
@@ -26,14 +56,14 @@ Architecture read_architecture(const Config& config) {
 
 /// Another class has a head that would be thrown away without a word.
 void check_class(const Config& config, const Architecture& architecture, Task task) {
-  std::vector<std::string> classes{"Model"};
+  std::vector<std::string> classes{architecture.headless};
   if (architecture.is_encoder()) {
     classes.insert(classes.end(), {"ForMaskedLM", "ForPreTraining", "ForTokenClassification",
                                    "ForQuestionAnswering"});
   } else {
     classes.push_back(architecture.language_model);
   }
-  if (task == Task::classify) classes.emplace_back("ForSequenceClassification");
+  if (task == Task::classify) classes.push_back(architecture.classifier);
   for (std::string& name : classes) name.insert(0, architecture.family);
   for (const std::string& name : config.texts("architectures")) {
     if (std::ranges::count(classes, name) > 0) continue;
@@ -46,6 +76,22 @@ void check_class(const Config& config, const Architecture& architecture, Task ta
 
 }  // namespace
 
+const nlohmann::json& text_part_of(const nlohmann::json& config) {
+  return Config(config).has("text_config") ? config["text_config"] : config;
+}
+
+nlohmann::json& text_part_of(nlohmann::json& config) {
+  return Config(config).has("text_config") ? config["text_config"] : config;
+}
+
+std::vector<std::string> carried_patterns(const nlohmann::json& config) {
+  try {
+    return read_architecture(Config(config)).file_form.carried;
+  } catch (const InputError&) {
+    return {};
+  }
+}
+
 Model build_model(const nlohmann::json& config, const ModelChoices& choices) {
   const Config fields(config);
   const Architecture architecture = read_architecture(fields);
@@ -57,7 +103,12 @@ Model build_model(const nlohmann::json& config, const ModelChoices& choices) {
   check_class(fields, architecture, choices.task);
   if (fields.has("auto_map") && !architecture.may_have_own_code)
     fields.reject("auto_map", "no custom model code");
-  if (fields.has("quantization_config")) fields.reject("quantization_config", "no quantisation");
+  if (fields.has("quantization_config") &&
+      !(architecture.may_be_mxfp4 &&
+        fields.section("quantization_config").text("quant_method", "") == "mxfp4")) {
+    fields.reject("quantization_config",
+                  architecture.may_be_mxfp4 ? "MXFP4 or no quantisation" : "no quantisation");
+  }
   if (choices.task == Task::classify &&
       fields.text("problem_type", "single_label_classification") != "single_label_classification") {
     fields.reject("problem_type", "single_label_classification");
@@ -65,7 +116,8 @@ Model build_model(const nlohmann::json& config, const ModelChoices& choices) {
   Model model = assemble(architecture, choices);
   if (model.classifies_by_last_token) {
     const Index padding =
-        fields.integer("pad_token_id", -model.vocabulary, 1 << 24, architecture.padding_token);
+        Config(text_part_of(config))
+            .integer("pad_token_id", -model.vocabulary, 1 << 24, architecture.padding_token);
     model.unscored_token = static_cast<Token>(std::max<Index>(padding, -1));
   }
   return model;

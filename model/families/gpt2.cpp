@@ -38,7 +38,7 @@ Architecture gpt2(const Config& config) {
           MlpSpec{.up = {"mlp.c_fc"},
                   .down = "mlp.c_proj",
                   .width = config.size("n_inner", 4 * model.hidden),
-                  .activation = read_activation(config, "activation_function", "gelu_new"),
+                  .nonlinearity = {read_activation(config, "activation_function", "gelu_new")},
                   .has_biases = true},
       .norm = model.norm,
       .mixer_norm = "ln_1",

@@ -18,20 +18,19 @@ Architecture like_llama(const std::string& family, const Config& config, const D
   const Index blocks = read_blocks(config, "num_hidden_layers");
   const AttentionSpec attention{
       .shape = read_heads(config, model.hidden, "num_attention_heads", defaults),
-      .rotates = true,
+      .rotary = 0,
       .dropout = config.fraction("attention_dropout", 0)};
   model.blocks.assign(blocks, {attention, mlp, model.norm});
-  model.rotary.emplace(config, attention.shape.head_size, model.max_positions, defaults.dialect);
+  if (!defaults.rotates_by_layer_type)
+    model.rotaries.emplace_back(config, attention.shape.head_size, model.max_positions,
+                                defaults.dialect);
   return model;
 }
 
 Architecture llama(const Config& config) {
   config.only("sliding_window", "null");
   Architecture model = like_llama("Llama", config, {});
-  for (BlockSpec& block : model.blocks) {
-    read_attention_bias(config, block.attention());
-    block.mlp().has_biases = config.flag("mlp_bias", false);
-  }
+  read_biases(config, model);
   return model;
 }
 

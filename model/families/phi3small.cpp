@@ -40,7 +40,7 @@ AttentionSpec read_sparse_attention(const Config& config, Index hidden) {
       .has_input_biases = true,
       .has_output_bias = true,
       .groups_by_key_head = true,
-      .rotates = true,
+      .rotary = 0,
       .score_factor = config.flag("mup_use_scaling", true)
                           ? config.positive("mup_attn_multiplier", 1) / std::sqrt(shape.head_size)
                           : 1,
@@ -72,15 +72,15 @@ Architecture phi3small(const Config& config) {
   model.dummy_tokens = {{100256, 100256}, {100258, 100260}, {100264, 100265}, {100267, 100351}};
 
   const AttentionSpec attention = read_sparse_attention(config, model.hidden);
-  model.rotary = Rotary::of_phi3_small(config, attention.shape.head_size, model.max_positions);
+  model.rotaries = {Rotary::of_phi3_small(config, attention.shape.head_size, model.max_positions)};
   const double limit = number_or_none(config, "gegelu_limit", 20);
   const BlockSpec block{
       .mixer = attention,
       .feed_forward =
           MlpSpec{.up = {"mlp.up_proj"},
                   .width = read_intermediate(config, model.hidden),
-                  .activation = Activation{Activation::gegelu,
-                                           limit > 0 ? static_cast<float>(limit) : INFINITY},
+                  .nonlinearity = {Activation{Activation::gegelu,
+                                              limit > 0 ? static_cast<float>(limit) : INFINITY}},
                   .has_biases = true},
       .norm = model.norm,
       .feed_forward_dropout = config.fraction("ffn_dropout_prob", 0.1)};

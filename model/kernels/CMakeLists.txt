@@ -19,13 +19,15 @@ endif()
 lockstep_library(lockstep_kernels KOKKOS
   SOURCES portable/portable.cpp portable/linear.cpp portable/rowwise.cpp portable/attention.cpp
           portable/elementwise.cpp portable/optimizer.cpp portable/inspection.cpp
+          portable/recurrence.cpp portable/routing.cpp
   PUBLIC lockstep_core lockstep_host_kernels)
 
 # A CPU build compiles these only for its tests.
 lockstep_library(lockstep_gpu_kernels KOKKOS
   SOURCES gpu/activations.cpp gpu/attention.cpp gpu/attention_calls.cpp gpu/cached_attention.cpp
           gpu/elementwise.cpp gpu/flash_backward.cpp gpu/flash_forward.cpp gpu/loss.cpp gpu/norm.cpp
-          gpu/optimizer.cpp gpu/terms.cpp gpu/tiled_attention.cpp
+          gpu/gates.cpp gpu/optimizer.cpp gpu/recurrence.cpp gpu/routing.cpp gpu/terms.cpp
+          gpu/tiled_attention.cpp
   PUBLIC lockstep_core)
 set_target_properties(lockstep_gpu_kernels PROPERTIES EXCLUDE_FROM_ALL ON)
 
@@ -49,7 +51,8 @@ if(LOCKSTEP_DEVICE STREQUAL "cuda")
 else()
   target_sources(lockstep_kernels PRIVATE
     cpu/cpu.cpp cpu/linear.cpp cpu/elementwise.cpp cpu/rowwise.cpp cpu/attention.cpp
-    cpu/cached_attention.cpp cpu/onednn.cpp cpu/optimizer.cpp)
+    cpu/cached_attention.cpp cpu/convolution.cpp cpu/delta_rule.cpp cpu/onednn.cpp
+    cpu/optimizer.cpp cpu/routing.cpp)
   target_link_libraries(lockstep_kernels PRIVATE lockstep_onednn OpenMP::OpenMP_CXX)
   lockstep_vectorised(lockstep_kernels)
   if(LOCKSTEP_SANITIZE MATCHES address)

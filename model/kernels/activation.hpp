@@ -6,10 +6,10 @@ namespace lockstep {
 
 /// A function of each element. `gegelu` is of neighbouring pairs, and so halves a row.
 struct Activation {
-  enum Kind { gelu, gelu_tanh, relu, tanh, clamp, gegelu };
+  enum Kind { gelu, gelu_tanh, relu, tanh, clamp, gegelu, identity, sigmoid, soft_cap };
 
   Kind kind = gelu;
-  float limit = INFINITY;  ///< Of `clamp` and `gegelu`.
+  float limit = INFINITY;  ///< Of `clamp`, `gegelu` and `soft_cap`.
 
   LOCKSTEP_INLINE Index inputs_per_output() const { return kind == gegelu ? 2 : 1; }
 };
@@ -26,6 +26,15 @@ LOCKSTEP_INLINE Sloped clamped(float x, float lowest, float highest) {
   const bool is_cut = (x < lowest || x > highest) && fabsf(x) < INFINITY;
   if (!is_cut) return {x, 1};
   return {x < lowest ? lowest : highest, 0};
+}
+
+LOCKSTEP_INLINE float logistic(float x) { return 1 / (1 + expf(-x)); }
+
+/// limit tanh(x / limit). As in `clamped`, an overflow stays visible.
+LOCKSTEP_INLINE Sloped softly_capped(float x, float limit) {
+  if (!(fabsf(x) < INFINITY)) return {x, 1};
+  const float y = tanhf(x / limit);
+  return {limit * y, 1 - y * y};
 }
 
 /// x sigmoid(u), given u and its derivative by x.
@@ -57,6 +66,12 @@ LOCKSTEP_INLINE Sloped evaluate(const Activation& function, float x, float secon
       return {y, 1 - y * y};
     }
     case Activation::clamp: return clamped(x, -function.limit, function.limit);
+    case Activation::identity: return {x, 1};
+    case Activation::sigmoid: {
+      const float y = logistic(x);
+      return {y, y * (1 - y)};
+    }
+    case Activation::soft_cap: return softly_capped(x, function.limit);
     case Activation::gegelu: break;
   }
   const Sloped gate = clamped(x, -INFINITY, function.limit);

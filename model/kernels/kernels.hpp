@@ -13,6 +13,8 @@
 #include "model/kernels/adamw.hpp"
 #include "model/kernels/attention.hpp"
 #include "model/kernels/dropout.hpp"
+#include "model/kernels/recurrence.hpp"
+#include "model/kernels/routing.hpp"
 
 namespace lockstep {
 
@@ -39,6 +41,22 @@ struct Blend {
   Matrix addend = {};
 };
 
+/// function(gate) * input, element by element. A gate of one column stands for all, and with a
+/// stride of 0 so does the one row of either.
+struct Gating {
+  Activation function;
+  Matrix gate;
+  Matrix input;
+
+  LOCKSTEP_INLINE bool is_by_row() const { return gate.columns == 1; }
+};
+
+struct GatingGradients {
+  Matrix output;  ///< Given.
+  Matrix gate;    ///< Written.
+  Matrix input;   ///< Written. It may be `output` itself.
+};
+
 /// RMSNorm, or with `centres` LayerNorm. The weight and the bias are one row each, or empty.
 struct Norming {
   Matrix weight;
@@ -48,6 +66,7 @@ struct Norming {
   /// If it is given, each row of a matrix holds several rows of this width, such as a token's
   /// heads.
   Index width = 0;
+  bool adds_one = false;  ///< The factors are 1 + weight.
 
   LOCKSTEP_INLINE Index width_in(const Matrix& matrix) const {
     return width > 0 ? width : matrix.columns;
@@ -133,6 +152,10 @@ struct Kernels {
   void (*gather_rows)(const ExecSpace&, Matrix table, const std::int32_t* indices, Matrix out);
   /// table[indices[i]] = source[i], for distinct indices.
   void (*scatter_rows)(const ExecSpace&, Matrix source, const std::int32_t* indices, Matrix table);
+  /// table[indices[i]] += factors[i] source[i], for distinct indices. The table and the column of
+  /// factors, which may be empty, are fp32.
+  void (*add_rows)(const ExecSpace&, Matrix source, Matrix factors, const std::int32_t* indices,
+                   Matrix table);
   /// Adds each row as a term of its token's embedding, unless that is `frozen_token`.
   void (*add_embedding_gradient)(const ExecSpace&, Matrix gradient, const Token* tokens,
                                  Token frozen_token, Accumulator table);
@@ -144,17 +167,36 @@ struct Kernels {
   /// which ends with a factor on them all.
   void (*rotary_table)(const ExecSpace&, Matrix frequencies, const std::int32_t* row_starts,
                        const std::int32_t* positions, Matrix table);
-  /// Turns every head in place: forwards for a direction of 1, back for -1.
-  void (*rotate)(const ExecSpace&, Matrix table, float direction, Matrix heads);
+  /// Turns the start of every head, as wide as the table, in place: forwards for a direction of 1,
+  /// back for -1.
+  void (*rotate)(const ExecSpace&, Matrix table, float direction, Index head_size, Matrix heads);
 
   void (*attention)(const ExecSpace&, const Attention&);
   void (*attention_backward)(const ExecSpace&, const Attention&, const AttentionGradients&);
   void (*cached_attention)(const ExecSpace&, const CachedAttention&);
+  void (*add_sinks)(const ExecSpace&, const Sinks&);
+
+  void (*convolve)(const ExecSpace&, const Convolution&, Matrix out);
+  void (*convolve_backward)(const ExecSpace&, const Convolution&, const ConvolutionGradients&);
+  /// Keeps the last inputs of each row, `most_taps` - 1 side by side for each column. For rows that
+  /// continue, by one token each, it also takes the place of `convolve`.
+  void (*carry_convolution)(const ExecSpace&, const Convolution&, RowBounds, const Carried&,
+                            Matrix out);
+  void (*delta_rule)(const ExecSpace&, const DeltaRule&);
+  void (*delta_rule_backward)(const ExecSpace&, const DeltaRule&, const DeltaGradients&);
+
+  /// Writes the choices and, in fp32, each token's softmax and the weights of its choices.
+  void (*route)(const ExecSpace&, const Route&, Matrix probabilities, Matrix weights);
+  void (*route_backward)(const ExecSpace&, const Route&, const RouteGradients&);
 
   void (*activate)(const ExecSpace&, Activation, Matrix input, Matrix out);
-  /// Also writes `out` again, unless that is empty.
+  /// Also writes `out` again, unless that is empty. The two gradients may be one matrix.
   void (*activate_backward)(const ExecSpace&, Activation, Matrix input, Matrix out,
                             Matrix output_gradient, Matrix input_gradient);
+  /// `out` may be the input.
+  void (*gate)(const ExecSpace&, const Gating&, Matrix out);
+  /// Also writes `out` again, unless that is empty.
+  void (*gate_backward)(const ExecSpace&, const Gating&, Matrix out, const GatingGradients&);
   /// out = silu(gate) * up
   void (*swiglu)(const ExecSpace&, Matrix gate, Matrix up, Matrix out);
   /// Also writes `out` again, which a GPU gets for the same reads.

@@ -41,6 +41,8 @@ inline constexpr auto all_metrics = std::to_array<Metric>({
     {"rouge_l", Better::higher, Reduction::mean},
     {"exact_match", Better::higher, Reduction::mean},
     {"grad_norm", Better::neither, Reduction::none, "Gradient norm"},
+    {"balance_loss", Better::neither, Reduction::none, "Balance loss"},
+    {"most_expert_load", Better::neither, Reduction::none, "Busiest expert over an even share"},
     {"lr", Better::neither, Reduction::none, "Learning rate"},
     {"tokens_per_second", Better::neither, Reduction::none, "Tokens per second"},
     {"mfu", Better::neither, Reduction::none, "Model FLOP utilisation"},

@@ -26,12 +26,6 @@ std::vector<Matrix> FeedForward::carve_up(Carver& memory, Arithmetic arithmetic,
   return outputs;
 }
 
-std::pair<Matrix, Matrix> FeedForward::gate_and_linear(const std::vector<Matrix>& up) const {
-  const Index width = down_.inputs;
-  return {up.front().column_range(0, width),
-          up.back().column_range(up.back().columns - width, width)};
-}
-
 MemoryNeed FeedForward::memory_need(BatchSize size, Arithmetic arithmetic) const {
   Carver saved;
   Carver scratch;
@@ -46,12 +40,7 @@ void FeedForward::forward(Pass pass, const Matrix& x, const Matrix& addend, cons
   const Scratch scratch(pass.scratch, *this, pass.arithmetic(), x.rows);
   up_.forward(pass, x, up);
   if (y.empty()) return;
-  if (activation_) {
-    pass.kernels.activate(pass.space, *activation_, up.front(), scratch.activated);
-  } else {
-    const auto [gate, linear] = gate_and_linear(up);
-    pass.kernels.swiglu(pass.space, gate, linear, scratch.activated);
-  }
+  nonlinearity_.forward(pass, up, scratch.activated);
   down_.forward(pass, scratch.activated, y, addend);
 }
 
@@ -59,15 +48,7 @@ void FeedForward::backward(Pass pass, const Matrix& x, const Matrix& dy, const M
   const std::vector<Matrix> up = carve_up(pass.saved, pass.arithmetic(), x.rows);
   const Scratch scratch(pass.scratch, *this, pass.arithmetic(), x.rows);
   down_.input_gradient(pass, dy, scratch.d_activated);
-  if (activation_) {
-    pass.kernels.activate_backward(pass.space, *activation_, up.front(), scratch.activated,
-                                   scratch.d_activated, scratch.d_up.front());
-  } else {
-    const auto [gate, linear] = gate_and_linear(up);
-    const auto [d_gate, d_linear] = gate_and_linear(scratch.d_up);
-    pass.kernels.swiglu_backward(pass.space, gate, linear, scratch.activated, scratch.d_activated,
-                                 d_gate, d_linear);
-  }
+  nonlinearity_.backward(pass, up, scratch.activated, scratch.d_activated, scratch.d_up);
   down_.add_weight_gradients(pass, scratch.activated, dy);
   up_.backward(pass, x, scratch.d_up, dx);
 }

@@ -1,16 +1,16 @@
 #pragma once
 
 #include "model/parts/linear.hpp"
+#include "model/parts/nonlinearity.hpp"
 #include "model/parts/sublayer.hpp"
 
 namespace lockstep {
 
-/// down(activation(up(x))). With no activation given it is SwiGLU, and `up` yields the gate and
-/// then the linear part, from one layer or two.
+/// down(nonlinearity(up(x))), where `up` is one layer or two.
 class FeedForward : public Sublayer {
  public:
-  FeedForward(Projections up, std::optional<Activation> activation, const Linear& down)
-      : up_(std::move(up)), activation_(activation), down_(down) {}
+  FeedForward(Projections up, const Nonlinearity& nonlinearity, const Linear& down)
+      : up_(std::move(up)), nonlinearity_(nonlinearity), down_(down) {}
 
   MemoryNeed memory_need(BatchSize size, Arithmetic arithmetic) const override;
   void forward(Pass pass, const Matrix& x, const Matrix& addend, const Matrix& y) const override;
@@ -20,10 +20,9 @@ class FeedForward : public Sublayer {
   struct Scratch;
 
   std::vector<Matrix> carve_up(Carver& memory, Arithmetic arithmetic, Index tokens) const;
-  std::pair<Matrix, Matrix> gate_and_linear(const std::vector<Matrix>& up) const;
 
   Projections up_;
-  std::optional<Activation> activation_;
+  Nonlinearity nonlinearity_;
   Linear down_;
 };
 

@@ -14,6 +14,7 @@ struct Norm {
   bool centres = false;
   TensorId weight = -1;
   TensorId bias = -1;
+  bool adds_one = false;  ///< Its factors are 1 + weight.
 
   void forward(const Pass& pass, const Matrix& x, const Matrix& y) const {
     pass.kernels.norm(pass.space, x, norming(pass), y);
@@ -38,7 +39,7 @@ struct Norm {
   }
 
   Norming norming(const Pass& pass) const {
-    return {pass.weight(weight), epsilon, centres, pass.weight(bias), columns};
+    return {pass.weight(weight), epsilon, centres, pass.weight(bias), columns, adds_one};
   }
   void propagate(const Pass& pass, const Matrix& x, NormGradients gradients) const {
     Carver memory = pass.scratch;

@@ -11,6 +11,7 @@ namespace lockstep {
 
 using TensorId = int;
 class HeldTerms;
+struct Routing;
 
 /// How arithmetic is done, and where.
 struct Compute : Arithmetic {
@@ -27,6 +28,11 @@ struct TrainedTokens {
   std::int32_t* rows = nullptr;
 };
 
+struct RotaryTable {
+  Matrix frequencies;
+  Matrix angles;
+};
+
 /// A micro-batch in device memory.
 struct DeviceBatch {
   BatchSize size;
@@ -35,15 +41,16 @@ struct DeviceBatch {
   std::int32_t* row_starts = nullptr;
   std::int32_t* target_positions = nullptr;
   Token* target_tokens = nullptr;
-  std::int32_t* positions = nullptr;    ///< By token, in its sequence.
-  std::int32_t* token_types = nullptr;  ///< 1 in the second text of a pair.
+  std::int32_t* positions = nullptr;      ///< By token, in its sequence.
+  std::int32_t* position_rows = nullptr;  ///< In a learned table.
+  std::int32_t* token_types = nullptr;    ///< 1 in the second text of a pair.
   std::int32_t* cache_slots = nullptr;
+  std::int32_t* sequences = nullptr;  ///< By row, while generating.
   bool continues_cache = false;
   /// By token and by target. Both are null when nothing is dropped.
   std::uint64_t* dropout_keys = nullptr;
   std::uint64_t* target_dropout_keys = nullptr;
-  Matrix rotary_frequencies = {};
-  Matrix rotary_table = {};
+  std::vector<RotaryTable> rotary_tables = {};  ///< One for each of the model's `rotaries`.
   TrainedTokens trained_tokens = {};
   /// Both are the `MicroBatch`'s, which must outlive this.
   const std::int32_t* row_starts_on_host = nullptr;
@@ -60,10 +67,24 @@ struct Pass : Compute {
   Carver scratch;
   Matrix cache = {};  ///< While generating: the layer's keys and values, a row per token.
   HeldTerms* held_terms = nullptr;  ///< With none, each `WeightTerm` is added at once.
+  Matrix states = {};  ///< While generating: what a recurrent layer keeps, a row per sequence.
+  /// Values that later layers read besides the residual stream, an fp32 row per token. The gradient
+  /// starts as zeros.
+  Matrix shared = {}, shared_gradient = {};
+  Routing* routing = nullptr;  ///< Of a block with experts, for it and for them.
+  /// The second plane of a block's input: the sum of the experts before it.
+  Matrix branch = {}, branch_gradient = {};
 
   Matrix weight(TensorId id) const { return id < 0 ? Matrix{} : weights[id]; }
   /// It has no sums if the tensor is absent or frozen.
   Accumulator gradient(TensorId id) const { return id < 0 ? Accumulator{} : gradients[id]; }
+};
+
+/// What a layer keeps while generating.
+struct CacheNeed {
+  Index columns = 0;       ///< For each token, in the type of the pass.
+  Index state_floats = 0;  ///< For each sequence.
+  int lender = -1;         ///< An earlier unit, whose columns it reads in place of its own.
 };
 
 struct MemoryNeed {

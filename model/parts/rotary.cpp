@@ -31,16 +31,48 @@ float blend(float frequency, double factor, double kept) {
 Rotary::Rotary(const Config& config, Index head_size, Index max_positions, Dialect dialect)
     : Rotary(head_size, max_positions) {
   const Config scaling = scaling_section(config);
-  config.only("partial_rotary_factor", "1");
-  config.only("rope_interleaved", "false");
-  scaling.only("partial_rotary_factor", "1");
   scaling.only("full_attention", "null");
-  base_ = scaling.positive("rope_theta", config.positive("rope_theta", 10000));
-  frequencies_ = unscaled(base_);
+  read(config, scaling, dialect);
+}
 
+Rotary Rotary::of_layer_type(const Config& config, const std::string& type, double usual_base,
+                             Index head_size, Index max_positions) {
+  const nlohmann::json none = nlohmann::json::object();
+  Config scaling(none, "rope_scaling.");
+  if (config.has("rope_parameters")) {
+    const Config sections = config.section("rope_parameters");
+    for (const char* key : {"rope_type", "type", "rope_theta"}) {
+      if (sections.has(key)) config.reject("rope_parameters", "a section for each type of layer");
+    }
+    if (sections.has(type)) scaling = sections.section(type);
+  }
+  if (type == "full_attention" && config.has("rope_scaling"))
+    scaling = scaling.with(config.section("rope_scaling").json());
+  Rotary rotary(head_size, max_positions);
+  rotary.read(
+      config.with({{"rope_theta", usual_base}, {"original_max_position_embeddings", nullptr}}),
+      scaling, Dialect::usual);
+  return rotary;
+}
+
+void Rotary::read(const Config& config, const Config& scaling, Dialect dialect) {
+  const Index max_positions = original_positions_;
+  config.only("rope_interleaved", "false");
   const char* type_key = scaling.has("rope_type") ? "rope_type" : "type";
   std::string type = scaling.text(type_key, "default");
   if (dialect == Dialect::phi3 && (type == "su" || type == "yarn")) type = "longrope";
+  base_ = scaling.positive("rope_theta", config.positive("rope_theta", 10000));
+
+  const char* share_key = "partial_rotary_factor";
+  const Config& sharer = scaling.has(share_key) ? scaling : config;
+  const double share = sharer.positive(share_key, 1);
+  if (share > 1) sharer.reject(share_key, "at most 1");
+  if (type == "proportional") return keep_proportion(scaling, share);
+  if (dialect == Dialect::usual) sharer.only(share_key, "1");
+  width_ = static_cast<Index>(static_cast<double>(width_) * share);
+  if (width_ < 2 || width_ % 2 != 0)
+    sharer.reject(share_key, "a share of a head that is whole pairs");
+  frequencies_ = unscaled(base_);
   if (type == "default") return;
   if (type == "linear") {
     for (float& frequency : frequencies_)
@@ -63,7 +95,7 @@ Rotary::Rotary(const Config& config, Index head_size, Index max_positions, Diale
   } else if (type == "longrope") {
     scale_like_longrope(scaling, scaling.positive("factor", stretch));
   } else {
-    scaling.reject(type_key, "default, linear, dynamic, llama3, yarn or longrope");
+    scaling.reject(type_key, "default, linear, dynamic, llama3, yarn, longrope or proportional");
   }
 }
 
@@ -92,11 +124,21 @@ Rotary Rotary::of_phi3_small(const Config& config, Index head_size, Index max_po
 // In fp32 like transformers, whose rounding shows in the angles of late positions.
 std::vector<float> Rotary::unscaled(double base) const {
   std::vector<float> result;
-  for (Index element = 0; element < head_size_; element += 2) {
-    const float exponent = static_cast<float>(element) / static_cast<float>(head_size_);
+  for (Index element = 0; element < width_; element += 2) {
+    const float exponent = static_cast<float>(element) / static_cast<float>(width_);
     result.push_back(1.0F / std::pow(static_cast<float>(base), exponent));
   }
   return result;
+}
+
+// Unlike a partial rotation it pairs elements across the whole head, and the slowest pairs rest.
+void Rotary::keep_proportion(const Config& scaling, double share) {
+  frequencies_ = unscaled(base_);
+  const auto turning = static_cast<std::size_t>(share * static_cast<double>(width_) / 2);
+  for (std::size_t pair = 0; pair < frequencies_.size(); ++pair) {
+    frequencies_[pair] =
+        pair < turning ? blend(frequencies_[pair], scaling.positive("factor", 1), 0) : 0;
+  }
 }
 
 void Rotary::scale_like_llama3(const Config& scaling) {
@@ -111,7 +153,7 @@ void Rotary::scale_like_llama3(const Config& scaling) {
 }
 
 void Rotary::scale_like_yarn(const Config& scaling, double factor) {
-  const auto size = static_cast<double>(head_size_);
+  const auto size = static_cast<double>(width_);
   const auto pair_that_turns = [&](double turns) {
     const double wavelength = static_cast<double>(original_positions_) / turns;
     return size * std::log(wavelength / full_turn) / (2 * std::log(base_));
@@ -158,7 +200,7 @@ std::vector<float> Rotary::frequencies(Index row_length) const {
   if (dynamic_factor_ > 0) {
     const double excess =
         static_cast<double>(row_length) / static_cast<double>(original_positions_);
-    const auto size = static_cast<double>(head_size_);
+    const auto size = static_cast<double>(width_);
     return unscaled(base_ * std::pow(dynamic_factor_ * (excess - 1) + 1, size / (size - 2)));
   }
   return long_frequencies_.empty() ? frequencies_ : long_frequencies_;

@@ -9,11 +9,16 @@ namespace lockstep {
 /// The frequencies of rotary positions, with the scaling types of transformers.
 class Rotary {
  public:
-  /// Early Phi-3 models say "su" or "yarn" for long rope.
-  enum class Dialect { usual, phi3 };
+  /// Two of them may turn only the start of a head. Early Phi-3 models also say "su" or "yarn" for
+  /// long rope.
+  enum class Dialect { usual, partial, phi3 };
 
   Rotary(const Config& config, Index head_size, Index max_positions,
          Dialect dialect = Dialect::usual);
+  /// For a family whose `rope_parameters` has a section for each type of layer. `rope_scaling` is
+  /// for those with full attention alone.
+  static Rotary of_layer_type(const Config& config, const std::string& type, double usual_base,
+                              Index head_size, Index max_positions);
   /// With its own names for the settings, and an amplitude for each of the two lengths.
   static Rotary of_phi3_small(const Config& config, Index head_size, Index max_positions);
 
@@ -30,18 +35,21 @@ class Rotary {
   bool restarts_at(Index row_length) const {
     return !long_frequencies_.empty() && row_length == original_positions_ + 1;
   }
-  Index head_size() const { return head_size_; }
+  /// The elements of a head that turn.
+  Index width() const { return width_; }
 
  private:
   Rotary(Index head_size, Index max_positions)
-      : head_size_(head_size), original_positions_(max_positions) {}
+      : width_(head_size), original_positions_(max_positions) {}
 
+  void read(const Config& config, const Config& scaling, Dialect dialect);
+  void keep_proportion(const Config& scaling, double share);
   std::vector<float> unscaled(double base) const;
   void scale_like_llama3(const Config& scaling);
   void scale_like_yarn(const Config& scaling, double factor);
   void scale_like_longrope(const Config& scaling, double factor);
 
-  Index head_size_;
+  Index width_;
   Index original_positions_;
   double base_ = 0;
   double amplitude_ = 1;

@@ -1,4 +1,5 @@
 #include "model/parts/self_attention.hpp"
+#include "model/parts/bias.hpp"
 
 #include <array>
 
@@ -10,32 +11,48 @@ using Heads = std::array<Matrix, 3>;
 
 /// In most models attention reads what the projections wrote. In the others a stage lies between.
 bool is_staged(const AttentionParts& parts) {
-  return parts.is_grouped || parts.query_norm || parts.clip;
+  return parts.is_grouped || parts.query_norm || parts.clip || parts.gates_output ||
+         parts.shared_keys;
 }
 
-/// With groups, each has a row for every token and key head.
-Heads heads_in(const AttentionParts& parts, const Matrix& projected) {
-  const Index groups = parts.is_grouped ? parts.shape.key_heads : 1;
-  const Matrix rows = projected.with_columns(parts.shape.whole_width() / groups);
-  const Index query_width = parts.shape.query_width() / groups;
-  const Index key_width = parts.shape.key_width() / groups;
-  return {rows.column_range(0, query_width), rows.column_range(query_width, key_width),
-          rows.column_range(query_width + key_width, key_width)};
-}
-
-/// What attention reads, and what the projections write, or else the gradients of both.
+/// What the projections write, and what attention reads, or else the gradients of both.
 struct HeadMemory {
-  Matrix projected;
+  std::vector<Matrix> outputs;  ///< By layer.
+  /// The parts of those. With groups they have a row for every token and key head, and with a gate
+  /// the queries and the gates have one for every token and head.
+  Heads projected;
+  Matrix gates;
   Heads heads;
 
   HeadMemory(Carver& of_projected, Carver& of_heads, const AttentionParts& parts, DType dtype,
-             Index tokens)
-      : projected(of_projected.matrix(dtype, tokens, parts.shape.whole_width())),
-        heads(heads_in(parts, projected)) {
+             Index tokens) {
+    const AttentionShape& shape = parts.shape;
+    const Index groups = parts.is_grouped ? shape.key_heads : 1;
+    const Index query_width = parts.gates_output ? 0 : shape.query_width() / groups;
+    const Index key_width = parts.borrows_keys() ? 0 : shape.key_width() / groups;
+    const Matrix all = of_projected.matrix(dtype, tokens, groups * (query_width + 2 * key_width));
+    const Matrix rows = all.with_columns(all.columns / groups);
+    projected = {rows.column_range(0, query_width), rows.column_range(query_width, key_width),
+                 rows.column_range(query_width + key_width, key_width)};
+    if (parts.gates_output) {
+      outputs = {of_projected.matrix(dtype, tokens, 2 * shape.query_width()), projected[keys],
+                 projected[values]};
+      const Matrix pairs = outputs.front().with_columns(2 * shape.head_size);
+      projected[queries] = pairs.column_range(0, shape.head_size);
+      gates = pairs.column_range(shape.head_size, shape.head_size);
+    } else {
+      outputs = parts.projections.split(all);
+    }
+    heads = projected;
     if (!is_staged(parts)) return;
-    heads = {of_heads.matrix(dtype, tokens, parts.shape.query_width()),
-             of_heads.matrix(dtype, tokens, parts.shape.key_width()),
-             of_heads.matrix(dtype, tokens, parts.shape.key_width())};
+    heads = {of_heads.matrix(dtype, tokens, shape.query_width()),
+             of_heads.matrix(dtype, tokens, shape.key_width()),
+             of_heads.matrix(dtype, tokens, shape.key_width())};
+  }
+
+  /// Where the stage reads, in a forward pass.
+  const Matrix& source(const AttentionParts& parts, int kind) const {
+    return projected[kind == values && parts.values_are_keys ? keys : kind];
   }
 };
 
@@ -44,6 +61,8 @@ struct AttentionMemory {
   Matrix attended, log_sums;
   HeadMemory backward;
   Matrix d_attended, of_kernel;
+  Matrix spare;  ///< As wide as the queries, for a gate or sinks.
+  Matrix sink_shares, sink_slopes;
 
   AttentionMemory(Carver& saved, Carver& scratch, const AttentionParts& parts,
                   Arithmetic arithmetic, Index tokens)
@@ -52,19 +71,26 @@ struct AttentionMemory {
         log_sums(saved.matrix(DType::fp32, parts.shape.heads, tokens)),
         backward(scratch, scratch, parts, arithmetic.dtype, tokens),
         d_attended(scratch.matrix(arithmetic.dtype, tokens, parts.shape.query_width())),
-        of_kernel(arithmetic.needs.carve_attention_scratch(scratch, tokens, parts.shape)) {}
+        of_kernel(arithmetic.needs.carve_attention_scratch(scratch, tokens, parts.shape)) {
+    if (parts.gates_output || parts.sinks >= 0)
+      spare = scratch.matrix(arithmetic.dtype, tokens, parts.shape.query_width());
+    if (parts.sinks < 0) return;
+    sink_shares = scratch.matrix(DType::fp32, tokens, parts.shape.heads);
+    sink_slopes = saved.matrix(DType::fp32, tokens, parts.shape.heads);
+  }
 };
 
 const std::optional<Norm>& norm_of(const AttentionParts& parts, int kind) {
-  static const std::optional<Norm> none;
-  if (kind == values) return none;
+  if (kind == values) return parts.value_norm;
   return kind == queries ? parts.query_norm : parts.key_norm;
 }
 
+/// One past the last kind of head that the layer projects itself.
+int own_kinds(const AttentionParts& parts) { return parts.borrows_keys() ? keys : values + 1; }
+
 void stage(const Pass& pass, const AttentionParts& parts, const AttentionMemory& memory) {
-  const Heads projected = heads_in(parts, memory.forward.projected);
-  for (const int kind : {queries, keys, values}) {
-    const Matrix& from = projected[kind];
+  for (int kind = queries; kind < own_kinds(parts); ++kind) {
+    const Matrix& from = memory.forward.source(parts, kind);
     const Matrix to = memory.forward.heads[kind].with_columns(from.columns);
     if (const std::optional<Norm>& norm = norm_of(parts, kind)) {
       norm->forward(pass, from, to);
@@ -77,36 +103,83 @@ void stage(const Pass& pass, const AttentionParts& parts, const AttentionMemory&
 }
 
 void stage_backward(const Pass& pass, const AttentionParts& parts, const AttentionMemory& memory) {
-  const Heads projected = heads_in(parts, memory.forward.projected);
-  const Heads d_projected = heads_in(parts, memory.backward.projected);
-  for (const int kind : {queries, keys, values}) {
+  const Heads& d_projected = memory.backward.projected;
+  for (int kind = queries; kind < own_kinds(parts); ++kind) {
+    const Matrix& input = memory.forward.source(parts, kind);
     const Matrix& to = d_projected[kind];
     const Matrix from = memory.backward.heads[kind].with_columns(to.columns);
     if (const std::optional<Norm>& norm = norm_of(parts, kind)) {
-      norm->backward_into(pass, projected[kind], from, to);
+      norm->backward_into(pass, input, from, to);
     } else if (parts.clip) {
-      pass.kernels.activate_backward(pass.space, {Activation::clamp, *parts.clip}, projected[kind],
-                                     {}, from, to);
+      pass.kernels.activate_backward(pass.space, {Activation::clamp, *parts.clip}, input, {}, from,
+                                     to);
     } else {
       pass.kernels.convert(pass.space, from, to);
     }
   }
+  if (!parts.values_are_keys) return;
+  pass.kernels.blend(pass.space, {.source = d_projected[values], .addend = d_projected[keys]},
+                     d_projected[keys]);
 }
 
 /// Rotation and the factor on scores. With a direction of -1 it is their backward pass.
 void turn(const Pass& pass, const AttentionParts& parts, const Heads& heads, float direction) {
   const auto rotate = [&](const Matrix& matrix) {
-    if (parts.rotates) pass.kernels.rotate(pass.space, pass.batch.rotary_table, direction, matrix);
+    if (!parts.rotary) return;
+    pass.kernels.rotate(pass.space, pass.batch.rotary_tables[*parts.rotary].angles, direction,
+                        parts.shape.head_size, matrix);
   };
   if (is_staged(parts)) {
     rotate(heads[queries]);
-    rotate(heads[keys]);
+    if (!parts.borrows_keys()) rotate(heads[keys]);
   } else {
     rotate(heads[queries].column_range(0, heads[queries].columns + heads[keys].columns));
   }
   if (parts.score_factor == 1) return;
   pass.kernels.blend(pass.space, {.source = heads[queries], .factor = parts.score_factor},
                      heads[queries]);
+}
+
+/// Calls `move(own, shared)` for the keys and for the values, if other layers use them too.
+template <class Move>
+void for_each_shared(const AttentionParts& parts, const Heads& heads, const Matrix& shared,
+                     const Move& move) {
+  if (!parts.shared_keys) return;
+  const Index width = parts.shape.key_width();
+  for (const int kind : {keys, values}) {
+    move(heads[kind],
+         shared.column_range(parts.shared_keys->column + (kind - keys) * width, width));
+  }
+}
+
+/// With a row for every token and head.
+Matrix by_head(const AttentionParts& parts, const Matrix& heads) {
+  return heads.with_columns(heads.columns / parts.shape.heads);
+}
+
+Gating output_gating(const AttentionParts& parts, const AttentionMemory& memory) {
+  return {{Activation::sigmoid}, memory.forward.gates, by_head(parts, memory.attended)};
+}
+
+void apply_sinks(const Pass& pass, const AttentionParts& parts, const AttentionMemory& memory) {
+  pass.kernels.add_sinks(pass.space, {pass.weight(parts.sinks), memory.log_sums, memory.sink_shares,
+                                      memory.sink_slopes});
+  const Matrix output = by_head(parts, memory.attended);
+  pass.kernels.gate(pass.space,
+                    {{Activation::identity}, by_head(parts, memory.sink_shares), output}, output);
+}
+
+/// Each token adds its slope times the product of a head's output with its gradient.
+void add_sink_gradient(const Pass& pass, const AttentionParts& parts,
+                       const AttentionMemory& memory) {
+  const Matrix slopes = by_head(parts, memory.sink_slopes);
+  const Matrix products = by_head(parts, memory.sink_shares);
+  pass.kernels.gate_backward(
+      pass.space, {{Activation::identity}, slopes, by_head(parts, memory.attended)}, {},
+      {by_head(parts, memory.d_attended), products, by_head(parts, memory.spare)});
+  pass.kernels.gate(pass.space, {{Activation::identity}, memory.sink_slopes, memory.sink_shares},
+                    memory.sink_shares);
+  add_bias_gradient(pass, memory.sink_shares, parts.sinks);
 }
 
 Attention arguments_of(const Pass& pass, const AttentionParts& parts,
@@ -126,20 +199,27 @@ Attention arguments_of(const Pass& pass, const AttentionParts& parts,
           parts.mask,
           parts.dropout.by_token(pass),
           batch.row_starts_on_host,
-          batch.is_full};
+          batch.is_full,
+          parts.score_cap};
 }
 
-void attend(const Pass& pass, const Attention& all) {
-  if (pass.cache.empty()) return pass.kernels.attention(pass.space, all);
+void attend(const Pass& pass, const AttentionParts& parts, const AttentionMemory& memory) {
+  const Attention all = arguments_of(pass, parts, memory);
   const DeviceBatch& batch = pass.batch;
   const Matrix cached_keys = pass.cache.column_range(0, all.keys.columns);
   const Matrix cached_values = pass.cache.column_range(all.keys.columns, all.keys.columns);
-  pass.kernels.scatter_rows(pass.space, all.keys, batch.cache_slots, cached_keys);
-  pass.kernels.scatter_rows(pass.space, all.values, batch.cache_slots, cached_values);
-  if (!batch.continues_cache) return pass.kernels.attention(pass.space, all);
-  pass.kernels.cached_attention(pass.space,
-                                {all.queries, cached_keys, cached_values, all.output, all.head_size,
-                                 batch.positions, batch.cache_slots, all.mask});
+  if (!pass.cache.empty() && !parts.borrows_keys()) {
+    pass.kernels.scatter_rows(pass.space, all.keys, batch.cache_slots, cached_keys);
+    pass.kernels.scatter_rows(pass.space, all.values, batch.cache_slots, cached_values);
+  }
+  if (batch.continues_cache) {
+    return pass.kernels.cached_attention(
+        pass.space,
+        {all.queries, cached_keys, cached_values, all.output, all.head_size, batch.positions,
+         batch.cache_slots, all.mask, all.score_cap, pass.weight(parts.sinks)});
+  }
+  pass.kernels.attention(pass.space, all);
+  if (parts.sinks >= 0) apply_sinks(pass, parts, memory);
 }
 
 }  // namespace
@@ -152,34 +232,58 @@ MemoryNeed SelfAttention::memory_need(BatchSize size, Arithmetic arithmetic) con
       arithmetic.needs.attention_workspace_bytes(arithmetic.dtype, size, parts_.shape, parts_.mask);
   const Index norm_rows =
       parts_.query_norm ? size.tokens * parts_.shape.query_width() / parts_.query_norm->columns : 0;
+  Carver of_sinks;
+  if (parts_.sinks >= 0)
+    carve_bias_scratch(of_sinks, arithmetic.needs, size.tokens, parts_.shape.heads);
   return {saved.used(),
-          scratch.used() +
-              std::max({workspace, parts_.projections.scratch_bytes(arithmetic, size.tokens),
-                        parts_.output.scratch_bytes(arithmetic, size.tokens),
-                        scratch_bytes_of(parts_.query_norm, arithmetic, norm_rows)})};
+          scratch.used() + std::max({workspace, of_sinks.used(),
+                                     parts_.projections.scratch_bytes(arithmetic, size.tokens),
+                                     parts_.output.scratch_bytes(arithmetic, size.tokens),
+                                     scratch_bytes_of(parts_.query_norm, arithmetic, norm_rows)})};
 }
 
 void SelfAttention::forward(Pass pass, const Matrix& x, const Matrix& addend,
                             const Matrix& y) const {
   const AttentionMemory memory(pass.saved, pass.scratch, parts_, pass.arithmetic(), x.rows);
-  parts_.projections.forward(pass, x, parts_.projections.split(memory.forward.projected));
+  parts_.projections.forward(pass, x, memory.forward.outputs);
   if (is_staged(parts_)) stage(pass, parts_, memory);
   turn(pass, parts_, memory.forward.heads, 1);
-  attend(pass, arguments_of(pass, parts_, memory));
-  if (!y.empty()) parts_.output.forward(pass, memory.attended, y, addend);
+  const bool borrows = parts_.borrows_keys();
+  for_each_shared(
+      parts_, memory.forward.heads, pass.shared, [&](const Matrix& own, const Matrix& shared) {
+        pass.kernels.convert(pass.space, borrows ? shared : own, borrows ? own : shared);
+      });
+  attend(pass, parts_, memory);
+  if (y.empty()) return;
+  if (parts_.gates_output)
+    pass.kernels.gate(pass.space, output_gating(parts_, memory), by_head(parts_, memory.spare));
+  parts_.output.forward(pass, parts_.gates_output ? memory.spare : memory.attended, y, addend);
 }
 
 void SelfAttention::backward(Pass pass, const Matrix& x, const Matrix& dy, const Matrix& dx) const {
   const AttentionMemory memory(pass.saved, pass.scratch, parts_, pass.arithmetic(), x.rows);
   const Heads& d_heads = memory.backward.heads;
-  parts_.output.add_weight_gradients(pass, memory.attended, dy);
   parts_.output.input_gradient(pass, dy, memory.d_attended);
+  if (parts_.gates_output) {
+    const Matrix d_gated = by_head(parts_, memory.d_attended);
+    pass.kernels.gate_backward(pass.space, output_gating(parts_, memory),
+                               by_head(parts_, memory.spare),
+                               {d_gated, memory.backward.gates, d_gated});
+  }
+  parts_.output.add_weight_gradients(pass, parts_.gates_output ? memory.spare : memory.attended,
+                                     dy);
+  if (pass.gradient(parts_.sinks).sums != nullptr) add_sink_gradient(pass, parts_, memory);
   pass.kernels.attention_backward(
       pass.space, arguments_of(pass, parts_, memory),
       {memory.d_attended, d_heads[queries], d_heads[keys], d_heads[values], memory.of_kernel});
+  for_each_shared(parts_, d_heads, pass.shared_gradient,
+                  [&](const Matrix& own, const Matrix& shared) {
+                    pass.kernels.blend(pass.space, {.source = own, .addend = shared},
+                                       parts_.borrows_keys() ? shared : own);
+                  });
   turn(pass, parts_, d_heads, -1);
   if (is_staged(parts_)) stage_backward(pass, parts_, memory);
-  parts_.projections.backward(pass, x, parts_.projections.split(memory.backward.projected), dx);
+  parts_.projections.backward(pass, x, memory.backward.outputs, dx);
 }
 
 }  // namespace lockstep

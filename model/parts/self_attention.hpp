@@ -6,18 +6,31 @@
 
 namespace lockstep {
 
+/// Keys and values that several layers attend to. They lie side by side in `Pass::shared`.
+struct SharedKeys {
+  Index column = 0;
+  int lender = -1;  ///< The unit that makes them, or -1 in that unit.
+};
+
 /// In the order in which they act.
 struct AttentionParts {
   AttentionShape shape;
-  Projections projections;  ///< All queries, then keys, then values, unless they are grouped.
-  bool is_grouped = false;  ///< Each key head's queries, key and value follow each other.
-  std::optional<Norm> query_norm = {}, key_norm = {};
+  Projections projections;       ///< All queries, then keys, then values, unless they are grouped.
+  bool is_grouped = false;       ///< Each key head's queries, key and value follow each other.
+  bool gates_output = false;     ///< Each query is followed by a gate for its head's output.
+  bool values_are_keys = false;  ///< The values have no projection of their own.
+  std::optional<Norm> query_norm = {}, key_norm = {}, value_norm = {};
   std::optional<float> clip = {};
-  bool rotates = false;
+  std::optional<std::size_t> rotary = {};  ///< Its number in the model.
+  std::optional<SharedKeys> shared_keys = {};
   float score_factor = 1;  ///< Besides the usual 1 / sqrt(head size).
+  float score_cap = 0;
   AttentionMask mask = {};
+  TensorId sinks = -1;
   DropoutSite dropout = {};
   Linear output = {};
+
+  bool borrows_keys() const { return shared_keys && shared_keys->lender >= 0; }
 };
 
 class SelfAttention : public Sublayer {
@@ -25,7 +38,9 @@ class SelfAttention : public Sublayer {
   explicit SelfAttention(AttentionParts parts) : parts_(std::move(parts)) {}
 
   MemoryNeed memory_need(BatchSize size, Arithmetic arithmetic) const override;
-  Index cache_columns() const override { return 2 * parts_.shape.key_width(); }
+  CacheNeed cache_need() const override {
+    return {2 * parts_.shape.key_width(), 0, parts_.shared_keys.value_or(SharedKeys{}).lender};
+  }
   void forward(Pass pass, const Matrix& x, const Matrix& addend, const Matrix& y) const override;
   void backward(Pass pass, const Matrix& x, const Matrix& dy, const Matrix& dx) const override;
 

@@ -14,7 +14,9 @@ class Sublayer {
   virtual ~Sublayer() = default;
 
   virtual MemoryNeed memory_need(BatchSize size, Arithmetic arithmetic) const = 0;
-  virtual Index cache_columns() const { return 0; }
+  virtual CacheNeed cache_need() const { return {}; }
+  /// Whether it sends tokens to experts, which are units of their own.
+  virtual bool routes() const { return false; }
 
   /// y = addend + sublayer(x). An empty `y` asks for the saved activations alone.
   virtual void forward(Pass pass, const Matrix& x, const Matrix& addend, const Matrix& y) const = 0;

@@ -1,135 +1,133 @@
 #include "model/units/block.hpp"
 
-#include "model/parts/linear.hpp"
+#include <algorithm>
 
 namespace lockstep {
 namespace {
 
-struct ResidualMemory {
-  bool saves_x;
-  Matrix norm_input;
-  Matrix x, wide, wide_dy;
+struct BlockMemory {
+  /// The stream before each branch, and after the last if the backward pass needs that. The first
+  /// is the input's place.
+  std::vector<Matrix> streams{Matrix{}};
+  std::vector<Carver> saved;  ///< By branch.
+  Matrix dy, given;
+  Matrix router_input, d_router_input;
 
-  ResidualMemory(Carver& saved, Carver& scratch, const Residual& half, Arithmetic arithmetic,
-                 Index tokens)
-      : saves_x(half.place == NormPlace::before && arithmetic.needs.saves_norms) {
-    const DType dtype = arithmetic.dtype;
-    const Index hidden = half.norm.columns;
-    const bool norms_first = half.place == NormPlace::before;
-    if (!norms_first) norm_input = saved.matrix(DType::fp32, tokens, hidden);
-    x = norms_first ? (saves_x ? saved : scratch).matrix(dtype, tokens, hidden)
-                    : carve_rounded(scratch, dtype, tokens, hidden);
-    wide = scratch.matrix(DType::fp32, tokens, hidden);
-    if (dtype == DType::fp32 && (half.place == NormPlace::on_branch || half.dropout.rate > 0))
-      wide_dy = scratch.matrix(DType::fp32, tokens, hidden);
+  BlockMemory(Carver& of_saved, Carver& scratch, const BlockParts& parts, Arithmetic arithmetic,
+              BatchSize size) {
+    const Index hidden = parts.branches.front().norm.columns;
+    const std::size_t kept =
+        parts.is_parallel ? 1 : parts.branches.size() + (parts.branching ? 1 : 0);
+    while (streams.size() < kept)
+      streams.push_back(of_saved.matrix(DType::fp32, size.tokens, hidden));
+    for (const Residual& branch : parts.branches)
+      saved.push_back(of_saved.region(branch.memory_need(size, arithmetic).saved));
+    dy = carve_rounded(scratch, arithmetic.dtype, size.tokens, hidden);
+    if (parts.is_parallel) given = scratch.matrix(DType::fp32, size.tokens, hidden);
+    if (!parts.branching) return;
+    router_input = scratch.matrix(arithmetic.dtype, size.tokens, hidden);
+    d_router_input = scratch.matrix(DType::fp32, size.tokens, hidden);
   }
 
-  Matrix sublayer_input(const Pass& pass, const Residual& half, const Matrix& input) const {
-    if (half.place != NormPlace::before) return rounded(pass, input, x);
-    half.norm.forward(pass, input, x);
-    return x;
+  BlockMemory(Pass& pass, const BlockParts& parts, const Matrix& input)
+      : BlockMemory(pass.saved, pass.scratch, parts, pass.arithmetic(), pass.batch.size) {
+    streams.front() = plane(pass, input, 0);
+    pass.branch = plane(pass, input, 1);
+  }
+
+  /// Empty if the stream has no such plane.
+  static Matrix plane(const Pass& pass, const Matrix& stream, Index number) {
+    const Index tokens = pass.batch.size.tokens;
+    return stream.rows > number * tokens ? stream.row_range(number * tokens, tokens) : Matrix{};
+  }
+
+  Pass pass_of(Pass pass, std::size_t branch) const {
+    pass.saved = saved[branch];
+    return pass;
   }
 };
 
-/// The gradient of the sublayer's output, in the type of the pass.
-Matrix branch_gradient(const Pass& pass, const Residual& half, const ResidualMemory& memory,
-                       const Matrix& gradient, const RoundedGradient& copy) {
-  const Blend dropped{.source = gradient, .dropout = half.dropout.by_token(pass)};
-  const bool drops = dropped.dropout.is_on();
-  const Matrix dy = copy.room.empty() ? memory.wide_dy : copy.room;
-  if (half.place == NormPlace::on_branch) {
-    if (drops) pass.kernels.blend(pass.space, dropped, memory.wide);
-    half.norm.backward_into(pass, memory.norm_input, drops ? memory.wide : gradient, dy);
-    return dy;
-  }
-  if (drops) {
-    pass.kernels.blend(pass.space, dropped, dy);
-    return dy;
-  }
-  return copy.is_given ? copy.room : rounded(pass, gradient, copy.room);
+/// It is its own backward pass.
+void scale_stream(const Pass& pass, TensorId factor, const Matrix& stream) {
+  if (factor < 0) return;
+  const Matrix one = pass.weight(factor);
+  pass.kernels.gate(pass.space,
+                    {{Activation::identity}, {one.data, one.dtype, stream.rows, 1, 0}, stream},
+                    stream);
+}
+
+void write_router_input(const Pass& pass, const Branching& branching, const BlockMemory& memory) {
+  branching.router_norm.forward(pass, memory.streams.back(), memory.router_input);
+  DropoutSite{}.apply(pass, branching.router_factor, memory.router_input);
+}
+
+void branch_off(const Pass& pass, const Branching& branching, const BlockMemory& memory,
+                const Matrix& output) {
+  const Matrix& stream = memory.streams.back();
+  pass.kernels.convert(pass.space, stream, BlockMemory::plane(pass, output, 0));
+  fill_zeros(pass.space, BlockMemory::plane(pass, output, 1).floats(),
+             stream.rows * stream.columns);
+  branching.expert_norm.forward(pass, stream, pass.routing->input);
+  write_router_input(pass, branching, memory);
+  branching.router.forward(pass, memory.router_input);
+}
+
+void branch_off_backward(const Pass& pass, const Branching& branching, const BlockMemory& memory,
+                         const Matrix& gradient) {
+  write_router_input(pass, branching, memory);
+  branching.router.backward(pass, memory.router_input, memory.d_router_input);
+  DropoutSite{}.apply(pass, branching.router_factor, memory.d_router_input);
+  branching.router_norm.backward(pass, memory.streams.back(), memory.d_router_input, gradient);
+  branching.expert_norm.backward(pass, memory.streams.back(), pass.routing->d_input, gradient);
 }
 
 }  // namespace
 
-MemoryNeed Residual::memory_need(BatchSize size, Arithmetic arithmetic) const {
+MemoryNeed TransformerBlock::memory_need(BatchSize size, Arithmetic arithmetic) const {
   Carver saved;
   Carver scratch;
-  [[maybe_unused]] const ResidualMemory counted(saved, scratch, *this, arithmetic, size.tokens);
-  const MemoryNeed inner = sublayer->memory_need(size, arithmetic);
-  return {saved.used() + inner.saved,
-          scratch.used() + std::max(inner.scratch, norm.scratch_bytes(arithmetic, size.tokens))};
-}
-
-void Residual::forward(Pass pass, const Matrix& input, const Matrix& output) const {
-  const ResidualMemory memory(pass.saved, pass.scratch, *this, pass.arithmetic(), input.rows);
-  const Matrix x = memory.sublayer_input(pass, *this, input);
-  const Matrix& sum = place == NormPlace::after ? memory.norm_input : output;
-  const Blend addition{.source = memory.wide, .dropout = dropout.by_token(pass), .addend = input};
-
-  if (place == NormPlace::on_branch) {
-    sublayer->forward(pass, x, {}, memory.norm_input);
-    if (sum.empty()) return;
-    norm.forward(pass, memory.norm_input, memory.wide);
-    pass.kernels.blend(pass.space, addition, sum);
-  } else if (addition.dropout.is_on() && !sum.empty()) {
-    sublayer->forward(pass, x, {}, memory.wide);
-    pass.kernels.blend(pass.space, addition, sum);
-  } else {
-    sublayer->forward(pass, x, input, sum);
-  }
-  if (place == NormPlace::after && !output.empty()) norm.forward(pass, sum, output);
-}
-
-void Residual::backward(Pass pass, const Matrix& input, const Matrix& gradient,
-                        const RoundedGradient& copy) const {
-  const ResidualMemory memory(pass.saved, pass.scratch, *this, pass.arithmetic(), input.rows);
-  if (place == NormPlace::after) {
-    pass.kernels.convert(pass.space, gradient, memory.wide);
-    norm.backward_into(pass, memory.norm_input, memory.wide, gradient);
-  }
-
-  const Matrix dy = branch_gradient(pass, *this, memory, gradient, copy);
-  const Matrix x = memory.saves_x ? memory.x : memory.sublayer_input(pass, *this, input);
-  const Matrix dx = Matrix::dense(memory.wide.data, pass.product_type(), input.rows, input.columns);
-  sublayer->backward(pass, x, dy, dx);
-  if (place == NormPlace::before) {
-    norm.backward(pass, input, dx, gradient, copy.is_wanted ? copy.room : Matrix{});
-  } else {
-    pass.kernels.blend(pass.space, {.source = dx, .addend = gradient}, gradient);
-  }
-}
-
-MemoryNeed TransformerBlock::memory_need(BatchSize size, Arithmetic arithmetic) const {
-  Carver middle;
-  middle.matrix(DType::fp32, size.tokens, mixer_.norm.columns);
-  Carver dy;
-  carve_rounded(dy, arithmetic.dtype, size.tokens, mixer_.norm.columns);
-  const MemoryNeed first = mixer_.memory_need(size, arithmetic);
-  const MemoryNeed second = feed_forward_.memory_need(size, arithmetic);
-  return {middle.used() + first.saved + second.saved,
-          dy.used() + std::max(first.scratch, second.scratch)};
-}
-
-Pass TransformerBlock::take_first_half(Pass& pass) const {
-  Pass first = pass;
-  first.saved = pass.saved.region(mixer_.memory_need(pass.batch.size, pass.arithmetic()).saved);
-  return first;
+  [[maybe_unused]] const BlockMemory counted(saved, scratch, parts_, arithmetic, size);
+  Index most = 0;
+  for (const Residual& branch : parts_.branches)
+    most = std::max(most, branch.memory_need(size, arithmetic).scratch);
+  if (parts_.branching)
+    most = std::max(most, parts_.branching->router.scratch_bytes(arithmetic, size.tokens));
+  return {saved.used(), scratch.used() + most};
 }
 
 void TransformerBlock::forward(Pass pass, const Matrix& input, const Matrix& output) const {
-  const Matrix middle = pass.saved.matrix(DType::fp32, input.rows, input.columns);
-  mixer_.forward(take_first_half(pass), input, middle);
-  feed_forward_.forward(pass, middle, output);
+  const BlockMemory memory(pass, parts_, input);
+  const std::vector<Matrix>& streams = memory.streams;
+  Matrix base = streams.front();
+  for (std::size_t i = 0; i < parts_.branches.size(); ++i) {
+    const Matrix& sum = i + 1 < streams.size() ? streams[i + 1] : output;
+    parts_.branches[i].forward(memory.pass_of(pass, i), streams[parts_.is_parallel ? 0 : i], base,
+                               sum);
+    base = sum;
+  }
+  if (output.empty()) return;
+  scale_stream(pass, parts_.output_factor, output);
+  if (parts_.branching) branch_off(pass, *parts_.branching, memory, output);
 }
 
 void TransformerBlock::backward(Pass pass, const Matrix& input, const Matrix& gradient) const {
-  const Matrix middle = pass.saved.matrix(DType::fp32, input.rows, input.columns);
-  const Matrix dy = carve_rounded(pass.scratch, pass.dtype, input.rows, input.columns);
-  const bool hands_on = !dy.empty() && feed_forward_.place == NormPlace::before &&
-                        mixer_.place == NormPlace::before && !mixer_.dropout.by_token(pass).is_on();
-  const Pass first = take_first_half(pass);
-  feed_forward_.backward(pass, middle, gradient, {.room = dy, .is_wanted = hands_on});
-  mixer_.backward(first, input, gradient, {.room = dy, .is_given = hands_on});
+  const BlockMemory memory(pass, parts_, input);
+  const Matrix own = BlockMemory::plane(pass, gradient, 0);
+  pass.branch_gradient = BlockMemory::plane(pass, gradient, 1);
+  if (parts_.branching) branch_off_backward(pass, *parts_.branching, memory, own);
+  scale_stream(pass, parts_.output_factor, own);
+  if (parts_.is_parallel) pass.kernels.convert(pass.space, own, memory.given);
+
+  RoundedGradient copy{memory.dy};
+  for (std::size_t i = parts_.branches.size(); i-- > 0;) {
+    const Residual& branch = parts_.branches[i];
+    copy.is_given = copy.is_wanted;
+    copy.is_wanted =
+        i > 0 && !copy.room.empty() && !parts_.is_parallel && branch.place == NormPlace::before &&
+        parts_.branches[i - 1].place == NormPlace::before && !parts_.branches[i - 1].scales(pass);
+    branch.backward(memory.pass_of(pass, i), memory.streams[parts_.is_parallel ? 0 : i],
+                    parts_.is_parallel ? memory.given : own, own, copy);
+  }
 }
 
 }  // namespace lockstep

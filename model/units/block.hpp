@@ -1,60 +1,50 @@
 #pragma once
 
-#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
 
-#include "model/parts/dropout_site.hpp"
-#include "model/parts/norm.hpp"
-#include "model/parts/sublayer.hpp"
+#include "model/parts/router.hpp"
+#include "model/units/residual.hpp"
 #include "model/units/unit.hpp"
 
 namespace lockstep {
 
-enum class NormPlace {
-  before,     ///< x + dropout(sublayer(norm(x)))
-  on_branch,  ///< x + dropout(norm(sublayer(x)))
-  after,      ///< norm(x + dropout(sublayer(x)))
+/// Sends a block's output to experts, each through a norm of its own. Their sum becomes a second
+/// plane of the stream, for the next block.
+struct Branching {
+  Norm router_norm;
+  float router_factor = 1;
+  Router router;
+  Norm expert_norm;
 };
 
-/// The residual stream's gradient in the type of the pass. A norm's backward pass can write it for
-/// the half before its own, which then need not read the gradient to round it.
-struct RoundedGradient {
-  Matrix room;             ///< From `carve_rounded`.
-  bool is_given = false;   ///< It holds the gradient of this half's output.
-  bool is_wanted = false;  ///< It is to hold that of this half's input.
+/// In the order in which they act.
+struct BlockParts {
+  /// Usually a mixer, which lets tokens see each other, then a feed-forward, which takes each
+  /// alone.
+  std::vector<Residual> branches;
+  bool is_parallel = false;  ///< All branches read the block's input.
+  TensorId output_factor = -1;
+  std::optional<Branching> branching = {};
 };
 
-/// Half of a block.
-struct Residual {
-  NormPlace place;
-  Norm norm;
-  std::unique_ptr<Sublayer> sublayer;
-  DropoutSite dropout;
-
-  MemoryNeed memory_need(BatchSize size, Arithmetic arithmetic) const;
-  void forward(Pass pass, const Matrix& input, const Matrix& output) const;
-  void backward(Pass pass, const Matrix& input, const Matrix& gradient,
-                const RoundedGradient& copy) const;
-};
-
-/// A mixer, which lets tokens see each other, then a feed-forward, which takes each alone.
 class TransformerBlock : public Layer {
  public:
-  TransformerBlock(std::vector<GroupId> groups, Residual mixer, Residual feed_forward)
-      : Layer(std::move(groups)),
-        mixer_(std::move(mixer)),
-        feed_forward_(std::move(feed_forward)) {}
+  TransformerBlock(std::vector<GroupId> groups, BlockParts parts)
+      : Layer(std::move(groups)), parts_(std::move(parts)) {}
 
   MemoryNeed memory_need(BatchSize size, Arithmetic arithmetic) const override;
-  Index cache_columns() const override { return mixer_.sublayer->cache_columns(); }
+  CacheNeed cache_need() const override { return parts_.branches.front().sublayer->cache_need(); }
+  Index output_planes() const override { return parts_.branching ? 2 : 1; }
+  bool routes() const override {
+    return parts_.branching || parts_.branches.back().sublayer->routes();
+  }
   void forward(Pass pass, const Matrix& input, const Matrix& output) const override;
   void backward(Pass pass, const Matrix& input, const Matrix& gradient) const override;
 
  private:
-  /// Leaves `pass` with the memory of the second half, and returns one with that of the first.
-  Pass take_first_half(Pass& pass) const;
-
-  Residual mixer_;
-  Residual feed_forward_;
+  BlockParts parts_;
 };
 
 }  // namespace lockstep

@@ -10,7 +10,7 @@ struct EmbeddingScratch {
   Matrix narrow, d_narrow, dy;
 
   EmbeddingScratch(Carver& memory, const EmbeddingParts& parts, DType dtype, Index tokens) {
-    if (parts.norm) sum = memory.matrix(DType::fp32, tokens, parts.hidden);
+    if (parts.norm || parts.per_layer) sum = memory.matrix(DType::fp32, tokens, parts.hidden);
     if (parts.norm || parts.positions >= 0)
       other = memory.matrix(DType::fp32, tokens, parts.hidden);
     if (!parts.projection) return;
@@ -27,17 +27,15 @@ void look_up_tokens(const Pass& pass, const EmbeddingParts& parts, const Matrix&
 
 void look_up(const Pass& pass, const EmbeddingParts& parts, const EmbeddingScratch& scratch,
              const Matrix& sum) {
-  const auto add_rows = [&](TensorId tensor, Index first, const std::int32_t* indices) {
+  const auto add_rows = [&](TensorId tensor, const std::int32_t* indices) {
     if (tensor < 0) return;
-    const Matrix table = pass.weight(tensor);
-    pass.kernels.gather_rows(pass.space, table.row_range(first, table.rows - first), indices,
-                             scratch.other);
+    pass.kernels.gather_rows(pass.space, pass.weight(tensor), indices, scratch.other);
     pass.kernels.blend(pass.space, {.source = scratch.other, .addend = sum}, sum);
   };
   look_up_tokens(pass, parts, parts.projection ? scratch.narrow : sum);
   if (parts.projection) parts.projection->forward(pass, scratch.narrow, sum);
-  add_rows(parts.types, 0, pass.batch.token_types);
-  add_rows(parts.positions, parts.first_position_row, pass.batch.positions);
+  add_rows(parts.types, pass.batch.token_types);
+  add_rows(parts.positions, pass.batch.position_rows);
 }
 
 }  // namespace
@@ -47,6 +45,7 @@ MemoryNeed Embedding::memory_need(BatchSize size, Arithmetic arithmetic) const {
   [[maybe_unused]] const EmbeddingScratch counted(scratch, parts_, arithmetic.dtype, size.tokens);
   return {
       0, scratch.used() + std::max({scratch_bytes_of(parts_.norm, arithmetic, size.tokens),
+                                    scratch_bytes_of(parts_.per_layer, arithmetic, size.tokens),
                                     scratch_bytes_of(parts_.trained_rows, arithmetic, size.tokens),
                                     scratch_bytes_of(parts_.projection, arithmetic, size.tokens)})};
 }
@@ -66,18 +65,24 @@ void Embedding::forward(Pass pass, const Matrix& /*input*/, const Matrix& output
   look_up(pass, parts_, scratch, parts_.norm ? scratch.sum : output);
   if (parts_.norm) parts_.norm->forward(pass, scratch.sum, output);
   parts_.dropout.apply(pass, parts_.factor, output);
+  if (parts_.per_layer) parts_.per_layer->forward(pass, output);
 }
 
 void Embedding::backward(Pass pass, const Matrix& /*input*/, const Matrix& gradient) const {
   const EmbeddingScratch scratch(pass.scratch, parts_, pass.dtype, gradient.rows);
-  const auto add_to_rows = [&](TensorId tensor, Index first, const Matrix& rows,
-                               const std::int32_t* indices, Token skipped) {
-    Accumulator table = pass.gradient(tensor);
+  const auto add_to_rows = [&](TensorId tensor, const Matrix& rows, const std::int32_t* indices,
+                               Token skipped) {
+    const Accumulator table = pass.gradient(tensor);
     if (table.sums == nullptr) return;
-    table.sums += first * rows.columns;
+
     pass.kernels.add_embedding_gradient(pass.space, rows, indices, skipped, table);
   };
 
+  if (parts_.per_layer) {
+    look_up(pass, parts_, scratch, scratch.sum);
+    parts_.dropout.apply(pass, parts_.factor, scratch.sum);
+    parts_.per_layer->backward(pass, scratch.sum, gradient);
+  }
   parts_.dropout.apply(pass, parts_.factor, gradient);
   Matrix d_sum = gradient;
   if (parts_.norm) {
@@ -85,8 +90,8 @@ void Embedding::backward(Pass pass, const Matrix& /*input*/, const Matrix& gradi
     d_sum = scratch.other;
     parts_.norm->backward_into(pass, scratch.sum, gradient, d_sum);
   }
-  add_to_rows(parts_.types, 0, d_sum, pass.batch.token_types, -1);
-  add_to_rows(parts_.positions, parts_.first_position_row, d_sum, pass.batch.positions, -1);
+  add_to_rows(parts_.types, d_sum, pass.batch.token_types, -1);
+  add_to_rows(parts_.positions, d_sum, pass.batch.position_rows, parts_.padding_position);
   if (parts_.projection) {
     const Matrix dy = rounded(pass, d_sum, scratch.dy);
     look_up_tokens(pass, parts_, scratch.narrow);
@@ -94,7 +99,7 @@ void Embedding::backward(Pass pass, const Matrix& /*input*/, const Matrix& gradi
     parts_.projection->input_gradient(pass, dy, scratch.d_narrow);
     d_sum = scratch.d_narrow;
   }
-  add_to_rows(parts_.tokens, 0, d_sum, pass.batch.tokens, parts_.padding_token);
+  add_to_rows(parts_.tokens, d_sum, pass.batch.tokens, parts_.padding_token);
   if (parts_.trained_rows)
     parts_.trained_rows->add_look_up_gradient(pass, d_sum, parts_.padding_token);
 }

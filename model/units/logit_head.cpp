@@ -10,7 +10,7 @@ namespace {
 static_assert(KernelNeeds::fewest_chunk_targets >= Head::most_logit_rows);
 
 struct ChunkMemory {
-  Matrix selected, normed, inner, features, logits;
+  Matrix selected, normed, inner, features, uncapped, logits;
   Matrix d_logits, d_features, d_inner, d_normed, d_selected;
 
   ChunkMemory(Carver& memory, const HeadParts& parts, Arithmetic arithmetic, Index targets,
@@ -24,7 +24,8 @@ struct ChunkMemory {
     const auto of_classes = [&](DType type) {
       return memory.matrix(type, targets, stride).column_range(0, classes);
     };
-    logits = of_classes(logit_type);
+    uncapped = logits = of_classes(logit_type);
+    if (parts.cap) uncapped = of_classes(logit_type);
     d_logits = logit_type == dtype ? logits : of_classes(dtype);
     d_features = d_normed = memory.matrix(DType::fp32, targets, parts.hidden);
     d_selected = memory.matrix(DType::fp32, targets, parts.hidden);
@@ -55,15 +56,24 @@ class TargetChunk {
     kernels.gather_rows(pass_.space, input, batch_.target_positions,
                         parts_.norm ? memory_.selected : memory_.normed);
     if (parts_.norm) parts_.norm->forward(pass_, memory_.selected, memory_.normed);
+    parts_.inner_dropout.apply(pass_, 1, memory_.normed);
     if (parts_.inner) parts_.inner->forward(pass_, memory_.normed, memory_.inner);
     if (parts_.activation)
       kernels.activate(pass_.space, *parts_.activation, memory_.inner, memory_.features);
     drop_and_scale(memory_.features);
-    parts_.projection.forward(pass_, memory_.features, memory_.logits);
-    if (parts_.trained_rows) parts_.trained_rows->project(pass_, memory_.features, memory_.logits);
+    parts_.projection.forward(pass_, memory_.features, memory_.uncapped);
+    if (parts_.trained_rows)
+      parts_.trained_rows->project(pass_, memory_.features, memory_.uncapped);
+    if (parts_.cap) kernels.activate(pass_.space, *parts_.cap, memory_.uncapped, memory_.logits);
     for (const auto& [first, count] : parts_.masked) {
       kernels.fill(pass_.space, -INFINITY, memory_.logits.column_range(first, count));
     }
+  }
+
+  void uncap_gradient() const {
+    if (!parts_.cap) return;
+    pass_.kernels.activate_backward(pass_.space, *parts_.cap, memory_.uncapped, {},
+                                    memory_.d_logits, memory_.d_logits);
   }
 
   void add_projection_gradient() const {
@@ -89,6 +99,7 @@ class TargetChunk {
       }
       parts_.inner->add_weight_gradients(pass_, memory_.normed, memory_.d_inner);
       parts_.inner->input_gradient(pass_, memory_.d_inner, memory_.d_normed);
+      parts_.inner_dropout.apply(pass_, 1, memory_.d_normed);
     }
     if (parts_.norm)
       parts_.norm->backward_into(pass_, memory_.selected, memory_.d_normed, memory_.d_selected);
@@ -156,6 +167,7 @@ void LogitHead::apply_loss(Pass pass, const Matrix& input, const Loss& loss,
     chunk.forward(input);
     loss(first, memory.logits, training ? memory.d_logits : Matrix{});
     if (!training) continue;
+    chunk.uncap_gradient();
 
     if (term) {
       pass.kernels.matmul(pass.space, transposed(memory.d_logits), plain(memory.features),

@@ -7,16 +7,18 @@
 
 namespace lockstep {
 
-/// logits = projection(factor * dropout(activation(inner(norm(x)))))
+/// logits = cap(projection(factor * dropout(activation(inner(inner_dropout(norm(x)))))))
 struct HeadParts {
   Index hidden = 0;
   std::optional<Norm> norm = {};
+  DropoutSite inner_dropout = {};
   std::optional<Linear> inner = {};
   std::optional<Activation> activation = {};
   DropoutSite dropout = {};
   float factor = 1;
   Linear projection = {};
   std::optional<TokenRows> trained_rows = {};
+  std::optional<Activation> cap = {};
   /// Stretches of logits that are minus infinity, as their first and their count.
   std::vector<std::pair<Index, Index>> masked = {};
 };

@@ -26,11 +26,15 @@ class Unit {
   /// The most terms that one micro-batch adds to any one gradient element.
   virtual Index gradient_terms(const MicroBatch& /*batch*/) const { return 1; }
 
+  /// The share of a micro-batch's tokens that each of its weights meets, on average.
+  virtual double share_of_tokens() const { return 1; }
+
  private:
   std::vector<GroupId> groups_;
 };
 
-/// A unit that maps the residual stream, an fp32 row per token, to its next value.
+/// A unit that maps the residual stream, an fp32 row per token, to its next value. With several
+/// planes, the stream and its gradient have the rows of one plane after those of another.
 class Layer : public Unit {
  public:
   using Unit::Unit;
@@ -42,7 +46,12 @@ class Layer : public Unit {
   virtual void backward(Pass pass, const Matrix& input, const Matrix& gradient) const = 0;
 
   virtual bool backward_needs_weights() const { return true; }
-  virtual Index cache_columns() const { return 0; }
+  virtual CacheNeed cache_need() const { return {}; }
+
+  /// With none, it works in place on the output of the layer before it, and shares its activations.
+  virtual Index output_planes() const { return 1; }
+  /// Whether it needs a `Pass::routing` of its own.
+  virtual bool routes() const { return false; }
 };
 
 /// The last unit. It does its backward pass along with its forward pass, so it saves nothing.

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "model/core/fixed_point.hpp"
@@ -9,16 +10,28 @@
 
 namespace lockstep {
 
+/// The ranks whose shards make up a group that is gathered or summed.
+enum class Among {
+  shards,    ///< The shard group.
+  co_owners  ///< The part of it that holds the same experts.
+};
+
 /// Ranks as a grid. A shard group holds one copy of the training state between its ranks; a data
 /// group joins the ranks that hold the same shard.
 struct Topology {
   Communicator world;
   Communicator shard;
   Communicator data;
+  /// With expert ranks: those that send each other rows, and the `co_owners`.
+  std::optional<Communicator> experts = {}, co_owners = {};
 
-  /// `shard_size` must divide the number of ranks. Shard groups stay inside nodes where they can,
+  const Communicator& of(Among among) const {
+    return among == Among::shards ? shard : co_owners.value();
+  }
+
+  /// Both sizes must divide the number of ranks. Shard groups stay inside nodes where they can,
   /// however the launcher numbered the ranks. World rank 0 is rank 0 of both its groups.
-  static Topology create(const Communicator& world, int shard_size);
+  static Topology create(const Communicator& world, int shard_size, int expert_ranks = 1);
 };
 
 /// The collectives that move weights and gradients, in place in device memory.
@@ -29,10 +42,14 @@ class Collectives {
   Collectives& operator=(const Collectives&) = delete;
   virtual ~Collectives() = default;
 
-  virtual void gather_shards(std::span<std::byte> group) = 0;
+  virtual void gather_shards(std::span<std::byte> group, Among among) = 0;
   /// Leaves the shard group's sum in this rank's shard, and the other shards undefined.
-  virtual void sum_into_shard(std::span<Fixed> group) = 0;
+  virtual void sum_into_shard(std::span<Fixed> group, Among among) = 0;
   virtual void sum_replicas(std::span<Fixed> shard) = 0;
+  /// Among the expert ranks: sends to the one that comes `distance` later, and receives from the
+  /// one so much earlier. Either span may be empty.
+  virtual void pass_on(std::span<const std::byte> sent, std::span<std::byte> received,
+                       int distance) = 0;
 };
 
 /// Collective. CMake chooses the source that defines it: MPI on a CPU, and NCCL on GPUs, unless
@@ -44,9 +61,18 @@ class MpiCollectives : public Collectives {
  public:
   explicit MpiCollectives(const Topology& topology) : topology_(topology) {}
 
-  void gather_shards(std::span<std::byte> group) override { topology_.shard.gather_parts(group); }
-  void sum_into_shard(std::span<Fixed> group) override { topology_.shard.sum_own_part(group); }
+  void gather_shards(std::span<std::byte> group, Among among) override {
+    topology_.of(among).gather_parts(group);
+  }
+  void sum_into_shard(std::span<Fixed> group, Among among) override {
+    topology_.of(among).sum_own_part(group);
+  }
   void sum_replicas(std::span<Fixed> shard) override { topology_.data.sum_by_parts(shard); }
+  void pass_on(std::span<const std::byte> sent, std::span<std::byte> received,
+               int distance) override {
+    const Communicator& ranks = topology_.experts.value();
+    ranks.pass_on(sent, ranks.rank_after(distance), received, ranks.rank_after(-distance));
+  }
 
  private:
   const Topology& topology_;

@@ -53,29 +53,35 @@ class Clique {
   ncclComm_t handle_ = nullptr;
 };
 
-/// Both groups use one stream, in the one order that all ranks share, so they cannot deadlock.
+/// All groups use one stream, in the one order that all ranks share, so they cannot deadlock.
 /// Integer sums are exact, so NCCL may choose any algorithm. NVLink's multicast adds 64-bit
 /// integers too. The symmetric-memory kernels do not, and need registered buffers, which these are
 /// not.
 class NcclCollectives : public Collectives {
  public:
   explicit NcclCollectives(const Topology& topology)
-      : ranks_(topology.shard),
+      : topology_(topology),
         shard_(topology.world, topology.shard),
-        data_(topology.world, topology.data) {}
+        data_(topology.world, topology.data) {
+    if (!topology.experts) return;
+    experts_.emplace(topology.world, topology.experts.value());
+    co_owners_.emplace(topology.world, topology.co_owners.value());
+  }
 
-  void gather_shards(std::span<std::byte> group) override {
-    const std::size_t part = group.size() / ranks_.size();
-    run(shard_, "gather weights", [&](ncclComm_t clique, cudaStream_t stream) {
-      return ncclAllGather(group.data() + ranks_.rank() * part, group.data(), part, ncclUint8,
+  void gather_shards(std::span<std::byte> group, Among among) override {
+    const Communicator& ranks = topology_.of(among);
+    const std::size_t part = group.size() / ranks.size();
+    run(clique_of(among), "gather weights", [&](ncclComm_t clique, cudaStream_t stream) {
+      return ncclAllGather(group.data() + ranks.rank() * part, group.data(), part, ncclUint8,
                            clique, stream);
     });
   }
 
-  void sum_into_shard(std::span<Fixed> group) override {
-    const std::size_t part = group.size() / ranks_.size();
-    run(shard_, "sum gradients", [&](ncclComm_t clique, cudaStream_t stream) {
-      return ncclReduceScatter(group.data(), group.data() + ranks_.rank() * part, part, ncclInt64,
+  void sum_into_shard(std::span<Fixed> group, Among among) override {
+    const Communicator& ranks = topology_.of(among);
+    const std::size_t part = group.size() / ranks.size();
+    run(clique_of(among), "sum gradients", [&](ncclComm_t clique, cudaStream_t stream) {
+      return ncclReduceScatter(group.data(), group.data() + ranks.rank() * part, part, ncclInt64,
                                ncclSum, clique, stream);
     });
   }
@@ -87,7 +93,28 @@ class NcclCollectives : public Collectives {
     });
   }
 
+  void pass_on(std::span<const std::byte> sent, std::span<std::byte> received,
+               int distance) override {
+    const Communicator& ranks = topology_.experts.value();
+    const char* action = "exchange rows";
+    run(experts_.value(), action, [&](ncclComm_t clique, cudaStream_t stream) {
+      check(ncclGroupStart(), action);
+      if (!sent.empty())
+        check(ncclSend(sent.data(), sent.size(), ncclUint8, ranks.rank_after(distance), clique,
+                       stream),
+              action);
+      if (!received.empty()) {
+        check(ncclRecv(received.data(), received.size(), ncclUint8, ranks.rank_after(-distance),
+                       clique, stream),
+              action);
+      }
+      return ncclGroupEnd();
+    });
+  }
+
  private:
+  Clique& clique_of(Among among) { return among == Among::shards ? shard_ : co_owners_.value(); }
+
   template <class Start>
   void run(Clique& clique, const char* action, const Start& start) {
     if (clique.handle() == nullptr) return;
@@ -113,10 +140,11 @@ class NcclCollectives : public Collectives {
     }
   }
 
-  const Communicator& ranks_;
+  const Topology& topology_;
   cuda::SideStream stream_;
   Clique shard_;
   Clique data_;
+  std::optional<Clique> experts_, co_owners_;
 };
 
 }  // namespace

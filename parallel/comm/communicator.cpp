@@ -235,6 +235,18 @@ void Communicator::transfer(std::span<std::byte> bytes, int from, int to) const 
   requests.wait();
 }
 
+void Communicator::pass_on(std::span<const std::byte> sent, int to, std::span<std::byte> received,
+                           int from) const {
+  Requests requests("an exchange of rows");
+  for_each_piece<std::byte>(sent.size(), [&](std::size_t first, int count) {
+    requests.start(MPI_Isend, &sent[first], count, MPI_BYTE, to, 0, handle_->comm);
+  });
+  for_each_piece<std::byte>(received.size(), [&](std::size_t first, int count) {
+    requests.start(MPI_Irecv, &received[first], count, MPI_BYTE, from, 0, handle_->comm);
+  });
+  requests.wait();
+}
+
 std::string Communicator::broadcast(std::string text, int root) const {
   std::int64_t length = rank_ == root ? std::ssize(text) : 0;
   sum({&length, 1});

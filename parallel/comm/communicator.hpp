@@ -27,6 +27,8 @@ class Communicator {
  public:
   int rank() const { return rank_; }
   int size() const { return size_; }
+  /// In a ring. The distance may be negative, but must be under the size.
+  int rank_after(int distance) const { return (rank_ + size_ + distance) % size_; }
 
   /// The ranks that pass the same `colour`, in the order of `key`.
   Communicator split(int colour, int key) const;
@@ -45,6 +47,9 @@ class Communicator {
   void gather_parts(std::span<std::byte> parts) const;
   /// Copies `bytes` from one rank to another; no other rank calls it.
   void transfer(std::span<std::byte> bytes, int from, int to) const;
+  /// Sends to one rank while it receives from another. The sizes must match theirs.
+  void pass_on(std::span<const std::byte> sent, int to, std::span<std::byte> received,
+               int from) const;
   std::string broadcast(std::string text, int root) const;
   /// The texts of all ranks on rank 0, and none elsewhere.
   std::vector<std::string> gather(std::string own) const;

@@ -41,8 +41,8 @@ void StagedCollectives::in_pieces(std::span<T> device, int parts, const Exchange
   }
 }
 
-void StagedCollectives::gather_shards(std::span<std::byte> group) {
-  const Communicator& ranks = topology_.shard;
+void StagedCollectives::gather_shards(std::span<std::byte> group, Among among) {
+  const Communicator& ranks = topology_.of(among);
   in_pieces(group, ranks.size(), [&](const Pieces<std::byte>& pieces) {
     pieces.fetch(ranks.rank());
     ranks.gather_parts(pieces.on_host);
@@ -52,13 +52,28 @@ void StagedCollectives::gather_shards(std::span<std::byte> group) {
   });
 }
 
-void StagedCollectives::sum_into_shard(std::span<Fixed> group) {
-  const Communicator& ranks = topology_.shard;
+void StagedCollectives::sum_into_shard(std::span<Fixed> group, Among among) {
+  const Communicator& ranks = topology_.of(among);
   in_pieces(group, ranks.size(), [&](const Pieces<Fixed>& pieces) {
     for (int part = 0; part < ranks.size(); ++part) pieces.fetch(part);
     ranks.sum_own_part(pieces.on_host);
     pieces.put_back(ranks.rank());
   });
+}
+
+void StagedCollectives::pass_on(std::span<const std::byte> sent, std::span<std::byte> received,
+                                int distance) {
+  const Communicator& ranks = topology_.experts.value();
+  const std::size_t half = buffer_bytes_ / 2;
+  while (!sent.empty() || !received.empty()) {
+    const std::span out(buffer_.data(), std::min(half, sent.size()));
+    const std::span in(buffer_.data() + half, std::min(half, received.size()));
+    if (!out.empty()) link_.copy(sent.data(), out.data(), std::ssize(out));
+    ranks.pass_on(out, ranks.rank_after(distance), in, ranks.rank_after(-distance));
+    if (!in.empty()) link_.copy(in.data(), received.data(), std::ssize(in));
+    sent = sent.subspan(out.size());
+    received = received.subspan(in.size());
+  }
 }
 
 void StagedCollectives::sum_replicas(std::span<Fixed> shard) {

@@ -12,9 +12,11 @@ class StagedCollectives : public Collectives {
 
   explicit StagedCollectives(const Topology& topology, Index buffer_bytes = default_buffer_bytes);
 
-  void gather_shards(std::span<std::byte> group) override;
-  void sum_into_shard(std::span<Fixed> group) override;
+  void gather_shards(std::span<std::byte> group, Among among) override;
+  void sum_into_shard(std::span<Fixed> group, Among among) override;
   void sum_replicas(std::span<Fixed> shard) override;
+  void pass_on(std::span<const std::byte> sent, std::span<std::byte> received,
+               int distance) override;
 
  private:
   /// Cuts equal parts of `device` into pieces, and calls `exchange` with a piece of each part.

@@ -22,6 +22,12 @@ double divisor_of(const Model& model, std::span<const MicroBatch> step) {
   return static_cast<double>(divisor);
 }
 
+/// The balance loss is a mean over micro-batches, so its weight does not grow with their number.
+LossWeights loss_weights(const Model& model, std::span<const MicroBatch> step, double loss_scale) {
+  return {static_cast<float>(loss_scale / divisor_of(model, step)),
+          loss_scale * model.balance_weight / static_cast<double>(step.size())};
+}
+
 std::optional<std::string> describe_overflow(const Workload& work, double loss,
                                              std::optional<TensorId> rejected) {
   if (!std::isfinite(loss)) return "the loss is not finite";
@@ -88,19 +94,25 @@ StepResult Engine::compute_gradients(std::span<const MicroBatch> batches, double
 
   GradientStore& gradients = gradients_.value();
   const double divisor = divisor_of(rank_.model, batches);
-  const auto target_weight = static_cast<float>(loss_scale / divisor);
+  const LossWeights weights = loss_weights(rank_.model, batches, loss_scale);
   gradients.begin_step(batches, waves_.wave_count(batches), loss_scale);
-  std::vector<double> losses = waves_.train(batches, target_weight, complete_previous);
+  TrainedBatches trained = waves_.train(batches, weights, complete_previous);
   GradientStore::Outcome sums = gradients.finish_step();
   if (sums.fits_coarser_units) {
     gradients.repeat_in_coarser_units();
-    waves_.train(batches, target_weight);
+    waves_.train(batches, weights);
     sums = gradients.finish_step();
   }
 
   StepResult result{.targets = targets_in(batches)};
-  result.loss = std::accumulate(losses.begin(), losses.end(), 0.0) / divisor;
-  result.summed_losses = std::move(losses);
+  result.loss = std::accumulate(trained.losses.begin(), trained.losses.end(), 0.0) / divisor;
+  result.summed_losses = std::move(trained.losses);
+  if (const std::vector<double>& each = trained.balance_losses; !each.empty()) {
+    result.balance_loss =
+        std::accumulate(each.begin(), each.end(), 0.0) / static_cast<double>(each.size());
+    result.loss += rank_.model.balance_weight * result.balance_loss;
+    result.expert_loads = std::move(trained.loads);
+  }
   result.overflow = describe_overflow(rank_.work, result.loss, sums.rejected);
   pending_norm_ = result.gradient_norm = result.overflow ? NAN : sums.norm;
   return result;
@@ -139,8 +151,9 @@ std::vector<Reading> Engine::probe(std::span<const MicroBatch> step, const Micro
                                    double loss_scale, bool sums_gradients) {
   GradientStore& gradients = gradients_.value();
   gradients.begin_step(step, 1, loss_scale);
-  const auto target_weight = static_cast<float>(loss_scale / divisor_of(rank_.model, step));
-  std::vector<Reading> readings = waves_.probe(own, target_weight, sums_gradients);
+
+  std::vector<Reading> readings =
+      waves_.probe(own, loss_weights(rank_.model, step, loss_scale), sums_gradients);
   gradients.finish_step();
   gradients.discard_step();
   return readings;

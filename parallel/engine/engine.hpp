@@ -11,12 +11,15 @@ namespace lockstep {
 
 /// What a step's forward and backward passes have found.
 struct StepResult {
-  double loss = 0;  ///< The objective's mean; NaN when there are no targets.
+  /// The objective's mean, plus the weighted balance loss; NaN when there are no targets.
+  double loss = 0;
   double gradient_norm = 0;
   Index targets = 0;
   /// What was not finite, in words. The norm is then NaN.
   std::optional<std::string> overflow = {};
   std::vector<double> summed_losses = {};  ///< By micro-batch.
+  double balance_loss = 0;                 ///< Before its weight.
+  ExpertLoads expert_loads = {};
 
   bool allows_update() const { return targets > 0 && !overflow; }
 };

@@ -44,6 +44,7 @@ class Sequences {
       batch.target_positions.push_back(batch.row_starts.back() - 1);
       batch.target_tokens.push_back(0);
       batch.cache_starts.push_back(static_cast<std::int32_t>(place * settings_.max_length));
+      batch.sequences.push_back(static_cast<std::int32_t>(place));
       if (sequence.is_cached) batch.cached_lengths.push_back(static_cast<std::int32_t>(cached));
     }
     return batch;
@@ -78,7 +79,7 @@ class Sequences {
     if (sequence.added.is_complete) return;
     sequence.added.tokens.push_back(token);
     sequence.tokens.push_back(token);
-    sequence.is_cached = !model_.rotary || !model_.rotary->restarts_at(std::ssize(sequence.tokens));
+    sequence.is_cached = !model_.restarts_at(std::ssize(sequence.tokens));
   }
 
   const Model& model_;
@@ -94,6 +95,7 @@ void GenerationSettings::widen(Workload& work) const {
   largest = {std::max(largest.rows, batch), std::max({largest.tokens, batch, max_length}),
              std::max(largest.longest_row, max_length)};
   work.cache_tokens = batch * max_length;
+  work.cache_sequences = batch;
 }
 
 std::vector<Continuation> Generator::run_round(std::span<const std::vector<Token>> prompts,

@@ -15,7 +15,7 @@ Index rounded_elements(BackEnd back_end) {
 }
 
 RankContext::GroupBytes bytes_of_sums(const RankContext& rank) {
-  return [&rank](GroupId group) { return rank.maps[group].elements() * sum_bytes; };
+  return [&rank](GroupId group) { return rank.held_elements(group) * sum_bytes; };
 }
 
 }  // namespace
@@ -37,10 +37,10 @@ GradientStore::GradientStore(RankContext& rank)
   for (const GroupId id : rank.groups(Groups::trained)) {
     const ShardMap& map = rank.maps[id];
     Group& group = groups_[id];
-    const Index bytes = (sharded ? map.shard_elements() : map.elements()) * sum_bytes;
+    const Index bytes = (sharded ? map.shard_elements() : rank.held_elements(id)) * sum_bytes;
     group.home = sharded || offloaded() ? rank.arena.allocate(tier, "gradients", bytes)
                                         : rank.arena.zeros(tier, "gradients", bytes);
-    group.shard = sharded ? group.home : rank.own_shard(group.home);
+    group.shard = sharded ? group.home : rank.own_shard(id, group.home);
   }
   for (int unit = 0; unit < rank.model.unit_count(); ++unit) {
     trained_by_unit_.push_back(rank.groups_of(unit, Groups::trained));
@@ -74,8 +74,8 @@ Extent GradientStore::place_of(int unit, GroupId group) const {
                         bytes_of_sums(rank_));
 }
 
-Extent GradientStore::kept_of(const Extent& whole) const {
-  return rank_.placement.shards_gradients() ? rank_.own_shard(whole) : whole;
+Extent GradientStore::kept_of(GroupId group, const Extent& whole) const {
+  return rank_.placement.shards_gradients() ? rank_.own_shard(group, whole) : whole;
 }
 
 void GradientStore::begin_step(std::span<const MicroBatch> batches, Index waves,
@@ -136,7 +136,7 @@ void GradientStore::prefetch(int unit) {
     const Group& group = groups_[id];
     const Extent whole = place_of(unit, id);
     if (!group.stored || group.home.bytes < whole.bytes) window_->clear(unit, whole);
-    if (group.stored) window_->fetch(unit, {{group.home, kept_of(whole)}}, *group.stored);
+    if (group.stored) window_->fetch(unit, {{group.home, kept_of(id, whole)}}, *group.stored);
   }
 }
 
@@ -148,7 +148,7 @@ const std::vector<Accumulator>& GradientStore::open(int unit) {
   const float units = fixed_units / static_cast<float>(loss_scale_);
   for (const GroupId group : trained_by_unit_[unit]) {
     const Extent whole = place_of(unit, group);
-    for (const ShardMap::Entry& entry : rank_.maps[group].entries()) {
+    for (const ShardMap::Entry& entry : rank_.held_entries(group)) {
       const int coarseness = coarseness_[entry.tensor];
       table_[entry.tensor] = {
           whole.elements<Fixed>(entry.offset), limit_of(group, terms_by_unit_[unit], coarseness),
@@ -158,9 +158,11 @@ const std::vector<Accumulator>& GradientStore::open(int unit) {
   return table_;
 }
 
-Event GradientStore::sum_over_ranks(const Extent& whole, bool last_pass, Event after) {
-  if (last_pass || rank_.placement.shards_gradients()) after = rank_.sum_into_shard(whole, after);
-  return last_pass ? rank_.sum_replicas(rank_.own_shard(whole), after) : after;
+Event GradientStore::sum_over_ranks(GroupId group, const Extent& whole, bool last_pass,
+                                    Event after) {
+  if (last_pass || rank_.placement.shards_gradients())
+    after = rank_.sum_into_shard(group, whole, after);
+  return last_pass ? rank_.sum_replicas(rank_.own_shard(group, whole), after) : after;
 }
 
 void GradientStore::close(int unit) {
@@ -171,16 +173,16 @@ void GradientStore::close(int unit) {
     const Extent whole = place_of(unit, id);
     const bool last_pass = --group.passes_left == 0;
     if (!window_) {
-      sum_over_ranks(whole, last_pass, {});
+      sum_over_ranks(id, whole, last_pass, {});
       continue;
     }
     window_->then(unit,
-                  [&](const Event& after) { return sum_over_ranks(whole, last_pass, after); });
+                  [&](const Event& after) { return sum_over_ranks(id, whole, last_pass, after); });
     if (last_pass && offloaded()) {
-      group.stored = window_->release(unit, {{rank_.own_shard(whole), totals(id)}},
+      group.stored = window_->release(unit, {{rank_.own_shard(id, whole), totals(id)}},
                                       rounding_and_measuring(id));
     } else {
-      group.stored = window_->release(unit, {{kept_of(whole), group.home}});
+      group.stored = window_->release(unit, {{kept_of(id, whole), group.home}});
     }
   }
   if (window_) window_->forget(unit);

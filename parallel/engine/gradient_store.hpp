@@ -64,8 +64,8 @@ class GradientStore {
   bool offloaded() const { return rank_.placement.homes.optimizer != Tier::device; }
   Extent place_of(int unit, GroupId group) const;
   /// The part of a whole group that the home keeps between passes.
-  Extent kept_of(const Extent& whole) const;
-  Event sum_over_ranks(const Extent& whole, bool last_pass, Event after);
+  Extent kept_of(GroupId group, const Extent& whole) const;
+  Event sum_over_ranks(GroupId group, const Extent& whole, bool last_pass, Event after);
   void begin_passes();
   /// For a term as it arrives, from a unit that makes so many of them.
   float limit_of(GroupId group, Index terms, int coarseness) const;

@@ -32,6 +32,11 @@ struct Placement {
   /// The most device memory in which a GPU's terms of weight gradients may wait for later ones.
   Index held_term_bytes = std::numeric_limits<Index>::max();
 
+  /// The ranks among which a block's experts stay put, while rows travel to them.
+  int expert_ranks = 1;
+
+  /// Whether a rank has no state of the others' experts. Otherwise only the work is shared.
+  bool parts_experts() const { return expert_ranks > 1 && shard_size % expert_ranks == 0; }
   bool shards_gradients() const { return zero >= 2 && shard_size > 1; }
   bool shards_weights() const { return zero >= 3 && shard_size > 1; }
 };

@@ -30,6 +30,10 @@ std::uint64_t factor_of_element(Index element) { return RandomStream(0).bits(ele
 
 std::vector<TensorId> Probe::tensors_of(int unit, Groups which) const {
   std::vector<TensorId> all;
+  // Experts that stay put work for other ranks' micro-batches too.
+  const bool is_slice =
+      unit + 1 < rank_.model.unit_count() && rank_.model.layers[unit]->output_planes() == 0;
+  if (is_slice && rank_.placement.expert_ranks > 1) return all;
   for (const GroupId group : rank_.groups_of(unit, which)) {
     all.insert(all.end(), rank_.model.groups[group].begin(), rank_.model.groups[group].end());
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "model/units/expert_slice.hpp"
 #include "parallel/comm/watchdog.hpp"
 
 namespace lockstep {
@@ -28,6 +29,16 @@ RankContext::RankContext(Workload given_work, const Placement& given_placement, 
       copies(arena, stress_of_rank(placement.stress, machine)),
       collectives_(copies.next_stress()) {
   if (machine != nullptr) machine_.emplace(*machine).kernels.prepare(machine->space);
+  std::vector<std::optional<ShardMap::Owners>> owners(model.groups.size());
+  for (const auto& layer : model.layers) {
+    const auto* slice = dynamic_cast<const ExpertSlice*>(layer.get());
+    if (slice == nullptr || !placement.parts_experts()) continue;
+    for (const GroupId id : slice->groups()) {
+      const Index of_expert = std::ssize(model.groups[id]) / slice->count();
+      owners[id] = {placement.expert_ranks,
+                    of_expert * slice->experts_for_each(placement.expert_ranks)};
+    }
+  }
   const auto differ = [&](TensorId one, TensorId next) {
     return model.tensors[one].frozen != model.tensors[next].frozen;
   };
@@ -39,8 +50,19 @@ RankContext::RankContext(Workload given_work, const Placement& given_placement, 
     storage.push_back(GroupStorage::of(work, id));
     const bool is_on_disk = placement.homes.weights == Tier::disk;
     maps.emplace_back(model.tensors, group, placement.shard_size, block_size,
-                      is_on_disk ? storage[id].type.blocks_in_whole_pages() : 1);
+                      is_on_disk ? storage[id].type.blocks_in_whole_pages() : 1, owners[id]);
+    among_.push_back(owners[id] ? Among::co_owners : Among::shards);
   }
+}
+
+std::vector<ShardMap::Entry> RankContext::held_entries(GroupId group) const {
+  const Index first = first_held_shard(group) * maps[group].shard_elements();
+  std::vector<ShardMap::Entry> held;
+  for (ShardMap::Entry entry : maps[group].entries()) {
+    entry.offset -= first;
+    if (entry.offset >= 0 && entry.offset < held_elements(group)) held.push_back(entry);
+  }
+  return held;
 }
 
 bool RankContext::is_among(GroupId group, Groups which) const {
@@ -104,8 +126,8 @@ Extent RankContext::group_in(const Extent& place, int unit, Groups which, GroupI
   return place.slice(before, bytes_of(group));
 }
 
-Traffic RankContext::exchange_of(const Extent& whole) const {
-  return {.sent = whole.bytes - own_shard(whole).bytes, .messages = placement.shard_size - 1};
+Traffic RankContext::exchange_of(GroupId group, const Extent& whole) const {
+  return {.sent = whole.bytes - own_shard(group, whole).bytes, .messages = held_shards(group) - 1};
 }
 
 Event RankContext::start(const char* name, std::function<void()> collective, Traffic moved,
@@ -113,6 +135,16 @@ Event RankContext::start(const char* name, std::function<void()> collective, Tra
   if (moved.sent == 0) return after;
   moved.collectives = 1;
   copies.count(moved);
+  return submit(name, std::move(collective), after);
+}
+
+void RankContext::exchange(const char* name, std::function<void()> collective,
+                           const Traffic& moved) {
+  copies.count(moved);
+  wait(submit(name, std::move(collective), {}), Awaited::ranks);
+}
+
+Event RankContext::submit(const char* name, std::function<void()> collective, const Event& after) {
   if (!machine_) return {};
   const auto watched = [name, run = std::move(collective)] {
     const InCollective watch(name);
@@ -122,18 +154,22 @@ Event RankContext::start(const char* name, std::function<void()> collective, Tra
   return collectives_.submit(arena.after_kernels(watched), after);
 }
 
-Event RankContext::gather_shards(const Extent& whole, const Event& after) {
+Event RankContext::gather_shards(GroupId group, const Extent& whole, const Event& after) {
   return start(
       "the gather of weights",
-      [this, whole] { machine().collectives.gather_shards(whole.as<std::byte>()); },
-      exchange_of(whole), after);
+      [this, group, whole] {
+        machine().collectives.gather_shards(whole.as<std::byte>(), among(group));
+      },
+      exchange_of(group, whole), after);
 }
 
-Event RankContext::sum_into_shard(const Extent& whole, const Event& after) {
+Event RankContext::sum_into_shard(GroupId group, const Extent& whole, const Event& after) {
   return start(
       "the reduce-scatter of gradients",
-      [this, whole] { machine().collectives.sum_into_shard(whole.as<Fixed>()); },
-      exchange_of(whole), after);
+      [this, group, whole] {
+        machine().collectives.sum_into_shard(whole.as<Fixed>(), among(group));
+      },
+      exchange_of(group, whole), after);
 }
 
 Event RankContext::sum_replicas(const Extent& shard, const Event& after) {

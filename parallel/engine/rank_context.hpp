@@ -63,7 +63,21 @@ class RankContext {
 
   int group_count() const { return static_cast<int>(maps.size()); }
   int shard() const { return machine_ ? machine_->topology.shard.rank() : 0; }
-  Extent own_shard(const Extent& whole) const { return whole.part(shard(), placement.shard_size); }
+  /// The shards that a rank needs at once to compute with a group. They are all, unless it is a
+  /// group of experts that stay put. Its stores call these the whole.
+  Among among(GroupId group) const { return among_[group]; }
+  int held_shards(GroupId group) const {
+    return placement.shard_size / (among(group) == Among::shards ? 1 : placement.expert_ranks);
+  }
+  int first_held_shard(GroupId group) const { return shard() - shard() % held_shards(group); }
+  Index held_elements(GroupId group) const {
+    return held_shards(group) * maps[group].shard_elements();
+  }
+  /// With offsets from the first held shard.
+  std::vector<ShardMap::Entry> held_entries(GroupId group) const;
+  Extent own_shard(GroupId group, const Extent& whole) const {
+    return whole.part(shard() % held_shards(group), held_shards(group));
+  }
   bool is_among(GroupId group, Groups which) const;
   /// In order: those of the model, and those of one unit.
   std::vector<GroupId> groups(Groups which) const;
@@ -85,9 +99,12 @@ class RankContext {
 
   /// Collectives on device memory. They run in one order on one stream, each after its event and
   /// after the kernels launched before it.
-  Event gather_shards(const Extent& whole, const Event& after);
-  Event sum_into_shard(const Extent& whole, const Event& after);
+  Event gather_shards(GroupId group, const Extent& whole, const Event& after);
+  Event sum_into_shard(GroupId group, const Extent& whole, const Event& after);
   Event sum_replicas(const Extent& shard, const Event& after);
+
+  /// Any other communication, in the same order. It returns when that has ended.
+  void exchange(const char* name, std::function<void()> collective, const Traffic& moved);
 
   /// What the transfers that `action` starts will move.
   Traffic traffic_of(const std::function<void()>& action) const;
@@ -101,8 +118,10 @@ class RankContext {
   Event start(const char* name, std::function<void()> collective, Traffic moved,
               const Event& after);
   /// Of a gather or a reduce-scatter.
-  Traffic exchange_of(const Extent& whole) const;
+  Traffic exchange_of(GroupId group, const Extent& whole) const;
+  Event submit(const char* name, std::function<void()> collective, const Event& after);
 
+  std::vector<Among> among_;
   std::optional<Machine> machine_;
   Stream collectives_;
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "model/core/tensor_spec.hpp"
@@ -25,9 +26,15 @@ class ShardMap {
     Index elements;
   };
 
+  /// Equal runs of shards, each of which holds whole tensors.
+  struct Owners {
+    int count;
+    Index tensors;  ///< For each. The last ones may get fewer, or none.
+  };
+
   /// Shards hold a multiple of `granule` blocks.
   ShardMap(const std::vector<TensorSpec>& tensors, const std::vector<TensorId>& group, int shards,
-           Index block = block_size, Index granule = 1);
+           Index block = block_size, Index granule = 1, std::optional<Owners> owners = {});
 
   const std::vector<Entry>& entries() const { return entries_; }
   Index shard_elements() const { return shard_elements_; }

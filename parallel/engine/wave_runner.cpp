@@ -15,11 +15,10 @@ Index residual_bytes(const Model& model, Index tokens) {
   return tokens * model.hidden * Index{sizeof(float)};
 }
 
-/// By unit. The first starts from tokens.
-std::vector<Index> input_bytes(const Workload& work) {
-  std::vector<Index> bytes(work.model.unit_count(),
-                           residual_bytes(work.model, work.largest.tokens));
-  bytes.front() = 0;
+std::vector<Index> input_bytes(const Workload& work, const Stages& stages) {
+  std::vector<Index> bytes(stages.count());
+  for (int stage = 0; stage < stages.count(); ++stage)
+    bytes[stage] = stages.input_planes(stage) * residual_bytes(work.model, work.largest.tokens);
   return bytes;
 }
 
@@ -37,8 +36,11 @@ WaveRunner::WaveRunner(RankContext& rank, WeightStore& weights,
       weights_(weights),
       gradients_(gradients),
       first_trained_unit_(first_trained_unit(rank)),
-      inputs_(rank, input_bytes(rank.work),
+      stages_(rank.model),
+      inputs_(rank, input_bytes(rank.work, stages_),
               rank.work.trains() ? std::optional(rank.placement.homes.activations) : std::nullopt),
+      routings_(rank, stages_),
+      caches_(rank),
       term_passes_(rank.work) {
   const Workload& work = rank.work;
   const Placement& placement = rank.placement;
@@ -51,7 +53,7 @@ WaveRunner::WaveRunner(RankContext& rank, WeightStore& weights,
   Index scratch_bytes = 0;
   for (int unit = 0; unit < model.unit_count(); ++unit) {
     const MemoryNeed need = model.unit(unit).memory_need(work.largest, work.arithmetic());
-    saved_bytes.push_back(need.saved);
+    if (stages_.starts_at(unit)) saved_bytes.push_back(need.saved);
     scratch_bytes = std::max(scratch_bytes, need.scratch);
   }
   scratch_ = allocate(scratch_bytes);
@@ -63,23 +65,24 @@ WaveRunner::WaveRunner(RankContext& rank, WeightStore& weights,
   } else {
     shared_saved_ = allocate(std::ranges::max(saved_bytes));
   }
+  const Index gradient_bytes = work.trains() ? std::ranges::max(input_bytes(work, stages_)) : 0;
+  const Index shared_bytes = work.largest.tokens * model.shared_columns * Index{sizeof(float)};
   for (Index lane = 0; lane < placement.wave; ++lane) {
     lanes_.push_back({lane, allocate(model.staging_bytes(work.largest)),
                       allocate(work.largest.tokens * Index{sizeof(float)}),
-                      allocate(work.trains() ? residual_bytes(model, work.largest.tokens) : 0)});
+                      allocate(gradient_bytes), allocate(shared_bytes),
+                      allocate(work.trains() ? shared_bytes : 0)});
   }
-  for (const auto& layer : model.layers) {
-    const Index columns = layer->cache_columns();
-    const Extent cache = rank_.arena.allocate(Tier::device, "key-value cache",
-                                              work.cache_tokens * columns * size_of(work.dtype));
-    caches_.push_back(cache.bytes == 0
-                          ? Matrix{}
-                          : Matrix::dense(cache.data(), work.dtype, work.cache_tokens, columns));
-  }
+  if (placement.expert_ranks > 1) exchange_.emplace(rank_);
 }
 
 Index WaveRunner::wave_count(std::span<const MicroBatch> batches) const {
   return ceil_div(std::ssize(batches), rank_.ranks * std::ssize(lanes_));
+}
+
+void WaveRunner::stage(Lane& lane, const MicroBatch& batch) {
+  lane.batch = rank_.model.stage(rank_.compute(), batch, lane.staging.carver());
+  routings_.begin(lane.number, lane.batch.size.tokens);
 }
 
 void WaveRunner::for_each_wave(std::span<const MicroBatch> batches,
@@ -90,10 +93,7 @@ void WaveRunner::for_each_wave(std::span<const MicroBatch> batches,
   std::span<const Index> waiting(own);
   for (Index number = 0; number < wave_count(batches); ++number) {
     const std::span wave = std::span(lanes_).first(std::min(lanes_.size(), waiting.size()));
-    for (Lane& lane : wave) {
-      lane.batch =
-          rank_.model.stage(rank_.compute(), batches[waiting[lane.number]], lane.staging.carver());
-    }
+    for (Lane& lane : wave) stage(lane, batches[waiting[lane.number]]);
     visit(wave, waiting.first(wave.size()));
     waiting = waiting.subspan(wave.size());
   }
@@ -109,22 +109,31 @@ std::vector<double> WaveRunner::shared(std::vector<double> values) {
   return values;
 }
 
-std::vector<double> WaveRunner::train(std::span<const MicroBatch> batches, float target_weight,
-                                      const std::function<void()>& after_first_forward) {
+TrainedBatches WaveRunner::train(std::span<const MicroBatch> batches, LossWeights loss_weights,
+                                 const std::function<void()>& after_first_forward) {
+  const bool routes = rank_.model.routing.has_value();
   std::vector<double> losses(batches.size());
+  std::vector<double> balance_losses(routes ? batches.size() : 0);
+  ExpertLoads loads = routings_.no_loads();
   bool is_first = true;
   for_each_wave(batches, [&](Wave wave, std::span<const Index> numbers) {
     forward(wave, Purpose::train);
     if (std::exchange(is_first, false)) after_first_forward();
-    start_backward(wave, target_weight);
+    start_backward(wave, loss_weights);
     backward(wave);
     for (const Lane& lane : wave) {
       losses[numbers[lane.number]] =
           sum_of_losses(rank_.machine().space, lane.losses.elements<float>(), lane.batch.targets);
       trained_tokens_ += lane.batch.size.tokens;
+      if (routes) balance_losses[numbers[lane.number]] = balance_loss(routings_.of(lane.number));
+      routings_.add_loads(lane.number, loads);
     }
   });
-  return shared(std::move(losses));
+  TrainedBatches trained{shared(std::move(losses)), {}, std::move(loads)};
+  if (!routes) return trained;
+  trained.balance_losses = shared(std::move(balance_losses));
+  rank_.machine().topology.world.sum(trained.loads.rows);
+  return trained;
 }
 
 std::vector<double> WaveRunner::evaluate(std::span<const MicroBatch> batches) {
@@ -149,16 +158,16 @@ std::vector<double> WaveRunner::evaluate(std::span<const MicroBatch> batches) {
 WaveRunner::Wave WaveRunner::stage_alone(const MicroBatch* batch) {
   if (batch == nullptr) return {};
   Lane& lane = lanes_.front();
-  lane.batch = rank_.model.stage(rank_.compute(), *batch, lane.staging.carver());
+  stage(lane, *batch);
   return {&lane, 1};
 }
 
-std::vector<Reading> WaveRunner::probe(const MicroBatch* own, float target_weight,
+std::vector<Reading> WaveRunner::probe(const MicroBatch* own, LossWeights loss_weights,
                                        bool sums_gradients) {
   probe_.emplace(rank_, sums_gradients);
   const Wave wave = stage_alone(own);
   forward(wave, Purpose::train);
-  start_backward(wave, target_weight);
+  start_backward(wave, loss_weights);
   backward(wave);
   std::vector<Reading> readings = probe_.value().readings();
   probe_.reset();
@@ -193,7 +202,7 @@ std::vector<StepTraffic::Waves> WaveRunner::count_traffic(Index micro_batches, B
         rank_.traffic_of([&] { forward(wave, trains ? Purpose::train : Purpose::evaluate); });
     waves.backward = rank_.traffic_of([&] {
       if (trains) {
-        start_backward(wave, 1);
+        start_backward(wave, {});
         backward(wave);
       } else {
         weights_.acquire(head_unit());
@@ -213,13 +222,27 @@ std::vector<StepTraffic::Waves> WaveRunner::count_traffic(Index micro_batches, B
 }
 
 Pass WaveRunner::pass_of(const Lane& lane, int unit, const std::vector<Matrix>& weights,
-                         const std::vector<Accumulator>& gradients) const {
-  const Extent saved = saved_ ? saved_->of(unit, lane.number) : shared_saved_;
-  return {rank_.compute(), lane.batch, weights, gradients, saved.carver(), scratch_.carver()};
+                         const std::vector<Accumulator>& gradients) {
+  const int stage = stages_.of(unit);
+  const Extent saved = saved_ ? saved_->of(stage, lane.number) : shared_saved_;
+  Pass pass{rank_.compute(), lane.batch, weights, gradients, saved.carver(), scratch_.carver()};
+  const Index columns = rank_.model.shared_columns;
+  pass.shared = Matrix::dense(lane.shared.data(), DType::fp32, lane.batch.size.tokens, columns);
+  pass.shared_gradient =
+      Matrix::dense(lane.shared_gradient.data(), DType::fp32, pass.shared.rows, columns);
+  pass.routing = routings_.of(stage, lane.number);
+  return pass;
 }
 
-Matrix WaveRunner::residual(const Extent& memory, const Lane& lane) const {
-  return Matrix::dense(memory.data(), DType::fp32, lane.batch.size.tokens, rank_.model.hidden);
+Matrix WaveRunner::stream(const Extent& memory, const Lane& lane, Index planes) const {
+  return Matrix::dense(memory.data(), DType::fp32, planes * lane.batch.size.tokens,
+                       rank_.model.hidden);
+}
+
+Matrix WaveRunner::gradient_of(int unit, const Lane& lane) const {
+  const int stage = stages_.of(unit);
+  const Index of_input = stages_.starts_at(unit) ? stages_.input_planes(stage) : 0;
+  return stream(lane.gradient, lane, std::max(of_input, stages_.input_planes(stage + 1)));
 }
 
 HeadPass WaveRunner::head_pass(const Lane& lane, const Pass& pass) const {
@@ -233,28 +256,60 @@ void WaveRunner::forward(Wave wave, Purpose purpose) {
     const auto region = rank_.region("forward", unit);
     const auto& weights = weights_.acquire(unit);
     weights_.prefetch(unit + 1);
-    inputs_.open(unit + 1);
-    if (saved_) saved_->open(unit);
+    if (stages_.starts_at(unit)) open_activations(stages_.of(unit));
+    const bool has_run = exchange_rows(wave, unit, weights, no_gradients);
     for (const Lane& lane : computed(wave)) {
       Pass pass = pass_of(lane, unit, weights, no_gradients);
-      if (purpose == Purpose::infer) pass.cache = caches_[unit];
-      rank_.model.layers[unit]->forward(pass, input_of(unit, lane), input_of(unit + 1, lane));
-      if (probe_) probe_->after_forward(unit, weights, input_of(unit + 1, lane));
+      if (purpose == Purpose::infer) caches_.lend(unit, pass);
+      if (!has_run)
+        rank_.model.layers[unit]->forward(pass, input_of(unit, lane), output_of(unit, lane));
+      if (probe_) probe_->after_forward(unit, weights, output_of(unit, lane));
     }
-    if (trains) release_activations(wave, unit);
+    if (trains && stages_.starts_at(unit + 1)) release_activations(wave, stages_.of(unit));
   }
 }
 
-void WaveRunner::release_activations(Wave wave, int unit) {
+bool WaveRunner::exchange_rows(Wave wave, int unit, const std::vector<Matrix>& weights,
+                               const std::vector<Accumulator>& gradients) {
+  const auto* slice = dynamic_cast<const ExpertSlice*>(rank_.model.layers[unit].get());
+  if (!exchange_ || slice == nullptr) return false;
+  const bool is_backward = !gradients.empty();
+  if (rank_.arena.is_dry()) {
+    exchange_->count(*slice, is_backward, std::ssize(wave), wave.front().batch.size.tokens);
+    return true;
+  }
+  std::vector<ExpertExchange::Visitor> visitors;
+  for (const Lane& lane : computed(wave)) {
+    visitors.push_back({pass_of(lane, unit, weights, gradients),
+                        is_backward ? gradient_of(unit, lane) : output_of(unit, lane)});
+  }
+  const DeviceBatch no_batch;
+  const Pass host{rank_.compute(), no_batch, weights, gradients, {}, scratch_.carver()};
+  exchange_->run(*slice, is_backward, rank_.computes() ? &host : nullptr, visitors);
+  return true;
+}
+
+void WaveRunner::open_activations(int stage) {
+  inputs_.open(stage + 1);
+  routings_.memory().open(stage);
+  if (saved_) saved_->open(stage);
+}
+
+void WaveRunner::release_activations(Wave wave, int stage) {
   std::vector<Index> outputs;
+  std::vector<Index> routed;
   std::vector<Index> saved;
   for (const Lane& lane : wave) {
-    outputs.push_back(residual_bytes(rank_.model, lane.batch.size.tokens));
-    saved.push_back(
-        rank_.model.unit(unit).memory_need(lane.batch.size, rank_.work.arithmetic()).saved);
+    const BatchSize size = lane.batch.size;
+    outputs.push_back(stages_.input_planes(stage + 1) * residual_bytes(rank_.model, size.tokens));
+    routed.push_back(routings_.bytes_of(stage, size.tokens));
+    saved.push_back(rank_.model.unit(stages_.first_unit(stage))
+                        .memory_need(size, rank_.work.arithmetic())
+                        .saved);
   }
-  inputs_.release(unit + 1, outputs);
-  if (saved_) saved_->release(unit, saved);
+  inputs_.release(stage + 1, outputs);
+  routings_.memory().release(stage, routed);
+  if (saved_) saved_->release(stage, saved);
 }
 
 void WaveRunner::for_each_backward_pass(
@@ -273,7 +328,7 @@ void WaveRunner::for_each_backward_pass(
   }
 }
 
-void WaveRunner::start_backward(Wave wave, float target_weight) {
+void WaveRunner::start_backward(Wave wave, LossWeights loss_weights) {
   const auto region = rank_.region("loss");
   const int unit = head_unit();
   const auto& weights = weights_.acquire(unit);
@@ -281,8 +336,11 @@ void WaveRunner::start_backward(Wave wave, float target_weight) {
   prefetch_backward(unit - 1);
   for_each_backward_pass(wave, unit, weights, gradients, [&](const Lane& lane, const Pass& pass) {
     if (probe_) probe_->before_backward(unit, gradients);
-    rank_.model.objective->back_propagate(head_pass(lane, pass), target_weight,
-                                          residual(lane.gradient, lane));
+    rank_.model.objective->back_propagate(head_pass(lane, pass), loss_weights.of_target,
+                                          stream(lane.gradient, lane, 1));
+    if (pass.shared.columns > 0)
+      fill_zeros(pass.space, pass.shared_gradient.floats(), pass.shared.rows * pass.shared.columns);
+    if (rank_.model.routing) weigh_balance(routings_.of(lane.number), loss_weights.of_balance);
     if (!probe_) return;
     probe_->after_forward(unit, weights,
                           Matrix::dense(lane.losses.data(), DType::fp32, 1, lane.batch.targets));
@@ -295,8 +353,10 @@ void WaveRunner::prefetch_backward(int unit) {
   if (unit < first_trained_unit_) return;
   if (rank_.model.layers[unit]->backward_needs_weights()) weights_.prefetch(unit);
   gradients_.value().prefetch(unit);
-  inputs_.prefetch(unit);
-  if (saved_) saved_->prefetch(unit);
+  const int stage = stages_.of(unit);
+  inputs_.prefetch(stage);
+  routings_.memory().prefetch(stage);
+  if (saved_) saved_->prefetch(stage);
 }
 
 void WaveRunner::backward(Wave wave) {
@@ -305,15 +365,19 @@ void WaveRunner::backward(Wave wave) {
     const Layer& layer = *rank_.model.layers[unit];
     const auto& weights = layer.backward_needs_weights() ? weights_.acquire(unit) : no_weights;
     const auto& gradients = gradients_.value().open(unit);
-    inputs_.acquire(unit);
-    if (saved_) saved_->acquire(unit);
+    const int stage = stages_.of(unit);
+    inputs_.acquire(stage);
+    routings_.memory().acquire(stage);
+    if (saved_) saved_->acquire(stage);
     prefetch_backward(unit - 1);
-    for_each_backward_pass(wave, unit, weights, gradients, [&](const Lane& lane, const Pass& pass) {
-      if (!saved_) layer.forward(pass, input_of(unit, lane), {});
-      if (probe_) probe_->before_backward(unit, gradients);
-      layer.backward(pass, input_of(unit, lane), residual(lane.gradient, lane));
-      if (probe_) probe_->after_backward(unit, gradients);
-    });
+    const Wave at_home = exchange_rows(wave, unit, weights, gradients) ? Wave() : wave;
+    for_each_backward_pass(at_home, unit, weights, gradients,
+                           [&](const Lane& lane, const Pass& pass) {
+                             if (!saved_) layer.forward(pass, input_of(unit, lane), {});
+                             if (probe_) probe_->before_backward(unit, gradients);
+                             layer.backward(pass, input_of(unit, lane), gradient_of(unit, lane));
+                             if (probe_) probe_->after_backward(unit, gradients);
+                           });
     gradients_.value().close(unit);
   }
 }

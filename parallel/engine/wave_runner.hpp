@@ -5,31 +5,46 @@
 
 #include "model/parts/weight_term.hpp"
 #include "parallel/engine/activation_store.hpp"
+#include "parallel/engine/expert_exchange.hpp"
+#include "parallel/engine/generation_caches.hpp"
 #include "parallel/engine/gradient_store.hpp"
 #include "parallel/engine/probe.hpp"
+#include "parallel/engine/routing_store.hpp"
 #include "parallel/engine/step_traffic.hpp"
 #include "parallel/engine/term_passes.hpp"
 #include "parallel/engine/weight_store.hpp"
 
 namespace lockstep {
 
+struct LossWeights {
+  float of_target = 1;
+  double of_balance = 0;  ///< Of each micro-batch's balance loss.
+};
+
+/// What all ranks know after a step's passes.
+struct TrainedBatches {
+  std::vector<double> losses;          ///< By micro-batch, summed over its targets.
+  std::vector<double> balance_losses;  ///< Likewise, if there are experts.
+  ExpertLoads loads;
+};
+
 /// Sends micro-batches through a model's units, a wave at a time, and owns their activations. What
 /// computes is collective. A backward pass adds to a step that the caller has begun in `gradients`,
-/// and multiplies each target's loss by a `target_weight`.
+/// and multiplies the losses by their `LossWeights`.
 class WaveRunner {
  public:
   WaveRunner(RankContext& rank, WeightStore& weights, std::optional<GradientStore>& gradients);
 
   Index wave_count(std::span<const MicroBatch> batches) const;
-  /// Both passes. Returns the summed loss of each micro-batch.
-  std::vector<double> train(
-      std::span<const MicroBatch> batches, float target_weight,
+  /// Both passes.
+  TrainedBatches train(
+      std::span<const MicroBatch> batches, LossWeights loss_weights,
       const std::function<void()>& after_first_forward = [] {});
   /// The objective's scores of each micro-batch, one after another.
   std::vector<double> evaluate(std::span<const MicroBatch> batches);
 
   /// These two send this rank's `own` micro-batch alone, if it has one.
-  std::vector<Reading> probe(const MicroBatch* own, float target_weight, bool sums_gradients);
+  std::vector<Reading> probe(const MicroBatch* own, LossWeights loss_weights, bool sums_gradients);
   std::vector<float> infer(const MicroBatch* own);
 
   /// In a dry run: what the passes over so many micro-batches of that `size` move.
@@ -43,6 +58,7 @@ class WaveRunner {
     Extent staging;
     Extent losses;
     Extent gradient;
+    Extent shared, shared_gradient;
     DeviceBatch batch = {};
   };
   using Wave = std::span<const Lane>;
@@ -52,26 +68,39 @@ class WaveRunner {
                      const std::function<void(Wave, std::span<const Index>)>& visit);
   /// Each value comes from one rank and is zero on the others. Afterwards all ranks have all.
   std::vector<double> shared(std::vector<double> values);
+  void stage(Lane& lane, const MicroBatch& batch);
   Wave stage_alone(const MicroBatch* batch);
   enum class Purpose { train, evaluate, infer };
   void forward(Wave wave, Purpose purpose);
-  void start_backward(Wave wave, float target_weight);
+  void start_backward(Wave wave, LossWeights loss_weights);
   void backward(Wave wave);
   /// Calls `visit` with each lane that computes and its pass, and sees that its terms are added.
   void for_each_backward_pass(Wave wave, int unit, const std::vector<Matrix>& weights,
                               const std::vector<Accumulator>& gradients,
                               const std::function<void(const Lane&, const Pass&)>& visit);
-  void release_activations(Wave wave, int unit);
+  /// False unless the unit is a slice of experts that stay put, in which case it has run them.
+  bool exchange_rows(Wave wave, int unit, const std::vector<Matrix>& weights,
+                     const std::vector<Accumulator>& gradients);
+  void open_activations(int stage);
+  void release_activations(Wave wave, int stage);
   void prefetch_backward(int unit);
 
   /// The lanes that kernels run on: all, or none if the rank does not compute.
   Wave computed(Wave wave) const { return rank_.computes() ? wave : Wave(); }
   Pass pass_of(const Lane& lane, int unit, const std::vector<Matrix>& weights,
-               const std::vector<Accumulator>& gradients) const;
-  Matrix residual(const Extent& memory, const Lane& lane) const;
-  Matrix input_of(int unit, const Lane& lane) const {
-    return residual(inputs_.of(unit, lane.number), lane);
+               const std::vector<Accumulator>& gradients);
+  Matrix stream(const Extent& memory, const Lane& lane, Index planes) const;
+  Matrix stream_before(int stage, const Lane& lane) const {
+    return stream(inputs_.of(stage, lane.number), lane, stages_.input_planes(stage));
   }
+  Matrix input_of(int unit, const Lane& lane) const {
+    return stream_before(stages_.of(unit), lane);
+  }
+  Matrix output_of(int unit, const Lane& lane) const {
+    return stream_before(stages_.of(unit) + 1, lane);
+  }
+  /// With the planes of the unit's input or of its output, whichever are more.
+  Matrix gradient_of(int unit, const Lane& lane) const;
   HeadPass head_pass(const Lane& lane, const Pass& pass) const;
   int head_unit() const { return rank_.model.unit_count() - 1; }
 
@@ -80,11 +109,14 @@ class WaveRunner {
   std::optional<GradientStore>& gradients_;
   /// The backward pass ends here, since nothing before it is trained.
   int first_trained_unit_;
+  Stages stages_;
   ActivationStore inputs_;
   /// What layers save for their backward passes, unless they recompute it into `shared_saved_`.
   std::optional<ActivationStore> saved_;
   std::vector<Lane> lanes_;
-  std::vector<Matrix> caches_;  ///< By layer.
+  RoutingStore routings_;
+  std::optional<ExpertExchange> exchange_;
+  GenerationCaches caches_;
   Extent shared_saved_;
   Extent scratch_;
   TermPasses term_passes_;

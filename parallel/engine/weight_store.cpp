@@ -11,7 +11,7 @@ constexpr Index buffer_elements = Index{1} << 18;
 constexpr Index float_bytes = sizeof(float);
 
 RankContext::GroupBytes bytes_of_weights(const RankContext& rank) {
-  return [&rank](GroupId id) { return rank.storage[id].type.bytes_of(rank.maps[id].elements()); };
+  return [&rank](GroupId id) { return rank.storage[id].type.bytes_of(rank.held_elements(id)); };
 }
 
 }  // namespace
@@ -28,9 +28,9 @@ WeightStore::WeightStore(RankContext& rank)
   for (GroupId id = 0; id < rank.group_count(); ++id) {
     const ShardMap& map = rank.maps[id];
     Group& group = groups_.emplace_back();
-    const Index elements = sharded ? map.shard_elements() : map.elements();
+    const Index elements = sharded ? map.shard_elements() : rank.held_elements(id);
     group.home = rank.arena.allocate(homes.weights, "weights", type_of(id).bytes_of(elements));
-    group.shard = sharded ? group.home : rank.own_shard(group.home);
+    group.shard = sharded ? group.home : rank.own_shard(id, group.home);
     if (rank.storage[id].master == GroupStorage::Master::shared) {
       group.master = group.shard;
     } else if (rank.storage[id].master == GroupStorage::Master::separate) {
@@ -158,14 +158,16 @@ std::vector<std::uint64_t> WeightStore::master_hashes() {
 
 std::vector<std::uint64_t> WeightStore::weight_hashes() {
   std::vector<std::uint64_t> hashes(table_.size());
-  const int shards = rank_.placement.shard_size;
+
   for (const GroupId id : rank_.groups(Groups::all)) {
     const Group& group = groups_[id];
     if (group.home.bytes == group.shard.bytes) {
       hash_shard(id, rank_.shard(), group.shard, type_of(id), hashes);
     } else if (group.has_other_shards) {
+      const int shards = rank_.held_shards(id);
       for (int shard = 0; shard < shards; ++shard) {
-        hash_shard(id, shard, group.home.part(shard, shards), type_of(id), hashes);
+        hash_shard(id, rank_.first_held_shard(id) + shard, group.home.part(shard, shards),
+                   type_of(id), hashes);
       }
     }
   }
@@ -174,7 +176,7 @@ std::vector<std::uint64_t> WeightStore::weight_hashes() {
 
 void WeightStore::publish(GroupId id, const Event& changed) {
   Group& group = groups_[id];
-  group.ready = window_ ? changed : rank_.gather_shards(group.home, changed);
+  group.ready = window_ ? changed : rank_.gather_shards(id, group.home, changed);
   group.has_other_shards = !window_;
   if (window_) window_->forget_all();
 }
@@ -197,9 +199,9 @@ void WeightStore::fetch(int unit, GroupId id) {
     arrivals_[unit] = window_->fetch(unit, {{group.home, whole}}, group.ready);
     return;
   }
-  window_->fetch(unit, {{group.shard, rank_.own_shard(whole)}}, group.ready);
+  window_->fetch(unit, {{group.shard, rank_.own_shard(id, whole)}}, group.ready);
   arrivals_[unit] =
-      window_->then(unit, [&](const Event& own) { return rank_.gather_shards(whole, own); });
+      window_->then(unit, [&](const Event& own) { return rank_.gather_shards(id, whole, own); });
   // Below stage 3 a group is gathered once a step, and kept whole at its home. The rank's own shard
   // is there already, and a save may be reading it.
   if (group.home.bytes > group.shard.bytes) {
@@ -218,7 +220,7 @@ const std::vector<Matrix>& WeightStore::acquire(int unit) {
   for (const GroupId group : rank_.model.unit(unit).groups()) {
     rank_.wait(window_ ? arrivals_[unit] : groups_[group].ready, Awaited::weights);
     const Extent whole = place_of(unit, group);
-    for (const ShardMap::Entry& entry : rank_.maps[group].entries()) {
+    for (const ShardMap::Entry& entry : rank_.held_entries(group)) {
       const TensorSpec& tensor = rank_.model.tensors[entry.tensor];
       const Extent own = type_of(group).slice(whole, entry.offset, entry.elements);
       table_[entry.tensor] = type_of(group).matrix(own, tensor.rows(), tensor.columns());

@@ -14,7 +14,8 @@ struct Workload {
   BatchSize largest;                         ///< Bounds every micro-batch to come.
   std::optional<Optimization> optimization;  ///< With none, the engine can only evaluate.
   BackEnd back_end = native_back_end();      ///< Only a dry run may have another.
-  Index cache_tokens = 0;  ///< Rows of each layer's key-value cache, for generating.
+  Index cache_tokens = 0;     ///< Rows of each layer's key-value cache, for generating.
+  Index cache_sequences = 0;  ///< Likewise, of each recurrent layer's states.
 
   bool trains() const { return optimization.has_value(); }
   Arithmetic arithmetic() const { return {dtype, back_end}; }

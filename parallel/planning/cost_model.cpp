@@ -56,10 +56,12 @@ UnitElements count_unit(const Model& model, int unit) {
       count.all += elements;
       if (!tensor.frozen) count.trained += elements;
       if (tensor.shape.size() < 2) continue;
-      count.in_matrices += elements;
+      count.in_matrices += elements * model.unit(unit).share_of_tokens();
       if (group == groups.front()) count.in_last_matrix = elements;
     }
   }
+  // Experts have a last matrix each: a third of their weights.
+  if (model.unit(unit).share_of_tokens() < 1) count.in_last_matrix = count.in_matrices / 3;
   return count;
 }
 

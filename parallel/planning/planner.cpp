@@ -108,6 +108,7 @@ std::vector<Placement> Planner::candidates(const LayoutRequest& request) const {
   for (Placement& placement : all) {
     placement.save_buffer_bytes = request.save_buffer_bytes.value_or(placement.save_buffer_bytes);
     placement.held_term_bytes = 0;
+    placement.expert_ranks = request.expert_ranks;
   }
   return all;
 }
@@ -176,7 +177,7 @@ Placement Planner::regrouped(const Placement& placement, const LayoutRequest& re
   Placement best = placement;
   double least = estimated_seconds(placement);
   const int node = resources_.node_ranks();
-  for (int size = placement.shard_size; size % (2 * node) == 0;) {
+  for (int size = placement.shard_size; size % (2 * std::lcm(node, placement.expert_ranks)) == 0;) {
     Placement trial = placement;
     trial.shard_size = size /= 2;
     if (!request.wave) trial.wave = 1;
@@ -238,6 +239,7 @@ std::optional<Plan> Planner::compromise(const LayoutRequest& request) const {
     for (LayoutRequest freer :
          {LayoutRequest{request.zero, request.shard_size, wave}, LayoutRequest{.wave = wave}}) {
       freer.has_disk = true;
+      freer.expert_ranks = request.expert_ranks;
       freer.save_buffer_bytes = request.save_buffer_bytes;
       std::ranges::copy(candidates(freer), std::back_inserter(all));
     }

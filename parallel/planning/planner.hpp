@@ -19,6 +19,7 @@ struct LayoutRequest {
   /// Whether what is left open may go to disk.
   bool has_disk = false;
   std::optional<Index> save_buffer_bytes = {};
+  int expert_ranks = 1;  ///< The planner never chooses it.
 };
 
 struct Plan {

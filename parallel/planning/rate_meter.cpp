@@ -172,7 +172,9 @@ double RateMeter::memory(const Model& model) const {
 }
 
 bool RateMeter::can_run(const Model& model) {
-  return block_parameters(model) <= sampled_parameters;
+  // Zeros would send all tokens to the same experts, and a sample has no shared values.
+  return block_parameters(model) <= sampled_parameters && !model.routing &&
+         model.shared_columns == 0;
 }
 
 double RateMeter::compute(const Model& model, DType dtype, const PassLoad& pass,

@@ -24,7 +24,7 @@ Index pieces_for(const Attention& a) { return std::min<Index>(ceil_div(a.longest
 
 void describe_attention_inputs(Trial& trial, Attention& a) {
   auto& [queries, keys, values, output, log_sums, head_size, rows, row_starts, longest_row,
-         workspace, mask, dropout, row_starts_on_host, is_full] = a;
+         workspace, mask, dropout, row_starts_on_host, is_full, score_cap] = a;
   trial.reads("queries", queries).up_to(head_magnitude);
   trial.reads("keys", keys).up_to(head_magnitude);
   trial.reads("values", values).up_to(head_magnitude);
@@ -36,6 +36,7 @@ void describe_attention_inputs(Trial& trial, Attention& a) {
   trial.has("rows", rows);
   trial.has("longest row", longest_row);
   trial.is("full", is_full);
+  trial.is("capped", score_cap > 0);
   trial.is("with dropout", dropout.is_on());
   describe_mask(trial, mask);
   trial.twin_bytes_per_row =
@@ -178,11 +179,25 @@ void try_attention_backward(Trial& trial, Attention& a, AttentionGradients& d) {
   };
 }
 
+void try_add_sinks(Trial& trial, Sinks& sinks) {
+  auto& [logits, log_sums, shares, slopes] = sinks;
+  const Tolerance tolerance = Tolerance::of_formula(4);
+  trial.reads("logits", logits).up_to(4);
+  trial.writes("shares", shares).by_row().within(tolerance);
+  trial.writes("slopes", slopes).by_row().within(tolerance);
+  trial.updates("log_sums", log_sums)
+      .up_to(4)
+      .cut(Follows::nothing, Follows::rows)
+      .within(tolerance);
+}
+
 void try_cached_attention(Trial& trial, CachedAttention& a) {
-  auto& [queries, keys, values, output, head_size, positions, slots, mask] = a;
+  auto& [queries, keys, values, output, head_size, positions, slots, mask, score_cap, sinks] = a;
   trial.reads("queries", queries).up_to(head_magnitude).by_row();
   trial.reads("keys", keys).up_to(head_magnitude);
   trial.reads("values", values).up_to(head_magnitude);
+  trial.reads("sinks", sinks).up_to(head_magnitude);
+  trial.is("capped", score_cap > 0);
   trial.is_given("positions", positions, queries.rows);
   trial.is_given("slots", slots, queries.rows);
   trial.writes("output", output).by_row().within(Tolerance::of_sum(keys.rows + 4 * head_size, 1));

@@ -49,8 +49,8 @@ class BatchMaker {
     const auto [sequences, longest_prompt, longest] = generation;
     // A sequence goes in whole as a prompt, and again where its rotation changes.
     Index whole = longest_prompt;
-    for (Index length = whole + 1; model_.rotary && length <= longest; ++length) {
-      if (model_.rotary->restarts_at(length)) whole = length;
+    for (Index length = whole + 1; length <= longest; ++length) {
+      if (model_.restarts_at(length)) whole = length;
     }
     add(Purpose::generate, {whole});
     add_unequal_rows(Purpose::generate, {1, whole, whole});
@@ -97,6 +97,7 @@ class BatchMaker {
         batch.target_positions.push_back(batch.row_starts.back() - 1);
         batch.target_tokens.push_back(0);
         batch.cache_starts.push_back(0);
+        batch.sequences.push_back(static_cast<std::int32_t>(row));
       } else if (model_.head_table < 0) {
         batch.add_labelled_row(tokens.data(), length, length / 2, static_cast<Token>(row % 2), row);
       } else {

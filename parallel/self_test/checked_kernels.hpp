@@ -23,7 +23,7 @@ void try_norm(Trial&, Matrix& input, Norming&, Matrix& out);
 void try_norm_backward(Trial&, Matrix& input, Norming&, NormGradients&);
 void try_rotary_table(Trial&, Matrix& frequencies, const std::int32_t* row_starts,
                       const std::int32_t* positions, Matrix& table);
-void try_rotate(Trial&, Matrix& table, float direction, Matrix& heads);
+void try_rotate(Trial&, Matrix& table, float direction, Index head_size, Matrix& heads);
 void try_attention(Trial&, Attention&);
 void try_attention_backward(Trial&, Attention&, AttentionGradients&);
 void try_cached_attention(Trial&, CachedAttention&);
@@ -35,6 +35,19 @@ void try_swiglu_backward(Trial&, Matrix& gate, Matrix& up, Matrix& out, Matrix& 
                          Matrix& gate_gradient, Matrix& up_gradient);
 void try_cross_entropy(Trial&, Matrix& logits, const Token*& targets, float scale, float*& losses,
                        Matrix& gradient);
+
+void try_add_rows(Trial&, Matrix& source, Matrix& factors, const std::int32_t* indices,
+                  Matrix& table);
+void try_add_sinks(Trial&, Sinks&);
+void try_gate(Trial&, Gating&, Matrix& out);
+void try_gate_backward(Trial&, Gating&, Matrix& out, GatingGradients&);
+void try_convolve(Trial&, Convolution&, Matrix& out);
+void try_convolve_backward(Trial&, Convolution&, ConvolutionGradients&);
+void try_carry_convolution(Trial&, Convolution&, RowBounds, Carried&, Matrix& out);
+void try_delta_rule(Trial&, DeltaRule&);
+void try_delta_rule_backward(Trial&, DeltaRule&, DeltaGradients&);
+void try_route(Trial&, Route&, Matrix& probabilities, Matrix& weights);
+void try_route_backward(Trial&, Route&, RouteGradients&);
 
 template <auto kernel, auto function>
 struct Checked {
@@ -66,7 +79,18 @@ inline constexpr std::tuple checked_kernels{
     Checked<&Kernels::activate_backward, try_activate_backward>{"activate_backward"},
     Checked<&Kernels::swiglu, try_swiglu>{"swiglu"},
     Checked<&Kernels::swiglu_backward, try_swiglu_backward>{"swiglu_backward"},
-    Checked<&Kernels::cross_entropy, try_cross_entropy>{"cross_entropy"}};
+    Checked<&Kernels::cross_entropy, try_cross_entropy>{"cross_entropy"},
+    Checked<&Kernels::add_rows, try_add_rows>{"add_rows"},
+    Checked<&Kernels::add_sinks, try_add_sinks>{"add_sinks"},
+    Checked<&Kernels::gate, try_gate>{"gate"},
+    Checked<&Kernels::gate_backward, try_gate_backward>{"gate_backward"},
+    Checked<&Kernels::convolve, try_convolve>{"convolve"},
+    Checked<&Kernels::convolve_backward, try_convolve_backward>{"convolve_backward"},
+    Checked<&Kernels::carry_convolution, try_carry_convolution>{"carry_convolution"},
+    Checked<&Kernels::delta_rule, try_delta_rule>{"delta_rule"},
+    Checked<&Kernels::delta_rule_backward, try_delta_rule_backward>{"delta_rule_backward"},
+    Checked<&Kernels::route, try_route>{"route"},
+    Checked<&Kernels::route_backward, try_route_backward>{"route_backward"}};
 
 /// Those that update.cpp compares with the host.
 inline constexpr std::tuple update_kernels{&Kernels::block_squares, &Kernels::round_totals,

@@ -82,17 +82,31 @@ std::optional<std::string> test_collectives(const ExecSpace& space, const Topolo
     const Index count = part * shards.size();
     exchanges.run(
         "gather of weights", shards, count,
-        [&](std::span<Fixed> all) { collectives.gather_shards(std::as_writable_bytes(all)); }, 0,
-        count, [&](Index i) { return sum_over_ranks(i, i / part, i / part + 1, shards.size()); });
+        [&](std::span<Fixed> all) {
+          collectives.gather_shards(std::as_writable_bytes(all), Among::shards);
+        },
+        0, count,
+        [&](Index i) { return sum_over_ranks(i, i / part, i / part + 1, shards.size()); });
     exchanges.run(
         "reduce-scatter of gradients", shards, count,
-        [&](std::span<Fixed> all) { collectives.sum_into_shard(all); }, shards.rank() * part,
-        (shards.rank() + 1) * part,
+        [&](std::span<Fixed> all) { collectives.sum_into_shard(all, Among::shards); },
+        shards.rank() * part, (shards.rank() + 1) * part,
         [&](Index i) { return sum_over_ranks(i, 0, shards.size(), shards.size()); });
     exchanges.run(
         "all-reduce of gradients", replicas, part,
         [&](std::span<Fixed> own) { collectives.sum_replicas(own); }, 0, part,
         [&](Index i) { return sum_over_ranks(i, 0, replicas.size(), replicas.size()); });
+    if (!topology.experts) continue;
+    const Communicator& experts = topology.experts.value();
+    const Index half = part / 2;
+    const int sender = experts.rank_after(-1);
+    const auto pass_on = [&](std::span<Fixed> both) {
+      collectives.pass_on(std::as_bytes(both.first(half)), std::as_writable_bytes(both.last(half)),
+                          1);
+    };
+    exchanges.run("exchange of rows", experts, 2 * half, pass_on, half, 2 * half, [&](Index i) {
+      return sum_over_ranks(i - half, sender, sender + 1, experts.size());
+    });
   }
   return exchanges.fault;
 }

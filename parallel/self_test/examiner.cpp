@@ -145,6 +145,7 @@ std::vector<Expectation> Examiner::ask_twin(const Trial& trial, const Call& call
   for (const Sample& sample : samples) {
     if (sample.argument->is_cut()) sample.argument->replace(sample.copy);
   }
+  if (trial.narrow) trial.narrow(space_);
   call(portable_kernels());
   std::vector<Expectation> wanted;
   for (const Sample* result : results_among(samples)) {

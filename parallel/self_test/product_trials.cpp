@@ -85,6 +85,13 @@ void try_scatter_rows(Trial& trial, Matrix& source, const std::int32_t* /*indice
   trial.updates("table", table);
 }
 
+void try_add_rows(Trial& trial, Matrix& source, Matrix& factors, const std::int32_t* /*indices*/,
+                  Matrix& table) {
+  trial.reads("source", source);
+  trial.reads("factors", factors);
+  trial.updates("table", table);
+}
+
 void try_add_embedding_gradient(Trial& trial, Matrix& gradient, const Token* /*tokens*/,
                                 Token frozen_token, Accumulator& table) {
   trial.reads("gradient", gradient);

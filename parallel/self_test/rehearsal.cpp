@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "model/parts/weight_term.hpp"
+#include "parallel/engine/stages.hpp"
 #include "parallel/engine/term_passes.hpp"
 #include "parallel/self_test/batches.hpp"
 #include "parallel/self_test/interception.hpp"
@@ -38,18 +39,31 @@ struct UnitTensors {
   }
 };
 
+Routing made_up_routing(const Workload& work, const Placement& placement, Carver& indices,
+                        Carver& values, Index tokens) {
+  Routing routing{.shape = work.model.routing.value(), .is_rehearsed = true};
+  routing.carve(indices, values, work.dtype, tokens, work.trains() && !placement.recompute);
+  if (work.trains()) routing.carve_gradients(values, tokens);
+  if (work.model.balance_weight > 0) routing.probability_slopes.resize(routing.shape.experts);
+  return routing;
+}
+
 /// What one micro-batch needs in any one unit. An engine keeps at least as much on the device.
 struct StageMemory {
   Carver tensors, saved, scratch;
   std::span<std::byte> held_terms;
-  Matrix input, output, cache;
+  Matrix input, output, cache, states;
+  Matrix shared, shared_gradient;
+  Carver routed;
+  Index route_bytes = 0;  ///< Of indices, which lie apart so that no trial overwrites them.
   float* losses = nullptr;
 
   StageMemory(Carver& memory, const Workload& work, const Placement& placement) {
     const Model& model = work.model;
     MemoryNeed most;
     Index tensor_bytes = 0;
-    Index cache_columns = 0;
+    CacheNeed cached;
+    Index planes = 1;
     for (int unit = 0; unit < model.unit_count(); ++unit) {
       const MemoryNeed need = model.unit(unit).memory_need(work.largest, work.arithmetic());
       most = {std::max(most.saved, need.saved), std::max(most.scratch, need.scratch)};
@@ -58,7 +72,9 @@ struct StageMemory {
       tensor_bytes = std::max(tensor_bytes, counter.used());
     }
     for (const auto& layer : model.layers) {
-      cache_columns = std::max(cache_columns, layer->cache_columns());
+      cached = {std::max(cached.columns, layer->cache_need().columns),
+                std::max(cached.state_floats, layer->cache_need().state_floats)};
+      planes = std::max(planes, layer->output_planes());
     }
     const Index term_bytes = TermPasses(work).held_bytes(placement);
     losses = memory.array<float>(work.largest.tokens);
@@ -66,9 +82,17 @@ struct StageMemory {
     held_terms = {memory.array<std::byte>(term_bytes), static_cast<std::size_t>(term_bytes)};
     saved = memory.region(most.saved);
     scratch = memory.region(most.scratch);
-    cache = memory.matrix(work.dtype, work.cache_tokens, cache_columns);
-    output = memory.matrix(DType::fp32, work.largest.tokens, model.hidden);
-    input = memory.matrix(DType::fp32, work.largest.tokens, model.hidden);
+    cache = memory.matrix(work.dtype, work.cache_tokens, cached.columns);
+    states = memory.matrix(DType::fp32, work.cache_sequences, cached.state_floats);
+    for (Matrix* each : {&shared, &shared_gradient})
+      *each = memory.matrix(DType::fp32, work.largest.tokens, model.shared_columns);
+    Carver indices;
+    Carver values;
+    if (model.routing) made_up_routing(work, placement, indices, values, work.largest.tokens);
+    route_bytes = indices.used();
+    routed = memory.region(values.used());
+    output = memory.matrix(DType::fp32, planes * work.largest.tokens, model.hidden);
+    input = memory.matrix(DType::fp32, planes * work.largest.tokens, model.hidden);
   }
 
   static Index bytes_for(const Workload& work, const Placement& placement) {
@@ -90,6 +114,8 @@ class Rehearsal {
         staging_(Buffer::on_device("self-test", model_.staging_bytes(work.largest))),
         carver_(buffer_.data(), bytes_),
         memory_(carver_, work, placement),
+        routes_(Buffer::on_device("self-test", memory_.route_bytes)),
+        stages_(model_),
         examiner_(space, tuned,
                   {work.arithmetic().needs, std::bind_front(&Rehearsal::sums_from, this)},
                   {buffer_.data(), static_cast<std::size_t>(bytes_)}),
@@ -103,11 +129,19 @@ class Rehearsal {
     const TermPasses term_passes(work_);
     HeldTerms held_terms(memory_.held_terms.data(), std::ssize(memory_.held_terms));
     bool is_trained = false;
+    Carver indices(routes_.data(), memory_.route_bytes);
+    Carver values = memory_.routed;
+    Routing routing = model_.routing
+                          ? made_up_routing(work_, placement_, indices, values, batch.size.tokens)
+                          : Routing{};
     for (int unit = 0; unit < model_.unit_count(); ++unit) {
       Carver room = memory_.tensors;
       const UnitTensors& tensors = tensors_.emplace(work_, unit, room);
       Pass pass{compute_,          batch,         tensors.weights,
                 tensors.gradients, memory_.saved, memory_.scratch};
+      pass.shared = memory_.shared.row_range(0, batch.size.tokens);
+      pass.shared_gradient = memory_.shared_gradient.row_range(0, batch.size.tokens);
+      pass.routing = &routing;
       forward(made.purpose, unit, pass);
 
       // The backward pass ends at the first unit that is trained.
@@ -124,12 +158,14 @@ class Rehearsal {
   const Findings& findings() const { return examiner_.findings(); }
 
  private:
-  Matrix input_of(const Pass& pass) const {
-    return memory_.input.row_range(0, pass.batch.size.tokens);
+  Matrix input_of(const Pass& pass, Index planes = 1) const {
+    return memory_.input.row_range(0, planes * pass.batch.size.tokens);
   }
-  Matrix output_of(const Pass& pass) const {
-    return memory_.output.row_range(0, pass.batch.size.tokens);
+  Matrix output_of(const Pass& pass, Index planes = 1) const {
+    return memory_.output.row_range(0, planes * pass.batch.size.tokens);
   }
+  Index planes_before(int unit) const { return stages_.input_planes(stages_.of(unit)); }
+  Index planes_after(int unit) const { return stages_.input_planes(stages_.of(unit) + 1); }
   HeadPass head_pass(const Pass& pass) const {
     return {*model_.head, pass, input_of(pass), memory_.losses};
   }
@@ -141,17 +177,22 @@ class Rehearsal {
       return;
     }
     const Layer& layer = *model_.layers[unit];
-    if (purpose == Purpose::generate && layer.cache_columns() > 0) {
-      pass.cache =
-          Matrix::dense(memory_.cache.data, work_.dtype, work_.cache_tokens, layer.cache_columns());
+    if (purpose == Purpose::generate) {
+      const CacheNeed need = layer.cache_need();
+      pass.cache = Matrix::dense(memory_.cache.data, work_.dtype, work_.cache_tokens, need.columns);
+      pass.states =
+          Matrix::dense(memory_.states.data, DType::fp32, work_.cache_sequences, need.state_floats);
     }
-    layer.forward(pass, input_of(pass), output_of(pass));
-    if (purpose == Purpose::train && placement_.recompute) layer.forward(pass, input_of(pass), {});
+    const Matrix input = input_of(pass, planes_before(unit));
+    layer.forward(pass, input, output_of(pass, planes_after(unit)));
+    if (purpose == Purpose::train && placement_.recompute) layer.forward(pass, input, {});
   }
 
   void backward(int unit, const Pass& pass) const {
     if (unit < std::ssize(model_.layers)) {
-      return model_.layers[unit]->backward(pass, input_of(pass), output_of(pass));
+      return model_.layers[unit]->backward(
+          pass, input_of(pass, planes_before(unit)),
+          output_of(pass, std::max(planes_before(unit), planes_after(unit))));
     }
     // As a loss scale does, it lifts small probabilities into the range of fp16.
     constexpr float target_weight = 1000;
@@ -177,6 +218,8 @@ class Rehearsal {
   Buffer staging_;
   Carver carver_;
   StageMemory memory_;
+  Buffer routes_;
+  Stages stages_;
   std::optional<UnitTensors> tensors_;
   Examiner examiner_;
   Interception interception_;

@@ -8,11 +8,12 @@ namespace {
 constexpr float activation_magnitude = 4;
 
 void describe_norming(Trial& trial, Norming& norming) {
-  auto& [weight, epsilon, centres, bias, width] = norming;
+  auto& [weight, epsilon, centres, bias, width, adds_one] = norming;
   trial.reads("weight", weight);
   trial.reads("bias", bias);
   trial.is("centred", centres);
   trial.has("width", width);
+  trial.is("adding one", adds_one);
 }
 
 /// Returns the magnitude of the input, some of which is beyond the function's limit.
@@ -73,10 +74,11 @@ void try_rotary_table(Trial& trial, Matrix& frequencies, const std::int32_t* /*r
   trial.writes("table", table).within(Tolerance::of_formula(1));
 }
 
-void try_rotate(Trial& trial, Matrix& table, float direction, Matrix& heads) {
+void try_rotate(Trial& trial, Matrix& table, float direction, Index head_size, Matrix& heads) {
   trial.reads("table", table).by_row();
   trial.updates("heads", heads).by_row().within(Tolerance::of_formula(1));
   trial.is("backwards", direction < 0);
+  trial.has("head size", head_size);
 }
 
 void try_activate(Trial& trial, Activation function, Matrix& input, Matrix& out) {
@@ -92,6 +94,57 @@ void try_activate_backward(Trial& trial, Activation function, Matrix& input, Mat
   // The slope of a gated function has the rounding of a sigmoid near 1, times both inputs.
   const float typical = function.inputs_per_output() == 2 ? magnitude * magnitude : magnitude;
   trial.writes("input_gradient", input_gradient).by_row().within(Tolerance::of_formula(typical));
+}
+
+void try_gate(Trial& trial, Gating& gating, Matrix& out) {
+  auto& [function, gate, input] = gating;
+  trial.reads("gate", gate).up_to(activation_magnitude).by_row();
+  trial.reads("input", input).by_row();
+  trial.writes("out", out).by_row().within(Tolerance::of_formula(activation_magnitude));
+  trial.has("function", function.kind + 1);
+}
+
+void try_gate_backward(Trial& trial, Gating& gating, Matrix& out, GatingGradients& gradients) {
+  auto& [output, gate, input] = gradients;
+  try_gate(trial, gating, out);
+  const Index terms = output.columns / gate.columns;
+  trial.reads("output_gradient", output).by_row();
+  trial.writes("gate_gradient", gate)
+      .by_row()
+      .within(Tolerance::of_sum(terms + 16,
+                                activation_magnitude + std::sqrt(static_cast<double>(terms))));
+  trial.writes("input_gradient", input)
+      .by_row()
+      .within(Tolerance::of_formula(activation_magnitude));
+}
+
+namespace {
+
+/// Returns how far a result may be off, if its terms are up to 1.
+Tolerance describe_route(Trial& trial, Route& route, Argument::Role of_choices) {
+  auto& [logits, chosen, renormalises, expert_scales, choices] = route;
+  trial.reads("logits", logits).up_to(activation_magnitude).by_row();
+  trial.reads("expert_scales", expert_scales);
+  trial.indices("choices", of_choices, choices, logits.rows, chosen);
+  trial.is("renormalised", renormalises);
+  return Tolerance::of_sum(logits.columns + 64, 1);
+}
+
+}  // namespace
+
+void try_route(Trial& trial, Route& route, Matrix& probabilities, Matrix& weights) {
+  const Tolerance tolerance = describe_route(trial, route, Argument::Role::written);
+  trial.writes("probabilities", probabilities).by_row().within(tolerance);
+  trial.writes("weights", weights).by_row().within(tolerance);
+}
+
+void try_route_backward(Trial& trial, Route& route, RouteGradients& gradients) {
+  auto& [weights, probabilities, logits, expert_scales] = gradients;
+  const Tolerance tolerance = describe_route(trial, route, Argument::Role::given);
+  trial.reads("weight_gradient", weights).by_row();
+  trial.reads("probability_gradient", probabilities);
+  trial.writes("logit_gradient", logits).by_row().within(tolerance);
+  trial.writes("scale_gradient", expert_scales).by_row().within(tolerance);
 }
 
 void try_swiglu(Trial& trial, Matrix& gate, Matrix& up, Matrix& out) {

@@ -32,6 +32,13 @@ Argument& Trial::reads(const char* name, const float* values, Index count) {
              {const_cast<float*>(values), Element::fp32, count / width, width, width}, {});
 }
 
+Argument& Trial::indices(const char* name, Role role, std::int32_t*& values, Index rows,
+                         Index columns) {
+  return add(name, role, {values, Element::int32, rows, columns, columns},
+             [&values](const Grid& other) { values = static_cast<std::int32_t*>(other.data); })
+      .by_row();
+}
+
 Argument& Trial::writes(const char* name, float*& values, Index count) {
   return add(name, Role::written, {values, Element::fp32, count, 1, 1},
              [&values](const Grid& other) { values = static_cast<float*>(other.data); });

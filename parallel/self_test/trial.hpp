@@ -107,6 +107,9 @@ class Trial {
   Argument& updates(const char* name, Matrix& matrix) { return add(name, Role::updated, matrix); }
   /// An array that the twin gets whole.
   Argument& reads(const char* name, const float* values, Index count);
+  /// A few indices for each row of the result, which the kernel writes if that is their `role`.
+  Argument& indices(const char* name, Argument::Role role, std::int32_t*& values, Index rows,
+                    Index columns);
   /// As one column.
   Argument& writes(const char* name, float*& values, Index count);
   Argument& adds_to(const char* name, Accumulator& accumulator, Index rows, Index columns);
@@ -133,6 +136,9 @@ class Trial {
 
   /// Completes the operands once they have their patterns.
   std::function<void(const ExecSpace&, const Kernels& tuned)> prepare = {};
+  /// For a kernel whose results are described for one part of a call only, such as one head. It
+  /// makes the arguments those of that part, before the twin gets them.
+  std::function<void(const ExecSpace&)> narrow = {};
   /// For a kernel whose sample is not a smaller call of the same kernel. It gives an expectation
   /// for each result, at these rows, and takes `twin_bytes_per_row` of room.
   std::function<std::vector<Expectation>(const ExecSpace&, const Room&,

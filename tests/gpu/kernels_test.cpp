@@ -38,7 +38,7 @@ TEST_F(FarRows, GiveTheBitsOfNearOnes) {
                           {near(), near(), make.floats(width), make.accumulator(width), x});
     kernels.add_row_sum(space(), x, make.floats(width), make.accumulator(width));
     kernels.swiglu(space(), x, x, near());
-    kernels.rotate(space(), make.matrix(DType::fp32, rows, 16), 1, x);
+    kernels.rotate(space(), make.matrix(DType::fp32, rows, 16), 1, 16, x);
     kernels.attention(space(), {x, x, x, near(), make.matrix(DType::fp32, 1, rows), width, 1,
                                 make.array<std::int32_t>({0, rows}), rows});
     kernels.cross_entropy(space(), x, reversed, 1, make.floats(rows), x);

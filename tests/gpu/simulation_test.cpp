@@ -79,13 +79,13 @@ TEST(SimulatedNetwork, AFailureEndsTheWaitAndTheCommunicator) {
   const std::unique_ptr<Collectives> collectives = native_collectives(topology);
   Operands make;
   const std::span sums(make.array(std::vector<Fixed>(world().size(), 1)), world().size());
-  collectives->sum_into_shard(sums);
+  collectives->sum_into_shard(sums, Among::shards);
   EXPECT_EQ(downloaded(&sums[world().rank()], 1).front(), world().size());
 
   const Index aborts = counts.nccl_aborts;
   simulated::network_is_down = true;
   EXPECT_THAT(
-      [&] { collectives->sum_into_shard(sums); },
+      [&] { collectives->sum_into_shard(sums, Among::shards); },
       testing::ThrowsMessage<Error>(HasSubstr("NCCL cannot sum gradients: remote process")));
   simulated::network_is_down = false;
   EXPECT_EQ(counts.nccl_aborts, aborts + 1);

@@ -34,10 +34,12 @@ class FamilyLayouts : public testing::TestWithParam<std::string> {
 // Released buffers hold NaN, so a new head or adapter that was never initialised would show.
 TEST_P(FamilyLayouts, TrainToTheSameBits) {
   const std::vector<Placement> placements = far_placements();
+  const Words packing =
+      family.wanted.contains("greedy") ? Words{"--pack=true", "--seq-len=96"} : Words{};
   for (std::size_t i = 0; i < placements.size(); ++i) {
-    const Inputs inputs =
-        family.inputs({"--global-batch=7", "--micro-batch=2", "--steps=2", "--lr=3e-3",
-                       i == 0 ? "--precision=fp32" : "--precision=fp16", "--loss-scale=256"});
+    const Inputs inputs = family.inputs(
+        Words{"--global-batch=7", "--micro-batch=2", "--steps=2", "--lr=3e-3", "--loss-scale=256"} +
+        (i == 0 ? Words{"--precision=fp32"} : Words{"--precision=fp16"} + packing));
     EXPECT_EQ(trained_bits(inputs, world(), placements[i]), trained_bits(inputs, alone(), {}))
         << describe(placements[i]);
   }

@@ -92,8 +92,8 @@ class LateGathers : public StagedCollectives {
  public:
   using StagedCollectives::StagedCollectives;
 
-  void gather_shards(std::span<std::byte> group) override {
-    StagedCollectives::gather_shards(std::exchange(late_, group));
+  void gather_shards(std::span<std::byte> group, Among among) override {
+    StagedCollectives::gather_shards(std::exchange(late_, group), among);
   }
 
  private:

@@ -13,7 +13,7 @@ Model model_with(const std::string& changes, const ModelChoices& choices = {}) {
 
 TEST(Rotary, ReadsTheBaseInBothVersionsOfTheConfig) {
   const auto second = [](const char* changes) {
-    return model_with(changes).rotary.value().frequencies(1)[1];
+    return model_with(changes).rotaries.at(0).frequencies(1)[1];
   };
   EXPECT_FLOAT_EQ(second("{}"), 0.01F);
   EXPECT_FLOAT_EQ(second(R"({"rope_scaling": {}, "rope_parameters": {"rope_theta": 100}})"), 0.1F);

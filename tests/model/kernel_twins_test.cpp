@@ -8,49 +8,11 @@
 #include "model/kernels/back_end.hpp"
 #include "model/kernels/gpu/attention_workspace.hpp"
 #include "model/kernels/gpu/workspace.hpp"
+#include "tests/model/twins.hpp"
 #include "tests/support/operands.hpp"
 
 namespace lockstep::test {
 namespace {
-
-class Twins : public testing::TestWithParam<std::tuple<DType, bool>> {
- protected:
-  /// An element may be off by `spread` times the largest of its operand, and by its own rounding.
-  void compare(const std::function<void(const Kernels&, Operands&)>& call,
-               float spread = 1e-5F) const {
-    Operands plain(fit(3));
-    Operands tuned(fit(3));
-    call(portable_kernels(), plain);
-    call(tuned_kernels(), tuned);
-    EXPECT_FALSE(plain.rejected() || tuned.rejected());
-    const auto wanted = plain.contents();
-    const auto found = tuned.contents();
-    for (std::size_t which = 0; which < wanted.size(); ++which) {
-      const float scale = std::ranges::max(wanted[which], {}, [](float x) { return std::abs(x); });
-      for (std::size_t i = 0; i < wanted[which].size(); ++i) {
-        const float value = wanted[which][i];
-        const float allowed = spread * std::abs(scale) + rounding() * std::abs(value);
-        if (std::abs(found[which][i] - value) <= allowed) continue;
-        FAIL() << "operand " << which << ", element " << i << ": expected " << value << " within "
-               << allowed << ", found " << found[which][i];
-      }
-    }
-  }
-
-  /// Results that differ in their last fp32 bits may round to neighbouring narrow values.
-  float rounding() const {
-    if (type == DType::fp32) return 0;
-    return type == DType::bf16 ? 0x1p-7F : 0x1p-10F;
-  }
-  static Index fit(Index columns) {
-    return std::get<1>(GetParam()) ? round_up(columns, 8) : columns;
-  }
-  void compare_attention(const std::vector<std::int32_t>& starts, Index size,
-                         AttentionMask mask = {}, bool drops = false) const;
-
-  const DType type = std::get<0>(GetParam());
-  const DType wide = DType::fp32;
-};
 
 TEST_P(Twins, Matmul) {
   for (const auto& shape : {std::array<Index, 3>{1, 1, 1},
@@ -96,6 +58,10 @@ TEST_P(Twins, LookUps) {
                         make.matrix(wide, 6, width));
     kernels.scatter_rows(space(), make.matrix(wide, 3, width), make.array<Token>({5, 0, 2}),
                          make.matrix(wide, 7, width));
+    for (const Matrix& factors : {Matrix{}, make.matrix(wide, 3, 1)}) {
+      kernels.add_rows(space(), make.matrix(type, 3, width), factors, make.array<Token>({5, 0, 2}),
+                       make.matrix(wide, 7, width));
+    }
     kernels.add_embedding_gradient(space(), make.matrix(wide, 6, width), repeated, 2,
                                    make.accumulator(7 * width));
   });
@@ -127,7 +93,7 @@ TEST_P(Twins, NormsOfHeads) {
   compare([&](const Kernels& kernels, Operands& make) {
     const Index size = fit(101);
     const auto heads = [&] { return make.matrix(type, 47, 3 * size); };
-    const Norming norming{make.matrix(type, 1, size), 1e-3F, false, {}, size};
+    const Norming norming{make.matrix(type, 1, size), 1e-3F, false, {}, size, true};
     const Matrix x = heads();
     kernels.norm(space(), x, norming, heads());
     kernels.norm_backward(
@@ -156,7 +122,8 @@ TEST_P(Twins, Blend) {
 
 TEST_P(Twins, Activations) {
   using enum Activation::Kind;
-  for (const Activation::Kind kind : {gelu, gelu_tanh, relu, tanh, clamp, gegelu}) {
+  for (const Activation::Kind kind :
+       {gelu, gelu_tanh, relu, tanh, clamp, gegelu, sigmoid, soft_cap}) {
     compare([&](const Kernels& kernels, Operands& make) {
       const Activation function{kind, 1.5F};
       const Index width = fit(211);
@@ -175,8 +142,10 @@ TEST_P(Twins, Activations) {
 TEST_P(Twins, Rotate) {
   compare([&](const Kernels& kernels, Operands& make) {
     for (const float direction : {1.0F, -1.0F}) {
-      kernels.rotate(space(), make.matrix(wide, 150, 2 * fit(21)), direction,
+      kernels.rotate(space(), make.matrix(wide, 150, 2 * fit(21)), direction, 2 * fit(21),
                      make.matrix(type, 150, 6 * fit(21)));
+      kernels.rotate(space(), make.matrix(wide, 150, 2 * fit(5)), direction, fit(21),
+                     make.matrix(type, 150, 3 * fit(21)));
     }
   });
 }
@@ -193,6 +162,21 @@ TEST_P(Twins, Swiglu) {
       kernels.swiglu_backward(space(), gate, up, matrix(), matrix(), matrix(), matrix());
     }
   });
+}
+
+TEST_P(Twins, Gates) {
+  using enum Activation::Kind;
+  for (const Activation::Kind kind : {identity, sigmoid, gelu_tanh}) {
+    for (const Index gates : {Index{1}, fit(211)}) {
+      compare([&](const Kernels& kernels, Operands& make) {
+        const auto matrix = [&] { return make.matrix(type, 21, fit(211)); };
+        const Gating gating{{kind}, make.matrix(gates == 1 ? wide : type, 21, gates, 3), matrix()};
+        const Matrix dy = matrix();
+        kernels.gate_backward(space(), gating, matrix(), {dy, make.matrix(wide, 21, gates), dy});
+        kernels.gate(space(), gating, gating.input);
+      });
+    }
+  }
 }
 
 TEST_P(Twins, CrossEntropy) {
@@ -216,8 +200,10 @@ TEST_P(Twins, CrossEntropy) {
   });
 }
 
+}  // namespace
+
 void Twins::compare_attention(const std::vector<std::int32_t>& starts, Index size,
-                              AttentionMask mask, bool drops) const {
+                              AttentionMask mask, bool drops, float cap) const {
   SCOPED_TRACE("heads of " + std::to_string(size));
   MicroBatch batch;
   batch.tokens.resize(starts.back());
@@ -248,6 +234,7 @@ void Twins::compare_attention(const std::vector<std::int32_t>& starts, Index siz
             make.workspace(gpu::attention_workspace_bytes(type, shape, 4, 2, size, true)),
             mask,
             drops ? dropout_of(make, tokens) : Dropout{}};
+        attention.score_cap = cap;
         kernels.attention(space(), attention);
         // Both backward passes start from the same rounded output.
         attention.output = heads(4);
@@ -261,6 +248,8 @@ void Twins::compare_attention(const std::vector<std::int32_t>& starts, Index siz
       rounds_terms ? rounding() : 1e-5F);
 }
 
+namespace {
+
 TEST_P(Twins, AttentionOnUnequalRows) {
   compare_attention({0, 1, 66, 600}, fit(6));
   compare_attention({0, 3, 290}, fit(62));
@@ -269,7 +258,19 @@ TEST_P(Twins, AttentionOnUnequalRows) {
 TEST_P(Twins, AttentionOnEqualRows) { compare_attention({0, 128, 256}, fit(14)); }
 
 TEST_P(Twins, AttentionWithLargeHeads) {
-  for (const Index size : {fit(122), fit(250)}) compare_attention({0, 2, 70}, size);
+  for (const Index size : {fit(122), fit(250), fit(506)}) compare_attention({0, 2, 70}, size);
+}
+
+TEST_P(Twins, AttentionWithCappedScores) {
+  for (const float cap : {1.5F, 50.0F})
+    compare_attention({0, 3, 140}, fit(30), {.window = 90}, false, cap);
+}
+
+TEST_P(Twins, Sinks) {
+  compare([&](const Kernels& kernels, Operands& make) {
+    kernels.add_sinks(space(), {make.matrix(type, 1, 5, 3), make.matrix(wide, 5, 150, 10),
+                                make.matrix(wide, 150, 5), make.matrix(wide, 150, 5)});
+  });
 }
 
 constexpr AttentionMask sparse_mask{.block = 24, .local_blocks = 2, .stride = 3, .head_step = 1};
@@ -285,12 +286,14 @@ TEST_P(Twins, AttentionWithEachMask) {
 TEST_P(Twins, AttentionToACache) {
   for (const AttentionMask& mask : {AttentionMask{}, AttentionMask{.window = 270}, sparse_mask}) {
     compare([&](const Kernels& kernels, Operands& make) {
-      const Index size = fit(22);
+      const bool has_extras = mask.window > 0;
+      const Index size = fit(has_extras ? 290 : 22);
       kernels.cached_attention(
           space(),
           {make.matrix(type, 3, 4 * size), make.matrix(type, 640, 2 * size),
            make.matrix(type, 640, 2 * size), make.matrix(type, 3, 4 * size), size,
-           make.array<std::int32_t>({0, 600, 30}), make.array<std::int32_t>({639, 635, 32}), mask});
+           make.array<std::int32_t>({0, 600, 30}), make.array<std::int32_t>({639, 635, 32}), mask,
+           has_extras ? 2.0F : 0, has_extras ? make.matrix(type, 1, 4, 4) : Matrix{}});
     });
   }
 }

@@ -14,27 +14,26 @@ Architecture mixed_architecture() {
   model.max_positions = 2048;
   model.norm.epsilon = 1e-5;
   const Json no_scaling = Json::object();
-  model.rotary.emplace(Config(no_scaling), 8, model.max_positions);
-  model.blocks = {
-      {.mixer = AttentionSpec{.shape = {2, 1, 8}, .rotates = true, .mask = {.window = 3}},
-       .feed_forward = MlpSpec{.width = 24},
-       .norm = model.norm},
-      {.mixer = AttentionSpec{.query_key_value = {"self_attn.qkv_proj"},
-                              .query_norm = "self_attn.q_norm",
-                              .key_norm = "self_attn.k_norm",
-                              .norms_each_head = true,
-                              .shape = {6, 3, 12},
-                              .has_output_bias = true},
-       .feed_forward = MlpSpec{.up = {"mlp.up_proj"},
-                               .width = 80,
-                               .activation = Activation{Activation::gelu},
-                               .has_biases = true},
-       .norm = {NormKind::rms, 1e-3},
-       .norm_place = NormPlace::on_branch},
-      {.mixer = AttentionSpec{.shape = {1, 1, 8}, .rotates = true, .score_factor = 2},
-       .feed_forward = MlpSpec{.up = {"mlp.gate_up_proj"}, .width = 8},
-       .norm = {NormKind::layer, 1e-5},
-       .norm_place = NormPlace::after}};
+  model.rotaries.emplace_back(Config(no_scaling), 8, model.max_positions);
+  model.blocks = {{.mixer = AttentionSpec{.shape = {2, 1, 8}, .rotary = 0, .mask = {.window = 3}},
+                   .feed_forward = MlpSpec{.width = 24},
+                   .norm = model.norm},
+                  {.mixer = AttentionSpec{.query_key_value = {"self_attn.qkv_proj"},
+                                          .query_norm = "self_attn.q_norm",
+                                          .key_norm = "self_attn.k_norm",
+                                          .norms_each_head = true,
+                                          .shape = {6, 3, 12},
+                                          .has_output_bias = true},
+                   .feed_forward = MlpSpec{.up = {"mlp.up_proj"},
+                                           .width = 80,
+                                           .nonlinearity = {Activation{Activation::gelu}},
+                                           .has_biases = true},
+                   .norm = {NormKind::rms, 1e-3},
+                   .norm_place = NormPlace::on_branch},
+                  {.mixer = AttentionSpec{.shape = {1, 1, 8}, .rotary = 0, .score_factor = 2},
+                   .feed_forward = MlpSpec{.up = {"mlp.gate_up_proj"}, .width = 8},
+                   .norm = {NormKind::layer, 1e-5},
+                   .norm_place = NormPlace::after}};
   return model;
 }
 
@@ -48,7 +47,7 @@ TEST(MixedBlocks, CountOperationsAndCacheColumnsBlockByBlock) {
   const Model model = assemble(mixed_architecture(), {});
   std::vector<Index> cache_columns;
   cache_columns.reserve(model.layers.size());
-  for (const auto& layer : model.layers) cache_columns.push_back(layer->cache_columns());
+  for (const auto& layer : model.layers) cache_columns.push_back(layer->cache_need().columns);
   EXPECT_THAT(cache_columns, testing::ElementsAre(0, 16, 72, 16));
 
   MicroBatch row;

@@ -140,6 +140,8 @@ TEST(SelfTest, NamesAWrongLastElementInEachResultOfEachKernel) {
   recipes.emplace_back("qwen2", narrow_precision(), BackEnd::gpu);
   recipes.emplace_back("phi3small", "fp32", BackEnd::cpu);
   recipes.emplace_back("llama_tokens", "fp32", BackEnd::cpu);
+  for (const char* family : {"gpt_oss", "gemma4_moe", "qwen3_5"})
+    recipes.emplace_back(family, "fp32", BackEnd::cpu);
   const auto plant_in = [&]<class Check>(const Check& check) {
     Kernels kernels = portable_kernels();
     plant_wrong_tail<Check>(kernels.*Check::entry);
@@ -372,12 +374,12 @@ class FaultyCollectives : public Collectives {
       : real_(native_collectives(topology)),
         faulty_(world().rank() == world().size() - 1 ? std::move(faulty) : "") {}
 
-  void gather_shards(std::span<std::byte> group) override {
-    real_->gather_shards(group);
+  void gather_shards(std::span<std::byte> group, Among among) override {
+    real_->gather_shards(group, among);
     if (faulty_ == "gather") flip_lowest_bit(group.data());
   }
-  void sum_into_shard(std::span<Fixed> group) override {
-    real_->sum_into_shard(group);
+  void sum_into_shard(std::span<Fixed> group, Among among) override {
+    real_->sum_into_shard(group, among);
     if (faulty_ == "reduce-scatter") flip_lowest_bit(&group.back());
   }
   void sum_replicas(std::span<Fixed> shard) override {
@@ -388,6 +390,12 @@ class FaultyCollectives : public Collectives {
                             [](Fixed sum) { return static_cast<Fixed>(static_cast<double>(sum)); });
   }
 
+  void pass_on(std::span<const std::byte> sent, std::span<std::byte> received,
+               int distance) override {
+    real_->pass_on(sent, received, distance);
+    if (faulty_ == "exchange") flip_lowest_bit(&received.back());
+  }
+
  private:
   std::unique_ptr<Collectives> real_;
   std::string faulty_;
@@ -396,7 +404,7 @@ class FaultyCollectives : public Collectives {
 TEST(FourRanksSelfTest, AllEndWithOneMessageIfACollectiveFailsOnOne) {
   ASSERT_EQ(world().size(), 4);
   const TestedRecipe recipe("qwen2", "fp32");
-  const Topology topology = Topology::create(world(), 2);
+  const Topology topology = Topology::create(world(), 2, 2);
   Waits waits;
   const auto outcome = [&](const std::string& faulty) -> std::string {
     FaultyCollectives collectives(topology, faulty);
@@ -409,7 +417,7 @@ TEST(FourRanksSelfTest, AllEndWithOneMessageIfACollectiveFailsOnOne) {
     }
   };
   EXPECT_THAT(outcome("none"), HasSubstr("and the collectives passed"));
-  for (const std::string faulty : {"gather", "reduce-scatter", "all-reduce"}) {
+  for (const std::string faulty : {"gather", "reduce-scatter", "all-reduce", "exchange"}) {
     EXPECT_THAT(outcome(faulty), AllOf(HasSubstr("the self-test failed in the " + faulty),
                                        HasSubstr("int64 over 2 ranks"), HasSubstr("rank 3: host")));
   }

@@ -16,9 +16,10 @@ import torch
 from torch.nn import functional
 from transformers.pytorch_utils import Conv1D
 
-HEAD = re.compile(r"\b(lm_head|score|classifier)$")
+HEAD = re.compile(r"\b(lm_head|score|classifier|classifier\.out_proj|router\.proj)$")
 WRITES_RESIDUAL_STREAM = re.compile(
-    r"\.(o_proj|out_proj|c_proj|down_proj|fc2|output\.dense|self_attn\.dense|project_in)$"
+    r"\.(o_proj|(?<!classifier\.)out_proj|c_proj|down_proj|fc2|dense_4h_to_h|project_in"
+    r"|per_layer_projection|(output|self_attn|attention)\.dense)$"
 )
 
 
@@ -63,11 +64,68 @@ def round_linear(name, layer):
     layer.forward = forward
 
 
+def round_experts(module):
+    """PEFT wraps the module once for each tensor that has an adapter."""
+    adapters, experts = {}, module
+    while isinstance(experts, peft.tuners.lora.ParamWrapper):
+        adapters[experts.parameter_name], experts = experts, experts.base_layer
+
+    def layer(name, number, x, round_output):
+        weight = getattr(experts, name)[number]
+        y = x @ (weight if experts.is_transposed else weight.T)
+        y = round_output(y + getattr(experts, name + "_bias")[number] if experts.has_bias else y)
+        if name not in adapters:
+            return y
+        adapter, count = adapters[name], experts.num_experts
+        a = adapter.lora_A.default.weight.view(count, -1, x.shape[-1])[number]
+        b = adapter.lora_B.default.weight.view(y.shape[-1], -1, count)[..., number]
+        return round_output(y + round_both(round_both(x @ a.T) * adapter.scaling["default"]) @ b.T)
+
+    def forward(x, choices, weights):
+        output = torch.zeros_like(x)
+        for number in choices.unique():
+            tokens, places = torch.where(choices == number)
+            inner = layer("gate_up_proj", number, round_value(x[tokens]), round_both)
+            y = layer("down_proj", number, round_both(experts._apply_gate(inner)), round_gradient)
+            output = output.index_add(0, tokens, y * weights[tokens, places, None])
+        return output
+
+    module.forward = forward
+
+
+def round_input_of(module, change=round_value):
+    module.register_forward_pre_hook(lambda _module, inputs: (change(inputs[0]), *inputs[1:]))
+
+
+def round_gated_norm(norm):
+    def forward(x, gate):
+        x = round_both(x)
+        x = x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + norm.variance_epsilon)
+        return round_both(x * norm.weight) * functional.silu(gate)
+
+    norm.forward = forward
+
+
 def round_modules(name, module):
+    kind = type(module).__name__
     is_linear = isinstance(module, torch.nn.Linear | Conv1D | peft.tuners.lora.Linear)
-    if is_linear or HEAD.search(name):
+    if kind == "RobertaClassificationHead":
+        round_input_of(module.dropout)
+    elif is_linear or HEAD.search(name):
         round_linear(name, module)
         return
+    if name.endswith(".experts"):
+        round_experts(module)
+        return
+    if kind.endswith("TopKRouter"):
+        round_input_of(module)
+    if kind == "Gemma4TextRouter":
+        factor = module.scalar_root_size
+        round_input_of(module.proj, lambda x: round_value(x / factor) * factor)
+    if kind.endswith("RMSNormGated"):
+        round_gated_norm(module)
+    if hasattr(module, "layer_scalar"):
+        module.layer_scalar.data = bf16(module.layer_scalar)
     # These feed a head with no linear layer between.
     if name.endswith((".pooler", ".final_layernorm")):
         module.register_forward_hook(lambda _module, _inputs, y: round_value(y))
@@ -102,11 +160,27 @@ def attend(queries, keys, values, mask, dropout=0.0):
     return Attention.apply(round_both(queries), keys, values, mask, kept)
 
 
-def transformers_attention(module, queries, keys, values, mask, scaling, dropout, **_):
+def attend_with_extras(queries, keys, values, mask, cap, sinks):
+    """Sinks scale an output that has been stored."""
+    group = queries.shape[-3] // keys.shape[-3]
+    keys, values = (round_both(x).repeat_interleave(group, -3) for x in (keys, values))
+    scores = round_both(queries) @ keys.mT * queries.shape[-1] ** -0.5
+    scores = (scores if cap is None else cap * torch.tanh(scores / cap)) + mask
+    output = round_value(scores.softmax(-1) @ values)
+    if sinks is None:
+        return output
+    return output * torch.sigmoid(scores.logsumexp(-1, keepdim=True) - sinks[:, None, None])
+
+
+def transformers_attention(module, queries, keys, values, mask, scaling, dropout, **extras):
     if module.config.model_type == "opt":  # It has scaled its queries already.
         queries, scaling = queries / module.scaling, module.scaling
     queries = round_both(queries) * (scaling * math.sqrt(queries.shape[-1]))
-    output = attend(queries, keys, values, 0 if mask is None else mask, dropout)
+    cap, sinks = extras.get("softcap"), extras.get("s_aux")
+    if cap is None and sinks is None:
+        output = attend(queries, keys, values, 0 if mask is None else mask, dropout)
+    else:
+        output = attend_with_extras(queries, keys, values, mask, cap, sinks)
     return output.transpose(1, 2), None
 
 
@@ -136,6 +210,18 @@ def rounding(model):
         "eager_attention_forward": transformers_attention,
         "apply_rotary_pos_emb": lambda q, k, *rest: rotate(round_both(q), round_both(k), *rest),
     }
+    if "gemma4" in source.__name__:
+        replacements["apply_rotary_pos_emb"] = lambda x, *rest, **named: round_gradient(
+            rotate(round_both(x), *rest, **named)
+        )
+    if hasattr(source, "l2norm"):
+        convolve, normalise = source.causal_conv1d_fn, source.l2norm
+        replacements["causal_conv1d_fn"] = lambda *given, **named: round_both(
+            convolve(*given, **named)
+        )
+        replacements["l2norm"] = lambda x, **named: (
+            round_both(normalise(x, **named) * x.shape[-1] ** 0.5) / x.shape[-1] ** 0.5
+        )
     if source is phi3_small:
         replacements = {"attend": phi3_small_attention}
     with mock.patch.multiple(source, create=True, **replacements):

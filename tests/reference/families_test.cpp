@@ -2,6 +2,7 @@
 #include "tests/support/families.hpp"
 
 #include "io/weights/model_folder.hpp"
+#include "tests/reference/same_routes.hpp"
 #include "tests/reference/same_sides.hpp"
 
 namespace lockstep::test {
@@ -14,8 +15,8 @@ class FamilyReference : public testing::TestWithParam<std::string> {
                        const Kernels& kernels = tuned_kernels()) const {
     // With a vast epsilon, AdamW's first step moves each weight by lr / eps times its gradient.
     const Inputs inputs =
-        family.inputs(options + Words{"--global-batch=99", "--micro-batch=4", "--steps=1",
-                                      "--clip-norm=0", "--eps=1e12", "--lr=1e18"});
+        family.inputs(options + Words{"--global-batch=99", "--micro-batch=4", "--shuffle=false",
+                                      "--steps=1", "--clip-norm=0", "--eps=1e12", "--lr=1e18"});
     Session session(alone(), inputs, {.kernels = &kernels, .weights = patterned_weights});
     const Tensors before = session.weights();
     const Step step = session.train().at(0);
@@ -57,6 +58,12 @@ TEST_P(FamilyReference, LossAndEachGradientWithPortableKernels) {
 
 TEST_P(FamilyReference, LossAndEachGradientInFp16) {
   const Words fp16{"--precision=fp16", "--loss-scale=1024"};
+  if (family.inputs({}).model.routing) {
+    largest_error(family.wanted, {}, SameRoutes::recording());
+    EXPECT_LT(largest_error(family.wanted, fp16, SameRoutes::replaying()), 5e-2);
+    EXPECT_LT(SameRoutes::moved_share(), 1e-2);
+    return;
+  }
   if (!GetParam().starts_with("phi3small")) {
     EXPECT_LT(largest_error(family.wanted, fp16), 5e-2);
     return;

@@ -5,6 +5,7 @@ Weights come from a formula, and each gradient is kept as its norm and a few ran
 
 import json
 import random
+import sys
 from pathlib import Path
 
 import peer
@@ -31,6 +32,10 @@ CASES = {
 } | {
     "bert": ("bert", 3, None),
     "bert_lora": ("bert", 3, "all-linear"),
+    "roberta": ("roberta", 3, None),
+    "gemma4_lora": ("gemma4", 0, "all-linear"),
+    "gpt_oss_lora": ("gpt_oss", 0, "q_proj,experts.gate_up_proj,experts.down_proj"),
+    "qwen3_next_classifier_lora": ("qwen3_next", 3, "in_proj_qkvz,out_proj,experts.gate_up_proj"),
     "gpt2_classifier": ("gpt2", 3, None),
     "gpt2_lora": ("gpt2", 0, "c_attn,mlp.c_proj"),
     "llama_lora": ("llama", 0, "all-linear"),
@@ -54,11 +59,36 @@ def trained_tensors(model):
     return tensors
 
 
+def by_expert(name, tensor, model):
+    """Lockstep has a tensor for each expert, where transformers and PEFT stack them."""
+    if ".experts." not in name:
+        return {name: tensor}
+    count = model.config.num_experts
+    parts = tensor
+    if "lora_A" in name:
+        parts = tensor.view(count, -1, tensor.shape[-1])
+    elif "lora_B" in name:
+        parts = tensor.view(tensor.shape[0], -1, count).permute(2, 0, 1)
+    return {f"{name}[{number}]": part for number, part in enumerate(parts)}
+
+
+def constants(model):
+    if isinstance(model, peft.PeftModel):
+        return {}
+    return {name: value for name, value in model.named_buffers() if name.endswith("layer_scalar")}
+
+
 @torch.no_grad()
 def set_weights(model):
-    for name, weight in trained_tensors(model).items():
-        is_gain = weight.dim() == 1 and name.endswith("weight")
-        weight.copy_(is_gain + 0.25 * pattern(name, 0, weight.shape))
+    for whole_name, whole in (trained_tensors(model) | constants(model)).items():
+        for name, weight in by_expert(whole_name, whole, model).items():
+            is_gain = bool((weight == 1).all())
+            weight.copy_(is_gain + 0.25 * pattern(name, 0, weight.shape))
+
+
+def adapter_rate(targets):
+    """PEFT has no dropout for the adapters of experts."""
+    return 0.0 if "experts." in targets else ADAPTER_RATE
 
 
 def build(folder, labels, targets, tokens=None):
@@ -73,15 +103,20 @@ def build(folder, labels, targets, tokens=None):
             if labels
             else transformers.AutoModelForCausalLM
         )
-        model = kind.from_config(config, attn_implementation="eager")
+        model = kind.from_config(
+            config, attn_implementation="eager", experts_implementation="eager"
+        )
     set_weights(model)
     if targets is None:
         return model
+    parameters = [name for name in targets.split(",") if name.startswith("experts.")]
+    modules = [name for name in targets.split(",") if name not in parameters]
     lora = peft.LoraConfig(
         r=3,
         lora_alpha=5,
-        lora_dropout=ADAPTER_RATE,
-        target_modules=targets if targets == "all-linear" else targets.split(","),
+        lora_dropout=adapter_rate(targets),
+        target_modules=targets if targets == "all-linear" else modules,
+        target_parameters=parameters or None,
         task_type="SEQ_CLS" if labels else None,
         fan_in_fan_out=folder == "gpt2",
         trainable_token_indices=tokens
@@ -93,9 +128,25 @@ def build(folder, labels, targets, tokens=None):
     return model
 
 
-def logits_of(model, row):
+def outputs_of(model, row):
     names = ["input_ids", "token_type_ids"] if hasattr(model, "bert") else ["input_ids"]
-    return model(**{name: torch.tensor([row[name]]) for name in names}).logits[0]
+    return model(**{name: torch.tensor([row[name]]) for name in names})
+
+
+def balance_loss(model, outputs):
+    """That of transformers for each micro-batch, and then their mean."""
+    config = model.config
+    of_layers = sys.modules[type(model).__module__].load_balancing_loss_func
+    losses = []
+    for first in range(0, len(outputs), RECIPE.micro_batch):
+        rows = [output.router_logits for output in outputs[first : first + RECIPE.micro_batch]]
+        layers = tuple(torch.cat(layer) for layer in zip(*rows, strict=True))
+        losses.append(of_layers(layers, config.num_experts, config.num_experts_per_tok))
+    return config.router_aux_loss_coef * sum(losses) / len(losses)
+
+
+def balances(model):
+    return hasattr(model, "config") and getattr(model.config, "output_router_logits", False)
 
 
 def backpropagate(model, rows, step, first):
@@ -103,11 +154,17 @@ def backpropagate(model, rows, step, first):
     classifies = "label" in rows[0]
     targets = len(rows) if classifies else peer.count_targets(rows)
     total = 0.0
+    outputs = []
     for example, row in enumerate(rows, first):
         with same_dropout(step, example, ADAPTER_RATE):
-            logits = logits_of(model, row)
+            outputs.append(outputs_of(model, row))
+        logits = outputs[-1].logits[0]
         wanted = torch.tensor(row["label"] if classifies else [*row["labels"][1:], peer.NO_TARGET])
         loss = torch.nn.functional.cross_entropy(logits, wanted, reduction="sum") / targets
+        loss.backward(retain_graph=balances(model))
+        total += loss.item()
+    if balances(model):
+        loss = balance_loss(model, outputs)
         loss.backward()
         total += loss.item()
     return total
@@ -118,6 +175,8 @@ def continuation(model, prompt):
     ids = torch.tensor([prompt])
     if hasattr(model, "generation_config"):
         settings = {"do_sample": False, "eos_token_id": None, "pad_token_id": 0}
+        if balances(model):
+            settings["output_router_logits"] = False
         # With a cache, transformers 5.17 forgets the whole prompt where long rope sets in.
         settings["use_cache"] = model.config.model_type != "phi3"
         ids = model.generate(
@@ -143,8 +202,10 @@ def summary(name, gradient):
 
 def loss_and_gradients(model, rows):
     loss = backpropagate(model, rows, 1, 0)
-    tensors = trained_tensors(model).items()
-    return {"loss": loss, "gradients": {name: summary(name, t.grad) for name, t in tensors}}
+    gradients = {name: torch.zeros_like(value) for name, value in constants(model).items()}
+    for name, tensor in trained_tensors(model).items():
+        gradients |= by_expert(name, tensor.grad, model)
+    return {"loss": loss, "gradients": {name: summary(name, t) for name, t in gradients.items()}}
 
 
 def reference(name, prompts):
@@ -157,7 +218,7 @@ def reference(name, prompts):
         options += [
             "--lora-rank=3",
             "--lora-alpha=5",
-            f"--lora-dropout={ADAPTER_RATE}",
+            f"--lora-dropout={adapter_rate(targets)}",
             f"--lora-targets={targets}",
         ]
     if tokens:
@@ -166,7 +227,9 @@ def reference(name, prompts):
 
     model = build(folder, labels, targets, tokens).eval()
     if labels:
-        result["logits"] = [rounded(x) for row in rows for x in logits_of(model, row).tolist()]
+        result["logits"] = [
+            rounded(x) for row in rows for x in outputs_of(model, row).logits[0].tolist()
+        ]
     else:
         result["greedy"] = [continuation(model, prompt) for prompt in prompts]
     result |= loss_and_gradients(model, rows)

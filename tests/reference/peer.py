@@ -87,10 +87,15 @@ def train(
 ) -> list[dict[str, float]]:
     """Returns what `metrics.jsonl` should hold. `backward` also takes the step and first row."""
     parameters = [weight for weight in model.parameters() if weight.requires_grad]
+    # The biases of experts are stacked into matrices.
+    spared = {p for name, p in model.named_parameters() if p.dim() == 1 or name.endswith("bias")}
     optimizer = torch.optim.AdamW(
         [
-            {"params": [p for p in parameters if p.dim() > 1], "weight_decay": recipe.weight_decay},
-            {"params": [p for p in parameters if p.dim() == 1], "weight_decay": 0},
+            {
+                "params": [p for p in parameters if p not in spared],
+                "weight_decay": recipe.weight_decay,
+            },
+            {"params": [p for p in parameters if p in spared], "weight_decay": 0},
         ],
         lr=recipe.lr,
         betas=(recipe.beta1, recipe.beta2),

@@ -20,8 +20,8 @@ Family::Family(const std::string& name) : wanted(recorded().at(name)) {
   options = wanted["options"].get<Words>() + Words{"--init=random"};
 }
 
-Inputs Family::inputs(const Words& more) const {
-  return read_inputs(folder, options + more + Words{"--data", fixture(wanted["data"])});
+Inputs Family::inputs(const Words& more, const Slicing& slicing) const {
+  return read_inputs(folder, options + more + Words{"--data", fixture(wanted["data"])}, slicing);
 }
 
 RandomStream pattern(const std::string& name, std::uint64_t number) {
@@ -31,7 +31,7 @@ RandomStream pattern(const std::string& name, std::uint64_t number) {
 
 void patterned_weights(const TensorSpec& tensor, Index first, std::span<float> values) {
   const RandomStream stream = pattern(tensor.name, 0);
-  const bool is_gain = tensor.shape.size() == 1 && tensor.name.ends_with("weight");
+  const bool is_gain = tensor.initializer.mean == 1;
   for (Index i = 0; i < std::ssize(values); ++i) {
     values[i] = static_cast<float>((is_gain ? 1 : 0) + 0.25 * (2 * stream.uniform(first + i) - 1));
   }

@@ -14,7 +14,7 @@ struct Family {
   static const Json& recorded();
 
   /// With the case's data and options.
-  Inputs inputs(const Words& options) const;
+  Inputs inputs(const Words& options, const Slicing& slicing = {}) const;
 
   Path folder;
   Words options;

@@ -52,19 +52,19 @@ Workload workload_of(const Inputs& inputs) {
   return work;
 }
 
-Inputs read_inputs(const Path& model, const Words& options) {
+Inputs read_inputs(const Path& model, const Words& options, const Slicing& slicing) {
   // The default precision follows the build, and a test's must not.
   const bool has_precision = std::ranges::any_of(
       options, [](const auto& word) { return word.starts_with("--precision"); });
   const Words precision = has_precision ? Words{} : Words{"--precision=fp32"};
   const Options parsed =
       parse_options(Command::train, Words{"--model", model} + options + precision);
-  return Inputs::read(Recipe::read(parsed, Command::train));
+  return Inputs::read(Recipe::read(parsed, Command::train), slicing);
 }
 
 Session::Session(const Communicator& ranks, const Inputs& inputs, const Setup& setup)
     : inputs_(inputs),
-      topology_(Topology::create(ranks, setup.placement.shard_size)),
+      topology_(Topology::create(ranks, setup.placement.shard_size, setup.placement.expert_ranks)),
       collectives_(setup.collectives(topology_)),
       waits_(std::make_unique<WaitsWithout>(setup.skipped_wait)),
       engine_(workload_of(inputs), setup.placement,

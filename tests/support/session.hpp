@@ -14,7 +14,7 @@ namespace lockstep::test {
 using Tensors = std::map<std::string, std::vector<float>>;
 
 /// `options` are those of `lockstep train`, less `--model`. The default precision is fp32.
-Inputs read_inputs(const Path& model, const Words& options);
+Inputs read_inputs(const Path& model, const Words& options, const Slicing& slicing = {});
 
 Workload workload_of(const Inputs& inputs);
 

@@ -121,6 +121,15 @@ void apply_mask(const Attention& a, const Row& row, const Span& queries, const S
   }
 }
 
+void apply_cap(const Attention& a, const Matrix& scores) {
+  for (Index key = 0; a.score_cap > 0 && key < scores.rows; ++key) {
+    for (WholeVector at{0}; at.offset < scores.columns; at.offset += vector_width) {
+      Vector slope;
+      at.store(soft_cap(at.load(scores.floats(key)), a.score_cap, slope), scores.floats(key));
+    }
+  }
+}
+
 /// The masks of a tile's queries, laid out for vectors.
 class TileDropout {
  public:
@@ -197,6 +206,7 @@ void attend(const Attention& a, const Row& row, const Span& queries) {
     const Matrix weights = score_room.row_range(0, keys.count);
     multiply_in_cache(plain(copied(keys.of(a.keys, size), key_room)), turned_q, {}, weights);
     apply_mask(a, row, queries, keys, weights);
+    apply_cap(a, weights);
     softmax.turn_into_weights(weights);
     for (Index i = 0; adds && i < queries.count; ++i) {
       scale_row(out.floats(i), softmax.shrinks[i], size, out.floats(i));
@@ -292,9 +302,14 @@ void attend_backward(const Attention& a, const AttentionGradients& d, const Row&
     dropout.apply(keys, slopes);
     for (Index key = 0; key < keys.count; ++key) {
       for (WholeVector at{0}; at.offset < queries.count; at.offset += vector_width) {
-        const Vector weight =
-            exp_of_negative(hn::Sub(at.load(weights.floats(key)), at.load(log_sums.data())));
-        const Vector slope = hn::Sub(at.load(slopes.floats(key)), at.load(mean_slopes.data()));
+        Vector score = at.load(weights.floats(key));
+        Vector slope = hn::Sub(at.load(slopes.floats(key)), at.load(mean_slopes.data()));
+        if (a.score_cap > 0) {
+          Vector of_cap;
+          score = soft_cap(score, a.score_cap, of_cap);
+          slope = hn::Mul(slope, of_cap);
+        }
+        const Vector weight = exp_of_negative(hn::Sub(score, at.load(log_sums.data())));
         at.store(weight, weights.floats(key));
         at.store(hn::Mul(weight, hn::Mul(slope, scale)), slopes.floats(key));
       }
@@ -349,7 +364,30 @@ void attention_backward(const ExecSpace& space, const Attention& a, const Attent
   run_ranges(space, "attention_backward.sum", a.keys.rows, query_tile, sum_tokens);
 }
 
+void add_sinks(const ExecSpace& space, const Sinks& of) {
+  const Index tokens = of.shares.rows;
+  run_ranges(space, "add_sinks", tokens, query_tile, [&](Index begin, Index end) HWY_ATTR {
+    ByQuery shares;
+    ByQuery rests;
+    for (Index head = 0; head < of.logits.columns; ++head) {
+      const float sink = of.logits.load(0, head);
+      float* log_sums = of.log_sums.floats(head) + begin;
+      for_each_vector(end - begin, [&](auto at) HWY_ATTR {
+        const Vector lead = hn::Sub(at.load(log_sums), splat(sink));
+        at.store(sigmoid(lead), shares.data());
+        at.store(sigmoid(hn::Neg(lead)), rests.data());
+      });
+      for (Index i = 0; i < end - begin; ++i) {
+        of.shares.floats(begin + i)[head] = shares[i];
+        of.slopes.floats(begin + i)[head] = -rests[i];
+        log_sums[i] = std::max(log_sums[i], sink) - std::log(std::max(shares[i], rests[i]));
+      }
+    }
+  });
+}
+
 void install(Kernels& kernels) {
+  kernels.add_sinks = add_sinks;
   kernels.attention = attention;
   kernels.attention_backward = attention_backward;
 }

@@ -42,13 +42,18 @@ void attend_to_cache(const CachedAttention& a, Index query, Index first_head, In
 
   for_each_cached(seen(a.keys), buffer, [&](Index i, const float* key) HWY_ATTR {
     for (Index head = 0; head < heads; ++head) {
-      weights[head * count + i] = a.mask.skips(first_head + head, own, first + i)
-                                      ? -INFINITY
-                                      : dot(q + head * size, key, size) * scale;
+      weights[head * count + i] =
+          a.mask.skips(first_head + head, own, first + i)
+              ? -INFINITY
+              : capped_score(dot(q + head * size, key, size) * scale, a.score_cap).value;
     }
   });
-  for (float* line = weights; line < weights + heads * count; line += count) {
-    scale_row(line, 1 / exponentiate(line, highest_of(line, count), count), count, line);
+  for (Index head = 0; head < heads; ++head) {
+    float* line = weights + head * count;
+    const float sink = a.sinks.empty() ? -INFINITY : a.sinks.load(0, first_head + head);
+    const float highest = std::max(highest_of(line, count), sink);
+    scale_row(line, 1 / (exponentiate(line, highest, count) + std::exp(sink - highest)), count,
+              line);
   }
   std::fill_n(out, heads * size, 0.0F);
   for_each_cached(seen(a.values), buffer, [&](Index i, const float* value) HWY_ATTR {

@@ -88,6 +88,9 @@ const Kernels& tuned_kernels() {
     cpu::install_rowwise(kernels);
     cpu::install_attention(kernels);
     cpu::install_cached_attention(kernels);
+    cpu::install_routing(kernels);
+    cpu::install_convolution(kernels);
+    cpu::install_delta_rule(kernels);
     cpu::install_optimizer(kernels);
     return kernels;
   }();

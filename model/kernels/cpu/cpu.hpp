@@ -12,6 +12,9 @@ void install_elementwise(Kernels& kernels);
 void install_rowwise(Kernels& kernels);
 void install_attention(Kernels& kernels);
 void install_cached_attention(Kernels& kernels);
+void install_routing(Kernels& kernels);
+void install_convolution(Kernels& kernels);
+void install_delta_rule(Kernels& kernels);
 void install_optimizer(Kernels& kernels);
 
 Index thread_count(const ExecSpace& space);

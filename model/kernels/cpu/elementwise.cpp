@@ -40,11 +40,6 @@ void blend(const ExecSpace& space, const Blend& of, Matrix out) {
   });
 }
 
-HWY_INLINE Vector sigmoid(Vector x) {
-  const Vector small = exp_of_negative(hn::Neg(hn::Abs(x)));
-  return hn::Div(hn::IfThenElse(hn::Lt(x, splat(0)), small, splat(1)), hn::Add(splat(1), small));
-}
-
 /// Through formula 7.1.26 of Abramowitz and Stegun, whose erf is within 1.5e-7.
 HWY_INLINE Vector gelu(Vector x, Vector& slope) {
   const Vector bell = exp_of_negative(hn::Mul(hn::Mul(x, x), splat(-0.5F)));
@@ -74,17 +69,76 @@ HWY_INLINE Vector relu(Vector x, Vector& slope) {
   return hn::IfThenZeroElse(hn::Le(x, splat(0)), x);
 }
 
-/// The others touch few elements, or belong to models too large for a CPU.
+/// The others touch few elements.
 bool is_vectorised(Activation::Kind kind) {
-  return kind == Activation::gelu || kind == Activation::gelu_tanh || kind == Activation::relu;
+  return kind != Activation::tanh && kind != Activation::clamp;
+}
+
+/// For the functions of one input.
+HWY_INLINE Vector value_of(const Activation& function, Vector x, Vector& slope) {
+  if (function.kind == Activation::gelu) return gelu(x, slope);
+  if (function.kind == Activation::gelu_tanh) return gelu_tanh(x, slope);
+  if (function.kind == Activation::relu) return relu(x, slope);
+  if (function.kind == Activation::soft_cap) return soft_cap(x, function.limit, slope);
+  slope = splat(1);
+  if (function.kind == Activation::identity) return x;
+  const Vector y = sigmoid(x);
+  slope = hn::Mul(y, hn::Sub(splat(1), y));
+  return y;
+}
+
+/// As `clamped`.
+HWY_INLINE Vector clamp(Vector x, float lowest, float highest, Vector& slope) {
+  const Vector inside = hn::Min(hn::Max(x, splat(lowest)), splat(highest));
+  const auto is_cut = hn::And(hn::Ne(inside, x), hn::Lt(hn::Abs(x), splat(INFINITY)));
+  slope = hn::IfThenZeroElse(is_cut, splat(1));
+  return hn::IfThenElse(is_cut, inside, x);
+}
+
+void activate_pairs(const ExecSpace& space, float limit, Matrix input, Matrix out,
+                    Matrix output_gradient, Matrix input_gradient) {
+  const Index pairs = input.columns / 2;
+  for_each_row<4>(space, "activate", input, [&](Index row, const auto& buffers) HWY_ATTR {
+    const float* x = read_row(input, row, buffers[0]);
+    float* HWY_RESTRICT gates = buffers[1];
+    float* HWY_RESTRICT linears = buffers[2];
+    float* y = buffers[3];
+    for (Index i = 0; i < pairs; ++i) {
+      gates[i] = x[2 * i];
+      linears[i] = x[2 * i + 1];
+    }
+    for_each_vector(pairs, [&](auto at) HWY_ATTR {
+      Vector gate_slope;
+      Vector linear_slope;
+      const Vector gate = clamp(at.load(gates), -INFINITY, limit, gate_slope);
+      const Vector linear = hn::Add(clamp(at.load(linears), -limit, limit, linear_slope), splat(1));
+      const Vector s = sigmoid(hn::Mul(gate, splat(1.702F)));
+      const Vector gated = hn::Mul(gate, s);
+      const Vector slope = hn::MulAdd(hn::Mul(gated, hn::Sub(splat(1), s)), splat(1.702F), s);
+      at.store(hn::Mul(gated, linear), y);
+      at.store(hn::Mul(hn::Mul(slope, gate_slope), linear), gates);
+      at.store(hn::Mul(gated, linear_slope), linears);
+    });
+    if (!out.empty()) write_row(y, out, row);
+    if (input_gradient.empty()) return;
+    const float* dy = read_row(output_gradient, row, buffers[3]);
+    float* dx = row_to_write(input_gradient, row, buffers[0]);
+    for (Index i = 0; i < pairs; ++i) {
+      dx[2 * i] = dy[i] * gates[i];
+      dx[2 * i + 1] = dy[i] * linears[i];
+    }
+    write_row(dx, input_gradient, row);
+  });
 }
 
 void activate_backward(const ExecSpace& space, Activation function, Matrix input, Matrix out,
                        Matrix output_gradient, Matrix input_gradient) {
-  const Activation::Kind kind = function.kind;
-  if (!is_vectorised(kind)) {
+  if (!is_vectorised(function.kind)) {
     return portable_kernels().activate_backward(space, function, input, out, output_gradient,
                                                 input_gradient);
+  }
+  if (function.kind == Activation::gegelu) {
+    return activate_pairs(space, function.limit, input, out, output_gradient, input_gradient);
   }
   for_each_row<3>(space, "activate", input, [&](Index row, const auto& buffers) HWY_ATTR {
     const float* x = read_row(input, row, buffers[0]);
@@ -92,12 +146,7 @@ void activate_backward(const ExecSpace& space, Activation function, Matrix input
     float* slopes = buffers[2];
     for_each_vector(input.columns, [&](auto at) HWY_ATTR {
       Vector slope;
-      if (kind == Activation::relu) {
-        at.store(relu(at.load(x), slope), y);
-      } else {
-        at.store(kind == Activation::gelu ? gelu(at.load(x), slope) : gelu_tanh(at.load(x), slope),
-                 y);
-      }
+      at.store(value_of(function, at.load(x), slope), y);
       at.store(slope, slopes);
     });
     if (!out.empty()) write_row(y, out, row);
@@ -110,6 +159,46 @@ void activate_backward(const ExecSpace& space, Activation function, Matrix input
 
 void activate(const ExecSpace& space, Activation function, Matrix input, Matrix out) {
   activate_backward(space, function, input, out, {}, {});
+}
+
+void gate_backward(const ExecSpace& space, const Gating& of, Matrix out, const GatingGradients& d) {
+  const Index width = of.input.columns;
+  for_each_row<5>(space, "gate", of.input, [&](Index row, const auto& buffers) HWY_ATTR {
+    const float* gates = read_row(of.gate, row, buffers[0]);
+    float* factors = buffers[1];
+    float* slopes = buffers[2];
+    if (of.is_by_row()) {
+      const Sloped factor = evaluate(of.function, gates[0], 0);
+      std::fill_n(factors, width, factor.value);
+      slopes[0] = factor.slope;
+    } else {
+      for_each_vector(width, [&](auto at) HWY_ATTR {
+        Vector slope;
+        at.store(value_of(of.function, at.load(gates), slope), factors);
+        at.store(slope, slopes);
+      });
+    }
+    const auto write_product = [&](const float* values, const Matrix& to) HWY_ATTR {
+      float* product = row_to_write(to, row, buffers[0]);
+      for_each_vector(width, [&](auto at) HWY_ATTR {
+        at.store(hn::Mul(at.load(factors), at.load(values)), product);
+      });
+      write_row(product, to, row);
+    };
+    const float* x = read_row(of.input, row, buffers[3]);
+    if (!d.output.empty()) {
+      const float* dy = read_row(d.output, row, buffers[4]);
+      if (of.is_by_row()) slopes[0] *= dot(dy, x, width);
+      for (Index i = 0; !of.is_by_row() && i < width; ++i) slopes[i] *= dy[i] * x[i];
+      write_row(slopes, d.gate, row);
+      write_product(dy, d.input);
+    }
+    if (!out.empty()) write_product(x, out);
+  });
+}
+
+void gate(const ExecSpace& space, const Gating& of, Matrix out) {
+  gate_backward(space, of, out, {});
 }
 
 void swiglu(const ExecSpace& space, Matrix gate, Matrix up, Matrix out) {
@@ -154,6 +243,8 @@ void install(Kernels& kernels) {
   kernels.blend = blend;
   kernels.activate = activate;
   kernels.activate_backward = activate_backward;
+  kernels.gate = gate;
+  kernels.gate_backward = gate_backward;
   kernels.swiglu = swiglu;
   kernels.swiglu_backward = swiglu_backward;
 }

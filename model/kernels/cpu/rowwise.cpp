@@ -35,8 +35,13 @@ struct Centred {
 };
 
 HWY_INLINE const float* weights_of(const Norming& norming, Index count, float* buffer) {
-  if (!norming.weight.empty()) return read_row(norming.weight, 0, buffer);
-  std::fill_n(buffer, count, 1.0F);
+  if (norming.weight.empty()) {
+    std::fill_n(buffer, count, 1.0F);
+    return buffer;
+  }
+  const float* weights = read_row(norming.weight, 0, buffer);
+  if (!norming.adds_one) return weights;
+  for (Index i = 0; i < count; ++i) buffer[i] = 1 + weights[i];
   return buffer;
 }
 
@@ -143,12 +148,12 @@ void add_row_sum(const ExecSpace& space, Matrix rows, float* /*scratch*/, Accumu
   });
 }
 
-void rotate(const ExecSpace& space, Matrix table, float direction, Matrix heads) {
+void rotate(const ExecSpace& space, Matrix table, float direction, Index head_size, Matrix heads) {
   const Index pairs = table.columns / 2;
   for_each_row<1>(space, "rotate", heads, [&](Index row, const auto& buffers) HWY_ATTR {
     const float* angles = table.floats(row);
     float* values = read_row(heads, row, buffers[0]);
-    for (float* head = values; head < values + heads.columns; head += table.columns) {
+    for (float* head = values; head < values + heads.columns; head += head_size) {
       for_each_vector(pairs, [&](auto at) HWY_ATTR {
         const Vector cosine = at.load(angles);
         const Vector sine = hn::Mul(at.load(angles + pairs), splat(direction));

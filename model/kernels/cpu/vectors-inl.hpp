@@ -95,6 +95,27 @@ HWY_INLINE Vector exp_of_negative(Vector x) {
   return hn::IfThenZeroElse(hn::Lt(x, splat(-50)), result);
 }
 
+HWY_INLINE Vector sigmoid(Vector x) {
+  const Vector small = exp_of_negative(hn::Neg(hn::Abs(x)));
+  return hn::Div(hn::IfThenElse(hn::Lt(x, splat(0)), small, splat(1)), hn::Add(splat(1), small));
+}
+
+/// As `softly_capped`. Near zero a series keeps the digits that the quotient would lose.
+HWY_INLINE Vector soft_cap(Vector x, float limit, Vector& slope) {
+  const Vector size = hn::Abs(hn::Mul(x, splat(1 / limit)));
+  const Vector small = exp_of_negative(hn::Mul(size, splat(-2)));
+  const Vector square = hn::Mul(size, size);
+  Vector series = splat(62.0F / 2835);
+  for (const float coefficient : {-17.0F / 315, 2.0F / 15, -1.0F / 3, 1.0F}) {
+    series = hn::MulAdd(series, square, splat(coefficient));
+  }
+  const Vector y = hn::IfThenElse(hn::Lt(size, splat(0.3F)), hn::Mul(series, size),
+                                  hn::Div(hn::Sub(splat(1), small), hn::Add(splat(1), small)));
+  const auto is_finite = hn::Lt(size, splat(INFINITY));
+  slope = hn::IfThenElse(is_finite, hn::NegMulAdd(y, y, splat(1)), splat(1));
+  return hn::IfThenElse(is_finite, hn::CopySignToAbs(hn::Mul(y, splat(limit)), x), x);
+}
+
 /// row = e^(row - shift); returns the sum.
 HWY_INLINE float exponentiate(float* row, float shift, Index count) {
   Vector sum = splat(0);

@@ -69,6 +69,9 @@ const Kernels& tuned_kernels() {
     gpu::install_norm(kernels);
     gpu::install_loss(kernels);
     gpu::install_cached_attention(kernels);
+    gpu::install_gates(kernels);
+    gpu::install_routing(kernels);
+    gpu::install_recurrence(kernels);
     gpu::install_optimizer(kernels);
     gpu::install_terms(kernels);
     kernels.attention = gpu::attention;

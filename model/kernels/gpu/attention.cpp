@@ -43,6 +43,10 @@ struct SetRowLength {
   LOCKSTEP_INLINE void operator()(Index /*index*/) const { *place = length; }
 };
 
+bool needs_tiles(const Attention& a) {
+  return !attends_on_tensor_cores(a.queries.dtype) || a.head_size > widest_flash_head;
+}
+
 /// One pass of the library over some rows.
 class LibraryCall {
  public:
@@ -151,7 +155,7 @@ bool attends_on_tensor_cores(DType dtype) {
 
 void attention(const ExecSpace& space, const Attention& attention) {
   const Attention& a = attention;
-  if (!attends_on_tensor_cores(a.queries.dtype)) return tiled_attention(space, a);
+  if (needs_tiles(a)) return tiled_attention(space, a);
   for (const AttentionCall& call : attention_calls(a, {}, library_architecture())) {
     call.problem ? LibraryCall(space, a, {}, call).run() : flash_attention(space, a, call.range);
   }
@@ -161,7 +165,7 @@ void attention_backward(const ExecSpace& space, const Attention& attention,
                         const AttentionGradients& gradients) {
   const Attention& a = attention;
   const AttentionGradients& d = gradients;
-  if (!attends_on_tensor_cores(a.queries.dtype)) return tiled_attention_backward(space, a, d);
+  if (needs_tiles(a)) return tiled_attention_backward(space, a, d);
   const DenseHeads heads{d.queries, d.keys, d.values, d.output};
   for (const AttentionCall& call : attention_calls(a, heads, library_architecture())) {
     call.problem ? LibraryCall(space, a, heads, call).run()

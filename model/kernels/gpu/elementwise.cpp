@@ -35,6 +35,28 @@ void scatter_rows(const ExecSpace& space, Matrix source, const std::int32_t* ind
   CopyRows{source, table, nullptr, indices}.launch(space, "scatter_rows", source.rows);
 }
 
+struct AddRows {
+  Matrix source, factors, table;
+  const std::int32_t* indices;
+
+  template <int width>
+  LOCKSTEP_INLINE void run(Index row, Index column) const {
+    const Fetched<width> fetched = fetch<width>(source, row, column);
+    Floats<width>& place = pack_at<width>(table.floats(indices[row]) + column);
+    Floats<width> sums = place;
+    const float factor = factors.empty() ? 1 : *factors.floats(row);
+    const Floats<width> values = fetched.widened(source.dtype);
+    for (int i = 0; i < width; ++i) sums[i] = fmaf(factor, values[i], sums[i]);
+    store_words(&place, sums);
+  }
+};
+
+void add_rows(const ExecSpace& space, Matrix source, Matrix factors, const std::int32_t* indices,
+              Matrix table) {
+  for_each_pack<4>(space, "add_rows", source.rows, source.columns, has_packs(4, {source, table}),
+                   AddRows{source, factors, table, indices});
+}
+
 /// One element a thread, so that a warp's atomic additions fall on neighbouring words.
 struct AddEmbeddingGradient {
   Matrix gradient;
@@ -56,16 +78,17 @@ void add_embedding_gradient(const ExecSpace& space, Matrix gradient, const Token
                    AddEmbeddingGradient{gradient, tokens, frozen_token, table});
 }
 
-/// Its columns are the first halves of all heads.
+/// Its columns are the first halves of what turns of all heads.
 struct Rotate {
   Matrix table, heads;
   float direction;
+  Index head_size;
 
   template <int width>
   LOCKSTEP_INLINE void run(Index token, Index half_column) const {
     const auto pairs = static_cast<std::uint32_t>(table.columns / 2);
     const std::uint32_t pair = static_cast<std::uint32_t>(half_column) % pairs;
-    const Index column = 2 * half_column - pair;
+    const Index column = static_cast<std::uint32_t>(half_column) / pairs * head_size + pair;
     const Floats<width> cosine = pack_at<width>(table.floats(token) + pair);
     const Floats<width> sine = pack_at<width>(table.floats(token) + pairs + pair);
     const Fetched<width> firsts = fetch<width>(heads, token, column);
@@ -82,10 +105,11 @@ struct Rotate {
   }
 };
 
-void rotate(const ExecSpace& space, Matrix table, float direction, Matrix heads) {
-  const bool packed = has_packs(8, {table.column_range(0, table.columns / 2), heads});
-  for_each_pack<8>(space, "rotate", heads.rows, heads.columns / 2, packed,
-                   Rotate{table, heads, direction});
+void rotate(const ExecSpace& space, Matrix table, float direction, Index head_size, Matrix heads) {
+  const bool packed = has_packs(
+      8, {table.column_range(0, table.columns / 2), heads, heads.column_range(0, head_size)});
+  for_each_pack<8>(space, "rotate", heads.rows, heads.columns / head_size * (table.columns / 2),
+                   packed, Rotate{table, heads, direction, head_size});
 }
 
 struct BlendPacks {
@@ -122,6 +146,7 @@ void install_elementwise(Kernels& kernels) {
   kernels.convert = convert;
   kernels.gather_rows = gather_rows;
   kernels.scatter_rows = scatter_rows;
+  kernels.add_rows = add_rows;
   kernels.add_embedding_gradient = add_embedding_gradient;
   kernels.rotate = rotate;
   kernels.blend = blend;

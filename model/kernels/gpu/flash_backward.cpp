@@ -92,6 +92,7 @@ struct FlashQueryGradients : GradientRows<Own::queries> {
     for_each_other<Warps, key_count>(at, fetch, [&](int key, int buffer) {
       Scores scores = queries.dots(memory.other(0, buffer));
       Scores d_weights = d_output.dots(memory.other(1, buffer));
+      cap(scores);
       hide(at, strip, key, scores);
       drop(at, strip, key, d_weights);
       LOCKSTEP_UNROLL
@@ -99,7 +100,7 @@ struct FlashQueryGradients : GradientRows<Own::queries> {
         float& score = scores.cell(i);
         const int row = Scores::row_of(i);
         score = quick_exp2(fmaf(score, score_factor, -log_sums[row])) *
-                (d_weights.cell(i) - output_dots[row]);
+                ((d_weights.cell(i) - output_dots[row]) * cap_slope(score));
       }
       Warps::add_weighted(scores, memory.other(0, buffer), sums);
     });
@@ -149,8 +150,8 @@ struct FlashKeyGradients : GradientRows<Own::keys> {
       const float kept =
           drops ? DropoutMask(figures.masks[query]).factor(first_key + 8 * Scores::row_of(i))
                 : 1.0F;
+      gradient = probability * ((gradient * kept - figures.output_dots[query]) * cap_slope(score));
       score = probability * kept;
-      gradient = probability * (gradient * kept - figures.output_dots[query]);
     }
   }
 
@@ -180,6 +181,7 @@ struct FlashKeyGradients : GradientRows<Own::keys> {
     for_each_other<Warps, query_count>(at, fetch, [&](int query, int buffer) {
       Scores scores = keys.dots(memory.other(0, buffer));
       Scores gradients = values.dots(memory.other(1, buffer));
+      cap(scores);
       hide(at, strip, query, scores);
       a.dropout.is_on() ? differentiate<true>(figures[buffer], strip, scores, gradients)
                         : differentiate<false>(figures[buffer], strip, scores, gradients);

@@ -31,7 +31,9 @@ class Rows {
         tokens_(static_cast<int>(range.tokens)),
         heads_(static_cast<int>(attention.heads())),
         heads_per_key_(static_cast<int>(attention.heads_per_key())),
-        has_chunks_(has_chunks && attention.head_size % chunk_elements == 0) {
+        has_chunks_(has_chunks && attention.head_size % chunk_elements == 0),
+        capped_dot_(attention.score_cap / attention.scale()),
+        per_capped_dot_(attention.score_cap > 0 ? 1 / capped_dot_ : 0) {
     constexpr int any = 1 << 30;
     const int earlier = a.mask.window > 0 ? std::min(a.mask.window - 1, any) : any;
     const int later = a.mask.is_causal ? 0 : any;
@@ -99,6 +101,20 @@ class Rows {
   template <class Warps>
   LOCKSTEP_ON_GPU static int strip_of(const Place& place) {
     return place.first + Warps::first_token();
+  }
+
+  /// Caps dot products, as if they were scores. It comes before `hide`.
+  template <int count>
+  LOCKSTEP_ON_GPU void cap(Strip<count>& scores) const {
+    if (capped_dot_ == 0) return;
+    scores.for_each(
+        [&](float& score, int, int) { score = capped_dot_ * quick_tanh(score * per_capped_dot_); });
+  }
+
+  /// Of a dot product that has been capped. It is 1 without a cap, and 0 for a hidden one.
+  LOCKSTEP_ON_GPU float cap_slope(float capped) const {
+    const float y = capped * per_capped_dot_;
+    return fmaxf(1 - y * y, 0.0F);
   }
 
   /// Sets the scores that the mask or the row's end hides to minus infinity.
@@ -177,6 +193,7 @@ class Rows {
   int rows_, tokens_;
   int heads_, heads_per_key_;
   bool has_chunks_;
+  float capped_dot_, per_capped_dot_;
   /// An own token meets the others from this many positions before it to this many after it.
   int before_ = 0, after_ = 0;
 };
@@ -189,7 +206,7 @@ void launch(const ExecSpace& space, const Base& base) {
     for_each_block(space, base.blocks(Chosen::own_tokens), Kernel<Chosen>{base});
   };
   const auto in = [&](auto type) {
-    static_assert(max_head_size == 256);
+    static_assert(widest_flash_head == 256);
     if (base.a.head_size <= 64) return with(Warps<decltype(type)::value, 64>{});
     if (base.a.head_size <= 128) return with(Warps<decltype(type)::value, 128>{});
     with(Warps<decltype(type)::value, 256>{});

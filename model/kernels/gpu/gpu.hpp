@@ -11,6 +11,9 @@ void install_activations(Kernels& kernels);
 void install_norm(Kernels& kernels);
 void install_loss(Kernels& kernels);
 void install_cached_attention(Kernels& kernels);
+void install_gates(Kernels& kernels);
+void install_routing(Kernels& kernels);
+void install_recurrence(Kernels& kernels);
 void install_optimizer(Kernels& kernels);
 void install_terms(Kernels& kernels);
 
@@ -32,6 +35,8 @@ void flash_attention_backward(const ExecSpace& space, const Attention& attention
 
 /// If so, probabilities and their gradients are rounded to the type before they are multiplied.
 bool attends_on_tensor_cores(DType dtype);
+/// Wider heads would not fit the registers, and go to tiled attention.
+inline constexpr Index widest_flash_head = 256;
 
 /// As attention_calls.hpp decides, or tiled where there are no tensor cores for the type.
 void attention(const ExecSpace& space, const Attention& attention);

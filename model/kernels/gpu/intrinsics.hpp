@@ -80,6 +80,17 @@ LOCKSTEP_INLINE float quick_reciprocal(float x) {
 #endif
 }
 
+/// It has no branch. The GPU's own instruction has only 11 bits, too few for a cap of 50.
+LOCKSTEP_INLINE float quick_tanh(float x) {
+  const float size = fabsf(x);
+  const float square = x * x;
+  const float series =
+      1 + square * (-1.0F / 3 +
+                    square * (2.0F / 15 + square * (-17.0F / 315 + square * (62.0F / 2835))));
+  const float quotient = 1 - 2 * quick_reciprocal(1 + quick_exp(2 * size));
+  return size < 0.3F ? x * series : copysignf(quotient, x);
+}
+
 LOCKSTEP_INLINE float quick_inverse_sqrt(float x) {
 #ifdef __CUDA_ARCH__
   return rsqrtf(x);

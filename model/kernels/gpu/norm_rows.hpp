@@ -135,10 +135,11 @@ struct NormRows {
   }
 
   LOCKSTEP_INLINE Floats<width> weights_at(int column) const {
-    if (!norming.weight.empty()) return load<width>(norming.weight, 0, column);
-    Floats<width> ones;
-    for (int i = 0; i < width; ++i) ones[i] = 1;
-    return ones;
+    Floats<width> factors =
+        norming.weight.empty() ? Floats<width>{} : load<width>(norming.weight, 0, column);
+    const float offset = norming.weight.empty() || norming.adds_one ? 1 : 0;
+    for (int i = 0; i < width; ++i) factors[i] += offset;
+    return factors;
   }
 
   /// The totals of a worker's row, over its number of columns.

@@ -9,6 +9,12 @@
 namespace lockstep::gpu {
 namespace {
 
+LOCKSTEP_INLINE Sloped quickly_capped(float score, float cap) {
+  if (cap == 0) return {score, 1};
+  const float y = quick_tanh(score * quick_reciprocal(cap));
+  return {cap * y, 1 - y * y};
+}
+
 /// The tokens that a token attends to, or that attend to it.
 struct Reach {
   std::int32_t first, last;
@@ -23,7 +29,7 @@ struct Share {
 };
 
 struct Tiles {
-  /// Sums for more columns would not fit the registers, so two teams share a wider head.
+  /// Sums for more columns would not fit the registers, so several teams share a wider head.
   static constexpr Index most_columns = Index{2} * tile;
 
   Attention a;
@@ -31,7 +37,7 @@ struct Tiles {
   LOCKSTEP_INLINE Index tokens() const { return a.queries.rows; }
   LOCKSTEP_INLINE Index count() const { return ceil_div(tokens(), tile); }
 
-  LOCKSTEP_INLINE Index teams_per_tile() const { return a.head_size > most_columns ? 2 : 1; }
+  LOCKSTEP_INLINE Index teams_per_tile() const { return ceil_div(a.head_size, most_columns); }
 
   LOCKSTEP_INLINE Share share_of(Index team) const {
     const Index number = team / teams_per_tile();
@@ -91,7 +97,8 @@ struct Forward : Tiles {
       for (int j = 0; j < 4; ++j) {
         const Index key = first_key + square_column(worker) + j;
         const bool seen = rows[i].keys.has(key) && !skips(rows[i].keys, share.head, query, key);
-        scores[i][j] = seen ? scores[i][j] * a.scale() : -INFINITY;
+        scores[i][j] =
+            seen ? quickly_capped(scores[i][j] * a.scale(), a.score_cap).value : -INFINITY;
         highest = fmaxf(highest, scores[i][j]);
       }
       shared.along_row[square_row(worker) + i][worker % grid_side] = highest;
@@ -202,10 +209,12 @@ struct GradientTiles : Tiles {
       score = gradient = 0;
       return;
     }
-    const float probability = quick_exp(score * a.scale() - a.log_sums.floats(head)[query]);
+    const Sloped capped = quickly_capped(score * a.scale(), a.score_cap);
+    const float probability = quick_exp(capped.value - a.log_sums.floats(head)[query]);
     const float factor = kept(row, head, query, key);
     score = probability * factor;
-    gradient = probability * (gradient * factor - d.scratch.floats(query)[head]) * a.scale();
+    gradient = probability * (gradient * factor - d.scratch.floats(query)[head]) *
+               (a.scale() * capped.slope);
   }
 };
 
@@ -298,7 +307,6 @@ struct KeyGradients : GradientTiles {
 /// Runs the narrowest kernel that holds a head, for every tile of `heads` heads.
 template <template <int> class Kernel, class Base>
 void for_each_tile(const ExecSpace& space, const char* label, Index heads, const Base& tiles) {
-  static_assert(max_head_size <= 2 * Tiles::most_columns);
   const Index teams = heads * tiles.count() * tiles.teams_per_tile();
   tiles.a.head_size <= tile ? for_each_team<1>(space, label, teams, Kernel<1>{tiles})
                             : for_each_team<1>(space, label, teams, Kernel<2>{tiles});

@@ -58,7 +58,11 @@ struct Row {
 
   LOCKSTEP_INLINE float score(Head query, Head key) const {
     if (a.mask.skips(number_of(query), query.token - start, key.token - start)) return -INFINITY;
-    return dot(a.head_size, a.queries, query, a.keys, key) * a.scale();
+    return capped(query, key).value;
+  }
+
+  LOCKSTEP_INLINE Sloped capped(Head query, Head key) const {
+    return capped_score(dot(a.head_size, a.queries, query, a.keys, key) * a.scale(), a.score_cap);
   }
   LOCKSTEP_INLINE float probability(Head query, Head key) const {
     return expf(score(query, key) - a.log_sums.load(number_of(query), query.token));
@@ -69,8 +73,9 @@ struct Row {
   }
   /// The gradient of a score, less the factor of its probability.
   LOCKSTEP_INLINE float surprise(const AttentionGradients& d, Head query, Head key) const {
-    return kept(query, key) * dot(a.head_size, d.output, query, a.values, key) -
-           d.scratch.load(query.token, number_of(query));
+    const float slope = kept(query, key) * dot(a.head_size, d.output, query, a.values, key) -
+                        d.scratch.load(query.token, number_of(query));
+    return a.score_cap > 0 ? slope * capped(query, key).slope : slope;
   }
 };
 
@@ -162,11 +167,13 @@ void cached_attention(const ExecSpace& space, const CachedAttention& arguments) 
         };
         const auto score = [&](Index position) {
           if (a.mask.skips(head, own, position)) return -INFINITY;
-          return dot(a.head_size, a.queries, query, a.keys, key_at(position)) * a.scale();
+          const float product = dot(a.head_size, a.queries, query, a.keys, key_at(position));
+          return capped_score(product * a.scale(), a.score_cap).value;
         };
-        float highest = -INFINITY;
+        const float sink = a.sinks.empty() ? -INFINITY : a.sinks.load(0, head);
+        float highest = sink;
         for (Index i = a.mask.first_key(own); i <= own; ++i) highest = fmaxf(highest, score(i));
-        float sum = 0;
+        float sum = expf(sink - highest);
         HeadSum output(a.head_size);
         for (Index i = a.mask.first_key(own); i <= own; ++i) {
           const float weight = expf(score(i) - highest);
@@ -174,6 +181,21 @@ void cached_attention(const ExecSpace& space, const CachedAttention& arguments) 
           output.add(weight, a.values, key_at(i));
         }
         output.store(1 / sum, a.output, query);
+      });
+}
+
+void add_sinks(const ExecSpace& space, const Sinks& given) {
+  const Sinks of = given;
+  const Index heads = of.logits.columns;
+  for_each_index(
+      space, "add_sinks", of.shares.rows * heads, KOKKOS_LAMBDA(Index index) {
+        const Index token = index / heads;
+        const Index head = index % heads;
+        const float sink = of.logits.load(0, head);
+        float& log_sum = of.log_sums.floats(head)[token];
+        of.shares.store(token, head, logistic(log_sum - sink));
+        of.slopes.store(token, head, -logistic(sink - log_sum));
+        log_sum = fmaxf(log_sum, sink) + log1pf(expf(-fabsf(log_sum - sink)));
       });
 }
 
@@ -230,6 +252,7 @@ void install_attention(Kernels& kernels) {
   kernels.attention = attention;
   kernels.attention_backward = attention_backward;
   kernels.cached_attention = cached_attention;
+  kernels.add_sinks = add_sinks;
 }
 
 }  // namespace lockstep::portable

@@ -46,7 +46,40 @@ void activate(const ExecSpace& space, Activation function, Matrix input, Matrix 
   activate_backward(space, function, input, out, {}, {});
 }
 
-LOCKSTEP_INLINE float sigmoid(float x) { return 1.0F / (1.0F + expf(-x)); }
+void gate(const ExecSpace& space, const Gating& given, Matrix out) {
+  const Gating of = given;
+  for_each_index(
+      space, "gate", out.rows * out.columns, KOKKOS_LAMBDA(Index index) {
+        const Index row = index / out.columns;
+        const Index i = index % out.columns;
+        const float factor =
+            evaluate(of.function, of.gate.load(row, of.is_by_row() ? 0 : i), 0).value;
+        out.store(row, i, factor * of.input.load(row, i));
+      });
+}
+
+void gate_backward(const ExecSpace& space, const Gating& given, Matrix out,
+                   const GatingGradients& gradients) {
+  const Gating of = given;
+  const GatingGradients d = gradients;
+  const Index gates = of.gate.columns;
+  const Index width = d.output.columns / gates;
+  for_each_index(
+      space, "gate_backward", d.output.rows * gates, KOKKOS_LAMBDA(Index index) {
+        const Index row = index / gates;
+        const Index own = index % gates;
+        const Sloped factor = evaluate(of.function, of.gate.load(row, own), 0);
+        float sum = 0;
+        for (Index i = own * width; i < (own + 1) * width; ++i) {
+          const float x = of.input.load(row, i);
+          const float dy = d.output.load(row, i);
+          sum += dy * x;
+          if (!out.empty()) out.store(row, i, factor.value * x);
+          d.input.store(row, i, factor.value * dy);
+        }
+        d.gate.store(row, own, sum * factor.slope);
+      });
+}
 
 void swiglu(const ExecSpace& space, Matrix gate, Matrix up, Matrix out) {
   for_each_index(
@@ -54,7 +87,7 @@ void swiglu(const ExecSpace& space, Matrix gate, Matrix up, Matrix out) {
         const Index row = index / out.columns;
         const Index i = index % out.columns;
         const float x = gate.load(row, i);
-        out.store(row, i, x * sigmoid(x) * up.load(row, i));
+        out.store(row, i, x * logistic(x) * up.load(row, i));
       });
 }
 
@@ -66,7 +99,7 @@ void swiglu_backward(const ExecSpace& space, Matrix gate, Matrix up, Matrix out,
         const Index row = index / gate.columns;
         const Index i = index % gate.columns;
         const float x = gate.load(row, i);
-        const float s = sigmoid(x);
+        const float s = logistic(x);
         const float given = output_gradient.load(row, i);
         gate_gradient.store(row, i, given * up.load(row, i) * s * (1 + x * (1 - s)));
         up_gradient.store(row, i, given * x * s);
@@ -80,6 +113,8 @@ void install_elementwise(Kernels& kernels) {
   kernels.blend = blend;
   kernels.activate = activate;
   kernels.activate_backward = activate_backward;
+  kernels.gate = gate;
+  kernels.gate_backward = gate_backward;
   kernels.swiglu = swiglu;
   kernels.swiglu_backward = swiglu_backward;
 }

@@ -84,6 +84,17 @@ void scatter_rows(const ExecSpace& space, Matrix source, const std::int32_t* ind
       });
 }
 
+void add_rows(const ExecSpace& space, Matrix source, Matrix factors, const std::int32_t* indices,
+              Matrix table) {
+  for_each_index(
+      space, "add_rows", source.rows * source.columns, KOKKOS_LAMBDA(Index index) {
+        const Index row = index / source.columns;
+        const Index column = index % source.columns;
+        float& sum = table.floats(indices[row])[column];
+        sum = fmaf(factors.empty() ? 1 : factors.load(row, 0), source.load(row, column), sum);
+      });
+}
+
 void add_embedding_gradient(const ExecSpace& space, Matrix gradient, const Token* tokens,
                             Token frozen_token, Accumulator table) {
   for_each_index(
@@ -106,6 +117,7 @@ void install_linear(Kernels& kernels) {
   kernels.convert = convert;
   kernels.gather_rows = gather_rows;
   kernels.scatter_rows = scatter_rows;
+  kernels.add_rows = add_rows;
   kernels.add_embedding_gradient = add_embedding_gradient;
 }
 

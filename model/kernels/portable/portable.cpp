@@ -10,6 +10,8 @@ const Kernels& portable_kernels() {
     portable::install_elementwise(kernels);
     portable::install_rowwise(kernels);
     portable::install_attention(kernels);
+    portable::install_routing(kernels);
+    portable::install_recurrence(kernels);
     portable::install_optimizer(kernels);
     return kernels;
   }();

@@ -10,6 +10,8 @@ void install_linear(Kernels& kernels);
 void install_elementwise(Kernels& kernels);
 void install_rowwise(Kernels& kernels);
 void install_attention(Kernels& kernels);
+void install_routing(Kernels& kernels);
+void install_recurrence(Kernels& kernels);
 void install_optimizer(Kernels& kernels);
 
 LOCKSTEP_INLINE Fixed checked_term(const Accumulator& accumulator, float term) {

@@ -22,7 +22,9 @@ LOCKSTEP_INLINE Standard standard_of(const Matrix& x, const Norming& norming) {
 }
 
 LOCKSTEP_INLINE float weighted(float x, const Norming& norming, Index i) {
-  return norming.weight.empty() ? x : x * norming.weight.load(0, i);
+  if (norming.weight.empty()) return x;
+  const float weight = norming.weight.load(0, i);
+  return x * (norming.adds_one ? 1 + weight : weight);
 }
 
 void norm(const ExecSpace& space, Matrix input, const Norming& given, Matrix out) {
@@ -93,14 +95,14 @@ void rotary_table(const ExecSpace& space, Matrix frequencies, const std::int32_t
       });
 }
 
-void rotate(const ExecSpace& space, Matrix table, float direction, Matrix heads) {
+void rotate(const ExecSpace& space, Matrix table, float direction, Index head_size, Matrix heads) {
   const Index pairs = table.columns / 2;
-  const Index per_token = heads.columns / 2;
+  const Index per_token = heads.columns / head_size * pairs;
   for_each_index(
       space, "rotate", heads.rows * per_token, KOKKOS_LAMBDA(Index index) {
         const Index token = index / per_token;
         const Index pair = index % pairs;
-        const Index column = index % per_token / pairs * table.columns + pair;
+        const Index column = index % per_token / pairs * head_size + pair;
         const float cosine = table.load(token, pair);
         const float sine = table.load(token, pairs + pair) * direction;
         const float x = heads.load(token, column);

@@ -1,6 +1,7 @@
 // What is accepted and refused of a PEFT adapter's folder.
 #include "parallel/engine/trained_tensors.hpp"
 #include "tests/support/session.hpp"
+#include "tests/support/weight_file.hpp"
 
 namespace lockstep::test {
 namespace {
@@ -12,8 +13,8 @@ class AdapterFolder : public testing::Test {
     const Inputs fresh = read_inputs(fixture("untied"),
                                      rows + Words{"--lora-rank=2", "--lora-targets=q_proj,v_proj"});
     const std::vector<TensorSpec> tensors = trained_tensors(fresh.model.tensors);
-    SafetensorsWriter(scratch / "adapter_model.safetensors", tensors, DType::bf16)
-        .append(std::vector(count_elements(tensors), 0.5F));
+    write_weight_file(scratch / "adapter_model.safetensors", tensors, DType::bf16,
+                      std::vector(count_elements(tensors), 0.5F));
   }
 
   Inputs read(const Json& changes, const Words& options = {},

@@ -1,6 +1,7 @@
 // Adapters on their way out of a run, and into a merged model.
 #include "io/weights/safetensors.hpp"
 #include "tests/support/resumable.hpp"
+#include "tests/support/weight_file.hpp"
 
 namespace lockstep::test {
 namespace {
@@ -30,8 +31,8 @@ TEST_F(Adapters, ShardedOverMoreRanksThanElementsAreSavedWholeAndMerge) {
   make_folder(scratch / "start");
   scratch.write("start/adapter_config.json",
                 R"({"peft_type": "LORA", "r": 1, "lora_alpha": 2, "target_modules": ["q_proj"]})");
-  SafetensorsWriter(scratch / "start/adapter_model.safetensors", {a, b}, DType::fp32)
-      .append(std::vector<float>{1, 2, 3, 4});
+  write_weight_file(scratch / "start/adapter_model.safetensors", {a, b}, DType::fp32,
+                    std::vector<float>{1, 2, 3, 4});
 
   succeed(3, still + Words{"--model", base, "--adapter", scratch / "start", "--zero=3",
                            "--save-every=1", "--out", out});

@@ -1,6 +1,7 @@
 // The five workloads of jobs/recipes: planned at full size, and run at a small one.
 #include "io/weights/safetensors.hpp"
 #include "tests/support/resumable.hpp"
+#include "tests/support/weight_file.hpp"
 #include "tests/support/workloads.hpp"
 
 namespace lockstep::test {
@@ -103,12 +104,12 @@ void copy_without_head(const Path& run, const Path& model) {
     if (!name.starts_with("classifier.")) tensors.push_back({name, shape, true, {}, ""});
   }
   ASSERT_EQ(tensors.size() + 2, source.shapes().size());
-  SafetensorsWriter writer(model / "model.safetensors", tensors, DType::fp32);
+  std::vector<float> values;
   for (const TensorSpec& tensor : tensors) {
-    std::vector<float> values(tensor.elements());
-    source.read(tensor, 0, values);
-    writer.append(values);
+    values.resize(values.size() + tensor.elements());
+    source.read(tensor, 0, std::span(values).last(tensor.elements()));
   }
+  write_weight_file(model / "model.safetensors", tensors, DType::fp32, values);
 }
 
 TEST_F(SmallRecipes, BertOnMrpcWithANewHead) {

@@ -9,8 +9,10 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <optional>
 #include <span>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "tests/gpu/simulated/simulation.hpp"
@@ -39,6 +41,8 @@ struct Meeting {
   std::atomic<int> arrivals;
   std::array<Seat, most_ranks> seats;
   std::array<Call, most_ranks> calls;
+  /// By sender: one more than the rank that its bytes wait for, or zero.
+  std::array<std::atomic<int>, most_ranks> addressees;
   std::array<std::array<char, most_bytes>, most_ranks> sent;
 };
 
@@ -193,6 +197,74 @@ ncclResult_t ncclReduceScatter(const void* sendbuff, void* recvbuff, size_t recv
   return comm->start({'s', recvcount}, bytes_at(sendbuff, part * comm->ranks),
                      bytes_at(recvbuff, part), part * comm->rank, stream,
                      [=] { comm->sum(recvcount * comm->rank, recvcount, recvbuff); });
+}
+
+namespace {
+
+/// What the open group does. The sends come first, and last the wait until they have been taken.
+struct Group {
+  cudaStream_t stream = nullptr;
+  std::vector<std::function<void()>> sends = {}, receives = {}, ends = {};
+};
+thread_local std::optional<Group> open_group;
+
+void wait_for(const std::atomic<int>& value, int wanted) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(120);
+  while (value != wanted) {
+    require(std::chrono::steady_clock::now() < deadline, "a send and a receive never met");
+    std::this_thread::sleep_for(std::chrono::microseconds(20));
+  }
+}
+
+Group& group_for(const void* buffer, size_t count, ncclDataType_t datatype, cudaStream_t stream) {
+  require(open_group.has_value(), "a send or a receive outside a group could block the other");
+  require(datatype == ncclUint8 && count <= most_bytes &&
+              is_device_memory(buffer, static_cast<Index>(count)),
+          "NCCL's buffers are not in device memory");
+  require(stream != kernel_stream(), "an exchange would hold up the kernels");
+  open_group.value().stream = stream;
+  return open_group.value();
+}
+
+}  // namespace
+
+ncclResult_t ncclGroupStart() {
+  open_group = Group{};
+  return ncclSuccess;
+}
+
+ncclResult_t ncclSend(const void* sendbuff, size_t count, ncclDataType_t datatype, int peer,
+                      ncclComm_t comm, cudaStream_t stream) {
+  Group& group = group_for(sendbuff, count, datatype, stream);
+  Meeting* meeting = comm->meeting;
+  const int own = comm->rank;
+  group.sends.emplace_back([=] {
+    memcpy(meeting->sent[own].data(), sendbuff, count);
+    meeting->calls[own] = {'p', count};
+    meeting->addressees[own] = peer + 1;
+  });
+  group.ends.emplace_back([=] { wait_for(meeting->addressees[own], 0); });
+  return ncclSuccess;
+}
+
+ncclResult_t ncclRecv(void* recvbuff, size_t count, ncclDataType_t datatype, int peer,
+                      ncclComm_t comm, cudaStream_t stream) {
+  group_for(recvbuff, count, datatype, stream).receives.emplace_back([=] {
+    Meeting* meeting = comm->meeting;
+    wait_for(meeting->addressees[peer], comm->rank + 1);
+    require(meeting->calls[peer] == Call{'p', count}, "a send and its receive differ in size");
+    memcpy(recvbuff, meeting->sent[peer].data(), count);
+    meeting->addressees[peer] = 0;
+  });
+  return ncclSuccess;
+}
+
+ncclResult_t ncclGroupEnd() {
+  const Group group = std::exchange(open_group, std::nullopt).value();
+  for (const auto* steps : {&group.sends, &group.receives, &group.ends}) {
+    for (const std::function<void()>& step : *steps) enqueue(group.stream, step);
+  }
+  return ncclSuccess;
 }
 
 ncclResult_t ncclAllReduce(const void* sendbuff, void* recvbuff, size_t count,

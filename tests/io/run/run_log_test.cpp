@@ -6,6 +6,7 @@
 #include "io/run/trainer_state.hpp"
 #include "io/weights/safetensors.hpp"
 #include "tests/support/files.hpp"
+#include "tests/support/weight_file.hpp"
 
 namespace lockstep::test {
 namespace {
@@ -93,10 +94,8 @@ TEST(GapsOfTensors, AreFoundPastTheFirstBufferAndNotInAnExportsRounding) {
   std::vector<float> values(1'100'000, 0.3F);
   const auto model = [&](const std::string& name, DType dtype, const std::string& tensor = "w") {
     scratch.write(name + "/config.json", "{}");
-    SafetensorsWriter writer(scratch / name / "model.safetensors",
-                             {{tensor, {1100, 1000}, true, {}, ""}}, dtype);
-    writer.append(values);
-    writer.finish();
+    write_weight_file(scratch / name / "model.safetensors", {{tensor, {1100, 1000}, true, {}, ""}},
+                      dtype, values);
     return scratch / name;
   };
   const Path plain = model("plain", DType::fp32);

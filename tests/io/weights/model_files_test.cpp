@@ -5,6 +5,7 @@
 #include "io/weights/model_folder.hpp"
 #include "tests/support/capped.hpp"
 #include "tests/support/files.hpp"
+#include "tests/support/weight_file.hpp"
 
 namespace lockstep::test {
 namespace {
@@ -18,9 +19,7 @@ class Safetensors : public testing::Test {
   void write(const std::vector<TensorSpec>& tensors, const std::vector<float>& values,
              DType dtype = DType::fp32) const {
     remove(path);
-    SafetensorsWriter writer(path, tensors, dtype);
-    writer.append(values);
-    writer.finish();
+    write_weight_file(path, tensors, dtype, values);
   }
 
   std::vector<float> read(const TensorSpec& tensor, Index first = 0) const {

@@ -47,9 +47,9 @@ TEST_F(FourRanksWatchdog, NamesTheRankThatHasNotCome) {
 TEST_F(FourRanksWatchdog, SeesAHangInCollectivesThatAreNotMpis) {
   struct Stuck : MpiCollectives {
     using MpiCollectives::MpiCollectives;
-    void sum_into_shard(std::span<Fixed> group) override {
+    void sum_into_shard(std::span<Fixed> group, Among among) override {
       hang();
-      MpiCollectives::sum_into_shard(group);
+      MpiCollectives::sum_into_shard(group, among);
     }
     std::function<void()> hang;
   };

@@ -5,6 +5,7 @@
 
 #include "parallel/engine/exact_sum.hpp"
 #include "tests/support/session.hpp"
+#include "tests/support/weight_file.hpp"
 
 namespace lockstep::test {
 namespace {
@@ -142,9 +143,9 @@ class CountedGathers : public MpiCollectives {
   using MpiCollectives::MpiCollectives;
   static inline std::atomic<int> gathers = 0;
 
-  void gather_shards(std::span<std::byte> group) override {
+  void gather_shards(std::span<std::byte> group, Among among) override {
     ++gathers;
-    MpiCollectives::gather_shards(group);
+    MpiCollectives::gather_shards(group, among);
   }
 };
 
@@ -194,7 +195,7 @@ TEST(FourRanksLoading, EachRankReadsAndHoldsItsSliceOnly) {
   const auto bytes = static_cast<double>(model.parameter_count() * 4);
   ASSERT_NEAR(bytes, 400e6, 10e6);
   const Path file = folder / "model.safetensors";
-  SafetensorsWriter(file, model.tensors, DType::fp32).append({});
+  write_weight_file(file, model.tensors, DType::fp32, {});
   resize_file(file, file_size(file) + model.parameter_count() * 4);
 
   const SafetensorsReader reader(folder);

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace lockstep {
+
+/// How the files of a model differ from the modules of transformers 5, whose names tensors have.
+struct FileForm {
+  struct Renaming {
+    /// The start of a name, or any part of it if it starts with a dot.
+    std::string in_model, in_files;
+    bool is_usual = true;  ///< New files have it.
+  };
+
+  std::vector<Renaming> renamings = {};
+  /// The gate, up and down layers, if each expert has tensors of its own.
+  std::vector<std::string> expert_layers = {};
+  /// Shell patterns for tensors that are not trained, such as a vision tower's. Exports copy them.
+  std::vector<std::string> carried = {};
+};
+
+}  // namespace lockstep

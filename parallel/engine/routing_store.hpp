@@ -1,0 +1,49 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "parallel/engine/activation_store.hpp"
+#include "parallel/engine/stages.hpp"
+
+namespace lockstep {
+
+/// How the tokens of a step were routed, over all ranks.
+struct ExpertLoads {
+  Index experts = 0;
+  std::vector<std::int64_t> rows = {};  ///< By block with experts, and then by expert.
+};
+
+/// The `Routing` of every block with experts, for every lane of a wave. It lasts from the forward
+/// pass to the backward pass even under recomputation, so nothing is routed or counted twice.
+class RoutingStore {
+ public:
+  RoutingStore(RankContext& rank, const Stages& stages);
+
+  /// By stage, and used like the other activations.
+  ActivationStore& memory() { return memory_; }
+  Index bytes_of(int stage, Index tokens) const;
+
+  /// Lays out a lane's memory for its next micro-batch.
+  void begin(Index lane, Index tokens);
+  /// Null for a stage without experts.
+  Routing* of(int stage, Index lane) {
+    return blocks_[stage] < 0 ? nullptr : &lanes_[lane][blocks_[stage]];
+  }
+  std::span<Routing> of(Index lane) { return lanes_[lane]; }
+
+  ExpertLoads no_loads() const;
+  void add_loads(Index lane, ExpertLoads& loads) const;
+
+ private:
+  bool keeps_up() const;
+  std::vector<Index> largest_bytes() const;
+
+  RankContext& rank_;
+  std::vector<int> blocks_;  ///< By stage: its number among those with experts, or -1.
+  ActivationStore memory_;
+  std::vector<std::vector<Routing>> lanes_;
+  std::vector<Extent> gradients_;  ///< By lane. One block after another uses them.
+};
+
+}  // namespace lockstep
