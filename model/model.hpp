@@ -105,8 +105,8 @@ struct ModelChoices {
 nlohmann::json& text_part_of(nlohmann::json& config);
 const nlohmann::json& text_part_of(const nlohmann::json& config);
 
-/// Of the `FileForm` of a config's family. There are none if Lockstep cannot read the config.
-std::vector<std::string> carried_patterns(const nlohmann::json& config);
+/// That of a config's family, or a plain one if Lockstep cannot read the config.
+FileForm file_form_of(const nlohmann::json& config);
 
 /// The model that a Hugging Face `config.json` describes.
 Model build_model(const nlohmann::json& config, const ModelChoices& choices = {});

@@ -20,11 +20,11 @@ constexpr std::string_view token_rows_suffix = ".token_adapter.trainable_tokens_
 std::string last_part_of(const std::string& name) { return name.substr(name.rfind('.') + 1); }
 
 TensorSpec held_rows(const TensorSpec& table, const std::vector<Token>& tokens) {
-  return {adapter_name(module_of(table.name)).append(token_rows_suffix),
-          {std::ssize(tokens), table.columns()},
-          true,
-          {},
-          ""};
+  return as_in_adapter({adapter_name(module_of(table.name)).append(token_rows_suffix),
+                        {std::ssize(tokens), table.columns()},
+                        true,
+                        {},
+                        ""});
 }
 
 }  // namespace
@@ -36,6 +36,8 @@ TensorSpec as_in_adapter(const TensorSpec& tensor) {
   stored.name = has_adapter_name(tensor) ? tensor.name : adapter_name(tensor.name);
   stored.shape = tensor.shape;
   stored.other_names = {module_of(stored.name).append(wrapped_suffix)};
+  if (const std::string alone = in_text_model(stored.name); alone != stored.name)
+    stored.other_names.push_back(alone);
   return stored;
 }
 
@@ -66,8 +68,16 @@ bool is_pooler_module(const std::string& module) {
   return ("." + module).ends_with(".pooler.dense") || last_part_of(module) == "pooler";
 }
 
+SafetensorsReader open_adapter(const Path& folder) {
+  SafetensorsReader reader(folder, "adapter_model");
+  for (const auto& [name, shape] : reader.shapes()) {
+    if (const std::string copy = in_text_model(name); copy != name) reader.leave_out(copy);
+  }
+  return reader;
+}
+
 AdapterWeights::AdapterWeights(const Path& folder)
-    : folder_(folder), reader_(folder, "adapter_model") {}
+    : folder_(folder), reader_(open_adapter(folder)) {}
 
 std::vector<std::string> AdapterWeights::modules() const {
   std::vector<std::string> names;
@@ -121,6 +131,7 @@ void AdapterWeights::check(const Model& model, const LoraSettings& lora,
     if (part.stacking != StoredPart::Stacking::none) {
       if (!reader_.holds(stored)) throw refuse("it has no tensor " + part.name);
       unmatched.erase(part.name);
+      unmatched.erase(in_text_model(part.name));
       return expected.push_back(stored);
     }
     auto match = unmatched.extract(stored.name);

@@ -18,6 +18,8 @@ bool is_token_rows(const TensorSpec& tensor);
 /// goes on without the rest. That is therefore stored under these names too, which PEFT tolerates.
 std::optional<std::string> name_in_transformers(const std::string& stored);
 bool is_copy_for_transformers(const std::string& stored);
+/// Without the copies under the names of a text model alone.
+SafetensorsReader open_adapter(const Path& folder);
 
 std::string module_of(const std::string& tensor);
 /// These take a module's whole name, or its ending.

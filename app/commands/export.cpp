@@ -82,10 +82,10 @@ DType export_checkpoint(const Path& checkpoint, const ExportOrder& order,
 
 DType export_folder(const Path& source, const ExportOrder& order) {
   const bool is_adapter = is_present(source / adapter_config_name);
-  SafetensorsReader weights(source, is_adapter ? "adapter_model" : "model");
+  SafetensorsReader weights = is_adapter ? open_adapter(source) : SafetensorsReader(source);
   const Path config = source / (is_adapter ? base_config_name : "config.json");
   if (!is_adapter && is_present(config))
-    weights.expect_form({.carried = carried_patterns(read_json_object(config))});
+    weights.expect_form({.carried = file_form_of(read_json_object(config)).carried});
   std::vector<TensorSpec> tensors;
   for (const auto& [name, shape] : weights.shapes()) {
     if (!matches_any(weights.form().carried, name)) tensors.push_back({name, shape, true, {}, ""});

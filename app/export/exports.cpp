@@ -9,17 +9,22 @@
 namespace lockstep {
 namespace {
 
-/// PEFT wants a table that it keeps tied under the head's name too.
+/// PEFT wants a table that it keeps tied under the head's name too. It would silently skip all that
+/// has the names of a model with towers, where it loads the text model alone.
 std::vector<TensorSpec> under_adapter_names(std::vector<TensorSpec> tensors,
                                             const SmallFiles& companions) {
   const bool keeps_tied =
       field_of(parse_object(companions.at(adapter_config_name)), "ensure_weight_tying") == true;
+  const bool loads_text_alone =
+      file_form_of(parse_object(companions.at("config.json"))).loads_text_alone;
   for (TensorSpec& tensor : tensors) {
     const bool is_tied =
         keeps_tied && !has_adapter_name(tensor) && is_embedding_module(module_of(tensor.name));
     tensor = as_in_adapter(tensor);
     tensor.other_names.clear();
     if (const auto name = name_in_transformers(tensor.name)) tensor.other_names.push_back(*name);
+    const std::string alone = in_text_model(tensor.name);
+    if (loads_text_alone && alone != tensor.name) tensor.other_names.push_back(alone);
     if (!is_tied) continue;
     const std::string head = adapter_name("lm_head.weight");
     tensor.other_names.insert(tensor.other_names.end(), {head, name_in_transformers(head).value()});

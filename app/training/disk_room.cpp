@@ -68,6 +68,9 @@ std::optional<std::string> DiskRoom::require() const {
     checkpoint += states * (state + description_bytes);
     model += tensor.elements() * size_of(options.export_dtype.value_or(DType::fp32));
   }
+  if (inputs.checkpoint && inputs.recipe.lora.rank == 0) {
+    for (const auto& carried : inputs.checkpoint->carried()) model += carried.second.bytes;
+  }
   if (last_step_of(*this) < inputs.recipe.steps) model = 0;
 
   const Index saves = most_saves(*this);

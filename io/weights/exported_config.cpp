@@ -63,6 +63,13 @@ Json portable_config(Json config) {
   if (field_of(config, "text_config").is_object())
     config["text_config"] = portable_config(config["text_config"]);
   const Json type = field_of(config, "model_type");
+  // transformers' usual attention leaves out the cap on scores that the model was trained with.
+  if (type == "gemma2" && !config.value("attn_logit_softcapping", Json(50)).is_null())
+    config["attn_implementation"] = "eager";
+  // transformers 5 saves the count under a name that 4 ignores.
+  if (type == "qwen3_moe" && config.contains("num_local_experts") &&
+      !config.contains("num_experts"))
+    config["num_experts"] = config["num_local_experts"];
   if (type == "gemma3_text" || type == "olmo3") {
     if (config.contains("rope_parameters")) spell_out_layer_types(config);
     return config;

@@ -111,14 +111,16 @@ ModelExport::ModelExport(Path folder, const std::vector<TensorSpec>& tensors, DT
 
 std::vector<StoredPart> ModelExport::parts_of(const TensorSpec& tensor) const {
   std::vector<StoredPart> parts = stored_parts(tensor.name, tensor.shape, form_);
-  for (std::size_t i = 0; is_adapter_ && i < tensor.other_names.size(); ++i)
-    parts.push_back({tensor.other_names[i], tensor.shape});
+  if (!is_adapter_) return parts;
+  for (const std::string& name : copies_.at(tensor.name))
+    parts.push_back(stored_parts(name, tensor.shape, {}).front());
   return parts;
 }
 
 ModelExport::FileContents ModelExport::stored_tensors(const std::vector<TensorSpec>& tensors) {
   std::vector<StoredPart> firsts;
   for (const TensorSpec& tensor : tensors) {
+    if (is_adapter_) copies_[tensor.name] = tensor.other_names;
     for (const StoredPart& part : parts_of(tensor)) {
       if (members_[part.name]++ == 0) firsts.push_back(part);
     }

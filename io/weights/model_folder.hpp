@@ -71,7 +71,8 @@ class ModelExport {
   DType dtype_;
   bool is_adapter_;
   FileForm form_;
-  std::map<std::string, Index> members_;  ///< By stored name.
+  std::map<std::string, std::vector<std::string>> copies_;  ///< The other names of each tensor.
+  std::map<std::string, Index> members_;                    ///< By stored name.
   std::vector<FileContents> files_;
   std::map<std::string, std::size_t> file_numbers_;
   std::map<std::size_t, SafetensorsWriter> open_files_;

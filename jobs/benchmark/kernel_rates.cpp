@@ -35,6 +35,17 @@ double least_seconds(int rounds, const std::function<void()>& action) {
   return std::ranges::min(seconds);
 }
 
+/// By tensor, with tokens spread evenly over experts.
+std::vector<double> shares_of_tokens(const Model& model) {
+  std::vector<double> shares(model.tensors.size(), 1);
+  for (const auto& layer : model.layers) {
+    for (const GroupId group : layer->groups()) {
+      for (const TensorId tensor : model.groups[group]) shares[tensor] = layer->share_of_tokens();
+    }
+  }
+  return shares;
+}
+
 class Bench {
  public:
   explicit Bench(int threads) : threads_(threads), device_(threads) {}
@@ -66,8 +77,14 @@ class Bench {
   /// head's matrix gets a term from each chunk of targets.
   double integer_sums_seconds(const Model& model, Index tokens) {
     std::vector<TensorSpec> weights;
-    std::ranges::copy_if(model.tensors, std::back_inserter(weights),
-                         [](const TensorSpec& tensor) { return tensor.shape.size() == 2; });
+    std::vector<Index> tokens_seen;
+    const std::vector<double> shares = shares_of_tokens(model);
+    for (std::size_t id = 0; id < shares.size(); ++id) {
+      if (model.tensors[id].shape.size() != 2) continue;
+      weights.push_back(model.tensors[id]);
+      tokens_seen.push_back(
+          std::max(Index{1}, static_cast<Index>(shares[id] * static_cast<double>(tokens))));
+    }
     const Index vocabulary = std::ranges::max(weights, {}, &TensorSpec::rows).rows();
     const Index chunks = ceil_div(tokens, needs_of(BackEnd::cpu).chunk_targets);
     const Matrix dy = noise(tokens, vocabulary);
@@ -81,7 +98,8 @@ class Bench {
       Index offset = 0;
       for (std::size_t i = 0; i < weights.size(); offset += weights[i++].elements()) {
         const Index terms = weights[i].rows() == vocabulary ? chunks : 1;
-        const Matrix left = Matrix::dense(dy.data, dy.dtype, tokens / terms, weights[i].rows());
+        const Matrix left =
+            Matrix::dense(dy.data, dy.dtype, tokens_seen[i] / terms, weights[i].rows());
         const Matrix right = Matrix::dense(x.data, x.dtype, left.rows, weights[i].columns());
         const Matrix sums =
             Matrix::dense(floats + offset, DType::fp32, left.columns, right.columns);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <stdexcept>
 
 namespace lockstep {
 namespace {
@@ -85,6 +86,17 @@ void count_activations(Kernels& kernels) {
   };
 }
 
+void count_gates(Kernels& kernels) {
+  kernels.gate = [](const ExecSpace&, const Gating& of, Matrix out) {
+    count_needed(GpuTraffic::activations, bytes_of(of.gate, of.input, out));
+  };
+  kernels.gate_backward = [](const ExecSpace&, const Gating& of, Matrix out,
+                             const GatingGradients& d) {
+    const Index needed = bytes_of(of.gate, of.input, d.output, d.gate, d.input);
+    count_call(GpuTraffic::activations, needed + bytes_of(out), needed);
+  };
+}
+
 void count_rowwise(Kernels& kernels) {
   kernels.norm = [](const ExecSpace&, Matrix input, const Norming&, Matrix out) {
     count_call(GpuTraffic::norms, bytes_of(input, out),
@@ -152,9 +164,12 @@ void count_sums(Kernels& kernels) {
 Kernels counting_kernels() {
   Kernels kernels{};
   for (const auto install :
-       {count_products, count_activations, count_rowwise, count_copies, count_sums}) {
+       {count_products, count_activations, count_gates, count_rowwise, count_copies, count_sums}) {
     install(kernels);
   }
+  kernels.convolve = [](const ExecSpace&, const Convolution&, Matrix) {
+    throw std::invalid_argument("there is no model of the time that a DeltaNet takes");
+  };
   return kernels;
 }
 
@@ -171,6 +186,7 @@ PassTraffic GpuTraffic::total(const char* name, Kind first) const {
 }
 
 GpuTraffic count_traffic(const ExecSpace& space, const Model& model, const TrafficLayout& layout) {
+  if (model.routing) throw std::invalid_argument("the traffic of experts depends on the data");
   counting = {{}, layout};
   const BatchSize size = layout.size;
   // The head clears this gradient, and nothing touches any other memory. So all of it starts here.

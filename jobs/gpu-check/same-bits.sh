@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Trains a model that is large enough for the libraries to split their sums, on three layouts and
-# across a resume, and compares the digests. Usage: same-bits.sh PROGRAM FIXTURES WORK_FOLDER
+# across a resume, and a small mixture with and without expert ranks. It compares the digests.
+# Usage: same-bits.sh PROGRAM FIXTURES WORK_FOLDER
 set -euo pipefail
 program=$1 fixtures=$2 work=$3/same-bits
 mkdir "$work"
@@ -19,3 +20,10 @@ mpirun -n 2 "$program" "${train[@]}" --zero 3 --recompute full --stop-after 2 \
 digests() { grep -o '"digest":"[0-9a-f]*"' "$work/$1/metrics.jsonl"; }
 (($(digests plain | sort -u | wc -l) == 4))
 diff <(digests plain) <(digests resumed)
+
+train=(train --model "$fixtures/families/qwen3_5_moe" --init random --data "$fixtures/rows.jsonl"
+  --global-batch 4 --steps 2 --lr 1e-3)
+"$program" "${train[@]}" --out "$work/mixture"
+mpirun -n 2 "$program" "${train[@]}" --expert-ranks 2 --out "$work/expert-ranks"
+(($(digests mixture | sort -u | wc -l) == 2))
+diff <(digests mixture) <(digests expert-ranks)

@@ -11,7 +11,7 @@ namespace lockstep {
 namespace {
 
 bool ends_with_name(const std::string& whole, const std::string& ending) {
-  return whole == ending || whole.ends_with("." + ending);
+  return whole == ending || whole.ends_with("." + ending) || in_text_model(whole) == ending;
 }
 
 std::string ending_of(const std::string& module) { return module.substr(module.rfind('.') + 1); }
@@ -106,6 +106,11 @@ void LoraTargets::finish(Model& model) const {
   } else {
     model.adapted_modules =
         takes_all() ? std::vector(layer_endings_.begin(), layer_endings_.end()) : lora_.targets;
+  }
+  if (!model.file_form.loads_text_alone) return;
+  // From here on, both of its classes have the same names.
+  for (auto* names : {&model.adapted_modules, &model.adapted_parameters}) {
+    for (std::string& name : *names) name.erase(0, name.find("layers."));
   }
 }
 

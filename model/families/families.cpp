@@ -84,9 +84,9 @@ nlohmann::json& text_part_of(nlohmann::json& config) {
   return Config(config).has("text_config") ? config["text_config"] : config;
 }
 
-std::vector<std::string> carried_patterns(const nlohmann::json& config) {
+FileForm file_form_of(const nlohmann::json& config) {
   try {
-    return read_architecture(Config(config)).file_form.carried;
+    return read_architecture(Config(config)).file_form;
   } catch (const InputError&) {
     return {};
   }

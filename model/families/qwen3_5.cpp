@@ -65,6 +65,7 @@ Architecture as_text_model(Architecture model) {
 /// `AutoModelForCausalLM` takes the text model alone, so both must agree on the tying.
 Architecture with_vision(const Config& config, Architecture (*read_text)(const Config&)) {
   Architecture model = with_towers(config, read_text, {"visual"}, false);
+  model.file_form.loads_text_alone = true;
   if (model.is_tied != config.section("text_config").flag("tie_word_embeddings", false))
     config.reject("tie_word_embeddings", "the same as in text_config");
   return model;

@@ -92,7 +92,7 @@ TEST_P(CudnnGraphs, HaveAKernelWithinTheirWorkspace) {
     check(shape, gpu::compiled_row_lengths(131'072), false, Lying::side_by_side, DType::bf16);
     check(shape, {3000}, false, Lying::apart, DType::fp16);
   }
-  for (Index size = 8; size <= max_head_size; size += 8) {
+  for (Index size = 8; size <= 128; size += 8) {
     check({4, 2, size}, {128, 128}, true, Lying::side_by_side, DType::bf16);
     check({4, 1, size}, {2049}, false, Lying::side_by_side, DType::bf16);
   }

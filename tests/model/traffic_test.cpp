@@ -29,6 +29,15 @@ TEST(BytesPerToken, IsCountedAsOneWouldByHand) {
   EXPECT_NEAR(traffic.passes[GpuTraffic::loss].least_bytes, 2.0 * 2 * 151936 * 1023 / 1024, 1);
 }
 
+TEST(BytesPerToken, CoversGatesAndRefusesWhatItCannotCount) {
+  const auto activations = [](const char* type) {
+    return traffic_of(type).passes[GpuTraffic::activations].bytes;
+  };
+  EXPECT_EQ(activations("gemma3_text"), activations("qwen2"));
+  EXPECT_THROW(traffic_of("mixtral"), std::invalid_argument);
+  EXPECT_THROW(traffic_of("qwen3_5_text"), std::invalid_argument);
+}
+
 TEST(BytesPerToken, DoesNotGrow) {
   const std::array<double, GpuTraffic::kinds> most_kilobytes{5030, 296, 2102, 942, 210,
                                                              58,   150, 912,  622};

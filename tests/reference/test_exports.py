@@ -32,7 +32,25 @@ TOKENIZERS = {
     "phi3": "phi3",
     "qwen2": "qwen",
     "qwen3": "qwen",
+    "gemma2": "gemma",
+    "gemma3": "gemma",
+    "gemma4": "gemma",
+    "gemma4_moe": "gemma",
+    "gpt_neox": "olmo",
+    "gpt_oss": "phi4-mini",
+    "granite": "qwen",
+    "mixtral": "mixtral",
+    "olmo3": "qwen",
+    "olmoe": "olmo",
+    "phi4mini": "phi4-mini",
+    "qwen3_5": "qwen3_5",
+    "qwen3_5_moe": "qwen3_5",
+    "qwen3_moe": "qwen",
+    "qwen3_next": "qwen",
+    "smollm3": "llama3",
 }
+# An adapter of experts names tensors that transformers 4 does not have.
+STACKED_SINCE_5 = ("mixtral", "olmoe", "qwen3_moe", "qwen3_next")
 SOURCE_TEMPLATE = (
     "{% for m in messages %}{{ m.role + ':\\n' + m.content }}"
     "{{ eos_token if m.role == 'assistant' else '\\n' }}{% endfor %}"
@@ -92,8 +110,15 @@ def write_base(folder, family, dtype, tokenizer_shape=None):
 
     config = transformers.AutoConfig.from_pretrained(FAMILIES / family)
     config.vocab_size, config.eos_token_id = len(tokenizer), tokenizer.eos_token_id
+    if hasattr(config, "vocab_size_per_layer_input"):
+        config.vocab_size_per_layer_input = len(tokenizer)
     config.initializer_range = config.init_std = 0.2
-    if family == "phi3":  # With a cache, transformers 5 forgets the prompt where long rope sets in.
+    # transformers 4 cannot generate with the balance loss, and under a low cap no answer is sure.
+    config.output_router_logits, config.final_logit_softcapping = False, None
+    if family in (
+        "phi3",
+        "phi4mini",
+    ):  # With a cache, transformers 5 forgets the prompt where long rope sets in.
         config.original_max_position_embeddings = 4
         config.rope_parameters["original_max_position_embeddings"] = 4
     else:
@@ -108,10 +133,12 @@ def write_base(folder, family, dtype, tokenizer_shape=None):
 
 def train_case(case, folder):
     base = write_base(folder / "base", case.family, case.source_type)
-    if case.has_lora and case.family == "phi3":  # An adapter's base is read from its own folder.
+    if case.has_lora:  # An adapter's base is read from its own folder.
         config = json.loads((base / "config.json").read_text())
-        older = json.loads((FAMILIES / "phi3/config.json").read_text())
-        config |= {name: older[name] for name in ("rope_theta", "rope_scaling")}
+        older = json.loads((FAMILIES / case.family / "config.json").read_text())
+        config |= {name: older[name] for name in older if "rope_" in name or "rotary" in name}
+        if case.family == "gemma2":
+            config["attn_implementation"] = "eager"
         (base / "config.json").write_text(json.dumps(config))
     data = write_lines(folder / "chats.jsonl", [{"messages": chat} for chat in CHATS])
     template = CHATML if case.template == "chatml" else case.template
@@ -164,11 +191,18 @@ def loaded(runs):
     }
 
 
-@pytest.mark.parametrize("version", ["4.57", "5"])
-@pytest.mark.parametrize("case", CASES, ids=str)
+@pytest.mark.parametrize(
+    ("case", "version"),
+    [(case, "5") for case in CASES]
+    + [(case, "4.57") for case in CASES if not case.family.startswith(("gemma4", "qwen3_5"))],
+    ids=str,
+)
 def test_the_export_is_the_trained_model(runs, loaded, case, version):
     run = runs[case]
     for folder, ours in zip(run["exports"], run["answers"], strict=True):
+        is_whole = (folder / "config.json").exists()
+        if version == "4.57" and case.family in STACKED_SINCE_5 and not is_whole:
+            continue
         theirs = loaded[version][folder]
         assert "error" not in theirs, folder
         assert theirs["version"].startswith(version)
@@ -178,7 +212,6 @@ def test_the_export_is_the_trained_model(runs, loaded, case, version):
         tolerance = {"rel": 1e-3, "abs": 1e-5} if is_exact else {"rel": 0.05, "abs": 5e-3}
         assert theirs["loss"] == pytest.approx(run["loss"], **tolerance)
         assert all(theirs["ended"])
-        is_whole = (folder / "config.json").exists()
         for line, answer in zip(ours, theirs["answers"], strict=True):
             assert line["complete"]
             ended = [*line["answer_ids"], theirs["end"]]

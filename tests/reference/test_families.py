@@ -14,19 +14,14 @@ PROBE = [
     "--eps=1e12",
     "--lr=1e18",
     "--global-batch=99",
+    f"--micro-batch={family_fixtures.RECIPE.micro_batch}",
+    "--shuffle=false",
     "--threads=1",
 ]
 CASES = [
-    "bert",
-    "gpt2",
-    "gpt2_classifier",
-    "mistral",
-    "olmo",
-    "olmo2",
-    "opt_projected",
-    "phi3",
-    "qwen2",
-    "qwen3",
+    name
+    for name, (folder, _, targets) in family_fixtures.CASES.items()
+    if targets is None and not folder.startswith("phi3small")
 ]
 
 

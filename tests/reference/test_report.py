@@ -40,6 +40,18 @@ def logged(folder, **logs):
     return folder
 
 
+def test_a_mixture_shows_its_balance_and_each_blocks_load(browser, show, tmp_path):
+    options = ["--model", FIXTURES / "families/olmoe", "--init=random", *RECIPE[2:]]
+    last = lockstep(1, "train", *options, "--out", tmp_path / "run")[-1]
+    show(tmp_path / "run")
+    for name in ("balance_loss", "most_expert_load"):
+        assert len(browser.each(f'[data-curve="{name}"] .curve')) == 1, name
+    rows = [row.split(";")[0].split() for row in browser.each("#experts tbody tr")]
+    assert {block: float(load) for block, load in rows} == pytest.approx(
+        last["expert_load"], abs=0.01
+    )
+
+
 def test_real_runs_show_their_verdicts_curves_resumes_and_settings(browser, show, tmp_path):
     plain, sharded, faster = (tmp_path / name for name in ("plain", "sharded", "faster"))
     steps = lockstep(1, "train", *RECIPE, "--out", plain)

@@ -28,6 +28,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--task", choices=["classify"])
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--engine", choices=ENGINES, default="plain")
+    parser.add_argument("--experts", help="transformers' experts_implementation")
     for name, default in (("--dropout", True), ("--compile", False), ("--pack", False)):
         parser.add_argument(name, type=json.loads, default=default, metavar="BOOL")
     return parser.parse_args()
@@ -38,7 +39,10 @@ def load(options: argparse.Namespace) -> torch.nn.Module:
     if options.task == "classify":
         kind = transformers.AutoModelForSequenceClassification
     model: Any = kind.from_pretrained(
-        options.model, dtype=torch.float32, attn_implementation="sdpa"
+        options.model,
+        dtype=torch.float32,
+        attn_implementation="sdpa",
+        experts_implementation=options.experts,
     )
     model.config.use_cache = False
     if options.compile:

@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import product
 from pathlib import Path
 
-from runs import Line, write_rows
+from runs import HERE, Line, write_rows
 
 from versus.launch import Failure, Options, arguments, read_lines
 
@@ -76,6 +76,10 @@ class Inputs:
     @cached_property
     def decoder(self) -> Path:
         return self.initial("decoder", self.shape)
+
+    def of_family(self, name: str) -> Path:
+        """Of the shape in the folder `name` beside the benchmark."""
+        return self.initial(name, self.sized(name, HERE / name))
 
     @cached_property
     def adapter(self) -> Path:

@@ -5,23 +5,23 @@ from importlib.metadata import version
 from pathlib import Path
 
 from bandwidth import bytes_per_second
-from runs import Line
+from runs import HERE, Line
 
 from versus.bench import Bench
 from versus.launch import Contender, Failure, read_lines
-from versus.works import ROW_LENGTH
+from versus.works import ROW_LENGTH, ROWS
 
 DISK_BYTES = 1 << 30
 
 
-def kernel_rates(bench: Bench, tokens: int) -> Line:
+def kernel_rates(bench: Bench, shape: Path, tokens: int) -> Line:
     """The tool lies beside the program, or where the program's build has it."""
     folder: Path = bench.options.program.parent
     tools = [folder / "kernel_rates", folder.parent / "jobs/benchmark/kernel_rates"]
     tool = next((path for path in tools if path.exists()), None)
     if tool is None or bench.options.device != "cpu":
         raise Failure(f"they need a CPU build and its target kernel_rates, at {tools[-1]}")
-    words = [tool, bench.inputs.shape / "config.json", bench.options.cores, tokens]
+    words = [tool, shape / "config.json", bench.options.cores, tokens]
     rates = read_lines(list(map(str, words)), bench.options.patience)[0]
     del rates["arrival"]
     return rates
@@ -31,7 +31,11 @@ def measure_machine(bench: Bench) -> Line:
     tokens = bench.options.micro_batch * bench.inputs.length(ROW_LENGTH)
     machine: Line = {"micro_batch_tokens": tokens}
     try:
-        machine |= kernel_rates(bench, tokens)
+        machine |= kernel_rates(bench, bench.inputs.shape, tokens)
+        if "mixture" in bench.options.rows:
+            shape = bench.inputs.sized("mixture", HERE / "mixture")
+            rates = kernel_rates(bench, shape, ROWS * bench.inputs.length(ROW_LENGTH))
+            machine["mixture_sums_seconds"] = rates["integer_sums_seconds"]
     except Failure as failure:
         machine["kernel_rates_failed"] = str(failure)
     try:

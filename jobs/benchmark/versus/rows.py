@@ -69,6 +69,13 @@ def against(title: str, work: str, peer: str, must: float, aim: float, *shown: s
     return Row(title, work, ("lockstep", peer, *shown), targets)
 
 
+def against_the_best(
+    title: str, work: str, peers: tuple[str, ...], must: float, *more: Target
+) -> Row:
+    targets = (speed("lockstep", *peers, must=must), memory("lockstep", *peers), *more)
+    return Row(title, work, ("lockstep", *peers), targets)
+
+
 def bf16_time(summaries: Summaries, machine: Line) -> float:
     """With instructions for it bf16 must be no slower, and without them at most 15%."""
     allowed = 1 if machine.get("has_bf16_instructions", True) else 1.15
@@ -82,10 +89,16 @@ def integer_sums_share(summaries: Summaries, machine: Line) -> float:
     return float(micro_batches * machine["integer_sums_seconds"] / ours["step_seconds"])
 
 
+def mixture_sums_share(summaries: Summaries, machine: Line) -> float:
+    of_mixture = {"integer_sums_seconds": machine["mixture_sums_seconds"]}
+    return integer_sums_share(summaries, of_mixture)
+
+
 def fsdp_waiting(summaries: Summaries, _: Line) -> float:
     return float(summaries["fsdp2"]["waiting_share"])
 
 
+DENSE_PEERS = ("eager", "eager-whole-step", "compiled")
 TABLE = {
     "full": Row(
         "Full fine-tune, 1 rank",
@@ -129,6 +142,17 @@ TABLE = {
         "BERT on MRPC", "bert", "eager", 1.3, 1.6, "lockstep-no-dropout", "eager-no-dropout"
     ),
     "generation": against("Generation", "generation", "transformers", 1.3, 1.6),
+    "mixture": against_the_best(
+        "Mixture of experts",
+        "mixture",
+        ("eager", "grouped", "compiled"),
+        2,
+        Target(
+            "integer sums' share of a step", mixture_sums_share, aim=0.1, higher_is_better=False
+        ),
+    ),
+    "deltanet": against_the_best("Gated DeltaNet", "deltanet", DENSE_PEERS, 2),
+    "gemma3": against_the_best("Gemma 3", "gemma3", DENSE_PEERS, 1.5),
     "nodes": Row(
         "2 nodes, throttled link",
         "nodes",

@@ -105,6 +105,32 @@ def generation(bench: Bench) -> Contenders:
     }
 
 
+def of_family(bench: Bench, name: str, micro_batch: int) -> Contenders:
+    """The peers' best micro-batch depends on the model, so the whole step is tried as one too."""
+    recipe = bench.random_training(
+        bench.inputs.of_family(name), ROWS, ROW_LENGTH, bench.options.steps
+    )
+    eager = bench.peer(recipe, micro_batch=ROWS // 2)
+    return {
+        "lockstep": bench.lockstep(recipe, micro_batch=micro_batch),
+        "eager": eager,
+        "eager-whole-step": eager.given(micro_batch=ROWS),
+        "compiled": eager.given(compile=True),
+    }
+
+
+def mixture(bench: Bench) -> Contenders:
+    """An expert sees few of a micro-batch's tokens, so everyone gets the largest."""
+    usual = of_family(bench, "mixture", ROWS)
+    eager = usual["eager-whole-step"]
+    return {
+        "lockstep": usual["lockstep"],
+        "eager": eager.given(experts="eager"),
+        "grouped": eager.given(experts="grouped_mm"),
+        "compiled": eager.given(experts="grouped_mm", compile=True),
+    }
+
+
 def two_nodes(bench: Bench) -> Contenders:
     """Each rank accumulates 16 short rows. The one step is long enough to need no warm-up."""
     recipe = bench.random_training(bench.inputs.decoder, 2 * 16, 128, steps=1) | {"micro_batch": 1}
@@ -125,5 +151,8 @@ WORKS: dict[str, Callable[[Bench], Contenders]] = {
     "long": long_rows,
     "bert": bert,
     "generation": generation,
+    "mixture": mixture,
+    "deltanet": lambda bench: of_family(bench, "deltanet", bench.options.micro_batch),
+    "gemma3": lambda bench: of_family(bench, "gemma3", bench.options.micro_batch),
     "nodes": two_nodes,
 }

@@ -26,15 +26,40 @@ inline void count_argument(Call& call, const Matrix& matrix) {
   call.bytes += elements_of(matrix) * static_cast<double>(size_of(matrix.dtype));
 }
 
+inline void count_matrices(Call& call, std::initializer_list<Matrix> matrices) {
+  for (const Matrix& matrix : matrices) count_argument(call, matrix);
+}
+
 inline void count_argument(Call& call, const Blend& blend) {
-  for (const Matrix& matrix : {blend.source, blend.addend}) count_argument(call, matrix);
+  count_matrices(call, {blend.source, blend.addend});
 }
 
 inline void count_argument(Call& call, const NormGradients& gradients) {
-  for (const Matrix& matrix :
-       {gradients.output, gradients.input, gradients.addend, gradients.rounded}) {
-    count_argument(call, matrix);
-  }
+  count_matrices(call, {gradients.output, gradients.input, gradients.addend, gradients.rounded});
+}
+
+inline void count_argument(Call& call, const Gating& of) {
+  count_matrices(call, {of.input, of.gate});
+}
+
+inline void count_argument(Call& call, const GatingGradients& d) {
+  count_matrices(call, {d.output, d.gate, d.input});
+}
+
+inline void count_argument(Call& call, const Route& route) { count_argument(call, route.logits); }
+
+inline void count_argument(Call& call, const Convolution& of) { count_argument(call, of.input); }
+
+inline void count_argument(Call& call, const ConvolutionGradients& d) {
+  count_matrices(call, {d.output, d.input, d.strips});
+}
+
+inline void count_argument(Call& call, const DeltaRule& rule) {
+  count_matrices(call, {rule.values, rule.queries, rule.keys, rule.output, rule.chunk_states});
+}
+
+inline void count_argument(Call& call, const DeltaGradients& d) {
+  count_matrices(call, {d.queries, d.keys, d.values});
 }
 
 inline void count_argument(Call& call, const Terms& terms) {
@@ -69,6 +94,12 @@ inline void work_of(Call& call, const Matrix& from, const std::int32_t* /*indice
                     const Matrix& to) {
   const Index rows = std::min(from.rows, to.rows);
   work_of(call, from.row_range(0, rows), to.row_range(0, rows));
+}
+
+inline void work_of(Call& call, const Matrix& source, const Matrix& /*factors*/,
+                    const std::int32_t* /*indices*/, const Matrix& table) {
+  const Matrix touched = table.row_range(0, source.rows);
+  count_matrices(call, {source, touched, touched});
 }
 
 inline void work_of(Call& call, const Matrix& gradient, const Token* /*tokens*/, Token /*frozen*/,
