@@ -126,6 +126,8 @@ def round_modules(name, module):
         round_gated_norm(module)
     if hasattr(module, "layer_scalar"):
         module.layer_scalar.data = bf16(module.layer_scalar)
+    if name.endswith(".v_norm"):  # Blocks that share its values add up their gradients.
+        module.register_forward_hook(lambda _module, _inputs, y: round_both(y))
     # These feed a head with no linear layer between.
     if name.endswith((".pooler", ".final_layernorm")):
         module.register_forward_hook(lambda _module, _inputs, y: round_value(y))

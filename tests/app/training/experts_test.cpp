@@ -37,7 +37,8 @@ TEST(Experts, ResumeAmongOtherRanksWithTheSameLoadsAndExport) {
   EXPECT_EQ(steps.back().at("expert_load").size(), 2U);
   EXPECT_EQ(read_bytes(scratch / "run/model/model.safetensors"),
             read_bytes(scratch / "whole/model/model.safetensors"));
-  succeed(1, {"diff", scratch / "run/checkpoints/step-00000004", scratch / "whole/model"});
+  succeed(1, {"diff", scratch / "run/checkpoints/step-00000004",
+              scratch / "whole/checkpoints/step-00000004"});
   succeed(1, {"export", scratch / "run/checkpoints/step-00000004", "--out", scratch / "again"});
   EXPECT_EQ(read_bytes(scratch / "again/model.safetensors"),
             read_bytes(scratch / "whole/model/model.safetensors"));
