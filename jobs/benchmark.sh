@@ -14,6 +14,7 @@ Usage: $0 [NAME] [OPTION...]
   offload       Offload beside resident training
   projections   What plan projects for many GPUs
   report        The report of a long run
+  routing       How far the routes of a mixture drift with the ranks, beside FSDP2
   scale         Growth with ranks and model size, and the plan's predictions
   tokenizer     Tokenising beside Hugging Face tokenizers
 
@@ -40,7 +41,7 @@ case $name in
   data) "$checkout/modules/debian.sh" time >&2 ;;
   offload) targets+=(host_adamw) ;;
   tokenizer) targets=(encode_text) ;;
-  checkpoint | checks | projections | report | scale) ;;
+  checkpoint | checks | projections | report | routing | scale) ;;
   *)
     echo "There is no benchmark '$name'." >&2
     usage >&2
@@ -49,7 +50,7 @@ case $name in
 esac
 
 ((${#targets[@]} == 0)) || "$checkout/modules/build.sh" "$device" "${targets[@]}" >&2
-if [[ $name == compare ]]; then
+if [[ $name == @(compare|routing) ]]; then
   "$checkout/modules/peers.sh" "$device" >&2
   environment=$checkout/.deps/peers-$device
   # DeepSpeed looks for ninja there.
@@ -58,5 +59,5 @@ else
   "$checkout/modules/python.sh" >&2
 fi
 # shellcheck source=modules/local-mpi.sh
-[[ $name != @(compare|checks|data|scale) ]] || source "$checkout/modules/local-mpi.sh"
+[[ $name != @(compare|checks|data|routing|scale) ]] || source "$checkout/modules/local-mpi.sh"
 exec "$environment/bin/python" "$checkout/jobs/benchmark/$name.py" "$@"

@@ -343,7 +343,24 @@ def classified(folder, records):
     return {"loss": loss, "accuracy": (logits.argmax(1) == labels).float().mean().item()}
 
 
-@pytest.mark.parametrize("family", ["bert", "gpt2", "llama"])
+@pytest.mark.parametrize("family", ["granite", "olmoe", "gemma4_moe", "qwen3_5_moe"])
+def test_a_classifier_that_transformers_lacks_loads_as_the_manual_says(family, tmp_path):
+    records = [{"input_ids": [5 + n, 9, 7 + n], "label": n % 3} for n in range(6)]
+    data = write_lines(tmp_path / "data.jsonl", records)
+    options = ["--model", FAMILIES / family, "--init=random", "--task=classify", "--lr=0.01"]
+    lockstep(1, "train", *options, "--data", data, "--eval-data", data, "--out", tmp_path / "run")
+    code = (ROOT / "docs/models.md").read_text().split("```python\n")[1].split("```")[0]
+    names = {}
+    exec(code.replace("run/model", str(tmp_path / "run/model")), names)
+    logits = names["model"](torch.tensor([row["input_ids"] for row in records[:1]])).logits
+    first = write_lines(tmp_path / "first.jsonl", records[:1])
+    [ours] = lockstep(
+        1, "eval", "--model", tmp_path / "run/model", "--task=classify", "--data", first
+    )
+    assert ours["loss"] == pytest.approx(-logits.log_softmax(-1)[0, 0].item(), abs=1e-5)
+
+
+@pytest.mark.parametrize("family", ["bert", "gpt2", "llama", "roberta", "gemma3", "qwen3_moe"])
 @pytest.mark.parametrize("lora", [[], ["--lora-rank=2"]])
 def test_a_classifier_predicts_in_transformers_what_eval_does(family, lora, tmp_path):
     labels = ["no", "yes", "maybe"]

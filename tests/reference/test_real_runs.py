@@ -43,6 +43,51 @@ def test_gpt2_follows_pytorch_on_chinese_alpaca(tmp_path):
     assert max(gaps) < 1e-4
 
 
+def gsm8k_texts(folder, count):
+    [train] = Path(os.environ["GSM8K"]).glob("*train.jsonl")
+    records = map(json.loads, train.read_text().splitlines()[:count])
+    texts = [{"text": record["question"] + "\n" + record["answer"]} for record in records]
+    return write_lines(folder / "texts.jsonl", texts)
+
+
+def prepared_rows(options, count):
+    rows = lockstep(1, "prepare", *options, f"--show={count}")
+    return [{"labels": row["input_ids"]} | row for row in rows]
+
+
+@pytest.mark.skipif("GSM8K" not in os.environ, reason="set GSM8K to the data set's folder")
+def test_pythia_follows_pytorch(tmp_path):
+    name = "EleutherAI/pythia-70m"
+    model = peer.load(name)
+    transformers.AutoTokenizer.from_pretrained(name)
+    recipe = peer.Recipe(2, 1, 30, 1e-5)
+    options = ["--model", name, "--data", gsm8k_texts(tmp_path, 60), *recipe.options()]
+    rows = prepared_rows(options, 60)
+    ours = lockstep(2, "train", *options, "--zero=3", "--out", tmp_path / "run")
+    theirs = peer.train(model, rows, recipe)
+    gaps = [abs(own["loss"] / other["loss"] - 1) for own, other in zip(ours, theirs, strict=True)]
+    print(json.dumps({"first": ours[0]["loss"], "last": ours[-1]["loss"], "gaps": gaps}))
+    assert max(gaps) < 1e-4
+
+
+@pytest.mark.skipif(
+    not {"GSM8K", "LARGE_RUN"} <= os.environ.keys(), reason="set GSM8K, and LARGE_RUN=1"
+)
+def test_smollm3_has_the_loss_of_transformers_and_takes_lora_steps(tmp_path):
+    name = "HuggingFaceTB/SmolLM3-3B"
+    snapshot_download(name)
+    options = ["--model", name, "--data", gsm8k_texts(tmp_path, 20), "--seq-len=128"]
+    rows = prepared_rows(options, 99)[:20]
+    options[3] = write_lines(tmp_path / "rows.jsonl", rows)
+    [ours] = lockstep(1, "eval", *options, "--precision=fp32")
+    lora = ["--lora-rank=8", "--precision=bf16", "--global-batch=2", "--steps=3", "--lr=1e-3"]
+    steps = lockstep(1, "train", *options, *lora, "--out", tmp_path / "run")
+    theirs = peer.evaluate(peer.load(name), rows)
+    print(json.dumps({"ours": ours, "theirs": theirs, "steps": steps}))
+    assert ours["loss"] == pytest.approx(theirs, rel=1e-5)
+    assert len({step["digest"] for step in steps}) == 3
+
+
 def interrupt(ranks, arguments, after_steps):
     command = ["mpirun", "-n", ranks, ROOT / "build/bin/lockstep", *arguments]
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as job:

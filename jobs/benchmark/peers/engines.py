@@ -53,14 +53,16 @@ class Fsdp(Plain):
 
     def __init__(self, model: torch.nn.Module, options: Namespace) -> None:
         from torch.distributed.device_mesh import init_device_mesh
-        from torch.distributed.fsdp import fully_shard
+        from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
         dist.init_process_group("nccl" if options.device == "cuda" else "gloo")
         mesh = init_device_mesh(options.device, (dist.get_world_size(),))
+        narrow = torch.bfloat16 if options.precision == "bf16" else None
+        policy = MixedPrecisionPolicy(param_dtype=narrow, reduce_dtype=torch.float32)
         for block in model.get_submodule("model.layers").children():
-            fully_shard(block, mesh=mesh, reshard_after_forward=self.reshards)
+            fully_shard(block, mesh=mesh, mp_policy=policy, reshard_after_forward=self.reshards)
         # The backward pass begins with the head, so that stays.
-        fully_shard(model, mesh=mesh, reshard_after_forward=False)
+        fully_shard(model, mesh=mesh, mp_policy=policy, reshard_after_forward=False)
         super().__init__(model, options)
 
 

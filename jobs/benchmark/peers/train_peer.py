@@ -15,6 +15,7 @@ import torch
 import transformers
 from batches import Row, collate, count_targets, groups
 from engines import ENGINES
+from safetensors.torch import save_file
 
 
 def parse_options() -> argparse.Namespace:
@@ -28,6 +29,8 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--task", choices=["classify"])
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--engine", choices=ENGINES, default="plain")
+    parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32", help="for fsdp2")
+    parser.add_argument("--out", type=Path, help="with fsdp2, it gets the trained model")
     parser.add_argument("--experts", help="transformers' experts_implementation")
     for name, default in (("--dropout", True), ("--compile", False), ("--pack", False)):
         parser.add_argument(name, type=json.loads, default=default, metavar="BOOL")
@@ -86,6 +89,11 @@ def main() -> None:
             line["memory"] = {"device": torch.cuda.max_memory_allocated()}
         if rank == 0:
             print(json.dumps(line), flush=True)
+    if options.out:
+        weights = {name: value.full_tensor() for name, value in engine.model.state_dict().items()}
+        if rank == 0:
+            engine.model.config.save_pretrained(options.out / "model")
+            save_file(weights, options.out / "model/model.safetensors")
     engine.close()
     if ranks > 1:
         os._exit(0)  # gloo's threads can abort a process whose interpreter is shutting down.
