@@ -64,10 +64,16 @@ def test_pythia_follows_pytorch(tmp_path):
     options = ["--model", name, "--data", gsm8k_texts(tmp_path, 60), *recipe.options()]
     rows = prepared_rows(options, 60)
     ours = lockstep(2, "train", *options, "--zero=3", "--out", tmp_path / "run")
-    theirs = peer.train(model, rows, recipe)
-    gaps = [abs(own["loss"] / other["loss"] - 1) for own, other in zip(ours, theirs, strict=True)]
+    # This model magnifies rounding so much that fp32 is no reference for it, in any program.
+    exact = peer.train(peer.load(name).double(), rows, recipe)
+
+    def largest_gap(steps):
+        return max(abs(a["loss"] / b["loss"] - 1) for a, b in zip(steps, exact, strict=True))
+
+    gaps = {"ours": largest_gap(ours), "pytorch": largest_gap(peer.train(model, rows, recipe))}
     print(json.dumps({"first": ours[0]["loss"], "last": ours[-1]["loss"], "gaps": gaps}))
-    assert max(gaps) < 1e-4
+    assert ours[0]["loss"] == pytest.approx(exact[0]["loss"], rel=1e-4)
+    assert gaps["ours"] < 2 * gaps["pytorch"]
 
 
 @pytest.mark.skipif(

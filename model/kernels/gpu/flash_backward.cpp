@@ -92,7 +92,7 @@ struct FlashQueryGradients : GradientRows<Own::queries> {
     for_each_other<Warps, key_count>(at, fetch, [&](int key, int buffer) {
       Scores scores = queries.dots(memory.other(0, buffer));
       Scores d_weights = d_output.dots(memory.other(1, buffer));
-      cap(scores);
+      cap<Warps>(scores);
       hide(at, strip, key, scores);
       drop(at, strip, key, d_weights);
       LOCKSTEP_UNROLL
@@ -181,7 +181,7 @@ struct FlashKeyGradients : GradientRows<Own::keys> {
     for_each_other<Warps, query_count>(at, fetch, [&](int query, int buffer) {
       Scores scores = keys.dots(memory.other(0, buffer));
       Scores gradients = values.dots(memory.other(1, buffer));
-      cap(scores);
+      cap<Warps>(scores);
       hide(at, strip, query, scores);
       a.dropout.is_on() ? differentiate<true>(figures[buffer], strip, scores, gradients)
                         : differentiate<false>(figures[buffer], strip, scores, gradients);

@@ -68,7 +68,7 @@ struct FlashForward : Rows<Own::queries> {
     RunningSoftmax softmax;
     for_each_other<Warps, key_count>(at, fetch, [&](int key, int buffer) {
       Strip<key_count> scores = queries.dots(keys(buffer));
-      cap(scores);
+      cap<Warps>(scores);
       hide(at, strip, key, scores);
       softmax.exponentiate(score_factor, scores, output);
       drop(at, strip, key, scores);

@@ -103,10 +103,11 @@ class Rows {
     return place.first + Warps::first_token();
   }
 
-  /// Caps dot products, as if they were scores. It comes before `hide`.
-  template <int count>
+  /// Caps dot products, as if they were scores. It comes before `hide`. The narrowest kernels have
+  /// no registers for it.
+  template <class Warps, int count>
   LOCKSTEP_ON_GPU void cap(Strip<count>& scores) const {
-    if (capped_dot_ == 0) return;
+    if (Warps::width == 64 || capped_dot_ == 0) return;
     scores.for_each(
         [&](float& score, int, int) { score = capped_dot_ * quick_tanh(score * per_capped_dot_); });
   }
@@ -207,7 +208,8 @@ void launch(const ExecSpace& space, const Base& base) {
   };
   const auto in = [&](auto type) {
     static_assert(widest_flash_head == 256);
-    if (base.a.head_size <= 64) return with(Warps<decltype(type)::value, 64>{});
+    if (base.a.head_size <= 64 && base.a.score_cap == 0)
+      return with(Warps<decltype(type)::value, 64>{});
     if (base.a.head_size <= 128) return with(Warps<decltype(type)::value, 128>{});
     with(Warps<decltype(type)::value, 256>{});
   };

@@ -50,11 +50,13 @@ struct ScanPlace {
 
 /// Its lines are the columns of a state.
 struct ColumnScan : DeltaScan {
-  enum Vectors { keys, queries, vector_count };
+  /// With one copy of the keys, a GPU would hold them between their uses, in registers that the
+  /// line needs.
+  enum Vectors { keys, keys_to_add, queries, vector_count };
   LOCKSTEP_INLINE Index lines() const { return a.shape.value_size; }
   LOCKSTEP_INLINE Index length() const { return a.shape.key_size; }
   LOCKSTEP_INLINE float element(int vector, Index token, Index head, Index i) const {
-    return vector == keys ? key(token, head, i) : query(token, head, i);
+    return vector == queries ? query(token, head, i) : key(token, head, i);
   }
 };
 
@@ -73,7 +75,7 @@ struct OutputScan : ColumnScan {
     state.scale(at.decay);
     const Index column = value_column(at.head, at.line);
     const float error = a.values.load(at.token, column) - state.dot(keys);
-    state.add(keys, at.strength * error);
+    state.add(keys_to_add, at.strength * error);
     if (only_notes) {
       notes(at.token, at.head).errors[at.line] = error;
       return;
@@ -93,7 +95,7 @@ struct ValueGradientScan : ColumnScan {
     gradient.add(queries, d.output.load(at.token, column));
     const float d_write = notes(at.token, at.head).d_writes[at.line] = gradient.dot(keys);
     d.values.store(at.token, column, at.strength * d_write);
-    gradient.add(keys, -at.strength * d_write);
+    gradient.add(keys_to_add, -at.strength * d_write);
     gradient.scale(at.decay);
   }
 };
