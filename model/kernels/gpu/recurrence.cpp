@@ -204,7 +204,21 @@ struct ScanOfTeam {
   }
 };
 
+template <class Body>
+struct SumOfWorker {
+  Body body;
+
+  template <int width>
+  LOCKSTEP_INLINE void run(Index token, Index column) const {
+    body(token, column);
+  }
+};
+
 struct TeamScanner {
+  template <class Body>
+  static void sum(const ExecSpace& space, Index tokens, Index columns, const Body& body) {
+    for_each_pack<1>(space, "delta_rule_backward", tokens, columns, SumOfWorker<Body>{body});
+  }
   template <class Scan>
   static void run(const ExecSpace& space, const Scan& scan) {
     for_each_team<1>(space, "delta_rule", scan.a.rows.count * scan.a.shape.value_heads,

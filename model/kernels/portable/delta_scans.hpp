@@ -154,9 +154,7 @@ struct WriteGradientScan : RowScan {
 
 /// For each element of the keys, the sum over the value heads that share it.
 struct SumKeyGradients : DeltaScan {
-  LOCKSTEP_INLINE void operator()(Index index) const {
-    const Index token = index / a.shape.key_width();
-    const Index column = index % a.shape.key_width();
+  LOCKSTEP_INLINE void operator()(Index token, Index column) const {
     const Index first = column / a.shape.key_size * a.shape.heads_per_key();
     float d_query = 0;
     float d_key = 0;
@@ -170,9 +168,7 @@ struct SumKeyGradients : DeltaScan {
 };
 
 struct SumGateGradients : DeltaScan {
-  LOCKSTEP_INLINE void operator()(Index index) const {
-    const Index token = index / a.shape.value_heads;
-    const Index head = index % a.shape.value_heads;
+  LOCKSTEP_INLINE void operator()(Index token, Index head) const {
     const Notes own = notes(token, head);
     float d_log_decay = 0;
     float d_strength = 0;
@@ -183,6 +179,7 @@ struct SumGateGradients : DeltaScan {
 };
 
 /// `Scanner::run(space, scan)` takes every line of every head along every row.
+/// `Scanner::sum(space, tokens, columns, body)` calls the body for each token and column.
 template <class Scanner>
 void scan_backward(const ExecSpace& space, const DeltaRule& a, const DeltaGradients& d) {
   const DeltaScan both{a, d};
@@ -190,10 +187,8 @@ void scan_backward(const ExecSpace& space, const DeltaRule& a, const DeltaGradie
   Scanner::run(space, ValueGradientScan{{both}});
   Scanner::run(space, ReadGradientScan{{both}});
   Scanner::run(space, WriteGradientScan{{both}});
-  for_each_index(space, "delta_rule_backward.keys", a.keys.rows * a.shape.key_width(),
-                 SumKeyGradients{both});
-  for_each_index(space, "delta_rule_backward.gates", a.keys.rows * a.shape.value_heads,
-                 SumGateGradients{both});
+  Scanner::sum(space, a.keys.rows, a.shape.key_width(), SumKeyGradients{both});
+  Scanner::sum(space, a.keys.rows, a.shape.value_heads, SumGateGradients{both});
 }
 
 }  // namespace lockstep::portable

@@ -145,7 +145,20 @@ struct ScanOfThread {
   }
 };
 
+template <class Body>
+struct SumOfThread {
+  Body body;
+  Index columns;
+
+  LOCKSTEP_INLINE void operator()(Index index) const { body(index / columns, index % columns); }
+};
+
 struct ThreadScanner {
+  template <class Body>
+  static void sum(const ExecSpace& space, Index tokens, Index columns, const Body& body) {
+    for_each_index(space, "delta_rule_backward", tokens * columns,
+                   SumOfThread<Body>{body, columns});
+  }
   template <class Scan>
   static void run(const ExecSpace& space, const Scan& scan) {
     for_each_index(space, "delta_rule", scan.a.rows.count * scan.a.shape.value_heads * scan.lines(),
