@@ -48,11 +48,16 @@ bool is_token_rows(const TensorSpec& tensor) { return tensor.name.ends_with(toke
 std::optional<std::string> name_in_transformers(const std::string& stored) {
   if (stored.ends_with(token_rows_suffix)) return stored + ".default";
   if (last_part_of(module_of(stored)).starts_with("lora_")) return std::nullopt;
-  return fmt::format("{}.modules_to_save.default.{}", module_of(stored), last_part_of(stored));
+  // PEFT wraps a classifier as a whole, also if it has two layers.
+  const std::string layer = module_of(stored);
+  const std::string wrapped =
+      last_part_of(module_of(layer)) == "classifier" ? module_of(layer) : layer;
+  return wrapped + ".modules_to_save.default" + stored.substr(wrapped.size());
 }
 
 bool is_copy_for_transformers(const std::string& stored) {
-  return stored.ends_with(".default") || module_of(stored).ends_with(".modules_to_save.default");
+  return stored.ends_with(".default") ||
+         stored.find(".modules_to_save.default.") != std::string::npos;
 }
 
 std::string module_of(const std::string& tensor) { return tensor.substr(0, tensor.rfind('.')); }

@@ -53,7 +53,7 @@ void require_possible_shards(const Options& options, const LayoutRequest& reques
   if (ranks % shard_size != 0)
     options.reject("shard-size", fmt::format("a divisor of the {} ranks", ranks));
   if (ranks % request.expert_ranks != 0)
-    options.reject("expert-ranks", fmt::format("a divisor of the {} ranks", ranks));
+    options.reject("expert-ranks", fmt::format("a divisor of the number of ranks, {}", ranks));
   if (request.zero == 0 && shard_size > 1)
     options.reject("shard-size", "1, since --zero 0 shards nothing");
 }

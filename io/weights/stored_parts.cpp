@@ -72,7 +72,8 @@ FileForm form_in_use(const FileForm& possible, const std::vector<std::string>& s
   std::erase_if(form.renamings, [&](const FileForm::Renaming& renaming) {
     return stored_names.empty() ? !renaming.is_usual : !occurs(renaming.in_files);
   });
-  if (!stored_names.empty() && !occurs(".experts.0.")) form.expert_layers.clear();
+  const bool has_stacks = occurs(".experts.gate_up_proj") || occurs(".experts.down_proj");
+  if (has_stacks) form.expert_layers.clear();
   return form;
 }
 

@@ -133,6 +133,10 @@ class Assembly {
       parts.projection =
           make_.classifier(names_.classifier, choices_.labels, width, of_.is_encoder());
       model_.ignored_names.emplace_back("lm_head.*");
+      for (const FileForm::Renaming& renaming : of_.file_form.renamings) {
+        if (renaming.in_model == "lm_head.")
+          model_.ignored_names.push_back(renaming.in_files + "*");
+      }
     } else {
       parts.factor = static_cast<float>(of_.logit_factor);
       make_head_table();

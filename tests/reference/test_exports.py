@@ -343,6 +343,18 @@ def classified(folder, records):
     return {"loss": loss, "accuracy": (logits.argmax(1) == labels).float().mean().item()}
 
 
+@pytest.mark.parametrize("family", ["gpt_neox", "mixtral", "qwen3_5", "gpt_oss"])
+def test_a_language_models_head_gives_way_to_a_classifier(family, tmp_path):
+    config = transformers.AutoConfig.from_pretrained(FAMILIES / family)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path / "base")
+    records = [{"input_ids": [5 + n, 9, 7 + n], "label": "ab"[n % 2]} for n in range(6)]
+    data = write_lines(tmp_path / "data.jsonl", records)
+    options = ["--model", tmp_path / "base", "--task=classify", "--data", data, "--eval-data", data]
+    lockstep(1, "train", *options, "--out", tmp_path / "run")
+    ours = json.loads((tmp_path / "run/eval.jsonl").read_text())["loss"]
+    assert classified(tmp_path / "run/model", records)["loss"] == pytest.approx(ours, abs=1e-5)
+
+
 @pytest.mark.parametrize("family", ["granite", "olmoe", "gemma4_moe", "qwen3_5_moe"])
 def test_a_classifier_that_transformers_lacks_loads_as_the_manual_says(family, tmp_path):
     records = [{"input_ids": [5 + n, 9, 7 + n], "label": n % 3} for n in range(6)]

@@ -53,7 +53,7 @@ TEST(Experts, OptionsThatCannotApplyAreRefused) {
   EXPECT_THAT(error_of(run(program() + dense + Words{"--router-loss=0.1"}), 2),
               HasSubstr("--router-loss"));
   EXPECT_THAT(error_of(run(program(3) + mixture(scratch / "run") + Words{"--expert-ranks=2"}), 2),
-              HasSubstr("a divisor of the 3 ranks"));
+              HasSubstr("a divisor of the number of ranks, 3"));
 }
 
 // The shapes of Qwen3-30B-A3B and gpt-oss-120b.
