@@ -101,6 +101,12 @@ void read_parameters(const Json& fields, LoraSettings& lora) {
   const Json listed = field_of(fields, "target_parameters");
   lora.parameters =
       listed.is_null() ? std::vector<std::string>{} : listed.get<std::vector<std::string>>();
+  constexpr std::array endings{".gate_up_proj", ".down_proj", ".gate.weight", ".router.weight"};
+  for (const std::string& name : lora.parameters.value()) {
+    const auto is_ending = [&](const char* ending) { return ("." + name).ends_with(ending); };
+    if (std::ranges::none_of(endings, is_ending))
+      refuse_setting("target_parameters", "experts or routers", name);
+  }
   const Json rank = field_of(field_of(fields, "rank_pattern"), joined_pattern);
   const Json alpha = field_of(field_of(fields, "alpha_pattern"), joined_pattern);
   if (rank.is_null() && alpha.is_null()) return;

@@ -130,6 +130,8 @@ std::optional<Joined> joined(const Pass& pass, const std::vector<Linear>& layers
     all.weights.rows += layers[i].outputs;
     all.outputs.columns += layers[i].outputs;
   }
+  // Matrices of one row may follow each other without being parts of one.
+  if (all.outputs.columns > all.outputs.stride) return std::nullopt;
   return all;
 }
 

@@ -31,7 +31,8 @@ struct HeadMemory {
     const Index query_width = parts.gates_output ? 0 : shape.query_width() / groups;
     const Index key_width = parts.borrows_keys() ? 0 : shape.key_width() / groups;
     const Matrix all = of_projected.matrix(dtype, tokens, groups * (query_width + 2 * key_width));
-    const Matrix rows = all.with_columns(all.columns / groups);
+    const Matrix rows =
+        Matrix::dense(all.data, dtype, tokens * groups, query_width + 2 * key_width);
     projected = {rows.column_range(0, query_width), rows.column_range(query_width, key_width),
                  rows.column_range(query_width + key_width, key_width)};
     if (parts.gates_output) {

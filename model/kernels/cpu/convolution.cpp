@@ -22,7 +22,7 @@ class ConvolutionTile {
         column(number % ceil_div(of.input.columns, band) * band),
         width(std::min(band, of.input.columns - column)),
         of_(of),
-        memory_(thread_scratch(band * (2 * most_tokens + 2 * taps + 1))) {
+        memory_(thread_scratch(band * (2 * (most_tokens + taps) + 1))) {
     for (int lag = 0; lag < taps; ++lag) {
       for (Index i = 0; i < width; ++i) weights(lag)[i] = of.tap(column + i, lag);
     }

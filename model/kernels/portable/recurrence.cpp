@@ -90,8 +90,8 @@ template <class Scan>
 struct PlainLine {
   const Scan& scan;
   const ScanPlace& at;
-  float values[DeltaShape::most_head_size] =
-      {};  // NOLINT(modernize-avoid-c-arrays): also device code
+  // NOLINTNEXTLINE(modernize-avoid-c-arrays): it is also device code
+  float values[DeltaShape::most_head_size] = {};
   float running = 0;
 
   LOCKSTEP_INLINE void scale(float factor) {
