@@ -65,7 +65,7 @@ Json portable_config(Json config) {
   const Json type = field_of(config, "model_type");
   // transformers' usual attention leaves out the cap on scores that the model was trained with.
   if (type == "gemma2" && !config.value("attn_logit_softcapping", Json(50)).is_null())
-    config["attn_implementation"] = "eager";
+    config["_attn_implementation"] = "eager";
   // transformers 5 saves the count under a name that 4 ignores.
   if (type == "qwen3_moe" && config.contains("num_local_experts") &&
       !config.contains("num_experts"))

@@ -138,7 +138,7 @@ def train_case(case, folder):
         older = json.loads((FAMILIES / case.family / "config.json").read_text())
         config |= {name: older[name] for name in older if "rope_" in name or "rotary" in name}
         if case.family == "gemma2":
-            config["attn_implementation"] = "eager"
+            config["_attn_implementation"] = "eager"
         (base / "config.json").write_text(json.dumps(config))
     data = write_lines(folder / "chats.jsonl", [{"messages": chat} for chat in CHATS])
     template = CHATML if case.template == "chatml" else case.template
