@@ -108,8 +108,8 @@ TEST(FourRanksWithExpertRanks, SendRowsInPlaceOfWeights) {
     return session.engine().traffic().sent;
   };
   // Three quarters of two blocks' 4 experts would be gathered twice, in 4 bytes, and summed in 8.
-  const Index of_experts = Index{2} * 3 * (3 * 16 * 32) * (2 * 4 + 8);
-  const Index of_rows = Index{2} * 4 * (4 * 2) * 5 * 33 * 4;
+  const Index of_experts = Index{2} * 3 * 3 * 16 * 32 * (2 * 4 + 8);
+  const Index of_rows = Index{2} * 4 * 4 * 2 * 5 * 33 * 4;
   EXPECT_LE(sent(4), sent(1) - of_experts + of_rows);
 }
 
