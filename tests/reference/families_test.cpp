@@ -78,7 +78,7 @@ TEST_P(FamilyReference, LossAndEachGradientInFp16) {
 class FamilyReferenceInBf16 : public FamilyReference {
  protected:
   /// Sums in another order still round a few values the other way. The largest error from that is
-  /// 0.0066, over all cases, with portable kernels, AVX2, AVX-512 and AVX-512 BF16.
+  /// 0.0076, over all cases, with portable kernels and AVX2.
   static constexpr double tolerance = 0.015;
 
   void SetUp() override {

@@ -153,21 +153,20 @@ def backpropagate(model, rows, step, first):
     model.train().zero_grad()
     classifies = "label" in rows[0]
     targets = len(rows) if classifies else peer.count_targets(rows)
-    total = 0.0
-    outputs = []
+    losses, outputs = [], []
     for example, row in enumerate(rows, first):
         with same_dropout(step, example, ADAPTER_RATE):
             outputs.append(outputs_of(model, row))
         logits = outputs[-1].logits[0]
         wanted = torch.tensor(row["label"] if classifies else [*row["labels"][1:], peer.NO_TARGET])
-        loss = torch.nn.functional.cross_entropy(logits, wanted, reduction="sum") / targets
-        loss.backward(retain_graph=balances(model))
-        total += loss.item()
+        losses.append(torch.nn.functional.cross_entropy(logits, wanted, reduction="sum") / targets)
+        # Both losses reach a router's logits, whose gradient is rounded once in bf16.
+        if not balances(model):
+            losses[-1].backward()
     if balances(model):
-        loss = balance_loss(model, outputs)
-        loss.backward()
-        total += loss.item()
-    return total
+        losses.append(balance_loss(model, outputs))
+        sum(losses).backward()
+    return sum(loss.item() for loss in losses)
 
 
 @torch.no_grad()
