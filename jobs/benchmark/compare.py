@@ -136,7 +136,7 @@ def remeasure_machine(bench: Bench, results: Line) -> None:
 def run(bench: Bench, results: Line) -> bool:
     options = bench.options
     remeasure_machine(bench, results)
-    if options.retune or "peer_settings" not in results:
+    if options.retune or "library" not in results.get("peer_settings", {}):
         print("Finding the peers' best settings", file=sys.stderr)
         results["peer_settings"] = find_peer_settings(bench)
     bench.peer_settings = results["peer_settings"]

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 import transformers
 from batches import groups
+from onednn import prepack
 
 
 def main() -> None:
@@ -21,13 +22,18 @@ def main() -> None:
     for name in ("--generate-batch", "--max-new-tokens", "--threads"):
         parser.add_argument(name, type=int, required=True)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--library", choices=["mkl", "onednn"], default="mkl", help="on a CPU")
     options = parser.parse_args()
+    if options.library == "onednn" and options.device != "cpu":
+        parser.error("--library onednn needs --device cpu")
 
     torch.set_num_threads(options.threads)
     tokenizer = transformers.AutoTokenizer.from_pretrained(options.model, padding_side="left")
     model = transformers.AutoModelForCausalLM.from_pretrained(
         options.model, dtype=torch.float32, attn_implementation="sdpa"
     ).to(options.device)
+    if options.library == "onednn":
+        prepack(model, options.generate_batch)
     end = tokenizer.eos_token_id
     rows = [json.loads(line) for line in options.data.read_text().splitlines()]
 

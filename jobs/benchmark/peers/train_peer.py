@@ -32,9 +32,22 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32", help="for fsdp2")
     parser.add_argument("--out", type=Path, help="with fsdp2, it gets the trained model")
     parser.add_argument("--experts", help="transformers' experts_implementation")
+    parser.add_argument("--library", choices=["mkl", "onednn"], default="mkl", help="on a CPU")
     for name, default in (("--dropout", True), ("--compile", False), ("--pack", False)):
         parser.add_argument(name, type=json.loads, default=default, metavar="BOOL")
-    return parser.parse_args()
+    options = parser.parse_args()
+    if options.library == "onednn" and (options.device, options.precision) != ("cpu", "fp32"):
+        parser.error("--library onednn needs --device cpu and --precision fp32")
+    return options
+
+
+def use_onednn() -> None:
+    import onednn
+    import onednn_experts
+    from transformers.integrations import moe
+
+    torch.nn.functional.linear = onednn.linear  # type: ignore[assignment]
+    moe._grouped_mm = onednn_experts.grouped_product
 
 
 def load(options: argparse.Namespace) -> torch.nn.Module:
@@ -68,6 +81,8 @@ def main() -> None:
     if options.device == "cuda":
         torch.cuda.set_device(rank % torch.cuda.device_count())
     engine = ENGINES[options.engine](load(options), options)
+    if options.library == "onednn":
+        use_onednn()  # Only now, since DeepSpeed puts in a linear function of its own.
     rows: list[Row] = [json.loads(line) for line in options.data.read_text().splitlines()]
 
     for batch in groups(rows, options.global_batch)[: options.steps]:

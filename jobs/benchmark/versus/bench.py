@@ -19,7 +19,7 @@ class Bench:
     options: Namespace
     inputs: Inputs
     machine: Line = field(default_factory=dict)
-    # The peers' fastest `micro_batch` and `environment`.
+    # The peers' fastest `micro_batch`, `environment` and `library`. A GPU has no `library`.
     peer_settings: Line = field(default_factory=dict)
 
     def training(self, model: Path, data: Path, rows: int, steps: int) -> Options:
@@ -41,6 +41,8 @@ class Bench:
         self, recipe: Options, ranks: int = 1, script: str = "train_peer.py", **options: object
     ) -> Contender:
         program = (sys.executable, str(PEERS / script))
+        if library := self.peer_settings.get("library"):
+            options.setdefault("library", library)
         return Contender(
             program, recipe | options, ranks, self.peer_settings.get("environment", {})
         )

@@ -1,7 +1,7 @@
 """The rows of the results: whom each shows, and the targets that it is held to."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from runs import Line
 
@@ -56,12 +56,12 @@ def speed(ours: str, *peers: str, must: float | None = None, aim: float | None =
     return Target(f"speed over {' or '.join(peers)}", ratio, must, aim)
 
 
-def memory(ours: str, *peers: str, aim: float | None = None) -> Target:
+def memory(ours: str, *peers: str, must: float | None = 1, aim: float | None = None) -> Target:
     def ratio(summaries: Summaries, _: Line) -> float:
         least = min(figures(summaries, peers, "peak_bytes_per_rank"))
         return figures(summaries, (ours,), "peak_bytes_per_rank")[0] / least
 
-    return Target(f"memory over {' or '.join(peers)}", ratio, 1, aim, higher_is_better=False)
+    return Target(f"memory over {' or '.join(peers)}", ratio, must, aim, higher_is_better=False)
 
 
 def against(title: str, work: str, peer: str, must: float, aim: float, *shown: str) -> Row:
@@ -70,9 +70,14 @@ def against(title: str, work: str, peer: str, must: float, aim: float, *shown: s
 
 
 def against_the_best(
-    title: str, work: str, peers: tuple[str, ...], must: float, *more: Target
+    title: str,
+    work: str,
+    peers: tuple[str, ...],
+    must: float,
+    *more: Target,
+    aim: float | None = None,
 ) -> Row:
-    targets = (speed("lockstep", *peers, must=must), memory("lockstep", *peers), *more)
+    targets = (speed("lockstep", *peers, must=must, aim=aim), memory("lockstep", *peers), *more)
     return Row(title, work, ("lockstep", *peers), targets)
 
 
@@ -81,6 +86,12 @@ def bf16_time(summaries: Summaries, machine: Line) -> float:
     allowed = 1 if machine.get("has_bf16_instructions", True) else 1.15
     fp32, bf16 = (summaries[name]["step_seconds"] for name in ("lockstep", "lockstep-bf16"))
     return float(bf16 / fp32 / allowed)
+
+
+def share_of_peak(summaries: Summaries, machine: Line) -> float:
+    """Over a whole step, of the rate of bare multiply-adds."""
+    ours = summaries["lockstep"]
+    return float(ours["operations_per_token"] * ours["tokens_per_second"] / machine["peak_flops"])
 
 
 def integer_sums_share(summaries: Summaries, machine: Line) -> float:
@@ -108,6 +119,7 @@ TABLE = {
             speed("lockstep", "eager", "compiled", must=1.5, aim=1.8),
             memory("lockstep", "eager", "compiled"),
             speed("lockstep", "eager-untuned"),
+            Target("share of the multiply-add peak", share_of_peak, aim=0.9),
         ),
     ),
     "sharded": Row(
@@ -117,7 +129,8 @@ TABLE = {
         (
             speed("lockstep-zero3", "eager", must=1.45),
             speed("lockstep-zero3", "lockstep", aim=0.97),
-            memory("lockstep-zero3", "fsdp2", "deepspeed", aim=0.5),
+            memory("lockstep-zero3", "fsdp2", must=0.6, aim=0.5),
+            memory("lockstep-zero3", "deepspeed"),
         ),
     ),
     "bf16": Row(
@@ -136,12 +149,19 @@ TABLE = {
         (Target("share of a step", integer_sums_share, 0.05, 0.02, higher_is_better=False),),
     ),
     "lora": against("LoRA, rank 16", "lora", "peft", 1.6, 2, "peft-untuned"),
-    "gsm8k": against("GSM8K, loss on answers", "gsm8k", "padded", 2, 3, "packed"),
+    "gsm8k": Row(
+        "GSM8K, loss on answers",
+        "gsm8k",
+        ("lockstep", "padded", "packed"),
+        (speed("lockstep", "padded", must=2, aim=3), memory("lockstep", "padded", "packed")),
+    ),
     "long": against("Long rows", "long", "eager", 1.3, 1.6),
     "bert": against(
         "BERT on MRPC", "bert", "eager", 1.3, 1.6, "lockstep-no-dropout", "eager-no-dropout"
     ),
-    "generation": against("Generation", "generation", "transformers", 1.3, 1.6),
+    "generation": against_the_best(
+        "Generation", "generation", ("transformers", "transformers-onednn"), 1.3, aim=1.6
+    ),
     "mixture": against_the_best(
         "Mixture of experts",
         "mixture",
@@ -156,11 +176,24 @@ TABLE = {
     "nodes": Row(
         "2 nodes, throttled link",
         "nodes",
-        ("lockstep", "fsdp2", "fsdp2-deferred", "lockstep-unthrottled", "fsdp2-unthrottled"),
+        (
+            "lockstep",
+            "lockstep-recomputing",
+            "fsdp2",
+            "fsdp2-deferred",
+            "lockstep-unthrottled",
+            "fsdp2-unthrottled",
+        ),
         (
             speed("lockstep", "fsdp2", must=2),
             speed("lockstep", "lockstep-unthrottled", aim=0.9),
             Target("share of fsdp2's step spent waiting", fsdp_waiting),
+            memory("lockstep", "fsdp2", must=None),
+            replace(speed("lockstep-recomputing", "fsdp2"), what="recomputing, speed over fsdp2"),
+            replace(
+                memory("lockstep-recomputing", "fsdp2", must=None),
+                what="recomputing, memory over fsdp2",
+            ),
         ),
     ),
 }
@@ -168,7 +201,8 @@ TABLE = {
 
 def judge(row: Row, summaries: Summaries, machine: Line) -> Line:
     """A row passes if it meets its targets, and if results were compared and all agree."""
-    shown = {name: summaries[name] for name in row.contenders}
+    # A GPU has no contender with oneDNN.
+    shown = {name: summaries[name] for name in row.contenders if name in summaries}
     targets = [target.judge(shown, machine) for target in row.targets]
     verdicts = [summary["agrees"] for summary in shown.values() if "agrees" in summary]
     agree = all(verdicts) and (bool(verdicts) or len(shown) == 1)

@@ -1,4 +1,4 @@
-"""Finds the allocator and the micro-batch with which eager PyTorch is fastest on this machine.
+"""Finds the allocator, library and micro-batch with which eager PyTorch is fastest here.
 
 It tries them one after the other on a slice of the model, whose steps take a tenth of the time.
 """
@@ -41,6 +41,8 @@ def find_peer_settings(bench: Bench) -> Line:
     )
     recipe = bench.random_training(model, ROWS, ROW_LENGTH, bench.options.steps + 1)
     peer = bench.peer(recipe, micro_batch=MICRO_BATCHES[0])
+    if bench.options.device == "cpu":
+        peer = peer.given(library="mkl")
     measurements = Measurements(bench.options.patience)
 
     def fastest(candidates: dict[str, Contender]) -> str:
@@ -52,13 +54,17 @@ def find_peer_settings(bench: Bench) -> Line:
         return max(speeds, key=lambda name: speeds[name])
 
     choices = allocators() if bench.options.device == "cpu" else {"default": {}}
-    allocator = fastest({name: replace(peer, environment=env) for name, env in choices.items()})
-    peer = measurements.contenders[allocator]
-    sizes = {f"{allocator}, micro-batch {n}": peer.given(micro_batch=n) for n in MICRO_BATCHES[1:]}
+    leader = fastest({name: replace(peer, environment=env) for name, env in choices.items()})
+    if bench.options.device == "cpu":
+        onednn = measurements.contenders[leader].given(library="onednn")
+        leader = fastest({f"{leader}, onednn": onednn})
+    peer = measurements.contenders[leader]
+    sizes = {f"{leader}, micro-batch {n}": peer.given(micro_batch=n) for n in MICRO_BATCHES[1:]}
     best = measurements.contenders[fastest(sizes)]
     return {
         "micro_batch": best.options["micro_batch"],
         "environment": best.environment,
+        "library": best.options.get("library"),
         "tried": {
             name: line.get("fastest", line) for name, line in measurements.summaries().items()
         },

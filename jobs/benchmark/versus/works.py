@@ -16,8 +16,9 @@ ROW_LENGTH = 512
 
 
 def untuned(peer: Contender) -> Contender:
-    """With the system's allocator and the least memory, to show what its best settings bring."""
-    return once(replace(peer.given(micro_batch=1), environment={}))
+    """With MKL, the system's allocator and the least memory, to show what tuning brings."""
+    options = {name: value for name, value in peer.options.items() if name != "library"}
+    return once(replace(peer, options=options | {"micro_batch": 1}, environment={}))
 
 
 def fine_tune(bench: Bench) -> Contenders:
@@ -90,6 +91,7 @@ def bert(bench: Bench) -> Contenders:
 
 
 def generation(bench: Bench) -> Contenders:
+    """Its products have few rows, so the library that trains faster may not be the faster here."""
     batch = 8
     options = {
         "model": bench.inputs.chat_model,
@@ -99,10 +101,12 @@ def generation(bench: Bench) -> Contenders:
         "device": bench.options.device,
     }
     ours = Contender((str(bench.options.program), "generate"), options)
-    return {
-        "lockstep": ours.given(precision="fp32"),
-        "transformers": replace(bench.peer(options, script="generate_peer.py"), tolerance=0),
-    }
+    theirs = replace(bench.peer(options, script="generate_peer.py"), tolerance=0)
+    peers = {"transformers": theirs}
+    if bench.options.device == "cpu":
+        peers["transformers"] = theirs.given(library="mkl")
+        peers["transformers-onednn"] = theirs.given(library="onednn")
+    return {"lockstep": ours.given(precision="fp32")} | peers
 
 
 def of_family(bench: Bench, name: str, micro_batch: int) -> Contenders:
@@ -139,6 +143,7 @@ def two_nodes(bench: Bench) -> Contenders:
         "lockstep-unthrottled": ours,
         "fsdp2-unthrottled": fsdp,
         "lockstep": ours,
+        "lockstep-recomputing": ours.given(recompute="full"),
         "fsdp2": fsdp,
         "fsdp2-deferred": fsdp.given(engine="fsdp2-deferred"),
     }
