@@ -11,11 +11,13 @@ Usage: $0 [NAME] [OPTION...]
   checkpoint    Saves and resumes, beside the disk and PyTorch
   checks        What digests, logs and default checks cost
   data          How reading data scales
+  memory        Bytes a parameter, activations, and large models in little memory
   offload       Offload beside resident training
   projections   What plan projects for many GPUs
   report        The report of a long run
   routing       How far the routes of a mixture drift with the ranks, beside FSDP2
   scale         Growth with ranks and model size, and the plan's predictions
+  threads       Two threads beside one, on a busy machine
   tokenizer     Tokenising beside Hugging Face tokenizers
 
 NAME --help lists a benchmark's options.
@@ -36,12 +38,11 @@ case $name in
   compare)
     [[ " $* " != *" --device"[\ =]"cuda "* ]] || device=cuda
     [[ $device == cuda ]] || targets+=(kernel_rates)
-    [[ " $* " != *" --program"[\ =]* ]] || targets=()
     ;;
   data) "$checkout/modules/debian.sh" time >&2 ;;
   offload) targets+=(host_adamw) ;;
   tokenizer) targets=(encode_text) ;;
-  checkpoint | checks | projections | report | routing | scale) ;;
+  checkpoint | checks | memory | projections | report | routing | scale | threads) ;;
   *)
     echo "There is no benchmark '$name'." >&2
     usage >&2
@@ -49,6 +50,7 @@ case $name in
     ;;
 esac
 
+[[ " $* " != *" --program"[\ =]* ]] || targets=()
 ((${#targets[@]} == 0)) || "$checkout/modules/build.sh" "$device" "${targets[@]}" >&2
 if [[ $name == @(compare|routing) ]]; then
   "$checkout/modules/peers.sh" "$device" >&2

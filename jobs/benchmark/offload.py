@@ -17,9 +17,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from runs import BUILD, HERE, PROGRAM, Line, execute, parse_parts, write_rows
+from runs import BUILD, HERE, PROGRAM, Line, execute, parse_parts, print_verdicts, write_rows
 
-SPEED_TARGETS = {"host": 0.95, "disk": 0.85}
+# By case: the tier, and any options that change the recipe and so the digests.
+CASES: dict[str, tuple[str, ...]] = {
+    "none": ("none",),
+    "host": ("host",),
+    "disk": ("disk",),
+    "disk, int8 moments": ("disk", "--moments=int8"),
+}
+SPEED_TARGETS = {"none": 1, "host": 0.95, "disk": 0.85}
+DISK_SPEED_AIM = 0.95
+DISK_GB_PER_STEP_TARGETS = {"disk": 4.5, "disk, int8 moments": 3}
 DISK_PEAK_TARGET = 1000e6
 LARGE_PEAK_TARGET = 3e9
 
@@ -31,6 +40,10 @@ class Run:
     plan: Line
     resources: Line
 
+    def disk_gb_per_step(self) -> float:
+        moved = self.resources["moved"]
+        return float((moved["disk_read"] + moved["disk_written"]) / len(self.steps) / 1e9)
+
     def memory(self) -> Line:
         planned = self.plan["needs"]["host"]
         exact = self.plan["arenas"] == self.resources["arenas"]
@@ -39,6 +52,20 @@ class Run:
             "planned_mb": round(planned / 1e6),
             "plan_met": exact and abs(planned - self.peak_bytes) <= 0.05 * self.peak_bytes + 150e6,
         }
+
+
+def judge_step(line: Line) -> Line:
+    tier = CASES[line["offload"]][0]
+    fast = line["of_resident"] >= SPEED_TARGETS[tier]
+    if tier != "disk":
+        return {"met": fast}
+    most_moved = DISK_GB_PER_STEP_TARGETS[line["offload"]]
+    small = line["peak_mb"] * 1e6 < DISK_PEAK_TARGET
+    return {
+        "disk_gb_per_step_target": most_moved,
+        "met": fast and small and line["disk_gb_per_step"] <= most_moved,
+        "speed_aim_met": line["of_resident"] >= DISK_SPEED_AIM,
+    }
 
 
 @contextmanager
@@ -63,12 +90,14 @@ class Bench:
     cores: int
     rounds: int
 
-    def train(self, model: Path, rows: int, length: int, steps: int, tier: str) -> Run:
+    def train(
+        self, model: Path, rows: int, length: int, steps: int, tier: str, *recipe: str
+    ) -> Run:
         data = write_rows(self.folder / "rows.jsonl", model, rows * steps, length)
         options = [f"--model={model}", "--init=random", f"--data={data}", "--lr=1e-4"]
         options += [f"--global-batch={rows}", f"--micro-batch={rows}", f"--threads={self.cores}"]
         options += [f"--offload-optimizer={tier}", f"--offload-params={tier}", "--recompute=full"]
-        options += ["--offload-activations=none", f"--offload-dir={self.folder}"]
+        options += ["--offload-activations=none", f"--offload-dir={self.folder}", *recipe]
         [plan], _ = execute([PROGRAM, "plan", "--json", *options])
         out = self.folder / "run"
         options += ["--save-every=never"]
@@ -78,29 +107,32 @@ class Bench:
         return Run(lines, peak_bytes, plan, resources)
 
     def speeds(self, rows: int, length: int, steps: int) -> Iterator[Line]:
-        runs: dict[str, list[Run]] = {"none": [], "host": [], "disk": []}
+        runs: dict[str, list[Run]] = {case: [] for case in CASES}
+        digests: dict[tuple[str, ...], str] = {}
         for _ in range(self.rounds):
-            for tier, of_tier in runs.items():
-                of_tier.append(self.train(HERE, rows, length, steps, tier))
-        if len({run.steps[-1]["digest"] for of_tier in runs.values() for run in of_tier}) != 1:
-            sys.exit("the digests differ")
+            for case, of_case in runs.items():
+                of_case.append(self.train(HERE, rows, length, steps, *CASES[case]))
+                digest = of_case[-1].steps[-1]["digest"]
+                if digests.setdefault(CASES[case][1:], digest) != digest:
+                    sys.exit("the digests differ")
 
         # The first step has no update to wait for, and the last waits for two.
         seconds = {
-            tier: [step["seconds"] for run in of_tier for step in run.steps[1:-1]]
-            for tier, of_tier in runs.items()
+            case: [step["seconds"] for run in of_case for step in run.steps[1:-1]]
+            for case, of_case in runs.items()
         }
-        for tier, of_tier in runs.items():
-            median = statistics.median(seconds[tier])
-            largest = max(of_tier, key=lambda run: run.peak_bytes)
+        for case, of_case in runs.items():
+            median = statistics.median(seconds[case])
+            largest = max(of_case, key=lambda run: run.peak_bytes)
             waited = largest.resources["seconds_waited"]
             yield {
                 "step": f"{rows} x {length}",
-                "offload": tier,
-                "seconds": [round(s, 2) for s in (min(seconds[tier]), median, max(seconds[tier]))],
+                "offload": case,
+                "seconds": [round(s, 2) for s in (min(seconds[case]), median, max(seconds[case]))],
                 "tokens_per_second": round(rows * length / median, 1),
                 "of_resident": round(statistics.median(seconds["none"]) / median, 3),
                 "waited_per_step": round(sum(waited.values()) / steps, 2),
+                "disk_gb_per_step": round(largest.disk_gb_per_step(), 3),
                 **largest.memory(),
             }
 
@@ -120,10 +152,7 @@ class Bench:
         yield line
 
     def step(self) -> Iterator[Line]:
-        for line in self.speeds(4, 512, 6):
-            small = line["offload"] != "disk" or line["peak_mb"] * 1e6 < DISK_PEAK_TARGET
-            fast = line["of_resident"] >= SPEED_TARGETS.get(line["offload"], 1)
-            yield line | {"met": small and fast}
+        return (line | judge_step(line) for line in self.speeds(4, 512, 6))
 
     def small_step(self) -> Iterator[Line]:
         return self.speeds(1, 128, 8)
@@ -159,14 +188,9 @@ def main() -> int:
     parts = ["disk", "step", "small_step", "adamw", "large"]
     options = parse_parts(argparse.ArgumentParser(description=__doc__), parts, rounds=3)
 
-    met = True
     with tempfile.TemporaryDirectory(dir=options.folder) as name:
         bench = Bench(Path(name), options.cores, options.rounds)
-        for part in options.parts:
-            for line in getattr(bench, part)():
-                print(json.dumps(line), flush=True)
-                met = met and line.get("met", True) and line.get("plan_met", True)
-    return 0 if met else 1
+        return print_verdicts(line for part in options.parts for line in getattr(bench, part)())
 
 
 if __name__ == "__main__":

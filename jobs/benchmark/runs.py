@@ -7,7 +7,7 @@ import random
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,15 @@ def write_rows(path: Path, model: Path, count: int, length: int) -> Path:
     rows = [generator.choices(range(vocabulary), k=length) for _ in range(count)]
     path.write_text("".join(json.dumps({"input_ids": row}) + "\n" for row in rows))
     return path
+
+
+def print_verdicts(lines: Iterable[Line]) -> int:
+    """Prints each line as it comes, and returns the exit code: 1 if any missed its target."""
+    met = True
+    for line in lines:
+        print(json.dumps(line), flush=True)
+        met = met and line.get("met", True) and line.get("plan_met", True)
+    return 0 if met else 1
 
 
 def use_cores(count: int) -> None:

@@ -8,10 +8,14 @@ import pytest
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "jobs/benchmark"))
 
+import memory_state
+import trainer
 from versus.launch import Run
 from versus.machine import best_rates, limit_of
 from versus.measure import agreement
 from versus.rows import TABLE, judge
+
+import offload
 
 
 def ran(speed, peak=1, **more):
@@ -44,6 +48,49 @@ def test_a_row_is_held_to_its_fastest_peer():
 )
 def test_a_row_fails_if_it_is_slow_large_wrong_or_unmeasured(changes):
     assert not full_fine_tune(**changes)["passed"]
+
+
+@pytest.mark.parametrize(
+    ("fsdp2", "deepspeed", "passed"), [(100, 100, True), (99, 100, False), (100, 59, False)]
+)
+def test_sharding_takes_far_less_than_fsdp2_and_no_more_than_deepspeed(fsdp2, deepspeed, passed):
+    summaries = {"lockstep-zero3": ran(150, 60, agrees=True), "lockstep": ran(150)}
+    summaries |= {"eager": ran(100), "fsdp2": ran(90, fsdp2), "deepspeed": ran(90, deepspeed)}
+    assert judge(TABLE["sharded"], summaries, {})["passed"] == passed
+
+
+def test_gsm8k_is_held_to_its_smaller_peer():
+    summaries = {"lockstep": ran(300, 5), "padded": ran(100, 9, agrees=True)}
+    assert judge(TABLE["gsm8k"], summaries | {"packed": ran(200, 5)}, {})["passed"]
+    assert not judge(TABLE["gsm8k"], summaries | {"packed": ran(200, 4)}, {})["passed"]
+
+
+def test_generation_is_held_to_the_faster_library_of_those_that_a_device_has():
+    summaries = {"lockstep": ran(140), "transformers": ran(100, agrees=True)}
+    assert judge(TABLE["generation"], summaries, {})["passed"]
+    summaries["transformers-onednn"] = ran(120, agrees=True)
+    assert not judge(TABLE["generation"], summaries, {})["passed"]
+
+
+@pytest.mark.parametrize(("size", "met"), [(16.04, True), (16.06, False)])
+def test_state_is_the_growth_without_activations_to_a_tenth_of_a_byte(size, met):
+    case = memory_state.CASES["fp32"]
+    layer = 4 * 256 * 256 + 3 * 256 * 4096 + 2 * 256
+
+    def run(depth):
+        arenas = {"device": {"activations": depth * layer}, "host": {}}
+        peak = round(10**8 + depth * layer * (size + 1))
+        return trainer.Run([], peak, {"plan": {}, "arenas": arenas})
+
+    line = memory_state.judge(case, [run(depth) for depth in case.shape.depths])
+    assert (line["bytes_per_parameter"], line["met"]) == (size, met)
+
+
+@pytest.mark.parametrize(("case", "met"), [("disk", True), ("disk, int8 moments", False)])
+def test_narrow_moments_must_move_less_on_disk(case, met):
+    line = {"offload": case, "of_resident": 0.9, "peak_mb": 800, "disk_gb_per_step": 4}
+    verdict = offload.judge_step(line)
+    assert (verdict["met"], verdict["speed_aim_met"]) == (met, False)
 
 
 @pytest.mark.parametrize(
