@@ -1,4 +1,6 @@
 #include "model/model.hpp"
+#include <algorithm>
+#include <utility>
 
 namespace lockstep {
 namespace {
@@ -106,6 +108,30 @@ void stage_rotation(const Compute& compute, const Rotary& rotary, const MicroBat
 const Unit& Model::unit(int number) const {
   if (number < std::ssize(layers)) return *layers[number];
   return *head;
+}
+
+void Model::split_groups(
+    const std::function<bool(const TensorSpec&, const TensorSpec&)>& are_alike) {
+  std::vector<std::vector<GroupId>> parts_by_group;
+  for (std::vector<TensorId>& rest : std::exchange(groups, {})) {
+    std::vector<GroupId>& parts = parts_by_group.emplace_back();
+    while (!rest.empty()) {
+      const TensorSpec& first = tensors[rest.front()];
+      const auto others = std::stable_partition(
+          rest.begin(), rest.end(), [&](TensorId id) { return are_alike(first, tensors[id]); });
+      parts.push_back(static_cast<GroupId>(groups.size()));
+      groups.emplace_back(rest.begin(), others);
+      rest.erase(rest.begin(), others);
+    }
+  }
+  const auto renumber = [&](Unit& user) {
+    std::vector<GroupId> parts;
+    for (const GroupId whole : user.groups())
+      std::ranges::copy(parts_by_group[whole], std::back_inserter(parts));
+    user.set_groups(std::move(parts));
+  };
+  for (const auto& layer : layers) renumber(*layer);
+  renumber(*head);
 }
 
 Index Model::parameter_count() const {

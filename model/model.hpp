@@ -76,6 +76,9 @@ struct Model {
   /// Whether it is the embedding or the head's weights, which have a row for each token.
   bool is_token_table(const TensorSpec& tensor) const;
 
+  /// Divides each group, so that every part holds only tensors that are alike.
+  void split_groups(const std::function<bool(const TensorSpec&, const TensorSpec&)>& are_alike);
+
   /// Copies a micro-batch into `memory`, which needs `staging_bytes`, and derives its positions.
   DeviceBatch stage(const Compute& compute, const MicroBatch& batch, Carver memory) const;
   Index staging_bytes(BatchSize size) const;

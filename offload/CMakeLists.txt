@@ -1,5 +1,5 @@
 lockstep_library(lockstep_offload
-  SOURCES activity.cpp arena.cpp channel.cpp disk_file.cpp disk_queue.cpp mover.cpp processors.cpp
-          stream.cpp team.cpp timeline.cpp window.cpp
+  SOURCES activity.cpp arena.cpp channel.cpp disk_file.cpp disk_queue.cpp mover.cpp
+          stream.cpp timeline.cpp window.cpp
   PUBLIC lockstep_core Threads::Threads
-  PRIVATE OpenMP::OpenMP_CXX PkgConfig::uring PkgConfig::xxhash fmt::fmt)
+  PRIVATE PkgConfig::uring PkgConfig::xxhash fmt::fmt)

@@ -47,6 +47,12 @@ Extent Arena::zeros(Tier tier, const std::string& purpose, Index bytes) {
   return extent;
 }
 
+void Arena::rebook(Tier tier, const std::string& from, const std::string& to, Index bytes) {
+  if (bytes == 0) return;
+  footprint_[tier][from] -= bytes;
+  footprint_[tier][to] += bytes;
+}
+
 void Arena::seal(const std::string& folder) {
   const Index bytes = footprint_.total(Tier::disk);
   const Extent checksums =

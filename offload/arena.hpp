@@ -33,6 +33,8 @@ class Arena {
   /// Its contents are undefined.
   Extent allocate(Tier tier, const std::string& purpose, Index bytes);
   Extent zeros(Tier tier, const std::string& purpose, Index bytes);
+  /// Counts a part of what was allocated for one purpose under another.
+  void rebook(Tier tier, const std::string& from, const std::string& to, Index bytes);
   /// Reserves the disk's extents in a file in `folder`. Nothing can be allocated afterwards.
   void seal(const std::string& folder);
 

@@ -17,18 +17,33 @@ void Mover::fill(const Extent& device, unsigned char value) const {
 }
 
 void Mover::move(std::span<const Copy> copies, const Narrowing& narrowing) {
-  for (const auto& [from, to] : copies) {
-    if (!narrowing.narrow) {
-      start({from, to});
-      continue;
-    }
-    for (Index done = 0, written = 0; done < from.bytes; done += narrowing.stretch_bytes) {
-      const Index count = std::min(narrowing.stretch_bytes, from.bytes - done);
-      const Extent result = narrowing.narrow(link(), from.slice(done, count));
-      start({result, to.slice(written, result.bytes)});
-      written += result.bytes;
+  for (const Copy& copy : copies) narrowing.narrow ? start_narrowed(copy, narrowing) : start(copy);
+  finish_all();
+}
+
+void Mover::start_narrowed(const Copy& copy, const Narrowing& narrowing) {
+  const auto& [from, to] = copy;
+  const Extent& room = narrowing.room;
+  const bool arrives = from.tier != Tier::device;
+  const bool leaves = to.tier != Tier::device;
+  if (!arrives && !leaves) return narrowing.narrow(link(), from, to);
+  const Index stretch = arrives ? room.bytes : 2 * room.bytes;
+  for (Index done = 0; done < from.bytes; done += stretch) {
+    const Extent source = from.slice(done, std::min(stretch, from.bytes - done));
+    const Extent target = to.slice(done / 2, source.bytes / 2);
+    const Extent between = room.slice(0, arrives ? source.bytes : target.bytes);
+    if (arrives) {
+      start({source, between});
+      finish_all();
+      narrowing.narrow(link(), between, target);
+    } else {
+      narrowing.narrow(link(), source, between);
+      start({between, target});
     }
   }
+}
+
+void Mover::finish_all() {
   for (int later = 0; later < DiskQueue::depth; ++later) {
     finish((next_tag_ + later) % DiskQueue::depth);
   }

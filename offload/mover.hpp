@@ -9,12 +9,12 @@
 
 namespace lockstep {
 
-/// Shortens what a copy takes from the device, while it is still there.
+/// Halves what a copy moves, in the device's memory.
 struct Narrowing {
-  Index stretch_bytes = 0;
-  /// Gets the source's stretches in their order, and returns the device memory that holds the
-  /// result until the next call.
-  std::function<Extent(const DeviceLink&, const Extent&)> narrow = {};
+  /// Stands in for whichever end of the copy is not on the device.
+  Extent room = {};
+  /// Gets the source's stretches in their order.
+  std::function<void(const DeviceLink&, const Extent& from, const Extent& to)> narrow = {};
 };
 
 /// Copies between any two tiers on the calling thread. A copy that involves the disk goes piece by
@@ -26,7 +26,7 @@ class Mover {
   /// Copies between device and disk need `staging`.
   Mover(Arena& arena, bool staging);
 
-  /// With a `narrowing`, each destination is as long as what that makes of its source.
+  /// With a `narrowing`, each destination is half as long as its source.
   void move(std::span<const Copy> copies, const Narrowing& narrowing = {});
   void fill(const Extent& device, unsigned char value) const;
 
@@ -35,6 +35,8 @@ class Mover {
   void start(const Copy& copy);
   void start_piece(int tag, const Copy& piece);
   void finish(int tag);
+  void finish_all();
+  void start_narrowed(const Copy& copy, const Narrowing& narrowing);
   Extent staging(int tag, Index bytes) const;
   DiskQueue& disk();
   const DeviceLink& link() const { return link_.value(); }

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "model/core/processors.hpp"
 #include "model/core/random.hpp"
-#include "offload/processors.hpp"
 
 namespace lockstep {
 namespace {

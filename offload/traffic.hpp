@@ -21,14 +21,15 @@ struct Traffic {
   static Traffic of(const Copy& copy) {
     const Tier from = copy.from.tier;
     const Tier to = copy.to.tier;
-    if (from == Tier::device && to == Tier::device) return {.within_device = 2 * copy.to.bytes};
-    // A longer source is narrowed on the device first.
-    const Index bytes = copy.to.bytes;
+    const Index both = copy.from.bytes + copy.to.bytes;
+    if (from == Tier::device && to == Tier::device) return {.within_device = both};
+    // A longer source is narrowed on the device.
+    const Index bytes = from == Tier::device ? copy.to.bytes : copy.from.bytes;
     return {.to_device = to == Tier::device ? bytes : 0,
             .from_device = from == Tier::device ? bytes : 0,
             .disk_read = from == Tier::disk ? bytes : 0,
             .disk_written = to == Tier::disk ? bytes : 0,
-            .within_device = copy.from.bytes > bytes ? copy.from.bytes + bytes : 0};
+            .within_device = copy.from.bytes > copy.to.bytes ? both : 0};
   }
 
   void add(const Traffic& other, Index times = 1) {

@@ -1,11 +1,12 @@
 #include "offload/window.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 namespace lockstep {
 namespace {
 
-Index largest_pair(const std::vector<Index>& sizes) {
+Index largest_pair(std::span<const Index> sizes) {
   Index largest = 0;
   Index previous = 0;
   for (const Index size : sizes) {
@@ -25,20 +26,31 @@ bool covers(const Extent& outer, const Extent& inner) {
 
 }  // namespace
 
-Window::Window(CopyEngine& engine, const std::string& purpose, std::vector<Index> sizes, Tier home)
+Window::Window(CopyEngine& engine, const std::string& purpose, std::vector<Index> sizes, Tier home,
+               int apart)
     : sizes_(std::move(sizes)),
+      taking_turns_(static_cast<int>(sizes_.size()) - apart),
+      shared_bytes_(largest_pair(std::span(sizes_).first(taking_turns_))),
       poisons_(engine.arena().poisons()),
-      memory_(engine.arena().allocate(Tier::device, purpose, largest_pair(sizes_))),
+      memory_(engine.arena().allocate(
+          Tier::device, purpose, std::reduce(sizes_.end() - apart, sizes_.end(), shared_bytes_))),
       inward_(engine, home == Tier::disk),
       outward_(engine, home == Tier::disk) {}
 
 Extent Window::place_of(int item) const {
-  return memory_.slice(item % 2 == 0 ? 0 : memory_.bytes - sizes_[item], sizes_[item]);
+  if (item < taking_turns_)
+    return memory_.slice(item % 2 == 0 ? 0 : shared_bytes_ - sizes_[item], sizes_[item]);
+  return memory_.slice(std::reduce(&sizes_[taking_turns_], &sizes_[item], shared_bytes_),
+                       sizes_[item]);
+}
+
+bool Window::share_memory(int one, int other) const {
+  return overlap(place_of(one), place_of(other));
 }
 
 bool Window::is_overwritten_later(int item) const {
   for (int later = item + 1; later < std::ssize(sizes_); ++later) {
-    if (overlap(place_of(item), place_of(later))) return true;
+    if (share_memory(item, later)) return true;
   }
   return false;
 }
@@ -77,9 +89,10 @@ Event Window::clear(int item, const Extent& part) {
   return then(item, [&](const Event& free) { return inward_.fill(part, 0, free); });
 }
 
-Event Window::fetch(int item, std::vector<Copy> copies, const Event& stored) {
-  return then(item,
-              [&](const Event& free) { return inward_.copy(std::move(copies), free + stored); });
+Event Window::fetch(int item, std::vector<Copy> copies, const Event& stored, Narrowing narrowing) {
+  return then(item, [&](const Event& free) {
+    return inward_.copy(std::move(copies), free + stored, std::move(narrowing));
+  });
 }
 
 Event Window::release(int item, std::vector<Copy> copies, Narrowing narrowing) {

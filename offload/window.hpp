@@ -13,10 +13,13 @@ namespace lockstep {
 /// Whatever is started on an item runs after all that was started on its memory before.
 class Window {
  public:
-  /// `sizes` are in bytes, by item. `home` is the tier that items come from and go to.
-  Window(CopyEngine& engine, const std::string& purpose, std::vector<Index> sizes, Tier home);
+  /// `sizes` are in bytes, by item. `home` is the tier that items come from and go to. The
+  /// last `apart` items have memory of their own.
+  Window(CopyEngine& engine, const std::string& purpose, std::vector<Index> sizes, Tier home,
+         int apart = 0);
 
   Extent place_of(int item) const;
+  bool share_memory(int one, int other) const;
   /// Whether claiming any later item would overwrite this one.
   bool is_overwritten_later(int item) const;
 
@@ -28,7 +31,8 @@ class Window {
 
   /// These need a claimed item, and return their own end.
   Event clear(int item, const Extent& part);
-  Event fetch(int item, std::vector<Copy> copies, const Event& stored = {});
+  Event fetch(int item, std::vector<Copy> copies, const Event& stored = {},
+              Narrowing narrowing = {});
   Event release(int item, std::vector<Copy> copies, Narrowing narrowing = {});
   /// For other streams: `start` takes the event to start after, and returns its work's end.
   template <class Start>
@@ -53,6 +57,8 @@ class Window {
   Tenant& tenant(int item);
 
   std::vector<Index> sizes_;
+  int taking_turns_;
+  Index shared_bytes_;
   bool poisons_;
   Extent memory_;
   std::vector<Tenant> tenants_;

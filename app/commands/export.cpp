@@ -28,7 +28,7 @@ std::optional<Inputs> start_of(const Json& identity) {
   Options options;
   for (const std::string name :
        {"model", "init", "add-tokens", "seed", "task", "adapter", "adapter-brings", "lora-rank",
-        "lora-alpha", "lora-targets", "lora-tokens", "precision"}) {
+        "lora-alpha", "lora-targets", "lora-tokens", "precision", "quantize"}) {
     const Json value = field_of(recipe, name);
     if (!value.is_null())
       options.add(name, {value.is_string() ? value.get<std::string>() : value.dump()});
@@ -103,7 +103,10 @@ DType export_folder(const Path& source, const ExportOrder& order) {
   const DType dtype = order.dtype.value_or(stored);
   SmallFiles companions = companion_files(source, read_json_object(config), dtype);
   ExportForm::of(weights).add_to(companions);
-  if (is_adapter) companions[adapter_config_name] = read_bytes(source / adapter_config_name);
+  if (is_adapter) {
+    companions[adapter_config_name] = read_bytes(source / adapter_config_name);
+    declare_quantization(companions, field_of(read_json_object(config), "quantization_config"));
+  }
 
   const Path identity = source / "../identity.json";
   const std::optional<Inputs> start = is_too_narrow(dtype, stored) && is_present(identity)
@@ -147,8 +150,10 @@ void run_export(const Options& options) {
   const std::string base_model = options.has("model") ? options.text("model") : "";
   if (!base_model.empty() && !merges && !weights.is_checkpoint)
     throw InputError("--model needs --merge");
+  if (options.has("quantize") && !merges) throw InputError("--quantize needs --merge");
   const ExportOrder order{free_folder(options.text("out")),
-                          options.read<RunOptions>({"export-dtype"}).export_dtype, file_bytes};
+                          options.read<RunOptions>({"export-dtype"}).export_dtype, file_bytes,
+                          options.has("quantize") ? options.text("quantize") : ""};
   if (merges) {
     const DType dtype = export_merged(weights, base_model, order);
     return say(fmt::format("merged {} into {} in {}", weights.describe(), order.folder.string(),

@@ -23,9 +23,7 @@ void run_inspect(const Options& options) {
   CheckpointReader reader(checkpoint_to_inspect(options.path()));
   const Manifest& manifest = reader.manifest();
   reader.open_all_shards();
-  for (const std::string& state : manifest.states) {
-    reader.scan(state, [](const TensorSpec& /*tensor*/, std::span<const float> /*values*/) {});
-  }
+  for (const State& state : manifest.states) reader.scan(state.name);
 
   Index parameters = 0;
   Index bytes = 0;

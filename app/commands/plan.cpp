@@ -37,6 +37,13 @@ void run_plan(const Options& options) {
     source.add_token_rows(recipe);
     source.set_labels(recipe, data->label_names);
   }
+  // A folder may hold nothing but its config.
+  std::optional<SafetensorsReader> weights;
+  if (recipe.has_quantized_source && !recipe.random_init &&
+      SafetensorsReader::has_weights(source.path))
+    weights.emplace(source.path).expect_form(source.model.file_form);
+  source.settle_storage(recipe, weights ? &*weights : nullptr);
+  if (data) recipe.resolve_length(data->train.rows());
   Demand demand = Demand::of(recipe, source.model, true, layout, data ? &data->train : nullptr,
                              data && data->eval ? &*data->eval : nullptr);
   if (recipe.generates) {

@@ -68,6 +68,8 @@ SmallFiles companions_of(const Inputs& inputs, DType dtype) {
   if (scores_padding(inputs)) text_part_of(config)["pad_token_id"] = nullptr;
   SmallFiles files = model_files(inputs, config, dtype);
   if (recipe.lora.rank > 0) {
+    if (recipe.quantizes == true)
+      declare_quantization(files, quantization_config_of(recipe, config));
     // Random weights are in no folder.
     const std::string base =
         recipe.random_init ? "" : recipe.to_json().at("model").get<std::string>();

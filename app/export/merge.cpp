@@ -8,9 +8,9 @@
 #include "app/export/update_survival.hpp"
 #include "app/inputs/model_source.hpp"
 #include "app/terminal/console.hpp"
-#include "io/examples/workers.hpp"
 #include "io/weights/low_rank.hpp"
 #include "io/weights/model_folder.hpp"
+#include "model/core/team.hpp"
 #include "parallel/comm/affinity.hpp"
 
 namespace lockstep {
@@ -56,13 +56,15 @@ std::vector<std::string> labels_of(const Path& folder) {
   return labels;
 }
 
-Inputs inputs_to_merge(const Path& adapter, const std::string& base_model) {
+Inputs inputs_to_merge(const Path& adapter, const std::string& base_model,
+                       const std::string& quantize) {
   const std::string base =
       base_model.empty() ? AdapterConfig::read(adapter).base_model : base_model;
   if (base.empty()) throw InputError("the adapter names no base model, so give --model");
   Options options;
   options.add("model", {base});
   options.add("adapter", {adapter});
+  if (!quantize.empty()) options.add("quantize", {quantize});
   return Inputs::without_data(Recipe::read(options, Command::plan), labels_of(adapter));
 }
 
@@ -70,7 +72,7 @@ Inputs inputs_to_merge(const Path& adapter, const std::string& base_model) {
 
 DType merge_adapter(const Path& adapter_folder, const std::string& base_model,
                     const ExportOrder& order) {
-  const Inputs inputs = inputs_to_merge(adapter_folder, base_model);
+  const Inputs inputs = inputs_to_merge(adapter_folder, base_model, order.quantize);
   const Recipe& recipe = inputs.recipe;
   const Model& model = inputs.model;
   const AdapterWeights& adapter = inputs.adapter.value();
@@ -86,7 +88,7 @@ DType merge_adapter(const Path& adapter_folder, const std::string& base_model,
   std::map<std::string, const AdaptedWeight*> adapted;
   for (const AdaptedWeight& each : model.adapted_weights)
     adapted[model.tensors[each.weight].name] = &each;
-  Workers workers(even_share_of_processors(1));
+  resize_compute_team(even_share_of_processors(1));
   std::vector<float> values;
   for (const TensorSpec& weight : weights) {
     std::optional<Factors> factors;
@@ -99,7 +101,9 @@ DType merge_adapter(const Path& adapter_folder, const std::string& base_model,
       inputs.initial_weights(weight, first * columns, values);
       const bool measures =
           dtype != DType::fp32 && !adapter.holds(weight) && inputs.checkpoint.value().holds(weight);
-      if (measures) {
+      if (measures && weight.nf4) {
+        before = values;
+      } else if (measures) {
         before.resize(values.size());
         const auto read = [&](Index from, std::span<float> stored) {
           inputs.checkpoint.value().read(weight, from, stored);
@@ -107,7 +111,7 @@ DType merge_adapter(const Path& adapter_folder, const std::string& base_model,
         model.is_token_table(weight) ? inputs.new_rows.read(weight, first * columns, before, read)
                                      : read(first * columns, before);
       }
-      workers.for_each(factors ? rows : 0, [&](Index row) {
+      compute_team().run(factors ? rows : 0, [&](Index row) {
         add_low_rank_row(
             std::span(factors->left).subspan((first + row) * factors->rank, factors->rank),
             factors->right, scale, std::span(values).subspan(row * columns, columns));

@@ -11,6 +11,8 @@ struct ExportOrder {
   Path folder;
   std::optional<DType> dtype;  ///< By default one that keeps what was learned.
   Index file_bytes = ModelExport::usual_file_bytes;
+  std::string quantize =
+      {};  ///< For a merge, as it was typed. By default the base is as it was trained on.
 };
 
 /// Writes a whole model whose weights include a LoRA adapter, and returns their type. That is fp32

@@ -132,6 +132,7 @@ Inputs complete_inputs(Recipe recipe, OpenedModel opened, RecipeData data) {
     adapter.emplace(recipe.adapter).check(source.model, recipe.lora, source.new_rows.stored);
   }
   if (opened.weights) check_weights(*opened.weights, recipe, source);
+  source.settle_storage(recipe, opened.weights ? &*opened.weights : nullptr);
   std::optional<PromptSet> prompt_set;
   if (recipe.generates) prompt_set = PromptSet::read(recipe, source, data);
   if (!recipe.trains && data.eval) data.train = std::exchange(data.eval, std::nullopt).value();
@@ -242,12 +243,26 @@ Inputs Inputs::without_data(Recipe recipe, const std::vector<std::string>& label
 }
 
 void Inputs::initial_weights(const TensorSpec& tensor, Index first, std::span<float> values) const {
+  if (tensor.nf4) {
+    return read_decoded(tensor,
+                        std::bind_front(&Inputs::quantized_weights, this, std::cref(tensor)), first,
+                        values);
+  }
   const std::string module = module_of(tensor.name);
   if (!classifier_rows.empty() &&
       (module == "classifier" || module == "classifier.out_proj" || module == "score")) {
     return read_chosen_rows(*this, tensor, classifier_rows, first, values);
   }
   read_in_stored_order(*this, tensor, first, values);
+}
+
+void Inputs::quantized_weights(const TensorSpec& tensor, Index first,
+                               std::span<Nf4Block> blocks) const {
+  throw_if_stopping();
+  if (checkpoint && checkpoint->nf4_type_of(tensor))
+    return checkpoint->read_nf4(tensor, first, blocks);
+  quantizer.encode(tensor, std::bind_front(read_or_draw, std::cref(*this), std::cref(tensor)),
+                   first, blocks);
 }
 
 std::string Inputs::sample_of_weights() const {

@@ -6,6 +6,7 @@
 #include "app/inputs/chat_tokens.hpp"
 #include "app/inputs/model_source.hpp"
 #include "app/inputs/prompt_set.hpp"
+#include "app/inputs/quantization.hpp"
 #include "io/text/json.hpp"
 #include "io/weights/safetensors.hpp"
 #include "model/model.hpp"
@@ -29,12 +30,16 @@ struct Inputs {
   NewRows new_rows = {};
   std::vector<std::string> notes = {};  ///< How the model differs from its files.
 
+  mutable Quantizer quantizer = {};
+
   static Inputs read(Recipe recipe, const Slicing& slicing = {});
   /// The model and its weights alone. A classifier gets these `labels`.
   static Inputs without_data(Recipe recipe, const std::vector<std::string>& labels);
 
-  /// Elements of a tensor's initial value, from the adapter, the checkpoint or the seed.
+  /// Elements of a tensor's initial value, from the adapter, the checkpoint or the seed. Those of a
+  /// quantised one are as it decodes.
   void initial_weights(const TensorSpec& tensor, Index first, std::span<float> values) const;
+  void quantized_weights(const TensorSpec& tensor, Index first, std::span<Nf4Block> blocks) const;
   /// The narrowest type that keeps what is learned: the one that the run computes in, and fp32 for
   /// adapters, as PEFT keeps them.
   DType trained_dtype() const;

@@ -2,10 +2,12 @@
 
 #include <fmt/core.h>
 
+#include "app/inputs/quantization.hpp"
 #include "io/chat/text_encoder.hpp"
 #include "io/examples/token_files.hpp"
 #include "io/text/text.hpp"
 #include "io/weights/hub_cache.hpp"
+#include "parallel/engine/weight_storage.hpp"
 
 namespace lockstep {
 namespace {
@@ -91,6 +93,7 @@ ModelFolder ModelFolder::read(Recipe& recipe, const Slicing& slicing) {
       reading_json(folder / "config.json", [&] { return has_classifier(source.config); });
   source.slicing = slicing;
   follow_earlier_formats(recipe);
+  resolve_quantization(recipe, source.config);
   recipe.format.encoding.added_tokens = recipe.added_tokens;
   source.new_rows = NewRows::find(recipe, folder, vocabulary_in(source, recipe.task));
   if (recipe.lora.embedding.is_whole)
@@ -118,6 +121,11 @@ ModelFolder ModelFolder::read(Recipe& recipe, const Slicing& slicing) {
 
 void ModelFolder::add_token_rows(const Recipe& recipe) {
   if (!recipe.lora.tokens.empty()) model = build_for(recipe, *this, 2);
+}
+
+void ModelFolder::settle_storage(const Recipe& recipe, const SafetensorsReader* weights) {
+  if (recipe.quantizes == true) mark_quantized(model, config, weights);
+  group_by_storage(model, recipe.optimization());
 }
 
 void ModelFolder::set_labels(const Recipe& recipe, const std::vector<std::string>& names) {

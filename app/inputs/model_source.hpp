@@ -4,6 +4,7 @@
 #include "app/recipe/recipe.hpp"
 #include "io/examples/prepared_format.hpp"
 #include "io/text/json.hpp"
+#include "io/weights/safetensors.hpp"
 #include "model/model.hpp"
 
 namespace lockstep {
@@ -24,6 +25,8 @@ struct ModelFolder {
   void add_token_rows(const Recipe& recipe);
   /// A classifier's head, and the config that is exported with it, follow the labels of the data.
   void set_labels(const Recipe& recipe, const std::vector<std::string>& names);
+  /// Comes last. Marks what is quantised, and groups the tensors by how they are stored.
+  void settle_storage(const Recipe& recipe, const SafetensorsReader* weights);
 };
 
 /// In the order of its head's rows; none unless the config is a classifier's.

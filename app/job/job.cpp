@@ -64,6 +64,21 @@ void Job::start() {
   if (const std::string disk = engine_->describe_disk(); !disk.empty()) say("disk: " + disk);
 }
 
+bool Job::restart_unless_planned_for(const Progress& origin) {
+  const Recipe& recipe = inputs_.recipe;
+  const Demand& planned = plan().demand();
+  const DataOrder order = inputs_.data.order(recipe.global_batch, recipe.shuffle, recipe.seed);
+  if (!planned.follows_order ||
+      (recipe.steps <= planned.steps && order.position_after(origin.step) == origin.data))
+    return false;
+  if (leads()) say("the run goes on with other rows than were planned for, so it is planned again");
+  may_follow_order_ = false;
+  engine_.reset();
+  collectives_.reset();
+  start();
+  return true;
+}
+
 std::optional<Communicator> Job::restart_plainly() {
   engine_.reset();
   collectives_.reset();
@@ -86,7 +101,18 @@ RunPlan Job::plainest_plan() const {
     return RunPlan(demand(), layout, site);
   };
   const auto fewest = static_cast<int>(ceil_div(world_.size(), most_slowdown));
-  RunPlan plain = plan_for(fewest, {0, 1, 1, false, Tier::device, Tier::device, Tier::device});
+  RunPlan plain = plan_for(fewest, {0,
+                                    1,
+                                    1,
+                                    Recompute::none,
+                                    Tier::device,
+                                    Tier::device,
+                                    Tier::device,
+                                    false,
+                                    {},
+                                    1,
+                                    false,
+                                    false});
   if (plain.fits()) return plain;
   for (int ranks = fewest;; ranks = std::min(2 * ranks, world_.size())) {
     RunPlan open = plan_for(ranks, {.wave = 1, .has_disk = layout_.request.has_disk});
@@ -107,11 +133,21 @@ void Job::load(Groups which) {
   const auto read = [&](const TensorSpec& tensor, Index first, std::span<float> values) {
     inputs_.initial_weights(tensor, first, values);
     if (tensor.frozen && inputs_.checkpoint && inputs_.checkpoint->holds(tensor)) {
-      checksum += checksum_of(master_state, tensor, first, values);
+      checksum += checksum_of({std::string(master_state)}, tensor, first, std::as_bytes(values));
     }
     bar.advance(std::ssize(values));
   };
-  which == Groups::all ? engine_->load(read) : engine_->load_frozen(read);
+  const auto read_quantized = [&](const TensorSpec& tensor, Index first,
+                                  std::span<Nf4Block> blocks) {
+    inputs_.quantized_weights(tensor, first, blocks);
+    for (Index number = 0; inputs_.checkpoint && number < std::ssize(blocks); ++number) {
+      checksum += checksum_of({std::string(master_state)}, tensor, first + number * block_size,
+                              std::as_bytes(blocks.subspan(number, 1)));
+    }
+    bar.advance(std::ssize(blocks) * block_size);
+  };
+  which == Groups::all ? engine_->load(read, read_quantized)
+                       : engine_->load_frozen(read, read_quantized);
   auto sum = static_cast<std::int64_t>(checksum);
   engine_->shard_group().sum({&sum, 1});
   frozen_checksum_ = sum;
@@ -134,14 +170,15 @@ Demand Job::demand() const {
       inputs_.recipe.only_generates
           ? Demand::without_rows(inputs_.recipe, inputs_.model, layout_)
           : Demand::of(inputs_.recipe, inputs_.model, command_ == Command::train, layout_,
-                       &inputs_.data, inputs_.eval_data ? &*inputs_.eval_data : nullptr);
+                       &inputs_.data, inputs_.eval_data ? &*inputs_.eval_data : nullptr,
+                       may_follow_order_);
   if (inputs_.prompt_set) demand.add_generation(inputs_.prompt_set->settings);
   return demand;
 }
 
 void Job::make_plan() {
   const Demand wanted = world_.make_together([&] { return demand(); });
-  site_.count_process(wanted, layout_);
+  if (!plan_) site_.count_process(wanted, layout_);
   world_.together([&] { site_.survey_gpu(binding_.gpu_users, !binding_.nccl_obstacle); });
   site_.agree(world_);
   world_.together([&] { plan_.emplace(wanted, layout_, site_).require_fit(); });
@@ -179,6 +216,10 @@ void Job::describe() {
     if (command_ == Command::train && trained < inputs_.model.parameter_count()) {
       say(fmt::format("{} parameters are trained, and the others are frozen", trained));
     }
+    Index quantized = 0;
+    for (const TensorSpec& tensor : inputs_.model.tensors)
+      quantized += tensor.nf4 ? tensor.elements() : 0;
+    if (quantized > 0) say(fmt::format("{} parameters are stored in 4 bits, as NF4", quantized));
     describe_files(inputs_.recipe);
     if (!inputs_.recipe.only_generates)
       describe_data("data", inputs_.data, inputs_.recipe, inputs_.model);
@@ -214,6 +255,7 @@ nlohmann::ordered_json Job::resources() const {
     waited[awaited_names[i]] = waits_.seconds()[i];
   return {{"plan", plan_.value().to_json()},
           {"arenas", as_json(engine_->footprint())},
+          {"state_bytes_per_parameter", plan_.value().state_bytes_per_parameter()},
           {"peak_resident", peak_resident_bytes()},
           {"moved", as_json(engine_->traffic())},
           {"seconds_waited", waited}};

@@ -8,6 +8,7 @@
 #include "app/job/binding.hpp"
 #include "app/job/hosts.hpp"
 #include "app/planning/run_plan.hpp"
+#include "io/checkpoint/manifest.hpp"
 #include "parallel/engine/engine.hpp"
 
 namespace lockstep {
@@ -27,7 +28,10 @@ class Job {
 
   /// Plans, tests the kernels and collectives, and allocates. The engine then has no weights yet.
   void start();
-  /// Does the same anew, for the plainest layout that fits. That may leave some ranks without an
+  /// Memory follows the rows that the recipe's own order gives to each step. For a job that goes on
+  /// from elsewhere, this starts it anew, and says that its weights are gone.
+  bool restart_unless_planned_for(const Progress& origin);
+  /// Starts anew, for the plainest layout that fits. That may leave some ranks without an
   /// engine, and the rest are the returned participants, whose first is rank 0.
   std::optional<Communicator> restart_plainly();
   void load_initial_weights();
@@ -75,6 +79,7 @@ class Job {
   Waits waits_;
   std::unique_ptr<Engine> engine_;
   std::uint64_t frozen_checksum_ = 0;
+  bool may_follow_order_ = true;
 };
 
 }  // namespace lockstep

@@ -8,7 +8,6 @@
 #include "app/terminal/progress_bar.hpp"
 #include "app/terminal/stop_signals.hpp"
 #include "io/checkpoint/reader.hpp"
-#include "parallel/engine/trained_tensors.hpp"
 
 namespace lockstep {
 namespace {
@@ -78,27 +77,29 @@ Manifest restore(const Communicator& world, Engine& engine, const std::vector<Te
   CheckpointReader& reader = opened.value();
   const Manifest& manifest = reader.manifest();
   world.require_same(folder.string(), in_hex(checksum_of(manifest.to_text())));
-  const StateNames& states = engine.state_names();
+  Index bytes = 0;
   std::vector<Index> numbers;
   together([&] {
     accept(manifest);
     numbers = match_tensors(tensors, reader);
-    reader.require_states(states);
+    for (std::size_t id = 0; id < tensors.size(); ++id) {
+      if (tensors[id].frozen) continue;
+      reader.require_states(numbers[id], engine.optimization().states_of(tensors[id]));
+      bytes += engine.optimization().state_bytes(tensors[id]);
+    }
     if (world.rank() == 0) reader.require_all_shards();
   });
 
-  ProgressBar bar("resuming", count_elements(manifest.tensors) * std::ssize(states) /
-                                  engine.shard_group().size());
-  const auto read = [&](std::string_view state, TensorId tensor, Index first,
-                        std::span<float> values) {
+  ProgressBar bar("resuming", bytes / engine.shard_group().size());
+  const auto read = [&](const State& state, const Piece& piece, std::span<std::byte> values) {
     throw_if_stopping();
-    watch.run([&] { reader.read(state, numbers[tensor], first, values); });
+    watch.run([&] { reader.read(state.name, numbers[piece.tensor], piece.first, values); });
     bar.advance(std::ssize(values));
   };
   engine.restore(read, manifest.progress.updates, manifest.digest());
   engine.shard_group().sum(reader.sums());
   together([&] {
-    for (const std::string& state : states) reader.verify(state);
+    for (const State& state : manifest.states) reader.verify(state.name);
   });
   return manifest;
 }

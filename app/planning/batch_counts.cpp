@@ -33,19 +33,62 @@ std::vector<Index> sampled_counts(const Recipe& recipe, const Dataset& data) {
   return counts;
 }
 
+/// Whether it is worth looking at the lengths of so many rows, and quick. Those of a token file may
+/// each take a read from disk.
+bool has_lengths_to_look_at(const Dataset& data, double rows) {
+  const bool are_equal = data.counts().tokens == data.rows() * data.largest_batch(1).tokens;
+  return !are_equal && rows <= (data.mapped_tokens() > 0 ? 0x1p12 : 0x1p22);
+}
+
+Index tokens_in(const Dataset& data, std::span<const Index> rows) {
+  Index tokens = 0;
+  for (const Index row : rows) tokens += data.tokens_of(row);
+  return tokens;
+}
+
+void lower_to(BatchSize& bound, Index tokens) {
+  for (Index* each : {&bound.rows, &bound.tokens, &bound.longest_row})
+    *each = std::min(*each, tokens);
+}
+
+void count_all_steps(const Recipe& recipe, const Dataset& data, BatchCounts& counts) {
+  DataOrder order = data.order(recipe.global_batch, recipe.shuffle, recipe.seed);
+  std::vector<Index>& ranked = counts.ranked_tokens;
+  for (Index step = 1; step <= recipe.steps; ++step) {
+    std::span<const Index> rows = order.rows_of(step);
+    std::vector<Index> sizes = data.cut(rows, recipe.training_limit());
+    for (Index& size : sizes) {
+      const std::span<const Index> own = rows.first(size);
+      rows = rows.subspan(size);
+      size = tokens_in(data, own);
+    }
+    std::ranges::sort(sizes, std::greater());
+    ranked.resize(std::max(ranked.size(), sizes.size()), 1);
+    for (std::size_t i = 0; i < sizes.size(); ++i) ranked[i] = std::max(ranked[i], sizes[i]);
+  }
+  counts.most = std::ssize(ranked);
+  counts.planned = std::min(counts.planned, counts.most);
+  counts.fewest = std::min(counts.fewest, counts.most);
+  lower_to(counts.largest, ranked.front());
+}
+
 }  // namespace
 
-BatchCounts BatchCounts::of_step(const Recipe& recipe, const Dataset& data) {
+BatchCounts BatchCounts::of_step(const Recipe& recipe, const Dataset& data, bool may_follow_order) {
   const BatchLimit limit = recipe.training_limit();
   BatchCounts counts{std::min(recipe.global_batch, data.rows()), data.largest_batch(limit),
                      data.largest_batch(recipe.global_batch), data.largest_batch(1).tokens};
   set_count(counts, ceil_div(counts.rows, limit.rows_of(counts.row_tokens)));
-  if (data.group_size(limit)) return counts;
-  const std::vector<Index> sampled = sampled_counts(recipe, data);
-  counts.fewest = std::ranges::min(sampled);
-  counts.planned = std::ranges::max(sampled);
-  counts.mean = static_cast<double>(std::reduce(sampled.begin(), sampled.end())) /
-                static_cast<double>(sampled.size());
+  if (!data.group_size(limit)) {
+    const std::vector<Index> sampled = sampled_counts(recipe, data);
+    counts.fewest = std::ranges::min(sampled);
+    counts.planned = std::ranges::max(sampled);
+    counts.mean = static_cast<double>(std::reduce(sampled.begin(), sampled.end())) /
+                  static_cast<double>(sampled.size());
+  }
+  const double drawn = static_cast<double>(recipe.steps) * static_cast<double>(counts.rows);
+  if (may_follow_order && drawn > 0 && has_lengths_to_look_at(data, drawn))
+    count_all_steps(recipe, data, counts);
   return counts;
 }
 
@@ -73,7 +116,16 @@ BatchCounts BatchCounts::of_round(const Dataset& data, BatchLimit limit, Index c
   }
   most = std::min(most, count);
   const Index mean_rows = limit.rows_of(data.counts().tokens / data.rows());
-  const BatchSize each = data.largest_batch(limit);
+  BatchSize each = data.largest_batch(limit);
+  if (has_lengths_to_look_at(data, static_cast<double>(data.rows()))) {
+    Index tokens = 1;
+    for (Index next = 0; next < data.rows();) {
+      const std::vector<Index> rows = data.group_from(next, limit);
+      tokens = std::max(tokens, tokens_in(data, rows));
+      next += std::ssize(rows);
+    }
+    lower_to(each, tokens);
+  }
   BatchCounts counts{std::min(count * mean_rows, data.rows()),
                      each,
                      {most * each.rows, most * each.tokens, each.longest_row},

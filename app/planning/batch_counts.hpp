@@ -20,8 +20,12 @@ struct BatchCounts {
   double mean = 1;
   Index planned = 1;  ///< The most in the sample.
   Index most = 1;
+  std::vector<Index> ranked_tokens = {};  ///< As in `Workload`, if all steps were looked at.
 
-  static BatchCounts of_step(const Recipe& recipe, const Dataset& data);
+  /// If it `may_follow_order`, it looks at the rows that each step will get, unless they are too
+  /// many.
+  static BatchCounts of_step(const Recipe& recipe, const Dataset& data,
+                             bool may_follow_order = true);
   /// Of a step whose rows are as long as the recipe allows.
   static BatchCounts of_full_rows(const Recipe& recipe);
   /// Of a round that takes up to `count` micro-batches.

@@ -9,15 +9,15 @@ namespace lockstep {
 CheckpointSize CheckpointSize::of(const Workload& work, int ranks) {
   const Model& model = work.model;
   const Optimization& optimization = work.optimization.value();
-  CheckpointSize size{.files = ranks,
-                      .states = std::ssize(optimization.states()),
-                      .parameter_bytes = optimization.state_bytes()};
+  CheckpointSize size{.files = ranks};
   for (const std::vector<TensorId>& group : model.groups) {
     if (group.empty() || model.tensors[group.front()].frozen) continue;
     Index blocks = 0;
     for (const TensorId id : group) {
       blocks += ceil_div(model.tensors[id].elements(), block_size);
       size.parameters += model.tensors[id].elements();
+      size.value_bytes += optimization.state_bytes(model.tensors[id]);
+      size.states = std::max(size.states, std::ssize(optimization.states_of(model.tensors[id])));
     }
     size.tensors += std::ssize(group);
     // Each rank writes one stretch of a group, which the end of each tensor cuts again.
@@ -26,11 +26,9 @@ CheckpointSize CheckpointSize::of(const Workload& work, int ranks) {
   return size;
 }
 
-Index CheckpointSize::value_bytes() const { return parameters * parameter_bytes; }
-
 Index CheckpointSize::file_bytes() const {
   constexpr Index header_bytes_of_dataset = 512;
-  return value_bytes() + states * (tensors * block_bytes + pieces * header_bytes_of_dataset);
+  return value_bytes + states * (tensors * block_bytes + pieces * header_bytes_of_dataset);
 }
 
 Index CheckpointSize::bookkeeping_bytes() const {

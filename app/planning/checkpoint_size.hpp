@@ -10,12 +10,11 @@ struct CheckpointSize {
   Index parameters = 0;
   Index pieces = 0;  ///< At most.
   Index files = 0;
-  Index states = 0;
-  Index parameter_bytes = 0;  ///< Of all states of one parameter.
+  Index states = 0;  ///< The most of any tensor.
+  Index value_bytes = 0;
 
   static CheckpointSize of(const Workload& work, int ranks);
 
-  Index value_bytes() const;
   /// With headers and padding.
   Index file_bytes() const;
   /// The host memory that a rank takes to save or resume it, beside the save buffer.

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "app/planning/batch_counts.hpp"
-#include "parallel/engine/adamw_rule.hpp"
 
 namespace lockstep {
 namespace {
@@ -50,16 +49,14 @@ Index bytes_of_batches(const BatchCounts& counts) {
 
 }  // namespace
 
-Optimization optimization_of(const Recipe& recipe) { return adamw_optimization(recipe.adamw); }
-
 Demand Demand::of(const Recipe& recipe, const Model& model, bool trains, const Layout& layout,
-                  const Dataset* data, const Dataset* eval_data) {
+                  const Dataset* data, const Dataset* eval_data, bool may_follow_order) {
   const auto round_of = [&](const Dataset& evaluated) {
     return BatchCounts::of_round(evaluated, recipe.evaluation_limit(*model.objective),
                                  evaluation_round(layout.ranks));
   };
   const BatchCounts counts = data == nullptr ? BatchCounts::of_full_rows(recipe)
-                             : trains        ? BatchCounts::of_step(recipe, *data)
+                             : trains        ? BatchCounts::of_step(recipe, *data, may_follow_order)
                                              : round_of(*data);
   BatchSize largest = counts.largest;
   // A step holds the next one's micro-batches too, and so does an evaluation between two steps.
@@ -79,17 +76,20 @@ Demand Demand::of(const Recipe& recipe, const Model& model, bool trains, const L
   }
   const auto rows = static_cast<double>(counts.rows);
   const double step_tokens = mean_pass_of(recipe, model, rows, data).tokens;
-  return {{model, recipe.precision, largest,
-           trains ? std::optional(optimization_of(recipe)) : std::nullopt,
-           layout.has_gpu ? BackEnd::gpu : BackEnd::cpu},
+  Workload work{model, recipe.precision, largest,
+                trains ? std::optional(recipe.optimization()) : std::nullopt,
+                layout.has_gpu ? BackEnd::gpu : BackEnd::cpu};
+  work.ranked_tokens = counts.ranked_tokens;
+  work.most_micro_batches = counts.most;
+  return {work,
           counts.planned,
           data_bytes,
           mean_pass_of(recipe, model, rows / static_cast<double>(counts.planned), data),
           recipe.steps,
           data != nullptr ? ceil_div(data->rows(), recipe.global_batch) : 1,
-          counts.most,
           recipe.micro_batch_option(),
-          trains ? counts.describe(recipe, layout, step_tokens) : std::vector<std::string>{}};
+          trains ? counts.describe(recipe, layout, step_tokens) : std::vector<std::string>{},
+          !counts.ranked_tokens.empty()};
 }
 
 Demand Demand::without_rows(const Recipe& recipe, const Model& model, const Layout& layout) {

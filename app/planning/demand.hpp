@@ -7,26 +7,26 @@
 
 namespace lockstep {
 
-/// The one place where a recipe chooses its update rule.
-Optimization optimization_of(const Recipe& recipe);
-
 /// What a recipe asks of a job at its worst: for its longest rows and its fullest step.
 struct Demand {
   Workload work;
-  Index micro_batches;      ///< In a step over all ranks, or in a round of evaluation.
+  /// In a step over all ranks, or in a round of evaluation. It may be from a sample of steps.
+  Index micro_batches;
   Index data_bytes;         ///< Host memory of each rank for the rows, their order and two steps.
   PassLoad mean_pass = {};  ///< For estimates of time. It comes from counts, so no row is read.
   Index steps = 0;          ///< Of the run; 0 if they are not known.
   Index epoch_steps = 1;
-  /// Where the count varies, `micro_batches` is from a sample of steps. No step has more than this.
-  Index most_micro_batches = 1;
+
   const char* batch_option = "--micro-batch";  ///< The one that the recipe has.
   std::vector<std::string> notes = {};         ///< On the sizes of its micro-batches.
+
+  /// Whether it holds only for the rows that the recipe's own order gives to its `steps`.
+  bool follows_order = false;
 
   /// With no `data`, every row is taken to be as long as the recipe allows. It may read the lengths
   /// of rows, and throws if their file is damaged.
   static Demand of(const Recipe& recipe, const Model& model, bool trains, const Layout& layout,
-                   const Dataset* data, const Dataset* eval_data);
+                   const Dataset* data, const Dataset* eval_data, bool may_follow_order = true);
   static Demand without_rows(const Recipe& recipe, const Model& model, const Layout& layout);
 
   void add_generation(const GenerationSettings& settings);

@@ -30,14 +30,22 @@ void declare_placement(OptionList& list, LayoutRequest& request) {
            "Ranks that share one copy of the state (all, if --zero is given)");
   list.add("wave", request.wave, whole(1, Index{1} << 24),
            "Micro-batches that go through each layer together");
-  list.add("recompute", request.recompute, choice<bool>({{"none", false}, {"full", true}}),
-           "Repeat each layer's forward pass to save memory");
+  list.add(
+      "recompute", request.recompute,
+      choice<Recompute>({{"none", Recompute::none},
+                         {"selective", Recompute::selective},
+                         {"full", Recompute::full}}),
+      "Save memory by repeating the feed-forward networks, or each layer's whole forward pass");
   list.add("offload-optimizer", request.optimizer, offload_tier(),
            "Where optimizer state and gradients live");
   list.add("offload-params", request.weights, offload_tier(),
            "Where weights live between their uses");
   list.add("offload-activations", request.activations, offload_tier(),
            "Where activations await the backward pass");
+  list.add("compact-gradients", request.compact_gradients, boolean(),
+           "Keep integer sums only for the layers in flight; a step is then one wave");
+  list.add("compact-weights", request.compact_weights, boolean(),
+           "Keep no 16-bit copy of the weights, and round them at each use");
 }
 
 void declare_expert_ranks(OptionList& list, LayoutRequest& request) {
@@ -85,6 +93,8 @@ void Layout::declare(OptionList& list) {
            "Budget per rank, such as 40G (what the GPU has free)");
   list.add("host-memory", budgets[Tier::host], byte_size(),
            "Budget per rank for all of its RAM (its share of the job's)");
+  list.add("disk-space", budgets[Tier::disk], byte_size(),
+           "Budget per rank in --offload-dir (its share of the free space)");
   list.add("save-buffer", request.save_buffer_bytes, byte_size(),
            "Host memory for saving (16M; on a GPU, up to a whole snapshot)");
   declare_rates(list, rates);
@@ -108,8 +118,9 @@ Layout Layout::read(const Options& options, Command command, int ranks, int proc
   LayoutRequest& request = layout.request;
   require_possible_shards(options, request, ranks);
   // Scratch space is never assumed, since some nodes have none.
-  request.has_disk = !layout.offload_folder.empty() || request.optimizer == Tier::disk ||
-                     request.weights == Tier::disk || request.activations == Tier::disk;
+  request.has_disk = !layout.offload_folder.empty() || layout.budgets[Tier::disk] ||
+                     request.optimizer == Tier::disk || request.weights == Tier::disk ||
+                     request.activations == Tier::disk;
   if (layout.offload_folder.empty()) layout.offload_folder = temporary_folder();
 
   if (command != Command::train && command != Command::plan) return layout;
@@ -147,6 +158,8 @@ Settings settings_of(const Placement& placement) {
                         placement.recompute, homes.optimizer,      homes.weights,
                         homes.activations};
   request.expert_ranks = placement.expert_ranks;
+  request.compact_gradients = placement.compact_gradients;
+  request.compact_weights = placement.compact_weights;
   return settings_of(request);
 }
 

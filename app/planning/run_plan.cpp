@@ -91,7 +91,9 @@ std::string RunPlan::way_to(const Plan& plan) const {
   const Settings needed = settings_of(plan.placement);
   Settings changes;
   for (std::size_t i = 0; i < requested.size(); ++i) {
-    if (!requested[i].second.empty() && requested[i] != needed[i]) changes.push_back(needed[i]);
+    const bool is_moot = needed[i].first == "compact-weights" && demand_.work.dtype == DType::fp32;
+    if (!requested[i].second.empty() && requested[i] != needed[i] && !is_moot)
+      changes.push_back(needed[i]);
   }
   std::vector<std::string> steps;
   if (!changes.empty()) steps.push_back(as_typed(changes));
@@ -104,8 +106,11 @@ std::string RunPlan::way_to(const Plan& plan) const {
   }
   if (plan.placement.homes.uses(Tier::disk) &&
       (!layout_.request.has_disk || plan.shortfall[Tier::disk] > 0)) {
-    steps.push_back(fmt::format("--offload-dir DIR, a local folder with {} free for each rank",
-                                in_units(plan.needs[Tier::disk])));
+    steps.push_back(
+        layout_.budgets[Tier::disk]
+            ? fmt::format("--disk-space {}M", ceil_div(plan.needs[Tier::disk], Index{1} << 20))
+            : fmt::format("--offload-dir DIR, a local folder with {} free for each rank",
+                          in_units(plan.needs[Tier::disk])));
   }
   return fmt::format("{}", fmt::join(steps, " and "));
 }
@@ -114,6 +119,7 @@ std::optional<int> RunPlan::ranks_that_fit() const {
   constexpr int most_ranks = 1024;
   LayoutRequest request = layout_.request;
   request.wave = request.wave.value_or(1);
+  request.compact_gradients = request.compact_weights = std::nullopt;
   Resources more = site_.resources;
   for (more.ranks *= 2; more.ranks <= most_ranks; more.ranks *= 2) {
     if (Planner(demand_.work, demand_.micro_batches, more).choose(request).fits())
@@ -124,7 +130,7 @@ std::optional<int> RunPlan::ranks_that_fit() const {
 
 std::string RunPlan::reason_against(const Placement& plainer) const {
   Placement shortest = plainer;
-  if (!layout_.request.wave) shortest.wave = 1;
+  if (!layout_.request.wave && !plainer.compact_gradients) shortest.wave = 1;
   shortest.held_term_bytes = 0;
   const Plan other = planner_.assess(shortest);
   for (const Tier tier : all_tiers) {
@@ -135,7 +141,7 @@ std::string RunPlan::reason_against(const Placement& plainer) const {
   if (!planner_.assess(plainer).fits()) {
     return "it leaves room for a longer wave, which moves fewer bytes";
   }
-  return "it is estimated to be as fast or faster, and takes less memory";
+  return "it takes less memory, and is estimated to be about as fast or faster";
 }
 
 Settings RunPlan::reasons() const {
@@ -153,16 +159,25 @@ Settings RunPlan::reasons() const {
             [&](Placement& plainer) { plainer.homes.*home = Tier::device; });
   };
   explain("zero", !request.zero && chosen.zero > 1, [](Placement& plainer) { --plainer.zero; });
-  explain("recompute", !request.recompute && chosen.recompute,
-          [](Placement& plainer) { plainer.recompute = false; });
+  explain("recompute", !request.recompute && chosen.recompute != Recompute::none,
+          [](Placement& plainer) {
+            plainer.recompute =
+                plainer.recompute == Recompute::full ? Recompute::selective : Recompute::none;
+          });
   explain_tier("offload-optimizer", request.optimizer, &Homes::optimizer);
   explain_tier("offload-params", request.weights, &Homes::weights);
   explain_tier("offload-activations", request.activations, &Homes::activations);
+  explain("compact-gradients", !request.compact_gradients && chosen.compact_gradients,
+          [](Placement& plainer) { plainer.compact_gradients = false; });
+  explain("compact-weights", !request.compact_weights && chosen.compact_weights,
+          [](Placement& plainer) { plainer.compact_weights = false; });
   if (!request.shard_size && chosen.zero > 0 && chosen.shard_size < layout_.ranks) {
     all.emplace_back("shard-size",
                      "smaller groups fit, and are estimated to wait less for the link");
   }
-  if (!request.wave && chosen.wave > 1) {
+  if (!request.wave && chosen.wave > 1 && chosen.compact_gradients) {
+    all.emplace_back("wave", "compact gradients need each step in one wave");
+  } else if (!request.wave && chosen.wave > 1) {
     const Index passes = planner_.own_micro_batches();
     const bool moves_each_wave = chosen.shards_gradients() || chosen.homes.offloads();
     const char* gain = plan_.footprint[Tier::device].contains("gradient terms")
@@ -220,8 +235,12 @@ std::vector<std::string> RunPlan::describe() const {
         fmt::join(shares, ", ")));
   }
 
+  lines.push_back(
+      fmt::format("state: {:.2f} bytes a parameter, in weights, gradients and optimizer",
+                  state_bytes_per_parameter()));
+
   const Traffic moved = planner_.traffic(placement());
-  if (moved == Traffic{}) return lines;
+  if (moved == Traffic{.within_device = moved.within_device}) return lines;
   lines.push_back(fmt::format(
       "moved per step and rank: {} to the device, {} from it, {} read from disk, {} written, {} "
       "sent to other ranks in {} collectives of {} messages",
@@ -230,11 +249,23 @@ std::vector<std::string> RunPlan::describe() const {
   return lines;
 }
 
+double RunPlan::state_bytes_per_parameter() const {
+  Index bytes = 0;
+  for (const Tier tier : all_tiers) {
+    for (const auto& [purpose, share] : plan_.footprint[tier]) {
+      if (purpose == "weights" || purpose == "gradients" || purpose == "optimizer") bytes += share;
+    }
+  }
+  return static_cast<double>(bytes) * placement().shard_size /
+         static_cast<double>(demand_.work.model.parameter_count());
+}
+
 Object RunPlan::to_json() const {
   Object layout{{"device", layout_.has_gpu ? "cuda" : "cpu"}, {"threads", layout_.threads}};
   for (const auto& [name, value] : settings_of(placement())) {
     const bool is_number = std::isdigit(static_cast<unsigned char>(value.front())) != 0;
-    layout[with_underscores(name)] = is_number ? Object(std::stoll(value)) : Object(value);
+    layout[with_underscores(name)] =
+        is_number || value == "true" || value == "false" ? Object::parse(value) : Object(value);
   }
   Object why = Object::object();
   for (const auto& [name, reason] : reasons()) why[with_underscores(name)] = reason;
@@ -248,6 +279,7 @@ Object RunPlan::to_json() const {
   return {{"fits", plan_.fits()},
           {"ranks", layout_.ranks},
           {"parameters", demand_.work.model.parameter_count()},
+          {"state_bytes_per_parameter", state_bytes_per_parameter()},
           {"layout", layout},
           {"reasons", why},
           {"arenas", as_json(plan_.footprint)},

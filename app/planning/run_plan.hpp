@@ -24,6 +24,8 @@ class RunPlan {
 
   /// Lines for people.
   std::vector<std::string> describe() const;
+  /// On all tiers of a shard group, without activations and fixed buffers.
+  double state_bytes_per_parameter() const;
   nlohmann::ordered_json to_json() const;
 
  private:

@@ -39,10 +39,10 @@ ScaleLimits ScaleLimits::of(const RunPlan& plan) {
   const Demand& demand = plan.demand();
   const CheckpointSize checkpoint = CheckpointSize::of(plan.work(), plan.ranks());
   return {.micro_batches = demand.micro_batches,
-          .most_terms = demand.most_micro_batches * most_terms_of_a_pass(plan.work()),
+          .most_terms = demand.work.most_micro_batches * most_terms_of_a_pass(plan.work()),
           .checkpoint_pieces = checkpoint.pieces,
           .checkpoint_files = checkpoint.files,
-          .checkpoint_bytes = checkpoint.value_bytes()};
+          .checkpoint_bytes = checkpoint.value_bytes};
 }
 
 nlohmann::ordered_json ScaleLimits::to_json() const {

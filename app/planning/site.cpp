@@ -82,6 +82,10 @@ Site Site::survey(const Layout& layout, int node_ranks, Index held_bytes) {
     resources.budgets[Tier::disk] = site.file_system->free_bytes / users;
     site.sources[Tier::disk] = shared_by("the free space in " + layout.offload_folder, users);
   }
+  if (layout.budgets[Tier::disk]) {
+    resources.budgets[Tier::disk] = layout.budgets[Tier::disk];
+    site.sources[Tier::disk] = "--disk-space";
+  }
   return site;
 }
 

@@ -46,6 +46,10 @@ void ModelRecipe::declare_model(OptionList& list) {
   list.add("init", random_init, choice<bool>({{"pretrained", false}, {"random", true}}),
            "random needs only config.json")
       .by_default("pretrained");
+  list.add("quantize", quantizes, choice<bool>({{"none", false}, {"nf4", true}}),
+           "How LoRA's frozen matrices are stored (none, or as the model or adapter has them)")
+      .also_for(Command::export_model)
+      .recorded_if(quantizes == true || has_quantized_source);
   list.add("add-tokens", added_tokens,
            ValueType<std::vector<std::string>>{"A,...", parse_spellings, spellings_as_yaml},
            "New special tokens; their rows start from the mean of the others");
@@ -67,8 +71,9 @@ void ModelRecipe::declare_model(OptionList& list) {
 
 void ModelRecipe::settle_model(const Options& options, Command command) {
   // `eval --config run/recipe.yaml --model run/model` means the trained weights.
-  if (only_infers(command) && options.on_command_line("model") && !options.on_command_line("init"))
-    random_init = false;
+  if (!only_infers(command) || !options.on_command_line("model")) return;
+  if (!options.on_command_line("init")) random_init = false;
+  if (!options.on_command_line("quantize")) quantizes.reset();
 }
 
 }  // namespace lockstep

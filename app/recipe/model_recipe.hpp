@@ -15,6 +15,8 @@ struct ModelRecipe {
   std::string revision;  ///< On the hub, as an adapter names it; empty is the main branch.
   bool random_init = false;
   std::vector<std::string> added_tokens;  ///< Spellings, in the order in which they get ids.
+  std::optional<bool> quantizes;          ///< Until the model is read, it may be left open.
+  bool has_quantized_source = false;      ///< The model's folder, or the base of its adapter.
   Task task = Task::language_model;
   bool drops = false;
   std::optional<double> router_loss;

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "model/objectives/objective.hpp"
+#include "parallel/engine/adamw_rule.hpp"
 
 namespace lockstep {
 namespace {
@@ -79,6 +80,32 @@ double parse_spike_factor(const TypedValue& typed) {
   const double factor = value_types::real(Range::not_negative).parse(typed);
   if (factor > 0 && factor <= 1) typed.reject("a factor above 1, or 0 to skip nothing");
   return factor;
+}
+
+void declare_optimizer(OptionList& list, TrainingRecipe& recipe) {
+  using namespace value_types;
+  list.add("optimizer", recipe.uses_muon, choice<bool>({{"adamw", false}, {"muon", true}}),
+           "muon trains the layers' matrices, and leaves the rest to AdamW")
+      .by_default("adamw")
+      .omitted_at_default();
+  list.add(
+          "moments", recipe.moments,
+          choice<MomentType>(
+              {{"fp32", MomentType::fp32}, {"bf16", MomentType::bf16}, {"int8", MomentType::int8}}),
+          "How the optimizer's state is stored")
+      .by_default("fp32")
+      .omitted_at_default();
+  list.add("muon-momentum", recipe.muon.momentum, real(Range::fraction), "Muon's momentum")
+      .by_default("0.95")
+      .recorded_if(recipe.uses_muon);
+  list.add("muon-scaling", recipe.muon.matches_adamw,
+           choice<bool>({{"match-rms-adamw", true}, {"original", false}}),
+           "Whether Muon's updates have the size of AdamW's, so that one rate suits both")
+      .by_default("match-rms-adamw")
+      .recorded_if(recipe.uses_muon);
+  list.add("muon-lr", recipe.muon_peak_rate, real(Range::not_negative),
+           "Muon's own peak learning rate (--lr)")
+      .recorded_if(recipe.uses_muon);
 }
 
 void declare_update(OptionList& list, TrainingRecipe& recipe) {
@@ -157,8 +184,20 @@ void declare_precision(OptionList& list, TrainingRecipe& recipe) {
 void TrainingRecipe::declare_training(OptionList& list) {
   declare_steps(list, *this);
   declare_schedule(list, *this);
+  declare_optimizer(list, *this);
   declare_update(list, *this);
   declare_precision(list, *this);
+}
+
+Optimization TrainingRecipe::optimization() const {
+  const MomentStorage storage{moments, static_cast<std::uint64_t>(seed)};
+  Optimization chosen = adamw_optimization(adamw, storage);
+  if (!uses_muon) return chosen;
+  MuonSettings& settings = chosen.muon.emplace(muon);
+  if (muon_peak_rate) settings.rate_factor = *muon_peak_rate / schedule.peak;
+  settings.weight_decay = adamw.weight_decay;
+  settings.storage = storage;
+  return chosen;
 }
 
 BatchLimit TrainingRecipe::training_limit() const {

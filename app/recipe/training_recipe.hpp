@@ -5,6 +5,7 @@
 #include "model/core/loss_scale.hpp"
 #include "model/kernels/adamw.hpp"
 #include "model/schedule.hpp"
+#include "parallel/engine/update_rule.hpp"
 
 namespace lockstep {
 
@@ -26,6 +27,10 @@ struct TrainingRecipe {
   Schedule schedule;
   double warmup_ratio = 0;  ///< It becomes the schedule's steps of warm-up.
   AdamWSettings adamw;
+  MomentType moments = {};
+  bool uses_muon = false;
+  MuonSettings muon;  ///< Without what follows from the other options.
+  std::optional<double> muon_peak_rate;
   Decayed decayed = {};
   ClipWarmup clip_warmup;
   double spike_factor = 0;  ///< Of the gradient norm's level, over which a step is skipped.
@@ -38,6 +43,8 @@ struct TrainingRecipe {
   void declare_training(OptionList& list);
   void settle_training(const Options& options);
 
+  /// The one place where a recipe chooses its update.
+  Optimization optimization() const;
   BatchLimit training_limit() const;
   BatchLimit evaluation_limit(const Objective& objective) const;
   /// The one that sets those limits, with its dashes.

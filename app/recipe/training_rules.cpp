@@ -72,6 +72,14 @@ void TrainingRecipe::settle_training(const Options& options) {
     warmup_ratio = 0;
   }
   settle_floor(options, schedule);
+  for (const char* name : {"muon-momentum", "muon-scaling", "muon-lr"}) {
+    const bool is_overruled =
+        options.on_command_line("optimizer") && !options.on_command_line(name);
+    if (!uses_muon && options.has(name) && !is_overruled)
+      throw InputError(fmt::format("--{} needs --optimizer muon", name));
+  }
+  if (uses_muon && muon_peak_rate && schedule.peak == 0)
+    options.reject("lr", "a rate above 0, whose schedule --muon-lr follows");
   if (options.has("clip-warmup-steps") != options.has("clip-warmup-factor"))
     throw InputError("--clip-warmup-steps and --clip-warmup-factor need each other");
   settle_precision(options, precision);

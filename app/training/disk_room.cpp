@@ -62,10 +62,10 @@ std::optional<std::string> DiskRoom::require() const {
   constexpr Index file_bytes = 16384;
   Index checkpoint = companion_bytes + file_bytes;
   Index model = checkpoint;
-  const Index states = std::ssize(optimization_of(inputs.recipe).states());
+  const Optimization optimization = inputs.recipe.optimization();
   for (const TensorSpec& tensor : trained_tensors(inputs.model.tensors)) {
-    const Index state = round_up(tensor.elements(), block_size) * Index{sizeof(float)};
-    checkpoint += states * (state + description_bytes);
+    for (const State& state : optimization.states_of(tensor))
+      checkpoint += round_up(state.bytes_of(tensor.elements()), page_bytes) + description_bytes;
     model += tensor.elements() * size_of(options.export_dtype.value_or(DType::fp32));
   }
   if (inputs.checkpoint && inputs.recipe.lora.rank == 0) {

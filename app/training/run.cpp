@@ -199,12 +199,18 @@ Progress Run::start(const SmallFiles& companions) {
       for (const auto& [step, damage] : resumed->damaged) checkpoints_.protect(step);
     }
     take_folder(companions, progress.step);
+    has_new_data = resumed && !has_same_data(resumed->manifest.identity, identity_);
   });
+  if (world_.any(has_new_data)) progress.data = {};
+  if (resumed && job_.restart_unless_planned_for(progress)) {
+    restore_checkpoint(world_, job_.engine(), inputs.model.tensors,
+                       checkpoints_.of_step(progress.step), [](const Manifest& /*accepted*/) {});
+    job_.load_frozen_weights();
+  }
   require_shared_folder();
   on_leader([&] {
     if (resumed) {
       take_over(*resumed, loading);
-      has_new_data = !has_same_data(resumed->manifest.identity, identity_);
     } else if (record_.has_run) {
       say(fmt::format("{} has no checkpoint, so the run starts over; its logs move to earlier-logs",
                       options_.folder.string()));
@@ -218,7 +224,6 @@ Progress Run::start(const SmallFiles& companions) {
                       folder().last_logged_step() + 1, progress.step));
     }
   });
-  if (world_.any(has_new_data)) progress.data = {};
   return progress;
 }
 

@@ -28,29 +28,30 @@ Saver::Saver(const Communicator& world, Engine& engine, Setup setup)
       stored_numbers_(stored_numbers(setup.manifest.tensors)),
       job_(world.broadcast(random_token(), 0)) {
   setup.manifest.tensors = trained_tensors(std::move(setup.manifest.tensors));
-  setup.manifest.states = engine.state_names();
+  setup.manifest.set_states(std::bind_front(&Optimization::states_of, &engine.optimization()));
   setup_ = std::make_shared<Setup>(std::move(setup));
 }
 
 void Saver::start(const Progress& progress, bool is_suspect) {
   if (writing_) throw std::logic_error("a save was started before the last was written");
   std::vector<StoredPiece> pieces;
-  Index elements = 0;
+  Index bytes = 0;
   for (const Piece& piece : engine_.saves().saved_pieces()) {
     pieces.push_back({stored_numbers_[piece.tensor], piece.first, piece.count});
-    elements += piece.count;
+    const TensorSpec& tensor = setup_->manifest.tensors[stored_numbers_[piece.tensor]];
+    for (const State& state : engine_.optimization().states_of(tensor))
+      bytes += state.bytes_of(piece.count);
   }
   const auto writer =
       std::make_shared<ShardWriter>(setup_->checkpoints.partial(progress.step, job_), world_.rank(),
                                     setup_->manifest, std::move(pieces));
-  const auto bar =
-      std::make_shared<ProgressBar>("saving", elements * std::ssize(engine_.state_names()));
+  const auto bar = std::make_shared<ProgressBar>("saving", bytes);
   writing_ = {progress, writer, bar, is_suspect};
   expect_digest(last_digest_.first, last_digest_.second);
   const auto write = [writer, shown = std::weak_ptr(bar), numbers = stored_numbers_](
-                         std::string_view state, TensorId tensor, Index first,
-                         std::span<const float> values) {
-    writer->write(state, numbers[tensor], first, values);
+                         const State& state, const Piece& piece,
+                         std::span<const std::byte> values) {
+    writer->write(state.name, numbers[piece.tensor], piece.first, values);
     if (const auto live = shown.lock()) live->advance(std::ssize(values));
   };
   engine_.saves().start_save(

@@ -110,13 +110,17 @@ Verdict replay(Job& job, const Path& path, Index steps) {
   if (checkpoint.empty()) {
     job.load_initial_weights();
   } else {
-    const Manifest manifest = restore_checkpoint(world, job.engine(), job.inputs().model.tensors,
-                                                 checkpoint, [](const Manifest& /*any*/) {});
-    job.load_frozen_weights();
+    const auto restore = [&] {
+      return restore_checkpoint(world, job.engine(), job.inputs().model.tensors, checkpoint,
+                                [](const Manifest& /*any*/) {});
+    };
+    const Manifest manifest = restore();
     origin = manifest.progress;
     // Only the job's own record has the hash of all that its token files held.
     if (job.leads()) identity = run.value().of_job(origin.step + 1, "identity", identity);
     if (world.any(job.leads() && !has_same_data(manifest.identity, identity))) origin.data = {};
+    if (job.restart_unless_planned_for(origin)) restore();
+    job.load_frozen_weights();
     maker = {{"build", manifest.build}, {"processor", manifest.processor}};
   }
   const StepRecords records = take_steps(job, world, origin, steps);

@@ -24,7 +24,8 @@ Remedies nearer_homes(const JobTimes& times, Tier from, const char* to) {
                                    {"activations", homes.activations}}) {
     if (home == from) all.push_back(fmt::format("--offload-{} {} if it fits", name, to));
   }
-  if (homes.activations == from && !times.placement.recompute) all.emplace_back("--recompute full");
+  if (homes.activations == from && times.placement.recompute != Recompute::full)
+    all.emplace_back("--recompute full");
   return all;
 }
 
@@ -83,8 +84,9 @@ std::string explain_bottleneck(Spent kind, const JobTimes& times) {
   };
   switch (kind) {
     case Spent::compute:
-      return with("computing", {times.placement.recompute ? "--recompute none if it fits"
-                                                          : "more ranks or --threads"});
+      return with("computing",
+                  {times.placement.recompute != Recompute::none ? "--recompute none if it fits"
+                                                                : "more ranks or --threads"});
     case Spent::collectives: return with("waiting for collectives", less_traffic(times));
     case Spent::copies: return with("waiting for copies", nearer_homes(times, Tier::host, "none"));
     case Spent::disk: return with("waiting for the disk", nearer_homes(times, Tier::disk, "host"));

@@ -7,6 +7,8 @@
 #endif
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <charconv>
 #include <functional>
 #include <set>
@@ -18,10 +20,10 @@
 namespace lockstep {
 namespace {
 
-/// Those of a manifest that lists none. This is part of the format, whatever rules there are.
-StateNames unlisted_states() {
-  return {std::string(master_state), "first_moment", "second_moment"};
-}
+/// What every tensor has in version 1. This is part of the format, whatever rules there are.
+States first_states() { return {{std::string(master_state)}, {"first_moment"}, {"second_moment"}}; }
+
+constexpr std::array state_type_names{"fp32", "bf16", "codes", "scales"};
 
 /// The manifest's first line, which holds the checksum of all the others.
 std::string checksum_line(std::string_view rest) {
@@ -35,11 +37,14 @@ bool matches_checksum(std::string_view text) {
 std::string version_line(Index version) { return fmt::format("\"format_version\": {},", version); }
 
 /// Whether damage has changed the number of the version alone.
-bool only_seems_newer(std::string text, Index version) {
+bool only_seems_newer(const std::string& text, Index version) {
   const std::size_t at = text.find(version_line(version));
-  return at != std::string::npos &&
-         matches_checksum(
-             text.replace(at, version_line(version).size(), version_line(checkpoint_version)));
+  for (Index known = 1; at != std::string::npos && known <= checkpoint_version; ++known) {
+    if (matches_checksum(
+            std::string(text).replace(at, version_line(version).size(), version_line(known))))
+      return true;
+  }
+  return false;
 }
 
 void require(bool holds, const std::string& problem) {
@@ -124,12 +129,30 @@ void require_every_element_once(const Manifest& manifest) {
   }
 }
 
-StateNames read_states(const Json& fields) {
-  StateNames states = fields.value("states", unlisted_states());
-  const std::set<std::string_view> distinct(states.begin(), states.end());
-  require(distinct.contains(master_state), "it has no master weights");
-  require(distinct.size() == states.size(), "it lists a state twice");
+States read_states(const Json& fields) {
+  States states;
+  std::set<std::string> distinct;
+  for (const Json& entry : fields.at("states")) {
+    const auto type = std::ranges::find(state_type_names, entry.at("type").get<std::string>());
+    require(type != state_type_names.end(), "a state has an unknown type");
+    states.push_back({entry.at("name"), static_cast<StateType>(type - state_type_names.begin())});
+    require(distinct.insert(states.back().name).second, "it lists a state twice");
+  }
+  require(!states.empty() && states.front() == State{std::string(master_state)},
+          "it has no master weights");
+  require(states.size() < 64, "it lists too many states");
   return states;
+}
+
+std::uint64_t read_held_states(const Json& entry) {
+  std::uint64_t held = 0;
+  for (const Json& number : entry.at("states")) {
+    require(whole_number(number) >= 0 && whole_number(number) < 64,
+            "a tensor has an unknown state");
+    held |= std::uint64_t{1} << whole_number(number);
+  }
+  require(held % 2 == 1, "a tensor has no master weights");
+  return held;
 }
 
 TensorSpec read_tensor(const Json& entry) {
@@ -159,19 +182,20 @@ Json parse_fields(const std::string& text,
 
 Index version_of(const std::string& text) {
   // That is where this release writes it, which saves a pass over a long text.
-  if (std::string_view(text)
-          .substr(text.find('\n') + 1)
-          .starts_with(version_line(checkpoint_version)))
-    return checkpoint_version;
+  for (Index known = 1; known <= checkpoint_version; ++known) {
+    if (std::string_view(text).substr(text.find('\n') + 1).starts_with(version_line(known)))
+      return known;
+  }
   return whole_number(
       parse_fields(text, [](const std::string&, const Json&) {}).at("format_version"));
 }
 
-Manifest from_text(const std::string& text) {
+Manifest from_text(const std::string& text, Index version) {
   Manifest manifest;
   const Json fields = parse_fields(text, [&](const std::string& list, const Json& entry) {
     if (list == "tensors") {
       manifest.tensors.push_back(read_tensor(entry));
+      if (version > 1) manifest.held_states.push_back(read_held_states(entry));
     } else {
       manifest.shards.push_back(StoredShard::from_json(entry));
     }
@@ -183,7 +207,9 @@ Manifest from_text(const std::string& text) {
   manifest.build = fields.at("build");
   manifest.processor = fields.at("processor");
   manifest.export_dtype = dtype_named(fields.at("export_dtype"));
-  manifest.states = read_states(fields);
+  manifest.states = version > 1 ? read_states(fields) : first_states();
+  for (const std::uint64_t held : manifest.held_states)
+    require(held >> manifest.states.size() == 0, "a tensor has an unknown state");
   require(!manifest.tensors.empty(), "it lists no tensor");
   require_every_element_once(manifest);
   return manifest;
@@ -195,15 +221,17 @@ std::string in_hex(std::uint64_t value) { return fmt::format("{:016x}", value); 
 
 std::uint64_t checksum_of(std::string_view bytes) { return XXH64(bytes.data(), bytes.size(), 0); }
 
-std::uint64_t checksum_of(std::string_view state, const TensorSpec& tensor, Index first,
-                          std::span<const float> values) {
+std::uint64_t checksum_of(const State& state, const TensorSpec& tensor, Index first,
+                          std::span<const std::byte> values) {
+  const Index step = state.bytes_of(block_size);
+  const bool is_master = state.name == master_state;
   std::uint64_t seed = tensor.key() + first / block_size;
   std::uint64_t sum = 0;
-  for (Index at = 0; at < std::ssize(values); at += block_size) {
-    const auto block = values.subspan(at, std::min(block_size, std::ssize(values) - at));
+  for (Index at = 0; at < std::ssize(values); at += step) {
+    const auto block = values.subspan(at, std::min(step, std::ssize(values) - at));
     // The weights take the digest's hash, and other states one that is several times as fast.
-    sum += state == master_state ? XXH64(block.data(), block.size_bytes(), seed++)
-                                 : XXH3_64bits_withSeed(block.data(), block.size_bytes(), seed++);
+    sum += is_master ? XXH64(block.data(), block.size(), seed++)
+                     : XXH3_64bits_withSeed(block.data(), block.size(), seed++);
   }
   return sum;
 }
@@ -247,9 +275,9 @@ Manifest Manifest::read(const Path& checkpoint) {
     reading_json(path, [&] {
       // The version comes first, since a newer one may have another kind of checksum.
       version = version_of(text);
-      require(version == checkpoint_version, "its format version is unknown");
+      require(version >= 1 && version <= checkpoint_version, "its format version is unknown");
       require(matches_checksum(text), "it does not match its checksum");
-      manifest = from_text(text);
+      manifest = from_text(text, version);
     });
     return std::move(manifest).value();
   } catch (const InputError& error) {
@@ -271,7 +299,7 @@ nlohmann::ordered_json Manifest::summary() const {
              {"overflows", progress.loss_scale->overflows}};
   }
   nlohmann::ordered_json fields{
-      {"format_version", checkpoint_version},
+      {"format_version", version()},
       {"step", progress.step},
       {"digest", in_hex(digest())},
       {"updates", progress.updates},
@@ -284,7 +312,10 @@ nlohmann::ordered_json Manifest::summary() const {
       {"processor", processor},
       {"export_dtype", name_of(export_dtype)}};
   if (!progress.data.drawn.empty()) fields["data_position"]["drawn"] = progress.data.drawn;
-  if (states != unlisted_states()) fields["states"] = states;
+  for (const State& state : version() > 1 ? states : States{}) {
+    fields["states"].push_back(
+        {{"name", state.name}, {"type", state_type_names[static_cast<std::size_t>(state.type)]}});
+  }
   fields.update(identity);
   return fields;
 }
@@ -300,8 +331,14 @@ std::string Manifest::to_text() const {
     text += entry.dump();
   };
   text += "\"tensors\": [";
-  for (const TensorSpec& tensor : tensors)
-    add_entry({{"name", tensor.name}, {"shape", tensor.shape}});
+  const bool lists_states = version() > 1;
+  for (Index tensor = 0; tensor < std::ssize(tensors); ++tensor) {
+    Json entry{{"name", tensors[tensor].name}, {"shape", tensors[tensor].shape}};
+    for (std::size_t state = 0; lists_states && state < states.size(); ++state) {
+      if (holds(tensor, state)) entry["states"].push_back(state);
+    }
+    add_entry(entry);
+  }
   text += "],\n\"shards\": [";
   for (const StoredShard& shard : shards) add_entry(shard.to_json());
   text += "]}\n";
@@ -310,11 +347,30 @@ std::string Manifest::to_text() const {
 }
 
 bool Manifest::has_state(std::string_view state) const {
-  return std::ranges::find(states, state) != states.end();
+  return std::ranges::find(states, state, &State::name) != states.end();
+}
+
+void Manifest::set_states(const std::function<States(const TensorSpec&)>& states_of) {
+  states.clear();
+  held_states.clear();
+  for (const TensorSpec& tensor : tensors) {
+    std::uint64_t& held = held_states.emplace_back();
+    for (const State& state : states_of(tensor)) {
+      if (!has_state(state.name)) states.push_back(state);
+      held |= std::uint64_t{1} << number_of(state.name);
+    }
+  }
+}
+
+Index Manifest::version() const {
+  const auto has_all = [&](std::uint64_t held) {
+    return std::popcount(held) == std::ssize(states);
+  };
+  return states == first_states() && std::ranges::all_of(held_states, has_all) ? 1 : 2;
 }
 
 std::size_t Manifest::number_of(std::string_view state) const {
-  const auto found = std::ranges::find(states, state);
+  const auto found = std::ranges::find(states, state, &State::name);
   if (found == states.end()) throw std::logic_error(fmt::format("no state is named {}", state));
   return found - states.begin();
 }

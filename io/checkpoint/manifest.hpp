@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -9,16 +10,16 @@
 #include "io/text/json.hpp"
 #include "model/core/levels.hpp"
 #include "model/core/loss_scale.hpp"
-#include "model/core/state_names.hpp"
+#include "model/core/state.hpp"
 #include "model/core/tensor_spec.hpp"
 
 namespace lockstep {
 
-/// The version that is written, and the newest that is read. docs/checkpoints.md has the format.
-inline constexpr Index checkpoint_version = 1;
+/// The newest version that is read or written. docs/checkpoints.md has the format.
+inline constexpr Index checkpoint_version = 2;
 inline constexpr const char* manifest_name = "manifest.json";
 
-/// By state, in the order of the manifest's.
+/// By state, in the order of the manifest's. That of a state which the tensor lacks is 0.
 using Checksums = std::vector<std::uint64_t>;
 
 /// A checkpoint whose files are not what was written.
@@ -65,7 +66,16 @@ struct Manifest {
   DType export_dtype = DType::fp32;
   std::vector<TensorSpec> tensors;  ///< Names and shapes only.
   std::vector<StoredShard> shards;
-  StateNames states = {};  ///< What is stored of every tensor.
+  States states = {};  ///< Those of all tensors together.
+  /// By tensor, with a bit for each of the `states` that it has. If it is empty, all have all.
+  std::vector<std::uint64_t> held_states = {};
+
+  void set_states(const std::function<States(const TensorSpec&)>& states_of);
+  bool holds(Index tensor, std::size_t state) const {
+    return held_states.empty() || (held_states[tensor] >> state & 1U) != 0;
+  }
+  /// The oldest that can hold it, so that as many releases as possible read it.
+  Index version() const;
 
   /// Throws Damage, or an input error for a newer version.
   static Manifest read(const Path& checkpoint);
@@ -82,8 +92,8 @@ struct Manifest {
 };
 
 /// A sum over blocks, so the checksums of a piece's parts add up to the piece's, however it is cut.
-std::uint64_t checksum_of(std::string_view state, const TensorSpec& tensor, Index first,
-                          std::span<const float> values);
+std::uint64_t checksum_of(const State& state, const TensorSpec& tensor, Index first,
+                          std::span<const std::byte> values);
 std::uint64_t checksum_of(std::string_view bytes);
 std::string in_hex(std::uint64_t value);
 

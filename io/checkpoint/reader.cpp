@@ -59,11 +59,23 @@ void CheckpointReader::require_all_shards() const {
   for (const StoredShard& shard : manifest_.shards) require_shard(shard);
 }
 
-void CheckpointReader::require_states(const StateNames& needed) const {
-  for (const std::string& state : needed) {
-    if (manifest_.has_state(state)) continue;
-    throw InputError(fmt::format("{} lacks the state {}, which the optimizer needs; it has {}",
-                                 folder_.string(), state, fmt::join(manifest_.states, ", ")));
+void CheckpointReader::require_states(Index tensor, const States& needed) const {
+  States held;
+  for (std::size_t state = 0; state < manifest_.states.size(); ++state) {
+    if (manifest_.holds(tensor, state)) held.push_back(manifest_.states[state]);
+  }
+  const auto in_words = [](const State& state) {
+    return state.name + (state.type == StateType::bf16 ? " in bf16" : "");
+  };
+  for (const State& state : needed) {
+    if (std::ranges::count(held, state) > 0) continue;
+    std::vector<std::string> names(held.size());
+    std::ranges::transform(held, names.begin(), in_words);
+    throw InputError(fmt::format(
+        "{} lacks the state {}, which the optimizer needs for {}; it has {}. A run cannot change "
+        "its "
+        "--optimizer or --moments",
+        folder_.string(), in_words(state), manifest_.tensors[tensor].name, fmt::join(names, ", ")));
   }
 }
 
@@ -79,7 +91,8 @@ const CheckpointReader::OpenShard& CheckpointReader::open(std::size_t number) {
   }
   file.prefer_direct_io();
   Places places = read_places(file.path(), shard, manifest_);
-  return opened.emplace(OpenShard{std::move(file), std::move(places)});
+  File cached = reading_contents([&] { return File::open(file.path()); });
+  return opened.emplace(OpenShard{std::move(file), std::move(cached), std::move(places)});
 }
 
 void CheckpointReader::open_all_shards() {
@@ -89,42 +102,49 @@ void CheckpointReader::open_all_shards() {
 SmallFiles CheckpointReader::small_files() { return read_small_files(open(0).file.path()); }
 
 void CheckpointReader::read(std::string_view state, Index tensor, Index first,
-                            std::span<float> values) {
+                            std::span<std::byte> values) {
+  const std::size_t number = manifest_.number_of(state);
+  const State& kind = manifest_.states[number];
+  const Index start = kind.bytes_of(first);
   for (const Entry& entry : entries_[tensor]) {
     const StoredPiece& piece = piece_of(entry);
-    const Index begin = std::max(first, piece.first);
-    const Index end = std::min(first + std::ssize(values), piece.first + piece.count);
-    if (begin < end) read_part(state, entry, begin, values.subspan(begin - first, end - begin));
+    const Index begin = std::max(start, kind.bytes_of(piece.first));
+    const Index end =
+        std::min(start + std::ssize(values), kind.bytes_of(piece.first + piece.count));
+    if (begin < end)
+      read_part(number, entry, std::max(first, piece.first),
+                values.subspan(begin - start, end - begin));
   }
 }
 
-void CheckpointReader::read_part(std::string_view state, const Entry& entry, Index first,
-                                 std::span<float> values) {
-  const std::size_t number = manifest_.number_of(state);
+void CheckpointReader::read_part(std::size_t state, const Entry& entry, Index first,
+                                 std::span<std::byte> values) {
+  const State& kind = manifest_.states[state];
   const OpenShard& shard = open(entry.shard);
+  const File& file = suits_direct_io(kind) ? shard.file : shard.cached_file;
   const StoredPiece& piece = piece_of(entry);
   const TensorSpec& tensor = manifest_.tensors[piece.tensor];
-  const Index place =
-      shard.places[number][entry.piece] + (first - piece.first) * Index{sizeof(float)};
-  const auto whole = values.first(values.size() / block_size * block_size);
-  const auto rest = values.subspan(whole.size());
-  reading_contents([&] { shard.file.read_at(place, std::as_writable_bytes(whole)); });
+  const Index start = shard.places[state][entry.piece];
+  const Index place = start + kind.bytes_of(first - piece.first);
+  const Index end = place + std::ssize(values);
+  // The page in which a piece ends is read whole.
+  const bool is_last = end == start + kind.bytes_of(piece.count);
+  const auto rest = values.last(is_last ? std::min(end % block_bytes, end - place) : 0);
+  reading_contents([&] { file.read_at(place, values.first(values.size() - rest.size())); });
   if (!rest.empty()) {
     Block last{};
-    reading_contents([&] {
-      shard.file.read_at(place + std::ssize(std::as_bytes(whole)),
-                         std::as_writable_bytes(std::span(last)));
-    });
-    std::copy_n(last.begin(), rest.size(), rest.begin());
-    if (std::ranges::any_of(std::as_bytes(std::span(last).subspan(rest.size())),
+    const std::span page = std::as_writable_bytes(std::span(last));
+    reading_contents([&] { file.read_at(end - end % block_bytes, page); });
+    std::ranges::copy(page.first(end % block_bytes).last(rest.size()), rest.begin());
+    if (std::ranges::any_of(page.subspan(end % block_bytes),
                             [](std::byte byte) { return byte != std::byte{0}; })) {
-      throw Damage(fmt::format("{}: expected zeros after {}/{}", shard.file.path().string(), state,
+      throw Damage(fmt::format("{}: expected zeros after {}/{}", file.path().string(), kind.name,
                                tensor.name));
     }
   }
-  const std::uint64_t checksum = checksum_of(state, tensor, first, values);
+  const std::uint64_t checksum = checksum_of(kind, tensor, first, values);
   const std::lock_guard lock(mutex_);
-  std::int64_t& sum = sums_[entry.first_sum + number];
+  std::int64_t& sum = sums_[entry.first_sum + state];
   sum = static_cast<std::int64_t>(sum + checksum);
 }
 
@@ -148,12 +168,16 @@ void CheckpointReader::scan(std::string_view state, const Visit& visit) {
   std::vector<Block> blocks(buffer_blocks);
   const std::span<float> buffer(reinterpret_cast<float*>(blocks.data()),
                                 buffer_blocks * block_size);
+  const std::size_t state_number = manifest_.number_of(state);
   for (Index number = 0; number < std::ssize(manifest_.tensors); ++number) {
+    if (!manifest_.holds(number, state_number)) continue;
     const TensorSpec& tensor = manifest_.tensors[number];
     for (Index first = 0; first < tensor.elements(); first += std::ssize(buffer)) {
       const auto values = buffer.first(std::min(std::ssize(buffer), tensor.elements() - first));
-      read(state, number, first, values);
-      visit(tensor, values);
+      read(state, number, first,
+           std::as_writable_bytes(values).first(
+               manifest_.states[state_number].bytes_of(std::ssize(values))));
+      if (visit) visit(tensor, values);
     }
   }
   verify(state);

@@ -22,20 +22,21 @@ class CheckpointReader {
   /// The source model's config and tokenizer.
   SmallFiles small_files();
 
-  /// Throws an input error that names the first of the `needed` states that it lacks.
-  void require_states(const StateNames& needed) const;
+  /// Throws an input error that names the first of the `needed` states that a tensor lacks.
+  void require_states(Index tensor, const States& needed) const;
 
   /// `first` is on a block boundary. Threads may call it at once, and it is fastest into
   /// page-aligned memory. The values may be trusted only after `verify`.
-  void read(std::string_view state, Index tensor, Index first, std::span<float> values);
+  void read(std::string_view state, Index tensor, Index first, std::span<std::byte> values);
   /// The checksums of what has been read. Those of readers that each read a part add up.
   std::span<std::int64_t> sums() { return sums_; }
   /// Needs sums in which every element of the state counts once.
   void verify(std::string_view state) const;
 
   using Visit = std::function<void(const TensorSpec&, std::span<const float>)>;
-  /// Reads all of a state in order, through a small buffer, and verifies it.
-  void scan(std::string_view state, const Visit& visit);
+  /// Reads all of a state in order, through a small buffer, and verifies it. Only an fp32 state may
+  /// be visited.
+  void scan(std::string_view state, const Visit& visit = {});
   /// Also checks the headers of the shards that no read has needed.
   void open_all_shards();
 
@@ -47,6 +48,7 @@ class CheckpointReader {
   };
   struct OpenShard {
     File file;
+    File cached_file;
     Places places;
   };
 
@@ -55,7 +57,7 @@ class CheckpointReader {
   }
   void require_shard(const StoredShard& shard) const;
   const OpenShard& open(std::size_t number);
-  void read_part(std::string_view state, const Entry& entry, Index first, std::span<float> values);
+  void read_part(std::size_t state, const Entry& entry, Index first, std::span<std::byte> values);
 
   Path folder_;
   Manifest manifest_;

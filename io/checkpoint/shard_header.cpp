@@ -59,7 +59,7 @@ void add_attribute(hid_t owner, const char* name, hid_t type, hid_t space, const
 }
 
 std::string dataset_name(const Manifest& manifest, std::size_t state, const StoredPiece& piece) {
-  return fmt::format("{}/{}", manifest.states[state], manifest.tensors[piece.tensor].name);
+  return fmt::format("{}/{}", manifest.states[state].name, manifest.tensors[piece.tensor].name);
 }
 
 Handle open_dataset(hid_t file, const std::string& name) {
@@ -72,9 +72,20 @@ void for_each_dataset(hid_t file, const StoredShard& shard, const Manifest& mani
                       const Visit& visit) {
   for (std::size_t state = 0; state < manifest.states.size(); ++state) {
     for (std::size_t piece = 0; piece < shard.pieces.size(); ++piece) {
+      if (!manifest.holds(shard.pieces[piece].tensor, state)) continue;
       visit(open_dataset(file, dataset_name(manifest, state, shard.pieces[piece])), piece, state);
     }
   }
+}
+
+/// HDF5 describes bf16 as the upper half of an fp32 number, so any reader converts it.
+Handle number_type(StateType stored) {
+  Handle type(H5Tcopy(stored == StateType::codes ? H5T_STD_U8LE : H5T_IEEE_F32LE));
+  if (stored != StateType::bf16) return type;
+  check(H5Tset_fields(type, 15, 7, 8, 0, 7));
+  check(H5Tset_precision(type, 16));
+  check(H5Tset_size(type, 2));
+  return type;
 }
 
 void describe_pieces(hid_t file, const StoredShard& shard, const Manifest& manifest) {
@@ -82,11 +93,14 @@ void describe_pieces(hid_t file, const StoredShard& shard, const Manifest& manif
   check(H5Pset_alloc_time(properties, H5D_ALLOC_TIME_LATE));
   check(H5Pset_fill_time(properties, H5D_FILL_TIME_NEVER));
   for (std::size_t state = 0; state < manifest.states.size(); ++state) {
-    make_group(file, manifest.states[state].c_str());
+    const State& kind = manifest.states[state];
+    make_group(file, kind.name.c_str());
+    const Handle type = number_type(kind.type);
     for (const StoredPiece& piece : shard.pieces) {
+      if (!manifest.holds(piece.tensor, state)) continue;
       const TensorSpec& tensor = manifest.tensors[piece.tensor];
-      const Handle dataset(H5Dcreate2(file, dataset_name(manifest, state, piece).c_str(),
-                                      H5T_IEEE_F32LE, row_of(piece.count), H5P_DEFAULT, properties,
+      const Handle dataset(H5Dcreate2(file, dataset_name(manifest, state, piece).c_str(), type,
+                                      row_of(kind.numbers_of(piece.count)), H5P_DEFAULT, properties,
                                       H5P_DEFAULT));
       add_attribute(dataset, "offset", H5T_NATIVE_INT64, scalar(), &piece.first);
       add_attribute(dataset, "shape", H5T_NATIVE_INT64, row_of(tensor.shape.size()),
@@ -114,15 +128,16 @@ void allocate(hid_t dataset) {
   check(H5Dwrite(dataset, H5T_NATIVE_FLOAT, scalar(), space, H5P_DEFAULT, &zero));
 }
 
-Index padded_bytes(const StoredPiece& piece) {
-  return ceil_div(piece.count, block_size) * block_bytes;
+Index padded_bytes(const State& state, const StoredPiece& piece) {
+  return round_up(state.bytes_of(piece.count), block_bytes);
 }
 
-Index place_of(hid_t dataset, const StoredPiece& piece, const StoredShard& shard) {
+Index place_of(hid_t dataset, const State& state, const StoredPiece& piece,
+               const StoredShard& shard) {
   const auto place = static_cast<Index>(H5Dget_offset(dataset));
   if (place < shard.header_bytes || place % block_bytes != 0 ||
-      place + padded_bytes(piece) > shard.bytes ||
-      H5Dget_storage_size(dataset) != piece.count * sizeof(float)) {
+      place + padded_bytes(state, piece) > shard.bytes ||
+      static_cast<Index>(H5Dget_storage_size(dataset)) != state.bytes_of(piece.count)) {
     throw hdf5::Failure("a dataset does not lie where the format puts it");
   }
   return place;
@@ -140,9 +155,10 @@ Places allocate_datasets(const Path& path, const StoredShard& shard, const Manif
       for (std::size_t number = first; number < std::min(first + most_gaps, shard.pieces.size());
            ++number) {
         const StoredPiece& piece = shard.pieces[number];
+        if (!manifest.holds(piece.tensor, state)) continue;
         const Handle dataset = open_dataset(file, dataset_name(manifest, state, piece));
         allocate(dataset);
-        places[state][number] = place_of(dataset, piece, shard);
+        places[state][number] = place_of(dataset, manifest.states[state], piece, shard);
       }
       file.close();
     }
@@ -156,7 +172,8 @@ Places lay_out_shard(const Path& path, StoredShard& shard, const Manifest& manif
                      const SmallFiles& files) {
   return with_hdf5("write", path, [&] {
     Handle header(H5Fcreate(path.c_str(), H5F_ACC_EXCL, H5P_DEFAULT, access_properties(1)));
-    add_attribute(header, "format_version", H5T_NATIVE_INT64, scalar(), &checkpoint_version);
+    const Index version = manifest.version();
+    add_attribute(header, "format_version", H5T_NATIVE_INT64, scalar(), &version);
     add_attribute(header, "step", H5T_NATIVE_INT64, scalar(), &step);
     describe_pieces(header, shard, manifest);
     store_small_files(header, files);
@@ -165,7 +182,10 @@ Places lay_out_shard(const Path& path, StoredShard& shard, const Manifest& manif
     const File plain = File::update(path);
     shard.bytes = shard.header_bytes = round_up(plain.size(), block_bytes);
     for (const StoredPiece& piece : shard.pieces) {
-      shard.bytes += std::ssize(manifest.states) * padded_bytes(piece);
+      for (std::size_t state = 0; state < manifest.states.size(); ++state) {
+        if (manifest.holds(piece.tensor, state))
+          shard.bytes += padded_bytes(manifest.states[state], piece);
+      }
     }
     Places places = allocate_datasets(path, shard, manifest);
     // HDF5 has written a zero to each dataset. Without those the room is claimed in one stretch.
@@ -197,7 +217,8 @@ Places read_places(const Path& path, const StoredShard& shard, const Manifest& m
     Places places(manifest.states.size(), std::vector<Index>(shard.pieces.size()));
     for_each_dataset(open_file(path, H5F_ACC_RDONLY), shard, manifest,
                      [&](hid_t dataset, auto piece, auto state) {
-                       places[state][piece] = place_of(dataset, shard.pieces[piece], shard);
+                       places[state][piece] =
+                           place_of(dataset, manifest.states[state], shard.pieces[piece], shard);
                      });
     return places;
   });

@@ -15,6 +15,9 @@ inline constexpr Index block_bytes = block_size * sizeof(float);
 /// zeros fill a last block.
 using Places = std::vector<std::vector<Index>>;
 
+/// A narrower state's blocks do not fill pages, so it goes through the page cache.
+inline bool suits_direct_io(const State& state) { return state.type == StateType::fp32; }
+
 /// Values that fill a block of their own, aligned for direct I/O.
 struct alignas(block_bytes) Block : std::array<float, block_size> {};
 

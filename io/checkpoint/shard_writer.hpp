@@ -16,7 +16,7 @@ class ShardWriter {
 
   void open(Index step, const SmallFiles& files);
   /// Takes a part of a piece, cut between blocks. It is fastest from page-aligned memory.
-  void write(std::string_view state, Index tensor, Index first, std::span<const float> values);
+  void write(std::string_view state, Index tensor, Index first, std::span<const std::byte> values);
   /// Returns once the file is on the storage device.
   void close();
 
@@ -30,6 +30,7 @@ class ShardWriter {
   std::vector<std::size_t> piece_of_tensor_;
   Places places_;
   std::optional<File> file_;
+  std::optional<File> cached_file_;
   std::mutex mutex_;
 };
 

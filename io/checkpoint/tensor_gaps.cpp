@@ -10,6 +10,21 @@
 namespace lockstep {
 namespace {
 
+/// Makes a number for each element of a state that lies at the start of `values`: a code counts as
+/// itself, and a scale for all of its span.
+void widen_in_place(StateType type, std::span<float> values) {
+  if (type == StateType::fp32) return;
+  const std::span<const std::byte> stored = std::as_bytes(values);
+  for (Index i = std::ssize(values) - 1; i >= 0; --i) {
+    const auto byte = [&](Index at) { return std::to_integer<std::uint16_t>(stored[at]); };
+    if (type == StateType::bf16) {
+      values[i] = from_bf16(byte(2 * i) | byte(2 * i + 1) << 8U);
+    } else {
+      values[i] = type == StateType::codes ? byte(i) : values[i / span_size];
+    }
+  }
+}
+
 /// Reads a checkpoint and a model's folder alike.
 class ComparedSide {
  public:
@@ -41,7 +56,7 @@ class ComparedSide {
   const std::vector<TensorSpec>& tensors() const { return tensors_; }
   DType dtype() const { return dtype_; }
   bool is_checkpoint() const { return checkpoint_.has_value(); }
-  const StateNames& stored_states() const { return checkpoint_.value().manifest().states; }
+  const States& stored_states() const { return checkpoint_.value().manifest().states; }
   bool has_state(std::string_view state) const {
     return checkpoint_ ? checkpoint_->manifest().has_state(state) : state == master_state;
   }
@@ -49,7 +64,11 @@ class ComparedSide {
   /// Empty if it lacks the tensor or the state.
   std::vector<Index> shape_of(std::string_view state, const std::string& name) const {
     if (!has_state(state) || !numbers_.contains(name)) return {};
-    return tensors_[numbers_.at(name)].shape;
+    const Index number = numbers_.at(name);
+    if (checkpoint_ &&
+        !checkpoint_->manifest().holds(number, checkpoint_->manifest().number_of(state)))
+      return {};
+    return tensors_[number].shape;
   }
 
   /// The values last until the next call.
@@ -58,7 +77,12 @@ class ComparedSide {
     const Index room = std::ssize(buffer_) * block_size;
     const std::span values(buffer_.front().data(),
                            std::min(room, tensors_[number].elements() - first));
-    if (checkpoint_) checkpoint_->read(state, number, first, values);
+    if (checkpoint_) {
+      const State& kind = stored_states()[checkpoint_->manifest().number_of(state)];
+      checkpoint_->read(state, number, first,
+                        std::as_writable_bytes(values).first(kind.bytes_of(std::ssize(values))));
+      widen_in_place(kind.type, values);
+    }
     if (model_) model_->read(tensors_[number], first, values);
     return values;
   }
@@ -151,7 +175,7 @@ void compare_state(ComparedSides& sides, std::string_view state, TensorGaps& gap
       gaps.differing.push_back(gap);
       continue;
     }
-    for (Index first = 0; first < tensor.elements();) {
+    for (Index first = 0; !gap.shapes[0].empty() && first < tensor.elements();) {
       const std::span<float> a = sides[0].read(state, tensor.name, first);
       const std::span<float> b = sides[1].read(state, tensor.name, first);
       if (sides[0].dtype() == DType::fp32) round_as_exported(a, sides[1].dtype());
@@ -174,11 +198,11 @@ TensorGaps compare_tensors(const std::array<Path, 2>& folders) {
   compare_state(sides, master_state, gaps);
   if (!gaps.differing.empty() || !sides[0].is_checkpoint() || !sides[1].is_checkpoint())
     return gaps;
-  for (const std::string& state : sides[0].stored_states()) {
-    if (state != master_state) compare_state(sides, state, gaps);
+  for (const State& state : sides[0].stored_states()) {
+    if (state.name != master_state) compare_state(sides, state.name, gaps);
   }
-  for (const std::string& state : sides[1].stored_states()) {
-    if (!sides[0].has_state(state)) compare_state(sides, state, gaps);
+  for (const State& state : sides[1].stored_states()) {
+    if (!sides[0].has_state(state.name)) compare_state(sides, state.name, gaps);
   }
   return gaps;
 }

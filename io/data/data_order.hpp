@@ -15,6 +15,8 @@ struct DataPosition {
   Index epoch = 0;
   Index row = 0;
   std::vector<Index> drawn = {};  ///< In a mixture: the rows that each source has given so far.
+
+  bool operator==(const DataPosition&) const = default;
 };
 
 /// Which rows each step trains on, as a pure function of the recipe and the step.

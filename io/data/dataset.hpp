@@ -89,6 +89,8 @@ class Dataset {
   std::size_t section_of(Index row) const;
   std::vector<Index> examples_of(Index row) const;
   Index examples_in(std::span<const Index> rows) const;
+  /// With the closing tokens that its examples may get.
+  Index tokens_of(Index row) const;
 
   DataOrder order(Index global_batch, bool shuffle, std::uint64_t seed) const;
 
@@ -121,8 +123,7 @@ class Dataset {
   void require_unchanged_files(std::span<const Index> rows) const;
   bool lists_order() const;
   void find_first_without_target();
-  /// With the closing tokens that its examples may get.
-  Index tokens_of(Index row) const;
+
   /// In training, where a mixture draws rows by weight.
   double mean_row_tokens() const;
   BatchSize largest_row() const;

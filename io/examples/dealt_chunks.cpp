@@ -70,8 +70,8 @@ RecordChunk DealtChunks<Result>::next(RecordChunks& chunks) {
 template <class Result>
 std::vector<Result> DealtChunks<Result>::encode(const RecordChunk& chunk) {
   std::vector<Result> results(chunk.records.size());
-  workers_.for_each(std::ssize(results),
-                    [&](Index i) { results[i] = duties_.encode(chunk.records[i]); });
+  workers_.run(std::ssize(results),
+               [&](Index i) { results[i] = duties_.encode(chunk.records[i]); });
   return results;
 }
 

@@ -4,7 +4,7 @@
 
 #include "io/examples/reading_ranks.hpp"
 #include "io/examples/record_chunks.hpp"
-#include "io/examples/workers.hpp"
+#include "model/core/team.hpp"
 
 namespace lockstep {
 
@@ -43,7 +43,7 @@ class DealtChunks {
 
   const RecordEncoder& encoder_;
   const ReadingRanks& ranks_;
-  Workers workers_;
+  Team workers_;
   Duties duties_;
   Index bytes_ = 0;  ///< Of the records so far.
   double progress_ = 0;

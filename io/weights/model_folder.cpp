@@ -16,11 +16,6 @@ constexpr std::string_view template_folder = "additional_chat_templates";
 /// Stands for the slash after it, since the names of a checkpoint's small files cannot hold one.
 constexpr std::string_view folder_mark = ":";
 
-const char* torch_name(DType dtype) {
-  if (dtype == DType::fp32) return "float32";
-  return dtype == DType::bf16 ? "bfloat16" : "float16";
-}
-
 Path make_partial_folder(const Path& folder) {
   Path partial = folder.string() + ".partial";
   if (is_present(partial)) {
@@ -31,6 +26,11 @@ Path make_partial_folder(const Path& folder) {
 }
 
 }  // namespace
+
+const char* torch_name(DType dtype) {
+  if (dtype == DType::fp32) return "float32";
+  return dtype == DType::bf16 ? "bfloat16" : "float16";
+}
 
 SmallFiles companion_files(const Path& source, const Json& config, DType dtype,
                            const Path& tokenizer_folder) {
@@ -78,6 +78,13 @@ void declare_dtype(SmallFiles& companions, DType dtype) {
   // transformers loads the text model alone in the type that its own section names.
   if (field_of(config, "text_config").is_object())
     config["text_config"]["dtype"] = config["text_config"]["torch_dtype"] = torch_name(dtype);
+  companions["config.json"] = config.dump(2) + "\n";
+}
+
+void declare_quantization(SmallFiles& companions, const Json& settings) {
+  if (settings.is_null()) return;
+  Json config = parse_object(companions["config.json"]);
+  config["quantization_config"] = settings;
   companions["config.json"] = config.dump(2) + "\n";
 }
 

@@ -13,6 +13,9 @@
 
 namespace lockstep {
 
+/// As a config names it.
+const char* torch_name(DType dtype);
+
 /// The files that an export holds besides its weights: the source's tokenizer, generation settings
 /// and the code that its config names, and its config as transformers 4 and 5 both read it.
 SmallFiles companion_files(const Path& source, const Json& config, DType dtype,
@@ -21,6 +24,9 @@ SmallFiles companion_files(const Path& source, const Json& config, DType dtype,
 void write_small_files(const Path& folder, const SmallFiles& files);
 /// Makes their config declare another type.
 void declare_dtype(SmallFiles& companions, DType dtype);
+
+/// Makes it say how the base of an adapter was quantised, unless the `settings` are null.
+void declare_quantization(SmallFiles& companions, const Json& settings);
 
 /// Deletes a folder with all that is in it, unless it has been released.
 class ScratchFolder {

@@ -87,6 +87,59 @@ const char* stored_name(DType dtype) {
 SafetensorsReader::SafetensorsReader(const Path& folder, const std::string& stem)
     : folder_(folder) {
   for (const Path& path : weight_files(folder, stem)) add_file(path);
+  join_nf4_entries();
+}
+
+bool SafetensorsReader::has_weights(const Path& folder) {
+  return std::ranges::any_of(
+      std::array{"model.safetensors", "pytorch_model.bin"}, [&](const std::string& name) {
+        return is_present(folder / name) || is_present(folder / (name + ".index.json"));
+      });
+}
+
+void SafetensorsReader::join_nf4_entries() {
+  std::set<std::string> names;
+  for (const Named& entry : entries_) {
+    if (const auto name = Nf4Tensor::described_by(entry.first)) names.insert(*name);
+  }
+  for (const std::string& name : names) {
+    std::size_t file = 0;
+    const auto take = [&](const std::string& ending) -> std::optional<Nf4Tensor::Part> {
+      const auto taken = entries_.extract(name + ending);
+      if (taken.empty()) return std::nullopt;
+      if (ending.empty()) file = taken.mapped().file;
+      return Nf4Tensor::Part{&files_[taken.mapped().file], taken.mapped()};
+    };
+    const auto nf4 = std::make_shared<const Nf4Tensor>(name, take);
+    const Index bytes = nf4->shape()[0] * nf4->shape()[1] * size_of(nf4->dtype());
+    entries_.emplace(name, Entry{{stored_name(nf4->dtype()), nf4->shape(), 0, bytes}, file, nf4});
+  }
+}
+
+std::optional<DType> SafetensorsReader::nf4_type_of(const TensorSpec& tensor) const {
+  std::optional<DType> dtype;
+  for (const Source& source : sources_of(tensor)) {
+    const Nf4Tensor* nf4 = source.values == nullptr ? nullptr : source.values->second.nf4.get();
+    if (nf4 == nullptr || source.part.first % Nf4Block::run != 0 ||
+        dtype.value_or(nf4->dtype()) != nf4->dtype())
+      return std::nullopt;
+    dtype = nf4->dtype();
+  }
+  return dtype;
+}
+
+void SafetensorsReader::read_nf4(const TensorSpec& tensor, Index first,
+                                 std::span<Nf4Block> blocks) const {
+  std::ranges::fill(blocks, Nf4Block{});
+  for (const Source& source : sources_of(tensor)) {
+    const StoredPart& part = source.part;
+    const Index begin = std::max(first, part.first);
+    const Index end =
+        std::min(first + std::ssize(blocks) * block_size, part.first + part.elements());
+    if (begin < end)
+      source.values->second.nf4->read_blocks(begin - part.first, end - begin, blocks.data(),
+                                             begin - first);
+  }
 }
 
 void SafetensorsReader::add_file(const Path& path) {
@@ -141,7 +194,11 @@ StoredTensors SafetensorsReader::carried() const {
 void SafetensorsReader::read_bytes(const std::string& name, Index offset,
                                    std::span<std::byte> bytes) const {
   const Entry& entry = entries_.at(name);
-  files_[entry.file].read_at(entry.offset + offset, bytes);
+  if (!entry.nf4) return files_[entry.file].read_at(entry.offset + offset, bytes);
+  const DType dtype = entry.nf4->dtype();
+  std::vector<float> values(bytes.size() / size_of(dtype));
+  entry.nf4->read(offset / size_of(dtype), values);
+  for (Index i = 0; i < std::ssize(values); ++i) store_number(bytes.data(), dtype, i, values[i]);
 }
 
 std::vector<SafetensorsReader::Source> SafetensorsReader::sources_named(
@@ -153,6 +210,8 @@ std::vector<SafetensorsReader::Source> SafetensorsReader::sources_named(
   std::vector<Source> sources;
   for (const StoredPart& part : stored_parts(name, tensor.shape, form_)) {
     Source& source = sources.emplace_back(Source{part, find(part.name)});
+    source.is_turned =
+        source.values != nullptr && source.values->second.nf4 && tensor.role == Role::turned_layer;
     if (source.values != nullptr || part.stacking != StoredPart::Stacking::new_axis ||
         part.shape.size() != 2)
       continue;
@@ -206,6 +265,9 @@ void SafetensorsReader::check_entry(const Named& entry, const std::vector<Index>
 
 // MXFP4 has a row for each output, where the tensor has one for each input.
 void SafetensorsReader::check_source(const Source& source, Index members) const {
+  if (source.is_turned)
+    return check_entry(*source.values, {source.part.shape.back(), source.part.shape.front()},
+                       false);
   if (source.scales == nullptr)
     return check_entry(*source.values, source.part.stored_shape(members), false);
   const Index inputs = source.part.shape.front();
@@ -292,6 +354,7 @@ void SafetensorsReader::read_source(const Source& source, Index first,
   require_present(source);
   if (source.scales != nullptr) return read_mxfp4(source, first, values);
   const Entry& entry = source.values->second;
+  if (entry.nf4) return entry.nf4->read(first, values, source.is_turned);
   const StoredPart& part = source.part;
   const DType dtype = stored_type_named(entry.dtype).value();
   const File& file = files_[entry.file];

@@ -2,11 +2,13 @@
 
 #include <deque>
 #include <map>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "io/weights/bitsandbytes.hpp"
 #include "io/weights/stored_parts.hpp"
 #include "io/weights/stored_tensor.hpp"
 #include "model/core/tensor_spec.hpp"
@@ -22,6 +24,8 @@ class SafetensorsReader {
  public:
   /// The `stem` of a PEFT adapter's files is "adapter_model".
   explicit SafetensorsReader(const Path& folder, const std::string& stem = "model");
+
+  static bool has_weights(const Path& folder);
 
   /// Of every tensor in the files, by name.
   std::map<std::string, std::vector<Index>> shapes() const;
@@ -49,12 +53,19 @@ class SafetensorsReader {
   /// holds a tied tensor twice, the same in both.
   void read(const TensorSpec& tensor, Index first, std::span<float> values) const;
 
+  /// If the files have all of it as NF4: the type that it decodes to. `read` decodes it.
+  std::optional<DType> nf4_type_of(const TensorSpec& tensor) const;
+  /// Such a tensor's blocks as they are, from the weight `first` on.
+  void read_nf4(const TensorSpec& tensor, Index first, std::span<Nf4Block> blocks) const;
+
   /// The narrowest type that holds all these tensors as they are stored.
   DType common_dtype(const std::vector<TensorSpec>& tensors) const;
 
  private:
   struct Entry : StoredTensor {
     std::size_t file;
+    /// If it is quantised. The other fields then describe it as it decodes.
+    std::shared_ptr<const Nf4Tensor> nf4 = {};
   };
   using Named = std::pair<const std::string, Entry>;
 
@@ -63,9 +74,11 @@ class SafetensorsReader {
     StoredPart part;
     const Named* values = nullptr;
     const Named* scales = nullptr;
+    bool is_turned = false;  ///< bitsandbytes has a row for each output, even in GPT-2.
   };
 
   void add_file(const Path& path);
+  void join_nf4_entries();
   std::vector<Source> sources_named(const std::string& name, const TensorSpec& tensor) const;
   /// Under the first of its names that the files have, or else under its own.
   std::vector<Source> sources_of(const TensorSpec& tensor) const;

@@ -7,10 +7,10 @@
 
 #include "io/text/json.hpp"
 #include "model/core/random.hpp"
+#include "model/core/team.hpp"
 #include "model/kernels/back_end.hpp"
 #include "model/kernels/cpu/onednn.hpp"
 #include "model/model.hpp"
-#include "offload/team.hpp"
 #include "offload/timeline.hpp"
 #include "parallel/planning/peak_rate.hpp"
 

@@ -89,8 +89,9 @@ Projections TensorMaker::projections(const std::vector<std::string>& modules,
   for (std::size_t i = 0; i < modules.size(); ++i) {
     std::vector<Index> shape{outputs[i], inputs};
     if (inputs_first) std::ranges::reverse(shape);
-    all.layers.push_back({add(describe(modules[i] + ".weight", shape, initializer)), outputs[i],
-                          inputs, freezes(), inputs_first});
+    TensorSpec weight = describe(modules[i] + ".weight", shape, initializer);
+    weight.role = inputs_first ? Role::turned_layer : Role::layer;
+    all.layers.push_back({add(std::move(weight)), outputs[i], inputs, freezes(), inputs_first});
   }
   for (std::size_t i = 0; i < modules.size(); ++i) {
     if (has_bias) all.layers[i].bias = add(describe(modules[i] + ".bias", {outputs[i]}, {}));
@@ -103,6 +104,7 @@ Linear TensorMaker::router(const std::string& module, Index experts, bool has_bi
   const Index hidden = architecture_.hidden;
   Linear layer{parameter(module + ".weight", {experts, hidden}, usual_values()), experts, hidden,
                freezes()};
+  model_.tensors[layer.weight].role = Role::router;
   if (has_bias) layer.bias = parameter(module + ".bias", {experts}, {});
   if (targets_.take_router(module)) layer.adapter = adapt(module, layer);
   return layer;
@@ -117,6 +119,7 @@ TensorMaker::ExpertMaker TensorMaker::experts(const std::string& module, const M
       if (spec.stores_inputs_first) std::ranges::reverse(shape);
       Linear made{parameter(fmt::format("{}.{}{}", module, name, suffix), shape, usual_values()),
                   outputs, inputs, freezes(), spec.stores_inputs_first};
+      model_.tensors[made.weight].role = Role::expert;
       if (spec.has_biases)
         made.bias = parameter(fmt::format("{}.{}_bias{}", module, name, suffix), {outputs}, {});
       return made;
@@ -196,7 +199,8 @@ Adapter TensorMaker::adapt(const std::string& module, const Linear& layer, Index
                 .shape = {rows, columns},
                 .initializer = {.uniform_bound = bound},
                 .tied_name = "",
-                .may_be_new = true});
+                .may_be_new = true,
+                .role = Role::adapter});
   };
   const Adapter adapter{
       matrix("A", rank, layer.inputs, 1 / std::sqrt(static_cast<float>(layer.inputs))),

@@ -1,5 +1,6 @@
 lockstep_library(lockstep_core KOKKOS
-  SOURCES device.cpp gpus.cpp kokkos.cpp tensor_spec.cpp
+  SOURCES device.cpp gpus.cpp kokkos.cpp nf4.cpp processors.cpp team.cpp tensor_spec.cpp
+  PUBLIC Threads::Threads
   PRIVATE OpenMP::OpenMP_CXX PkgConfig::xxhash)
 # The simulated GPU of the tests takes the place of this file, so it is an object of its own.
 set_source_files_properties(device.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "model/core/errors.hpp"
+#include "model/core/team.hpp"
 
 #ifdef KOKKOS_ENABLE_OPENMP
 #include <omp.h>
@@ -36,7 +37,19 @@ void start_kokkos(int threads, int gpu) {
   arguments.disable_warnings = true;
   Kokkos::initialize(arguments);
 #endif
+  resize_compute_team(threads);
 }
+
+#ifndef KOKKOS_ENABLE_CUDA
+void run_on_compute_team(const char* label, Index count, Index grain,
+                         const std::function<void(Index, Index)>& task) {
+  if (!Kokkos::Profiling::profileLibraryLoaded()) return share_ranges(count, grain, task);
+  std::uint64_t kernel = 0;
+  Kokkos::Profiling::beginParallelFor(label, 0, &kernel);
+  share_ranges(count, grain, task);
+  Kokkos::Profiling::endParallelFor(kernel);
+}
+#endif
 
 void push_region(const char* name) {
   if (Kokkos::Profiling::profileLibraryLoaded()) Kokkos::Profiling::pushRegion(name);

@@ -37,13 +37,29 @@ auto without_waiting(const Policy& policy) {
                                        Kokkos::Experimental::WorkItemProperty::HintLightWeight);
 }
 
+#ifndef KOKKOS_ENABLE_CUDA
+/// A CPU's kernel, as Kokkos Tools see it. It runs on the `compute_team`, since an OpenMP loop
+/// waits for every thread, and so for the system whenever another process has taken a core.
+void run_on_compute_team(const char* label, Index count, Index grain,
+                         const std::function<void(Index, Index)>& task);
+#endif
+
 /// Runs `body(i)` for every i below `count`, in no particular order.
 template <class Bounds = Kokkos::LaunchBounds<>, class Body>
 void for_each_index(const ExecSpace& space, const char* label, Index count, const Body& body) {
+#ifdef KOKKOS_ENABLE_CUDA
   using Policy = Kokkos::RangePolicy<DeviceExecution, Kokkos::IndexType<Index>, Bounds>;
   submit_kernel([&space, label, count, body] {
     Kokkos::parallel_for(label, without_waiting(Policy(space.instance, 0, count)), body);
   });
+#else
+  submit_kernel([&space, label, count, body] {
+    const Index ranges = 4 * Index{space.instance.concurrency()};
+    run_on_compute_team(label, count, count / ranges + 1, [&](Index begin, Index end) {
+      for (Index index = begin; index < end; ++index) body(index);
+    });
+  });
+#endif
 }
 
 }  // namespace lockstep

@@ -75,6 +75,11 @@ LOCKSTEP_INLINE std::uint16_t to_fp16(float value) {
   return static_cast<std::uint16_t>(((bits >> 16) & 0x8000U) | result);
 }
 
+LOCKSTEP_INLINE float rounded_to(DType dtype, float value) {
+  if (dtype == DType::fp32) return value;
+  return dtype == DType::bf16 ? from_bf16(to_bf16(value)) : from_fp16(to_fp16(value));
+}
+
 LOCKSTEP_INLINE float load_number(const void* array, DType dtype, Index index) {
   if (dtype == DType::fp32) return static_cast<const float*>(array)[index];
   const std::uint16_t bits = static_cast<const std::uint16_t*>(array)[index];

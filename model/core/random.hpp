@@ -47,7 +47,8 @@ enum RandomPurpose : std::uint64_t {
   for_initial_weights = 1,
   for_data_order = 2,
   for_dropout = 3,
-  for_sampling = 4
+  for_sampling = 4,
+  for_rounding = 5
 };
 
 }  // namespace lockstep

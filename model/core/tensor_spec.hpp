@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,16 @@ struct Initializer {
   float uniform_bound = 0;  ///< If set, they are uniform between it and its negative instead.
 };
 
+/// What a matrix of weights belongs to. Tables, heads and all other tensors have no role.
+enum class Role {
+  none,
+  layer,
+  turned_layer,  ///< GPT-2's, which has a row for each input.
+  expert,
+  router,
+  adapter
+};
+
 struct TensorSpec {
   /// As in transformers. One expert's part of a stacked tensor ends with its number, as in `[3]`.
   std::string name;
@@ -35,6 +46,10 @@ struct TensorSpec {
   bool may_be_new = false;
   std::vector<std::string> other_names = {};  ///< What older and headless checkpoints call it.
   bool is_constant = false;  ///< It is saved with the weights, but gets no gradient and no decay.
+
+  Role role = Role::none;
+  /// If a frozen matrix is stored as NF4: the type that its decoded weights are rounded to.
+  std::optional<DType> nf4 = {};
 
   Index rows() const {
     Index count = 1;

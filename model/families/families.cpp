@@ -74,6 +74,22 @@ void check_class(const Config& config, const Architecture& architecture, Task ta
   }
 }
 
+void check_quantization(const Config& fields, const Architecture& architecture) {
+  if (!fields.has("quantization_config")) return;
+  const Config settings = fields.section("quantization_config");
+  const std::string method = settings.text("quant_method", "");
+  if (method == "mxfp4" && architecture.may_be_mxfp4) return;
+  if (method != "bitsandbytes") {
+    fields.reject("quantization_config", architecture.may_be_mxfp4
+                                             ? "MXFP4, bitsandbytes' NF4 or no quantisation"
+                                             : "bitsandbytes' NF4 or no quantisation");
+  }
+  if (settings.flag("load_in_8bit", false))
+    settings.reject("load_in_8bit", "false, since only NF4 is read");
+  if (settings.text("bnb_4bit_quant_type", "fp4") != "nf4")
+    settings.reject("bnb_4bit_quant_type", "nf4");
+}
+
 }  // namespace
 
 const nlohmann::json& text_part_of(const nlohmann::json& config) {
@@ -103,12 +119,7 @@ Model build_model(const nlohmann::json& config, const ModelChoices& choices) {
   check_class(fields, architecture, choices.task);
   if (fields.has("auto_map") && !architecture.may_have_own_code)
     fields.reject("auto_map", "no custom model code");
-  if (fields.has("quantization_config") &&
-      !(architecture.may_be_mxfp4 &&
-        fields.section("quantization_config").text("quant_method", "") == "mxfp4")) {
-    fields.reject("quantization_config",
-                  architecture.may_be_mxfp4 ? "MXFP4 or no quantisation" : "no quantisation");
-  }
+  check_quantization(fields, architecture);
   if (choices.task == Task::classify &&
       fields.text("problem_type", "single_label_classification") != "single_label_classification") {
     fields.reject("problem_type", "single_label_classification");

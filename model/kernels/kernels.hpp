@@ -9,12 +9,13 @@
 #include "model/core/device.hpp"
 #include "model/core/fixed_point.hpp"
 #include "model/core/matrix.hpp"
+#include "model/core/nf4.hpp"
 #include "model/kernels/activation.hpp"
-#include "model/kernels/adamw.hpp"
 #include "model/kernels/attention.hpp"
 #include "model/kernels/dropout.hpp"
 #include "model/kernels/recurrence.hpp"
 #include "model/kernels/routing.hpp"
+#include "model/kernels/updates.hpp"
 
 namespace lockstep {
 
@@ -116,14 +117,18 @@ struct Rounding {
   double* squares = nullptr;    ///< As from `block_squares`.
 };
 
-/// A run of one tensor's elements that starts on a block boundary.
-struct OptimizerSlice {
-  Index count = 0;
-  Fixed* gradient = nullptr;  ///< Left as zeros, ready for the next step.
-  float* master = nullptr;
-  float* first_moment = nullptr;
-  float* second_moment = nullptr;
-  Matrix compute;  ///< One row that receives the rounded weights; empty in fp32.
+/// Quantised weights, and the dense matrix that they become. Transposed, its columns are in their
+/// order.
+struct Nf4Decoding {
+  const Nf4Block* blocks = nullptr;
+  DType rounding = DType::fp32;  ///< See `TensorSpec::nf4`.
+  Operand out;
+
+  /// In `out`, of the weight with this number.
+  LOCKSTEP_INLINE Index place_of(Index weight) const {
+    const Index rows = out.matrix.rows;
+    return out.transposed ? weight % rows * out.matrix.columns + weight / rows : weight;
+  }
 };
 
 /// Every operation of a training step. All pointers are to device memory and all arithmetic is in
@@ -208,12 +213,18 @@ struct Kernels {
   void (*cross_entropy)(const ExecSpace&, Matrix logits, const Token* targets, float scale,
                         float* losses, Matrix gradient);
 
-  /// The sum of squares of each of `blocks` whole blocks, after rounding the totals to fp32. This
-  /// and the next three must give the bits of their twins in host/optimizer.hpp.
-  void (*block_squares)(const ExecSpace&, const Fixed* gradient, Index blocks, double* squares);
-  /// Runs beside the other kernels, for the thread that uses the link, and returns when complete.
+  // The rest must give the bits of their twins on the host.
+  void (*decode_nf4)(const ExecSpace&, const Nf4Decoding&);
+  /// The sum of squares of each of `blocks` whole blocks, after rounding the totals to fp32. They
+  /// are kept in `rounded`, unless that is null.
+  void (*block_squares)(const ExecSpace&, const Fixed* gradient, Index blocks, double* squares,
+                        float* rounded);
+  /// These two run beside the other kernels, for the thread that uses the link, and return when
+  /// they are complete. `out` is one row.
   void (*round_totals)(const DeviceLink&, const Rounding&);
-  void (*adamw)(const ExecSpace&, const AdamWStep&, const OptimizerSlice&);
+  void (*round_weights)(const DeviceLink&, const float* masters, Matrix out);
+  void (*adamw)(const ExecSpace&, const AdamWUpdate&);
+  void (*muon_direction)(const ExecSpace&, const DirectionUpdate&);
   /// XXH64 of each block, the last of which may be short, seeded with `seed` plus its number.
   void (*block_hashes)(const ExecSpace&, const float* values, Index count, std::uint64_t seed,
                        std::uint64_t* hashes);

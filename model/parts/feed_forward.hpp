@@ -13,6 +13,7 @@ class FeedForward : public Sublayer {
       : up_(std::move(up)), nonlinearity_(nonlinearity), down_(down) {}
 
   MemoryNeed memory_need(BatchSize size, Arithmetic arithmetic) const override;
+  bool is_cheap_to_repeat() const override { return true; }
   void forward(Pass pass, const Matrix& x, const Matrix& addend, const Matrix& y) const override;
   void backward(Pass pass, const Matrix& x, const Matrix& dy, const Matrix& dx) const override;
 

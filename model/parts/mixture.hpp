@@ -39,6 +39,7 @@ class BesideExperts : public Sublayer {
       : network_(std::move(network)), of_network_(of_network), of_experts_(of_experts) {}
 
   MemoryNeed memory_need(BatchSize size, Arithmetic arithmetic) const override;
+  bool is_cheap_to_repeat() const override { return true; }
   void forward(Pass pass, const Matrix& x, const Matrix& addend, const Matrix& y) const override;
   void backward(Pass pass, const Matrix& x, const Matrix& dy, const Matrix& dx) const override;
 

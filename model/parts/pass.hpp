@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "model/core/batch.hpp"
@@ -75,6 +76,10 @@ struct Pass : Compute {
   /// The second plane of a block's input: the sum of the experts before it.
   Matrix branch = {}, branch_gradient = {};
 
+  /// If it is given, what is `MemoryNeed::repeatable` lies here and not among the saved. It does
+  /// not outlast a call, so the backward pass computes it again.
+  std::optional<Carver> repeated = {};
+
   Matrix weight(TensorId id) const { return id < 0 ? Matrix{} : weights[id]; }
   /// It has no sums if the tensor is absent or frozen.
   Accumulator gradient(TensorId id) const { return id < 0 ? Accumulator{} : gradients[id]; }
@@ -90,6 +95,7 @@ struct CacheNeed {
 struct MemoryNeed {
   Index saved = 0;
   Index scratch = 0;
+  Index repeatable = 0;  ///< The part of `saved` that is cheapest to compute again.
 };
 
 }  // namespace lockstep

@@ -17,6 +17,8 @@ class Sublayer {
   virtual CacheNeed cache_need() const { return {}; }
   /// Whether it sends tokens to experts, which are units of their own.
   virtual bool routes() const { return false; }
+  /// Whether what it saves comes from plain products alone, whose cost does not grow with a row.
+  virtual bool is_cheap_to_repeat() const { return false; }
 
   /// y = addend + sublayer(x). An empty `y` asks for the saved activations alone.
   virtual void forward(Pass pass, const Matrix& x, const Matrix& addend, const Matrix& y) const = 0;

@@ -10,18 +10,23 @@ struct BlockMemory {
   /// is the input's place.
   std::vector<Matrix> streams{Matrix{}};
   std::vector<Carver> saved;  ///< By branch.
+  Index repeatable_bytes = 0;
   Matrix dy, given;
   Matrix router_input, d_router_input;
 
   BlockMemory(Carver& of_saved, Carver& scratch, const BlockParts& parts, Arithmetic arithmetic,
-              BatchSize size) {
+              BatchSize size, std::optional<Carver> repeated = {}) {
     const Index hidden = parts.branches.front().norm.columns;
     const std::size_t kept =
         parts.is_parallel ? 1 : parts.branches.size() + (parts.branching ? 1 : 0);
     while (streams.size() < kept)
       streams.push_back(of_saved.matrix(DType::fp32, size.tokens, hidden));
-    for (const Residual& branch : parts.branches)
-      saved.push_back(of_saved.region(branch.memory_need(size, arithmetic).saved));
+    for (const Residual& branch : parts.branches) {
+      const Index bytes = branch.memory_need(size, arithmetic).saved;
+      const bool is_cheap = branch.sublayer->is_cheap_to_repeat();
+      if (is_cheap) repeatable_bytes += bytes;
+      saved.push_back((is_cheap && repeated ? *repeated : of_saved).region(bytes));
+    }
     dy = carve_rounded(scratch, arithmetic.dtype, size.tokens, hidden);
     if (parts.is_parallel) given = scratch.matrix(DType::fp32, size.tokens, hidden);
     if (!parts.branching) return;
@@ -30,7 +35,8 @@ struct BlockMemory {
   }
 
   BlockMemory(Pass& pass, const BlockParts& parts, const Matrix& input)
-      : BlockMemory(pass.saved, pass.scratch, parts, pass.arithmetic(), pass.batch.size) {
+      : BlockMemory(pass.saved, pass.scratch, parts, pass.arithmetic(), pass.batch.size,
+                    pass.repeated) {
     streams.front() = plane(pass, input, 0);
     pass.branch = plane(pass, input, 1);
   }
@@ -86,13 +92,13 @@ void branch_off_backward(const Pass& pass, const Branching& branching, const Blo
 MemoryNeed TransformerBlock::memory_need(BatchSize size, Arithmetic arithmetic) const {
   Carver saved;
   Carver scratch;
-  [[maybe_unused]] const BlockMemory counted(saved, scratch, parts_, arithmetic, size);
+  const BlockMemory counted(saved, scratch, parts_, arithmetic, size);
   Index most = 0;
   for (const Residual& branch : parts_.branches)
     most = std::max(most, branch.memory_need(size, arithmetic).scratch);
   if (parts_.branching)
     most = std::max(most, parts_.branching->router.scratch_bytes(arithmetic, size.tokens));
-  return {saved.used(), scratch.used() + most};
+  return {saved.used(), scratch.used() + most, counted.repeatable_bytes};
 }
 
 void TransformerBlock::forward(Pass pass, const Matrix& input, const Matrix& output) const {
@@ -125,8 +131,11 @@ void TransformerBlock::backward(Pass pass, const Matrix& input, const Matrix& gr
     copy.is_wanted =
         i > 0 && !copy.room.empty() && !parts_.is_parallel && branch.place == NormPlace::before &&
         parts_.branches[i - 1].place == NormPlace::before && !parts_.branches[i - 1].scales(pass);
-    branch.backward(memory.pass_of(pass, i), memory.streams[parts_.is_parallel ? 0 : i],
-                    parts_.is_parallel ? memory.given : own, own, copy);
+    const Matrix& stream = memory.streams[parts_.is_parallel ? 0 : i];
+    if (pass.repeated && branch.sublayer->is_cheap_to_repeat())
+      branch.forward(memory.pass_of(pass, i), stream, stream, {});
+    branch.backward(memory.pass_of(pass, i), stream, parts_.is_parallel ? memory.given : own, own,
+                    copy);
   }
 }
 

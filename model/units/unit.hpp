@@ -19,6 +19,7 @@ class Unit {
   virtual ~Unit() = default;
 
   const std::vector<GroupId>& groups() const { return groups_; }
+  void set_groups(std::vector<GroupId> groups) { groups_ = std::move(groups); }
 
   /// Bytes that suffice for any micro-batch up to `size`.
   virtual MemoryNeed memory_need(BatchSize size, Arithmetic arithmetic) const = 0;

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "offload/processors.hpp"
+#include "model/core/processors.hpp"
 
 namespace lockstep {
 

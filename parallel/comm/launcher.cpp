@@ -15,7 +15,7 @@
 #include <cstdlib>
 #include <string>
 
-#include "offload/processors.hpp"
+#include "model/core/processors.hpp"
 #include "parallel/comm/pmix.hpp"
 
 namespace lockstep {

@@ -5,7 +5,7 @@
 
 #include <utility>
 
-#include "offload/processors.hpp"
+#include "model/core/processors.hpp"
 
 namespace lockstep {
 namespace {

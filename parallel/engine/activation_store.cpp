@@ -2,16 +2,25 @@
 
 namespace lockstep {
 
-ActivationStore::ActivationStore(RankContext& rank, std::vector<Index> lane_bytes,
-                                 std::optional<Tier> home)
-    : rank_(rank), lane_bytes_(std::move(lane_bytes)), returns_(lane_bytes_.size()) {
-  std::vector<Index> sizes;
-  for (Index& bytes : lane_bytes_) {
-    bytes = round_up(bytes, page_bytes);
-    sizes.push_back(bytes * rank.placement.wave);
+ActivationStore::ActivationStore(RankContext& rank, std::vector<Lanes> lanes,
+                                 std::optional<Tier> home, const Allocate& allocate)
+    : rank_(rank), lanes_(std::move(lanes)), returns_(lanes_.front().bytes.size()) {
+  std::vector<Index> sizes(returns_.size());
+  for (Lanes& alike : lanes_) {
+    for (std::size_t unit = 0; unit < sizes.size(); ++unit) {
+      alike.bytes[unit] = round_up(alike.bytes[unit], page_bytes);
+      sizes[unit] += alike.count * alike.bytes[unit];
+    }
   }
   if (home != Tier::device) {
     window_.emplace(rank.copies, "activations", sizes, home.value_or(Tier::device));
+  } else if (allocate) {
+    const Extent all = allocate(sizes);
+    for (Index before = 0; const Index size : sizes) {
+      homes_.push_back(all.slice(before, size));
+      before += size;
+    }
+    return;
   }
   for (int unit = 0; unit < std::ssize(sizes); ++unit) {
     const bool needs_home = home && (!window_ || window_->is_overwritten_later(unit));
@@ -20,8 +29,15 @@ ActivationStore::ActivationStore(RankContext& rank, std::vector<Index> lane_byte
   }
 }
 
+Extent ActivationStore::lane_in(const Extent& all, int unit, Index lane) const {
+  Index before = 0;
+  auto alike = lanes_.begin();
+  for (; lane >= alike->count; lane -= alike++->count) before += alike->count * alike->bytes[unit];
+  return all.slice(before + lane * alike->bytes[unit], alike->bytes[unit]);
+}
+
 Extent ActivationStore::of(int unit, Index lane) const {
-  return (window_ ? window_->place_of(unit) : homes_[unit]).part(lane, rank_.placement.wave);
+  return lane_in(window_ ? window_->place_of(unit) : homes_[unit], unit, lane);
 }
 
 void ActivationStore::open(int unit) {
@@ -35,9 +51,10 @@ void ActivationStore::release(int unit, const std::vector<Index>& used) {
   std::vector<Copy> copies;
   returns_[unit].clear();
   for (Index lane = 0; lane < std::ssize(used); ++lane) {
-    const Index bytes = round_up(used[lane], page_bytes);
+    // A dry run gives all lanes one size.
+    const Index bytes = std::min(round_up(used[lane], page_bytes), of(unit, lane).bytes);
     const Extent place = of(unit, lane).slice(0, bytes);
-    const Extent home = homes_[unit].part(lane, rank_.placement.wave).slice(0, bytes);
+    const Extent home = lane_in(homes_[unit], unit, lane).slice(0, bytes);
     copies.push_back({place, home});
     returns_[unit].push_back({home, place});
   }

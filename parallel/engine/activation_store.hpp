@@ -10,8 +10,21 @@ namespace lockstep {
 /// way back it returns while the one after it does.
 class ActivationStore {
  public:
-  /// `lane_bytes` is by unit. With no `home`, nothing outlasts the next unit's forward pass.
-  ActivationStore(RankContext& rank, std::vector<Index> lane_bytes, std::optional<Tier> home);
+  /// Neighbouring lanes of one size.
+  struct Lanes {
+    Index count;
+    std::vector<Index> bytes;  ///< Of each, by unit.
+  };
+  /// Given each unit's bytes, returns device memory that starts with room for all, in their order.
+  using Allocate = std::function<Extent(const std::vector<Index>&)>;
+
+  /// With no `home`, nothing outlasts the next unit's forward pass. A home on the device comes from
+  /// `allocate`, if that is given.
+  ActivationStore(RankContext& rank, std::vector<Lanes> lanes, std::optional<Tier> home,
+                  const Allocate& allocate = {});
+  ActivationStore(RankContext& rank, std::vector<Index> lane_bytes, std::optional<Tier> home)
+      : ActivationStore(rank, std::vector{Lanes{rank.placement.wave, std::move(lane_bytes)}}, home,
+                        {}) {}
 
   Extent of(int unit, Index lane) const;
 
@@ -23,10 +36,11 @@ class ActivationStore {
   void acquire(int unit);
 
  private:
-  bool passes_through(int unit) const { return window_ && lane_bytes_[unit] > 0; }
+  bool passes_through(int unit) const { return window_ && lanes_.front().bytes[unit] > 0; }
+  Extent lane_in(const Extent& all, int unit, Index lane) const;
 
   RankContext& rank_;
-  std::vector<Index> lane_bytes_;
+  std::vector<Lanes> lanes_;
   std::vector<Extent> homes_;
   std::vector<std::vector<Copy>> returns_;  ///< By unit: the copies that bring it back.
   std::optional<Window> window_;

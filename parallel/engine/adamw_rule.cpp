@@ -7,40 +7,42 @@ namespace {
 
 class AdamWRule : public UpdateRule {
  public:
-  explicit AdamWRule(const AdamWSettings& settings) : settings_(settings) {}
+  AdamWRule(const AdamWSettings& settings, const MomentStorage& storage)
+      : settings_(settings), storage_(storage) {}
 
-  StateNames state_names() const override { return {"first_moment", "second_moment"}; }
-
-  void update_on_device(const Compute& compute, const UpdateStep& step,
-                        const UpdateSlice<Fixed>& slice) const override {
-    compute.kernels.adamw(compute.space, scalars(step, slice.tensor),
-                          operands<OptimizerSlice>(slice));
+  States states_of(const TensorSpec& tensor) const override {
+    return storage_.states_of({"first_moment", "second_moment"}, tensor);
   }
 
-  std::uint64_t update_on_host(const UpdateStep& step, const UpdateSlice<const float>& slice,
+  void update_on_device(const Compute& compute, const UpdateStep& step,
+                        const UpdateSlice& slice) const override {
+    compute.kernels.adamw(compute.space, update_of(step, slice));
+  }
+
+  std::uint64_t update_on_host(const UpdateStep& step, const UpdateSlice& slice,
                                std::uint64_t digest_seed) const override {
-    return host::adamw_and_digest(scalars(step, slice.tensor), operands<host::Slice>(slice),
-                                  digest_seed);
+    return host::adamw_and_digest(update_of(step, slice), digest_seed);
   }
 
  private:
-  AdamWStep scalars(const UpdateStep& step, const TensorSpec& tensor) const {
-    return {settings_, step.rate, step.number, step.gradient_factor, tensor.decays};
-  }
-
-  template <class Operands, class Gradient>
-  static Operands operands(const UpdateSlice<Gradient>& slice) {
-    return {slice.count,     slice.gradient,  slice.master,
-            slice.states[0], slice.states[1], slice.compute};
+  AdamWUpdate update_of(const UpdateStep& step, const UpdateSlice& slice) const {
+    return {{settings_, step.rate, step.number, step.gradient_factor, slice.tensor.decays},
+            slice.count,
+            slice.gradient,
+            slice.master,
+            storage_.moment(0, slice, step.number),
+            storage_.moment(1, slice, step.number),
+            slice.compute};
   }
 
   AdamWSettings settings_;
+  MomentStorage storage_;
 };
 
 }  // namespace
 
-Optimization adamw_optimization(const AdamWSettings& settings) {
-  return {std::make_shared<AdamWRule>(settings), settings.clip_norm};
+Optimization adamw_optimization(const AdamWSettings& settings, const MomentStorage& storage) {
+  return {std::make_shared<AdamWRule>(settings, storage), settings.clip_norm};
 }
 
 }  // namespace lockstep

@@ -5,7 +5,7 @@
 
 namespace lockstep {
 
-/// PyTorch's AdamW, with the states `first_moment` and `second_moment`.
-Optimization adamw_optimization(const AdamWSettings& settings);
+/// PyTorch's AdamW, with the moments `first_moment` and `second_moment`.
+Optimization adamw_optimization(const AdamWSettings& settings, const MomentStorage& storage = {});
 
 }  // namespace lockstep

@@ -42,7 +42,8 @@ std::optional<std::string> describe_overflow(const Workload& work, double loss,
 Engine::Engine(const Workload& work, const Placement& placement, int ranks, const Machine* machine)
     : rank_(work, placement, ranks, machine), weights_(rank_), waves_(rank_, weights_, gradients_) {
   if (work.trains()) {
-    Optimizer& optimizer = optimizer_.emplace(rank_, weights_, gradients_.emplace(rank_));
+    Optimizer& optimizer =
+        optimizer_.emplace(rank_, weights_, gradients_.emplace(rank_, waves_.room_for_totals()));
     transfer_.emplace(rank_, weights_, optimizer);
   }
   rank_.arena.seal(machine == nullptr ? "" : machine->offload_folder);
@@ -55,13 +56,15 @@ std::string Engine::describe_disk() {
                      DiskQueue::kernel_has_io_uring() ? "io_uring" : "plain calls");
 }
 
-void Engine::load(const TensorSource& source) {
-  rank_.machine().topology.world.together([&] { loaded_digest_ = weights_.load(source); });
+void Engine::load(const TensorSource& source, const Nf4Source& quantised) {
+  rank_.machine().topology.world.together(
+      [&] { loaded_digest_ = weights_.load(source, quantised); });
   publish_weights(Groups::all);
 }
 
-void Engine::load_frozen(const TensorSource& source) {
-  rank_.machine().topology.world.together([&] { weights_.load(source, Groups::frozen); });
+void Engine::load_frozen(const TensorSource& source, const Nf4Source& quantised) {
+  rank_.machine().topology.world.together(
+      [&] { weights_.load(source, quantised, Groups::frozen); });
   publish_weights(Groups::frozen);
 }
 
@@ -73,13 +76,17 @@ void Engine::restore(const StateSource& source, Index updates, std::uint64_t dig
 }
 
 void Engine::publish_weights(Groups which) {
-  for (const GroupId group : rank_.groups(which)) weights_.publish(group, {});
+  for (const GroupId group : rank_.groups(which)) weights_.publish(group, Event());
   rank_.meet();
+}
+
+void Engine::require_no_gradients() const {
+  if (pending_norm_) throw std::logic_error("gradients were neither applied nor discarded");
 }
 
 StepResult Engine::compute_gradients(std::span<const MicroBatch> batches, double loss_scale,
                                      const std::function<void()>& after_previous) {
-  if (pending_norm_) throw std::logic_error("gradients were neither applied nor discarded");
+  require_no_gradients();
   const auto complete_previous = [&] {
     if (!updates_in_background()) return;
     optimizer_.value().finish_update();
@@ -161,6 +168,7 @@ std::vector<Reading> Engine::probe(std::span<const MicroBatch> step, const Micro
 
 void Engine::evaluate(std::span<const MicroBatch> batches, Tally& tally,
                       std::span<Tally* const> subtotals) {
+  require_no_gradients();
   const Objective& objective = *rank_.model.objective;
   const std::vector<double> all = waves_.evaluate(batches);
   std::span<const double> scores = all;
@@ -177,10 +185,16 @@ void Engine::evaluate(std::span<const MicroBatch> batches, Tally& tally,
   }
 }
 
+std::vector<float> Engine::infer(const MicroBatch* batch) {
+  require_no_gradients();
+  return waves_.infer(batch);
+}
+
 StepTraffic Engine::count_traffic(Index micro_batches, BatchSize size) {
   StepTraffic step;
-  step.waves = waves_.count_traffic(micro_batches, size);
+  // The first forward pass may take over a part of the update before it.
   if (optimizer_) step.update = rank_.traffic_of([&] { optimizer_.value().start_update(0, 0); });
+  step.waves = waves_.count_traffic(micro_batches, size);
   return step;
 }
 

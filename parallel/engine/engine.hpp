@@ -35,9 +35,9 @@ class Engine {
   Engine(const Workload& work, const Placement& placement, int ranks)
       : Engine(work, placement, ranks, nullptr) {}
 
-  void load(const TensorSource& source);
+  void load(const TensorSource& source, const Nf4Source& quantised = {});
   /// What `restore` leaves out.
-  void load_frozen(const TensorSource& source);
+  void load_frozen(const TensorSource& source, const Nf4Source& quantised = {});
   /// All tensors that are not frozen.
   void save(
       const TensorSink& sink, const std::function<void()>& between_groups = [] {}) {
@@ -49,7 +49,7 @@ class Engine {
   void restore(const StateSource& source, Index updates, std::uint64_t digest);
   /// Saves the state in the background. It is the state after the last `apply_update`.
   StateTransfer& saves() { return transfer_.value(); }
-  const StateNames& state_names() const { return optimizer_.value().state_names(); }
+  const Optimization& optimization() const { return rank_.work.optimization.value(); }
   Index updates() const { return optimizer_.value().updates(); }
   /// The ranks that hold one copy of the state between them.
   const Communicator& shard_group() const { return rank_.machine().topology.shard; }
@@ -94,7 +94,7 @@ class Engine {
 
   /// The logits of each target of this rank's own `batch`, a row after another. A rank with none
   /// only joins the collectives. Layers keep their keys and values in the workload's cache.
-  std::vector<float> infer(const MicroBatch* batch) { return waves_.infer(batch); }
+  std::vector<float> infer(const MicroBatch* batch);
 
   /// How the disk tier is reached, in words; empty if there is none.
   std::string describe_disk();
@@ -113,6 +113,8 @@ class Engine {
   Engine(const Workload& work, const Placement& placement, int ranks, const Machine* machine);
 
   void publish_weights(Groups which);
+  /// Rounded totals may lie where a forward pass writes.
+  void require_no_gradients() const;
 
   RankContext rank_;
   WeightStore weights_;

@@ -14,64 +14,113 @@ Index rounded_elements(BackEnd back_end) {
   return Index{1} << (back_end == BackEnd::gpu ? 24 : 17);
 }
 
-RankContext::GroupBytes bytes_of_sums(const RankContext& rank) {
-  return [&rank](GroupId group) { return rank.held_elements(group) * sum_bytes; };
-}
-
 }  // namespace
 
 bool is_usable_term(std::int32_t magnitude, const Optimization& optimization) {
   return within(bits_as<float>(magnitude), optimization.clips() ? INFINITY : 0x1p64F);
 }
 
-GradientStore::GradientStore(RankContext& rank)
+bool keeps_rounded_totals_on_device(const RankContext& rank, GroupId group) {
+  return rank.placement.compact_gradients && rank.placement.homes.optimizer == Tier::device &&
+         rank.users(group) == 1;
+}
+
+GradientStore::GradientStore(RankContext& rank, const std::vector<Extent>& lent)
     : rank_(rank),
       groups_(rank.group_count()),
       terms_by_unit_(rank.model.unit_count()),
       coarseness_(rank.model.tensors.size()),
       table_(rank.model.tensors.size()),
-      rejected_(rank.arena.zeros(Tier::device, "gradients",
+      rejected_(rank.arena.zeros(Tier::device, "transfer buffers",
                                  std::ssize(table_) * Index{sizeof(std::int32_t)})) {
-  const Tier tier = rank.placement.homes.optimizer;
-  const bool sharded = rank.placement.shards_gradients();
-  for (const GroupId id : rank.groups(Groups::trained)) {
-    const ShardMap& map = rank.maps[id];
-    Group& group = groups_[id];
-    const Index bytes = (sharded ? map.shard_elements() : rank.held_elements(id)) * sum_bytes;
-    group.home = sharded || offloaded() ? rank.arena.allocate(tier, "gradients", bytes)
-                                        : rank.arena.zeros(tier, "gradients", bytes);
-    group.shard = sharded ? group.home : rank.own_shard(id, group.home);
-  }
-  for (int unit = 0; unit < rank.model.unit_count(); ++unit) {
+  for (int unit = 0; unit < rank.model.unit_count(); ++unit)
     trained_by_unit_.push_back(rank.groups_of(unit, Groups::trained));
-    for (const GroupId group : trained_by_unit_.back()) ++groups_[group].users;
+  for (const GroupId id : rank.groups(Groups::trained))
+    allocate(id, lent.empty() ? Extent{} : lent[id]);
+  allocate_squares();
+
+  std::vector<Index> sizes =
+      rank.unit_bytes(Groups::trained, std::bind_front(&GradientStore::bytes_in_window, this));
+  for (GroupId id = 0; id < rank.group_count(); ++id) {
+    if (groups_[id].site != Site::apart) continue;
+    groups_[id].item = static_cast<int>(sizes.size());
+    sizes.push_back(rank.held_elements(id) * sum_bytes);
   }
-  Index measured = rank.largest_shard(Groups::trained);
+  if (std::ranges::max(sizes) == 0) return;
+  const int apart = static_cast<int>(sizes.size()) - rank.model.unit_count();
+  window_.emplace(rank.copies, "transfer buffers", sizes, rank.placement.homes.optimizer, apart);
+}
+
+void GradientStore::allocate(GroupId id, const Extent& lent) {
+  const Placement& placement = rank_.placement;
+  const Tier tier = placement.homes.optimizer;
+  const Index shard_bytes = rank_.maps[id].shard_elements() * sum_bytes;
+  const bool is_sharded = placement.shards_gradients();
+  const bool stays = rank_.stays_on_device(id);
+  Group& group = groups_[id];
+  if ((placement.compact_gradients && rank_.users(id) == 1) || (stays && offloaded())) {
+    group.site = stays ? Site::apart : Site::window;
+    group.totals = lent.bytes > 0 ? lent : rank_.arena.allocate(tier, "gradients", shard_bytes / 2);
+    return;
+  }
+  const Index whole_bytes = rank_.held_elements(id) * sum_bytes;
+  if (offloaded() || (is_sharded && !stays)) {
+    group.site = Site::window;
+    group.home = rank_.arena.allocate(tier, "gradients", is_sharded ? shard_bytes : whole_bytes);
+  } else {
+    group.home = rank_.arena.zeros(tier, "gradients", whole_bytes);
+    if (is_sharded)
+      rank_.arena.rebook(tier, "gradients", "transfer buffers", whole_bytes - shard_bytes);
+  }
+  const Extent shard =
+      group.home.bytes == shard_bytes ? group.home : rank_.own_shard(id, group.home);
+  group.has_integer_totals = !offloaded();
+  // Offloaded totals leave the device rounded, which halves their traffic.
+  group.totals = offloaded() ? shard.part(0, 2) : shard;
+}
+
+void GradientStore::allocate_squares() {
+  const auto allocate_buffer = [&](Tier tier, Index bytes) {
+    return rank_.arena.allocate(tier, "transfer buffers", bytes);
+  };
+  const auto bytes_for = [](Index elements) {
+    return elements / block_size * Index{sizeof(double)};
+  };
+  const std::vector<GroupId> trained = rank_.groups(Groups::trained);
+  Index measured = 0;
   if (offloaded()) {
-    measured = std::min(measured, rounded_elements(rank.work.back_end));
-    rounded_ =
-        rank.arena.allocate(Tier::device, "transfer buffers", measured * Index{sizeof(float)});
-    lane_sums_ = rank.arena.allocate(Tier::device, "transfer buffers",
-                                     measured / block_size * square_lanes * Index{sizeof(double)});
+    measured =
+        std::min(rank_.largest_shard(Groups::trained), rounded_elements(rank_.work.back_end));
+    rounded_ = allocate_buffer(Tier::device, measured * Index{sizeof(float)});
+    lane_sums_ = allocate_buffer(Tier::device, bytes_for(measured) * square_lanes);
+  } else {
+    for (const GroupId id : trained) measured += rank_.maps[id].shard_elements();
   }
-  const Index square_bytes = measured / block_size * Index{sizeof(double)};
-  block_squares_ = rank.arena.allocate(Tier::device, offloaded() ? "transfer buffers" : "gradients",
-                                       square_bytes);
-  block_squares_on_host_ = rank.arena.allocate(Tier::host, "transfer buffers", square_bytes);
-  if (sharded || offloaded()) {
-    window_.emplace(rank.copies, "transfer buffers",
-                    rank.unit_bytes(Groups::trained, bytes_of_sums(rank)), tier);
+  block_squares_ = allocate_buffer(Tier::device, bytes_for(measured));
+  block_squares_on_host_ = allocate_buffer(Tier::host, bytes_for(measured));
+  if (offloaded()) return;
+  Index before = 0;
+  for (const GroupId id : trained) {
+    groups_[id].squares = block_squares_.slice(before, bytes_for(rank_.maps[id].shard_elements()));
+    before += groups_[id].squares.bytes;
   }
 }
 
-Extent GradientStore::totals(GroupId group) const {
-  return offloaded() ? groups_[group].shard.part(0, 2) : groups_[group].shard;
+Totals GradientStore::totals_in(GroupId group, const Extent& part, Index offset) const {
+  if (groups_[group].has_integer_totals) return {part.elements<Fixed>(offset)};
+  return {nullptr, part.elements<float>(offset)};
+}
+
+Index GradientStore::bytes_in_window(GroupId group) const {
+  return groups_[group].site == Site::window ? rank_.held_elements(group) * sum_bytes : 0;
 }
 
 Extent GradientStore::place_of(int unit, GroupId group) const {
-  if (!window_) return groups_[group].home;
-  return rank_.group_in(window_->place_of(unit), unit, Groups::trained, group,
-                        bytes_of_sums(rank_));
+  const Group& own = groups_[group];
+  if (own.site == Site::home) return own.home;
+  if (own.site == Site::apart) return window_.value().place_of(own.item);
+  return rank_.group_in(window_.value().place_of(unit), unit, Groups::trained, group,
+                        std::bind_front(&GradientStore::bytes_in_window, this));
 }
 
 Extent GradientStore::kept_of(GroupId group, const Extent& whole) const {
@@ -80,6 +129,8 @@ Extent GradientStore::kept_of(GroupId group, const Extent& whole) const {
 
 void GradientStore::begin_step(std::span<const MicroBatch> batches, Index waves,
                                double loss_scale) {
+  if (rank_.placement.compact_gradients && waves > 1)
+    throw std::logic_error("compact gradients need a step of one wave");
   waves_ = waves;
   loss_scale_ = loss_scale;
   std::ranges::fill(coarseness_, 0);
@@ -97,16 +148,16 @@ void GradientStore::begin_step(std::span<const MicroBatch> batches, Index waves,
 }
 
 void GradientStore::begin_passes() {
-  for (Group& group : groups_) {
-    group.passes_left = group.users * waves_;
-    group.stored.reset();
+  for (GroupId id = 0; id < rank_.group_count(); ++id) {
+    groups_[id].passes_left = rank_.users(id) * waves_;
+    groups_[id].stored.reset();
   }
   squares_ = {};
 }
 
 // The units that use a group get equal shares of the integers' range.
 float GradientStore::limit_of(GroupId group, Index terms, int coarseness) const {
-  return std::ldexp(term_limit(terms * groups_[group].users) * static_cast<float>(loss_scale_),
+  return std::ldexp(term_limit(terms * rank_.users(group)) * static_cast<float>(loss_scale_),
                     coarseness);
 }
 
@@ -125,28 +176,51 @@ void GradientStore::repeat_in_coarser_units() {
 }
 
 void GradientStore::prefetch(int unit) {
-  const std::vector<GroupId>& ids = trained_by_unit_[unit];
-  if (!window_ || ids.empty() || window_->holds(unit)) return;
+  if (!works_in_line()) make_room(unit);
+}
+
+void GradientStore::make_room(int unit) {
+  std::vector<GroupId> arriving;
+  for (const GroupId id : trained_by_unit_[unit]) {
+    const Group& group = groups_[id];
+    if (group.site == Site::window) arriving.push_back(id);
+    if (group.site != Site::apart || window_.value().holds(group.item)) continue;
+    window_.value().claim(group.item);
+    window_.value().clear(group.item, place_of(unit, id));
+  }
+  if (arriving.empty() || window_.value().holds(unit)) return;
   // Sums that the open unit is still adding to cannot be fetched yet.
-  if (open_unit_ && std::ranges::find_first_of(ids, trained_by_unit_[*open_unit_]) != ids.end()) {
+  if (open_unit_ &&
+      std::ranges::find_first_of(arriving, trained_by_unit_[*open_unit_]) != arriving.end()) {
     return;
   }
-  window_->claim(unit);
-  for (const GroupId id : ids) {
+  Window& window = window_.value();
+  round_where([&](const Unrounded& sums) { return window.share_memory(sums.unit, unit); });
+  window.claim(unit);
+  if (works_in_line()) rank_.wait(window.end_of(unit), Awaited::gradients);
+  for (const GroupId id : arriving) {
     const Group& group = groups_[id];
     const Extent whole = place_of(unit, id);
-    if (!group.stored || group.home.bytes < whole.bytes) window_->clear(unit, whole);
-    if (group.stored) window_->fetch(unit, {{group.home, kept_of(id, whole)}}, *group.stored);
+    const bool is_cleared = !group.stored || group.home.bytes < whole.bytes;
+    if (is_cleared && works_in_line()) {
+      rank_.copies.count({.within_device = whole.bytes});
+      if (rank_.computes()) fill_bytes(rank_.machine().space, whole.data(), whole.bytes, 0);
+    } else if (is_cleared) {
+      window.clear(unit, whole);
+    }
+    if (group.stored) window.fetch(unit, {{group.home, kept_of(id, whole)}}, *group.stored);
   }
 }
 
 const std::vector<Accumulator>& GradientStore::open(int unit) {
   if (trained_by_unit_[unit].empty()) return table_;
-  prefetch(unit);
+  make_room(unit);
   open_unit_ = unit;
-  if (window_) rank_.wait(window_->end_of(unit), Awaited::gradients);
   const float units = fixed_units / static_cast<float>(loss_scale_);
   for (const GroupId group : trained_by_unit_[unit]) {
+    if (const Group& own = groups_[group]; own.site != Site::home)
+      rank_.wait(window_.value().end_of(own.site == Site::apart ? own.item : unit),
+                 Awaited::gradients);
     const Extent whole = place_of(unit, group);
     for (const ShardMap::Entry& entry : rank_.held_entries(group)) {
       const int coarseness = coarseness_[entry.tensor];
@@ -160,7 +234,7 @@ const std::vector<Accumulator>& GradientStore::open(int unit) {
 
 Event GradientStore::sum_over_ranks(GroupId group, const Extent& whole, bool last_pass,
                                     Event after) {
-  if (last_pass || rank_.placement.shards_gradients())
+  if (last_pass || groups_[group].home.bytes < whole.bytes)
     after = rank_.sum_into_shard(group, whole, after);
   return last_pass ? rank_.sum_replicas(rank_.own_shard(group, whole), after) : after;
 }
@@ -170,39 +244,67 @@ void GradientStore::close(int unit) {
   open_unit_.reset();
   for (const GroupId id : trained_by_unit_[unit]) {
     Group& group = groups_[id];
-    const Extent whole = place_of(unit, id);
     const bool last_pass = --group.passes_left == 0;
-    if (!window_) {
-      sum_over_ranks(id, whole, last_pass, {});
-      continue;
-    }
-    window_->then(unit,
-                  [&](const Event& after) { return sum_over_ranks(id, whole, last_pass, after); });
-    if (last_pass && offloaded()) {
-      group.stored = window_->release(unit, {{rank_.own_shard(id, whole), totals(id)}},
-                                      rounding_and_measuring(id));
-    } else {
-      group.stored = window_->release(unit, {{kept_of(id, whole), group.home}});
+    if (group.site == Site::home) {
+      sum_over_ranks(id, group.home, last_pass, {});
+    } else if (group.site == Site::window || last_pass) {
+      send_home(unit, id);
     }
   }
-  if (window_) window_->forget(unit);
+  if (window_ && window_->holds(unit)) window_->forget(unit);
+  // With no other rank to wait for, the sums are rounded while they are in cache.
+  round_where([&](const Unrounded& /*sums*/) { return rank_.ranks == 1; });
+}
+
+void GradientStore::send_home(int unit, GroupId id) {
+  Window& window = window_.value();
+  Group& group = groups_[id];
+  const int item = group.site == Site::apart ? group.item : unit;
+  const Extent whole = place_of(unit, id);
+  const Extent own = rank_.own_shard(id, whole);
+  const bool last_pass = group.passes_left == 0;
+  const Event summed = window.then(
+      item, [&](const Event& after) { return sum_over_ranks(id, whole, last_pass, after); });
+  if (keeps_rounded_totals_on_device(rank_, id)) {
+    rank_.copies.count(Traffic::of({own, group.totals}));
+    if (!rank_.arena.is_dry()) unrounded_.push_back({unit, id, summed});
+  } else if (last_pass && offloaded()) {
+    group.stored = window.release(item, {{own, group.totals}}, rounding_and_measuring(id));
+  } else {
+    group.stored = window.release(item, {{kept_of(id, whole), group.home}});
+  }
+  if (group.site == Site::apart) window.forget(item);
+}
+
+void GradientStore::round_where(const std::function<bool(const Unrounded&)>& is_due) {
+  for (const Unrounded& sums : unrounded_) {
+    if (!is_due(sums)) continue;
+    rank_.wait(sums.summed, Awaited::gradients);
+    if (!rank_.computes()) continue;
+    const Group& group = groups_[sums.group];
+    rank_.machine().kernels.block_squares(
+        rank_.machine().space,
+        rank_.own_shard(sums.group, place_of(sums.unit, sums.group)).elements<Fixed>(),
+        std::ssize(group.squares.as<double>()), group.squares.elements<double>(),
+        group.totals.elements<float>());
+  }
+  std::erase_if(unrounded_, is_due);
 }
 
 // The copying thread launches this, once the sum over ranks has ended. From the computing thread it
 // would queue behind the next unit's kernels, and so would the copy. The norm then costs no pass
 // over the home.
 Narrowing GradientStore::rounding_and_measuring(GroupId group) {
-  return {2 * rounded_.bytes,
-          [this, group, done = Index{0}](const DeviceLink& link, const Extent& sums) mutable {
+  return {rounded_, [this, group, done = Index{0}](const DeviceLink& link, const Extent& sums,
+                                                   const Extent& values) mutable {
             const Index blocks = sums.bytes / sum_bytes / block_size;
             rank_.machine().kernels.round_totals(
-                link, {sums.elements<Fixed>(), blocks, rounded_.elements<float>(),
+                link, {sums.elements<Fixed>(), blocks, values.elements<float>(),
                        lane_sums_.elements<double>(), block_squares_.elements<double>()});
             const std::span<double> squares = block_squares_on_host_.as<double>().first(blocks);
             link.copy(block_squares_.data(), squares.data(), blocks * Index{sizeof(double)});
             add_squares(group, done, squares);
             done += blocks * block_size;
-            return rounded_.slice(0, sums.bytes / 2);
           }};
 }
 
@@ -216,29 +318,34 @@ void GradientStore::add_squares(GroupId group, Index first, std::span<const doub
   }
 }
 
-void GradientStore::finish_on_device(GroupId id) {
-  const Group& group = groups_[id];
+void GradientStore::finish_on_device() {
   const Compute compute = rank_.compute();
-  const Index blocks = group.shard.bytes / sum_bytes / block_size;
-  const std::span<double> squares = block_squares_on_host_.as<double>().first(blocks);
-  compute.kernels.block_squares(compute.space, group.shard.elements<Fixed>(), blocks,
-                                block_squares_.elements<double>());
-  download(compute.space, block_squares_.elements<double>(), squares);
-  add_squares(id, 0, squares);
-
-  const Index before = group.shard.offset - group.home.offset;
-  const Index end = before + group.shard.bytes;
-  fill_bytes(compute.space, group.home.data(), before, 0);
-  fill_bytes(compute.space, group.home.data() + end, group.home.bytes - end, 0);
+  const std::vector<GroupId> trained = rank_.groups(Groups::trained);
+  for (const GroupId id : trained) {
+    const Group& group = groups_[id];
+    if (!group.has_integer_totals) continue;
+    compute.kernels.block_squares(compute.space, group.totals.elements<Fixed>(),
+                                  std::ssize(group.squares.as<double>()),
+                                  group.squares.elements<double>(), nullptr);
+    const Index before = group.totals.offset - group.home.offset;
+    const Index end = before + group.totals.bytes;
+    fill_bytes(compute.space, group.home.data(), before, 0);
+    fill_bytes(compute.space, group.home.data() + end, group.home.bytes - end, 0);
+  }
+  const std::span<double> all = block_squares_on_host_.as<double>();
+  download(compute.space, block_squares_.elements<double>(), all);
+  for (const GroupId id : trained) {
+    const Extent& own = groups_[id].squares;
+    add_squares(id, 0, block_squares_on_host_.slice(own.offset, own.bytes).as<double>());
+  }
 }
 
 GradientStore::Outcome GradientStore::finish_step() {
   const Machine& machine = rank_.machine();
+  round_where([](const Unrounded& /*sums*/) { return true; });
   if (window_) rank_.wait(window_->end(), Awaited::gradients);
   rank_.meet();
-  if (!offloaded()) {
-    for (const GroupId id : rank_.groups(Groups::trained)) finish_on_device(id);
-  }
+  if (!offloaded()) finish_on_device();
   machine.topology.shard.sum(squares_.digits());
   Outcome outcome{std::sqrt(squares_.value()), {}};
   judge_rejections(outcome);
@@ -266,9 +373,8 @@ void GradientStore::discard_step() {
   const ExecSpace& space = rank_.machine().space;
   fill_bytes(space, rejected_.data(), rejected_.bytes, 0);
   // Sums that pass through a window are cleared there.
-  if (window_) return;
-  for (const GroupId id : rank_.groups(Groups::trained)) {
-    fill_bytes(space, groups_[id].shard.data(), groups_[id].shard.bytes, 0);
+  for (const Group& group : groups_) {
+    if (group.site == Site::home) fill_bytes(space, group.totals.data(), group.totals.bytes, 0);
   }
 }
 

@@ -14,8 +14,16 @@ struct Homes {
   Tier weights = Tier::device;
   Tier activations = Tier::device;
 
+  bool operator==(const Homes&) const = default;
   bool uses(Tier tier) const { return optimizer == tier || weights == tier || activations == tier; }
   bool offloads() const { return uses(Tier::host) || uses(Tier::disk); }
+};
+
+/// What the backward pass computes again, so that it need not be kept.
+enum class Recompute {
+  none,
+  selective,  ///< The feed-forward networks' and experts' first products.
+  full
 };
 
 /// Where the engine keeps state and in what order it works. None of it changes a result.
@@ -24,7 +32,7 @@ struct Placement {
   int zero = 0;
   int shard_size = 1;
   Index wave = 1;
-  bool recompute = false;
+  Recompute recompute = Recompute::none;
   Homes homes = {};
   std::optional<Stress> stress = {};
   /// Host memory that the state passes through on its way to and from a checkpoint.
@@ -34,6 +42,16 @@ struct Placement {
 
   /// The ranks among which a block's experts stay put, while rows travel to them.
   int expert_ranks = 1;
+  /// Only the groups in flight have integer sums, and the others keep their totals in fp32. Every
+  /// step must be one wave, since a rounded partial sum would follow the layout.
+  bool compact_gradients = false;
+  /// In 16 bits, weights are rounded from their masters at each use, and no copy is kept.
+  bool compact_weights = false;
+
+  /// The masters must be all that a rank has to fetch, and lie where its weights would.
+  bool allows_compact_weights() const {
+    return (shard_size == 1 || zero >= 3) && homes.weights == homes.optimizer;
+  }
 
   /// Whether a rank has no state of the others' experts. Otherwise only the work is shared.
   bool parts_experts() const { return expert_ranks > 1 && shard_size % expert_ranks == 0; }

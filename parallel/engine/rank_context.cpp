@@ -1,12 +1,30 @@
 #include "parallel/engine/rank_context.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "model/units/expert_slice.hpp"
 #include "parallel/comm/watchdog.hpp"
 
 namespace lockstep {
 namespace {
+
+/// A table that stays on the device costs the room of one more unit, which is then under a fifth
+/// more than the window would take.
+constexpr Index least_staying_ratio = 4;
+
+void require_one_kind(const RankContext& rank, GroupId group) {
+  const TensorSpec& first = rank.first_tensor(group);
+  for (const TensorId id : rank.model.groups[group]) {
+    const TensorSpec& tensor = rank.model.tensors[id];
+    if (tensor.frozen != first.frozen) throw std::logic_error("a group is frozen in part");
+    const States& states = rank.states[group];
+    if (tensor.nf4.has_value() != first.nf4.has_value() ||
+        (!states.empty() && rank.work.optimization.value().states_of(tensor) != states)) {
+      throw std::logic_error("a group's tensors are stored in several ways");
+    }
+  }
+}
 
 std::optional<Stress> stress_of_rank(std::optional<Stress> stress, const Machine* machine) {
   if (stress && machine != nullptr) {
@@ -39,20 +57,54 @@ RankContext::RankContext(Workload given_work, const Placement& given_placement, 
                     of_expert * slice->experts_for_each(placement.expert_ranks)};
     }
   }
-  const auto differ = [&](TensorId one, TensorId next) {
-    return model.tensors[one].frozen != model.tensors[next].frozen;
-  };
+  find_users();
+  const bool is_compact = placement.compact_weights && placement.allows_compact_weights();
   for (GroupId id = 0; id < std::ssize(model.groups); ++id) {
-    const std::vector<TensorId>& group = model.groups[id];
-    if (std::ranges::adjacent_find(group, differ) != group.end()) {
-      throw std::logic_error("a group is frozen in part");
-    }
-    storage.push_back(GroupStorage::of(work, id));
-    const bool is_on_disk = placement.homes.weights == Tier::disk;
-    maps.emplace_back(model.tensors, group, placement.shard_size, block_size,
-                      is_on_disk ? storage[id].type.blocks_in_whole_pages() : 1, owners[id]);
+    storage.push_back(GroupStorage::of(work, id, is_compact && !stays_on_device(id)));
+    const bool is_trained = work.trains() && !is_frozen(model, id);
+    states.push_back(is_trained ? work.optimization.value().states_of(first_tensor(id)) : States{});
+    if (machine != nullptr) require_one_kind(*this, id);
+    maps.emplace_back(model.tensors, model.groups[id], placement.shard_size, block_size,
+                      blocks_in_whole_pages(id), owners[id]);
     among_.push_back(owners[id] ? Among::co_owners : Among::shards);
   }
+}
+
+void RankContext::find_users() {
+  users_.assign(model.groups.size(), 0);
+  for (int unit = 0; unit < model.unit_count(); ++unit) {
+    for (const GroupId group : model.unit(unit).groups()) ++users_[group];
+  }
+  const auto elements_of = [&](GroupId group) {
+    Index count = 0;
+    for (const TensorId tensor : model.groups[group]) count += model.tensors[tensor].elements();
+    return count;
+  };
+  stays_.assign(model.groups.size(), false);
+  if (std::ranges::max(users_) == 1) return;
+  Index largest_other = 0;
+  for (int unit = 0; unit < model.unit_count(); ++unit) {
+    Index own = 0;
+    for (const GroupId group : model.unit(unit).groups())
+      own += users(group) == 1 ? elements_of(group) : 0;
+    largest_other = std::max(largest_other, own);
+  }
+  for (GroupId group = 0; group < std::ssize(stays_); ++group)
+    stays_[group] = users(group) > 1 && elements_of(group) >= least_staying_ratio * largest_other;
+}
+
+// The disk is read and written in pages. Scales never go there.
+Index RankContext::blocks_in_whole_pages(GroupId group) const {
+  Index blocks = 1;
+  const auto need = [&](Index bytes_of_block) {
+    blocks = std::lcm(blocks, page_bytes / std::gcd(page_bytes, bytes_of_block));
+  };
+  if (placement.homes.weights == Tier::disk) need(storage[group].type.bytes_of(block_size));
+  for (const State& state : states[group]) {
+    if (placement.homes.optimizer == Tier::disk && state.type != StateType::scales)
+      need(state.bytes_of(block_size));
+  }
+  return blocks;
 }
 
 std::vector<ShardMap::Entry> RankContext::held_entries(GroupId group) const {

@@ -46,6 +46,7 @@ class RankContext {
   const Placement placement;
   const int ranks;
   std::vector<GroupStorage> storage;  ///< By GroupId.
+  std::vector<States> states;         ///< By GroupId; none for a group that is not trained.
   std::vector<ShardMap> maps;         ///< By GroupId.
   Arena arena;
   CopyEngine copies;
@@ -77,6 +78,14 @@ class RankContext {
   std::vector<ShardMap::Entry> held_entries(GroupId group) const;
   Extent own_shard(GroupId group, const Extent& whole) const {
     return whole.part(shard() % held_shards(group), held_shards(group));
+  }
+  /// The units that use it. Tied weights have two.
+  int users(GroupId group) const { return users_[group]; }
+  /// Whether its whole weights and integer sums stay on the device in every layout. A window would
+  /// need room for them anyway, so a tied table that dwarfs the blocks is spared its round trips.
+  bool stays_on_device(GroupId group) const { return stays_[group]; }
+  const TensorSpec& first_tensor(GroupId group) const {
+    return model.tensors[model.groups[group].front()];
   }
   bool is_among(GroupId group, Groups which) const;
   /// In order: those of the model, and those of one unit.
@@ -115,6 +124,8 @@ class RankContext {
   void meet();
 
  private:
+  void find_users();
+  Index blocks_in_whole_pages(GroupId group) const;
   Event start(const char* name, std::function<void()> collective, Traffic moved,
               const Event& after);
   /// Of a gather or a reduce-scatter.
@@ -122,6 +133,8 @@ class RankContext {
   Event submit(const char* name, std::function<void()> collective, const Event& after);
 
   std::vector<Among> among_;
+  std::vector<int> users_;
+  std::vector<bool> stays_;
   std::optional<Machine> machine_;
   Stream collectives_;
 };

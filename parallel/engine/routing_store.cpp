@@ -38,7 +38,8 @@ RoutingStore::RoutingStore(RankContext& rank, const Stages& stages)
 
 // The rows that come to a rank's experts from others have no useful bound.
 bool RoutingStore::keeps_up() const {
-  return rank_.work.trains() && !rank_.placement.recompute && rank_.placement.expert_ranks == 1;
+  return rank_.work.trains() && rank_.placement.recompute == Recompute::none &&
+         rank_.placement.expert_ranks == 1;
 }
 
 Index RoutingStore::bytes_of(int stage, Index tokens) const {

@@ -6,7 +6,7 @@ namespace lockstep {
 
 ShardMap::ShardMap(const std::vector<TensorSpec>& tensors, const std::vector<TensorId>& group,
                    int shards, Index block, Index granule, std::optional<Owners> owners)
-    : shards_(shards) {
+    : shards_(shards), granule_(granule * block) {
   const auto [count, tensors_each] = owners.value_or(Owners{1, std::ssize(group)});
   const int shards_each = shards / count;
   Index offset = 0;

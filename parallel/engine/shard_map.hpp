@@ -37,6 +37,8 @@ class ShardMap {
            Index block = block_size, Index granule = 1, std::optional<Owners> owners = {});
 
   const std::vector<Entry>& entries() const { return entries_; }
+  /// Shards, and what is cut from them for the disk, hold a multiple of this many elements.
+  Index granule() const { return granule_; }
   Index shard_elements() const { return shard_elements_; }
   Index elements() const { return shard_elements_ * shards_; }
   /// Those in a stretch of a shard, with offsets from the stretch's start.
@@ -45,6 +47,7 @@ class ShardMap {
  private:
   std::vector<Entry> entries_;
   int shards_;
+  Index granule_;
   Index shard_elements_ = 0;
 };
 

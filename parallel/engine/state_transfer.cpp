@@ -14,20 +14,21 @@ constexpr int file_threads = 8;
 Index chunk_elements_for(const RankContext& rank) {
   const Index largest_shard = rank.largest_shard(Groups::trained);
   const Index elements = rank.placement.save_buffer_bytes / element_bytes / file_threads / 2;
-  // Two blocks are a whole page also when they are rounded to 16 bits for the disk.
-  const Index share = std::max<Index>(elements / (2 * block_size), 1) * 2 * block_size;
+  // Even at a byte for each element, that is a whole page of the disk.
+  const Index share = std::max<Index>(elements / page_bytes, 1) * page_bytes;
   return std::min({longest_chunk, largest_shard, share});
 }
 
 /// As many as the buffer holds, but no more than all that the rank saves.
-Index slots_for(const RankContext& rank, Index chunk_elements, Index state_count) {
+Index slots_for(const RankContext& rank, Index chunk_elements) {
   Index chunks = 0;
   const int replicas = rank.ranks / rank.placement.shard_size;
   for (const GroupId group : rank.groups(Groups::trained)) {
-    chunks += ceil_div(rank.maps[group].shard_elements(), replicas * chunk_elements);
+    chunks += std::ssize(rank.states[group]) *
+              ceil_div(rank.maps[group].shard_elements(), replicas * chunk_elements);
   }
   return std::clamp<Index>(rank.placement.save_buffer_bytes / element_bytes / chunk_elements, 1,
-                           state_count * chunks);
+                           chunks);
 }
 
 }  // namespace
@@ -37,7 +38,7 @@ StateTransfer::StateTransfer(RankContext& rank, WeightStore& weights, Optimizer&
       weights_(weights),
       optimizer_(optimizer),
       chunk_elements_(chunk_elements_for(rank)),
-      slots_(slots_for(rank, chunk_elements_, std::ssize(optimizer.state_names()))),
+      slots_(slots_for(rank, chunk_elements_)),
       ring_(
           rank.arena.allocate(Tier::host, "save buffer", slots_ * chunk_elements_ * element_bytes)),
       mover_(rank.arena, false),
@@ -47,9 +48,9 @@ StateTransfer::StateTransfer(RankContext& rank, WeightStore& weights, Optimizer&
 
 Chunk StateTransfer::saved_part(GroupId group) const {
   const Communicator& replicas = rank_.machine().topology.data;
-  const Index blocks = rank_.maps[group].shard_elements() / block_size;
+  const ShardMap& map = rank_.maps[group];
   const auto start_of = [&](int replica) {
-    return blocks * replica / replicas.size() * block_size;
+    return map.shard_elements() / map.granule() * replica / replicas.size() * map.granule();
   };
   const Index first = start_of(replicas.rank());
   return {group, first, start_of(replicas.rank() + 1) - first};
@@ -66,12 +67,14 @@ std::vector<Piece> StateTransfer::saved_pieces() const {
 std::vector<StateTransfer::Load> StateTransfer::loads(
     const std::function<Chunk(GroupId)>& part_of) const {
   std::vector<Load> all;
-  for (std::size_t state = 0; state < optimizer_.state_names().size(); ++state) {
+  const std::size_t most_states = std::ranges::max(rank_.states, {}, &States::size).size();
+  for (std::size_t state = 0; state < most_states; ++state) {
     for (const GroupId group : rank_.groups(Groups::trained)) {
+      if (state >= rank_.states[group].size()) continue;
       const Chunk part = part_of(group);
       for (Index done = 0; done < part.count; done += chunk_elements_) {
         const Chunk chunk{group, part.first + done, std::min(chunk_elements_, part.count - done)};
-        all.push_back({state, chunk, all.size() % slots_});
+        all.push_back({state, chunk});
       }
     }
   }
@@ -79,7 +82,7 @@ std::vector<StateTransfer::Load> StateTransfer::loads(
 }
 
 bool StateTransfer::is_separate_master(const Load& load) const {
-  return state_of(load) == master_state &&
+  return state_of(load).name == master_state &&
          rank_.storage[load.chunk.group].master == GroupStorage::Master::separate;
 }
 
@@ -87,9 +90,13 @@ Extent StateTransfer::home_of(const Load& load) const {
   return rank_.part_of(optimizer_.state(load.chunk.group, load.state), load.chunk);
 }
 
-Extent StateTransfer::buffer_of(const Load& load) const {
-  return ring_.part(static_cast<Index>(load.slot), slots_)
-      .slice(0, load.chunk.count * element_bytes);
+Extent StateTransfer::buffer_of(const Load& load, std::size_t number) const {
+  return ring_.part(static_cast<Index>(number) % slots_, slots_).slice(0, home_of(load).bytes);
+}
+
+bool StateTransfer::is_addressable(const Load& load) const {
+  const Tier tier = home_of(load).tier;
+  return tier == Tier::host || (tier == Tier::device && Device::shares_host_memory());
 }
 
 Stream& StateTransfer::next_file_stream() { return file_streams_[file_tasks_++ % file_threads]; }
@@ -113,6 +120,54 @@ std::exception_ptr StateTransfer::take_failure() {
   return std::exchange(failure_, nullptr);
 }
 
+Event StateTransfer::start_writing(const Load& load, const Extent& place, const Event& after) {
+  const auto write = [this, load, place] {
+    const State& state = state_of(load);
+    for (const Piece& piece : rank_.pieces(load.chunk)) {
+      output_.write(
+          state, piece,
+          place.slice(state.bytes_of(piece.offset), state.bytes_of(piece.count)).as<std::byte>());
+    }
+  };
+  return submit(next_file_stream(), write, after);
+}
+
+void StateTransfer::save_through_ring(const std::vector<Load>& all, const Event& opened) {
+  std::vector<Event> free(slots_, optimizer_.end());
+  for (std::size_t number = 0; number < all.size(); ++number) {
+    const Copy copy{home_of(all[number]), buffer_of(all[number], number)};
+    Event& slot = free[number % slots_];
+    copied_ = submit(
+        copies_,
+        [this, copy] {
+          mover_.move({&copy, 1});
+        },
+        slot);
+    slot = start_writing(all[number], copy.to, opened + copied_);
+  }
+}
+
+// The ring takes the last chunks, so that the next update need not wait for their writing.
+void StateTransfer::save_in_place(const std::vector<Load>& all, const Event& opened) {
+  const Event updated = optimizer_.end();
+  const std::size_t in_place = all.size() - std::min<std::size_t>(slots_, all.size());
+  std::vector<Event> filled;
+  for (std::size_t number = in_place; number < all.size(); ++number) {
+    const auto copy = [from = home_of(all[number]), to = buffer_of(all[number], number)] {
+      memcpy(to.data(), from.data(), from.bytes);
+    };
+    // The first stream is opening the file.
+    filled.push_back(submit(file_streams_[1 + number % (file_threads - 1)], copy, updated));
+  }
+  for (std::size_t number = 0; number < in_place; ++number)
+    start_writing(all[number], home_of(all[number]), opened + updated);
+  copied_ = {};
+  for (int stream = in_place > 0 ? 0 : 1; stream < file_threads; ++stream)
+    copied_ = copied_ + file_streams_[stream].end();
+  for (std::size_t number = in_place; number < all.size(); ++number)
+    start_writing(all[number], buffer_of(all[number], number), opened + filled[number - in_place]);
+}
+
 void StateTransfer::start_save(StateOutput output) {
   output_ = std::move(output);
   rank_.arena.fence_kernels();
@@ -120,19 +175,11 @@ void StateTransfer::start_save(StateOutput output) {
   // both.
   Stream& bookkeeper = file_streams_.front();
   const Event opened = submit(bookkeeper, output_.open, {});
-  std::vector<Event> free(slots_, optimizer_.end());
-  for (const Load& load : loads(std::bind_front(&StateTransfer::saved_part, this))) {
-    const auto copy = [this, from_home = Copy{home_of(load), buffer_of(load)}] {
-      mover_.move({&from_home, 1});
-    };
-    const auto write = [this, load] {
-      for (const Piece& piece : rank_.pieces(load.chunk)) {
-        output_.write(state_of(load), piece.tensor, piece.first,
-                      buffer_of(load).as<float>().subspan(piece.offset, piece.count));
-      }
-    };
-    const Event filled = submit(copies_, copy, free[load.slot]);
-    free[load.slot] = submit(next_file_stream(), write, opened + filled);
+  const std::vector<Load> all = loads(std::bind_front(&StateTransfer::saved_part, this));
+  if (std::ranges::all_of(all, std::bind_front(&StateTransfer::is_addressable, this))) {
+    save_in_place(all, opened);
+  } else {
+    save_through_ring(all, opened);
   }
   Event written;
   for (const Stream& stream : file_streams_) written = written + stream.end();
@@ -145,22 +192,17 @@ void StateTransfer::finish_save() {
   if (const std::exception_ptr failure = take_failure()) std::rethrow_exception(failure);
 }
 
-bool StateTransfer::is_read_in_place(const Load& load) const {
-  if (is_separate_master(load)) return false;
-  const Tier tier = home_of(load).tier;
-  return tier == Tier::host || (tier == Tier::device && Device::shares_host_memory());
-}
-
 void StateTransfer::read(const StateSource& source, const Load& load, const Extent& place) const {
-  const std::span<float> floats = place.as<float>();
-  auto padding = floats.begin();
+  const State& state = state_of(load);
+  const std::span<std::byte> all = place.as<std::byte>();
+  auto padding = all.begin();
   for (const Piece& piece : rank_.pieces(load.chunk)) {
-    const std::span<float> values = floats.subspan(piece.offset, piece.count);
-    std::fill(padding, values.begin(), 0.0F);
-    source(state_of(load), piece.tensor, piece.first, values);
+    const std::span values = all.subspan(state.bytes_of(piece.offset), state.bytes_of(piece.count));
+    std::fill(padding, values.begin(), std::byte{0});
+    source(state, piece, values);
     padding = values.end();
   }
-  std::fill(padding, floats.end(), 0.0F);
+  std::fill(padding, all.end(), std::byte{0});
 }
 
 void StateTransfer::restore(const StateSource& source) {
@@ -173,29 +215,31 @@ void StateTransfer::restore(const StateSource& source) {
   rank_.arena.fence_kernels();
   std::vector<Load> buffered;
   for (const Load& load : loads(whole_shard)) {
-    if (is_read_in_place(load)) {
+    // A copy out of the buffer would cost about as much as the reading itself.
+    if (is_addressable(load) && !is_separate_master(load)) {
       start_reading_into(load, home_of(load));
     } else {
-      buffered.push_back({load.state, load.chunk, buffered.size() % slots_});
+      buffered.push_back(load);
     }
   }
 
   std::vector<Event> filled(slots_);
-  const auto start_reading = [&](const Load& load) {
-    filled[load.slot] = start_reading_into(load, buffer_of(load));
+  const auto start_reading = [&](std::size_t number) {
+    filled[number % slots_] =
+        start_reading_into(buffered[number], buffer_of(buffered[number], number));
   };
   const auto ahead = std::min(static_cast<std::size_t>(slots_), buffered.size());
-  for (std::size_t i = 0; i < ahead; ++i) start_reading(buffered[i]);
+  for (std::size_t i = 0; i < ahead; ++i) start_reading(i);
   for (std::size_t i = 0; i < buffered.size(); ++i) {
     const Load& load = buffered[i];
-    filled[load.slot].wait();
+    filled[i % slots_].wait();
     // The reads in flight use `source`, so a failure must not leave this loop.
     unless_failed([&] {
-      if (is_separate_master(load)) return weights_.load_chunk(load.chunk, buffer_of(load));
-      const Copy to_home{buffer_of(load), home_of(load)};
+      if (is_separate_master(load)) return weights_.load_chunk(load.chunk, buffer_of(load, i));
+      const Copy to_home{buffer_of(load, i), home_of(load)};
       mover_.move({&to_home, 1});
     });
-    if (i + ahead < buffered.size()) start_reading(buffered[i + ahead]);
+    if (i + ahead < buffered.size()) start_reading(i + ahead);
   }
   for (const Stream& stream : file_streams_) stream.end().wait();
   if (const std::exception_ptr failure = take_failure()) std::rethrow_exception(failure);

@@ -6,12 +6,10 @@
 
 namespace lockstep {
 
-/// A `state` is one of the optimizer's `state_names`. Several threads call these at once, with
-/// page-aligned memory and with a `first` on a block boundary.
-using StateSource =
-    std::function<void(std::string_view state, TensorId, Index first, std::span<float>)>;
-using StateSink =
-    std::function<void(std::string_view state, TensorId, Index first, std::span<const float>)>;
+/// These take a state of a piece of a tensor; its offset has no meaning here. Several threads call
+/// them at once, and the memory of an fp32 state is page-aligned.
+using StateSource = std::function<void(const State&, const Piece&, std::span<std::byte>)>;
+using StateSink = std::function<void(const State&, const Piece&, std::span<const std::byte>)>;
 
 struct StateOutput {
   std::function<void()> open;
@@ -19,11 +17,11 @@ struct StateOutput {
   std::function<void()> close;
 };
 
-/// Moves a rank's training state between its homes on any tier and a checkpoint, through a ring of
-/// buffers on the host. Nothing here communicates.
+/// Moves a rank's training state between its homes on any tier and a checkpoint. What the host
+/// cannot address passes through a ring of buffers. Nothing here communicates.
 ///
 /// The state does not change between two updates, so a save needs no snapshot: it runs beside the
-/// next step, whose update waits until the last chunk has been `copied` into the ring.
+/// next step, whose update waits until the last chunk has been `copied` into the ring or the file.
 class StateTransfer {
  public:
   StateTransfer(RankContext& rank, WeightStore& weights, Optimizer& optimizer);
@@ -32,7 +30,7 @@ class StateTransfer {
   std::vector<Piece> saved_pieces() const;
   /// Starts once the update in progress is complete. The save before must be finished.
   void start_save(StateOutput output);
-  const Event& copied() const { return copies_.end(); }
+  const Event& copied() const { return copied_; }
   bool is_saved() const { return saved_.is_reached(); }
   /// Waits for the save, and throws its first failure.
   void finish_save();
@@ -41,24 +39,26 @@ class StateTransfer {
   void restore(const StateSource& source);
 
  private:
-  /// A chunk of one state, and its buffer.
+  /// A chunk of one state.
   struct Load {
     std::size_t state;
     Chunk chunk;
-    std::size_t slot;
   };
 
   Chunk saved_part(GroupId group) const;
   std::vector<Load> loads(const std::function<Chunk(GroupId)>& part_of) const;
-  const std::string& state_of(const Load& load) const {
-    return optimizer_.state_names()[load.state];
+  const State& state_of(const Load& load) const {
+    return rank_.states[load.chunk.group][load.state];
   }
   /// Whether the compute weights must be made from it too.
   bool is_separate_master(const Load& load) const;
   Extent home_of(const Load& load) const;
-  Extent buffer_of(const Load& load) const;
-  /// A copy out of the buffer would cost about as much as the reading itself.
-  bool is_read_in_place(const Load& load) const;
+  Extent buffer_of(const Load& load, std::size_t number) const;
+  bool is_addressable(const Load& load) const;
+  Event start_writing(const Load& load, const Extent& place, const Event& after);
+  void save_through_ring(const std::vector<Load>& all, const Event& opened);
+  void save_in_place(const std::vector<Load>& all, const Event& opened);
+
   void read(const StateSource& source, const Load& load, const Extent& place) const;
   /// A failure is kept instead of thrown, and the tasks after it do nothing.
   void unless_failed(const std::function<void()>& task);
@@ -74,6 +74,7 @@ class StateTransfer {
   Extent ring_;
   Mover mover_;
   StateOutput output_;
+  Event copied_;
   Event saved_;
   std::mutex mutex_;
   std::exception_ptr failure_;

@@ -39,6 +39,7 @@ WaveRunner::WaveRunner(RankContext& rank, WeightStore& weights,
       stages_(rank.model),
       inputs_(rank, input_bytes(rank.work, stages_),
               rank.work.trains() ? std::optional(rank.placement.homes.activations) : std::nullopt),
+      saved_(rank, stages_),
       routings_(rank, stages_),
       caches_(rank),
       term_passes_(rank.work) {
@@ -49,22 +50,16 @@ WaveRunner::WaveRunner(RankContext& rank, WeightStore& weights,
     return rank_.arena.allocate(Tier::device, "activations", bytes);
   };
 
-  std::vector<Index> saved_bytes;
   Index scratch_bytes = 0;
   for (int unit = 0; unit < model.unit_count(); ++unit) {
     const MemoryNeed need = model.unit(unit).memory_need(work.largest, work.arithmetic());
-    if (stages_.starts_at(unit)) saved_bytes.push_back(need.saved);
     scratch_bytes = std::max(scratch_bytes, need.scratch);
   }
   scratch_ = allocate(scratch_bytes);
   const Extent terms =
       rank_.arena.allocate(Tier::device, "gradient terms", term_passes_.held_bytes(placement));
   held_terms_ = {terms.data(), terms.bytes};
-  if (work.trains() && !placement.recompute) {
-    saved_.emplace(rank_, saved_bytes, placement.homes.activations);
-  } else {
-    shared_saved_ = allocate(std::ranges::max(saved_bytes));
-  }
+
   const Index gradient_bytes = work.trains() ? std::ranges::max(input_bytes(work, stages_)) : 0;
   const Index shared_bytes = work.largest.tokens * model.shared_columns * Index{sizeof(float)};
   for (Index lane = 0; lane < placement.wave; ++lane) {
@@ -81,6 +76,8 @@ Index WaveRunner::wave_count(std::span<const MicroBatch> batches) const {
 }
 
 void WaveRunner::stage(Lane& lane, const MicroBatch& batch) {
+  if (batch.size().tokens > rank_.work.largest.tokens)
+    throw std::logic_error("a micro-batch is larger than was planned");
   lane.batch = rank_.model.stage(rank_.compute(), batch, lane.staging.carver());
   routings_.begin(lane.number, lane.batch.size.tokens);
 }
@@ -224,8 +221,9 @@ std::vector<StepTraffic::Waves> WaveRunner::count_traffic(Index micro_batches, B
 Pass WaveRunner::pass_of(const Lane& lane, int unit, const std::vector<Matrix>& weights,
                          const std::vector<Accumulator>& gradients) {
   const int stage = stages_.of(unit);
-  const Extent saved = saved_ ? saved_->of(stage, lane.number) : shared_saved_;
-  Pass pass{rank_.compute(), lane.batch, weights, gradients, saved.carver(), scratch_.carver()};
+  Pass pass{rank_.compute(), lane.batch, weights, gradients, {}, scratch_.carver()};
+  // With no backward pass to come, all lanes use the first, which fits any micro-batch.
+  saved_.lend(stage, purpose_ == Purpose::train ? lane.number : 0, pass);
   const Index columns = rank_.model.shared_columns;
   pass.shared = Matrix::dense(lane.shared.data(), DType::fp32, lane.batch.size.tokens, columns);
   pass.shared_gradient =
@@ -250,6 +248,7 @@ HeadPass WaveRunner::head_pass(const Lane& lane, const Pass& pass) const {
 }
 
 void WaveRunner::forward(Wave wave, Purpose purpose) {
+  purpose_ = purpose;
   const bool trains = purpose == Purpose::train;
   if (trains) gradients_.value().prefetch(head_unit());
   for (int unit = 0; unit < head_unit(); ++unit) {
@@ -292,7 +291,7 @@ bool WaveRunner::exchange_rows(Wave wave, int unit, const std::vector<Matrix>& w
 void WaveRunner::open_activations(int stage) {
   inputs_.open(stage + 1);
   routings_.memory().open(stage);
-  if (saved_) saved_->open(stage);
+  if (saved_.store() != nullptr) saved_.store()->open(stage);
 }
 
 void WaveRunner::release_activations(Wave wave, int stage) {
@@ -303,13 +302,11 @@ void WaveRunner::release_activations(Wave wave, int stage) {
     const BatchSize size = lane.batch.size;
     outputs.push_back(stages_.input_planes(stage + 1) * residual_bytes(rank_.model, size.tokens));
     routed.push_back(routings_.bytes_of(stage, size.tokens));
-    saved.push_back(rank_.model.unit(stages_.first_unit(stage))
-                        .memory_need(size, rank_.work.arithmetic())
-                        .saved);
+    saved.push_back(saved_.bytes_of(stage, size));
   }
   inputs_.release(stage + 1, outputs);
   routings_.memory().release(stage, routed);
-  if (saved_) saved_->release(stage, saved);
+  if (saved_.store() != nullptr) saved_.store()->release(stage, saved);
 }
 
 void WaveRunner::for_each_backward_pass(
@@ -356,7 +353,7 @@ void WaveRunner::prefetch_backward(int unit) {
   const int stage = stages_.of(unit);
   inputs_.prefetch(stage);
   routings_.memory().prefetch(stage);
-  if (saved_) saved_->prefetch(stage);
+  if (saved_.store() != nullptr) saved_.store()->prefetch(stage);
 }
 
 void WaveRunner::backward(Wave wave) {
@@ -368,12 +365,13 @@ void WaveRunner::backward(Wave wave) {
     const int stage = stages_.of(unit);
     inputs_.acquire(stage);
     routings_.memory().acquire(stage);
-    if (saved_) saved_->acquire(stage);
+    if (saved_.store() != nullptr) saved_.store()->acquire(stage);
     prefetch_backward(unit - 1);
     const Wave at_home = exchange_rows(wave, unit, weights, gradients) ? Wave() : wave;
     for_each_backward_pass(at_home, unit, weights, gradients,
                            [&](const Lane& lane, const Pass& pass) {
-                             if (!saved_) layer.forward(pass, input_of(unit, lane), {});
+                             if (saved_.store() == nullptr)
+                               layer.forward(pass, input_of(unit, lane), {});
                              if (probe_) probe_->before_backward(unit, gradients);
                              layer.backward(pass, input_of(unit, lane), gradient_of(unit, lane));
                              if (probe_) probe_->after_backward(unit, gradients);

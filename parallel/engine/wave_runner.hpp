@@ -10,6 +10,7 @@
 #include "parallel/engine/gradient_store.hpp"
 #include "parallel/engine/probe.hpp"
 #include "parallel/engine/routing_store.hpp"
+#include "parallel/engine/saved_activations.hpp"
 #include "parallel/engine/step_traffic.hpp"
 #include "parallel/engine/term_passes.hpp"
 #include "parallel/engine/weight_store.hpp"
@@ -50,6 +51,7 @@ class WaveRunner {
   /// In a dry run: what the passes over so many micro-batches of that `size` move.
   std::vector<StepTraffic::Waves> count_traffic(Index micro_batches, BatchSize size);
   Index trained_tokens() const { return trained_tokens_; }
+  const std::vector<Extent>& room_for_totals() const { return saved_.room_for_totals(); }
 
  private:
   /// A micro-batch of a wave, and the memory that is its own in every unit.
@@ -111,17 +113,17 @@ class WaveRunner {
   int first_trained_unit_;
   Stages stages_;
   ActivationStore inputs_;
-  /// What layers save for their backward passes, unless they recompute it into `shared_saved_`.
-  std::optional<ActivationStore> saved_;
+  SavedActivations saved_;
   std::vector<Lane> lanes_;
   RoutingStore routings_;
   std::optional<ExpertExchange> exchange_;
   GenerationCaches caches_;
-  Extent shared_saved_;
+
   Extent scratch_;
   TermPasses term_passes_;
   HeldTerms held_terms_;
   std::optional<Probe> probe_;
+  Purpose purpose_ = Purpose::train;  ///< Of the last forward pass.
   Index trained_tokens_ = 0;
 };
 

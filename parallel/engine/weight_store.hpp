@@ -12,17 +12,21 @@ namespace lockstep {
 using TensorSource = std::function<void(const TensorSpec&, Index first, std::span<float> values)>;
 using TensorSink =
     std::function<void(const TensorSpec&, Index first, std::span<const float> values)>;
+/// Likewise for a tensor that is stored as NF4.
+using Nf4Source = std::function<void(const TensorSpec&, Index first, std::span<Nf4Block> blocks)>;
 
 /// A rank's weights, as each group's `GroupStorage` says: its shard of any fp32 masters, and the
 /// weights that units compute with. Unless these are whole and on the device, they pass through a
-/// window.
+/// window. Those that are stored in another type than that of the passes are converted for each
+/// use.
 class WeightStore {
  public:
   explicit WeightStore(RankContext& rank);
 
   /// Reads this rank's shard and nothing else; `publish` must follow. Returns its part of the
   /// digest.
-  std::uint64_t load(const TensorSource& source, Groups which = Groups::all);
+  std::uint64_t load(const TensorSource& source, const Nf4Source& quantised = {},
+                     Groups which = Groups::all);
   /// Takes a chunk's master weights from the start of a buffer on the host, which it overwrites.
   void load_chunk(const Chunk& chunk, const Extent& buffer);
   /// Collective. Gives rank 0's sink every master weight, in the order of the model's tensors. All
@@ -50,6 +54,16 @@ class WeightStore {
   /// Collective. Says that both hold new values from `changed` on.
   void publish(GroupId id, const Event& changed);
 
+  /// Takes a chunk's new compute weights from the host's memory, and returns when it has them.
+  using Delivery = std::function<Event(const Chunk&, const Extent& values, const Event& updated)>;
+  /// Starts an update, and returns its end. The delivery may be empty.
+  using Update = std::function<Event(const Delivery&)>;
+  /// For an update on the host. If the group's weights are on disk, it is put off until their next
+  /// fetch, which then need not read them back.
+  void publish(GroupId id, Update update);
+  /// Starts those that were put off.
+  void start_updates();
+
  private:
   struct Group {
     Extent home;  ///< The shard alone if weights are sharded, else the whole.
@@ -57,10 +71,22 @@ class WeightStore {
     Extent master;
     Event ready;
     bool has_other_shards = false;
+    bool is_windowed = false;
+    Update pending_update;
   };
 
   StorageType type_of(GroupId group) const { return rank_.storage[group].type; }
+  /// A master that has no copy is rounded on its way into the window.
+  bool is_rounded_on_arrival(GroupId group) const;
+  /// As a unit finds it, at home or in the window.
+  StorageType type_on_device(GroupId group) const;
+  Index bytes_in_window(GroupId group) const;
+  Index converted_bytes(GroupId group) const;
+  void allocate(GroupId id);
+  void load_quantised(const Chunk& chunk, const Nf4Source& source);
   void fetch(int unit, GroupId id);
+  void fetch_own_shard(int unit, GroupId id, const Extent& place);
+  void convert(const TensorSpec& tensor, const Extent& stored, const Matrix& out) const;
   void hash_buffer(const Chunk& chunk, int shard, StorageType type,
                    std::span<std::uint64_t> hashes);
   void hash_shard(GroupId id, int shard, const Extent& memory, StorageType type,
@@ -76,6 +102,9 @@ class WeightStore {
   /// For loading, saving and hashing.
   Extent buffer_;
   Mover mover_;
+  Extent arriving_masters_;
+  Extent converted_;
+  std::optional<int> converted_unit_;
   std::optional<Window> window_;
 };
 

@@ -3,14 +3,18 @@
 #include <cmath>
 
 #include "model/kernels/back_end.hpp"
+#include "parallel/engine/newton_schulz.hpp"
 
 namespace lockstep {
 namespace {
 
-/// Bytes of memory that the update on the device moves for a parameter: the sums are read for the
-/// norm (8), then read and cleared (16); the states are read and written, and the master hashed
-/// (4).
-constexpr double device_update_bytes(double state_bytes) { return 8 + 16 + 2 * state_bytes + 4; }
+/// Bytes of memory that the update on the device moves for a parameter, besides reading and writing
+/// its states. Integer totals are read for the norm (8), then read and cleared (16); rounded ones
+/// are read (4). The master is hashed (4).
+double device_update_bytes(const Placement& placement) {
+  const bool is_rounded = placement.compact_gradients || placement.homes.optimizer != Tier::device;
+  return (is_rounded ? 4 : 8 + 16) + 4;
+}
 
 constexpr double gpu_host_memory_per_thread = 14e9;
 // A CPU's cores do the transfers too. These are the bytes of memory that each byte is worth.
@@ -65,6 +69,19 @@ UnitElements count_unit(const Model& model, int unit) {
   return count;
 }
 
+/// For one token. What is repeatable is nearly all the output of products with the residual stream.
+double repeatable_operations(const Workload& work) {
+  constexpr Index tokens = 256;
+  const Model& model = work.model;
+  Index outputs = 0;
+  for (const auto& layer : model.layers) {
+    outputs += layer->memory_need({1, tokens, tokens}, work.arithmetic()).repeatable / tokens /
+               size_of(work.dtype);
+    if (layer->routes()) outputs += model.routing.value().chosen * model.routing.value().up_width;
+  }
+  return 2.0 * static_cast<double>(outputs * model.hidden);
+}
+
 }  // namespace
 
 PassLoad PassLoad::of(const Model& model, const MicroBatch& batch) {
@@ -109,19 +126,10 @@ CostModel::CostModel(const Workload& work, const Resources& resources, const Pas
       rates_(completed_rates(resources, work.dtype)),
       pass_(pass),
       term_passes_(work),
-      trains_(work.trains()),
-      state_bytes_(work.optimization ? static_cast<double>(work.optimization->state_bytes()) : 0) {
+      trains_(work.trains()) {
   const Model& model = work.model;
   const BackEnd back_end = resources.has_gpu ? BackEnd::gpu : BackEnd::cpu;
-  for (GroupId group = 0; group < std::ssize(model.groups); ++group) {
-    if (!trains_ || is_frozen(model, group)) continue;
-    Index elements = 0;
-    for (const TensorId id : model.groups[group]) elements += model.tensors[id].elements();
-    trained_elements_ += static_cast<double>(elements);
-    const GroupStorage storage = GroupStorage::of(work, group);
-    if (storage.master != GroupStorage::Master::separate) continue;
-    rounded_bytes_ += static_cast<double>(storage.type.bytes_of(elements));
-  }
+  if (trains_) count_updates(work);
 
   const int last = model.unit_count() - 1;
   UnitElements blocks;
@@ -139,6 +147,8 @@ CostModel::CostModel(const Workload& work, const Resources& resources, const Pas
               : 2 * head.in_matrices * pass.targets;
   // The backward pass has no use for a block's output.
   recomputed_operations_ = forward_operations_ - 2 * blocks.in_last_matrix * pass.tokens;
+  repeatable_operations_ =
+      std::min(recomputed_operations_, repeatable_operations(work) * pass.tokens);
   // A GPU adds up the head's chunks before it converts them.
   const auto chunk = static_cast<double>(needs_of(back_end).chunk_targets);
   const double head_terms = resources.has_gpu ? 1 : std::ceil(pass.targets / chunk);
@@ -148,6 +158,28 @@ CostModel::CostModel(const Workload& work, const Resources& resources, const Pas
   // block's.
   const double embedding = count_unit(model, 0).all;
   exposed_share_ = (embedding + count_unit(model, 1).all) / (embedding + blocks.all + head.all);
+}
+
+void CostModel::count_updates(const Workload& work) {
+  const Optimization& optimization = work.optimization.value();
+  double matrices = 0;
+  double dearest = 0;
+  for (const TensorSpec& tensor : work.model.tensors) {
+    if (tensor.frozen) continue;
+    Updated& updated = optimization.uses_muon(tensor) ? by_muon_ : by_rule_;
+    const auto elements = static_cast<double>(tensor.elements());
+    updated.elements += elements;
+    updated.state_bytes += static_cast<double>(optimization.state_bytes(tensor));
+    if (work.dtype != DType::fp32)
+      updated.rounded_bytes += elements * static_cast<double>(size_of(work.dtype));
+    if (!optimization.uses_muon(tensor)) continue;
+    ++matrices;
+    dearest = std::max(dearest, NewtonSchulz::operations(tensor));
+    orthogonalising_operations_ += NewtonSchulz::operations(tensor);
+  }
+  // Ranks take the matrices in rounds, each of which waits for its dearest.
+  orthogonalising_operations_ =
+      std::min(orthogonalising_operations_, std::ceil(matrices / resources_.ranks) * dearest);
 }
 
 void CostModel::add_forward(Stretch& stretch, Index lanes) const {
@@ -160,8 +192,11 @@ void CostModel::add_backward(Stretch& stretch, const Placement& placement, Index
   stretch.busy[Cost::compute] += passes * backward_operations_ / rate(Rate::compute);
   if (!trains_) return;
   stretch.busy[Cost::integer_sums] += converted_bytes(placement, lanes) / rate(Rate::memory);
-  if (!placement.recompute) return;
-  stretch.busy[Cost::recomputation] += passes * recomputed_operations_ / rate(Rate::compute);
+  if (placement.recompute == Recompute::none) return;
+  stretch.busy[Cost::recomputation] +=
+      passes *
+      (placement.recompute == Recompute::full ? recomputed_operations_ : repeatable_operations_) /
+      rate(Rate::compute);
 }
 
 // A GPU reads each term from memory. Writing it there is a part of its matrix product.
@@ -177,18 +212,26 @@ double CostModel::converted_bytes(const Placement& placement, Index lanes) const
 }
 
 void CostModel::add_update(Stretch& stretch, const Placement& placement) const {
-  const double own = trained_elements_ / placement.shard_size;
-  const double rounded = rounded_bytes_ / placement.shard_size;
+  const auto bytes_of = [&](const Updated& updated, double of_gradient) {
+    const double rounded = placement.compact_weights ? 0 : updated.rounded_bytes;
+    return (of_gradient * updated.elements + 2 * updated.state_bytes + rounded) /
+           placement.shard_size;
+  };
+  double& busy = stretch.busy[Cost::update];
+  busy += bytes_of(by_muon_, device_update_bytes(placement)) / rate(Rate::memory) +
+          orthogonalising_operations_ / rate(Rate::compute);
   if (placement.homes.optimizer == Tier::device) {
-    const double cleared = placement.shards_gradients() ? 0 : 8 * (trained_elements_ - own);
-    stretch.busy[Cost::update] +=
-        (device_update_bytes(state_bytes_) * own + rounded + cleared) / rate(Rate::memory);
+    const bool clears_others = !placement.shards_gradients() && !placement.compact_gradients;
+    const double others =
+        (by_rule_.elements + by_muon_.elements) * (1 - 1.0 / placement.shard_size);
+    busy +=
+        (bytes_of(by_rule_, device_update_bytes(placement)) + (clears_others ? 8 * others : 0)) /
+        rate(Rate::memory);
   } else if (resources_.has_gpu) {
-    stretch.beside[Cost::update] += (host_update_bytes(state_bytes_) * own + rounded) /
+    stretch.beside[Cost::update] += bytes_of(by_rule_, host_update_bytes(0)) /
                                     (gpu_host_memory_per_thread * resources_.threads);
   } else {
-    stretch.busy[Cost::update] +=
-        (host_update_bytes(state_bytes_) * own + rounded) / rate(Rate::memory);
+    busy += bytes_of(by_rule_, host_update_bytes(0)) / rate(Rate::memory);
   }
 }
 

@@ -71,6 +71,7 @@ class CostModel {
     StepTime beside;
   };
 
+  void count_updates(const Workload& work);
   void add_forward(Stretch& stretch, Index lanes) const;
   void add_backward(Stretch& stretch, const Placement& placement, Index lanes) const;
   double converted_bytes(const Placement& placement, Index lanes) const;
@@ -84,13 +85,20 @@ class CostModel {
   PassLoad pass_;
   TermPasses term_passes_;
   bool trains_;
-  double state_bytes_;  ///< Of one parameter.
-  double trained_elements_ = 0;
-  double rounded_bytes_ = 0;  ///< Of all the compute weights that an update makes from masters.
-  /// These four are for one micro-batch. The head's work counts with the backward pass.
+  /// What one kind of update works on.
+  struct Updated {
+    double elements = 0;
+    double state_bytes = 0;
+    double rounded_bytes = 0;  ///< Of the compute weights that it makes, if they have a copy.
+  };
+  Updated by_rule_;
+  Updated by_muon_;
+  double orthogonalising_operations_ = 0;
+  /// These five are for one micro-batch. The head's work counts with the backward pass.
   double forward_operations_ = 0;
   double backward_operations_ = 0;
   double recomputed_operations_ = 0;
+  double repeatable_operations_ = 0;        ///< The part of those that selective recomputation has.
   std::vector<double> converted_elements_;  ///< By unit.
   /// The share of a stretch's transfers that has no work beside it.
   double exposed_share_ = 0;

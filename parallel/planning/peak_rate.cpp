@@ -3,8 +3,8 @@
 #include <numeric>
 #include <vector>
 
+#include "model/core/team.hpp"
 #include "model/kernels/host/peak.hpp"
-#include "offload/team.hpp"
 
 namespace lockstep {
 

@@ -1,8 +1,11 @@
 #include "parallel/planning/planner.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <numeric>
 
+#include "model/core/errors.hpp"
 #include "parallel/engine/engine.hpp"
 
 namespace lockstep {
@@ -13,6 +16,14 @@ constexpr double tolerance = 1.02;
 /// The same for a shorter wave where terms are held. All that it saves is a GPU's spare memory.
 constexpr double wave_tolerance = 1.005;
 
+/// A compact form may take this much more of the device, for its buffers.
+constexpr double room_tolerance = 1.05;
+
+/// Compact gradients fix the wave too.
+bool has_open_wave(const Placement& placement, const LayoutRequest& request) {
+  return !request.wave && !placement.compact_gradients;
+}
+
 template <class T>
 std::vector<T> options_for(const std::optional<T>& asked, std::vector<T> open) {
   return asked ? std::vector<T>{*asked} : std::move(open);
@@ -21,6 +32,22 @@ std::vector<T> options_for(const std::optional<T>& asked, std::vector<T> open) {
 template <class T>
 int overrules(const std::optional<T>& asked, const T& value) {
   return asked && *asked != value ? 1 : 0;
+}
+
+/// Whether two candidates differ only in how compact they are, and in what follows from that.
+bool is_form_of(const Placement& one, const Placement& other) {
+  return one.zero == other.zero && one.recompute == other.recompute && one.homes == other.homes;
+}
+
+std::string conflict_in(const LayoutRequest& request, Index whole_wave) {
+  if (request.compact_gradients == true && request.wave.value_or(whole_wave) < whole_wave) {
+    return fmt::format(
+        "--compact-gradients true needs every step in one wave: expected a --wave of at least {}, "
+        "found {}",
+        whole_wave, request.wave.value());
+  }
+  return "--compact-weights true needs --zero 3 or no sharding, and the same tier for "
+         "--offload-params and --offload-optimizer";
 }
 
 /// Lower is closer to fitting. Device memory is the hardest to get more of.
@@ -49,6 +76,7 @@ Planner::Planner(const Workload& work, Index micro_batches, const Resources& res
     : work_(work),
       resources_(resources),
       own_micro_batches_(ceil_div(micro_batches, resources.ranks)),
+      whole_wave_(ceil_div(std::max(micro_batches, work.most_micro_batches), resources.ranks)),
       cost_model_(work, resources, mean_pass) {}
 
 Plan Planner::assess(const Placement& placement) const {
@@ -91,12 +119,14 @@ std::vector<Placement> Planner::candidates(const LayoutRequest& request) const {
     return optimizer == Tier::device ? std::vector{1, 2, 3} : std::vector{2, 3, 1};
   };
   const Index wave = std::min(request.wave.value_or(1), own_micro_batches_);
+  std::vector recomputations{Recompute::none};
+  if (trains) recomputations.insert(recomputations.end(), {Recompute::selective, Recompute::full});
 
   std::vector<Placement> all;
   for (const Tier activations : training_tiers(request.activations)) {
     for (const Tier weights : options_for(request.weights, open)) {
       for (const Tier optimizer : training_tiers(request.optimizer)) {
-        for (const bool recompute : options_for(request.recompute, {false, true})) {
+        for (const Recompute recompute : options_for(request.recompute, recomputations)) {
           for (const int zero : options_for(request.zero, stages(optimizer))) {
             all.push_back({zero, request.shard_size.value_or(zero > 0 ? ranks : 1), wave, recompute,
                            Homes{optimizer, weights, activations}});
@@ -105,12 +135,63 @@ std::vector<Placement> Planner::candidates(const LayoutRequest& request) const {
       }
     }
   }
+  std::vector<Placement> forms;
   for (Placement& placement : all) {
     placement.save_buffer_bytes = request.save_buffer_bytes.value_or(placement.save_buffer_bytes);
     placement.held_term_bytes = 0;
     placement.expert_ranks = request.expert_ranks;
+    std::ranges::copy(forms_of(placement, request), std::back_inserter(forms));
   }
-  return all;
+  return forms;
+}
+
+std::vector<Placement> Planner::forms_of(const Placement& placement,
+                                         const LayoutRequest& request) const {
+  if (!work_.trains()) return {placement};
+  const bool has_copy = work_.dtype != DType::fp32;
+  std::vector<Placement> forms;
+  for (const bool weights :
+       has_copy ? options_for(request.compact_weights, {false, true}) : std::vector{false}) {
+    for (const bool gradients : options_for(request.compact_gradients, {false, true})) {
+      if ((weights && !placement.allows_compact_weights()) ||
+          (gradients && request.wave.value_or(whole_wave_) < whole_wave_))
+        continue;
+      Placement& form = forms.emplace_back(placement);
+      form.compact_weights = weights;
+      form.compact_gradients = gradients;
+      if (gradients) form.wave = whole_wave_;
+    }
+  }
+  return forms;
+}
+
+// A GPU's spare memory serves nobody. A host's may, so there it is enough that the share of memory
+// saved is more than the share of time lost.
+Placement Planner::compacted(const Placement& placement, const LayoutRequest& request,
+                             double seconds) const {
+  const auto bytes_of = [](const Footprint& footprint) {
+    return static_cast<double>(footprint.total(Tier::device) + footprint.total(Tier::host) +
+                               footprint.total(Tier::disk));
+  };
+  const Plan given = assess(placement);
+  const double given_cost = bytes_of(given.footprint) * estimated_seconds(placement);
+  Placement best = placement;
+  double least = bytes_of(given.footprint);
+  for (const Placement& form : forms_of(placement, request)) {
+    // Generating would convert all weights for every token.
+    if (form.compact_weights && !placement.compact_weights && work_.cache_tokens > 0) continue;
+    const Plan plan = assess(form);
+    const double bytes = bytes_of(plan.footprint);
+    // Offload is for those who are short of the nearer tiers.
+    const bool takes_more_room =
+        plan.footprint.total(Tier::device) > room_tolerance * given.footprint.total(Tier::device);
+    if (!plan.fits() || bytes >= least || takes_more_room) continue;
+    const double own = estimated_seconds(form);
+    if (own > seconds && (resources_.has_gpu || bytes * own > given_cost)) continue;
+    best = form;
+    least = bytes;
+  }
+  return best;
 }
 
 Plan Planner::with_room_for_snapshot(const Plan& plan) const {
@@ -154,7 +235,7 @@ Placement Planner::holding_terms(Placement placement) const {
 }
 
 Placement Planner::filled(const Placement& placement, const LayoutRequest& request) const {
-  if (request.wave) return holding_terms(placement);
+  if (!has_open_wave(placement, request)) return holding_terms(placement);
   Placement best = holding_terms(widened(placement));
   const TermPasses& passes = cost_model_.term_passes();
   // The longest wave may leave its own terms no room.
@@ -180,9 +261,9 @@ Placement Planner::regrouped(const Placement& placement, const LayoutRequest& re
   for (int size = placement.shard_size; size % (2 * std::lcm(node, placement.expert_ranks)) == 0;) {
     Placement trial = placement;
     trial.shard_size = size /= 2;
-    if (!request.wave) trial.wave = 1;
+    if (has_open_wave(trial, request)) trial.wave = 1;
     if (!assess(trial).fits()) break;
-    if (!request.wave) trial = widened(trial);
+    if (has_open_wave(trial, request)) trial = widened(trial);
     if (const double seconds = estimated_seconds(trial); tolerance * seconds < least) {
       best = trial;
       least = seconds;
@@ -191,24 +272,42 @@ Placement Planner::regrouped(const Placement& placement, const LayoutRequest& re
   return best;
 }
 
+// Memory is compared without held terms, which take what is spare.
+Plan Planner::finished(const Placement& chosen, const LayoutRequest& request,
+                       double seconds) const {
+  if (!cost_model_.term_passes().can_be_shared())
+    return assess(compacted(chosen, request, seconds));
+  Placement plain = filled(chosen, request);
+  const double with_terms = estimated_seconds(plain);
+  plain.held_term_bytes = 0;
+  const Placement compact =
+      holding_terms(compacted(plain, request, tolerance * estimated_seconds(plain)));
+  return assess(estimated_seconds(compact) <= tolerance * with_terms ? compact
+                                                                     : holding_terms(plain));
+}
+
 Plan Planner::choose(const LayoutRequest& request) const {
-  // Candidates are compared without held terms, so none is chosen to make room for those.
-  const bool holds_terms = cost_model_.term_passes().can_be_shared();
   std::optional<Plan> closest;
   std::vector<std::pair<Placement, double>> fitting;
-  for (const Placement& candidate : candidates(request)) {
-    Plan plan = assess(candidate);
+  const std::vector<Placement> all = candidates(request);
+  if (all.empty()) throw InputError(conflict_in(request, whole_wave_));
+  for (const Placement& candidate : all) {
+    // A compact form saves no time where the plain one has room for a whole step.
+    if (!fitting.empty() && is_form_of(fitting.back().first, candidate) &&
+        fitting.back().first.wave >= own_micro_batches_)
+      continue;
+    const Plan plan = assess(candidate);
     const bool is_first = !closest;
     if (is_first || distance(plan) < distance(*closest)) closest = plan;
     if (!plan.fits()) continue;
     // Nothing is faster than a plainest placement that hardly waits, and moves nothing each wave.
     if (is_first && !candidate.homes.offloads() && !candidate.shards_gradients()) {
       const StepTime time = step_time(candidate);
-      if (time.total() <= tolerance * (time.total() - time.idle)) {
-        return holds_terms ? assess(filled(candidate, request)) : plan;
-      }
+      const double enough = tolerance * (time.total() - time.idle);
+      if (time.total() <= enough) return finished(candidate, request, enough);
     }
-    const Placement fastest = regrouped(request.wave ? candidate : widened(candidate), request);
+    const Placement fastest =
+        regrouped(has_open_wave(candidate, request) ? widened(candidate) : candidate, request);
     fitting.emplace_back(fastest, estimated_seconds(fastest));
   }
   if (fitting.empty()) return closest.value();
@@ -218,8 +317,8 @@ Plan Planner::choose(const LayoutRequest& request) const {
   const Placement best = std::ranges::find_if(
                              fitting, [&](double seconds) { return seconds <= enough; }, seconds_of)
                              ->first;
-  if (holds_terms) return assess(filled(best, request));
-  return assess(request.wave ? best : narrowed(best, enough));
+  const bool narrows = has_open_wave(best, request) && !cost_model_.term_passes().can_be_shared();
+  return finished(narrows ? narrowed(best, enough) : best, request, enough);
 }
 
 std::optional<Plan> Planner::compromise(const LayoutRequest& request) const {
@@ -229,6 +328,10 @@ std::optional<Plan> Planner::compromise(const LayoutRequest& request) const {
            overrules(request.shard_size, placement.shard_size) +
            (placement.wave < std::min(request.wave.value_or(1), own_micro_batches_) ? 1 : 0) +
            overrules(request.recompute, placement.recompute) +
+           overrules(request.compact_gradients, placement.compact_gradients) +
+           (work_.dtype == DType::fp32
+                ? 0
+                : overrules(request.compact_weights, placement.compact_weights)) +
            overrules(request.optimizer, homes.optimizer) +
            overrules(request.weights, homes.weights) +
            overrules(request.activations, homes.activations) +

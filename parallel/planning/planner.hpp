@@ -12,7 +12,7 @@ struct LayoutRequest {
   std::optional<int> zero = {};
   std::optional<int> shard_size = {};
   std::optional<Index> wave = {};
-  std::optional<bool> recompute = {};
+  std::optional<Recompute> recompute = {};
   std::optional<Tier> optimizer = {};
   std::optional<Tier> weights = {};
   std::optional<Tier> activations = {};
@@ -20,6 +20,8 @@ struct LayoutRequest {
   bool has_disk = false;
   std::optional<Index> save_buffer_bytes = {};
   int expert_ranks = 1;  ///< The planner never chooses it.
+  std::optional<bool> compact_gradients = {};
+  std::optional<bool> compact_weights = {};
 };
 
 struct Plan {
@@ -56,9 +58,16 @@ class Planner {
   StepTime step_time(const Placement& placement) const;
   const CostModel& cost_model() const { return cost_model_; }
   Index own_micro_batches() const { return own_micro_batches_; }
+  /// The shortest that takes any step at once.
+  Index whole_wave() const { return whole_wave_; }
 
  private:
   std::vector<Placement> candidates(const LayoutRequest& request) const;
+  /// Those of its compact forms that the request allows, plainest first. It may be among them.
+  std::vector<Placement> forms_of(const Placement& placement, const LayoutRequest& request) const;
+  /// The form of it that takes the least memory, as far as that pays. A step may take `seconds`.
+  Placement compacted(const Placement& placement, const LayoutRequest& request,
+                      double seconds) const;
   /// With the longest wave that there is room for, and then with the shortest that takes at most
   /// `seconds`.
   Placement widened(Placement placement) const;
@@ -67,6 +76,8 @@ class Planner {
   Placement holding_terms(Placement placement) const;
   /// With its spare memory shared between the wave and held terms, as far as that saves time.
   Placement filled(const Placement& placement, const LayoutRequest& request) const;
+  /// Compacted, and with any held terms.
+  Plan finished(const Placement& chosen, const LayoutRequest& request, double seconds) const;
   /// With shard groups of one node, or of a few, if that is faster.
   Placement regrouped(const Placement& placement, const LayoutRequest& request) const;
   double estimated_seconds(const Placement& placement) const {
@@ -76,6 +87,7 @@ class Planner {
   Workload work_;
   Resources resources_;
   Index own_micro_batches_;
+  Index whole_wave_;
   CostModel cost_model_;
 };
 

@@ -4,8 +4,8 @@
 #include <random>
 #include <thread>
 
+#include "model/core/team.hpp"
 #include "model/kernels/host/peak.hpp"
-#include "offload/team.hpp"
 #include "offload/timeline.hpp"
 #include "parallel/engine/adamw_rule.hpp"
 
@@ -155,19 +155,25 @@ double RateMeter::memory(const Model& model) const {
   const Optimization yardstick = adamw_optimization({});
   const Extent gradient = zeros();
   const Extent master = zeros();
-  std::vector<Extent> states(yardstick.rule->state_names().size());
+  const TensorSpec& tensor = model.tensors.front();
+  std::vector<Extent> states(yardstick.rule->states_of(tensor).size());
   std::ranges::generate(states, zeros);
   Team team(node_cores_);
   const double seconds = median_seconds(0.2, 1, [&] {
     team.run(node_cores_, [&](Index core) {
-      const auto own = [&](const Extent& all) { return all.elements<float>(core * share); };
-      UpdateSlice<const float> slice{model.tensors.front(), share, own(gradient),
-                                     own(master),           {},    {}};
-      std::ranges::transform(states, std::back_inserter(slice.states), own);
+      const auto own = [&](const Extent& all) { return all.part(core, node_cores_); };
+      UpdateSlice slice{tensor,
+                        0,
+                        share,
+                        {nullptr, own(gradient).elements<float>()},
+                        own(master).elements<float>(),
+                        {},
+                        {}};
+      for (const Extent& state : states) slice.states.push_back(own(state).data());
       yardstick.rule->update_on_host({.number = 1}, slice, 0);
     });
   });
-  return CostModel::host_update_bytes(static_cast<double>(yardstick.state_bytes())) *
+  return CostModel::host_update_bytes(static_cast<double>(sizeof(float) * (1 + states.size()))) *
          static_cast<double>(share * node_cores_) / seconds / node_ranks_;
 }
 

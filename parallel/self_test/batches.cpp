@@ -122,7 +122,10 @@ class BatchMaker {
 std::vector<MadeBatch> batches_for(const Workload& work, const Usage& usage) {
   BatchMaker maker(work);
   Purpose purpose = work.trains() ? Purpose::train : Purpose::evaluate;
-  for (const BatchSize& largest : usage.largest_batches) {
+  for (BatchSize largest : usage.largest_batches) {
+    // The rows that are really drawn may stay under the data's bound.
+    for (Index* bound : {&largest.rows, &largest.tokens, &largest.longest_row})
+      *bound = std::min(*bound, work.largest.tokens);
     maker.add_data_set(std::exchange(purpose, Purpose::evaluate), largest);
   }
   if (usage.generation) maker.add_generation(usage.generation.value());

@@ -93,8 +93,9 @@ inline constexpr std::tuple checked_kernels{
     Checked<&Kernels::route_backward, try_route_backward>{"route_backward"}};
 
 /// Those that update.cpp compares with the host.
-inline constexpr std::tuple update_kernels{&Kernels::block_squares, &Kernels::round_totals,
-                                           &Kernels::adamw, &Kernels::block_hashes};
+inline constexpr std::tuple update_kernels{
+    &Kernels::block_squares,  &Kernels::round_totals, &Kernels::round_weights, &Kernels::adamw,
+    &Kernels::muon_direction, &Kernels::block_hashes, &Kernels::decode_nf4};
 
 // The one other entry is `prepare`, which computes nothing.
 static_assert(sizeof(Kernels) / sizeof(Kernels::prepare) ==

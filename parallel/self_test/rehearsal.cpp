@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "model/parts/weight_term.hpp"
+#include "parallel/engine/newton_schulz.hpp"
 #include "parallel/engine/stages.hpp"
 #include "parallel/engine/term_passes.hpp"
 #include "parallel/self_test/batches.hpp"
@@ -23,7 +24,7 @@ struct UnitTensors {
     const Model& model = work.model;
     for (const GroupId group : model.unit(unit).groups()) {
       const ShardMap map(model.tensors, model.groups[group], 1);
-      const StorageType type = GroupStorage::of(work, group).type;
+      const StorageType type(work.dtype);
       const Index bytes = type.bytes_of(map.elements());
       const Extent stored{Tier::device, memory.array<std::byte>(bytes), 0, bytes};
       const bool is_trained = work.trains() && !is_frozen(model, group);
@@ -42,10 +43,23 @@ struct UnitTensors {
 Routing made_up_routing(const Workload& work, const Placement& placement, Carver& indices,
                         Carver& values, Index tokens) {
   Routing routing{.shape = work.model.routing.value(), .is_rehearsed = true};
-  routing.carve(indices, values, work.dtype, tokens, work.trains() && !placement.recompute);
+  routing.carve(indices, values, work.dtype, tokens,
+                work.trains() && placement.recompute == Recompute::none);
   if (work.trains()) routing.carve_gradients(values, tokens);
   if (work.model.balance_weight > 0) routing.probability_slopes.resize(routing.shape.experts);
   return routing;
+}
+
+/// One of each shape.
+std::vector<TensorSpec> orthogonalised_shapes(const Workload& work) {
+  std::vector<TensorSpec> all;
+  for (const TensorSpec& tensor : work.model.tensors) {
+    const bool is_wanted =
+        work.trains() && !tensor.frozen && work.optimization.value().uses_muon(tensor);
+    if (is_wanted && std::ranges::count(all, tensor.shape, &TensorSpec::shape) == 0)
+      all.push_back(tensor);
+  }
+  return all;
 }
 
 /// What one micro-batch needs in any one unit. An engine keeps at least as much on the device.
@@ -76,6 +90,8 @@ struct StageMemory {
                 std::max(cached.state_floats, layer->cache_need().state_floats)};
       planes = std::max(planes, layer->output_planes());
     }
+    for (const TensorSpec& tensor : orthogonalised_shapes(work))
+      most.scratch = std::max(most.scratch, NewtonSchulz::scratch_bytes(work.arithmetic(), tensor));
     const Index term_bytes = TermPasses(work).held_bytes(placement);
     losses = memory.array<float>(work.largest.tokens);
     tensors = memory.region(tensor_bytes);
@@ -155,6 +171,12 @@ class Rehearsal {
     }
   }
 
+  void orthogonalise(const TensorSpec& tensor) const {
+    Carver room = memory_.tensors;
+    NewtonSchulz::run(compute_, room.matrix(DType::bf16, tensor.rows(), tensor.columns()),
+                      memory_.scratch, 1);
+  }
+
   const Findings& findings() const { return examiner_.findings(); }
 
  private:
@@ -185,7 +207,8 @@ class Rehearsal {
     }
     const Matrix input = input_of(pass, planes_before(unit));
     layer.forward(pass, input, output_of(pass, planes_after(unit)));
-    if (purpose == Purpose::train && placement_.recompute) layer.forward(pass, input, {});
+    if (purpose == Purpose::train && placement_.recompute != Recompute::none)
+      layer.forward(pass, input, {});
   }
 
   void backward(int unit, const Pass& pass) const {
@@ -233,6 +256,7 @@ Findings rehearse(const ExecSpace& space, const Kernels& tuned, const Workload& 
   for (const MadeBatch& made : batches_for(work, usage)) {
     rehearsal.send(made, std::exchange(is_first, false));
   }
+  for (const TensorSpec& tensor : orthogonalised_shapes(work)) rehearsal.orthogonalise(tensor);
   return rehearsal.findings();
 }
 
@@ -242,10 +266,9 @@ Findings test_kernels(const ExecSpace& space, const Kernels& tuned, const Worklo
                       const Placement& placement, const Usage& usage) {
   tuned.prepare(space);
   Findings findings = rehearse(space, tuned, work, placement, usage);
-  if (work.trains()) {
-    compare_updates({work.arithmetic(), space, tuned}, work,
-                    placement.homes.optimizer != Tier::device, findings);
-  }
+  const Compute compute{work.arithmetic(), space, tuned};
+  if (work.trains()) compare_updates(compute, work, placement, findings);
+  compare_decoding(compute, work.model, findings);
   return findings;
 }
 

@@ -59,23 +59,26 @@ std::int64_t of_any_size(const RandomStream& stream, Index number, int most) {
 
 class UpdateComparison {
  public:
-  UpdateComparison(const Compute& compute, const Optimization& optimization, Index blocks,
-                   Findings& findings)
+  /// The `kind` of tensor decides the update and its states.
+  UpdateComparison(const Compute& compute, const Optimization& optimization, const TensorSpec& kind,
+                   Index blocks, Findings& findings)
       : compute_(compute),
         optimization_(optimization),
+        kind_(kind),
+        names_(optimization.states_of(kind)),
         blocks_(blocks),
         findings_(findings),
         totals_(compute.space, elements()),
         gradient_(compute.space, elements()),
-        rounded_(compute.space, elements()) {
-    const std::size_t count = optimization.states().size();
-    states_.reserve(count);
-    while (states_.size() < count) states_.emplace_back(compute.space, elements());
+        rounded_(compute.space, elements()),
+        master_(compute.space, elements()) {
+    for (const State& state : std::span(names_).subspan(1))
+      states_.emplace_back(compute.space, state.bytes_of(elements()));
     const RandomStream weights(0);
     for (Index i = 0; i < elements(); ++i) {
-      states_.front().on_host[i] = static_cast<float>(of_any_size(weights, i, 40)) * 0x1p-38F;
+      master_.on_host[i] = static_cast<float>(of_any_size(weights, i, 40)) * 0x1p-38F;
     }
-    states_.front().send();
+    master_.send();
   }
 
   Index elements() const { return blocks_ * block_size; }
@@ -94,10 +97,13 @@ class UpdateComparison {
       squares.on_host[block] = host::sum_of_squares(&gradient_.on_host[block * block_size]);
     }
     compute_.kernels.block_squares(compute_.space, totals_.on_device(), blocks_,
-                                   squares.on_device());
+                                   squares.on_device(), gradient_.on_device());
     squares.require_equal(note_call("block_squares", elements()), "squares");
+    gradient_.require_equal(note_call("block_squares", elements()), "values");
     if (!offloads_optimizer) return;
 
+    fill_zeros(compute_.space, gradient_.on_device(), elements());
+    fence(compute_.space);
     const Mirrored<double> lane_sums(compute_.space, blocks_ * square_lanes);
     compute_.kernels.round_totals(
         DeviceLink(), {totals_.on_device(), blocks_, gradient_.on_device(), lane_sums.on_device(),
@@ -109,42 +115,63 @@ class UpdateComparison {
   }
 
   /// Of the first `count` elements. The others must stay as they are.
-  void compare_update(Index step, Index count) {
-    const TensorSpec tensor{"", {count}, step % 2 == 1, {}, ""};
+  void compare_update(Index step, Index count, bool takes_integers) {
+    kind_.decays = step % 2 == 1;
     const UpdateStep scalars{1e-3, step, 0.7F};
     const auto rounded = [&](std::uint16_t* values) {
       const DType dtype = compute_.dtype;
       return Matrix::dense(dtype == DType::fp32 ? nullptr : values, dtype, 1, count);
     };
-    UpdateSlice<Fixed> on_device{tensor,
-                                 count,
-                                 totals_.on_device(),
-                                 states_.front().on_device(),
-                                 {},
-                                 rounded(rounded_.on_device())};
-    UpdateSlice<const float> on_host{tensor,
-                                     count,
-                                     gradient_.on_host.data(),
-                                     states_.front().on_host.data(),
-                                     {},
-                                     rounded(rounded_.on_host.data())};
-    for (Mirrored<float>& state : std::span(states_).subspan(1)) {
+    UpdateSlice on_device{
+        kind_,
+        block_size,
+        count,
+        takes_integers ? Totals{totals_.on_device()} : Totals{nullptr, gradient_.on_device()},
+        master_.on_device(),
+        {},
+        rounded(rounded_.on_device())};
+    UpdateSlice on_host{kind_,
+                        block_size,
+                        count,
+                        {nullptr, gradient_.on_host.data()},
+                        master_.on_host.data(),
+                        {},
+                        rounded(rounded_.on_host.data())};
+    for (Mirrored<std::byte>& state : states_) {
       on_device.states.push_back(state.on_device());
       on_host.states.push_back(state.on_host.data());
     }
-    optimization_.rule->update_on_device(compute_, scalars, on_device);
-    optimization_.rule->update_on_host(scalars, on_host, 0);
-    std::fill_n(totals_.on_host.begin(), count, 0);
+    const bool uses_muon = optimization_.uses_muon(kind_);
+    if (uses_muon) {
+      const MuonSettings& muon = optimization_.muon.value();
+      compute_.kernels.muon_direction(
+          compute_.space, direction_update(muon, scalars, on_device, rounded_.on_device()));
+      host::muon_direction(direction_update(muon, scalars, on_host, rounded_.on_host.data()));
+    } else {
+      optimization_.rule->update_on_device(compute_, scalars, on_device);
+      optimization_.rule->update_on_host(scalars, on_host, 0);
+    }
+    if (takes_integers) std::fill_n(totals_.on_host.begin(), count, 0);
 
-    const std::string call = note_call("adamw", count);
-    const StateNames names = optimization_.states();
-    for (std::size_t i = 0; i < names.size(); ++i) states_[i].require_equal(call, names[i]);
-    rounded_.require_equal(call, "rounded weights");
+    const std::string call = note_call(uses_muon ? "muon_direction" : "adamw", count);
+    master_.require_equal(call, names_.front().name);
+    for (std::size_t i = 0; i < states_.size(); ++i)
+      states_[i].require_equal(call, names_[i + 1].name);
+    rounded_.require_equal(call, uses_muon ? "direction" : "rounded weights");
     totals_.require_equal(call, "gradient");
   }
 
+  void compare_rounded_weights() {
+    const auto row = [&](std::uint16_t* values) {
+      return Matrix::dense(values, compute_.dtype, 1, elements());
+    };
+    compute_.kernels.round_weights(DeviceLink(), master_.on_device(), row(rounded_.on_device()));
+    host::round_weights(master_.on_host.data(), row(rounded_.on_host.data()));
+    rounded_.require_equal(note_call("round_weights", elements()), "rounded weights");
+  }
+
   void compare_digests(std::uint64_t seed, Index count) {
-    const Mirrored<float>& master = states_.front();
+    const Mirrored<float>& master = master_;
     Mirrored<std::uint64_t> hashes(compute_.space, blocks_);
     for (Index block = 0, first = 0; first < count; ++block, first += block_size) {
       hashes.on_host[block] =
@@ -166,35 +193,88 @@ class UpdateComparison {
 
   const Compute& compute_;
   const Optimization& optimization_;
+  TensorSpec kind_;
+  States names_;
   Index blocks_;
   Findings& findings_;
   std::set<std::string> calls_;
   Mirrored<Fixed> totals_;
   Mirrored<float> gradient_;
   Mirrored<std::uint16_t> rounded_;
-  std::vector<Mirrored<float>> states_;  ///< The master weights, and then the rule's.
+  Mirrored<float> master_;
+  std::vector<Mirrored<std::byte>> states_;
 };
 
 }  // namespace
 
-void compare_updates(const Compute& compute, const Workload& work, bool offloads_optimizer,
+void compare_updates(const Compute& compute, const Workload& work, const Placement& placement,
                      Findings& findings) {
-  // Blocks do not affect each other, so more of them would show nothing new.
-  constexpr Index most_blocks = 256;
-  Index blocks = 1;
-  for (const TensorSpec& tensor : work.model.tensors) {
-    if (!tensor.frozen) blocks = std::max(blocks, ceil_div(tensor.elements(), block_size));
+  const Optimization& optimization = work.optimization.value();
+  // The largest tensor of each kind.
+  std::vector<TensorSpec> kinds;
+  for (const std::vector<TensorId>& group : work.model.groups) {
+    const TensorSpec& largest = work.model.tensors[std::ranges::max(
+        group, {}, [&](TensorId id) { return work.model.tensors[id].elements(); })];
+    if (largest.frozen) continue;
+    const auto alike = std::ranges::find(kinds, optimization.states_of(largest),
+                                         std::bind_front(&Optimization::states_of, &optimization));
+    if (alike == kinds.end()) {
+      kinds.push_back(largest);
+    } else if (largest.elements() > alike->elements()) {
+      *alike = largest;
+    }
   }
-  UpdateComparison comparison(compute, work.optimization.value(), std::min(blocks, most_blocks),
-                              findings);
-  Index step = 0;
-  // A tensor may end inside a block, and inside a vector.
-  for (const Index tail : {0, 37, 0}) {
-    const Index count = comparison.elements() - tail;
-    comparison.draw_gradient(++step);
-    comparison.compare_norms(offloads_optimizer);
-    comparison.compare_update(step, count);
-    comparison.compare_digests(RandomStream(step).bits(0), count);
+  for (const TensorSpec& kind : kinds) {
+    // Blocks do not affect each other, so more of them would show nothing new.
+    const Index blocks = std::min<Index>(ceil_div(kind.elements(), block_size), 256);
+    UpdateComparison comparison(compute, optimization, kind, blocks, findings);
+    Index step = 0;
+    // A tensor may end inside a block, and inside a vector.
+    for (const Index tail : {0, 37, 0}) {
+      const Index count = comparison.elements() - tail;
+      comparison.draw_gradient(++step);
+      comparison.compare_norms(placement.homes.optimizer != Tier::device);
+      comparison.compare_update(step, count, step == 1 || !placement.compact_gradients);
+      comparison.compare_digests(RandomStream(step).bits(0), count);
+    }
+    if (placement.compact_weights && work.dtype != DType::fp32)
+      comparison.compare_rounded_weights();
+  }
+}
+
+void compare_decoding(const Compute& compute, const Model& model, Findings& findings) {
+  constexpr Index most_rows = 16;
+  std::set<std::string> calls;
+  for (const TensorSpec& tensor : model.tensors) {
+    if (!tensor.nf4) continue;
+    const Index rows = std::min(tensor.rows(), most_rows);
+    const Index count = rows * tensor.columns();
+    const std::string call =
+        fmt::format("decode_nf4 ({} x {} from {} in {})", rows, tensor.columns(),
+                    name_of(*tensor.nf4), name_of(compute.dtype));
+    if (!calls.insert(call).second) continue;
+    std::vector<float> weights(count);
+    for (Index i = 0; i < count; ++i) weights[i] = RandomStream(0).normal(i);
+    Mirrored<std::byte> stored(compute.space,
+                               ceil_div(count, block_size) * Index{sizeof(Nf4Block)});
+    auto* blocks = reinterpret_cast<Nf4Block*>(stored.on_host.data());
+    encode_nf4(weights.data(), count, blocks);
+    stored.send();
+
+    Mirrored<std::byte> decoded(compute.space, count * size_of(compute.dtype));
+    const Nf4Decoding decoding{
+        reinterpret_cast<Nf4Block*>(stored.on_device()),
+        *tensor.nf4,
+        {Matrix::dense(decoded.on_device(), compute.dtype, rows, tensor.columns()),
+         tensor.role == Role::turned_layer}};
+    compute.kernels.decode_nf4(compute.space, decoding);
+    for (Index i = 0; i < count; ++i) {
+      store_number(decoded.on_host.data(), compute.dtype, decoding.place_of(i),
+                   nf4_weight(blocks, i, *tensor.nf4));
+    }
+    decoded.require_equal(call, "bytes");
+    findings.closest.emplace("decode_nf4", 0);
+    ++findings.shapes;
   }
 }
 

@@ -31,7 +31,8 @@ TEST(SimulatedAttention, FullMicroBatchesShareTwoGraphsAndGiveOneResultOnEveryLa
   // Steps, full micro-batches, blocks and passes.
   EXPECT_EQ(counts.library_attentions - calls, 2 * 2 * 2 * 2);
 
-  const Placement other{3, world().size(), 2, true, {Tier::host, Tier::host, Tier::host}};
+  const Placement other{
+      3, world().size(), 2, Recompute::full, {Tier::host, Tier::host, Tier::host}};
   EXPECT_EQ(Session(world(), inputs, {other}).train().back().digest, wanted.back().digest);
 
   const Step twin = Session(alone(), inputs, {.kernels = &portable_kernels()}).train().front();
@@ -61,7 +62,8 @@ TEST(SimulatedAttention, PaddedRowsGiveOneResultOnEveryLayout) {
   // Long rows and passes.
   EXPECT_EQ(counts.library_attentions - calls, 2 * 2);
 
-  const Placement other{3, world().size(), 2, true, {Tier::host, Tier::host, Tier::host}};
+  const Placement other{
+      3, world().size(), 2, Recompute::full, {Tier::host, Tier::host, Tier::host}};
   EXPECT_EQ(Session(world(), inputs, {other}).train().back().digest, wanted.digest);
 }
 

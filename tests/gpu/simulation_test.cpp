@@ -33,7 +33,9 @@ TEST(SimulatedWave, HasNoWaitForTheGpuAndNoAllocation) {
   };
   const Inputs inputs = read_inputs(fixture("aligned"), one_wave());
   for (const Tier tier : all_tiers) {
-    Session(world(), inputs, {{3, world().size(), 2, true, {tier, tier, tier}}, &watched}).train();
+    Session(world(), inputs,
+            {{3, world().size(), 2, Recompute::full, {tier, tier, tier}}, &watched})
+        .train();
     ASSERT_GT(seen.size(), 1U);
     EXPECT_THAT(seen, testing::Each(seen.front())) << name_of(tier);
     EXPECT_GT(interruptions(), seen.back());

@@ -46,13 +46,13 @@ TEST_P(FourRanksWithExperts, SlicesAndExpertRanksKeepTheBits) {
   const Homes on_host{Tier::host, Tier::host, Tier::host};
   const Homes on_disk{Tier::disk, Tier::disk, Tier::disk};
   const std::vector<std::pair<Slicing, Placement>> layouts{
-      {finest_slicing(), {3, 4, 2, false, on_host, Stress{1}}},
-      {finest_slicing(), {2, 2, 1, true, on_disk, Stress{2}}},
+      {finest_slicing(), {3, 4, 2, Recompute::none, on_host, Stress{1}}},
+      {finest_slicing(), {2, 2, 1, Recompute::full, on_disk, Stress{2}}},
       {{}, with_expert_ranks({1, 4, 2}, 4)},
-      {finest_slicing(4), with_expert_ranks({3, 4, 1, true, on_disk, Stress{3}}, 4)},
-      {finest_slicing(2), with_expert_ranks({3, 4, 2, false, {}, Stress{4}}, 2)},
-      {{}, with_expert_ranks({1, 4, 1, false, on_host, Stress{5}}, 2)},
-      {{}, with_expert_ranks({2, 2, 1, true}, 2)},
+      {finest_slicing(4), with_expert_ranks({3, 4, 1, Recompute::full, on_disk, Stress{3}}, 4)},
+      {finest_slicing(2), with_expert_ranks({3, 4, 2, Recompute::none, {}, Stress{4}}, 2)},
+      {{}, with_expert_ranks({1, 4, 1, Recompute::none, on_host, Stress{5}}, 2)},
+      {{}, with_expert_ranks({2, 2, 1, Recompute::full}, 2)},
       {{}, with_expert_ranks({0, 1, 1}, 4)}};
   const Family family(GetParam());
   const std::array recipes{Words{"--global-batch=6", "--micro-batch=2", "--precision=fp32"},
@@ -93,9 +93,9 @@ TEST(FourRanksWithIdleExperts, DecayThemAndCountEveryRow) {
   for (float& weight : decayed) weight *= 0.75F;
   EXPECT_EQ(plain.weights().at(idle), decayed);
 
-  Session spread(
-      world(), inputs,
-      {.placement = with_expert_ranks({3, 4, 1, false, {}, Stress{1}}, 4), .weights = weights});
+  Session spread(world(), inputs,
+                 {.placement = with_expert_ranks({3, 4, 1, Recompute::none, {}, Stress{1}}, 4),
+                  .weights = weights});
   EXPECT_EQ(spread.train().at(0).digest, step.digest);
 }
 

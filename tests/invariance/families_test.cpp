@@ -12,8 +12,8 @@ namespace {
 
 std::vector<Placement> far_placements() {
   const int ranks = world().size();
-  return {{3, ranks, 2, true, {Tier::host, Tier::host, Tier::host}, Stress{1}},
-          {2, ranks, 1, false, {Tier::disk, Tier::device, Tier::disk}, Stress{2}}};
+  return {{3, ranks, 2, Recompute::full, {Tier::host, Tier::host, Tier::host}, Stress{1}},
+          {2, ranks, 1, Recompute::none, {Tier::disk, Tier::device, Tier::disk}, Stress{2}}};
 }
 
 std::vector<std::uint64_t> trained_bits(const Inputs& inputs, const Communicator& ranks,

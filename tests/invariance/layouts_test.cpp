@@ -18,7 +18,7 @@ TEST_P(Invariance, EveryStageShardSizeWaveAndRecomputation) {
   const Baseline baseline(fixture(model), precision + uneven_steps());
   for (Placement placement : shardings()) {
     for (const Index wave : {1, 3, 10}) {
-      for (const bool recompute : {false, true}) {
+      for (const Recompute recompute : {Recompute::none, Recompute::selective, Recompute::full}) {
         placement.wave = wave;
         placement.recompute = recompute;
         baseline.expect_match(placement);
@@ -32,14 +32,14 @@ TEST_P(Invariance, DelayedTransfersAndPoisonedBuffers) {
   std::uint64_t seed = 0;
   for (Placement placement : shardings()) {
     placement.stress = Stress{++seed};
-    placement.recompute = seed % 2 == 0;
+    placement.recompute = static_cast<Recompute>(seed % 3);
     baseline.expect_match(placement);
   }
 }
 
 TEST_P(Invariance, PortableKernels) {
   Baseline(fixture(model), precision + Words{"--global-batch=5", "--steps=2"}, portable_kernels())
-      .expect_match({3, world().size(), 2, true, {}, Stress{1}});
+      .expect_match({3, world().size(), 2, Recompute::full, {}, Stress{1}});
 }
 
 TEST_P(Invariance, CollectivesStagedInManyPieces) {
@@ -62,7 +62,7 @@ INSTANTIATE_TEST_SUITE_P(Llama, Invariance,
 TEST(InvarianceOverTime, HundredSteps) {
   Baseline(fixture("tied"),
            {"--global-batch=9", "--steps=100", "--lr-schedule=cosine", "--warmup-steps=5"})
-      .expect_match({3, world().size(), 2, true});
+      .expect_match({3, world().size(), 2, Recompute::full});
 }
 
 /// Adds the ranks' gradients in fp32, as other trainers do.
@@ -106,7 +106,7 @@ TEST(InvarianceControl, AMissingWaitFails) {
   const auto late = [](const Topology& topology) {
     return std::make_unique<LateGathers>(topology);
   };
-  const Placement stressed{3, world().size(), 1, false, {}, Stress{1}};
+  const Placement stressed{3, world().size(), 1, Recompute::none, {}, Stress{1}};
   EXPECT_THROW(baseline.matches({.placement = stressed, .collectives = late}), AgreedError);
 }
 

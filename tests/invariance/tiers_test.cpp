@@ -41,7 +41,7 @@ TEST_P(Tiers, EveryCombinationUnderStress) {
     const std::uint64_t drawn = draws.bits(++seed);
     Placement placement = stages[(drawn >> 8) % stages.size()];
     placement.wave = std::array{1, 3, 5, 16}[drawn % 4];
-    placement.recompute = (drawn >> 2) % 2 == 0;
+    placement.recompute = static_cast<Recompute>((drawn >> 2) % 3);
     placement.homes = homes;
     placement.stress = Stress{seed};
     SCOPED_TRACE(describe(placement));
@@ -98,7 +98,7 @@ void expect_a_tour_of_layouts_to_match(const Baseline& baseline) {
     Placement placement{zero, zero == 0 ? 1 : world().size() / (halves ? 2 : 1)};
     placement.homes = homes[++turn * 5 % homes.size()];
     placement.wave = static_cast<Index>(1 + turn % 3);
-    placement.recompute = turn % 2 == 0;
+    placement.recompute = static_cast<Recompute>(turn % 3);
     if (zero == 3) placement.stress = Stress{turn};
     baseline.expect_match(placement);
   }
@@ -159,9 +159,9 @@ class TiersWithLargeGradients : public testing::Test {
   double expect_equal_bits() const {
     const std::vector<Step> plain = train(alone());
     const int ranks = world().size();
-    for (const Placement& placement : {Placement{0, 1, 2, true, {Tier::host}},
+    for (const Placement& placement : {Placement{0, 1, 2, Recompute::full, {Tier::host}},
                                        {1, ranks},
-                                       {2, ranks, 3, false, {Tier::disk, Tier::disk}},
+                                       {2, ranks, 3, Recompute::none, {Tier::disk, Tier::disk}},
                                        {3,
                                         ranks == 4 ? 2 : ranks,
                                         1,
@@ -206,13 +206,14 @@ TEST_F(TiersWithLargeGradients, UnderALossScaleAreNoOverflow) {
 
 TEST(TiersOverTime, HundredSteps) {
   Baseline(fixture("tied"), {"--global-batch=4", "--steps=100"})
-      .expect_match({3, world().size(), 2, true, {Tier::disk, Tier::disk, Tier::host}});
+      .expect_match({3, world().size(), 2, Recompute::full, {Tier::disk, Tier::disk, Tier::host}});
 }
 
 TEST(TiersDelayed, ByFiftyMillisecondsEach) {
   const Stress slow{1, std::chrono::milliseconds(50)};
   Baseline(fixture("untied"), {"--global-batch=2", "--steps=2", "--seq-len=12"})
-      .expect_match({3, world().size(), 23, false, {Tier::disk, Tier::host, Tier::host}, slow});
+      .expect_match(
+          {3, world().size(), 23, Recompute::none, {Tier::disk, Tier::host, Tier::host}, slow});
 }
 
 /// A missing wait leads to other numbers, or to a NaN that stops the run.
@@ -233,7 +234,7 @@ TEST(TiersControl, EachRemovedWaitFails) {
                                     {Awaited::gradients, {.optimizer = Tier::host}},
                                     {Awaited::activations, {.activations = Tier::host}},
                                     {Awaited::update, {.optimizer = Tier::host}}}) {
-    test::Setup setup{{0, 1, 8, false, homes, slow}};
+    test::Setup setup{{0, 1, 8, Recompute::none, homes, slow}};
     SCOPED_TRACE(awaited_names.at(static_cast<int>(wait)));
     EXPECT_FALSE(goes_wrong(baseline, setup));
     setup.skipped_wait = wait;

@@ -20,7 +20,7 @@ TEST(TokenBatchInvariance, EveryStageAndShardSize) {
 
 TEST(TokenBatchInvariance, PackedRows) {
   Baseline(fixture("tied"), steps_cut_by_tokens() + Words{"--pack=true", "--seq-len=48"})
-      .expect_match({3, world().size(), 2, true});
+      .expect_match({3, world().size(), 2, Recompute::full});
 }
 
 }  // namespace

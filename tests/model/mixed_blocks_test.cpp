@@ -99,9 +99,9 @@ TEST(MixedBlocksFamilyLayouts, TrainAndGenerateToTheSameBits) {
   const int ranks = world().size();
   const std::vector<Placement> placements{
       {1, ranks, 3},
-      {2, ranks, 1, false, {Tier::disk, Tier::device, Tier::disk}, Stress{1}},
-      {3, ranks, 2, false, {Tier::host, Tier::disk, Tier::host}, Stress{2}},
-      {3, ranks, 2, true, {Tier::host, Tier::host, Tier::host}, Stress{3}}};
+      {2, ranks, 1, Recompute::none, {Tier::disk, Tier::device, Tier::disk}, Stress{1}},
+      {3, ranks, 2, Recompute::none, {Tier::host, Tier::disk, Tier::host}, Stress{2}},
+      {3, ranks, 2, Recompute::full, {Tier::host, Tier::host, Tier::host}, Stress{3}}};
   for (const char* precision : {"--precision=fp32", "--precision=bf16"}) {
     Inputs inputs =
         mixed_inputs({"--global-batch=7", "--micro-batch=2", "--steps=2", "--lr=3e-3", precision});

@@ -41,7 +41,8 @@ struct TestedRecipe {
   }
 
   Findings test(const Kernels& kernels) const {
-    const Placement placement{.wave = 3, .recompute = true, .homes = {.optimizer = Tier::host}};
+    const Placement placement{
+        .wave = 3, .recompute = Recompute::full, .homes = {.optimizer = Tier::host}};
     return self_test::test_kernels(space(), kernels, work, placement, usage);
   }
 

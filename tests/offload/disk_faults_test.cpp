@@ -88,7 +88,7 @@ TEST_P(DiskFault, EndsTheNextStepOnAllRanksAndAllowsNoResult) {
 
 TEST_P(DiskFault, EndsASave) {
   if (GetParam().homes.optimizer != Tier::disk) GTEST_SKIP() << "the masters are not on disk";
-  Session session(world(), inputs, {{1, 4, 1, false, GetParam().homes}});
+  Session session(world(), inputs, {{1, 4, 1, Recompute::none, GetParam().homes}});
   expect_stop(session, [&] { session.weights(); });
 }
 

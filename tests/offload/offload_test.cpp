@@ -1,7 +1,7 @@
 #include <future>
 #include <numeric>
 
-#include "offload/team.hpp"
+#include "model/core/team.hpp"
 #include "offload/window.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/runtime.hpp"

@@ -178,7 +178,8 @@ TEST(ReferenceBert, StartsANewHeadNearChanceAndRefusesOtherMissingTensors) {
                        {"--task=classify", "--data", fixture("labelled-rows.jsonl")});
   };
   const Inputs headless = without("classifier", "headless");
-  const Placement poisoned{3, 1, 1, false, {Tier::host, Tier::host, Tier::device}, Stress{1}};
+  const Placement poisoned{3,        1, 1, Recompute::none, {Tier::host, Tier::host, Tier::device},
+                           Stress{1}};
   EXPECT_NEAR(Session(alone(), headless, {poisoned}).mean_loss(), std::log(3), 0.02);
   EXPECT_THAT(refusal([&] { without("bert.pooler.dense.bias", "damaged"); }),
               HasSubstr("tensor bert.pooler.dense.bias of shape [32] is missing"));

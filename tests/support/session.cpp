@@ -6,7 +6,6 @@
 #include <numeric>
 
 #include "app/commands/command_line.hpp"
-#include "app/planning/demand.hpp"
 
 namespace lockstep::test {
 
@@ -47,7 +46,7 @@ Workload workload_of(const Inputs& inputs) {
                 recipe.precision,
                 {std::max(trained.rows, scored.rows), std::max(trained.tokens, scored.tokens),
                  trained.longest_row},
-                optimization_of(recipe)};
+                recipe.optimization()};
   if (inputs.prompt_set) inputs.prompt_set->settings.widen(work);
   return work;
 }
@@ -70,7 +69,8 @@ Session::Session(const Communicator& ranks, const Inputs& inputs, const Setup& s
       engine_(workload_of(inputs), setup.placement,
               {space(), *setup.kernels, topology_, *collectives_, *waits_, 3, offload_folder(),
                setup.budgets}) {
-  engine_.load(setup.weights ? setup.weights : std::bind_front(&Inputs::initial_weights, &inputs));
+  engine_.load(setup.weights ? setup.weights : std::bind_front(&Inputs::initial_weights, &inputs),
+               std::bind_front(&Inputs::quantized_weights, &inputs));
 }
 
 std::vector<Step> Session::train(Index first, Index last, Saver* saver,

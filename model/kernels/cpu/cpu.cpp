@@ -4,44 +4,27 @@
 #include <hwy/targets.h>
 #include <sys/mman.h>
 
-#include <algorithm>
-#include <atomic>
 #include <cstdlib>
-#include <exception>
 #include <memory>
-#include <mutex>
 
 #include "model/core/errors.hpp"
 #include "model/core/kokkos.hpp"
+#include "model/core/team.hpp"
 #include "model/kernels/cpu/onednn.hpp"
 
 namespace lockstep {
 namespace cpu {
 
-Index thread_count(const ExecSpace& space) { return space.instance.concurrency(); }
+Index thread_count(const ExecSpace& /*space*/) { return compute_team().size(); }
 
 void run_tasks(const ExecSpace& space, const char* label, Index count,
                const std::function<void(Index)>& task) {
-  if (count == 1) return task(0);
-  std::atomic<Index> next{0};
-  std::mutex failure_mutex;
-  std::exception_ptr failure;
-  const Index workers = std::min<Index>(count, thread_count(space));
-  for_each_index(space, label, workers, [&](Index /*worker*/) {
-    try {
-      for (Index index = next++; index < count; index = next++) task(index);
-    } catch (...) {
-      const std::lock_guard<std::mutex> lock(failure_mutex);
-      failure = std::current_exception();
-    }
-  });
-  if (failure) std::rethrow_exception(failure);
+  run_ranges(space, label, count, 1, [&](Index index, Index /*end*/) { task(index); });
 }
 
-void run_ranges(const ExecSpace& space, const char* label, Index count, Index grain,
+void run_ranges(const ExecSpace& /*space*/, const char* label, Index count, Index grain,
                 const std::function<void(Index, Index)>& task) {
-  run_tasks(space, label, ceil_div(count, grain),
-            [&](Index index) { task(index * grain, std::min(count, (index + 1) * grain)); });
+  run_on_compute_team(label, count, grain, task);
 }
 
 // On small pages, parts of a packed factor would compete for the same sets of the cache.
@@ -92,6 +75,7 @@ const Kernels& tuned_kernels() {
     cpu::install_convolution(kernels);
     cpu::install_delta_rule(kernels);
     cpu::install_optimizer(kernels);
+    cpu::install_nf4(kernels);
     return kernels;
   }();
   return table;

@@ -16,6 +16,7 @@ void install_routing(Kernels& kernels);
 void install_convolution(Kernels& kernels);
 void install_delta_rule(Kernels& kernels);
 void install_optimizer(Kernels& kernels);
+void install_nf4(Kernels& kernels);
 
 Index thread_count(const ExecSpace& space);
 

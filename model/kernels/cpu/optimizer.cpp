@@ -21,11 +21,13 @@ void for_each_block(const ExecSpace& space, const char* label, Index count, cons
   });
 }
 
-void block_squares(const ExecSpace& space, const Fixed* gradient, Index blocks, double* squares) {
+void block_squares(const ExecSpace& space, const Fixed* gradient, Index blocks, double* squares,
+                   float* rounded) {
   for_each_block(space, "block_squares", blocks * block_size, [&](Index first, Index count) {
-    std::array<float, block_size> values;
-    host::round_totals(gradient + first, count, values.data());
-    squares[first / block_size] = host::sum_of_squares(values.data());
+    std::array<float, block_size> room;
+    float* values = rounded == nullptr ? room.data() : rounded + first;
+    host::round_totals(gradient + first, count, values);
+    squares[first / block_size] = host::sum_of_squares(values);
   });
 }
 
@@ -37,13 +39,18 @@ void round_totals(const DeviceLink& /*link*/, const Rounding& of) {
   }
 }
 
-void adamw(const ExecSpace& space, const AdamWStep& step, const OptimizerSlice& slice) {
-  for_each_block(space, "adamw", slice.count, [&](Index first, Index count) {
-    std::array<float, block_size> gradient;
-    host::round_totals(slice.gradient + first, count, gradient.data());
-    std::fill_n(slice.gradient + first, count, 0);
-    host::adamw(step, {count, gradient.data(), slice.master + first, slice.first_moment + first,
-                       slice.second_moment + first, slice.compute.column_range(first, count)});
+void round_weights(const DeviceLink& /*link*/, const float* masters, Matrix out) {
+  host::round_weights(masters, out);
+}
+
+void adamw(const ExecSpace& space, const AdamWUpdate& update) {
+  for_each_block(space, "adamw", update.count,
+                 [&](Index first, Index count) { host::adamw(update.part(first, count)); });
+}
+
+void muon_direction(const ExecSpace& space, const DirectionUpdate& update) {
+  for_each_block(space, "muon_direction", update.count, [&](Index first, Index count) {
+    host::muon_direction(update.part(first, count));
   });
 }
 
@@ -60,7 +67,9 @@ void block_hashes(const ExecSpace& space, const float* values, Index count, std:
 void install_optimizer(Kernels& kernels) {
   kernels.block_squares = block_squares;
   kernels.round_totals = round_totals;
+  kernels.round_weights = round_weights;
   kernels.adamw = adamw;
+  kernels.muon_direction = muon_direction;
   kernels.block_hashes = block_hashes;
 }
 

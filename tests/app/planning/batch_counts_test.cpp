@@ -49,8 +49,8 @@ TEST(MicroBatchTokens, ThePlanCountsTheMicroBatchesOfRealSteps) {
   }
   const Demand demand = demand_of(inputs);
   EXPECT_EQ(demand.micro_batches, std::max({counts[0], counts[1], counts[2]}));
-  EXPECT_LT(demand.micro_batches, demand.most_micro_batches);
-  EXPECT_GE(demand.most_micro_batches, std::ranges::max(counts));
+  EXPECT_LT(demand.micro_batches, demand.work.most_micro_batches);
+  EXPECT_GE(demand.work.most_micro_batches, std::ranges::max(counts));
   EXPECT_EQ(demand.work.largest.tokens, 100);
   EXPECT_EQ(demand.work.largest.rows, 7);
 

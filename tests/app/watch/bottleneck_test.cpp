@@ -15,7 +15,7 @@ std::string verdict_on(Spent wait, double share, const Placement& placement,
 }
 
 TEST(Bottleneck, NamesAnOptionThatTheLayoutCanStillChange) {
-  const Placement far{3, 2, 1, true, {Tier::disk, Tier::host}};
+  const Placement far{3, 2, 1, Recompute::full, {Tier::disk, Tier::host}};
   EXPECT_THAT(verdict_on(Spent::disk, 0.09, far), HasSubstr("computing; try --recompute none"));
   EXPECT_THAT(verdict_on(Spent::disk, 0.3, far),
               AllOf(HasSubstr("the disk; try --wave 4"), HasSubstr("--offload-optimizer host"),

@@ -24,7 +24,7 @@ TEST(Frozen, TensorsTakeTwoBytesEachInBf16AndNothingElse) {
   ASSERT_EQ(trained, 2 * 2 * 4 * (3072 + 8192));
   for (const Tier tier : all_tiers) {
     const auto held =
-        Engine(workload_of(inputs), {3, 2, 1, false, {tier, tier}}, 2).footprint()[tier];
+        Engine(workload_of(inputs), {3, 2, 1, Recompute::none, {tier, tier}}, 2).footprint()[tier];
     EXPECT_NEAR(static_cast<double>(held.at("weights")) * 2 / all, 2, 0.001);
     // A few pages of flags and hashes lie beside the state.
     EXPECT_NEAR(static_cast<double>(held.at("gradients") + held.at("optimizer")) * 2 / trained, 20,
@@ -76,7 +76,7 @@ TEST(FourRanksFrozen, APlanForetellsTheBytesThatALaterStepMoves) {
   const Planner planner(workload_of(inputs), 8, {.ranks = 4});
   for (const int zero : {1, 2, 3}) {
     for (const Tier tier : {Tier::device, Tier::host}) {
-      const Placement placement{zero, 4, 1, false, {tier, tier}};
+      const Placement placement{zero, 4, 1, Recompute::none, {tier, tier}};
       Session session(world(), inputs, {placement});
       session.train(1, 1, nullptr);
       const Traffic first_step = session.engine().traffic();

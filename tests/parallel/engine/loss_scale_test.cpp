@@ -64,8 +64,11 @@ TEST(FourRanksOverflow, OneInfinityOnOneRankSkipsTheStepOnAllAndLeavesNoTrace) {
   const Inputs inputs = same_rows_each_step({"--precision=fp16", "--steps=2"});
   is_overflowing = false;
   const std::vector<Step> clean = Session(alone(), inputs, {.kernels = &kernels}).train();
-  for (const Placement& placement :
-       {Placement{}, {1, 4}, {2, 2}, {3, 4}, {3, 2, 1, false, {Tier::disk, Tier::host}}}) {
+  for (const Placement& placement : {Placement{},
+                                     {1, 4},
+                                     {2, 2},
+                                     {3, 4},
+                                     {3, 2, 1, Recompute::none, {Tier::disk, Tier::host}}}) {
     SCOPED_TRACE(describe(placement));
     Session session(world(), inputs, {placement, &kernels});
     session.train(1, 1, nullptr);

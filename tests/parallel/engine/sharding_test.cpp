@@ -98,8 +98,11 @@ TEST(FourRanksDivergence, OneInfinityOnOneRankStopsAllBeforeTheUpdate) {
   for (const char* precision : {"fp32", "bf16"}) {
     const Inputs inputs =
         read_inputs(fixture("untied"), {"--data", fixture("rows.jsonl"), "--precision", precision});
-    for (const Placement& placement :
-         {Placement{}, {1, 4}, {2, 2}, {3, 4}, {3, 2, 1, false, {Tier::disk, Tier::host}}}) {
+    for (const Placement& placement : {Placement{},
+                                       {1, 4},
+                                       {2, 2},
+                                       {3, 4},
+                                       {3, 2, 1, Recompute::none, {Tier::disk, Tier::host}}}) {
       Session session(world(), inputs, {placement, &faulty});
       const Tensors before = session.weights();
       try {

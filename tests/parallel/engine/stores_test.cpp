@@ -36,7 +36,8 @@ class OneGroup : public testing::TestWithParam<std::tuple<DType, Tier, Tier>> {
     weights.reset();
     rank = std::make_unique<RankContext>(
         Workload{model, dtype, {1, 2}, adamw_optimization(adamw)},
-        Placement{3, 4, 1, false, {optimizer_home, weights_home}, Stress{1}}, 4, &machine);
+        Placement{3, 4, 1, Recompute::none, {optimizer_home, weights_home}, Stress{1}}, 4,
+        &machine);
     weights = std::make_unique<WeightStore>(*rank);
     gradients = std::make_unique<GradientStore>(*rank);
     optimizer = std::make_unique<Optimizer>(*rank, *weights, *gradients);

@@ -103,7 +103,7 @@ TEST(InvarianceOfOptions, OtherTrainersSchedulesDecayAndScales) {
       fixture("untied"),
       common + Words{"--weight-decay-on=linear", "--schedule-timing=olmo", "--warmup-from=0.1",
                      "--warmup-steps=2", "--lr-epoch-factor=0.5", "--cut=both"});
-  olmo.expect_match({2, world().size(), 1, false, {Tier::host}});
+  olmo.expect_match({2, world().size(), 1, Recompute::none, {Tier::host}});
 }
 
 }  // namespace

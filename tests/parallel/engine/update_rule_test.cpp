@@ -114,7 +114,7 @@ TEST_F(SecondRule, IsPlannedWithOneStateLessThanAdamW) {
     return Engine(work, placement, 1).count_traffic(1, work.largest).update.disk_written;
   };
   EXPECT_EQ(written(with_one), on_disk(with_one));
-  EXPECT_EQ(CheckpointSize::of(with_one, 1).value_bytes(), 8 * inputs.model.parameter_count());
+  EXPECT_EQ(CheckpointSize::of(with_one, 1).value_bytes, 8 * inputs.model.parameter_count());
   // On the device, an update in bf16 moves 30 bytes and each state twice.
   const auto updating = [](const Workload& work) {
     return Planner(work, 1, {.ranks = 1}).step_time({})[Cost::update];
@@ -191,9 +191,9 @@ TEST_F(FourRanksSecondRule, ResumesOnOtherLayoutsAndTiersWithEqualBits) {
   Engine plain(work_with(momentum_descent(1)), {}, site.machine);
   plain.load(std::bind_front(&Inputs::initial_weights, &inputs));
   for (const Placement& placement :
-       {Placement{3, 4, 1, false, {Tier::disk, Tier::host}, Stress{1}}, Placement{1, 2},
-        Placement{2, 4, 1, true, {Tier::host, Tier::disk}, Stress{2}},
-        Placement{0, 1, 1, false, {Tier::disk}}}) {
+       {Placement{3, 4, 1, Recompute::none, {Tier::disk, Tier::host}, Stress{1}}, Placement{1, 2},
+        Placement{2, 4, 1, Recompute::full, {Tier::host, Tier::disk}, Stress{2}},
+        Placement{0, 1, 1, Recompute::none, {Tier::disk}}}) {
     EXPECT_EQ(take_leg(world(), placement, momentum_descent(1), "run"), take_step(plain))
         << describe(placement);
   }

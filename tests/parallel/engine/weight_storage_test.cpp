@@ -57,7 +57,7 @@ TEST(FourRanksWeightStorage, GroupsOfTwoTypesShareWindowsGathersAndHashes) {
   const Machine machine{space(), tuned_kernels(), topology, collectives, waits};
   for (const int zero : {1, 3}) {
     for (const Tier tier : all_tiers) {
-      const Placement placement{zero, 4, 1, false, {Tier::device, tier}, Stress{1}};
+      const Placement placement{zero, 4, 1, Recompute::none, {Tier::device, tier}, Stress{1}};
       SCOPED_TRACE(describe(placement));
       RankContext rank(workload_of(inputs), placement, 4, &machine);
       for (const GroupId group : rank.groups(Groups::frozen)) {

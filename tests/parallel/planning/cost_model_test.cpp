@@ -37,7 +37,7 @@ class Costs : public testing::Test {
 };
 
 TEST_F(Costs, OneRankTakesItsOperationsAndItsPassesOverMemory) {
-  const StepTime time = planner(machine(true), 3).step_time({.recompute = true});
+  const StepTime time = planner(machine(true), 3).step_time({.recompute = Recompute::full});
   expect_close(time[Cost::compute],
                3 * (6 * in_products * tokens + attention + 6 * in_head * (tokens - 1)) / 100e12);
   expect_close(time[Cost::recomputation],
@@ -72,7 +72,7 @@ TEST_F(Costs, AGpuHidesTheCopiesThatACpuMakesWithItsCores) {
 TEST_F(Costs, EveryHigherRateAndLongerWaveShortensTheStep) {
   for (const bool has_gpu : {false, true}) {
     const Resources usual = machine(has_gpu, 32, 8);
-    Placement placement{3, 8, 1, true, {Tier::disk, Tier::host}};
+    Placement placement{3, 8, 1, Recompute::full, {Tier::disk, Tier::host}};
     const auto seconds = [&](const Resources& resources) {
       return planner(resources, 256).step_time(placement).total();
     };
@@ -100,7 +100,8 @@ TEST_F(Costs, TheChoiceIsCloseToTheBestOfAllThatFit) {
     for (const int zero : {1, 2, 3}) {
       for (const int shards : {8, 16, 32}) {
         for (const Index wave : {1, 2, 4}) {
-          for (const bool recompute : {false, true}) {
+          for (const Recompute recompute :
+               {Recompute::none, Recompute::selective, Recompute::full}) {
             const Placement other{zero, shards, wave, recompute};
             if (!on.assess(other).fits()) continue;
             EXPECT_LT(seconds, 1.1 * on.step_time(other).total()) << describe(other);
@@ -120,7 +121,7 @@ TEST_F(Costs, ShardGroupsShrinkAmongThousandsOfRanksUnlessTheStageIsGiven) {
 TEST_F(Costs, AWaveMayFillAGivenHostBudgetButOnlyHalfOfASharedOne) {
   Resources resources = machine(false, 2, 2);
   const LayoutRequest request{.zero = 3,
-                              .recompute = false,
+                              .recompute = Recompute::none,
                               .optimizer = Tier::device,
                               .weights = Tier::device,
                               .activations = Tier::device};

@@ -56,8 +56,11 @@ TEST_F(SevenBillion, TakesOnlyWhatItNeedsToFit) {
 
 TEST_F(SevenBillion, KeepsEveryRequestAndSuggestsTheSmallestChange) {
   const Planner planner = on_gpus(1, 80, 200);
-  const LayoutRequest request{
-      .zero = 3, .wave = 1, .recompute = true, .optimizer = Tier::device, .weights = Tier::host};
+  const LayoutRequest request{.zero = 3,
+                              .wave = 1,
+                              .recompute = Recompute::full,
+                              .optimizer = Tier::device,
+                              .weights = Tier::host};
   const Plan closest = planner.choose(request);
   EXPECT_EQ(closest.placement.homes.optimizer, Tier::device);
   EXPECT_EQ(closest.shortfall[Tier::device], closest.needs[Tier::device] - 80 * gibibyte);

@@ -57,7 +57,8 @@ TEST_F(PlannedTerms, AreNoReasonToRecomputeOrOffload) {
   const Planner on = planner(planner().assess({}).needs[Tier::device]);
   const Placement chosen = on.choose({}).placement;
   EXPECT_EQ(describe(chosen), describe({}));
-  const Plan roomier = on.choose({.wave = 4, .recompute = true, .optimizer = Tier::host});
+  const Plan roomier =
+      on.choose({.wave = 4, .recompute = Recompute::full, .optimizer = Tier::host});
   ASSERT_TRUE(roomier.fits());
   EXPECT_LT(on.step_time(roomier.placement)[Cost::integer_sums],
             on.step_time(chosen)[Cost::integer_sums]);
@@ -65,7 +66,7 @@ TEST_F(PlannedTerms, AreNoReasonToRecomputeOrOffload) {
 
 TEST_F(PlannedTerms, AreGivenUpBeforeAWaveThatWasAskedFor) {
   const LayoutRequest request{.wave = 8,
-                              .recompute = false,
+                              .recompute = Recompute::none,
                               .optimizer = Tier::device,
                               .weights = Tier::device,
                               .activations = Tier::device};
@@ -79,7 +80,7 @@ TEST_F(PlannedTerms, AreGivenUpBeforeAWaveThatWasAskedFor) {
 }
 
 TEST_F(PlannedTerms, ShareScarceMemoryWithTheWaveAsWellAsCanBe) {
-  const LayoutRequest resident{.recompute = false,
+  const LayoutRequest resident{.recompute = Recompute::none,
                                .optimizer = Tier::device,
                                .weights = Tier::device,
                                .activations = Tier::device};

@@ -1,4 +1,4 @@
-#include "offload/processors.hpp"
+#include "model/core/processors.hpp"
 
 #include <omp.h>
 #include <sched.h>
