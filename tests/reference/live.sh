@@ -8,6 +8,7 @@ cd "$(dirname "$0")/../.."
 modules/build.sh cpu lockstep encode_text
 modules/debian.sh chromium fonts-liberation
 modules/python.sh
+modules/bitsandbytes.sh
 # shellcheck source=modules/local-mpi.sh
 source modules/local-mpi.sh
 exec .deps/python/bin/python -m pytest -p no:cacheprovider -ra tests/reference "$@"
