@@ -82,26 +82,36 @@ def make_schedule(
     return transformers.get_scheduler(name, optimizer, recipe.warmup_steps, recipe.steps)
 
 
-def train(
-    model: transformers.PreTrainedModel, rows: list[Row], recipe: Recipe, backward=None
-) -> list[dict[str, float]]:
-    """Returns what `metrics.jsonl` should hold. `backward` also takes the step and first row."""
-    parameters = [weight for weight in model.parameters() if weight.requires_grad]
+def adamw(
+    weights: dict[str, torch.Tensor], recipe: Recipe, kind=torch.optim.AdamW
+) -> torch.optim.Optimizer:
     # The biases of experts are stacked into matrices.
-    spared = {p for name, p in model.named_parameters() if p.dim() == 1 or name.endswith("bias")}
-    optimizer = torch.optim.AdamW(
+    spared = {p for name, p in weights.items() if p.dim() == 1 or name.endswith("bias")}
+    return kind(
         [
             {
-                "params": [p for p in parameters if p not in spared],
+                "params": [p for p in weights.values() if p not in spared],
                 "weight_decay": recipe.weight_decay,
             },
-            {"params": [p for p in parameters if p in spared], "weight_decay": 0},
+            {"params": [p for p in weights.values() if p in spared], "weight_decay": 0},
         ],
         lr=recipe.lr,
         betas=(recipe.beta1, recipe.beta2),
         eps=recipe.eps,
     )
-    schedule = make_schedule(optimizer, recipe)
+
+
+def train(
+    model: transformers.PreTrainedModel,
+    rows: list[Row],
+    recipe: Recipe,
+    backward=None,
+    optimizers: list[torch.optim.Optimizer] | None = None,
+) -> list[dict[str, float]]:
+    """Returns what `metrics.jsonl` should hold. `backward` also takes the step and first row."""
+    weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+    optimizers = optimizers or [adamw(weights, recipe)]
+    schedules = [make_schedule(optimizer, recipe) for optimizer in optimizers]
     size = recipe.global_batch
     epoch = [rows[first : first + size] for first in range(0, len(rows), size)]
     metrics = []
@@ -109,17 +119,18 @@ def train(
         batch = epoch[step % len(epoch)]
         first = step % len(epoch) * size
         loss = backward(model, batch, step + 1, first) if backward else backpropagate(model, batch)
-        norm = torch.nn.utils.clip_grad_norm_(parameters, recipe.clip_norm or float("inf"))
+        norm = torch.nn.utils.clip_grad_norm_(weights.values(), recipe.clip_norm or float("inf"))
         metrics.append(
             {
                 "loss": loss,
                 "grad_norm": norm.item(),
-                "lr": schedule.get_last_lr()[0],
+                "lr": schedules[0].get_last_lr()[0],
                 "targets": count_targets(batch) if "labels" in batch[0] else len(batch),
             }
         )
-        optimizer.step()
-        schedule.step()
+        for optimizer, schedule in zip(optimizers, schedules, strict=True):
+            optimizer.step()
+            schedule.step()
     return metrics
 
 

@@ -1,6 +1,7 @@
 """The program against live transformers and PyTorch."""
 
 import json
+import os
 import subprocess
 from pathlib import Path
 
@@ -12,12 +13,13 @@ import transformers
 from safetensors.torch import load_file
 
 ROOT = Path(__file__).parents[2]
+PROGRAM = Path(os.environ.get("LOCKSTEP_PROGRAM", ROOT / "build/bin/lockstep"))
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def lockstep(ranks, *arguments):
     launcher = ["mpirun", "-n", str(ranks)] if ranks > 1 else []
-    command = [*launcher, str(ROOT / "build/bin/lockstep"), *map(str, arguments)]
+    command = [*launcher, str(PROGRAM), *map(str, arguments)]
     result = subprocess.run(command, capture_output=True, text=True, timeout=1200, check=False)
     assert result.returncode == 0, result.stderr
     return [json.loads(line) for line in result.stdout.splitlines()]

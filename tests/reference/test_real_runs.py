@@ -8,10 +8,13 @@ from pathlib import Path
 
 import as_a_user
 import peer
+import peft
 import pytest
+import quantized
+import torch
 import transformers
 from huggingface_hub import snapshot_download
-from test_live import ROOT, lockstep, write_lines
+from test_live import PROGRAM, ROOT, lockstep, write_lines
 
 
 @pytest.mark.skipif("ALPACA_ZH" not in os.environ, reason="set ALPACA_ZH to the data set's file")
@@ -95,7 +98,7 @@ def test_smollm3_has_the_loss_of_transformers_and_takes_lora_steps(tmp_path):
 
 
 def interrupt(ranks, arguments, after_steps):
-    command = ["mpirun", "-n", ranks, ROOT / "build/bin/lockstep", *arguments]
+    command = ["mpirun", "-n", ranks, PROGRAM, *arguments]
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as job:
         steps = [json.loads(job.stdout.readline()) for _ in range(after_steps)]
         job.send_signal(signal.SIGINT)
@@ -103,23 +106,36 @@ def interrupt(ranks, arguments, after_steps):
     return steps
 
 
+READMES_MODEL = "HuggingFaceTB/SmolLM2-135M"
+READMES_STEPS = ["--global-batch=4", "--steps=100", "--lr-schedule=linear"]
+
+
+def readmes_data(folder):
+    """The options that turn records into rows, the file to train on, and the held-out file."""
+    snapshot_download(READMES_MODEL)
+    [train] = Path(os.environ["GSM8K"]).glob("*train.jsonl")
+    [test] = Path(os.environ["GSM8K"]).glob("*test.jsonl")
+    short = [line for line in train.read_text().splitlines(keepends=True) if len(line) <= 400]
+    (folder / "short.jsonl").write_text("".join(short))
+    records = map(json.loads, test.read_text().splitlines()[:100])
+    reading = ["--model", READMES_MODEL, "--template", ROOT / "jobs/chatml.jinja"]
+    reading += ["--prompt-field=question", "--response-field=answer"]
+    return reading, folder / "short.jsonl", write_lines(folder / "held-out.jsonl", records)
+
+
+def logged_loss(run):
+    return json.loads((run / "eval.jsonl").read_text())["loss"]
+
+
 @pytest.mark.skipif("GSM8K" not in os.environ, reason="set GSM8K to the data set's folder")
 @pytest.mark.parametrize(
     "method", [["--lr=3e-4"], ["--lr=2e-3", "--lora-rank=16"]], ids=["full", "lora"]
 )
 def test_the_readmes_run(method, tmp_path):
-    name, run = "HuggingFaceTB/SmolLM2-135M", tmp_path / "run"
-    snapshot_download(name)
-    [train] = Path(os.environ["GSM8K"]).glob("*train.jsonl")
-    [test] = Path(os.environ["GSM8K"]).glob("*test.jsonl")
-    records = [json.loads(line) for line in test.read_text().splitlines()[:100]]
-    short = [line for line in train.read_text().splitlines(keepends=True) if len(line) <= 400]
-    train = tmp_path / "short.jsonl"
-    train.write_text("".join(short))
-    recipe = ["train", "--model", name, "--template", ROOT / "jobs/chatml.jinja", "--data", train]
-    recipe += ["--eval-data", write_lines(tmp_path / "held-out.jsonl", records)]
-    recipe += ["--prompt-field=question", "--response-field=answer"]
-    recipe += ["--global-batch=4", "--steps=100", "--lr-schedule=linear", *method]
+    run = tmp_path / "run"
+    reading, train, held_out = readmes_data(tmp_path)
+    records = map(json.loads, held_out.read_text().splitlines())
+    recipe = ["train", *reading, "--data", train, "--eval-data", held_out, *READMES_STEPS, *method]
 
     first_steps = interrupt(2, [*recipe, "--out", run], 20)
     last_steps = lockstep(2, *recipe, "--out", run)
@@ -134,9 +150,45 @@ def test_the_readmes_run(method, tmp_path):
         ]
         for row in records
     ]
-    logged = json.loads((run / "eval.jsonl").read_text())["loss"]
+    logged = logged_loss(run)
     loss = as_a_user.try_export(run / "model", chats, 0)["loss"]
     ended = as_a_user.try_export(run / "model", chats[:10], 400)["ended"]
     print(json.dumps({"logged": logged, "in_transformers": loss, "ended": sum(ended)}))
     assert loss == pytest.approx(logged, rel=0.01)
     assert sum(ended) >= 9
+
+
+@pytest.mark.skipif("GSM8K" not in os.environ, reason="set GSM8K to the data set's folder")
+def test_the_readmes_run_with_narrow_moments(tmp_path):
+    reading, train, held_out = readmes_data(tmp_path)
+    recipe = [*reading, "--data", train, "--eval-data", held_out, *READMES_STEPS, "--lr=3e-4"]
+    losses = {}
+    for moments in ("fp32", "bf16", "int8"):
+        run = tmp_path / moments
+        lockstep(1, "train", *recipe, "--moments", moments, "--save-every=never", "--out", run)
+        losses[moments] = logged_loss(run)
+    print(json.dumps(losses))
+    for moments in ("bf16", "int8"):
+        assert 0 < abs(losses[moments] / losses["fp32"] - 1) < 0.01, moments
+
+
+@pytest.mark.skipif("GSM8K" not in os.environ, reason="set GSM8K to the data set's folder")
+def test_the_readmes_run_with_qlora(tmp_path):
+    reading, train, held_out = readmes_data(tmp_path)
+    torch.manual_seed(0)
+    config = peft.LoraConfig(r=16, target_modules="all-linear", task_type="CAUSAL_LM")
+    model = peft.get_peft_model(quantized.load(READMES_MODEL), config)
+    model.save_pretrained(tmp_path / "start")
+    recipe = peer.Recipe(4, 1, 100, 2e-3, "linear")
+    options = [*reading, "--adapter", tmp_path / "start", "--quantize=nf4", *recipe.options()]
+    # PEFT trains neither the rows of ChatML's tokens nor an end token after each chat.
+    options += ["--lora-tokens=none", "--close-chats=never"]
+    run = tmp_path / "run"
+    steps = lockstep(1, "train", *options, "--data", train, "--eval-data", held_out, "--out", run)
+
+    their_steps = peer.train(model, prepared_rows([*options, "--data", train], 400), recipe)
+    theirs = peer.evaluate(model, prepared_rows([*options, "--data", held_out], 100))
+    gaps = [abs(a["loss"] / b["loss"] - 1) for a, b in zip(steps, their_steps, strict=True)]
+    print(json.dumps({"ours": logged_loss(run), "peft": theirs, "largest_gap": max(gaps)}))
+    assert [step["targets"] for step in steps] == [step["targets"] for step in their_steps]
+    assert logged_loss(run) == pytest.approx(theirs, rel=0.01)

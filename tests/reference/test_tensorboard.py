@@ -7,7 +7,7 @@ import subprocess
 
 import numpy as np
 from tensorboard.backend.event_processing import event_file_loader, plugin_event_accumulator
-from test_live import ROOT, lockstep
+from test_live import PROGRAM, ROOT, lockstep
 
 FIXTURES = ROOT / "tests/fixtures"
 RECIPE = ["--model", FIXTURES / "tied", "--data", FIXTURES / "rows.jsonl", "--steps=100000"]
@@ -51,7 +51,7 @@ def shown_scalars(watcher):
 
 def test_each_step_is_there_once_after_a_kill_also_for_a_viewer_that_was_running(tmp_path):
     lockstep(1, "train", *RECIPE, "--out", tmp_path, "--stop-after=4")
-    command = [ROOT / "build/bin/lockstep", "train", *RECIPE, "--out", tmp_path]
+    command = [PROGRAM, "train", *RECIPE, "--out", tmp_path]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as job:
         try:
             assert [json.loads(job.stdout.readline())["step"] for _ in range(9)][-1] == 13
