@@ -54,7 +54,7 @@ add_library(device_tests OBJECT
   support/baseline.cpp support/families.cpp support/runtime.cpp support/session.cpp
   invariance/experts_test.cpp invariance/families_test.cpp
   invariance/held_terms_test.cpp invariance/layouts_test.cpp
-  invariance/resumes_test.cpp invariance/tiers_test.cpp
+  invariance/resumes_test.cpp invariance/state_test.cpp invariance/tiers_test.cpp
   model/exact_kernels_test.cpp model/kernel_twins_test.cpp model/mixed_blocks_test.cpp
   model/self_test_test.cpp model/sequence_twins_test.cpp
   reference/families_test.cpp reference/reference_test.cpp)
@@ -72,7 +72,8 @@ set(app_library_sources
   app/planning/batch_counts_test.cpp app/recipe/recorded_recipe_test.cpp app/watch/bottleneck_test.cpp)
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS offload/*_test.cpp parallel/*_test.cpp)
 add_executable(library_tests
-  ${app_library_sources} model/config_test.cpp model/cpu_products_test.cpp model/numbers_test.cpp
+  ${app_library_sources} model/config_test.cpp model/cpu_products_test.cpp model/narrow_state_test.cpp
+  model/numbers_test.cpp
   model/objective_test.cpp model/traffic_test.cpp invariance/data_test.cpp
   invariance/token_batches_test.cpp
   ${library_sources})
@@ -104,7 +105,7 @@ set(four_ranks "FourRanks*")
 set(families "*FamilyLayouts*")
 set(tiers "*Tiers*")
 set(resumes "Resumes.*")
-set(checkpoints "Resume.*:Damaged*:Stops.*:Interruptions.*:Saving*:Epochs.*:ChangedInputs.*:Earlier*")
+set(checkpoints "Resume.*:Damaged*:Stops.*:Interruptions.*:Saving*:Epochs.*:*NarrowResume.*:ChangedInputs.*:Earlier*")
 set(faults "Faults.*:Verify.*:Watch.*")
 
 lockstep_test(unit ${library}

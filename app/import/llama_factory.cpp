@@ -71,7 +71,7 @@ void translate_updates(ForeignSettings& from, Translation& to) {
   }
   from.allow_only({"optim"},
                   {"adamw_torch", "adamw_torch_fused", "adamw_apex_fused", "paged_adamw_32bit"},
-                  "the optimizer here is AdamW in fp32");
+                  "for 8-bit moments, remove it and give --moments int8");
 }
 
 void translate_warmup(ForeignSettings& from, Translation& to) {
@@ -161,14 +161,15 @@ void refuse_other_methods(ForeignSettings& from) {
   from.allow_only({"average_tokens_across_devices"}, {"true"}, "the loss here is over all ranks");
   from.allow_only({"model_revision"}, {"main"}, "give that revision's folder as --model");
   from.allow_only_off({"resume_from_checkpoint"}, "a run resumes from its own --out");
-  from.allow_only_off({"quantization_bit", "fp8"}, "weights here are not quantised");
+  from.allow_only_off({"quantization_bit"}, "for 4 bits, remove it and give --quantize nf4");
+  from.allow_only_off({"fp8"}, "products here have 16 or 32 bits");
   from.allow_only_off({"train_on_prompt"}, "the targets here are the assistant's turns");
   from.allow_only_off({"add_tokens"}, "new tokens here are special; use add_special_tokens");
   from.allow_only_off({"use_dora", "use_rslora", "pissa_init", "loraplus_lr_ratio",
                        "additional_target", "create_new_adapter"},
                       "only plain LoRA is here");
   from.allow_only_off({"use_galore", "use_apollo", "use_badam", "use_adam_mini", "use_muon"},
-                      "the optimizer here is AdamW");
+                      "the optimizers here are AdamW and, with --optimizer muon, PyTorch's Muon");
   from.allow_only_off({"use_*_loss", "label_smoothing_factor", "neftune_noise_alpha"},
                       "the loss here is plain cross-entropy");
   from.allow_only_off({"resize_vocab", "rope_scaling", "shift_attn", "mixture_of_depths",

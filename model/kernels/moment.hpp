@@ -8,6 +8,11 @@ namespace lockstep {
 /// How an optimizer's running means are stored between updates. They are always updated in fp32.
 enum class MomentType { fp32, bf16, int8 };
 
+constexpr Index size_of(MomentType type) {
+  if (type == MomentType::fp32) return 4;
+  return type == MomentType::bf16 ? 2 : 1;
+}
+
 /// The "dynamic" 8-bit code of bitsandbytes, for a value's share of the largest magnitude in its
 /// span. Each of seven decades is cut into twice as many equal cells as the one below it, and a
 /// code stands for the middle of a cell. Codes ascend with their values, and the last stands for 1.
@@ -132,8 +137,8 @@ struct Moment {
   /// `start` is on a block boundary.
   Moment from(Index start) const {
     Moment rest = *this;
-    const Index bytes = type == MomentType::fp32 ? 4 : (type == MomentType::bf16 ? 2 : 1);
-    rest.values = as<std::byte>() + start * bytes;
+
+    rest.values = as<std::byte>() + start * size_of(type);
     if (scales != nullptr) rest.scales += start / span_size;
     rest.first += start;
     return rest;

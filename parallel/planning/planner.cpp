@@ -203,11 +203,15 @@ Plan Planner::with_room_for_snapshot(const Plan& plan) const {
   return other.fits() ? other : plan;
 }
 
-Placement Planner::widened(Placement placement) const {
-  // Where others may need the host's memory too, speed gets only half of what is spare there.
-  const Index least = assess(placement).needs[Tier::host];
+// Where others may need the host's memory too, speed gets only half of what is spare there.
+Index Planner::host_bytes_for_speed(const Placement& leanest) const {
   const Index budget = resources_.budgets[Tier::host].value_or(std::numeric_limits<Index>::max());
-  const Index most = resources_.host_budget_is_given ? budget : std::midpoint(least, budget);
+  return resources_.host_budget_is_given ? budget
+                                         : std::midpoint(assess(leanest).needs[Tier::host], budget);
+}
+
+Placement Planner::widened(Placement placement) const {
+  const Index most = host_bytes_for_speed(placement);
   const Index fewest_waves = first_passing(1, own_micro_batches_, [&](Index waves) {
     placement.wave = ceil_div(own_micro_batches_, waves);
     const Plan plan = assess(placement);
@@ -300,6 +304,12 @@ Plan Planner::choose(const LayoutRequest& request) const {
     const bool is_first = !closest;
     if (is_first || distance(plan) < distance(*closest)) closest = plan;
     if (!plan.fits()) continue;
+    if (candidate.compact_gradients && !request.compact_gradients && !request.wave) {
+      Placement leanest = candidate;
+      leanest.compact_gradients = false;
+      leanest.wave = 1;
+      if (plan.needs[Tier::host] > host_bytes_for_speed(leanest)) continue;
+    }
     // Nothing is faster than a plainest placement that hardly waits, and moves nothing each wave.
     if (is_first && !candidate.homes.offloads() && !candidate.shards_gradients()) {
       const StepTime time = step_time(candidate);

@@ -68,6 +68,7 @@ class Planner {
   /// The form of it that takes the least memory, as far as that pays. A step may take `seconds`.
   Placement compacted(const Placement& placement, const LayoutRequest& request,
                       double seconds) const;
+  Index host_bytes_for_speed(const Placement& leanest) const;
   /// With the longest wave that there is room for, and then with the shortest that takes at most
   /// `seconds`.
   Placement widened(Placement placement) const;

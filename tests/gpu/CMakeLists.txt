@@ -81,7 +81,8 @@ lockstep_test(simulated-gpu.reference ${simulated} --gtest_filter=*Reference*tun
 lockstep_test(simulated-gpu.families ${simulated}
   --gtest_filter=*FamilyReference.*:TiersInFp16.*:TiersWithLora.*:TiersOfHeldTerms.*:TiersWithLargeGradients.*:MixedBlocks.*-*Portable*:*SixSteps*)
 lockstep_test(simulated-gpu.self-test ${simulated} --gtest_filter=SelfTest*)
-lockstep_test(simulated-gpu.tiers ${simulated} --gtest_filter=*Tiers.EveryCombination*/untied_bf16)
+lockstep_test(simulated-gpu.tiers ${simulated}
+  --gtest_filter=*Tiers.EveryCombination*/untied_bf16:*TiersOfState*muon:*TiersOfState*qlora)
 lockstep_test(simulated-gpu.nccl ${MPIEXEC_EXECUTABLE} -n 4 ${simulated}
   --gtest_filter=*Invariance.Delayed*/aligned_bf16:*Invariance.Delayed*/tied_fp32:FourRanksSelfTest.*:*WithExperts*/olmoe:SimulatedNetwork.*:TiersOfHeldTerms.Of*:FamilyLayoutsGenerating.*:*FamilyLayouts*/bert_lora)
 lockstep_test(simulated-gpu.shared env SIMULATED_GPUS=0:90:132 ${MPIEXEC_EXECUTABLE} -n 2 ${simulated}

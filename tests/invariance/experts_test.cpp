@@ -69,6 +69,25 @@ TEST_P(FourRanksWithExperts, SlicesAndExpertRanksKeepTheBits) {
   }
 }
 
+TEST_P(FourRanksWithExperts, KeepTheBitsOfMuonAndOfNf4) {
+  const Family family(GetParam());
+  const bool has_adapters = family.inputs({}).recipe.lora.rank > 0;
+  const Words recipe{"--global-batch=4", "--steps=2", "--lr=3e-3", "--optimizer=muon",
+                     has_adapters ? "--quantize=nf4" : "--moments=bf16"};
+  const auto bits = [&](const Communicator& ranks, const Slicing& slicing,
+                        const Placement& placement) {
+    const Inputs inputs = family.inputs(recipe, slicing);
+    return Session(ranks, inputs, {placement}).train().back().digest;
+  };
+  const std::uint64_t plain = bits(alone(), {}, {});
+  for (const auto& [slicing, owners] : {std::pair{Slicing{}, 4}, {finest_slicing(2), 2}}) {
+    Placement placement =
+        with_expert_ranks({owners == 4 ? 1 : 3, 4, 1, Recompute::selective, {}, Stress{1}}, owners);
+    placement.compact_gradients = true;
+    EXPECT_EQ(bits(world(), slicing, placement), plain) << describe(placement);
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(FourRanks, FourRanksWithExperts,
                          testing::Values("olmoe", "gemma4_moe", "gpt_oss_lora", "qwen3_5_moe"),
                          [](const auto& given) { return given.param; });

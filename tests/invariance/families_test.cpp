@@ -45,6 +45,16 @@ TEST_P(FamilyLayouts, TrainToTheSameBits) {
   }
 }
 
+TEST_P(FamilyLayouts, TrainToTheSameBitsInLessMemory) {
+  const bool has_adapters = family.inputs({}).recipe.lora.rank > 0;
+  const Inputs inputs = family.inputs(
+      Words{"--global-batch=4", "--steps=2", "--lr=3e-3", "--precision=bf16", "--optimizer=muon",
+            "--moments=int8", has_adapters ? "--quantize=nf4" : "--quantize=none"});
+  Placement compact{3, world().size(), 2, Recompute::selective, {}, Stress{3}};
+  compact.compact_gradients = compact.compact_weights = true;
+  EXPECT_EQ(trained_bits(inputs, world(), compact), trained_bits(inputs, alone(), {}));
+}
+
 // A spot check compares these, so poison or another rank's sums in one would be a false alarm.
 TEST_P(FamilyLayouts, ProbeToTheSameReadings) {
   const Inputs inputs = family.inputs({"--micro-batch=2", "--precision=bf16"});

@@ -82,7 +82,8 @@ TEST_F(TiersOfHeldTerms, OfAdaptersAndOnEveryStage) {
     const Baseline baseline(model, recipe() + options);
     for (const int zero : {1, 3}) {
       const Homes homes{zero == 3 ? Tier::host : Tier::device};
-      const Placement placement{zero, world().size(), 3, zero == 3, homes, Stress{2}};
+      const Placement placement{
+          zero, world().size(), 3, zero == 3 ? Recompute::full : Recompute::none, homes, Stress{2}};
       Session session(world(), baseline.inputs(), {placement, counting<add_all>()});
       EXPECT_TRUE(baseline.matches(session)) << describe(placement);
       EXPECT_FALSE(passes.empty());

@@ -18,9 +18,13 @@ TEST_P(Invariance, EveryStageShardSizeWaveAndRecomputation) {
   const Baseline baseline(fixture(model), precision + uneven_steps());
   for (Placement placement : shardings()) {
     for (const Index wave : {1, 3, 10}) {
-      for (const Recompute recompute : {Recompute::none, Recompute::selective, Recompute::full}) {
+      for (const Recompute recompute :
+           {wave == 3 ? Recompute::selective : Recompute::none, Recompute::full}) {
         placement.wave = wave;
         placement.recompute = recompute;
+        placement.compact_gradients =
+            wave == 10 && (recompute == Recompute::none) == (placement.zero != 2);
+        placement.compact_weights = recompute == Recompute::full;
         baseline.expect_match(placement);
       }
     }

@@ -112,7 +112,10 @@ TEST_F(Resumes, RepeatTheDropoutOfAnUnbrokenRunWhichDiffersAtEachStep) {
 }
 
 TEST_F(Resumes, ControlAnUpdateThatDoesNotWaitForTheSaveIsCaughtBeforePublishing) {
-  const Inputs inputs = inputs_for("tied", {}, 4);
+  // The save has so many chunks that it outlasts a step.
+  const Scratch own;
+  const Inputs inputs = inputs_for(own.copy_model("tied", {{"vocab_size", 40'001}}),
+                                   {"--init=random", "--seq-len=16"}, 4);
   const Placement slow{.stress = Stress{1, std::chrono::milliseconds(20)}, .save_buffer_bytes = 1};
   Session session(world(), inputs, {.placement = slow, .skipped_wait = Awaited::checkpoint});
   Saver saver(world(), session.engine(), saving(inputs));

@@ -44,6 +44,8 @@ TEST_P(Tiers, EveryCombinationUnderStress) {
     placement.recompute = static_cast<Recompute>((drawn >> 2) % 3);
     placement.homes = homes;
     placement.stress = Stress{seed};
+    placement.compact_gradients = placement.wave * world().size() >= 16 && (drawn >> 40) % 4 > 0;
+    placement.compact_weights = (drawn >> 44) % 2 == 0;
     SCOPED_TRACE(describe(placement));
 
     const Footprint planned =
@@ -84,7 +86,8 @@ TEST(TiersOfLargeGroups, StreamThroughManyChunksAndPieces) {
                                     "--seq-len=12", "--precision", precision});
     for (const Homes& homes : {Homes{Tier::disk, Tier::disk}, Homes{Tier::device, Tier::disk},
                                Homes{Tier::host, Tier::device}}) {
-      baseline.expect_match({world().size() % 2 + 1, world().size(), 1, false, homes, Stress{1}});
+      baseline.expect_match(
+          {world().size() % 2 + 1, world().size(), 1, Recompute::none, homes, Stress{1}});
     }
   }
 }
@@ -165,7 +168,7 @@ class TiersWithLargeGradients : public testing::Test {
                                        {3,
                                         ranks == 4 ? 2 : ranks,
                                         1,
-                                        true,
+                                        Recompute::full,
                                         {Tier::device, Tier::host, Tier::host},
                                         Stress{1}}}) {
       const std::vector<Step> steps = train(world(), placement);

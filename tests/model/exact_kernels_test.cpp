@@ -1,5 +1,5 @@
 // Kernels whose every bit is prescribed: the integers and the optimizer.
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
 #include <numeric>
 #include <thread>
@@ -7,25 +7,36 @@
 #include "model/core/device_link.hpp"
 #include "model/core/tensor_spec.hpp"
 #include "model/kernels/host/optimizer.hpp"
+#include "parallel/engine/adamw_rule.hpp"
+#include "parallel/self_test/update.hpp"
 #include "tests/support/operands.hpp"
 
 namespace lockstep::test {
 namespace {
 
+using testing::AllOf;
+using testing::Contains;
+using testing::Key;
+
 TEST(OptimizerKernels, TwinsAgreeInEveryBit) {
   const Index count = 67 * block_size + 13;
   const auto run = [&](const Kernels& kernels) {
     Operands make;
-    const OptimizerSlice slice{count,
-                               make.accumulator(count).sums,
-                               make.floats(count),
-                               make.floats(count),
-                               make.floats(count, 0),
-                               make.matrix(DType::bf16, 1, count)};
+    const auto step = [](Index update) {
+      return AdamWStep({.weight_decay = 0.1}, 0.01, update, 1 / 3.0F, true);
+    };
+    AdamWUpdate slice{step(1),
+                      count,
+                      {make.accumulator(count).sums},
+                      make.floats(count),
+                      {make.floats(count)},
+                      {make.floats(count, 0)},
+                      make.matrix(DType::bf16, 1, count)};
     for (Index update = 1; update <= 3; ++update) {
-      const Accumulator sums{slice.gradient, term_limit(1), make.array<std::int32_t>({0})};
+      const Accumulator sums{slice.gradient.sums, term_limit(1), make.array<std::int32_t>({0})};
       kernels.add_terms(space(), {{make.floats(count)}, {{count, sums}}});
-      kernels.adamw(space(), AdamWStep({.weight_decay = 0.1}, 0.01, update, 1 / 3.0F, true), slice);
+      slice.step = step(update);
+      kernels.adamw(space(), slice);
     }
     std::uint64_t* hashes = make.array(std::vector<std::uint64_t>(108));
     // Every length of tail that XXH64 treats differently.
@@ -52,46 +63,90 @@ TEST_P(EachBackEnd, TheHostHasTheBitsOfTheDevice) {
   for (Index i = 0; i < count; ++i) {
     totals[i] = to_fixed(std::ldexp(RandomStream(1).normal(i), -(i % 45)));
   }
-  const OptimizerSlice device{count,
-                              make.array(totals),
-                              make.floats(count),
-                              make.floats(count),
-                              make.floats(count, 0),
-                              make.matrix(DType::bf16, 1, count)};
+  const AdamWStep step({.weight_decay = 0.1}, 0.01, 2, 1e-9F, true);
+  const AdamWUpdate device{step,
+                           count,
+                           {make.array(totals)},
+                           make.floats(count),
+                           {make.floats(count)},
+                           {make.floats(count, 0)},
+                           make.matrix(DType::bf16, 1, count)};
   std::vector<float> gradient(count);
   host::round_totals(totals.data(), count, gradient.data());
   double* squares = make.array(std::vector<double>(blocks));
-  kernels.block_squares(space(), device.gradient, blocks, squares);
+  kernels.block_squares(space(), device.gradient.sums, blocks, squares, nullptr);
   for (Index block = 0; const double found : downloaded(squares, blocks)) {
     EXPECT_EQ(host::sum_of_squares(&gradient[block++ * block_size]), found);
   }
 
-  const AdamWStep step({.weight_decay = 0.1}, 0.01, 2, 1e-9F, true);
-  std::array state{downloaded(device.master, count), downloaded(device.first_moment, count),
-                   downloaded(device.second_moment, count)};
+  std::array state{downloaded(device.master, count),
+                   downloaded(device.first_moment.as<float>(), count),
+                   downloaded(device.second_moment.as<float>(), count)};
   std::vector<std::uint16_t> rounded(count);
-  const std::uint64_t digest = host::adamw_and_digest(
-      step,
-      {count, gradient.data(), state[0].data(), state[1].data(), state[2].data(),
-       Matrix::dense(rounded.data(), DType::bf16, 1, count)},
-      7);
-  kernels.adamw(space(), step, device);
+  const std::uint64_t digest =
+      host::adamw_and_digest({step,
+                              count,
+                              {nullptr, gradient.data()},
+                              state[0].data(),
+                              {state[1].data()},
+                              {state[2].data()},
+                              Matrix::dense(rounded.data(), DType::bf16, 1, count)},
+                             7);
+  kernels.adamw(space(), device);
   std::uint64_t* hashes = make.array(std::vector<std::uint64_t>(blocks + 1));
   kernels.block_hashes(space(), device.master, count, 7, hashes);
   const std::vector<std::uint64_t> found = downloaded(hashes, blocks + 1);
   EXPECT_EQ(std::reduce(found.begin(), found.end()), digest);
   EXPECT_EQ(downloaded(device.master, count), state[0]);
-  EXPECT_EQ(downloaded(device.first_moment, count), state[1]);
-  EXPECT_EQ(downloaded(device.second_moment, count), state[2]);
+  EXPECT_EQ(downloaded(device.first_moment.as<float>(), count), state[1]);
+  EXPECT_EQ(downloaded(device.second_moment.as<float>(), count), state[2]);
   EXPECT_EQ(downloaded(static_cast<std::uint16_t*>(device.compute.data), count), rounded);
-  EXPECT_EQ(downloaded(device.gradient, count), std::vector<Fixed>(count));
+  EXPECT_EQ(downloaded(device.gradient.sums, count), std::vector<Fixed>(count));
+}
+
+TEST_P(EachBackEnd, UpdatesMomentsOfEveryTypeAsTheHostDoes) {
+  Model model;
+  model.tensors = {{"table", {9, 1000}, true, {}, ""}, {"layer", {3, 2000}, true, {}, ""}};
+  model.tensors.back().role = Role::layer;
+  model.groups = {{0}, {1}};
+  for (const MomentType type : {MomentType::fp32, MomentType::bf16, MomentType::int8}) {
+    Optimization optimization = adamw_optimization({}, {type, 7});
+    optimization.muon = {.storage = {type, 7}};
+    const Workload work{model, DType::bf16, {}, optimization};
+    self_test::Findings findings;
+    self_test::compare_updates({work.arithmetic(), space(), kernels}, work,
+                               {.compact_gradients = true, .compact_weights = true}, findings);
+    EXPECT_THAT(findings.closest, AllOf(Contains(Key("adamw")), Contains(Key("muon_direction")),
+                                        Contains(Key("round_weights"))));
+  }
+}
+
+TEST_P(EachBackEnd, DecodesNf4AsTheHostDoes) {
+  Model model;
+  for (const DType rounding : {DType::fp32, DType::bf16, DType::fp16}) {
+    for (const auto& [columns, role] :
+         {std::pair{136, Role::layer}, {75, Role::layer}, {96, Role::turned_layer}}) {
+      TensorSpec& tensor = model.tensors.emplace_back(TensorSpec{"", {13, columns}, true, {}, ""});
+      tensor.role = role;
+      tensor.nf4 = rounding;
+    }
+  }
+  for (const DType dtype : {DType::fp32, DType::bf16, DType::fp16}) {
+    self_test::Findings findings;
+    self_test::compare_decoding({{dtype, native_back_end()}, space(), kernels}, model, findings);
+    EXPECT_EQ(findings.shapes, 9);
+  }
 }
 
 TEST_P(EachBackEnd, WeightDecayIsDecoupled) {
   for (const bool decays : {true, false}) {
     auto* weight = make.array<float>({1});
-    kernels.adamw(space(), AdamWStep({.weight_decay = 0.1}, 0.1, 1, 1, decays),
-                  {1, make.array<Fixed>({0}), weight, make.floats(1, 0), make.floats(1, 0), {}});
+    kernels.adamw(space(), {AdamWStep({.weight_decay = 0.1}, 0.1, 1, 1, decays),
+                            1,
+                            {make.array<Fixed>({0})},
+                            weight,
+                            {make.floats(1, 0)},
+                            {make.floats(1, 0)}});
     EXPECT_EQ(downloaded(weight, 1).front(), decays ? 0.99F : 1.0F);
   }
 }
@@ -100,7 +155,7 @@ TEST_P(EachBackEnd, SumsTheSquaresOfEachBlock) {
   std::vector<Fixed> gradient(2 * block_size, to_fixed(-0.5F));
   gradient.back() = to_fixed(3);
   auto* squares = make.array<double>({0, 0});
-  kernels.block_squares(space(), make.array(gradient), 2, squares);
+  kernels.block_squares(space(), make.array(gradient), 2, squares, nullptr);
   EXPECT_EQ(downloaded(squares, 2), (std::vector<double>{256, 264.75}));
 }
 

@@ -30,8 +30,9 @@ std::string narrow_precision() {
 /// A recipe that trains, evaluates and, if its model can, generates.
 struct TestedRecipe {
   TestedRecipe(const std::string& family, const std::string& precision,
-               BackEnd back_end = native_back_end())
-      : inputs(Family(family).inputs({"--precision=" + precision, "--micro-batch=2"})),
+               BackEnd back_end = native_back_end(), const Words& options = {})
+      : inputs(
+            Family(family).inputs(options + Words{"--precision=" + precision, "--micro-batch=2"})),
         work(workload_of(inputs)),
         usage{{work.largest, work.largest}} {
     work.back_end = back_end;
@@ -41,8 +42,10 @@ struct TestedRecipe {
   }
 
   Findings test(const Kernels& kernels) const {
-    const Placement placement{
-        .wave = 3, .recompute = Recompute::full, .homes = {.optimizer = Tier::host}};
+    const Placement placement{.wave = 3,
+                              .recompute = Recompute::full,
+                              .homes = {.optimizer = Tier::host},
+                              .compact_weights = true};
     return self_test::test_kernels(space(), kernels, work, placement, usage);
   }
 
@@ -166,25 +169,29 @@ TEST(SelfTest, NamesAWrongLastElementInEachResultOfEachKernel) {
 }
 
 TEST(SelfTest, NamesAnUpdateThatIsOffByOneBit) {
-  const TestedRecipe recipe("qwen2", narrow_precision());
+  const TestedRecipe usual("qwen2", narrow_precision());
+  const TestedRecipe quantised("qwen2", narrow_precision(), native_back_end(),
+                               {"--optimizer=muon", "--quantize=nf4", "--lora-rank=2"});
+  const TestedRecipe* recipe = &usual;
   std::size_t planted = 0;
   const auto fault_with = [&](auto entry, auto kernel) {
     Kernels kernels = portable_kernels();
     kernels.*entry = kernel;
     ++planted;
-    return fault_of([&] { recipe.test(kernels); });
+    return fault_of([&] { recipe->test(kernels); });
   };
   EXPECT_THAT(
       fault_with(&Kernels::adamw,
-                 [](const ExecSpace& on, const AdamWStep& step, const OptimizerSlice& slice) {
-                   tuned_kernels().adamw(on, step, slice);
+                 [](const ExecSpace& on, const AdamWUpdate& slice) {
+                   tuned_kernels().adamw(on, slice);
                    if (slice.count % block_size != 0)
-                     flip_lowest_bit(slice.second_moment + slice.count - 1);
+                     flip_lowest_bit(slice.second_moment.as<float>() + slice.count - 1);
                  }),
       ContainsRegex("kernel adamw \\([0-9]+ weights in .*second_moment\\[[0-9]+\\] has the bits"));
   EXPECT_THAT(fault_with(&Kernels::block_squares,
-                         [](const ExecSpace& on, const Fixed* sums, Index blocks, double* squares) {
-                           tuned_kernels().block_squares(on, sums, blocks, squares);
+                         [](const ExecSpace& on, const Fixed* sums, Index blocks, double* squares,
+                            float* rounded) {
+                           tuned_kernels().block_squares(on, sums, blocks, squares, rounded);
                            flip_lowest_bit(squares + blocks - 1);
                          }),
               StartsWith("the kernel block_squares ("));
@@ -201,6 +208,25 @@ TEST(SelfTest, NamesAnUpdateThatIsOffByOneBit) {
                                                         hashes);
                          }),
               StartsWith("the kernel block_hashes ("));
+  EXPECT_THAT(fault_with(&Kernels::round_weights,
+                         [](const DeviceLink& link, const float* masters, Matrix out) {
+                           tuned_kernels().round_weights(link, masters, out);
+                           flip_lowest_bit(out.floats());
+                         }),
+              StartsWith("the kernel round_weights ("));
+  recipe = &quantised;
+  EXPECT_THAT(fault_with(&Kernels::muon_direction,
+                         [](const ExecSpace& on, const DirectionUpdate& update) {
+                           tuned_kernels().muon_direction(on, update);
+                           flip_lowest_bit(update.momentum.as<float>());
+                         }),
+              AllOf(StartsWith("the kernel muon_direction ("), HasSubstr("momentum[0]")));
+  EXPECT_THAT(fault_with(&Kernels::decode_nf4,
+                         [](const ExecSpace& on, const Nf4Decoding& decoding) {
+                           tuned_kernels().decode_nf4(on, decoding);
+                           flip_lowest_bit(decoding.out.matrix.floats());
+                         }),
+              StartsWith("the kernel decode_nf4 ("));
   EXPECT_EQ(planted, std::tuple_size_v<decltype(self_test::update_kernels)>);
 }
 

@@ -77,7 +77,8 @@ class DiskFault : public testing::TestWithParam<Fault> {
 
 TEST_P(DiskFault, EndsTheNextStepOnAllRanksAndAllowsNoResult) {
   for (const int zero : {0, 3}) {
-    Session session(world(), inputs, {{zero, zero == 0 ? 1 : 4, 1, false, GetParam().homes}});
+    Session session(world(), inputs,
+                    {{zero, zero == 0 ? 1 : 4, 1, Recompute::none, GetParam().homes}});
     session.train();
     expect_stop(session, [&] { session.train(); });
     EXPECT_THROW(session.engine().digest(), AgreedError);

@@ -47,6 +47,21 @@ TEST(Team, RunsEachTaskOnceOnThreadsOfItsOwn) {
   EXPECT_THROW(team.run(9, [](Index) { throw Error("broken"); }), Error);
 }
 
+TEST(Team, GoesOnWithoutAThreadThatIsHeldUpAndThrowsTheLowestFailure) {
+  Team team(2);
+  std::atomic<int> done = 0;
+  team.run(50, [&](Index task) {
+    while (task == 0 && done < 49) std::this_thread::yield();
+    // A loop within a loop has its caller alone.
+    team.run(2, [&](Index inner) { done += static_cast<int>(inner); });
+  });
+  EXPECT_EQ(done, 50);
+  const auto fail = [](Index task) {
+    if (task >= 7) throw Error(std::to_string(task));
+  };
+  EXPECT_THAT([&] { team.run(999, fail); }, testing::ThrowsMessage<Error>(testing::StrEq("7")));
+}
+
 TEST(Arena, PoisonsFreshMemoryAndCountsWholePages) {
   Arena arena(space(), {}, true);
   for (const Tier tier : {Tier::device, Tier::host}) {

@@ -201,7 +201,7 @@ TEST(ReferencePhi3Small, RowsOf72And40TokensDoNotDisturbEachOther) {
   };
   const Family family("phi3small_lora");
   const Path rows = write_rows(scratch, "rows.jsonl", {row(72), row(40)});
-  const auto trained = [&](const char* micro_batch, bool recompute) {
+  const auto trained = [&](const char* micro_batch, Recompute recompute) {
     const Inputs inputs = read_inputs(
         family.folder, family.options + Words{"--data", rows, micro_batch, "--steps=1",
                                               "--clip-norm=0", "--eps=1e12", "--lr=1e18"});
@@ -210,9 +210,9 @@ TEST(ReferencePhi3Small, RowsOf72And40TokensDoNotDisturbEachOther) {
     const double loss = session.train().at(0).loss;
     return std::pair(loss, session.weights());
   };
-  const auto apart = trained("--micro-batch=1", false);
-  const auto together = trained("--micro-batch=2", false);
-  EXPECT_EQ(together, trained("--micro-batch=2", true));
+  const auto apart = trained("--micro-batch=1", Recompute::none);
+  const auto together = trained("--micro-batch=2", Recompute::none);
+  EXPECT_EQ(together, trained("--micro-batch=2", Recompute::full));
   EXPECT_NEAR(together.first, apart.first, 1e-6);
   for (const auto& [name, moved] : apart.second) {
     const float largest =

@@ -36,7 +36,7 @@ void log_digests(const std::vector<Step>& steps) {
 
 }  // namespace
 
-Workload workload_of(const Inputs& inputs) {
+Workload workload_of(const Inputs& inputs, std::vector<Index> ranked_tokens) {
   const Recipe& recipe = inputs.recipe;
   // A session also evaluates its training data.
   const BatchSize trained = inputs.data.largest_batch(recipe.training_limit());
@@ -47,6 +47,7 @@ Workload workload_of(const Inputs& inputs) {
                 {std::max(trained.rows, scored.rows), std::max(trained.tokens, scored.tokens),
                  trained.longest_row},
                 recipe.optimization()};
+  work.ranked_tokens = std::move(ranked_tokens);
   if (inputs.prompt_set) inputs.prompt_set->settings.widen(work);
   return work;
 }
@@ -66,7 +67,7 @@ Session::Session(const Communicator& ranks, const Inputs& inputs, const Setup& s
       topology_(Topology::create(ranks, setup.placement.shard_size, setup.placement.expert_ranks)),
       collectives_(setup.collectives(topology_)),
       waits_(std::make_unique<WaitsWithout>(setup.skipped_wait)),
-      engine_(workload_of(inputs), setup.placement,
+      engine_(workload_of(inputs, setup.ranked_tokens), setup.placement,
               {space(), *setup.kernels, topology_, *collectives_, *waits_, 3, offload_folder(),
                setup.budgets}) {
   engine_.load(setup.weights ? setup.weights : std::bind_front(&Inputs::initial_weights, &inputs),

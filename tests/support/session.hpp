@@ -16,7 +16,7 @@ using Tensors = std::map<std::string, std::vector<float>>;
 /// `options` are those of `lockstep train`, less `--model`. The default precision is fp32.
 Inputs read_inputs(const Path& model, const Words& options, const Slicing& slicing = {});
 
-Workload workload_of(const Inputs& inputs);
+Workload workload_of(const Inputs& inputs, std::vector<Index> ranked_tokens = {});
 
 struct Setup {
   Placement placement = {};
@@ -25,6 +25,7 @@ struct Setup {
   TensorSource weights = nullptr;  ///< By default the recipe's.
   std::optional<Awaited> skipped_wait = {};
   Budgets budgets = {};
+  std::vector<Index> ranked_tokens = {};
 };
 
 struct Step : TakenStep {

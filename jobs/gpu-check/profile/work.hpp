@@ -70,10 +70,12 @@ inline void count_argument(Call& call, const Terms& terms) {
                 static_cast<double>(terms.values.size() * sizeof(float) + 2 * sizeof(Fixed));
 }
 
-inline void count_argument(Call& call, const OptimizerSlice& slice) {
-  // The gradient, the weight and both moments are read and written.
-  call.bytes += 2.0 * (sizeof(Fixed) + 3 * sizeof(float)) * static_cast<double>(slice.count);
-  count_argument(call, slice.compute);
+inline void count_argument(Call& call, const AdamWUpdate& update) {
+  // The weight and both moments are read and written, and so are integer sums.
+  const Index of_gradient = update.gradient.sums == nullptr ? sizeof(float) : 2 * sizeof(Fixed);
+  const Index of_states = 2 * (Index{sizeof(float)} + 2 * size_of(update.first_moment.type));
+  call.bytes += static_cast<double>((of_gradient + of_states) * update.count);
+  count_argument(call, update.compute);
 }
 
 template <class... Arguments>

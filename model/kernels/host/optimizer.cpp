@@ -67,7 +67,12 @@ const float* take_totals(const Totals& totals, Index count, float* room) {
 template <class Code>
 void decode_span(const std::uint8_t* HWY_RESTRICT codes, float scale, Index count,
                  float* HWY_RESTRICT values) {
-  for (Index i = 0; i < count; ++i) values[i] = scale * Code::decode(codes[i]);
+  static const std::array<float, Code::last + 1> shares = [] {
+    std::array<float, Code::last + 1> all{};
+    for (int code = 0; code <= Code::last; ++code) all[code] = Code::decode(code);
+    return all;
+  }();
+  for (Index i = 0; i < count; ++i) values[i] = scale * shares[codes[i]];
 }
 
 /// Returns the scale.

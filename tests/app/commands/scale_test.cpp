@@ -46,12 +46,11 @@ class ManyRanks : public testing::Test {
     return read_json_object(out / "resources.json");
   }
 
-  /// Beside the state lie a page each of flags, of the norm's sums and of the digest's hashes.
   static void expect_state(const Json& used, Index weight_elements, Index shard_elements) {
     const Json& device = used.at("arenas").at("device");
     EXPECT_EQ(device.at("weights"), 4 * weight_elements);
-    EXPECT_EQ(device.at("gradients"), 8 * shard_elements + 2 * page);
-    EXPECT_EQ(device.at("optimizer"), 8 * shard_elements + page);
+    EXPECT_EQ(device.at("gradients"), 8 * shard_elements);
+    EXPECT_EQ(device.at("optimizer"), 8 * shard_elements);
   }
 
   Scratch scratch;
@@ -64,7 +63,8 @@ TEST_F(ManyRanks, SixteenShardEverything) {
   const Json used = expect_plain_bits(16, layout);
   const Elements of(16);
   expect_state(used, of.all() / 16, of.all() / 16);
-  EXPECT_EQ(used["arenas"]["device"]["transfer_buffers"], 2 * of.layer * (4 + 8));
+  // Beside the windows lie a page each of flags, of the norm's sums and of the digest's hashes.
+  EXPECT_EQ(used["arenas"]["device"]["transfer_buffers"], 2 * of.layer * (4 + 8) + 3 * page);
 
   // The last layer is still there when the pass turns back, and the first when the next wave
   // starts. The embedding's backward pass needs no weights.

@@ -47,7 +47,19 @@ TEST(MicroBatchTokens, ThePlanCountsTheMicroBatchesOfRealSteps) {
     counts[step - 1] =
         std::ssize(inputs.data.micro_batches(order.rows_of(step), inputs.recipe.training_limit()));
   }
-  const Demand demand = demand_of(inputs);
+  const Demand of_order = demand_of(inputs);
+  Index most_tokens = 0;
+  for (Index step = 1; step <= inputs.recipe.steps; ++step) {
+    for (const MicroBatch& batch :
+         inputs.data.micro_batches(order.rows_of(step), inputs.recipe.training_limit()))
+      most_tokens = std::max(most_tokens, batch.size().tokens);
+  }
+  EXPECT_EQ(of_order.work.largest.tokens, most_tokens);
+  EXPECT_EQ(of_order.work.most_micro_batches,
+            std::ranges::max(std::span(counts).first(inputs.recipe.steps)));
+
+  const Demand demand =
+      Demand::of(inputs.recipe, inputs.model, true, {}, &inputs.data, nullptr, false);
   EXPECT_EQ(demand.micro_batches, std::max({counts[0], counts[1], counts[2]}));
   EXPECT_LT(demand.micro_batches, demand.work.most_micro_batches);
   EXPECT_GE(demand.work.most_micro_batches, std::ranges::max(counts));

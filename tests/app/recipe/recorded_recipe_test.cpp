@@ -42,6 +42,7 @@ TEST(RecordedRecipe, TheResumeCheckSeesEveryOption) {
   const std::vector<Words> settings{{},
                                     {"--task=classify"},
                                     {"--data=e"},
+                                    {"--optimizer=muon"},
                                     {"--lora-rank=2", "--precision=fp16"},
                                     {"--lr=1", "--lr-schedule=linear", "--clip-warmup-steps=1"},
                                     {"--lr=1", "--lr-schedule=linear"},

@@ -67,11 +67,11 @@ TEST_F(Damaged, AReadThatFailsIsNoDamage) {
 TEST_F(Damaged, ANewerFormatIsRefusedAndNotPassedOver) {
   save_steps_two_and_four(1);
   Json manifest = read_json_object(checkpoint(4) / "manifest.json");
-  manifest["format_version"] = 2;
+  manifest["format_version"] = 3;
   replace_file(checkpoint(4) / "manifest.json", manifest.dump());
   const auto before = contents();
   for (const Words& command : {program(2) + train(), program() + Words{"inspect", out}}) {
-    EXPECT_THAT(error_of(run(command), 2), HasSubstr("format version up to 1, found 2"));
+    EXPECT_THAT(error_of(run(command), 2), HasSubstr("format version up to 2, found 3"));
   }
   EXPECT_TRUE(contents() == before);
 }

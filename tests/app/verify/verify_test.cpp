@@ -28,7 +28,7 @@ TEST_F(Verify, ThePlainLayoutStaysInsideTheBudget) {
   const Json verdict = succeed(2, verify({"--device-memory", budget})).results().at(0);
   EXPECT_EQ(verdict["agree"], true);
   EXPECT_THAT(verdict["plain_layout"].get<std::string>(),
-              testing::AnyOf(HasSubstr("full"), HasSubstr("host")));
+              testing::AnyOf(HasSubstr("selective"), HasSubstr("full"), HasSubstr("host")));
 }
 
 TEST_F(Verify, NamesADroppedMicroBatch) {

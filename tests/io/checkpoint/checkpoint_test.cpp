@@ -24,7 +24,7 @@ class StoredCheckpoint : public testing::Test {
     manifest.progress = {7, 6, {1, 2}, LossScale{1024, 3}};
     for (const char* part : {"recipe", "config", "fingerprints"}) manifest.identity[part]["a"] = 1;
     manifest.tensors = {{"w", {count}, true, {}, ""}};
-    manifest.states = {"master", "first_moment", "second_moment"};
+    manifest.states = {{"master"}, {"first_moment"}, {"second_moment"}};
     const Path partial = checkpoints.partial(7, "job");
     for (int shard = 0; shard < 4; ++shard) {
       const Index first = 2 * block_size * shard;
@@ -35,8 +35,8 @@ class StoredCheckpoint : public testing::Test {
       for (const StoredPiece& piece : pieces) {
         for (const int state : {2, 0, 1}) {
           const std::vector<float> values = values_of(state);
-          writer.write(manifest.states[state], 0, first,
-                       std::span(values).subspan(first, piece.count));
+          writer.write(manifest.states[state].name, 0, first,
+                       std::as_bytes(std::span(values).subspan(first, piece.count)));
         }
       }
       writer.close();
@@ -50,9 +50,10 @@ class StoredCheckpoint : public testing::Test {
     reader.open_all_shards();
     std::array<std::vector<float>, 3> states;
     for (int state = 0; state < 3; ++state) {
-      reader.scan(manifest.states[state], [&](const TensorSpec&, std::span<const float> values) {
-        states[state].insert(states[state].end(), values.begin(), values.end());
-      });
+      reader.scan(manifest.states[state].name,
+                  [&](const TensorSpec&, std::span<const float> values) {
+                    states[state].insert(states[state].end(), values.begin(), values.end());
+                  });
     }
     return states;
   }
@@ -74,22 +75,26 @@ TEST_F(StoredCheckpoint, ReturnsExactlyWhatItsUnevenShardsWereGiven) {
 TEST_F(StoredCheckpoint, VerifiesOnlyOnceEveryElementIsRead) {
   CheckpointReader reader(folder);
   std::vector<float> values(count);
-  reader.read("first_moment", 0, 3 * block_size, std::span(values).subspan(3 * block_size));
+  reader.read("first_moment", 0, 3 * block_size,
+              std::as_writable_bytes(std::span(values).subspan(3 * block_size)));
   EXPECT_THROW(reader.verify("first_moment"), Damage);
-  reader.read("first_moment", 0, 0, std::span(values).first(3 * block_size));
+  reader.read("first_moment", 0, 0,
+              std::as_writable_bytes(std::span(values).first(3 * block_size)));
   reader.verify("first_moment");
   EXPECT_EQ(values, values_of(1));
 }
 
 TEST_F(StoredCheckpoint, IsComparedByTheNamesOfItsStates) {
   Manifest other = manifest;
-  other.states = {"master", "second_moment", "momentum"};
+  other.states = {{"master"}, {"second_moment"}, {"momentum"}};
   const Path partial = checkpoints.partial(8, "job");
   ShardWriter writer(partial, 0, other, {{0, 0, count}});
   writer.open(8, {});
-  writer.write("master", 0, 0, values_of(0));
-  writer.write("second_moment", 0, 0, values_of(2));
-  writer.write("momentum", 0, 0, values_of(1));
+  for (const auto& [name, state] :
+       {std::pair{"master", 0}, {"second_moment", 2}, {"momentum", 1}}) {
+    const std::vector<float> values = values_of(state);
+    writer.write(name, 0, 0, std::as_bytes(std::span(values)));
+  }
   writer.close();
   other.progress.step = 8;
   other.shards = {writer.shard()};
@@ -107,12 +112,65 @@ TEST_F(StoredCheckpoint, IsComparedByTheNamesOfItsStates) {
 
 TEST_F(StoredCheckpoint, ListsItsStatesOnlyIfTheyAreNotAdamWs) {
   EXPECT_FALSE(Json::parse(manifest.to_text()).contains("states"));
-  for (const auto& [states, fault] : std::vector<std::pair<StateNames, std::string>>{
-           {{"master", "momentum"}, "one checksum for each state"},
-           {{"master", "momentum", "momentum"}, "a state twice"}}) {
+  for (const auto& [states, fault] : std::vector<std::pair<States, std::string>>{
+           {{{"master"}, {"momentum"}}, "one checksum for each state"},
+           {{{"master"}, {"momentum"}, {"momentum"}}, "a state twice"}}) {
     manifest.states = states;
     replace_file(folder / manifest_name, manifest.to_text());
     EXPECT_THAT([&] { Manifest::read(folder); }, testing::ThrowsMessage<Damage>(HasSubstr(fault)));
+  }
+}
+
+TEST_F(StoredCheckpoint, KeepsNarrowStatesHoweverTheyAreCutAndNoticesAFlippedByte) {
+  const States narrow{{"master"},
+                      {"halves", StateType::bf16},
+                      {"codes", StateType::codes},
+                      {"scales", StateType::scales}};
+  manifest.tensors.push_back({"small", {3}, true, {}, ""});
+  manifest.set_states(
+      [&](const TensorSpec& tensor) { return tensor.name == "w" ? narrow : States{{"master"}}; });
+  const std::vector<float> values = values_of(1);
+  const auto part_of = [](const State& state, auto all, Index first, Index end) {
+    return all.first(state.bytes_of(end)).subspan(state.bytes_of(first));
+  };
+  const Path partial = checkpoints.partial(8, "job");
+  manifest.shards.clear();
+  for (const auto& pieces : {std::vector<StoredPiece>{{0, 0, block_size}, {1, 0, 3}},
+                             {{0, block_size, count - block_size}}}) {
+    ShardWriter writer(partial, static_cast<int>(manifest.shards.size()), manifest, pieces);
+    writer.open(8, {});
+    for (const StoredPiece& piece : pieces) {
+      for (const State& state : std::span(narrow).first(piece.tensor == 0 ? narrow.size() : 1)) {
+        writer.write(state.name, piece.tensor, piece.first,
+                     part_of(state, std::as_bytes(std::span(values)), piece.first,
+                             piece.first + piece.count));
+      }
+    }
+    writer.close();
+    manifest.shards.push_back(writer.shard());
+  }
+  manifest.progress.step = 8;
+  checkpoints.publish(partial, manifest);
+  EXPECT_EQ(manifest.summary()["format_version"], 2);
+
+  const auto read_in_other_parts = [&] {
+    CheckpointReader reader(checkpoints.of_step(8));
+    for (const State& state : std::span(narrow).subspan(1)) {
+      std::vector<std::byte> found(state.bytes_of(count));
+      reader.read(state.name, 0, 3 * block_size,
+                  part_of(state, std::span(found), 3 * block_size, count));
+      reader.read(state.name, 0, 0, part_of(state, std::span(found), 0, 3 * block_size));
+      reader.verify(state.name);
+      EXPECT_EQ(memcmp(found.data(), values.data(), found.size()), 0) << state.name;
+    }
+    reader.scan("master");
+  };
+  read_in_other_parts();
+  const Path file = checkpoints.of_step(8) / "shard-00001.h5";
+  for (Index at = static_cast<Index>(file_size(file)) - 1; at >= 0; at -= 1021) {
+    flip_byte(file, at);
+    EXPECT_THAT(read_in_other_parts, testing::ThrowsMessage<Damage>(HasSubstr(file))) << at;
+    flip_byte(file, at);
   }
 }
 

@@ -87,7 +87,7 @@ TEST(FourRanksLoss, IsTheMeanOverTargetsNotOverMicroBatches) {
 
 TEST(FourRanksDivergence, OneInfinityOnOneRankStopsAllBeforeTheUpdate) {
   Kernels faulty = tuned_kernels();
-  faulty.adamw = [](const ExecSpace&, const AdamWStep&, const OptimizerSlice&) { ADD_FAILURE(); };
+  faulty.adamw = [](const ExecSpace&, const AdamWUpdate&) { ADD_FAILURE(); };
   if (world().rank() == 1) {
     faulty.add_embedding_gradient = [](const ExecSpace& where, Matrix gradient, const Token* tokens,
                                        Token /*frozen*/, Accumulator table) {
@@ -120,9 +120,7 @@ TEST(FourRanksDivergence, OneInfinityOnOneRankStopsAllBeforeTheUpdate) {
 TEST(FourRanksUpdate, AFailureOnOneRankEndsAllBeforeTheDigest) {
   Kernels faulty = tuned_kernels();
   if (world().rank() == 1) {
-    faulty.adamw = [](const ExecSpace&, const AdamWStep&, const OptimizerSlice&) {
-      throw std::bad_alloc();
-    };
+    faulty.adamw = [](const ExecSpace&, const AdamWUpdate&) { throw std::bad_alloc(); };
   }
   const Inputs inputs = read_inputs(fixture("tied"), {"--data", fixture("rows.jsonl")});
   EXPECT_THROW(Session(world(), inputs, {{1, 4}, &faulty}).train(), AgreedError);

@@ -23,8 +23,11 @@ class OneGroup : public testing::TestWithParam<std::tuple<DType, Tier, Tier>> {
     Model made = read_inputs(fixture("untied"), {"--data", fixture("rows.jsonl")}).model;
     made.tensors = {
         {"w", {count}, true, {}, ""}, {"u", {3}, true, {}, ""}, {"v", {1}, false, {}, ""}};
-    made.groups.assign(made.groups.size(), {});
     made.groups[0] = {0, 1, 2};
+    for (std::vector<TensorId>& other : std::span(made.groups).subspan(1)) {
+      other = {static_cast<TensorId>(made.tensors.size())};
+      made.tensors.push_back({"frozen", {1}, false, {}, "", true});
+    }
     return made;
   }
 
@@ -213,21 +216,20 @@ using OneGroupResumed = OneGroup;
 
 TEST_P(OneGroupResumed, KeepsTheSmallUpdatesOfItsMasterWeights) {
   std::mutex mutex;
-  std::map<std::tuple<std::string, TensorId, Index>, std::vector<float>> stored;
-  const auto store = [&](std::string_view state, TensorId tensor, Index first,
-                         std::span<const float> values) {
+  std::map<std::tuple<std::string, TensorId, Index>, std::vector<std::byte>> stored;
+  const auto store = [&](const State& state, const Piece& piece,
+                         std::span<const std::byte> values) {
     const std::lock_guard lock(mutex);
-    stored[{std::string(state), tensor, first}].assign(values.begin(), values.end());
+    stored[{state.name, piece.tensor, piece.first}].assign(values.begin(), values.end());
   };
   const auto resume = [&] {
     transfer->start_save({[] {}, store, [] {}});
     transfer->finish_save();
     const Index updates = optimizer->updates();
     start({}, 7.0F);
-    transfer->restore(
-        [&](std::string_view state, TensorId tensor, Index first, std::span<float> values) {
-          std::ranges::copy(stored.at({std::string(state), tensor, first}), values.begin());
-        });
+    transfer->restore([&](const State& state, const Piece& piece, std::span<std::byte> values) {
+      std::ranges::copy(stored.at({state.name, piece.tensor, piece.first}), values.begin());
+    });
     optimizer->set_updates(updates);
   };
   const auto train = [&](bool resumes) {

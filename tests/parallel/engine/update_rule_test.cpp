@@ -15,25 +15,24 @@ namespace {
 /// PyTorch's SGD with a momentum of one half. It takes the device for a CPU.
 class MomentumRule : public UpdateRule {
  public:
-  StateNames state_names() const override { return {"momentum"}; }
+  States states_of(const TensorSpec& /*tensor*/) const override { return {{"momentum"}}; }
 
   void update_on_device(const Compute& /*compute*/, const UpdateStep& step,
-                        const UpdateSlice<Fixed>& slice) const override {
+                        const UpdateSlice& slice) const override {
     for (Index i = 0; i < slice.count; ++i) {
-      update(step, slice, i, from_fixed(std::exchange(slice.gradient[i], 0)));
+      update(step, slice, i, slice.gradient.take(i));
     }
   }
 
-  std::uint64_t update_on_host(const UpdateStep& step, const UpdateSlice<const float>& slice,
+  std::uint64_t update_on_host(const UpdateStep& step, const UpdateSlice& slice,
                                std::uint64_t digest_seed) const override {
-    for (Index i = 0; i < slice.count; ++i) update(step, slice, i, slice.gradient[i]);
+    for (Index i = 0; i < slice.count; ++i) update(step, slice, i, slice.gradient.take(i));
     return host::digest(slice.master, slice.count, digest_seed);
   }
 
  private:
-  template <class Slice>
-  static void update(const UpdateStep& step, const Slice& slice, Index i, float gradient) {
-    float& momentum = slice.states[0][i];
+  static void update(const UpdateStep& step, const UpdateSlice& slice, Index i, float gradient) {
+    float& momentum = reinterpret_cast<float*>(slice.states[0])[i];
     momentum = momentum / 2 + gradient * step.gradient_factor;
     slice.master[i] -= static_cast<float>(step.rate) * momentum;
     if (!slice.compute.empty()) slice.compute.store(0, i, slice.master[i]);
@@ -198,7 +197,7 @@ TEST_F(FourRanksSecondRule, ResumesOnOtherLayoutsAndTiersWithEqualBits) {
         << describe(placement);
   }
   CheckpointReader reader(first_checkpoint_of("run"));
-  EXPECT_THAT(reader.manifest().states, ElementsAre("master", "momentum"));
+  EXPECT_THAT(reader.manifest().states, ElementsAre(State{"master"}, State{"momentum"}));
   double squares = 0;
   reader.scan("momentum", [&](const TensorSpec&, std::span<const float> values) {
     for (const double value : values) squares += value * value;

@@ -76,7 +76,7 @@ TEST(FourRanksPlan, ForetellsTheBytesThatAStepMoves) {
   const Path data = scratch.write("rows.jsonl", rows);
   const Inputs inputs =
       read_inputs(scratch.copy_model("tied", {{"num_hidden_layers", 4}}),
-                  {"--data", data, "--init=random", "--global-batch=20", "--steps=1"});
+                  {"--data", data, "--init=random", "--global-batch=20", "--steps=2"});
   const Planner planner(workload_of(inputs), 20, {.ranks = 4});
   const std::vector<Placement> stages = shardings();
   std::size_t turn = 0;
@@ -85,10 +85,12 @@ TEST(FourRanksPlan, ForetellsTheBytesThatAStepMoves) {
     placement.homes = homes;
     placement.wave = std::array{1, 2, 3, 5}[turn % 4];
     Session session(world(), inputs, {placement});
-    const Traffic loading = session.engine().traffic();
-    session.train();
+    // Two steps less one leave a step that follows another at once, as nearly all do.
     Traffic moved = session.engine().traffic();
-    moved.add(loading, -1);
+    session.train(1, 1, nullptr);
+    moved.add(session.engine().traffic(), -2);
+    session.train(1, 2, nullptr);
+    moved.add(session.engine().traffic());
     EXPECT_EQ(moved, planner.traffic(placement)) << describe(placement);
   }
 }

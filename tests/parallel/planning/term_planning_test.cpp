@@ -47,7 +47,7 @@ TEST_F(PlannedTerms, CostTheirOwnBytesAndAShareOfTheSums) {
 TEST_F(PlannedTerms, GetALongWaveThoughNothingMoves) {
   const Plan roomy = planner(Index{77} << 30).choose({});
   EXPECT_GE(roomy.placement.wave, 8);
-  EXPECT_FALSE(roomy.placement.recompute || roomy.placement.homes.offloads());
+  EXPECT_FALSE(roomy.placement.recompute != Recompute::none || roomy.placement.homes.offloads());
   EXPECT_LT(planner().step_time(roomy.placement)[Cost::integer_sums],
             planner().step_time({})[Cost::integer_sums] / 3);
   EXPECT_EQ(planner({}, BackEnd::cpu).choose({}).placement.wave, 1);
@@ -69,7 +69,8 @@ TEST_F(PlannedTerms, AreGivenUpBeforeAWaveThatWasAskedFor) {
                               .recompute = Recompute::none,
                               .optimizer = Tier::device,
                               .weights = Tier::device,
-                              .activations = Tier::device};
+                              .activations = Tier::device,
+                              .compact_weights = false};
   const Index least = planner().assess({.wave = 8, .held_term_bytes = 0}).needs[Tier::device];
   for (const Index terms : {0, 1, 3, 7}) {
     const Plan plan = planner(least + terms * 4 * in_head).choose(request);
@@ -101,8 +102,8 @@ TEST_F(PlannedTerms, ShareScarceMemoryWithTheWaveAsWellAsCanBe) {
 
 TEST_F(PlannedTerms, LeaveTheDeviceAsFp32AfterTheLastWave) {
   const Traffic moved = planner().traffic({.wave = 64, .homes = {.optimizer = Tier::host}});
-  // The tied table also leaves as integers once, between the head and the embedding.
-  EXPECT_NEAR(static_cast<double>(moved.from_device - 8 * in_head) / parameters(), 4, 0.001);
+  // The tied table's integers stay on the device between the head and the embedding.
+  EXPECT_NEAR(static_cast<double>(moved.from_device) / parameters(), 4, 0.001);
 }
 
 }  // namespace
