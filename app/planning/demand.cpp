@@ -40,8 +40,9 @@ PassLoad mean_pass_of(const Recipe& recipe, const Model& model, double rows, con
 Index bytes_of_batches(const BatchCounts& counts) {
   constexpr Index numbers_of_token = 3;
   constexpr Index numbers_of_row = 4;
-  // Its own size, the least that its vectors allocate, and its loss and its place in the deal.
-  constexpr Index batch_bytes = 512;
+  // Its own size, the least that its vectors allocate, its loss, its place in the deal, and the
+  // record of its lane when the planner tries a whole step in one wave.
+  constexpr Index batch_bytes = 768;
   const Index numbers =
       numbers_of_token * counts.together.tokens + numbers_of_row * counts.together.rows;
   return counts.most * batch_bytes + 2 * numbers * Index{sizeof(Token)};

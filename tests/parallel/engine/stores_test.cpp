@@ -7,7 +7,7 @@
 namespace lockstep::test {
 namespace {
 
-/// One group of three tensors, the first five blocks less an element long.
+/// One trained group of three tensors, the first five blocks less an element long.
 class OneGroup : public testing::TestWithParam<std::tuple<DType, Tier, Tier>> {
  protected:
   static constexpr Index count = 5 * block_size - 1;
@@ -104,9 +104,9 @@ class OneGroup : public testing::TestWithParam<std::tuple<DType, Tier, Tier>> {
 
 TEST_P(OneGroup, SavesExactlyWhatItLoaded) {
   Index read = 0;
-  start({}, [&](const TensorSpec&, Index first, std::span<float> values) {
+  start({}, [&](const TensorSpec& tensor, Index first, std::span<float> values) {
     std::iota(values.begin(), values.end(), static_cast<float>(first));
-    read += std::ssize(values);
+    if (!tensor.frozen) read += std::ssize(values);
   });
   EXPECT_EQ(read, (std::array<Index, 4>{2048, 2048, 1023 + 3, 1}.at(world().rank())));
   std::vector<float> wanted(count);
@@ -161,7 +161,7 @@ TEST_P(OneGroup, GivesEachTensorTheUnitThatItsLargestTermNeeds) {
   gradients->begin_step({}, 1);
   EXPECT_TRUE(sum(terms).fits_coarser_units);
   gradients->repeat_in_coarser_units();
-  EXPECT_THAT(gradients->coarseness(), ElementsAre(23, 24, 0));
+  EXPECT_THAT(gradients->coarseness(), ElementsAre(23, 24, 0, 0, 0, 0));
   const GradientStore::Outcome outcome = sum(terms);
   EXPECT_FALSE(outcome.rejected);
   EXPECT_NEAR(outcome.norm, 0x5p40, 1);
