@@ -70,8 +70,8 @@ class Bench:
         size = sum(path.stat().st_size for path in self.folder.glob("run/checkpoints/*/*"))
         drop_from_cache(self.folder)
         lines = timed_lines([*command, "--stop-after=1"])
-        # The plan is printed when all memory is allocated, and the checkpoint is opened next.
-        resuming = time_of(lines, "resumed after") - time_of(lines, "per rank: ")
+        # Every start allocates and tests itself. The checkpoint is opened next.
+        resuming = time_of(lines, "resumed after") - time_of(lines, "self-test: ")
         self.clear()
         disk = [bytes_per_second(self.folder / "plain", size, threads) for threads in (1, 4)]
         return {

@@ -151,7 +151,8 @@ class Bench {
 void print_rates(const Path& config, int threads, Index tokens) {
   if (threads < 1 || tokens < 1) throw std::invalid_argument("expected positive numbers");
   const Model model = build_model(read_json_object(config));
-  const double peak = cpu_peak_flops(threads);
+  double peak = 0;
+  for (int round = 0; round < 500; ++round) peak = std::max(peak, cpu_peak_flops(threads));
   Bench bench(threads);
   const Json rates{{"peak_flops", peak},
                    {"gemm_flops", bench.product_flops()},
