@@ -9,9 +9,9 @@ from runs import HERE, Line
 from trainer import Trainer
 from versus.launch import Options, arguments
 
-NOTHING_OFFLOADED = {f"offload_{state}": "none" for state in ("optimizer", "params", "activations")}
-# A card of 48 GB leaves 44 GiB beside the driver and the libraries.
-QLORA = {"quantize": "nf4", "lora_rank": 16, "device_memory": "44G"} | NOTHING_OFFLOADED
+# A card of 48 GB leaves 44 GiB beside the driver and the libraries. All weights must stay on it.
+QLORA: Options = {"quantize": "nf4", "lora_rank": 16, "offload_params": "none"}
+QLORA |= {"device_memory": "44G", "host_memory": "32G"}
 # The disk is ample, since the question is how much of it is needed.
 FULL = {"device_memory": "78G", "host_memory": "256G", "disk_space": "8T"}
 

@@ -22,7 +22,7 @@ STEPS = 2
 class Shape:
     width: int
     inner_width: int
-    depths: tuple[int, int]  # Even the first has more layers than a window holds.
+    depths: tuple[int, int]  # Even the first fills every window, and outweighs the self-test.
     decimals: int
 
     def config(self, depth: int) -> Options:
@@ -35,8 +35,8 @@ class Shape:
         return (sizes[1] - sizes[0]) / (layer * (self.depths[1] - self.depths[0]))
 
 
-# Muon's work for a parameter grows with a matrix's shorter side. It adds 34 million parameters.
-NARROW = Shape(256, 4096, (4, 14), decimals=1)
+# Muon's work for a parameter grows with a matrix's shorter side. It adds 102 million parameters.
+NARROW = Shape(256, 4096, (10, 40), decimals=1)
 # It adds 352 million parameters.
 WIDE = Shape(1024, 8192, (4, 16), decimals=2)
 

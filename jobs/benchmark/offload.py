@@ -40,9 +40,9 @@ class Run:
     plan: Line
     resources: Line
 
-    def disk_gb_per_step(self) -> float:
+    def disk_gb(self) -> float:
         moved = self.resources["moved"]
-        return float((moved["disk_read"] + moved["disk_written"]) / len(self.steps) / 1e9)
+        return float((moved["disk_read"] + moved["disk_written"]) / 1e9)
 
     def memory(self) -> Line:
         planned = self.plan["needs"]["host"]
@@ -125,6 +125,8 @@ class Bench:
             median = statistics.median(seconds[case])
             largest = max(of_case, key=lambda run: run.peak_bytes)
             waited = largest.resources["seconds_waited"]
+            # Loading and exporting move as much in a run of one step.
+            start = self.train(HERE, 1, 8, 1, *CASES[case])
             yield {
                 "step": f"{rows} x {length}",
                 "offload": case,
@@ -132,7 +134,7 @@ class Bench:
                 "tokens_per_second": round(rows * length / median, 1),
                 "of_resident": round(statistics.median(seconds["none"]) / median, 3),
                 "waited_per_step": round(sum(waited.values()) / steps, 2),
-                "disk_gb_per_step": round(largest.disk_gb_per_step(), 3),
+                "disk_gb_per_step": round((largest.disk_gb() - start.disk_gb()) / (steps - 1), 3),
                 **largest.memory(),
             }
 

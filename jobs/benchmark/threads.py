@@ -38,7 +38,7 @@ class Work:
 
 
 # The small one's kernels are far shorter than a time slice, and the medium one's about as long.
-WORKS = {"small": Work(192, 1024, 32, steps=40), "medium": Work(576, 8192, 256, steps=5)}
+WORKS = {"small": Work(192, 1024, 32, steps=160), "medium": Work(576, 8192, 256, steps=5)}
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <exception>
 #include <functional>
@@ -11,6 +12,23 @@
 #include "model/core/numbers.hpp"
 
 namespace lockstep {
+
+/// Decides when a team's caller is better off alone. On a busy machine its helpers seldom get a
+/// core, and the little that they do costs more in stalls and cache misses than it saves.
+class HelpMeter {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  bool wants_help(Clock::time_point now) const { return now >= alone_until_.load(); }
+  /// A loop that was offered to the helpers, and the share of its items that they took.
+  void count(Clock::time_point start, Clock::time_point end, double share);
+
+ private:
+  Clock::duration offered_{};
+  std::chrono::duration<double> helped_{};
+  Clock::duration rest_{};
+  std::atomic<Clock::time_point> alone_until_{};
+};
 
 /// Host threads that share the items of a loop with its caller. A loop waits for its items and
 /// never for a thread, so one that the system has set aside costs nothing unless it holds an item.
@@ -24,6 +42,8 @@ class Team {
   ~Team();
 
   int size() const { return static_cast<int>(helpers_.size()) + 1; }
+  /// The threads that a loop would have now. No result may depend on it.
+  int working_size() const { return meter_.wants_help(HelpMeter::Clock::now()) ? size() : 1; }
 
   /// Runs `task(i)` for every i below `count`; idle threads take the next. It throws what the
   /// lowest failing item threw, as a plain loop would. While the team is at work, a caller runs
@@ -44,7 +64,8 @@ class Team {
     std::condition_variable woken_;
   };
 
-  void take_items();
+  /// Returns how many it took.
+  Index take_items();
 
   const std::function<void(Index)>* task_ = nullptr;
   Index count_ = 0;
@@ -57,6 +78,7 @@ class Team {
   std::exception_ptr failure_;
   Waiters idle_helpers_;
   Waiters caller_;
+  HelpMeter meter_;
   std::vector<std::thread> helpers_;
 };
 

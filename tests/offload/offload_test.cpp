@@ -62,6 +62,24 @@ TEST(Team, GoesOnWithoutAThreadThatIsHeldUpAndThrowsTheLowestFailure) {
   EXPECT_THAT([&] { team.run(999, fail); }, testing::ThrowsMessage<Error>(testing::StrEq("7")));
 }
 
+TEST(HelpMeter, RestsUselessHelpersEverLongerUntilTheyAreOfUseAgain) {
+  using std::chrono::milliseconds;
+  HelpMeter meter;
+  HelpMeter::Clock::time_point now;
+  const auto rest_after = [&](int duration, double share) {
+    const auto start = std::exchange(now, now + milliseconds(duration));
+    meter.count(start, now, share);
+    int rest = 0;
+    for (; !meter.wants_help(now); now += milliseconds(1)) ++rest;
+    return rest;
+  };
+  EXPECT_EQ(rest_after(20, 0), 0);
+  EXPECT_EQ(rest_after(30, 0.5), 0);
+  for (const int rest : {100, 200, 400, 800, 1600, 1600}) EXPECT_EQ(rest_after(50, 0.1), rest);
+  EXPECT_EQ(rest_after(50, 0.3), 0);
+  EXPECT_EQ(rest_after(50, 0), 100);
+}
+
 TEST(Arena, PoisonsFreshMemoryAndCountsWholePages) {
   Arena arena(space(), {}, true);
   for (const Tier tier : {Tier::device, Tier::host}) {

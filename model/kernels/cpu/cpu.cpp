@@ -15,7 +15,7 @@
 namespace lockstep {
 namespace cpu {
 
-Index thread_count(const ExecSpace& /*space*/) { return compute_team().size(); }
+Index thread_count(const ExecSpace& /*space*/) { return compute_team().working_size(); }
 
 void run_tasks(const ExecSpace& space, const char* label, Index count,
                const std::function<void(Index)>& task) {
