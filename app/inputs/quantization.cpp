@@ -16,6 +16,21 @@ Json bitsandbytes_settings(const Json& config) {
   return field_of(settings, "quant_method") == "bitsandbytes" ? settings : Json();
 }
 
+Json settings_of_base(const Path& adapter) {
+  if (adapter.empty() || !is_present(adapter / base_config_name)) return {};
+  return bitsandbytes_settings(read_json_object(adapter / base_config_name));
+}
+
+/// Quantising at load gives an adapter's base only if that had the plain settings.
+void require_repeatable(const Json& trained_on, const Recipe& recipe) {
+  const bool is_double = field_of(trained_on, "bnb_4bit_use_double_quant") == true;
+  if (!is_double && field_of(trained_on, "llm_int8_skip_modules").empty()) return;
+  throw InputError(fmt::format(
+      "the adapter was trained on a folder that was quantised with {}, but {} is not quantised. "
+      "Give that folder as --model, or accept other base weights with --quantize nf4 or none",
+      is_double ? "bnb_4bit_use_double_quant" : "llm_int8_skip_modules", recipe.model));
+}
+
 bool is_quantized_by_rule(const TensorSpec& tensor, const Json& settings) {
   if (tensor.role == Role::none || tensor.role == Role::router) return false;
   return std::ranges::none_of(field_of(settings, "llm_int8_skip_modules"), [&](const Json& module) {
@@ -42,11 +57,10 @@ void leave_out_uneven_experts(std::vector<TensorSpec>& tensors) {
 
 void resolve_quantization(Recipe& recipe, const Json& config) {
   const bool is_stored_so = !bitsandbytes_settings(config).is_null();
-  const Path trained_on = Path(recipe.adapter) / base_config_name;
-  recipe.has_quantized_source =
-      is_stored_so || (!recipe.adapter.empty() && is_present(trained_on) &&
-                       !bitsandbytes_settings(read_json_object(trained_on)).is_null());
+  const Json trained_on = settings_of_base(recipe.adapter);
+  recipe.has_quantized_source = is_stored_so || !trained_on.is_null();
   const bool is_typed = recipe.quantizes.has_value();
+  if (!is_stored_so && !is_typed) require_repeatable(trained_on, recipe);
   recipe.quantizes = recipe.quantizes.value_or(recipe.has_quantized_source);
   if (recipe.quantizes == false || recipe.lora.rank > 0 || !recipe.trains) return;
   if (is_typed)

@@ -48,7 +48,7 @@ Index parse_size(const TypedValue& typed) {
     if (matches && bytes >= 1 && bytes < 0x1p60) return static_cast<Index>(bytes);
     bytes *= 1024;
   }
-  typed.reject("a size with a unit, such as 512M or 40G");
+  typed.reject("a size with a unit, such as 512M or 40G, above 0");
 }
 
 }  // namespace

@@ -70,6 +70,12 @@ std::vector<std::string> RunPlan::remedies() const {
              !layout_.request.has_disk && nearer.placement.homes.uses(Tier::disk)) {
     all.push_back(way_to(nearer));
   }
+  if (layout_.request.has_disk && plan_.shortfall[Tier::host] + plan_.shortfall[Tier::device] > 0) {
+    Resources roomier = site_.resources;
+    roomier.budgets[Tier::disk].reset();
+    const Plan plan = Planner(demand_.work, demand_.micro_batches, roomier).choose(layout_.request);
+    if (plan.fits()) all.push_back(way_to(planner_.assess(plan.placement)));
+  }
   if (const std::optional<int> ranks = ranks_that_fit()) {
     all.push_back(fmt::format("{} ranks that each have as much", *ranks));
   }

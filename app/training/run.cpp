@@ -17,12 +17,16 @@
 namespace lockstep {
 namespace {
 
-void refuse_changes(const Path& folder, const std::vector<std::string>& changes) {
+void refuse_changes(const Path& folder, const std::vector<std::string>& changes,
+                    bool could_go_on = true) {
   if (changes.empty()) return;
   throw InputError(fmt::format(
-      "--out: {} already holds a run with another recipe or other data: {}. Choose another folder, "
-      "or go on under the new recipe with --allow-recipe-change",
-      folder.string(), fmt::join(changes, "; ")));
+      "--out: {} already holds a run with another recipe or other data: {}. Choose another "
+      "folder{}",
+      folder.string(), fmt::join(changes, "; "),
+      could_go_on ? ", or go on under the new recipe with --allow-recipe-change"
+                  : ". A run cannot change its --optimizer or --moments, but a new one can start "
+                    "from its export"));
 }
 
 /// A network file system remembers that a name was missing, until the folder is opened again.
@@ -138,8 +142,12 @@ void Run::settle_length() {
 }
 
 void Run::require_same_run(const Json& earlier) const {
-  if (!options_.allows_recipe_change)
-    refuse_changes(options_.folder, differences(earlier, identity_));
+  if (options_.allows_recipe_change) return;
+  const auto changes_state = [](const IdentityChange& change) {
+    return change.label() == "--optimizer" || change.label() == "--moments";
+  };
+  refuse_changes(options_.folder, differences(earlier, identity_),
+                 std::ranges::none_of(changes_between(earlier, identity_), changes_state));
 }
 
 void Run::require_same_token_files() {

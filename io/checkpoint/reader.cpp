@@ -73,8 +73,7 @@ void CheckpointReader::require_states(Index tensor, const States& needed) const 
     std::ranges::transform(held, names.begin(), in_words);
     throw InputError(fmt::format(
         "{} lacks the state {}, which the optimizer needs for {}; it has {}. A run cannot change "
-        "its "
-        "--optimizer or --moments",
+        "its --optimizer or --moments",
         folder_.string(), in_words(state), manifest_.tensors[tensor].name, fmt::join(names, ", ")));
   }
 }

@@ -84,10 +84,10 @@ void check_quantization(const Config& fields, const Architecture& architecture) 
                                              ? "MXFP4, bitsandbytes' NF4 or no quantisation"
                                              : "bitsandbytes' NF4 or no quantisation");
   }
-  if (settings.flag("load_in_8bit", false))
-    settings.reject("load_in_8bit", "false, since only NF4 is read");
+  const std::string advice = " (only NF4 is read; use the unquantised model with --quantize nf4)";
+  if (settings.flag("load_in_8bit", false)) settings.reject("load_in_8bit", "false" + advice);
   if (settings.text("bnb_4bit_quant_type", "fp4") != "nf4")
-    settings.reject("bnb_4bit_quant_type", "nf4");
+    settings.reject("bnb_4bit_quant_type", "nf4" + advice);
 }
 
 }  // namespace

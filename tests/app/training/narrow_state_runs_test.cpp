@@ -53,6 +53,30 @@ TEST_F(NarrowState, AQuantisedFolderComputesWhatBitsandbytesDecodesOfIt) {
     succeed(1, {"export", scratch / name, "--merge", "--out", scratch / name / "merged"});
   EXPECT_TRUE(read_bytes(scratch / "nf4/merged/model.safetensors") ==
               read_bytes(scratch / "plain/merged/model.safetensors"));
+
+  const Words on_another_base{"export", scratch / "nf4", "--merge",        "--model",
+                              decoded,  "--out",         scratch / "other"};
+  EXPECT_THAT(error_of(run(program() + on_another_base), 2),
+              HasSubstr("quantised with bnb_4bit_use_double_quant, but"));
+  succeed(1, on_another_base + Words{"--quantize=none"});
+}
+
+TEST_F(NarrowState, AResumeWithOtherMomentsIsToldToStartANewRun) {
+  succeed(1, train({"--moments=int8", "--stop-after=1"}));
+  EXPECT_THAT(error_of(run(program() + train({"--moments=bf16"})), 2),
+              HasSubstr("a new one can start from its export"));
+  EXPECT_THAT(error_of(run(program() + train({"--moments=bf16", "--allow-recipe-change"})), 2),
+              HasSubstr("cannot change its --optimizer or --moments"));
+}
+
+TEST(StateBytes, ThatLackOnlyDiskSpaceAreToldSo) {
+  const Words plan{"plan",
+                   "--model",
+                   fixture("../../jobs/recipes/shapes/llama-2-7b"),
+                   "--host-memory=8G",
+                   "--seq-len=256",
+                   "--disk-space=50G"};
+  EXPECT_THAT(error_of(run(program() + plan), 2), HasSubstr("It would fit with --disk-space "));
 }
 
 TEST_F(NarrowState, AnAdapterIsUsedAndMergedOnTheBaseThatItWasTrainedOn) {
