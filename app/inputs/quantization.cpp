@@ -87,7 +87,7 @@ void mark_quantized(Model& model, const Json& config, const SafetensorsReader* w
 }
 
 Json quantization_config_of(const Recipe& recipe, const Json& config) {
-  if (const Json stored = bitsandbytes_settings(config); !stored.is_null()) return stored;
+  if (Json stored = bitsandbytes_settings(config); !stored.is_null()) return stored;
   return {{"quant_method", "bitsandbytes"},
           {"load_in_4bit", true},
           {"bnb_4bit_quant_type", "nf4"},

@@ -12,7 +12,7 @@ constexpr Index buffer_elements = Index{1} << 18;
 constexpr Index float_bytes = sizeof(float);
 
 /// Masters come from another tier in stretches of this size, each of which keeps the disk busy.
-constexpr Index arriving_bytes = 2 * DiskQueue::depth * Mover::piece_bytes;
+constexpr Index arriving_bytes = 2 * Mover::piece_bytes * DiskQueue::depth;
 
 }  // namespace
 

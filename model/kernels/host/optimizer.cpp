@@ -122,7 +122,7 @@ class WideMoment {
       const std::uint64_t drawn = moment_.draws.bits(moment_.first / each + draw);
       memcpy(&noise[draw * each], &drawn, sizeof drawn);
     }
-    std::uint16_t* HWY_RESTRICT narrow = moment_.as<std::uint16_t>();
+    auto* HWY_RESTRICT narrow = moment_.as<std::uint16_t>();
     for (Index i = 0; i < count; ++i) narrow[i] = to_bf16_stochastically(wide_[i], noise[i]);
   }
 
