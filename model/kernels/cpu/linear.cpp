@@ -65,14 +65,6 @@ class ProductBlock {
   float* left_buffer() const { return right_buffer() + right_floats + longest_packed_row; }
   float* partial_sums() const { return left_buffer() + left_floats; }
 
-  static HWY_INLINE void expect_tile(const Matrix& sums, Index column) {
-    for (Index row = 0; row < register_rows; ++row) {
-      for (Index at = column; at < column + register_columns; at += strip_width) {
-        __builtin_prefetch(sums.floats(row) + at, 1);
-      }
-    }
-  }
-
   Matrix right_panel(Index k, Index column, Index width) const {
     if (k == product_.depth()) return {};
     return part_of(product_.b, k, std::min(piece_, product_.depth() - k), column,
@@ -82,33 +74,34 @@ class ProductBlock {
 
   void multiply_panel(const Product& panel, const LeftFactor& left, const RightFactor& right,
                       Index k, float* partial, const Matrix& next) const {
-    Lookahead lookahead(
-        next, ceil_div(panel.rows(), register_rows) * ceil_div(panel.columns(), register_columns));
+    const Index next_per_line = ceil_div(next.rows, ceil_div(panel.rows(), register_rows));
     const Index depth = std::min(piece_, panel.depth() - k);
     const bool is_last = k + depth == panel.depth();
     const Index stride = round_up(panel.columns(), vector_width);
+    const Index line_bytes = register_rows * stride * Index{sizeof(float)};
     const bool writes_directly = panel.integers.sums == nullptr && is_used_in_place(panel.out) &&
                                  stride == panel.columns() &&
                                  (k == 0 || panel.addend.matrix.empty());
+    const Corner kept{partial, stride};
+    Corner addend = k > 0 ? kept : Corner{};
+    Corner sums = kept;
+    if (is_last && writes_directly) {
+      sums = Corner::of(panel.out.matrix);
+      if (k == 0) addend = Corner::of(panel.addend.matrix);
+    }
+    const bool delivers = is_last && !writes_directly;
     for (Index row = 0; row < panel.rows(); row += register_rows) {
-      const Product line = panel.part(row, register_rows, 0, panel.columns());
-      const Matrix kept{partial + row * stride, DType::fp32, line.rows(), line.columns(), stride};
-      Matrix addend = k > 0 ? kept : Matrix{};
-      Matrix sums = kept;
-      if (is_last) sums.data = line_buffer();
-      if (is_last && writes_directly) {
-        sums = line.out.matrix;
-        if (k == 0) addend = line.addend.matrix;
+      Lookahead ahead;
+      if (panel.depth() > piece_) ahead.add(kept.at(row + register_rows, 0).data, 1, line_bytes, 0);
+      // A result that is written tile by tile must be there when its line begins.
+      if (is_last) panel.expect(delivers ? row : row + register_rows, register_rows, ahead);
+      ahead.add(next, row / register_rows * next_per_line, next_per_line);
+      const Index height = std::min<Index>(register_rows, panel.rows() - row);
+      multiply_line(left.from_row(row), right, height, panel.columns(), depth, ahead,
+                    addend.at(row, 0), delivers ? Corner{line_buffer(), stride} : sums.at(row, 0));
+      if (delivers) {
+        panel.deliver({line_buffer(), DType::fp32, height, panel.columns(), stride}, row, staging_);
       }
-      for (Index column = 0; column < stride; column += register_columns) {
-        lookahead.take_turn();
-        if (panel.depth() > piece_) expect_tile(kept, column);
-        if (is_last) line.expect(column, register_columns);
-        multiply_in_registers(left.from_row(row), right.from_column(column), depth,
-                              clipped(addend, 0, column, register_rows, register_columns),
-                              clipped(sums, 0, column, register_rows, register_columns));
-      }
-      if (is_last && !writes_directly) line.deliver(sums, staging_);
     }
   }
 
@@ -149,8 +142,9 @@ BlockGrid grid_for(const Product& product, Index threads) {
     const bool can_narrow = grid.width > column_unit;
     const bool can_lower = grid.height > register_rows;
     if ((fits && (is_even || is_small)) || (!can_narrow && !can_lower)) return grid;
-    // Each row of blocks packs the right factor again, and each column the left one.
-    const bool narrows = (packs_left ? 1 : 4) * grid.width >= grid.height;
+    // Each row of blocks packs the right factor again, and each column the left one, whose narrow
+    // strips take twice as long.
+    const bool narrows = packs_left ? grid.width >= 2 * grid.height : 4 * grid.width >= grid.height;
     ++(can_narrow && (narrows || !can_lower) ? across : down);
   }
 }
@@ -165,7 +159,7 @@ void multiply_in_onednn(const ExecSpace& space, const char* label, const Product
     const Matrix sums =
         Matrix::dense(staging + grid.width, DType::fp32, block.rows(), block.columns());
     onednn_product(block.a, block.b, sums);
-    block.deliver(sums, staging);
+    block.deliver(sums, 0, staging);
   });
 }
 

@@ -16,41 +16,6 @@ namespace lockstep::cpu::HWY_NAMESPACE {
 constexpr Index longest_packed_row = 1024;
 constexpr Index staging_floats = strip_width * longest_packed_row;
 
-/// Fetches a matrix a few cache lines at a time, between other work, so that packing it later does
-/// not wait for memory.
-class Lookahead {
- public:
-  Lookahead(const Matrix& matrix, Index turns)
-      : line_(static_cast<const std::byte*>(matrix.data)),
-        row_bytes_(matrix.columns * size_of(matrix.dtype)),
-        stride_bytes_(matrix.stride * size_of(matrix.dtype)),
-        rows_left_(matrix.rows),
-        per_turn_(std::min(most_per_turn,
-                           ceil_div(matrix.rows * ceil_div(row_bytes_, line_bytes), turns))) {}
-
-  HWY_INLINE void take_turn() {
-    for (Index i = 0; i < per_turn_ && rows_left_ > 0; ++i) {
-      fetch_ahead(line_ + offset_);
-      if ((offset_ += line_bytes) < row_bytes_) continue;
-      offset_ = 0;
-      line_ += stride_bytes_;
-      --rows_left_;
-    }
-  }
-
- private:
-  static constexpr Index line_bytes = 64;
-  /// A core has room for about twice as many requests, and stops when that is full.
-  static constexpr Index most_per_turn = 12 * register_columns / strip_width;
-
-  const std::byte* line_;
-  Index row_bytes_;
-  Index stride_bytes_;
-  Index rows_left_;
-  Index per_turn_;
-  Index offset_ = 0;
-};
-
 /// Up to a strip's worth of rows in fp32: in place, or else in `staging`.
 HWY_INLINE Matrix staged_rows(const Matrix& matrix, Index first, float* staging) {
   const Matrix rows = matrix.row_range(first, std::min(strip_width, matrix.rows - first));

@@ -52,36 +52,38 @@ struct Product {
     return part;
   }
 
-  /// Starts fetching what `deliver` will touch of some columns, which is rarely in any cache.
-  HWY_INLINE void expect(Index column, Index width) const {
-    for (Index row = 0; row < rows() && !out.transposed; ++row) {
-      for (Index at = column; at < column + width; at += strip_width) {
-        if (integers.sums != nullptr) {
-          __builtin_prefetch(integers.sums + row * integer_stride + at, 1);
-          __builtin_prefetch(integers.sums + row * integer_stride + at + strip_width / 2, 1);
-        } else {
-          __builtin_prefetch(out.matrix.address(row, at), 1);
-          if (!addend.matrix.empty()) __builtin_prefetch(addend.matrix.address(row, at));
-        }
-      }
+  /// Adds what `deliver` will touch of some rows, which is rarely in any cache.
+  HWY_INLINE void expect(Index row, Index height, Lookahead& ahead) const {
+    height = std::min(height, rows() - row);
+    if (height <= 0 || out.transposed) return;
+    if (integers.sums != nullptr) {
+      constexpr Index size = sizeof(Fixed);
+      return ahead.add(integers.sums + row * integer_stride, height, columns() * size,
+                       integer_stride * size);
     }
+    ahead.add(out.matrix, row, height);
+    if (addend.matrix.data != out.matrix.data) ahead.add(addend.matrix, row, height);
   }
 
-  /// Takes a b, which it may overwrite.
-  HWY_INLINE void deliver(const Matrix& sums, float* staging) const {
-    if (integers.sums != nullptr) return add_terms(sums, integers, integer_stride);
+  /// Takes the rows of a b from `first_row` on, which it may overwrite.
+  HWY_INLINE void deliver(const Matrix& sums, Index first_row, float* staging) const {
+    if (integers.sums != nullptr) {
+      Accumulator target = integers;
+      target.sums += first_row * integer_stride;
+      return add_terms(sums, target, integer_stride);
+    }
     const Matrix& base = addend.matrix;
     if (out.transposed) {
       for (Index column = 0; column < sums.columns; ++column) {
-        for (Index row = 0; row < sums.rows; ++row) {
-          const float sum = sums.floats(row)[column];
+        for (Index row = first_row; row < first_row + sums.rows; ++row) {
+          const float sum = sums.floats(row - first_row)[column];
           out.matrix.store(column, row, base.empty() ? sum : base.load(column, row) + sum);
         }
       }
       return;
     }
-    for (Index row = 0; row < sums.rows; ++row) {
-      float* values = sums.floats(row);
+    for (Index row = first_row; row < first_row + sums.rows; ++row) {
+      float* values = sums.floats(row - first_row);
       if (!base.empty()) {
         const float* first = read_row(base, row, staging);
         for (Index i = 0; i < sums.columns; ++i) values[i] = first[i] + values[i];

@@ -6,6 +6,7 @@
 #define LOCKSTEP_CPU_REGISTERS_INL
 #endif
 
+#include "model/kernels/cpu/lookahead.hpp"
 #include "model/kernels/cpu/vectors-inl.hpp"
 
 #define LOCKSTEP_UNROLL _Pragma("GCC unroll 16")
@@ -20,9 +21,6 @@ constexpr Index vector_width = hn::MaxLanes(Floats());
 constexpr int register_rows = 6;
 constexpr int register_vectors = HWY_TARGET == HWY_AVX2 ? 2 : 4;
 constexpr Index register_columns = register_vectors * vector_width;
-
-/// Into the second-level cache.
-HWY_INLINE void fetch_ahead(const void* address) { __builtin_prefetch(address, 0, 2); }
 
 /// Its elements are read one at a time, so it may lie in any order.
 struct LeftFactor {
@@ -63,10 +61,24 @@ struct RightFactor {
   }
 };
 
+/// The corner of fp32 sums, or of nothing. It fits two registers, whereas a `Matrix` is copied
+/// through memory, and that copy would wait for all stores of the tile before.
+struct Corner {
+  float* data = nullptr;
+  Index stride = 0;
+
+  static Corner of(const Matrix& matrix) {
+    return {static_cast<float*>(matrix.data), matrix.stride};
+  }
+  Corner at(Index row, Index column) const {
+    return {data == nullptr ? nullptr : data + row * stride + column, stride};
+  }
+};
+
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array would drop the attributes of a vector type
 template <int Rows, int Vectors>
 HWY_NOINLINE void multiply_fixed(const LeftFactor& a, const RightFactor& b, Index depth,
-                                 const Matrix& addend, const Matrix& out) {
+                                 Lookahead& ahead, Corner addend, Corner out) {
   Vector sums[Rows][Vectors];
   LOCKSTEP_UNROLL
   for (int row = 0; row < Rows; ++row) {
@@ -77,6 +89,7 @@ HWY_NOINLINE void multiply_fixed(const LeftFactor& a, const RightFactor& b, Inde
   const float* right = b.data;
   for (Index rest = depth; rest > 0; rest -= strip_width) {
     a.fetch_next_group(left);
+    ahead.take_turn();
 #pragma GCC unroll 4
     for (Index k = std::min(rest, strip_width); k > 0; --k) {
       for (Index column = 0; column < Vectors * vector_width; column += strip_width) {
@@ -97,15 +110,15 @@ HWY_NOINLINE void multiply_fixed(const LeftFactor& a, const RightFactor& b, Inde
       right += b.depth_stride;
     }
   }
-  const Matrix from = addend;
-  const Matrix to = out;
   LOCKSTEP_UNROLL
   for (int row = 0; row < Rows; ++row) {
     LOCKSTEP_UNROLL
     for (int i = 0; i < Vectors; ++i) {
       const WholeVector at{i * vector_width};
-      at.store(from.empty() ? sums[row][i] : hn::Add(at.load(from.floats(row)), sums[row][i]),
-               to.floats(row));
+      if (addend.data != nullptr) {
+        sums[row][i] = hn::Add(at.load(addend.data + row * addend.stride), sums[row][i]);
+      }
+      at.store(sums[row][i], out.data + row * out.stride);
     }
   }
 }
@@ -115,24 +128,30 @@ HWY_NOINLINE void multiply_fixed(const LeftFactor& a, const RightFactor& b, Inde
 /// one chain of multiply-adds in the order of the depth, so its bits do not depend on the tile that
 /// it falls in, nor on which factor is the left one.
 template <int Rows = register_rows, int Vectors = register_vectors>
-HWY_INLINE void multiply_in_registers(const LeftFactor& a, const RightFactor& b, Index depth,
-                                      const Matrix& addend, const Matrix& out) {
+HWY_INLINE void multiply_in_registers(const LeftFactor& a, const RightFactor& b, Index rows,
+                                      Index columns, Index depth, Lookahead& ahead, Corner addend,
+                                      Corner out) {
   if constexpr (Rows > 1 && Vectors == register_vectors) {
-    if (out.rows < Rows) return multiply_in_registers<Rows - 1>(a, b, depth, addend, out);
-  }
-  if constexpr (Vectors > 1) {
-    if (out.columns <= (Vectors - 1) * vector_width) {
-      return multiply_in_registers<Rows, Vectors - 1>(a, b, depth, addend, out);
+    if (rows < Rows) {
+      return multiply_in_registers<Rows - 1>(a, b, rows, columns, depth, ahead, addend, out);
     }
   }
-  multiply_fixed<Rows, Vectors>(a, b, depth, addend, out);
+  if constexpr (Vectors > 1) {
+    if (columns <= (Vectors - 1) * vector_width) {
+      return multiply_in_registers<Rows, Vectors - 1>(a, b, rows, columns, depth, ahead, addend,
+                                                      out);
+    }
+  }
+  multiply_fixed<Rows, Vectors>(a, b, depth, ahead, addend, out);
 }
 
-/// A part of an fp32 matrix, cut off at its edges.
-HWY_INLINE Matrix clipped(const Matrix& whole, Index row, Index column, Index rows, Index columns) {
-  return {whole.empty() ? nullptr : whole.floats(row) + column, DType::fp32,
-          std::min(rows, whole.rows - row), std::min(columns, whole.columns - column),
-          whole.stride};
+/// The same for all columns of one group of rows.
+HWY_INLINE void multiply_line(const LeftFactor& a, const RightFactor& b, Index rows, Index columns,
+                              Index depth, Lookahead& ahead, Corner addend, Corner out) {
+  for (Index column = 0; column < columns; column += register_columns) {
+    multiply_in_registers(a, b.from_column(column), rows, columns - column, depth, ahead,
+                          addend.at(0, column), out.at(0, column));
+  }
 }
 
 /// out = addend + a b for fp32 matrices that are in cache. Rows of all but `a` must have room for
@@ -141,12 +160,10 @@ HWY_INLINE void multiply_in_cache(const Operand& a, const Matrix& b, const Matri
                                   const Matrix& out) {
   const LeftFactor left = LeftFactor::in_place(a);
   const RightFactor right = RightFactor::in_place(b);
+  Lookahead nothing;
   for (Index row = 0; row < out.rows; row += register_rows) {
-    for (Index column = 0; column < out.columns; column += register_columns) {
-      multiply_in_registers(left.from_row(row), right.from_column(column), b.rows,
-                            clipped(addend, row, column, register_rows, register_columns),
-                            clipped(out, row, column, register_rows, register_columns));
-    }
+    multiply_line(left.from_row(row), right, out.rows - row, out.columns, b.rows, nothing,
+                  Corner::of(addend).at(row, 0), Corner::of(out).at(row, 0));
   }
 }
 
