@@ -69,14 +69,14 @@ def parse_options() -> argparse.Namespace:
     add("--tiny", action="store_true", help="tiny models and rows, to try the benchmark itself")
     add("--cores", type=int, default=2)
     add("--rounds", type=int, default=2, help="the longest runs take part in the first only")
-    add("--steps", type=int, default=3, help="per run; the first is not timed")
+    add("--steps", type=int, default=4, help="per run; the first two are not timed")
     add("--micro-batch", type=int, default=2, help="Lockstep's on one rank, in full and lora")
     add("--set", type=setting, action="append", default=[], help="as gsm8k/lockstep/micro-batch=4")
     add("--retune", action="store_true", help="find the peers' settings anew, if --out has them")
     add("--patience", type=float, default=900, help="seconds after which a run has failed")
     options = parser.parse_args()
-    if options.steps < 2 or options.rounds < 1:
-        parser.error("expected at least 2 steps and at least 1 round")
+    if options.steps < 3 or options.rounds < 1:
+        parser.error("expected at least 3 steps and at least 1 round")
     build = BUILD if options.device == "cpu" else BUILD.with_name("build-cuda")
     options.program = options.program or build / "bin/lockstep"
     options.rows = options.rows or possible_rows(options)

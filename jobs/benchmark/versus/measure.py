@@ -17,11 +17,15 @@ LEEWAY = {"grad_norm": 100}
 UNLIKE = sys.float_info.max  # JSON has no infinity.
 
 
+def timed_steps(run: Run) -> list[Line]:
+    """Two steps warm up. PyTorch's heap still grows in the second, around its new moments."""
+    return run.lines[2:] or run.lines[-1:]
+
+
 def speeds_of(contender: Contender, run: Run) -> list[float]:
-    """The first step or batch warms up caches, allocators and generated code, if others follow."""
     size = contender.options.get("generate_batch")
     if size is None:
-        return [step["tokens"] / step["seconds"] for step in run.lines[1:] or run.lines]
+        return [step["tokens"] / step["seconds"] for step in timed_steps(run)]
     # A batch's answers are printed together, so the time between two batches excludes loading.
     batches = [run.lines[first : first + size] for first in range(0, len(run.lines), size)]
     return [
@@ -70,7 +74,7 @@ def summarise(contender: Contender, runs: list[Run]) -> Line:
         "options": {k: v for k, v in contender.options.items() if not isinstance(v, Path)},
         "environment": contender.environment,
     }
-    steps = [line for run in runs for line in run.lines[1:] or run.lines if "seconds" in line]
+    steps = [line for run in runs for line in timed_steps(run) if "seconds" in line]
     if steps:
         summary["step_seconds"] = statistics.median(step["seconds"] for step in steps)
         waits = [1 - step["time"]["compute"] / step["seconds"] for step in steps]

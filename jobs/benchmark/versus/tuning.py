@@ -39,7 +39,7 @@ def find_peer_settings(bench: Bench) -> Line:
     model = bench.inputs.initial(
         "slice", bench.inputs.reshaped("slice", bench.inputs.shape, changes)
     )
-    recipe = bench.random_training(model, ROWS, ROW_LENGTH, bench.options.steps + 1)
+    recipe = bench.random_training(model, ROWS, ROW_LENGTH, bench.options.steps)
     peer = bench.peer(recipe, micro_batch=MICRO_BATCHES[0])
     if bench.options.device == "cpu":
         peer = peer.given(library="mkl")

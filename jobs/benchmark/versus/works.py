@@ -67,7 +67,7 @@ def gsm8k(bench: Bench) -> Contenders:
 def long_rows(bench: Bench) -> Contenders:
     """A step takes as long as several of the other works, so there are fewer."""
     length = 4096
-    recipe = bench.random_training(bench.inputs.decoder, 1, length, max(2, bench.options.steps - 1))
+    recipe = bench.random_training(bench.inputs.decoder, 1, length, max(3, bench.options.steps - 1))
     return {
         "lockstep": once(bench.lockstep(recipe, micro_batch=1, seq_len=length)),
         "eager": once(bench.peer(recipe, micro_batch=1)),
