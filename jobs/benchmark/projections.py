@@ -44,7 +44,7 @@ def limits_met(plan: Line, targets: int) -> list[str]:
 
 def in_words(layout: Line) -> str:
     words = [f"ZeRO-{layout['zero']} over {layout['shard_size']:,}", f"wave {layout['wave']}"]
-    words += ["recomputed"] if layout["recompute"] == "full" else []
+    words += [] if layout["recompute"] == "none" else [f"{layout['recompute']} recomputation"]
     states = ("optimizer", "params", "activations")
     offloaded = [state for state in states if layout[f"offload_{state}"] != "none"]
     return ", ".join(words + ([f"{' and '.join(offloaded)} offloaded"] if offloaded else []))

@@ -328,7 +328,21 @@ Plan Planner::choose(const LayoutRequest& request) const {
                              fitting, [&](double seconds) { return seconds <= enough; }, seconds_of)
                              ->first;
   const bool narrows = has_open_wave(best, request) && !cost_model_.term_passes().can_be_shared();
-  return finished(narrows ? narrowed(best, enough) : best, request, enough);
+  return or_recomputing_fully(finished(narrows ? narrowed(best, enough) : best, request, enough),
+                              request);
+}
+
+// Candidates are compared without held terms. Those can save more than full recomputation costs
+// beyond selective, and it leaves them room.
+Plan Planner::or_recomputing_fully(const Plan& plan, LayoutRequest request) const {
+  if (request.recompute || plan.placement.recompute != Recompute::selective ||
+      !cost_model_.term_passes().can_be_shared())
+    return plan;
+  request.recompute = Recompute::full;
+  const Plan other = choose(request);
+  const bool is_faster = other.fits() && tolerance * estimated_seconds(other.placement) <
+                                             estimated_seconds(plan.placement);
+  return is_faster ? other : plan;
 }
 
 std::optional<Plan> Planner::compromise(const LayoutRequest& request) const {

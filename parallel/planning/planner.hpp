@@ -79,6 +79,7 @@ class Planner {
   Placement filled(const Placement& placement, const LayoutRequest& request) const;
   /// Compacted, and with any held terms.
   Plan finished(const Placement& chosen, const LayoutRequest& request, double seconds) const;
+  Plan or_recomputing_fully(const Plan& plan, LayoutRequest request) const;
   /// With shard groups of one node, or of a few, if that is faster.
   Placement regrouped(const Placement& placement, const LayoutRequest& request) const;
   double estimated_seconds(const Placement& placement) const {

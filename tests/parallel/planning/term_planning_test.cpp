@@ -53,6 +53,29 @@ TEST_F(PlannedTerms, GetALongWaveThoughNothingMoves) {
   EXPECT_EQ(planner({}, BackEnd::cpu).choose({}).placement.wave, 1);
 }
 
+// Llama 2 70B on 256 GPUs. Selective recomputation fits too, but with a wave of one.
+TEST(PlannedRecomputation, IsFullWhereTheTermsThatItMakesRoomForSaveMore) {
+  const Model model = build_model({{"model_type", "llama"},
+                                   {"hidden_size", 8192},
+                                   {"intermediate_size", 28672},
+                                   {"num_hidden_layers", 80},
+                                   {"num_attention_heads", 64},
+                                   {"num_key_value_heads", 8},
+                                   {"vocab_size", 32000}});
+  Resources resources{.ranks = 256, .threads = 12, .has_gpu = true};
+  resources.budgets[Tier::device] = Index{77} << 30;
+  const Planner on({model, DType::bf16, {1, 4096, 4096}, adamw_optimization({}), BackEnd::gpu},
+                   1024, resources);
+  LayoutRequest request{
+      .zero = 3, .optimizer = Tier::device, .weights = Tier::device, .activations = Tier::device};
+  const Placement chosen = on.choose(request).placement;
+  request.recompute = Recompute::selective;
+  const Plan selective = on.choose(request);
+  ASSERT_TRUE(selective.fits());
+  EXPECT_EQ(chosen.recompute, Recompute::full);
+  EXPECT_LT(on.step_time(chosen).total(), 0.98 * on.step_time(selective.placement).total());
+}
+
 TEST_F(PlannedTerms, AreNoReasonToRecomputeOrOffload) {
   const Planner on = planner(planner().assess({}).needs[Tier::device]);
   const Placement chosen = on.choose({}).placement;
