@@ -1,7 +1,7 @@
 """Measures memory: the state of a parameter, the activations, and large models on little of it.
 
 A figure of `state` is judged to 0.1 bytes a parameter, and NF4's to 0.01. The parts disk-3b and
-qlora-8b are slow, and run only if named. disk-3b needs 56 GB in --folder, or 38 GB with --moments
+qlora-8b are slow, and run only if named. disk-3b needs 57 GB in --folder, or 39 GB with --moments
 int8. The exit code is 1 if a target is missed.
 """
 
@@ -37,7 +37,9 @@ def activations(trainer: Trainer, rounds: int) -> Iterator[Line]:
 
 
 def large(trainer: Trainer, shape: str, target_gb: float, options: Options) -> Iterator[Line]:
-    run = trainer.train(HERE / shape, 1, 256, 2, precision="bf16", **options)
+    """The target is the run's budget, so the planner chooses the rest of the layout."""
+    budget = f"{int(target_gb * 1e9) >> 20}M"
+    run = trainer.train(HERE / shape, 1, 256, 2, precision="bf16", host_memory=budget, **options)
     yield {
         "shape": shape,
         "parameters": run.resources["plan"]["parameters"],

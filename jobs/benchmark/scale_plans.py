@@ -92,7 +92,8 @@ def rivals(runner: Runner, work: Work, ranks: int, tiers: list[str], budget: int
     stages = [0] if ranks == 1 else [0, 1, 2, 3]
     waves = [wave for wave in (1, 2, 4, 8) if wave * ranks <= work.rows]
     homes = [("none", "none")] + [(tier, params) for tier in tiers for params in ("none", tier)]
-    for zero, recompute, (optimizer, params) in itertools.product(stages, ("none", "full"), homes):
+    recomputations = ("none", "selective", "full")
+    for zero, recompute, (optimizer, params) in itertools.product(stages, recomputations, homes):
         layout = {"zero": zero, "recompute": recompute, "offload_activations": "none"}
         layout |= {"offload_optimizer": optimizer, "offload_params": params}
         typed = [as_typed(layout | {"wave": wave}) for wave in waves]
@@ -138,7 +139,7 @@ def contest(runner: Runner, work: Work, ranks: int, memory: str, budget: int, di
 def choices(runner: Runner) -> Iterator[Line]:
     work = replace(USUAL, rows=8, length=96)
     for ranks, disk in ((2, False), (1, True)):
-        plainest = needs(runner, work, ranks, "")
+        plainest = needs(runner, work, ranks, "--compact-gradients=false --wave=1")
         if ranks > 1:
             yield contest(runner, work, ranks, "ample", 4 * plainest, disk)
         yield contest(
