@@ -26,8 +26,17 @@ CONFIGS = {
     "uneven": transformers.LlamaConfig(
         hidden_size=76, intermediate_size=230, num_attention_heads=2, **SHARED
     ),
+    # With AVX-512, bitsandbytes 0.50 decodes rows of 272, the default, wrongly: its own round trip
+    # is off by 23% instead of 9%. Rows of 288 fail too.
     "gpt2": transformers.GPT2Config(
-        n_embd=68, n_head=2, n_positions=128, bos_token_id=1, eos_token_id=2, **SHARED, **NO_DROPOUT
+        n_embd=68,
+        n_inner=268,
+        n_head=2,
+        n_positions=128,
+        bos_token_id=1,
+        eos_token_id=2,
+        **SHARED,
+        **NO_DROPOUT,
     ),
 }
 DOUBLE = {"bnb_4bit_use_double_quant": True}
