@@ -7,6 +7,7 @@
 #include <set>
 
 #include "app/adapter/adapter_weights.hpp"
+#include "app/adapter/own_base.hpp"
 #include "io/text/json.hpp"
 
 namespace lockstep {
@@ -191,6 +192,18 @@ void write_tables(const Model& model, Json& fields) {
   if (!tokens.is_null()) fields["trainable_token_indices"] = is_tied ? tokens.front() : tokens;
 }
 
+/// The adapter may have moved with its own base, and that may have been left out or deleted.
+void locate_own_base(const Path& folder, AdapterConfig& config) {
+  const std::optional<OwnBase> own = OwnBase::of(folder);
+  if (!own) return;
+  if (is_present(folder / own->folder)) {
+    config.base_model = absolute(folder / own->folder).lexically_normal();
+  } else if (!is_present(config.base_model)) {
+    config.base_model = own->source;
+    config.revision = own->revision;
+  }
+}
+
 }  // namespace
 
 AdapterConfig AdapterConfig::read(const Path& folder) {
@@ -208,6 +221,7 @@ AdapterConfig AdapterConfig::read(const Path& folder) {
     if (const Json named = field_of(fields, "revision"); !named.is_null()) config.revision = named;
     if (fields.value("task_type", Json()) == "SEQ_CLS") config.task = Task::classify;
   });
+  locate_own_base(folder, config);
   const AdapterWeights weights(folder);
   std::vector<std::string> modules = weights.modules();
   std::erase_if(modules, [](const std::string& module) {

@@ -4,6 +4,7 @@
 
 #include "app/adapter/adapter_config.hpp"
 #include "app/commands/commands.hpp"
+#include "app/export/base_export.hpp"
 #include "app/export/exports.hpp"
 #include "app/export/merge.hpp"
 #include "app/export/trained_weights.hpp"
@@ -52,6 +53,14 @@ DType trained_dtype_of(const Json& identity) {
   return DType::fp32;
 }
 
+/// For an adapter that only this command reads. It names the base that the finished run exported.
+ExportOrder scratch_order(const ScratchFolder& adapter, const Path& checkpoint) {
+  return {.folder = adapter.path(),
+          .dtype = DType::fp32,
+          .includes_base = false,
+          .holder_of_base = checkpoint / "../../model"};
+}
+
 /// These two return the type that they wrote.
 DType export_checkpoint(const Path& checkpoint, const ExportOrder& order,
                         const std::string& base_model = "") {
@@ -64,7 +73,10 @@ DType export_checkpoint(const Path& checkpoint, const ExportOrder& order,
   SmallFiles companions = reader.small_files();
   upgrade_companions(companions, manifest, unused_name(order.folder.string() + ".files"));
   declare_dtype(companions, dtype);
-  if (!base_model.empty()) {
+  const std::optional<OwnBase> own = OwnBase::among(companions);
+  if (own) {
+    own->name_in(companions, order.holder_of_base.value_or(order.folder));
+  } else if (!base_model.empty()) {
     ExportForm form = ExportForm::among(companions);
     if (form.carried.empty()) throw InputError("--model needs --merge");
     form.source = find_model(base_model);
@@ -76,11 +88,19 @@ DType export_checkpoint(const Path& checkpoint, const ExportOrder& order,
   Export model(order.folder, manifest.tensors, dtype, companions, order.file_bytes);
   if (start) model.compare_with(*start);
   model.copy(reader);
+  if (own && order.includes_base) {
+    const ScratchFolder adapter(unused_name(order.folder.string() + ".adapter"));
+    export_checkpoint(checkpoint, scratch_order(adapter, checkpoint));
+    export_own_base(adapter.path(), base_model, model.partial_folder() / own->folder,
+                    order.file_bytes);
+  }
   model.publish();
   return dtype;
 }
 
-DType export_folder(const Path& source, const ExportOrder& order) {
+DType export_folder(const Path& source, const ExportOrder& order, const std::string& base_model) {
+  const std::optional<OwnBase> own = OwnBase::of(source);
+  if (!base_model.empty() && !own) throw InputError("--model needs --merge");
   const bool is_adapter = is_present(source / adapter_config_name);
   SafetensorsReader weights = is_adapter ? open_adapter(source) : SafetensorsReader(source);
   const Path config = source / (is_adapter ? base_config_name : "config.json");
@@ -106,6 +126,7 @@ DType export_folder(const Path& source, const ExportOrder& order) {
   if (is_adapter) {
     companions[adapter_config_name] = read_bytes(source / adapter_config_name);
     declare_quantization(companions, field_of(read_json_object(config), "quantization_config"));
+    if (own) own->name_in(companions, order.folder);
   }
 
   const Path identity = source / "../identity.json";
@@ -122,6 +143,8 @@ DType export_folder(const Path& source, const ExportOrder& order) {
       model.append(tensor, values);
     }
   }
+  if (own && order.includes_base)
+    export_own_base(source, base_model, model.partial_folder() / own->folder, order.file_bytes);
   model.publish();
   return dtype;
 }
@@ -138,7 +161,7 @@ DType export_merged(const TrainedWeights& weights, const std::string& base_model
   }
   if (!weights.is_checkpoint) return merge_adapter(weights.folder, base_model, order);
   const ScratchFolder adapter(unused_name(order.folder.string() + ".adapter"));
-  export_checkpoint(weights.folder, {adapter.path(), DType::fp32});
+  export_checkpoint(weights.folder, scratch_order(adapter, weights.folder));
   return merge_adapter(adapter.path(), base_model, order);
 }
 
@@ -148,19 +171,18 @@ void run_export(const Options& options) {
   const auto [merges, file_bytes] = options.read<ExportOptions>();
   const TrainedWeights weights = TrainedWeights::find(options.path());
   const std::string base_model = options.has("model") ? options.text("model") : "";
-  if (!base_model.empty() && !merges && !weights.is_checkpoint)
-    throw InputError("--model needs --merge");
   if (options.has("quantize") && !merges) throw InputError("--quantize needs --merge");
-  const ExportOrder order{free_folder(options.text("out")),
-                          options.read<RunOptions>({"export-dtype"}).export_dtype, file_bytes,
-                          options.has("quantize") ? options.text("quantize") : ""};
+  const auto typed = options.read<RunOptions>({"export-dtype", "export-base"});
+  const ExportOrder order{free_folder(options.text("out")), typed.export_dtype, file_bytes,
+                          options.has("quantize") ? options.text("quantize") : "",
+                          typed.exports_base};
   if (merges) {
     const DType dtype = export_merged(weights, base_model, order);
     return say(fmt::format("merged {} into {} in {}", weights.describe(), order.folder.string(),
                            name_of(dtype)));
   }
   const DType dtype = weights.is_checkpoint ? export_checkpoint(weights.folder, order, base_model)
-                                            : export_folder(weights.folder, order);
+                                            : export_folder(weights.folder, order, base_model);
   const std::string what =
       weights.step ? fmt::format("step {}", *weights.step) : weights.folder.string();
   say(fmt::format("wrote {} to {} in {}", what, order.folder.string(), name_of(dtype)));

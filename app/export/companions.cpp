@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "app/adapter/adapter_config.hpp"
+#include "app/export/base_export.hpp"
 #include "app/recipe/recorded_recipe.hpp"
 #include "io/chat/exported_tokenizer.hpp"
 #include "io/weights/exported_config.hpp"
@@ -60,6 +61,15 @@ std::string commit_of(const Inputs& inputs) {
   return is_commit && inputs.model_folder != inputs.recipe.model ? name : inputs.recipe.revision;
 }
 
+void describe_quantized_base(const Inputs& inputs, SmallFiles& files) {
+  const bool is_own = needs_own_base(inputs);
+  const Json stored = bitsandbytes_settings(inputs.config);
+  declare_quantization(files, is_own || stored.is_null()
+                                  ? usual_quantization_config(inputs.recipe.precision)
+                                  : stored);
+  if (is_own) own_base_of(inputs, commit_of(inputs)).add_to(files);
+}
+
 }  // namespace
 
 SmallFiles companions_of(const Inputs& inputs, DType dtype) {
@@ -68,8 +78,7 @@ SmallFiles companions_of(const Inputs& inputs, DType dtype) {
   if (scores_padding(inputs)) text_part_of(config)["pad_token_id"] = nullptr;
   SmallFiles files = model_files(inputs, config, dtype);
   if (recipe.lora.rank > 0) {
-    if (recipe.quantizes == true)
-      declare_quantization(files, quantization_config_of(recipe, config));
+    if (recipe.quantizes == true) describe_quantized_base(inputs, files);
     // Random weights are in no folder.
     const std::string base =
         recipe.random_init ? "" : recipe.to_json().at("model").get<std::string>();
@@ -81,13 +90,19 @@ SmallFiles companions_of(const Inputs& inputs, DType dtype) {
   return files;
 }
 
-SmallFiles merged_companions(const Inputs& inputs, DType dtype) {
+Json config_without_adapter(const Inputs& inputs) {
   const Model& model = inputs.model;
   Json config = inputs.config;
   if (model.head_table >= 0) {
     config["tie_word_embeddings"] = model.head_table == model.embedding_table;
     text_part_of(config)["tie_word_embeddings"] = model.head_table == model.embedding_table;
   }
+  return config;
+}
+
+SmallFiles merged_companions(const Inputs& inputs, DType dtype) {
+  const Model& model = inputs.model;
+  Json config = config_without_adapter(inputs);
   const Path trained_config = Path(inputs.recipe.adapter) / base_config_name;
   if (model.classifies_by_last_token && is_present(trained_config)) {
     const Json whole = read_json_object(trained_config);

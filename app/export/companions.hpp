@@ -10,6 +10,9 @@ namespace lockstep {
 /// What a run's checkpoints hold besides its state, and so all that an export needs besides that.
 SmallFiles companions_of(const Inputs& inputs, DType dtype);
 
+/// For a whole model with the tables of the inputs, which their adapter may have untied.
+Json config_without_adapter(const Inputs& inputs);
+
 /// Those of the whole model that the inputs' adapter is merged into.
 SmallFiles merged_companions(const Inputs& inputs, DType dtype);
 

@@ -24,6 +24,8 @@ class Export {
   void copy(
       CheckpointReader& checkpoint, const std::function<void()>& now_and_then = [] {});
   void publish();
+  /// Where the folder is until then.
+  const Path& partial_folder() const { return files_.partial_folder(); }
 
  private:
   void measure(const TensorSpec& tensor, std::span<const float> values);

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "app/adapter/adapter_config.hpp"
 #include "app/adapter/adapter_weights.hpp"
+#include "app/export/adapter_inputs.hpp"
+#include "app/export/base_export.hpp"
 #include "app/export/companions.hpp"
 #include "app/export/update_survival.hpp"
-#include "app/inputs/model_source.hpp"
 #include "app/terminal/console.hpp"
 #include "io/weights/low_rank.hpp"
 #include "io/weights/model_folder.hpp"
@@ -46,40 +46,22 @@ Factors factors_of(const AdaptedWeight& adapted, const Model& model,
           read_factor(adapter, turned ? b : a, turned), adapted.adapter.rank};
 }
 
-/// Where they are unknown, they get the names that transformers would give them.
-std::vector<std::string> labels_of(const Path& folder) {
-  std::vector<std::string> labels = adapter_labels(folder);
-  const Index rows = AdapterWeights(folder).classifier_rows();
-  for (Index label = std::ssize(labels); label < rows; ++label) {
-    labels.push_back("LABEL_" + std::to_string(label));
-  }
-  return labels;
-}
-
-Inputs inputs_to_merge(const Path& adapter, const std::string& base_model,
-                       const std::string& quantize) {
-  const std::string base =
-      base_model.empty() ? AdapterConfig::read(adapter).base_model : base_model;
-  if (base.empty()) throw InputError("the adapter names no base model, so give --model");
-  Options options;
-  options.add("model", {base});
-  options.add("adapter", {adapter});
-  if (!quantize.empty()) options.add("quantize", {quantize});
-  return Inputs::without_data(Recipe::read(options, Command::plan), labels_of(adapter));
-}
-
 }  // namespace
 
 DType merge_adapter(const Path& adapter_folder, const std::string& base_model,
                     const ExportOrder& order) {
-  const Inputs inputs = inputs_to_merge(adapter_folder, base_model, order.quantize);
+  const Inputs inputs = inputs_of_adapter(adapter_folder, base_model, order.quantize);
+  const std::optional<OwnBase> own = OwnBase::of(adapter_folder);
+  if (own && base_model.empty() && order.quantize.empty()) require_own_base(inputs, *own);
   const Recipe& recipe = inputs.recipe;
   const Model& model = inputs.model;
   const AdapterWeights& adapter = inputs.adapter.value();
   std::vector<TensorSpec> weights = model.tensors;
   std::erase_if(weights, has_adapter_name);
   const DType dtype = order.dtype.value_or(DType::fp32);
-  ModelExport merged(order.folder, weights, dtype, merged_companions(inputs, dtype),
+  std::vector<TensorSpec> decoded = weights;
+  for (TensorSpec& tensor : decoded) tensor.nf4.reset();
+  ModelExport merged(order.folder, decoded, dtype, merged_companions(inputs, dtype),
                      order.file_bytes);
 
   UpdateSurvival survival(dtype);

@@ -11,8 +11,10 @@ struct ExportOrder {
   Path folder;
   std::optional<DType> dtype;  ///< By default one that keeps what was learned.
   Index file_bytes = ModelExport::usual_file_bytes;
-  std::string quantize =
-      {};  ///< For a merge, as it was typed. By default the base is as it was trained on.
+  /// For a merge, as it was typed. By default the base is as it was trained on.
+  std::string quantize = {};
+  bool includes_base = true;                ///< Of an adapter that has its own.
+  std::optional<Path> holder_of_base = {};  ///< The adapter folder with that base, if not this one.
 };
 
 /// Writes a whole model whose weights include a LoRA adapter, and returns their type. That is fp32

@@ -6,15 +6,10 @@
 #include <set>
 
 #include "app/adapter/adapter_config.hpp"
-#include "io/weights/model_folder.hpp"
+#include "io/weights/exported_config.hpp"
 
 namespace lockstep {
 namespace {
-
-Json bitsandbytes_settings(const Json& config) {
-  const Json settings = field_of(config, "quantization_config");
-  return field_of(settings, "quant_method") == "bitsandbytes" ? settings : Json();
-}
 
 Json settings_of_base(const Path& adapter) {
   if (adapter.empty() || !is_present(adapter / base_config_name)) return {};
@@ -55,6 +50,11 @@ void leave_out_uneven_experts(std::vector<TensorSpec>& tensors) {
 
 }  // namespace
 
+Json bitsandbytes_settings(const Json& config) {
+  const Json settings = field_of(config, "quantization_config");
+  return field_of(settings, "quant_method") == "bitsandbytes" ? settings : Json();
+}
+
 void resolve_quantization(Recipe& recipe, const Json& config) {
   const bool is_stored_so = !bitsandbytes_settings(config).is_null();
   const Json trained_on = settings_of_base(recipe.adapter);
@@ -86,13 +86,12 @@ void mark_quantized(Model& model, const Json& config, const SafetensorsReader* w
   for (TensorSpec& tensor : model.tensors) tensor.frozen = tensor.frozen || tensor.nf4;
 }
 
-Json quantization_config_of(const Recipe& recipe, const Json& config) {
-  if (Json stored = bitsandbytes_settings(config); !stored.is_null()) return stored;
+Json usual_quantization_config(DType precision) {
   return {{"quant_method", "bitsandbytes"},
           {"load_in_4bit", true},
           {"bnb_4bit_quant_type", "nf4"},
           {"bnb_4bit_use_double_quant", false},
-          {"bnb_4bit_compute_dtype", torch_name(recipe.precision)}};
+          {"bnb_4bit_compute_dtype", torch_name(precision)}};
 }
 
 void Quantizer::encode(const TensorSpec& tensor, const Read& read, Index first,

@@ -8,6 +8,9 @@
 
 namespace lockstep {
 
+/// A config's `quantization_config` if that is for bitsandbytes, or else null.
+Json bitsandbytes_settings(const Json& config);
+
 /// Settles `--quantize` from the model's config and from what an adapter was trained on.
 void resolve_quantization(Recipe& recipe, const Json& config);
 
@@ -15,8 +18,8 @@ void resolve_quantization(Recipe& recipe, const Json& config);
 /// the ones that its `weights` have so, if those are given.
 void mark_quantized(Model& model, const Json& config, const SafetensorsReader* weights);
 
-/// transformers' `quantization_config` for the base that a recipe trains on.
-Json quantization_config_of(const Recipe& recipe, const Json& config);
+/// The `quantization_config` with which transformers quantises as `--quantize nf4` does.
+Json usual_quantization_config(DType precision);
 
 /// Makes NF4 of a tensor's values, a part at a time.
 class Quantizer {

@@ -84,6 +84,10 @@ void RunOptions::declare(OptionList& list) {
   list.add("export-dtype", export_dtype, float_type(),
            "Of the final weights (a type that keeps what was learned)")
       .also_for(Command::export_model);
+  list.add("export-base", exports_base, choice<bool>({{"auto", true}, {"never", false}}),
+           "Write the quantised base beside an adapter, where PEFT needs it")
+      .by_default("auto")
+      .also_for(Command::export_model);
   list.add("check-every", check_every, steps,
            "Steps between comparisons of the ranks' weights; 0 is never")
       .by_default("100");

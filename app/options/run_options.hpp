@@ -31,6 +31,7 @@ struct RunOptions {
   std::optional<std::chrono::duration<double>> time_limit;
   bool allows_recipe_change = false;
   std::optional<DType> export_dtype;
+  bool exports_base = true;
   Cadence check_every;
   Cadence spot_check_every;
   Index traced_steps = 0;

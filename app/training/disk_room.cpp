@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "app/export/base_export.hpp"
 #include "app/planning/demand.hpp"
 #include "parallel/engine/trained_tensors.hpp"
 
@@ -68,7 +69,9 @@ std::optional<std::string> DiskRoom::require() const {
       checkpoint += round_up(state.bytes_of(tensor.elements()), page_bytes) + description_bytes;
     model += tensor.elements() * size_of(options.export_dtype.value_or(DType::fp32));
   }
-  if (inputs.checkpoint && inputs.recipe.lora.rank == 0) {
+  const bool writes_base = options.exports_base && needs_own_base(inputs);
+  if (writes_base) model += BaseContents::of(inputs, inputs.recipe.precision).bytes();
+  if (inputs.checkpoint && (inputs.recipe.lora.rank == 0 || writes_base)) {
     for (const auto& carried : inputs.checkpoint->carried()) model += carried.second.bytes;
   }
   if (last_step_of(*this) < inputs.recipe.steps) model = 0;
@@ -84,10 +87,10 @@ std::optional<std::string> DiskRoom::require() const {
     throw InputError(fmt::format(
         "--out: {} has {} of free disk space, and this job needs {}: {} checkpoints of {} at one "
         "time, and {} for the model. Make room or choose another folder, or save less with --keep "
-        "1 or --save-every never",
+        "1 or --save-every never{}",
         options.folder.string(), in_mebibytes(free),
         in_mebibytes(static_cast<Index>(std::min(needed, 1e18))), at_once, in_mebibytes(checkpoint),
-        in_mebibytes(model)));
+        in_mebibytes(model), writes_base ? ", or with --export-base never" : ""));
   }
   const Index fitting = (free - model) / checkpoint;
   if (options.keep > 0 || fitting >= saves) return std::nullopt;

@@ -20,17 +20,41 @@ void record_best(Run& run, const BestStep& best) {
                   options.best_metric, best.value()));
 }
 
+/// Collective. A failure must not cost the adapter, so its message is returned instead of thrown.
+std::optional<std::string> write_base(Run& run, const std::optional<BaseContents>& contents,
+                                      const Path& folder,
+                                      const std::function<void()>& between_tensors) {
+  std::optional<BaseExport> base;
+  for (bool is_left = contents.has_value(); run.job().world().any(is_left); between_tensors()) {
+    try {
+      run.on_leader([&] {
+        if (!base) base.emplace(run.job().inputs(), contents.value(), folder);
+        is_left = base.value().write_next();
+      });
+    } catch (const AgreedError& error) {
+      if (error.code() == ExitCode::stopped) throw;
+      return error.what();
+    }
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 void FinalModel::write(Run& run, const std::function<void()>& between_groups) const {
   Job& job = run.job();
   std::optional<Export> model;
+  Path base_folder;
   run.on_leader([&] {
+    SmallFiles files = companions;
+    const std::optional<OwnBase> own = OwnBase::among(files);
+    if (own) own->name_in(files, run.folder().model_folder());
     // Its files have been open since the start, so it does not matter if they have moved.
     const std::optional<SafetensorsReader>& source = job.inputs().checkpoint;
     model.emplace(run.folder().model_folder(), trained_tensors(job.inputs().model.tensors), dtype,
-                  companions, ModelExport::usual_file_bytes, source ? &*source : nullptr);
+                  files, ModelExport::usual_file_bytes, source ? &*source : nullptr);
     model.value().compare_with(job.inputs());
+    if (own) base_folder = model.value().partial_folder() / own->folder;
   });
   if (job.world().any(best.step() > 0 && best.step() < steps)) {
     run.on_leader([&] {
@@ -47,6 +71,7 @@ void FinalModel::write(Run& run, const std::function<void()>& between_groups) co
     };
     job.engine().save(append, between_groups);
   }
+  const std::optional<std::string> failure = write_base(run, base, base_folder, between_groups);
   run.on_leader([&] {
     run.folder().commit_logs();
     run.folder().write_resources(job.resources().dump());
@@ -54,6 +79,12 @@ void FinalModel::write(Run& run, const std::function<void()>& between_groups) co
     model.value().publish();
     say(fmt::format("wrote {} in {}", run.folder().model_folder().string(), name_of(dtype)));
   });
+  if (!failure) return;
+  throw AgreedError(
+      fmt::format("{}. The adapter is complete, but lacks the base that PEFT needs; lockstep "
+                  "export writes both",
+                  *failure),
+      ExitCode::failed);
 }
 
 }  // namespace lockstep

@@ -44,6 +44,7 @@ class Training {
         recipe_(inputs_.recipe),
         export_dtype_(options_.export_dtype.value_or(inputs_.trained_dtype())),
         companions_(world.make_together([&] { return read_companions(); })),
+        base_(world.make_together([&] { return read_base(); })),
         origin_(run.start(companions_)),
         engine_(run.job().engine()),
         saver_(world, engine_, saver_setup()),
@@ -104,6 +105,12 @@ class Training {
   /// Read at the start: by the end of a long run the source may be gone.
   SmallFiles read_companions() const {
     return world_.rank() == 0 ? companions_of(inputs_, export_dtype_) : SmallFiles{};
+  }
+
+  std::optional<BaseContents> read_base() const {
+    if (world_.rank() != 0 || !options_.exports_base || !needs_own_base(inputs_))
+      return std::nullopt;
+    return BaseContents::of(inputs_, recipe_.precision);
   }
 
   Saver::Setup saver_setup() {
@@ -263,7 +270,7 @@ class Training {
       best_.confirm(run_.folder().evaluations(), saved_weights());
       run_.commit();
     });
-    FinalModel{step(), best_, export_dtype_, companions_}.write(
+    FinalModel{step(), best_, export_dtype_, companions_, base_}.write(
         run_, [&] { attend_to_saves_and_stops(); });
     if (last_save_failure_) std::rethrow_exception(last_save_failure_);
   }
@@ -312,6 +319,7 @@ class Training {
   const Recipe& recipe_;
   DType export_dtype_;
   SmallFiles companions_;
+  std::optional<BaseContents> base_;
   Progress origin_;
   Engine& engine_;
   Saver saver_;

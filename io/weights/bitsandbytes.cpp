@@ -3,9 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "io/text/json.hpp"
+#include "io/weights/exported_config.hpp"
 
 namespace lockstep {
 namespace {
@@ -28,13 +30,6 @@ void require_contents(const Nf4Tensor::Part& part, const char* what, const char*
     return;
   throw InputError(fmt::format("expected its {} as {} bytes of {}, in order, found {} of {}", what,
                                bytes, dtype == nullptr ? "U8" : dtype, found.bytes, found.dtype));
-}
-
-DType decoded_type_named(const std::string& name) {
-  if (name == "float32") return DType::fp32;
-  if (name == "bfloat16") return DType::bf16;
-  if (name == "float16") return DType::fp16;
-  throw InputError("expected the dtype float32, bfloat16 or float16, found " + excerpt(name));
 }
 
 Index positive_setting(const Json& value, const char* name) {
@@ -70,7 +65,7 @@ void Nf4Tensor::read_settings(const Part& settings, const std::function<Part(con
   const std::vector<char> text =
       numbers_in<char>(settings, 0, std::min<Index>(settings.tensor.bytes, 4096));
   const Json fields = parse_object(std::string(text.begin(), text.end()));
-  dtype_ = decoded_type_named(fields.at("dtype"));
+  dtype_ = type_named_by_torch(fields.at("dtype"));
   for (const Json& extent : fields.at("shape"))
     shape_.push_back(positive_setting(extent, "extent"));
   if (shape_.size() != 2) throw InputError("expected a matrix");
@@ -147,6 +142,47 @@ void Nf4Tensor::read(Index first, std::span<float> values, bool turned) const {
                        turned ? i % shape_[0] * shape_[1] + i / shape_[0] : i - start, dtype_);
     ++i;
   }
+}
+
+Nf4Entries::Nf4Entries(std::string name, const TensorSpec& matrix)
+    : name_(std::move(name)), weights_(matrix.elements()) {
+  std::vector<Index> shape = matrix.shape;
+  if (matrix.role == Role::turned_layer) std::ranges::reverse(shape);
+  settings_ = Json{
+      {"quant_type", "nf4"},
+      {"blocksize", Nf4Block::run},
+      {"dtype", torch_name(matrix.nf4.value())},
+      {"shape",
+       shape}}.dump();
+}
+
+std::vector<std::pair<std::string, StoredTensor>> Nf4Entries::described() const {
+  const Index pairs = ceil_div(weights_, 2);
+  const Index scales = ceil_div(weights_, Nf4Block::run);
+  const Index letters = std::ssize(settings_);
+  return {{name_, {"U8", {pairs, 1}, 0, pairs}},
+          {name_ + ".absmax", {"F32", {scales}, 0, 4 * scales}},
+          {name_ + ".quant_map", {"F32", {16}, 0, 16 * sizeof(float)}},
+          {fmt::format("{}{}nf4", name_, settings_mark), {"U8", {letters}, 0, letters}}};
+}
+
+void Nf4Entries::write(Index first, std::span<const Nf4Block> blocks, const Write& write) const {
+  if (first == 0) {
+    std::array<float, 16> map{};
+    for (unsigned code = 0; code < map.size(); ++code) map[code] = Nf4Block::value_of(code);
+    write(name_ + ".quant_map", 0, std::as_bytes(std::span(map)));
+    write(fmt::format("{}{}nf4", name_, settings_mark), 0, std::as_bytes(std::span(settings_)));
+  }
+  std::vector<std::uint8_t> pairs;
+  std::vector<float> scales;
+  for (const Nf4Block& block : blocks) {
+    pairs.insert(pairs.end(), std::begin(block.pairs), std::end(block.pairs));
+    scales.insert(scales.end(), std::begin(block.scales), std::end(block.scales));
+  }
+  const Index count = std::min(std::ssize(blocks) * block_size, weights_ - first);
+  write(name_, first / 2, std::as_bytes(std::span(pairs).first(ceil_div(count, 2))));
+  write(name_ + ".absmax", 4 * (first / Nf4Block::run),
+        std::as_bytes(std::span(scales).first(ceil_div(count, Nf4Block::run))));
 }
 
 }  // namespace lockstep

@@ -52,4 +52,22 @@ class Nf4Tensor {
   float offset_ = 0;
 };
 
+/// The tensors in which bitsandbytes would save an NF4 `matrix`, without double quantisation.
+class Nf4Entries {
+ public:
+  using Write =
+      std::function<void(const std::string& name, Index offset, std::span<const std::byte> bytes)>;
+
+  Nf4Entries(std::string name, const TensorSpec& matrix);
+
+  std::vector<std::pair<std::string, StoredTensor>> described() const;
+  /// The `blocks` have the weights from `first` on. The settings are written with the first.
+  void write(Index first, std::span<const Nf4Block> blocks, const Write& write) const;
+
+ private:
+  std::string name_;
+  Index weights_;
+  std::string settings_;
+};
+
 }  // namespace lockstep

@@ -56,9 +56,21 @@ bool add_end_tokens(Json& settings, const std::vector<Token>& ends) {
 
 }  // namespace
 
+const char* torch_name(DType dtype) {
+  if (dtype == DType::fp32) return "float32";
+  return dtype == DType::bf16 ? "bfloat16" : "float16";
+}
+
+DType type_named_by_torch(const std::string& name) {
+  for (const DType dtype : {DType::fp32, DType::bf16, DType::fp16}) {
+    if (name == torch_name(dtype)) return dtype;
+  }
+  throw InputError("expected the dtype float32, bfloat16 or float16, found " + excerpt(name));
+}
+
 // transformers 4 ignores `rope_parameters`, and would silently fall back to its default base.
 Json portable_config(Json config) {
-  // Exports are never quantised.
+  // An export says itself whether it is quantised.
   config.erase("quantization_config");
   if (field_of(config, "text_config").is_object())
     config["text_config"] = portable_config(config["text_config"]);

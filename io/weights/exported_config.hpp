@@ -7,6 +7,10 @@
 
 namespace lockstep {
 
+/// As a config names it.
+const char* torch_name(DType dtype);
+DType type_named_by_torch(const std::string& name);
+
 /// A `config.json` in the form that transformers 4 and 5 both read as Lockstep does.
 Json portable_config(Json config);
 

@@ -27,11 +27,6 @@ Path make_partial_folder(const Path& folder) {
 
 }  // namespace
 
-const char* torch_name(DType dtype) {
-  if (dtype == DType::fp32) return "float32";
-  return dtype == DType::bf16 ? "bfloat16" : "float16";
-}
-
 SmallFiles companion_files(const Path& source, const Json& config, DType dtype,
                            const Path& tokenizer_folder) {
   SmallFiles files;
@@ -125,15 +120,19 @@ std::vector<StoredPart> ModelExport::parts_of(const TensorSpec& tensor) const {
 }
 
 ModelExport::FileContents ModelExport::stored_tensors(const std::vector<TensorSpec>& tensors) {
-  std::vector<StoredPart> firsts;
+  std::vector<std::pair<StoredPart, const TensorSpec*>> firsts;
   for (const TensorSpec& tensor : tensors) {
     if (is_adapter_) copies_[tensor.name] = tensor.other_names;
     for (const StoredPart& part : parts_of(tensor)) {
-      if (members_[part.name]++ == 0) firsts.push_back(part);
+      if (members_[part.name]++ == 0) firsts.emplace_back(part, &tensor);
     }
   }
   FileContents stored;
-  for (const StoredPart& part : firsts) {
+  for (const auto& [part, tensor] : firsts) {
+    if (tensor->nf4) {
+      std::ranges::copy(Nf4Entries(part.name, *tensor).described(), std::back_inserter(stored));
+      continue;
+    }
     const Index members = members_[part.name];
     stored.emplace_back(part.name, StoredTensor{stored_name(dtype_), part.stored_shape(members), 0,
                                                 members * part.elements() * size_of(dtype_)});
@@ -144,7 +143,9 @@ ModelExport::FileContents ModelExport::stored_tensors(const std::vector<TensorSp
 void ModelExport::cut_into_files(const FileContents& tensors, Index file_bytes) {
   Index room = 0;
   for (const auto& tensor : tensors) {
-    if (tensor.second.bytes > std::max<Index>(room, 0) || files_.empty()) {
+    // Loaders look for a quantised weight's scales and settings in its own file.
+    const bool extends_weight = tensor.first.find(".weight.") != std::string::npos;
+    if ((tensor.second.bytes > std::max<Index>(room, 0) && !extends_weight) || files_.empty()) {
       files_.emplace_back();
       room = file_bytes;
     }
@@ -234,6 +235,13 @@ void ModelExport::append(const TensorSpec& tensor, std::span<const float> values
                std::span(buffer_).subspan((begin - appended_) * size, (end - begin) * size));
   }
   appended_ = (appended_ + count) % tensor.elements();
+}
+
+void ModelExport::append(const TensorSpec& tensor, std::span<const Nf4Block> blocks) {
+  Nf4Entries(parts_of(tensor).front().name, tensor)
+      .write(appended_, blocks, std::bind_front(&ModelExport::write, this));
+  appended_ += std::ssize(blocks) * block_size;
+  if (appended_ >= tensor.elements()) appended_ = 0;
 }
 
 void ModelExport::publish() {

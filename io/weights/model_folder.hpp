@@ -13,9 +13,6 @@
 
 namespace lockstep {
 
-/// As a config names it.
-const char* torch_name(DType dtype);
-
 /// The files that an export holds besides its weights: the source's tokenizer, generation settings
 /// and the code that its config names, and its config as transformers 4 and 5 both read it.
 SmallFiles companion_files(const Path& source, const Json& config, DType dtype,
@@ -25,7 +22,8 @@ void write_small_files(const Path& folder, const SmallFiles& files);
 /// Makes their config declare another type.
 void declare_dtype(SmallFiles& companions, DType dtype);
 
-/// Makes it say how the base of an adapter was quantised, unless the `settings` are null.
+/// Makes it say how the model, or the base of an adapter, is quantised, unless the `settings` are
+/// null.
 void declare_quantization(SmallFiles& companions, const Json& settings);
 
 /// Deletes a folder with all that is in it, unless it has been released.
@@ -51,14 +49,17 @@ class ModelExport {
   /// A file holds whole tensors, and exceeds `file_bytes` only if one of them does. With an
   /// `adapter_config.json` among the companions, all go into the one file that PEFT reads, and
   /// each is stored under its `other_names` too. The companions may have an `ExportForm`, whose
-  /// source is opened anew unless it is given.
+  /// source is opened anew unless it is given. NF4 tensors are stored as bitsandbytes does.
   ModelExport(Path folder, const std::vector<TensorSpec>& tensors, DType dtype,
               const SmallFiles& companions, Index file_bytes = usual_file_bytes,
               const SafetensorsReader* source = nullptr);
 
   /// Takes all elements of all tensors, in order, and refuses any that would not be finite.
   void append(const TensorSpec& tensor, std::span<const float> values);
+  void append(const TensorSpec& tensor, std::span<const Nf4Block> blocks);
   void publish();
+  /// Where the folder is until then.
+  const Path& partial_folder() const { return partial_.path(); }
 
  private:
   using FileContents = std::vector<std::pair<std::string, StoredTensor>>;

@@ -334,9 +334,9 @@ def test_a_tokenizer_that_transformers_would_rebuild_keeps_its_steps(tmp_path):
 
 
 @torch.no_grad()
-def classified(folder, records):
+def classified(folder, records, loader=transformers.AutoModelForSequenceClassification):
     """The mean loss and the accuracy in transformers, where a label is found by its name."""
-    model = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
+    model = loader.from_pretrained(folder)
     logits = torch.cat([model(torch.tensor([row["input_ids"]])).logits for row in records])
     labels = torch.tensor([model.config.label2id[row["label"]] for row in records])
     loss = torch.nn.functional.cross_entropy(logits, labels).item()

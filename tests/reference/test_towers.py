@@ -43,9 +43,9 @@ MODELS = {
 WHOLE = transformers.AutoModelForImageTextToText
 
 
-def write_base(name, folder):
+def write_base(name, folder, text=None):
     kind, text_fixture, towers = MODELS[name]
-    text = json.loads((FIXTURES / "families" / text_fixture / "config.json").read_text())
+    text = text or json.loads((FIXTURES / "families" / text_fixture / "config.json").read_text())
     text |= {"model_type": f"{kind}_text", "output_router_logits": False}
     config = transformers.AutoConfig.for_model(kind, text_config=text, **towers)
     torch.manual_seed(0)

@@ -135,6 +135,13 @@ TEST_F(DamagedOnASmallDisk, TooLittleRoomIsRefusedBeforeTheFirstStep) {
   EXPECT_EQ(train_on("300k", {"--save-every=never"}).exit_code, 0);
 }
 
+TEST_F(DamagedOnASmallDisk, TheBaseOfAQuantisedAdapterNeedsRoomToo) {
+  const Words qlora{"--quantize=nf4", "--lora-rank=1", "--save-every=never"};
+  EXPECT_THAT(error_of(train_on("150k", qlora), 2), HasSubstr("or with --export-base never"));
+  EXPECT_EQ(train_on("150k", qlora + Words{"--export-base=never"}).exit_code, 0);
+  EXPECT_EQ(train_on("350k", qlora).exit_code, 0);
+}
+
 TEST_F(DamagedOnASmallDisk, AFullDiskEndsTheRunAndSparesItsCheckpoints) {
   // With no fallocate, the fourth fails halfway.
   for (const Words& kernel : {Words{}, Words{LOCKSTEP_PLAIN_IO}}) {

@@ -91,7 +91,9 @@ TEST_F(NarrowState, AnAdapterIsUsedAndMergedOnTheBaseThatItWasTrainedOn) {
   succeed(1, {"export", out, "--merge", "--out", scratch / "merged"});
   EXPECT_EQ(loss_of({"--model", out / "model"}), logged);
   EXPECT_NEAR(loss_of({"--model", scratch / "merged"}), logged, 1e-5);
-  EXPECT_GT(std::abs(loss_of({"--model", out / "model", "--quantize=none"}) - logged), 1e-3);
+  const Words on_source{"--model", fixture("tied"), "--adapter", out / "model"};
+  EXPECT_EQ(loss_of(on_source), logged);
+  EXPECT_GT(std::abs(loss_of(on_source + Words{"--quantize=none"}) - logged), 1e-3);
 }
 
 TEST(StateBytes, OfAPlanAreThoseOfItsRecipe) {

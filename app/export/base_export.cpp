@@ -1,0 +1,176 @@
+#include "app/export/base_export.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+#include "app/adapter/adapter_config.hpp"
+#include "app/export/adapter_inputs.hpp"
+#include "app/export/companions.hpp"
+#include "io/checkpoint/manifest.hpp"
+#include "io/weights/exported_config.hpp"
+#include "parallel/engine/trained_tensors.hpp"
+
+namespace lockstep {
+namespace {
+
+constexpr Index exported_at_once = 1024 * block_size;
+
+/// With AVX-512, bitsandbytes 0.50 decodes some matrices wrongly whose runs cross rows, and fails
+/// on other counts of outputs.
+bool suits_bitsandbytes(const TensorSpec& tensor) {
+  const Index inputs = tensor.role == Role::turned_layer ? tensor.rows() : tensor.columns();
+  return tensor.nf4 && inputs % Nf4Block::run == 0 && tensor.elements() / inputs % 32 == 0;
+}
+
+/// Whether the base is a plain model of decoded weights. transformers cannot hold NF4 experts.
+bool is_decoded_whole(const Model& model) {
+  return model.routing || std::ranges::none_of(model.tensors, suits_bitsandbytes);
+}
+
+/// The first weights of each matrix are enough to tell two models apart. It covers the matrices
+/// that are NF4 both from the source and from the base.
+std::string fingerprint_of_matrices(const Inputs& inputs) {
+  const bool is_decoded = is_decoded_whole(inputs.model);
+  std::string sample;
+  for (const TensorSpec& tensor : inputs.model.tensors) {
+    if (is_decoded ? !tensor.nf4 : !suits_bitsandbytes(tensor)) continue;
+    std::vector<float> values(std::min(tensor.elements(), Nf4Block::run));
+    inputs.initial_weights(tensor, 0, values);
+    sample.append(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float));
+  }
+  return in_hex(checksum_of(sample));
+}
+
+/// transformers expects NF4 in every linear layer but these. The heads are those of every task.
+std::set<std::string> unquantized_modules(const Model& model) {
+  std::set<std::string> modules{"classifier", "embed_out", "lm_head", "score"};
+  for (const TensorSpec& tensor : model.tensors) {
+    const std::string module = module_of(tensor.name);
+    const bool is_linear = tensor.role == Role::layer || tensor.role == Role::turned_layer ||
+                           (tensor.shape.size() == 2 && is_pooler_module(module));
+    if (!is_linear || suits_bitsandbytes(tensor)) continue;
+    modules.insert(module);
+    if (model.file_form.loads_text_alone) modules.insert(in_text_model(module));
+  }
+  for (const std::string& pattern : model.file_form.carried) {
+    if (pattern.ends_with(".*")) modules.insert(pattern.substr(0, pattern.size() - 2));
+  }
+  return modules;
+}
+
+}  // namespace
+
+bool needs_own_base(const Inputs& inputs) {
+  const Recipe& recipe = inputs.recipe;
+  if (recipe.quantizes != true || recipe.lora.rank == 0 || !inputs.checkpoint) return false;
+  // An adapter that trains on must outlive the folder of the earlier one.
+  const std::optional<OwnBase> earlier = OwnBase::of(recipe.adapter);
+  return bitsandbytes_settings(inputs.config).is_null() ||
+         (earlier && inputs.model_folder.filename() == earlier->folder);
+}
+
+OwnBase own_base_of(const Inputs& inputs, const std::string& revision) {
+  const std::string fingerprint = fingerprint_of_matrices(inputs);
+  const std::string all = fingerprint + inputs.config.dump() + name_of(inputs.recipe.precision);
+  return {"base-" + in_hex(checksum_of(all)).substr(0, 8), fingerprint,
+          inputs.recipe.to_json().at("model"), revision};
+}
+
+void require_own_base(const Inputs& inputs, const OwnBase& base) {
+  if (fingerprint_of_matrices(inputs) == base.fingerprint) return;
+  throw InputError(fmt::format(
+      "{} has other weights than the adapter was trained on; give that model as --model",
+      inputs.model_folder.string()));
+}
+
+BaseContents BaseContents::of(const Inputs& inputs, DType precision) {
+  const SafetensorsReader& source = inputs.checkpoint.value();
+  const Model& model = inputs.model;
+  BaseContents base{model.tensors, precision};
+  Json config = config_without_adapter(inputs);
+  std::erase_if(base.tensors, has_adapter_name);
+  // A new head is the adapter's alone, and a class name would promise it.
+  const auto is_new = [&](const TensorSpec& tensor) { return !source.holds(tensor); };
+  if (std::erase_if(base.tensors, is_new) > 0) config.erase("architectures");
+
+  const bool is_decoded = is_decoded_whole(model);
+  for (TensorSpec& tensor : base.tensors) {
+    if (is_decoded || !suits_bitsandbytes(tensor)) tensor.nf4.reset();
+  }
+  // Decoded weights quantise to the same blocks again if their type keeps the scales, which are
+  // weights of the source, and does not underflow.
+  if (is_decoded && (precision != DType::bf16 || source.common_dtype(base.tensors) != DType::bf16))
+    base.dtype = DType::fp32;
+
+  // With the source's tokenizer, a run on this base finds the same tokens new as on the source.
+  base.companions = companion_files(inputs.model_folder, config, precision);
+  ExportForm::of(source).add_to(base.companions);
+  if (is_decoded) return base;
+  Json settings = usual_quantization_config(precision);
+  settings["llm_int8_skip_modules"] = unquantized_modules(model);
+  declare_quantization(base.companions, settings);
+  return base;
+}
+
+Index BaseContents::bytes() const {
+  Index bytes = 0;
+  for (const auto& file : companions) bytes += std::ssize(file.second);
+  for (const TensorSpec& tensor : tensors) {
+    bytes += tensor.nf4 ? ceil_div(tensor.elements(), block_size) * Index{sizeof(Nf4Block)}
+                        : tensor.elements() * size_of(dtype);
+  }
+  return bytes;
+}
+
+BaseExport::BaseExport(const Inputs& inputs, const BaseContents& contents, const Path& folder,
+                       Index file_bytes)
+    : inputs_(inputs),
+      contents_(contents),
+      files_(folder, contents.tensors, contents.dtype, contents.companions, file_bytes,
+             &inputs.checkpoint.value()),
+      bar_("writing the base", count_elements(contents.tensors)) {}
+
+bool BaseExport::write_next() {
+  const TensorSpec& stored = contents_.tensors.at(written_);
+  const TensorSpec& tensor =
+      *std::ranges::find(inputs_.model.tensors, stored.name, &TensorSpec::name);
+  std::vector<Nf4Block> blocks;
+  std::vector<float> values;
+  for (Index first = 0; first < tensor.elements(); first += exported_at_once) {
+    const Index count = std::min(exported_at_once, tensor.elements() - first);
+    if (stored.nf4) {
+      blocks.resize(ceil_div(count, block_size));
+      inputs_.quantized_weights(tensor, first, blocks);
+      files_.append(stored, blocks);
+    } else {
+      values.resize(count);
+      inputs_.initial_weights(tensor, first, values);
+      files_.append(stored, values);
+    }
+    bar_.advance(count);
+  }
+  if (++written_ < contents_.tensors.size()) return true;
+  files_.publish();
+  return false;
+}
+
+void export_own_base(const Path& adapter, const std::string& base_model, const Path& folder,
+                     Index file_bytes) {
+  Inputs inputs = inputs_of_adapter(adapter, base_model, "");
+  require_own_base(inputs, OwnBase::of(adapter).value());
+  // The base gets nothing that was trained, unless only the adapter has its tables.
+  const LoraSettings& lora = inputs.recipe.lora;
+  if (!lora.embedding.is_whole && !lora.head.is_whole) inputs.adapter.reset();
+  const Path config = adapter / base_config_name;
+  const DType precision = reading_json(config, [&] {
+    return type_named_by_torch(
+        bitsandbytes_settings(read_json_object(config)).at("bnb_4bit_compute_dtype"));
+  });
+  const BaseContents contents = BaseContents::of(inputs, precision);
+  for (BaseExport base(inputs, contents, folder, file_bytes); base.write_next();) {
+  }
+}
+
+}  // namespace lockstep
