@@ -19,12 +19,11 @@ std::vector<std::string> labels_of(const Path& folder) {
 
 Inputs inputs_of_adapter(const Path& adapter, const std::string& base_model,
                          const std::string& quantize) {
-  const std::string base =
-      base_model.empty() ? AdapterConfig::read(adapter).base_model : base_model;
-  if (base.empty()) throw InputError("the adapter names no base model, so give --model");
+  if (base_model.empty() && AdapterConfig::read(adapter).base_model.empty())
+    throw InputError("the adapter names no base model, so give --model");
   Options options;
-  options.add("model", {base});
-  options.add("adapter", {adapter});
+  options.add("model", {base_model.empty() ? adapter.string() : base_model});
+  if (!base_model.empty()) options.add("adapter", {adapter});
   if (!quantize.empty()) options.add("quantize", {quantize});
   return Inputs::without_data(Recipe::read(options, Command::plan), labels_of(adapter));
 }

@@ -3,11 +3,15 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <set>
+#include <utility>
 
 #include "app/adapter/adapter_config.hpp"
 #include "app/export/adapter_inputs.hpp"
 #include "app/export/companions.hpp"
+#include "app/inputs/base_matrices.hpp"
+#include "app/terminal/console.hpp"
 #include "io/checkpoint/manifest.hpp"
 #include "io/weights/exported_config.hpp"
 #include "parallel/engine/trained_tensors.hpp"
@@ -17,30 +21,10 @@ namespace {
 
 constexpr Index exported_at_once = 1024 * block_size;
 
-/// With AVX-512, bitsandbytes 0.50 decodes some matrices wrongly whose runs cross rows, and fails
-/// on other counts of outputs.
-bool suits_bitsandbytes(const TensorSpec& tensor) {
-  const Index inputs = tensor.role == Role::turned_layer ? tensor.rows() : tensor.columns();
-  return tensor.nf4 && inputs % Nf4Block::run == 0 && tensor.elements() / inputs % 32 == 0;
-}
-
-/// Whether the base is a plain model of decoded weights. transformers cannot hold NF4 experts.
-bool is_decoded_whole(const Model& model) {
-  return model.routing || std::ranges::none_of(model.tensors, suits_bitsandbytes);
-}
-
-/// The first weights of each matrix are enough to tell two models apart. It covers the matrices
-/// that are NF4 both from the source and from the base.
-std::string fingerprint_of_matrices(const Inputs& inputs) {
-  const bool is_decoded = is_decoded_whole(inputs.model);
-  std::string sample;
-  for (const TensorSpec& tensor : inputs.model.tensors) {
-    if (is_decoded ? !tensor.nf4 : !suits_bitsandbytes(tensor)) continue;
-    std::vector<float> values(std::min(tensor.elements(), Nf4Block::run));
-    inputs.initial_weights(tensor, 0, values);
-    sample.append(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float));
-  }
-  return in_hex(checksum_of(sample));
+/// The own base of the adapter that a run starts from, if that is its model.
+std::optional<OwnBase> base_in_use(const Inputs& inputs) {
+  const std::optional<OwnBase> base = OwnBase::of(inputs.recipe.adapter);
+  return base && inputs.model_folder.filename() == base->folder ? base : std::nullopt;
 }
 
 /// transformers expects NF4 in every linear layer but these. The heads are those of every task.
@@ -66,29 +50,22 @@ bool needs_own_base(const Inputs& inputs) {
   const Recipe& recipe = inputs.recipe;
   if (recipe.quantizes != true || recipe.lora.rank == 0 || !inputs.checkpoint) return false;
   // An adapter that trains on must outlive the folder of the earlier one.
-  const std::optional<OwnBase> earlier = OwnBase::of(recipe.adapter);
-  return bitsandbytes_settings(inputs.config).is_null() ||
-         (earlier && inputs.model_folder.filename() == earlier->folder);
+  return bitsandbytes_settings(inputs.config).is_null() || base_in_use(inputs);
 }
 
 OwnBase own_base_of(const Inputs& inputs, const std::string& revision) {
   const std::string fingerprint = fingerprint_of_matrices(inputs);
   const std::string all = fingerprint + inputs.config.dump() + name_of(inputs.recipe.precision);
-  return {"base-" + in_hex(checksum_of(all)).substr(0, 8), fingerprint,
-          inputs.recipe.to_json().at("model"), revision};
-}
-
-void require_own_base(const Inputs& inputs, const OwnBase& base) {
-  if (fingerprint_of_matrices(inputs) == base.fingerprint) return;
-  throw InputError(fmt::format(
-      "{} has other weights than the adapter was trained on; give that model as --model",
-      inputs.model_folder.string()));
+  const std::string folder = "base-" + in_hex(checksum_of(all)).substr(0, 8);
+  if (const std::optional<OwnBase> earlier = base_in_use(inputs))
+    return {folder, fingerprint, earlier->source, earlier->revision};
+  return {folder, fingerprint, inputs.recipe.to_json().at("model"), revision};
 }
 
 BaseContents BaseContents::of(const Inputs& inputs, DType precision) {
   const SafetensorsReader& source = inputs.checkpoint.value();
   const Model& model = inputs.model;
-  BaseContents base{model.tensors, precision};
+  BaseContents base{model.tensors};
   Json config = config_without_adapter(inputs);
   std::erase_if(base.tensors, has_adapter_name);
   // A new head is the adapter's alone, and a class name would promise it.
@@ -96,19 +73,24 @@ BaseContents BaseContents::of(const Inputs& inputs, DType precision) {
   if (std::erase_if(base.tensors, is_new) > 0) config.erase("architectures");
 
   const bool is_decoded = is_decoded_whole(model);
+  bool has_decoded = false;
+  std::vector<TensorSpec> plain;
   for (TensorSpec& tensor : base.tensors) {
-    if (is_decoded || !suits_bitsandbytes(tensor)) tensor.nf4.reset();
+    if (!is_decoded && suits_bitsandbytes(tensor)) continue;
+    has_decoded = std::exchange(tensor.nf4, std::nullopt).has_value() || has_decoded;
+    plain.push_back(tensor);
   }
-  // Decoded weights quantise to the same blocks again if their type keeps the scales, which are
-  // weights of the source, and does not underflow.
-  if (is_decoded && (precision != DType::bf16 || source.common_dtype(base.tensors) != DType::bf16))
+  // The source's type loses nothing, and some models compute badly in the other one of 16 bits.
+  // Decoded weights need a type that keeps what the run computed with, and the scales.
+  base.dtype = precision == DType::fp32 ? precision : source.common_dtype(plain);
+  if (has_decoded && (precision != DType::bf16 || base.dtype != DType::bf16))
     base.dtype = DType::fp32;
 
   // With the source's tokenizer, a run on this base finds the same tokens new as on the source.
-  base.companions = companion_files(inputs.model_folder, config, precision);
+  base.companions = companion_files(inputs.model_folder, config, base.dtype);
   ExportForm::of(source).add_to(base.companions);
   if (is_decoded) return base;
-  Json settings = usual_quantization_config(precision);
+  Json settings = usual_quantization_config(base.dtype);
   settings["llm_int8_skip_modules"] = unquantized_modules(model);
   declare_quantization(base.companions, settings);
   return base;
@@ -153,13 +135,16 @@ bool BaseExport::write_next() {
   }
   if (++written_ < contents_.tensors.size()) return true;
   files_.publish();
+  const bool has_nf4 = std::ranges::any_of(contents_.tensors, suits_bitsandbytes);
+  say(fmt::format("the adapter comes with its base: {:.0f} MiB {}",
+                  std::ceil(static_cast<double>(contents_.bytes()) / (1 << 20)),
+                  has_nf4 ? "in NF4, which PEFT loads with bitsandbytes" : "of decoded weights"));
   return false;
 }
 
 void export_own_base(const Path& adapter, const std::string& base_model, const Path& folder,
                      Index file_bytes) {
   Inputs inputs = inputs_of_adapter(adapter, base_model, "");
-  require_own_base(inputs, OwnBase::of(adapter).value());
   // The base gets nothing that was trained, unless only the adapter has its tables.
   const LoraSettings& lora = inputs.recipe.lora;
   if (!lora.embedding.is_whole && !lora.head.is_whole) inputs.adapter.reset();

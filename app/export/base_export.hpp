@@ -11,17 +11,15 @@ namespace lockstep {
 bool needs_own_base(const Inputs& inputs);
 /// The record of that base. The source is at this `revision`.
 OwnBase own_base_of(const Inputs& inputs, const std::string& revision);
-/// Refuses inputs whose matrices do not quantise to those of the `base`.
-void require_own_base(const Inputs& inputs, const OwnBase& base);
 
 /// What the folder of an adapter's own base holds. In the run's precision, Lockstep computes the
 /// same bits from it as from the source with `--quantize nf4`.
 struct BaseContents {
   std::vector<TensorSpec> tensors;
-  DType dtype = DType::fp32;  ///< Of those that are not NF4.
+  DType dtype = DType::fp32;  ///< Of those that are not NF4. transformers computes in it.
   SmallFiles companions = {};
 
-  /// Reads the source's small files. transformers will compute in the `precision`.
+  /// Reads the source's small files. The `precision` is the run's.
   static BaseContents of(const Inputs& inputs, DType precision);
   Index bytes() const;
 };

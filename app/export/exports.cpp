@@ -17,17 +17,27 @@ std::vector<TensorSpec> under_adapter_names(std::vector<TensorSpec> tensors,
       field_of(parse_object(companions.at(adapter_config_name)), "ensure_weight_tying") == true;
   const bool loads_text_alone =
       file_form_of(parse_object(companions.at("config.json"))).loads_text_alone;
+  // On a quantised base, transformers converts a tensor's type only if it need not rename it.
+  const bool is_quantized =
+      parse_object(companions.at("config.json")).contains("quantization_config");
+  const auto add_copy = [&](TensorSpec& tensor, const std::string& stored) {
+    std::optional<std::string> name = name_in_transformers(stored);
+    if (!name) return;
+    if (is_quantized && !is_token_rows(tensor)) name->erase(0, adapter_name("").size());
+    tensor.other_names.push_back(*name);
+  };
   for (TensorSpec& tensor : tensors) {
     const bool is_tied =
         keeps_tied && !has_adapter_name(tensor) && is_embedding_module(module_of(tensor.name));
     tensor = as_in_adapter(tensor);
     tensor.other_names.clear();
-    if (const auto name = name_in_transformers(tensor.name)) tensor.other_names.push_back(*name);
+    add_copy(tensor, tensor.name);
     const std::string alone = in_text_model(tensor.name);
     if (loads_text_alone && alone != tensor.name) tensor.other_names.push_back(alone);
     if (!is_tied) continue;
     const std::string head = adapter_name("lm_head.weight");
-    tensor.other_names.insert(tensor.other_names.end(), {head, name_in_transformers(head).value()});
+    tensor.other_names.push_back(head);
+    add_copy(tensor, head);
   }
   return tensors;
 }

@@ -4,7 +4,6 @@
 
 #include "app/adapter/adapter_weights.hpp"
 #include "app/export/adapter_inputs.hpp"
-#include "app/export/base_export.hpp"
 #include "app/export/companions.hpp"
 #include "app/export/update_survival.hpp"
 #include "app/terminal/console.hpp"
@@ -51,8 +50,6 @@ Factors factors_of(const AdaptedWeight& adapted, const Model& model,
 DType merge_adapter(const Path& adapter_folder, const std::string& base_model,
                     const ExportOrder& order) {
   const Inputs inputs = inputs_of_adapter(adapter_folder, base_model, order.quantize);
-  const std::optional<OwnBase> own = OwnBase::of(adapter_folder);
-  if (own && base_model.empty() && order.quantize.empty()) require_own_base(inputs, *own);
   const Recipe& recipe = inputs.recipe;
   const Model& model = inputs.model;
   const AdapterWeights& adapter = inputs.adapter.value();

@@ -7,6 +7,7 @@
 #include <fmt/core.h>
 
 #include "app/adapter/adapter_config.hpp"
+#include "app/inputs/base_matrices.hpp"
 #include "app/terminal/stop_signals.hpp"
 #include "io/text/text.hpp"
 #include "io/weights/model_folder.hpp"
@@ -136,19 +137,21 @@ Inputs complete_inputs(Recipe recipe, OpenedModel opened, RecipeData data) {
   std::optional<PromptSet> prompt_set;
   if (recipe.generates) prompt_set = PromptSet::read(recipe, source, data);
   if (!recipe.trains && data.eval) data.train = std::exchange(data.eval, std::nullopt).value();
-  return {std::move(recipe),
-          std::move(source.path),
-          std::move(source.config),
-          std::move(source.model),
-          std::move(opened.weights),
-          std::move(adapter),
-          std::move(data.train),
-          std::move(data.eval),
-          std::move(prompt_set),
-          std::move(data.chat),
-          rows_by_label(data.label_names, trained_labels),
-          std::move(source.new_rows),
-          std::move(opened.notes)};
+  Inputs inputs{std::move(recipe),
+                std::move(source.path),
+                std::move(source.config),
+                std::move(source.model),
+                std::move(opened.weights),
+                std::move(adapter),
+                std::move(data.train),
+                std::move(data.eval),
+                std::move(prompt_set),
+                std::move(data.chat),
+                rows_by_label(data.label_names, trained_labels),
+                std::move(source.new_rows),
+                std::move(opened.notes)};
+  require_trained_base(inputs);
+  return inputs;
 }
 
 void read_or_draw(const Inputs& inputs, const TensorSpec& tensor, Index first,

@@ -9,8 +9,10 @@
 #include <utility>
 
 #include "app/adapter/adapter_config.hpp"
+#include "app/adapter/own_base.hpp"
 #include "io/chat/text_encoder.hpp"
 #include "io/text/text.hpp"
+#include "io/weights/hub_cache.hpp"
 #include "model/core/errors.hpp"
 
 namespace lockstep {
@@ -73,15 +75,28 @@ std::string find_adapter(const Options& options, Command command, const std::str
   return folder;
 }
 
+void choose_base(const OwnBase& own, ModelRecipe& model) {
+  const bool wants_source = model.quantizes == false;
+  if (!wants_source && model.model != own.source) return;
+  model.model = own.source;
+  model.revision = own.revision;
+  const std::string reason =
+      wants_source ? "--quantize is none" : "the adapter lacks its folder " + own.folder;
+  in_context(reason + ", so it takes the model that its base was made from",
+             [&] { find_model(own.source, own.revision); });
+}
+
 void adopt(const AdapterConfig& config, const std::string& adapter, const Options& options,
            ModelRecipe& model) {
   if (!options.has("task")) model.task = config.task;
+  model.accepts_other_base = model.model != adapter && model.quantizes.has_value();
   if (model.model != adapter) return;
   if (config.base_model.empty()) {
     throw InputError(fmt::format(
         "--model: {} is an adapter that names no base model; give it as --adapter", adapter));
   }
   model.model = config.base_model;
+  if (const std::optional<OwnBase> own = OwnBase::of(adapter)) choose_base(*own, model);
 }
 
 LoraSettings with_typed_settings(LoraSettings stored, const LoraSettings& typed,

@@ -17,6 +17,7 @@ struct ModelRecipe {
   std::vector<std::string> added_tokens;  ///< Spellings, in the order in which they get ids.
   std::optional<bool> quantizes;          ///< Until the model is read, it may be left open.
   bool has_quantized_source = false;      ///< The model's folder, or the base of its adapter.
+  bool accepts_other_base = false;        ///< Than the one that an adapter was trained on.
   Task task = Task::language_model;
   bool drops = false;
   std::optional<double> router_loss;

@@ -37,6 +37,11 @@ OTHER_WIDTHS = (
     "word_embed_proj_dim",
 )
 LOADERS = (peft.AutoPeftModelForCausalLM, transformers.AutoModelForCausalLM)
+CLASSIFIER_LOADERS = (
+    peft.AutoPeftModelForSequenceClassification,
+    transformers.AutoModelForSequenceClassification,
+)
+RECORDS = [{"input_ids": [5 + n, 9, 7 + n], "label": "xyz"[n % 3]} for n in range(6)]
 
 
 @pytest.fixture(autouse=True)
@@ -148,16 +153,12 @@ def test_a_classifier_has_its_labels(kind, tmp_path):
     config = wide_config(kind.split("-")[0], **labels)
     torch.manual_seed(0)
     CLASSIFIED[kind].from_config(config).save_pretrained(tmp_path / "source")
-    records = [{"input_ids": [5 + n, 9, 7 + n], "label": "xyz"[n % 3]} for n in range(6)]
     run = tmp_path / "run"
-    logged = logged_loss(tmp_path / "source", run, "--task=classify", rows=records)
+    logged = logged_loss(tmp_path / "source", run, "--task=classify", rows=RECORDS)
     lockstep(1, "export", run, "--out", tmp_path / "export")
     for adapter in (run / "model", tmp_path / "export"):
-        for loader in (
-            peft.AutoPeftModelForSequenceClassification,
-            transformers.AutoModelForSequenceClassification,
-        ):
-            found = test_exports.classified(adapter, records, loader)["loss"]
+        for loader in CLASSIFIER_LOADERS:
+            found = test_exports.classified(adapter, RECORDS, loader)["loss"]
             assert found == pytest.approx(logged, abs=1e-5)
         assert own_loss(adapter, tmp_path) == logged
 
@@ -202,13 +203,42 @@ def test_the_base_has_the_tensors_that_bitsandbytes_saves(tmp_path):
     torch.testing.assert_close(ours.state_dict(), wanted, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("family", ["llama", "mixtral"])
-def test_transformers_computes_in_the_runs_precision(family, tmp_path):
-    logged = logged_loss(source_of(family, tmp_path), tmp_path / "run", "--precision=bf16")
-    model = peft.AutoPeftModelForCausalLM.from_pretrained(tmp_path / "run/model")
-    assert model.dtype == torch.bfloat16
-    # 16-bit activations round otherwise in the two programs.
-    assert peer.evaluate(model, ROWS) == pytest.approx(logged, rel=2e-3)
+@pytest.mark.parametrize(
+    ("family", "dtype"),
+    [("llama", torch.bfloat16), ("mixtral", torch.bfloat16), ("gpt_neox", torch.float16)],
+    ids=str,
+)
+def test_after_a_bf16_run_transformers_computes_in_the_sources_type(family, dtype, tmp_path):
+    source = source_of(family, tmp_path, dtype)
+    logged = logged_loss(source, tmp_path / "run", "--precision=bf16", "--lora-tokens=7,9")
+    for loader in LOADERS:
+        model = loader.from_pretrained(tmp_path / "run/model")
+        assert model.dtype == dtype
+        # 16-bit activations round otherwise in the two programs.
+        assert peer.evaluate(model, ROWS) == pytest.approx(logged, rel=2e-3)
+
+
+@pytest.mark.parametrize("family", ["llama", "roberta"])
+@pytest.mark.parametrize("is_saved_so", [False, True])
+def test_a_classifiers_head_takes_the_type_of_a_bf16_base(family, is_saved_so, tmp_path):
+    kind, source = transformers.AutoModelForSequenceClassification, tmp_path / "source"
+    torch.manual_seed(0)
+    config = wide_config(family, id2label=dict(enumerate("xyz")), label2id={"x": 0, "y": 1, "z": 2})
+    kind.from_config(config, dtype=torch.bfloat16).save_pretrained(source)
+    if is_saved_so:
+        settings = transformers.BitsAndBytesConfig(
+            load_in_4bit=True,
+            bnb_4bit_quant_type="nf4",
+            llm_int8_skip_modules=["classifier", "score"],
+        )
+        model = kind.from_pretrained(source, quantization_config=settings)
+        model.save_pretrained(source := tmp_path / "saved")
+    options = ["--task=classify", "--precision=bf16"]
+    logged = logged_loss(source, tmp_path / "run", *options, rows=RECORDS)
+    for loader in CLASSIFIER_LOADERS:
+        found = test_exports.classified(tmp_path / "run/model", RECORDS, loader)["loss"]
+        # The loss itself is a bf16 number here.
+        assert found == pytest.approx(logged, rel=2e-2)
 
 
 def test_transformers_4_loads_it(tmp_path):

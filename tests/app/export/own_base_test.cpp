@@ -59,17 +59,21 @@ TEST_P(OwnBaseKinds, HasTheSameBytesFromEveryLayoutAndTrainsToTheSameBits) {
   succeed(1, qlora(named_base(out / "model"), scratch / "again") + recipe);
   EXPECT_EQ(logged_steps(scratch / "again"), logged_steps(out));
   succeed(1, {"export", out, "--model", source, "--out", scratch / "from-source"});
+  succeed(1,
+          {"export", out, "--merge", "--model", source, "--out", scratch / "merged-with-source"});
   remove_all(source);
   succeed(1, {"export", out, "--out", scratch / "from-checkpoint"});
   succeed(1, {"export", out / "model", "--out", scratch / "from-folder"});
   for (const char* name : {"from-source", "from-checkpoint", "from-folder"})
     EXPECT_TRUE(files_of_base(scratch / name) == base) << name;
   succeed(1, {"export", out, "--merge", "--out", scratch / "merged"});
+  EXPECT_TRUE(read_bytes(scratch / "merged/model.safetensors") ==
+              read_bytes(scratch / "merged-with-source/model.safetensors"));
 }
 
 INSTANTIATE_TEST_SUITE_P(Sources, OwnBaseKinds,
                          testing::Values(Kind{"llama", "bf16", "fp32"},
-                                         Kind{"llama", "bf16", "bf16"},
+                                         Kind{"gpt_neox", "fp16", "bf16"},
                                          Kind{"mixtral", "bf16", "bf16"},
                                          Kind{"mixtral", "fp32", "bf16"}));
 
@@ -93,6 +97,8 @@ TEST_F(OwnBaseRun, OfAnAdapterThatTrainsOnOutlivesTheEarlierOne) {
   EXPECT_TRUE(files_of_base(out / "model") == base);
   const Json logged = read_lines(out / "eval.jsonl").back()["loss"];
   EXPECT_EQ(evaluation_of(out / "model"), logged);
+  remove_all(named_base(out / "model"));
+  EXPECT_EQ(evaluation_of(out / "model"), logged);
 }
 
 TEST_F(OwnBaseRun, ThatWasLeftOutComesLaterFromTheSameWeightsOnly) {
@@ -103,15 +109,19 @@ TEST_F(OwnBaseRun, ThatWasLeftOutComesLaterFromTheSameWeightsOnly) {
 
   rename(source, scratch / "moved");
   const Words later{"export", out, "--out", scratch / "later"};
-  EXPECT_THAT(error_of(run(program() + later), 2), HasSubstr("--model"));
+  EXPECT_THAT(error_of(run(program() + later), 2), HasSubstr("the adapter lacks its folder base-"));
   rename(make_source("llama", "other", {}, {"--seed=5"}), source);
-  for (const Words& options : {Words{}, Words{"--merge"}}) {
-    EXPECT_THAT(error_of(run(program() + later + options), 2),
+  const Words merge = later + Words{"--merge", "--model", source};
+  for (const Words& command : {later, later + Words{"--merge"}, merge,
+                               Words{"eval", "--config", config, "--model", out / "model"}}) {
+    EXPECT_THAT(error_of(run(program() + command), 2),
                 HasSubstr("has other weights than the adapter was trained on"));
   }
   EXPECT_THAT(names_in(scratch / ""), testing::Not(testing::Contains(HasSubstr("later"))));
   succeed(1, later + Words{"--model", scratch / "moved"});
   EXPECT_TRUE(exists(named_base(scratch / "later") / "model.safetensors"));
+  remove_all(scratch / "later");
+  succeed(1, merge + Words{"--quantize=nf4"});
 }
 
 TEST_F(OwnBaseRun, ThatCannotBeWrittenDoesNotCostTheAdapter) {

@@ -93,7 +93,9 @@ TEST_F(NarrowState, AnAdapterIsUsedAndMergedOnTheBaseThatItWasTrainedOn) {
   EXPECT_NEAR(loss_of({"--model", scratch / "merged"}), logged, 1e-5);
   const Words on_source{"--model", fixture("tied"), "--adapter", out / "model"};
   EXPECT_EQ(loss_of(on_source), logged);
-  EXPECT_GT(std::abs(loss_of(on_source + Words{"--quantize=none"}) - logged), 1e-3);
+  const double unquantized = loss_of(on_source + Words{"--quantize=none"});
+  EXPECT_GT(std::abs(unquantized - logged), 1e-3);
+  EXPECT_EQ(loss_of({"--model", out / "model", "--quantize=none"}), unquantized);
 }
 
 TEST(StateBytes, OfAPlanAreThoseOfItsRecipe) {
