@@ -23,6 +23,7 @@ from runs import HERE, PROGRAM, Line, execute, parse_parts, write_rows
 
 STALL_TARGET = 0.10
 BANDWIDTH_TARGET = 0.70
+PAUSE_SECONDS = 3
 
 
 def timed_lines(command: list[str]) -> list[tuple[float, str]]:
@@ -74,12 +75,16 @@ class Bench:
         resuming = time_of(lines, "resumed after") - time_of(lines, "self-test: ")
         self.clear()
         disk = [bytes_per_second(self.folder / "plain", size, threads) for threads in (1, 4)]
+        # A save follows a time without writes, after which some drives are slower.
+        time.sleep(PAUSE_SECONDS)
+        rested = bytes_per_second(self.folder / "plain", size, 4)
         return {
             "bytes": size,
             "write": size / writing,
             "resume": size / resuming,
             "disk_write": max(write for write, _ in disk),
             "disk_resume": max(read for _, read in disk),
+            "rested_write": rested[0],
         }
 
     def bandwidth(self) -> Iterator[Line]:
@@ -96,6 +101,10 @@ class Bench:
                 "of_disk": spread(ratios),
                 "met": median(ratios) >= BANDWIDTH_TARGET,
             }
+        yield {
+            "disk_write_after_pause": spread([each["rested_write"] / 1e9 for each in rounds]),
+            "write_of_that": spread([each["write"] / each["rested_write"] for each in rounds]),
+        }
 
     def stall(self) -> Iterator[Line]:
         # A save starts in one step, is written during the next, and is published, and the one
