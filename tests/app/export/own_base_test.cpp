@@ -7,7 +7,7 @@ namespace {
 class OwnBaseRun : public ResumableRun {
  protected:
   /// With random weights, and rows that bitsandbytes can hold.
-  Path make_source(const std::string& family, const std::string& name, Json changes = {},
+  Path make_source(const std::string& family, const std::string& name, const Json& changes = {},
                    const Words& options = {}) const {
     Json settings = read_json_object(fixture("families") / family / "config.json");
     settings.update(Json{{"hidden_size", 64}, {"intermediate_size", 128}});
@@ -39,7 +39,7 @@ class OwnBaseRun : public ResumableRun {
     return files;
   }
 
-  Json evaluation_of(const Path& adapter) const {
+  static Json evaluation_of(const Path& adapter) {
     return succeed(1, {"eval", "--model", adapter, "--data", fixture("rows.jsonl")})
         .results()
         .back()["loss"];
