@@ -19,10 +19,15 @@ std::set<Command> commands_of(Section section) {
 
 const char* title_of(Section section) {
   constexpr std::array titles{
-      "",           "Recipe: what to compute (defaults in brackets)",
-      "Generation", "Layout: none of these changes a result; left out, each is chosen to fit",
-      "Output",     "Plan",
-      "Prepare",    "Verify",
+      "",
+      "Recipe: what to compute (defaults in brackets)",
+      "Generation",
+      "Post-training",
+      "Layout: none of these changes a result; left out, each is chosen to fit",
+      "Output",
+      "Plan",
+      "Prepare",
+      "Verify",
       "Export"};
   return titles.at(static_cast<std::size_t>(section));
 }
@@ -52,8 +57,8 @@ Option& Option::recorded_if(bool condition) {
   return *this;
 }
 
-Option& Option::omitted_at_default() {
-  is_omitted_at_default = true;
+Option& Option::omitted_at_default(bool condition) {
+  is_omitted_at_default = condition;
   return *this;
 }
 

@@ -11,7 +11,18 @@
 namespace lockstep {
 
 /// Where the help lists an option. It also decides which commands take it.
-enum class Section { general, recipe, generation, layout, run, plan, prepare, verify, exporting };
+enum class Section {
+  general,
+  recipe,
+  generation,
+  post_training,
+  layout,
+  run,
+  plan,
+  prepare,
+  verify,
+  exporting
+};
 
 const char* title_of(Section section);
 
@@ -51,7 +62,7 @@ struct Option {
   /// For an option that decides nothing in this recipe, or whose value ends up in another's.
   Option& recorded_if(bool condition);
   /// Only keeps `recipe.yaml` short. The resume check does not need it.
-  Option& omitted_at_default();
+  Option& omitted_at_default(bool condition = true);
   /// A resume compares the files' fingerprints, so they may move.
   Option& compared_by_contents();
   /// What runs did before this option existed, or before its default changed, if that is not

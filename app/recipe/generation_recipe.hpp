@@ -10,6 +10,7 @@ namespace lockstep {
 struct GenerationRecipe {
   bool only_generates = false;  ///< There are prompts, and no rows to take a loss on.
   bool generates = false;
+  bool samples_in_steps = false;  ///< The task trains on answers that these options shape.
   std::vector<std::string> typed_prompts;
   Sampling sampling;
   Index most_new_tokens = 0;

@@ -32,13 +32,17 @@ std::string spellings_as_yaml(const std::vector<std::string>& spellings) {
 
 }  // namespace
 
-void ModelRecipe::declare_model(OptionList& list) {
-  using namespace value_types;
-  ValueType<std::string> folder_or_name = text("DIR");
-  folder_or_name.to_yaml = [](const std::string& name) {
+ValueType<std::string> model_folder_or_name() {
+  ValueType<std::string> type = value_types::text("DIR");
+  type.to_yaml = [](const std::string& name) {
     return text_as_yaml(is_directory(Path(name)) ? absolute(Path(name)).string() : name);
   };
-  list.add("model", model, folder_or_name,
+  return type;
+}
+
+void ModelRecipe::declare_model(OptionList& list) {
+  using namespace value_types;
+  list.add("model", model, model_folder_or_name(),
            "Hugging Face folder, or the name of a model in the local hub cache")
       .required()
       .also_for(Command::export_model)
@@ -53,13 +57,20 @@ void ModelRecipe::declare_model(OptionList& list) {
   list.add("add-tokens", added_tokens,
            ValueType<std::vector<std::string>>{"A,...", parse_spellings, spellings_as_yaml},
            "New special tokens; their rows start from the mean of the others");
-  list.add("task", task, choice<Task>({{"lm", Task::language_model}, {"classify", Task::classify}}),
-           "Predict next tokens, or a label for each example")
+  list.add("task", task,
+           choice<Task>({{"lm", Task::language_model},
+                         {"classify", Task::classify},
+                         {"dpo", Task::dpo},
+                         {"reward", Task::reward},
+                         {"distill", Task::distill},
+                         {"grpo", Task::grpo}}),
+           "Predict next tokens or labels, or learn from preferences, a teacher or rewards")
       .by_default("lm")
       .omitted_at_default();
-  list.add("dropout", drops, boolean(), "Train with the dropout that config.json asks for")
+  list.add("dropout", drops, boolean(),
+           "Train with the dropout that config.json asks for (true for lm and classify)")
       .by_default("true")
-      .omitted_at_default();
+      .omitted_at_default(!is_post_training(task));
   list.add("router-loss", router_loss, real(Range::not_negative),
            "The weight of a mixture's balance loss (as transformers would apply from config.json)");
   list.add("scored-token", skips_padding, choice<bool>({{"unpadded", true}, {"last", false}}),

@@ -28,4 +28,7 @@ struct ModelRecipe {
   void settle_model(const Options& options, Command command);
 };
 
+/// A Hugging Face folder, or the name of a model in the local hub cache.
+ValueType<std::string> model_folder_or_name();
+
 }  // namespace lockstep

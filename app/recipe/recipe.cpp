@@ -24,6 +24,7 @@ void Recipe::declare(OptionList& list) {
   declare_data(list);
   declare_training(list);
   declare_generation(list);
+  declare_post_training(list);
 }
 
 Recipe Recipe::read(const Options& options, Command command) {
@@ -32,6 +33,7 @@ Recipe Recipe::read(const Options& options, Command command) {
   const Task typed_task = recipe.task;
   recipe.settle_model(options, command);
   recipe.settle_lora(options, command, recipe);
+  settle_post_training(options, command, recipe);
   recipe.settle_data(options, command, typed_task);
   recipe.settle_generation(options, command, recipe.task);
   recipe.settle_training(options);

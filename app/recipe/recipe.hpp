@@ -6,6 +6,7 @@
 #include "app/recipe/generation_recipe.hpp"
 #include "app/recipe/lora_recipe.hpp"
 #include "app/recipe/model_recipe.hpp"
+#include "app/recipe/post_training_recipe.hpp"
 #include "app/recipe/training_recipe.hpp"
 #include "io/text/json.hpp"
 #include "model/core/tensor_spec.hpp"
@@ -13,7 +14,12 @@
 namespace lockstep {
 
 /// What to compute. With one build on one kind of processor, it decides every bit of a run.
-struct Recipe : ModelRecipe, LoraRecipe, DataRecipe, TrainingRecipe, GenerationRecipe {
+struct Recipe : ModelRecipe,
+                LoraRecipe,
+                DataRecipe,
+                TrainingRecipe,
+                GenerationRecipe,
+                PostTrainingRecipe {
   void declare(OptionList& list);
   static const OptionList& declared() { return options_declared_by<Recipe>(); }
   /// Parses each option, and then applies the rules that relate them.

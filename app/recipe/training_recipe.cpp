@@ -37,7 +37,9 @@ void declare_steps(OptionList& list, TrainingRecipe& recipe) {
 void declare_schedule(OptionList& list, TrainingRecipe& recipe) {
   using namespace value_types;
   Schedule& schedule = recipe.schedule;
-  list.add("lr", schedule.peak, real(Range::not_negative), "Peak learning rate").by_default("5e-5");
+  list.add("lr", schedule.peak, real(Range::not_negative),
+           "Peak learning rate; 1e-6 for dpo and grpo, 1e-4 for reward")
+      .by_default("5e-5");
   list.add("lr-schedule", schedule.decay,
            choice<Decay>({{"constant", Decay::constant},
                           {"linear", Decay::linear},

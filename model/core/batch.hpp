@@ -23,7 +23,40 @@ struct BatchSize {
   bool has_equal_rows() const { return rows * longest_row == tokens; }
 };
 
-enum class Task { language_model, classify };
+enum class Task { language_model, classify, dpo, reward, distill, grpo };
+
+/// Whether its head scores a whole row, and predicts no tokens.
+inline bool has_classifier_head(Task task) {
+  return task == Task::classify || task == Task::reward;
+}
+
+inline bool is_post_training(Task task) {
+  return task != Task::language_model && task != Task::classify;
+}
+
+/// What the data says of its answers, and so what `MicroBatch::row_values` holds.
+enum class Feedback {
+  none,
+  pairs,   ///< A rejected row follows each chosen one. Both have the margin that is wanted.
+  labels,  ///< 1 for a desirable answer, and 0 for another.
+  scores
+};
+
+/// What a step finds out about a micro-batch before it trains on it, the same on every rank.
+struct Guidance {
+  /// Log-probabilities by target: the reference's, the policy's in the sampler, and those that a
+  /// policy gradient's ratio divides by. With none of the last, that ratio is 1.
+  std::vector<float> reference = {}, sampled = {}, before = {};
+  std::vector<double> advantages = {};  ///< By target.
+  /// By row, how many of its first targets are no part of an answer.
+  std::vector<std::int32_t> context_targets = {};
+  /// The objective's main loss and its plain cross-entropy are means over different counts. These
+  /// factors make up for that, beside the step's one divisor.
+  double main_weight = 1, text_weight = 0;
+  double baseline = 0;  ///< KTO's estimate of the policy's divergence from the reference.
+  /// Of rows that the step leaves out because they have no gradient. They still count in its mean.
+  Index absent_targets = 0;
+};
 
 /// Rows laid end to end. There is no padding: attention is told where each row starts. Each
 /// example of a packed row is a row here.
@@ -43,6 +76,8 @@ struct MicroBatch {
   /// It has the largest size of its data set, and its rows are equally long. That shape comes again
   /// and again, so a GPU compiles attention for it.
   bool is_full = false;
+  std::vector<float> row_values = {};  ///< See `Feedback`.
+  Guidance guidance = {};
 
   /// `labels` is aligned with `ids`: position i predicts label i + 1.
   void add_row(const Token* ids, const Token* labels, Index length, Index example = 0) {
@@ -84,6 +119,17 @@ struct MicroBatch {
     if (!first_lengths.empty()) one.first_lengths = {first_lengths[row]};
     one.dropout_key = dropout_key;
     return one;
+  }
+
+  /// By row, the number of its first target. It ends with the number of targets.
+  std::vector<Index> target_starts() const {
+    std::vector<Index> starts;
+    starts.reserve(row_starts.size());
+    for (const std::int32_t start : row_starts) {
+      starts.push_back(std::lower_bound(target_positions.begin(), target_positions.end(), start) -
+                       target_positions.begin());
+    }
+    return starts;
   }
 
   BatchSize size() const {
