@@ -134,6 +134,25 @@ void Model::split_groups(
   renumber(*head);
 }
 
+void Model::freeze(bool borrows) {
+  std::vector<GroupId> new_ids;
+  for (std::vector<TensorId>& group : std::exchange(groups, {})) {
+    const bool leaves = borrows && tensors[group.front()].frozen;
+    new_ids.push_back(leaves ? -1 : static_cast<GroupId>(groups.size()));
+    if (!leaves) groups.push_back(std::move(group));
+  }
+  for (TensorSpec& tensor : tensors) tensor.frozen = true;
+  const auto renumber = [&](Unit& user) {
+    std::vector<GroupId> kept;
+    for (const GroupId id : user.groups()) {
+      if (new_ids[id] >= 0) kept.push_back(new_ids[id]);
+    }
+    user.set_groups(std::move(kept));
+  };
+  for (const auto& layer : layers) renumber(*layer);
+  renumber(*head);
+}
+
 Index Model::parameter_count() const {
   Index count = 0;
   for (const TensorSpec& tensor : tensors) count += tensor.elements();

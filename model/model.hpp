@@ -78,6 +78,9 @@ struct Model {
 
   /// Divides each group, so that every part holds only tensors that are alike.
   void split_groups(const std::function<bool(const TensorSpec&, const TensorSpec&)>& are_alike);
+  /// Freezes every tensor. With `borrows`, the groups that were frozen before leave the model, and
+  /// its units must get those weights from elsewhere.
+  void freeze(bool borrows);
 
   /// Copies a micro-batch into `memory`, which needs `staging_bytes`, and derives its positions.
   DeviceBatch stage(const Compute& compute, const MicroBatch& batch, Carver memory) const;
@@ -102,6 +105,8 @@ struct ModelChoices {
   bool has_own_pooler = false;
   std::optional<double> balance_weight = {};  ///< Or else the config says.
   Slicing slicing = {};
+  PostTraining post = {};  ///< Unless its task is the model's, the model has the plain objective.
+  std::vector<Token> masked_tokens = {};  ///< They get no probability, beside the model's own such.
 };
 
 /// The part of a config that describes the language model: all of it, unless there are towers.

@@ -64,6 +64,10 @@ void declare_distillation(OptionList& list, PostTrainingRecipe& recipe) {
            "MiniLLM's weight on the loss of records that are plain text")
       .by_default("1")
       .recorded_if(post.is_minillm());
+  list.add("text-teacher-share", post.text_teacher_share, share,
+           "The share of that loss that is forward KL from the teacher, and not cross-entropy")
+      .by_default("0.5")
+      .recorded_if(post.is_minillm());
 }
 
 void declare_policy_gradient(OptionList& list, PostTrainingRecipe& recipe) {

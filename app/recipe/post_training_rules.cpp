@@ -75,7 +75,7 @@ class PostTrainingRules {
   void settle_distillation() {
     for (const char* name : {"teacher", "divergence", "on-policy"})
       require(name, is(Task::distill), "--task distill");
-    for (const char* name : {"discount", "text-weight"})
+    for (const char* name : {"discount", "text-weight", "text-teacher-share"})
       require(name, post_.is_minillm(), "--divergence minillm", "divergence");
     if (!is(Task::distill)) {
       recipe_.teacher.clear();

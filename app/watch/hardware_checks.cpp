@@ -114,8 +114,8 @@ void compare_weights(Job& job) {
                       weight_names(job));
   }
   const std::string change = world.make_together([&]() -> std::string {
-    if (const std::optional<TensorId> frozen = engine.changed_frozen_tensor()) {
-      return weight_names(job)(*frozen) + " has changed since it was loaded";
+    if (const std::optional<std::string> frozen = engine.changed_frozen_tensor()) {
+      return "the weight " + *frozen + " has changed since it was loaded";
     }
     return engine.masters_are_intact() ? "" : "master weights have changed since the last update";
   });

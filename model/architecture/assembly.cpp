@@ -3,6 +3,7 @@
 #include "model/architecture/architecture.hpp"
 
 #include <cmath>
+#include <set>
 #include <stdexcept>
 #include <utility>
 
@@ -88,10 +89,16 @@ class Assembly {
   }
 
   void mask_dummy_tokens(HeadParts& parts) {
+    std::set<Token> masked(choices_.masked_tokens.begin(), choices_.masked_tokens.end());
     for (const auto& [first, last] : of_.dummy_tokens) {
-      const Index end = std::min<Index>(last + 1, of_.vocabulary);
-      if (first < end) parts.masked.emplace_back(first, end - first);
-      for (Token token = first; token < end; ++token) model_.forbidden_targets.push_back(token);
+      for (Token token = first; token <= last && token < of_.vocabulary; ++token)
+        masked.insert(token);
+    }
+    for (const Token token : masked) {
+      if (token >= of_.vocabulary) break;
+      if (!masked.contains(token - 1)) parts.masked.emplace_back(token, 0);
+      ++parts.masked.back().second;
+      model_.forbidden_targets.push_back(token);
     }
   }
 
@@ -127,7 +134,7 @@ class Assembly {
     }
     if (of_.is_encoder()) parts.activation = {Activation::tanh};
 
-    const bool classifies = choices_.task == Task::classify;
+    const bool classifies = has_classifier_head(choices_.task);
     if (classifies) {
       parts.dropout = make_.dropout(of_.classifier_dropout);
       parts.projection =
@@ -164,10 +171,16 @@ class Assembly {
   std::vector<GroupId> token_groups_;
 };
 
+std::unique_ptr<Objective> objective_for(const ModelChoices& choices, Index vocabulary) {
+  if (is_post_training(choices.post.task)) return post_training_objective(choices.post);
+  if (has_classifier_head(choices.task)) return label_objective(choices.labels);
+  return next_token_objective(vocabulary);
+}
+
 }  // namespace
 
 Model assemble(const Architecture& architecture, const ModelChoices& choices) {
-  const bool classifies = choices.task == Task::classify;
+  const bool classifies = has_classifier_head(choices.task);
   Model model{architecture.hidden, architecture.vocabulary, architecture.max_positions,
               architecture.rotaries};
   model.file_form = architecture.file_form;
@@ -179,11 +192,10 @@ Model assemble(const Architecture& architecture, const ModelChoices& choices) {
   model.has_known_class = !classifies || architecture.has_known_classifier;
   model.has_type_table = !architecture.names.token_types.empty();
   model.has_token_types = model.has_type_table && architecture.tells_texts_apart;
-  // transformers' classifiers have no balance loss.
-  model.balance_weight =
-      choices.balance_weight.value_or(classifies ? 0 : architecture.balance_weight);
-  model.objective =
-      classifies ? label_objective(choices.labels) : next_token_objective(model.vocabulary);
+  // transformers' classifiers have no balance loss, and it would hide a first loss of ln 2.
+  model.balance_weight = choices.balance_weight.value_or(
+      choices.task == Task::language_model ? architecture.balance_weight : 0);
+  model.objective = objective_for(choices, model.vocabulary);
   model.classifies_by_last_token = classifies && !architecture.is_encoder();
   Assembly(model, architecture, choices).run();
   if (!model.routing && choices.balance_weight > 0.0) {

@@ -63,14 +63,15 @@ void check_class(const Config& config, const Architecture& architecture, Task ta
   } else {
     classes.push_back(architecture.language_model);
   }
-  if (task == Task::classify) classes.push_back(architecture.classifier);
+  if (has_classifier_head(task)) classes.push_back(architecture.classifier);
   for (std::string& name : classes) name.insert(0, architecture.family);
   for (const std::string& name : config.texts("architectures")) {
     if (std::ranges::count(classes, name) > 0) continue;
     config.reject(
         "architectures",
-        fmt::format("one of {}{}", fmt::join(classes, ", "),
-                    task == Task::classify ? "" : " (a classifier needs --task classify)"));
+        fmt::format(
+            "one of {}{}", fmt::join(classes, ", "),
+            has_classifier_head(task) ? "" : " (a classifier needs --task classify or reward)"));
   }
 }
 
@@ -111,7 +112,7 @@ FileForm file_form_of(const nlohmann::json& config) {
 Model build_model(const nlohmann::json& config, const ModelChoices& choices) {
   const Config fields(config);
   const Architecture architecture = read_architecture(fields);
-  if (architecture.is_encoder() && choices.task != Task::classify) {
+  if (architecture.is_encoder() && !has_classifier_head(choices.task)) {
     throw InputError(
         fmt::format("{} is an encoder, which predicts no next token; give --task classify",
                     architecture.family));

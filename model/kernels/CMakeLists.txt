@@ -52,7 +52,7 @@ else()
   target_sources(lockstep_kernels PRIVATE
     cpu/cpu.cpp cpu/linear.cpp cpu/elementwise.cpp cpu/rowwise.cpp cpu/attention.cpp
     cpu/cached_attention.cpp cpu/convolution.cpp cpu/delta_rule.cpp cpu/onednn.cpp
-    cpu/nf4.cpp cpu/optimizer.cpp cpu/routing.cpp)
+    cpu/divergence.cpp cpu/nf4.cpp cpu/optimizer.cpp cpu/routing.cpp)
   target_link_libraries(lockstep_kernels PRIVATE lockstep_onednn OpenMP::OpenMP_CXX)
   lockstep_vectorised(lockstep_kernels)
   if(LOCKSTEP_SANITIZE MATCHES address)

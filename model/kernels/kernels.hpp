@@ -12,6 +12,7 @@
 #include "model/core/nf4.hpp"
 #include "model/kernels/activation.hpp"
 #include "model/kernels/attention.hpp"
+#include "model/kernels/divergence.hpp"
 #include "model/kernels/dropout.hpp"
 #include "model/kernels/recurrence.hpp"
 #include "model/kernels/routing.hpp"
@@ -212,6 +213,7 @@ struct Kernels {
   /// logits are overwritten, and `gradient` may be the same matrix.
   void (*cross_entropy)(const ExecSpace&, Matrix logits, const Token* targets, float scale,
                         float* losses, Matrix gradient);
+  void (*divergence)(const ExecSpace&, const LogitDivergence&);
 
   // The rest must give the bits of their twins on the host.
   void (*decode_nf4)(const ExecSpace&, const Nf4Decoding&);

@@ -38,7 +38,7 @@ class NextTokenObjective : public CrossEntropyObjective {
 
   std::vector<double> score(const HeadPass& at) const override {
     back_propagate(at, 0, {});
-    return {sum_of_losses(at.pass.space, at.losses, at.pass.batch.targets)};
+    return step_scores(at);
   }
 
   void add_scores(const MicroBatch& batch, std::span<const double> scores,
@@ -106,10 +106,10 @@ std::unique_ptr<Objective> label_objective(Index labels) {
   return std::make_unique<LabelObjective>(labels);
 }
 
-double sum_of_losses(const ExecSpace& space, const float* losses, Index targets) {
-  std::vector<float> on_host(targets);
-  download(space, losses, on_host);
-  return std::accumulate(on_host.begin(), on_host.end(), 0.0);
+std::vector<double> Objective::step_scores(const HeadPass& at) const {
+  std::vector<float> losses(at.pass.batch.targets);
+  download(at.pass.space, at.losses, losses);
+  return {std::accumulate(losses.begin(), losses.end(), 0.0)};
 }
 
 }  // namespace lockstep

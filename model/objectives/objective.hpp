@@ -4,6 +4,7 @@
 #include <span>
 
 #include "model/objectives/metrics.hpp"
+#include "model/objectives/post_training.hpp"
 #include "model/units/unit.hpp"
 
 namespace lockstep {
@@ -13,7 +14,9 @@ struct HeadPass {
   const Head& head;
   Pass pass;
   Matrix input;
-  float* losses;  ///< Device memory for a number per token.
+  float* losses;  ///< Device memory for the objective's `floats_per_target`.
+  const MicroBatch& batch;
+  const HeadPass* teacher = nullptr;  ///< The same micro-batch, if the objective needs it.
 };
 
 /// What turns a head's outputs into a loss and metrics. It sees one micro-batch at a time, on one
@@ -27,6 +30,16 @@ class Objective {
   /// Writes a loss for each target. Back-propagates `weight` times their sum into `gradient` and
   /// into the head's weights.
   virtual void back_propagate(const HeadPass& at, float weight, const Matrix& gradient) const = 0;
+  virtual Index floats_per_target() const { return 1; }
+  virtual bool needs_teacher() const { return false; }
+
+  /// What all ranks learn of a micro-batch after `back_propagate`. The first is its summed loss,
+  /// with `neutral_loss` taken off each term, so that a mean of neutral losses is exact.
+  virtual Index step_score_count() const { return 1; }
+  virtual std::vector<double> step_scores(const HeadPass& at) const;
+  virtual double neutral_loss() const { return 0; }
+  /// The metrics of a step, if it has more than its loss.
+  virtual void add_step_scores(std::span<const double> /*scores*/, Tally& /*tally*/) const {}
 
   /// Evaluation has two halves. One rank `score`s a micro-batch, as `score_count` numbers. Every
   /// rank then gets those of all micro-batches, and adds them to a tally in order.
@@ -48,7 +61,16 @@ std::unique_ptr<Objective> next_token_objective(Index vocabulary);
 /// The cross-entropy of each row's label. Evaluation also counts hits.
 std::unique_ptr<Objective> label_objective(Index labels);
 
-/// In the order of the targets, once the kernels have written them.
-double sum_of_losses(const ExecSpace& space, const float* losses, Index targets);
+/// That of the settings' task.
+std::unique_ptr<Objective> post_training_objective(const PostTraining& settings);
+/// These two only score, with a number for each target: its log-probability, or the one output of
+/// a classifier.
+std::unique_ptr<Objective> log_probability_objective(double temperature);
+std::unique_ptr<Objective> output_objective();
+
+/// `Kernels::cross_entropy` of the logits over a temperature. Samplers, policies and references all
+/// take their log-probabilities from it.
+void cross_entropy_at(const Compute& compute, double temperature, const Matrix& logits,
+                      const Token* targets, float weight, float* losses, const Matrix& gradient);
 
 }  // namespace lockstep

@@ -18,8 +18,9 @@ struct PostTraining {
   double desirable_weight = 1, undesirable_weight = 1;
 
   DistillationLoss divergence = DistillationLoss::forward;
-  double discount = 1;     ///< Of MiniLLM's later rewards.
-  double text_weight = 1;  ///< Of MiniLLM's loss on plain text.
+  double discount = 1;            ///< Of MiniLLM's later rewards.
+  double text_weight = 1;         ///< Of MiniLLM's loss on plain text.
+  double text_teacher_share = 0;  ///< Of that loss, which is forward KL and not cross-entropy.
 
   double clip_range = 0;   ///< Of a sampled token's ratio of probabilities.
   double temperature = 1;  ///< Of GRPO's policy and reference.

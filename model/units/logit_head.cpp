@@ -186,4 +186,10 @@ Matrix LogitHead::logits(Pass pass, const Matrix& input) const {
   return chunk.memory().logits;
 }
 
+Matrix LogitHead::chunk_logits(Pass pass, const Matrix& input, Index first, Index count) const {
+  const TargetChunk chunk(pass, parts_, first, count, pass.product_type());
+  chunk.forward(input);
+  return chunk.memory().logits;
+}
+
 }  // namespace lockstep

@@ -37,6 +37,7 @@ class LogitHead : public Head {
   void apply_loss(Pass pass, const Matrix& input, const Loss& loss,
                   const Matrix& gradient) const override;
   Matrix logits(Pass pass, const Matrix& input) const override;
+  Matrix chunk_logits(Pass pass, const Matrix& input, Index first, Index count) const override;
 
  private:
   HeadParts parts_;

@@ -72,6 +72,8 @@ class Head : public Unit {
   /// A row of fp32 logits for each of up to `most_logit_rows` targets, in the pass's scratch
   /// memory.
   virtual Matrix logits(Pass pass, const Matrix& input) const = 0;
+  /// Likewise, but as `apply_loss` hands them out, for a chunk that it could have.
+  virtual Matrix chunk_logits(Pass pass, const Matrix& input, Index first, Index count) const = 0;
   static constexpr Index most_logit_rows = 256;
 };
 

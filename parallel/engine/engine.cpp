@@ -46,7 +46,25 @@ Engine::Engine(const Workload& work, const Placement& placement, int ranks, cons
         optimizer_.emplace(rank_, weights_, gradients_.emplace(rank_, waves_.room_for_totals()));
     transfer_.emplace(rank_, weights_, optimizer);
   }
+  for (const FrozenWork& other : work.frozen) add_frozen_model(other);
   rank_.arena.seal(machine == nullptr ? "" : machine->offload_folder);
+}
+
+void Engine::add_frozen_model(const FrozenWork& work) {
+  Footprint before = footprint();
+  FrozenModel& added = frozen_.emplace_back(work, rank_, weights_, waves_.scratch());
+  if (work.role == ModelRole::teacher) waves_.set_teacher(added.waves);
+  Footprint after = footprint();
+  for (const Tier tier : all_tiers) {
+    rank_.arena.rebook(tier, "weights", fmt::format("{} weights", name_of(work.role)),
+                       after[tier]["weights"] - before[tier]["weights"]);
+  }
+}
+
+FrozenModel& Engine::frozen(ModelRole role) {
+  const auto found = std::ranges::find(frozen_, role, &FrozenModel::role);
+  if (found == frozen_.end()) throw std::logic_error("the workload has no such frozen model");
+  return *found;
 }
 
 std::string Engine::describe_disk() {
@@ -66,6 +84,13 @@ void Engine::load_frozen(const TensorSource& source, const Nf4Source& quantised)
   rank_.machine().topology.world.together(
       [&] { weights_.load(source, quantised, Groups::frozen); });
   publish_weights(Groups::frozen);
+}
+
+void Engine::load(ModelRole role, const TensorSource& source, const Nf4Source& quantised) {
+  FrozenModel& model = frozen(role);
+  rank_.machine().topology.world.together([&] { model.weights.load(source, quantised); });
+  for (const GroupId group : model.rank.groups(Groups::all)) model.weights.publish(group, Event());
+  rank_.meet();
 }
 
 void Engine::restore(const StateSource& source, Index updates, std::uint64_t digest) {
@@ -112,8 +137,15 @@ StepResult Engine::compute_gradients(std::span<const MicroBatch> batches, double
   }
 
   StepResult result{.targets = targets_in(batches)};
-  result.loss = std::accumulate(trained.losses.begin(), trained.losses.end(), 0.0) / divisor;
-  result.summed_losses = std::move(trained.losses);
+  const Objective& objective = *rank_.model.objective;
+  const Index count = objective.step_score_count();
+  for (std::span rest(trained.scores); !rest.empty(); rest = rest.subspan(count)) {
+    result.summed_losses.push_back(rest.front());
+    objective.add_step_scores(rest.first(count), result.metrics);
+  }
+  const std::vector<double>& losses = result.summed_losses;
+  result.loss =
+      std::accumulate(losses.begin(), losses.end(), 0.0) / divisor + objective.neutral_loss();
   if (const std::vector<double>& each = trained.balance_losses; !each.empty()) {
     result.balance_loss =
         std::accumulate(each.begin(), each.end(), 0.0) / static_cast<double>(each.size());
@@ -154,6 +186,16 @@ bool Engine::masters_are_intact() {
   return std::reduce(hashes.begin(), hashes.end()) == optimizer_.value().finish_update();
 }
 
+std::optional<std::string> Engine::changed_frozen_tensor() {
+  if (const std::optional<TensorId> own = weights_.changed_frozen_tensor())
+    return rank_.model.tensors[*own].name;
+  for (FrozenModel& model : frozen_) {
+    if (const std::optional<TensorId> id = model.weights.changed_frozen_tensor())
+      return fmt::format("{} of the {}", model.rank.model.tensors[*id].name, name_of(model.role));
+  }
+  return std::nullopt;
+}
+
 std::vector<Reading> Engine::probe(std::span<const MicroBatch> step, const MicroBatch* own,
                                    double loss_scale, bool sums_gradients) {
   GradientStore& gradients = gradients_.value();
@@ -170,7 +212,7 @@ void Engine::evaluate(std::span<const MicroBatch> batches, Tally& tally,
                       std::span<Tally* const> subtotals) {
   require_no_gradients();
   const Objective& objective = *rank_.model.objective;
-  const std::vector<double> all = waves_.evaluate(batches);
+  const std::vector<double> all = waves_.evaluate(batches, objective);
   std::span<const double> scores = all;
   for (std::size_t number = 0; number < batches.size(); ++number) {
     const MicroBatch& batch = batches[number];
@@ -185,6 +227,21 @@ void Engine::evaluate(std::span<const MicroBatch> batches, Tally& tally,
   }
 }
 
+std::vector<std::vector<float>> Engine::score_targets(ModelRole role,
+                                                      std::span<const MicroBatch> batches,
+                                                      const Objective& objective) {
+  require_no_gradients();
+  WaveRunner& waves = role == ModelRole::policy ? waves_ : frozen(role).waves;
+  const std::vector<double> all = waves.evaluate(batches, objective);
+  std::vector<std::vector<float>> by_batch;
+  by_batch.reserve(batches.size());
+  for (auto next = all.begin(); const MicroBatch& batch : batches) {
+    by_batch.emplace_back(next, next + batch.targets());
+    next += batch.targets();
+  }
+  return by_batch;
+}
+
 std::vector<float> Engine::infer(const MicroBatch* batch) {
   require_no_gradients();
   return waves_.infer(batch);
@@ -195,6 +252,13 @@ StepTraffic Engine::count_traffic(Index micro_batches, BatchSize size) {
   // The first forward pass may take over a part of the update before it.
   if (optimizer_) step.update = rank_.traffic_of([&] { optimizer_.value().start_update(0, 0); });
   step.waves = waves_.count_traffic(micro_batches, size);
+  for (FrozenModel& model : frozen_) {
+    const std::vector<StepTraffic::Waves> own = model.waves.count_traffic(micro_batches, size);
+    for (std::size_t i = 0; i < own.size(); ++i) {
+      step.waves[i].forward.add(own[i].forward);
+      step.waves[i].forward.add(own[i].backward);
+    }
+  }
   return step;
 }
 

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <deque>
 #include <optional>
 #include <span>
 
+#include "parallel/engine/frozen_model.hpp"
 #include "parallel/engine/optimizer.hpp"
 #include "parallel/engine/state_transfer.hpp"
 #include "parallel/engine/wave_runner.hpp"
@@ -20,6 +22,7 @@ struct StepResult {
   std::vector<double> summed_losses = {};  ///< By micro-batch.
   double balance_loss = 0;                 ///< Before its weight.
   ExpertLoads expert_loads = {};
+  Tally metrics = {};  ///< Those that the objective has for a step.
 
   bool allows_update() const { return targets > 0 && !overflow; }
 };
@@ -38,6 +41,8 @@ class Engine {
   void load(const TensorSource& source, const Nf4Source& quantised = {});
   /// What `restore` leaves out.
   void load_frozen(const TensorSource& source, const Nf4Source& quantised = {});
+  /// One of the workload's frozen models.
+  void load(ModelRole role, const TensorSource& source, const Nf4Source& quantised = {});
   /// All tensors that are not frozen.
   void save(
       const TensorSink& sink, const std::function<void()>& between_groups = [] {}) {
@@ -80,7 +85,8 @@ class Engine {
   std::vector<std::uint64_t> weight_hashes() { return weights_.weight_hashes(); }
   /// Whether its master weights are still what the last update wrote.
   bool masters_are_intact();
-  std::optional<TensorId> changed_frozen_tensor() { return weights_.changed_frozen_tensor(); }
+  /// The name of one, in any model, that is no longer what was loaded.
+  std::optional<std::string> changed_frozen_tensor();
 
   /// Sends this rank's `own` micro-batch, if it has one, through both passes as a part of `step`,
   /// and changes nothing.
@@ -92,6 +98,10 @@ class Engine {
   void evaluate(std::span<const MicroBatch> batches, Tally& tally,
                 std::span<Tally* const> subtotals = {});
 
+  /// By micro-batch, the scores of an objective that has one for each target. The last update must
+  /// be complete.
+  std::vector<std::vector<float>> score_targets(ModelRole role, std::span<const MicroBatch> batches,
+                                                const Objective& objective);
   /// The logits of each target of this rank's own `batch`, a row after another. A rank with none
   /// only joins the collectives. Layers keep their keys and values in the workload's cache.
   std::vector<float> infer(const MicroBatch* batch);
@@ -112,6 +122,8 @@ class Engine {
  private:
   Engine(const Workload& work, const Placement& placement, int ranks, const Machine* machine);
 
+  void add_frozen_model(const FrozenWork& work);
+  FrozenModel& frozen(ModelRole role);
   void publish_weights(Groups which);
   /// Rounded totals may lie where a forward pass writes.
   void require_no_gradients() const;
@@ -122,6 +134,7 @@ class Engine {
   std::optional<Optimizer> optimizer_;
   std::optional<StateTransfer> transfer_;
   WaveRunner waves_;
+  std::deque<FrozenModel> frozen_;
   /// Of gradients that await their update.
   std::optional<double> pending_norm_;
   /// This rank's part of the digest until the first update.

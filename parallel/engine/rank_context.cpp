@@ -35,18 +35,39 @@ std::optional<Stress> stress_of_rank(std::optional<Stress> stress, const Machine
 
 }  // namespace
 
+RankContext::Means::Means(const Placement& placement, const Machine* given)
+    : arena(given == nullptr ? Arena()
+                             : Arena(given->space, given->budgets, placement.stress.has_value())),
+      copies(arena, stress_of_rank(placement.stress, given)),
+      collectives(copies.next_stress()) {
+  if (given != nullptr) machine.emplace(*given).kernels.prepare(given->space);
+}
+
 RankContext::RankContext(Workload given_work, const Placement& given_placement, int given_ranks,
                          const Machine* machine)
-    : work(std::move(given_work)),
+    : means_(std::make_shared<Means>(given_placement, machine)),
+      work(std::move(given_work)),
       model(work.model),
       placement(given_placement),
       ranks(given_ranks),
-      arena(machine == nullptr
-                ? Arena()
-                : Arena(machine->space, machine->budgets, placement.stress.has_value())),
-      copies(arena, stress_of_rank(placement.stress, machine)),
-      collectives_(copies.next_stress()) {
-  if (machine != nullptr) machine_.emplace(*machine).kernels.prepare(machine->space);
+      arena(means_->arena),
+      copies(means_->copies) {
+  lay_out_groups();
+}
+
+RankContext::RankContext(Workload given_work, const Placement& given_placement,
+                         const RankContext& host)
+    : means_(host.means_),
+      work(std::move(given_work)),
+      model(work.model),
+      placement(given_placement),
+      ranks(host.ranks),
+      arena(means_->arena),
+      copies(means_->copies) {
+  lay_out_groups();
+}
+
+void RankContext::lay_out_groups() {
   std::vector<std::optional<ShardMap::Owners>> owners(model.groups.size());
   for (const auto& layer : model.layers) {
     const auto* slice = dynamic_cast<const ExpertSlice*>(layer.get());
@@ -63,7 +84,7 @@ RankContext::RankContext(Workload given_work, const Placement& given_placement, 
     storage.push_back(GroupStorage::of(work, id, is_compact && !stays_on_device(id)));
     const bool is_trained = work.trains() && !is_frozen(model, id);
     states.push_back(is_trained ? work.optimization.value().states_of(first_tensor(id)) : States{});
-    if (machine != nullptr) require_one_kind(*this, id);
+    if (means_->machine) require_one_kind(*this, id);
     maps.emplace_back(model.tensors, model.groups[id], placement.shard_size, block_size,
                       blocks_in_whole_pages(id), owners[id]);
     among_.push_back(owners[id] ? Among::co_owners : Among::shards);
@@ -197,20 +218,20 @@ void RankContext::exchange(const char* name, std::function<void()> collective,
 }
 
 Event RankContext::submit(const char* name, std::function<void()> collective, const Event& after) {
-  if (!machine_) return {};
+  if (!means_->machine) return {};
   const auto watched = [name, run = std::move(collective)] {
     const InCollective watch(name);
     const Busy busy(Spent::collectives, name);
     run();
   };
-  return collectives_.submit(arena.after_kernels(watched), after);
+  return means_->collectives.submit(arena.after_kernels(watched), after);
 }
 
 Event RankContext::gather_shards(GroupId group, const Extent& whole, const Event& after) {
   return start(
       "the gather of weights",
-      [this, group, whole] {
-        machine().collectives.gather_shards(whole.as<std::byte>(), among(group));
+      [&means = *means_, ranks_of_group = among(group), whole] {
+        means.machine.value().collectives.gather_shards(whole.as<std::byte>(), ranks_of_group);
       },
       exchange_of(group, whole), after);
 }
@@ -218,8 +239,8 @@ Event RankContext::gather_shards(GroupId group, const Extent& whole, const Event
 Event RankContext::sum_into_shard(GroupId group, const Extent& whole, const Event& after) {
   return start(
       "the reduce-scatter of gradients",
-      [this, group, whole] {
-        machine().collectives.sum_into_shard(whole.as<Fixed>(), among(group));
+      [&means = *means_, ranks_of_group = among(group), whole] {
+        means.machine.value().collectives.sum_into_shard(whole.as<Fixed>(), ranks_of_group);
       },
       exchange_of(group, whole), after);
 }
@@ -229,7 +250,9 @@ Event RankContext::sum_replicas(const Extent& shard, const Event& after) {
   const Index bytes = 2 * shard.bytes * (replicas - 1) / replicas;
   return start(
       "the all-reduce of gradients",
-      [this, shard] { machine().collectives.sum_replicas(shard.as<Fixed>()); },
+      [&means = *means_, shard] {
+        means.machine.value().collectives.sum_replicas(shard.as<Fixed>());
+      },
       {.sent = bytes, .sent_to_replicas = bytes, .messages = 2 * (replicas - 1)}, after);
 }
 
@@ -242,11 +265,11 @@ Traffic RankContext::traffic_of(const std::function<void()>& action) const {
 }
 
 void RankContext::wait(const Event& event, Awaited what) const {
-  if (machine_) machine_->waits.wait(event, what);
+  if (means_->machine) machine().waits.wait(event, what);
 }
 
 void RankContext::meet() {
-  wait(collectives_.end(), Awaited::ranks);
+  wait(means_->collectives.end(), Awaited::ranks);
   machine().topology.world.together([&] {
     if (const std::exception_ptr fault = copies.fault()) std::rethrow_exception(fault);
   });

@@ -37,9 +37,24 @@ enum class Groups { all, trained, frozen };
 /// What the parts of one rank's engine share. With no machine it is a dry run of rank 0, in which
 /// memory and transfers are counted and nothing else happens.
 class RankContext {
+  /// What all models of an engine share. Tasks on the stream use nothing else of a context.
+  struct Means {
+    Means(const Placement& placement, const Machine* given);
+
+    std::optional<Machine> machine;
+    Arena arena;
+    CopyEngine copies;
+    Stream collectives;
+  };
+  std::shared_ptr<Means> means_;
+
  public:
   RankContext(Workload given_work, const Placement& given_placement, int given_ranks,
               const Machine* machine);
+  /// For a further model in the engine of `host`.
+  RankContext(Workload given_work, const Placement& given_placement, const RankContext& host);
+  RankContext(const RankContext&) = delete;
+  RankContext& operator=(const RankContext&) = delete;
 
   const Workload work;
   const Model& model;
@@ -48,22 +63,22 @@ class RankContext {
   std::vector<GroupStorage> storage;  ///< By GroupId.
   std::vector<States> states;         ///< By GroupId; none for a group that is not trained.
   std::vector<ShardMap> maps;         ///< By GroupId.
-  Arena arena;
-  CopyEngine copies;
+  Arena& arena;
+  CopyEngine& copies;
 
-  const Machine& machine() const { return machine_.value(); }
+  const Machine& machine() const { return means_->machine.value(); }
   Compute compute() const { return {work.arithmetic(), machine().space, machine().kernels}; }
   /// False in a dry run, and after a fault, when the rank only keeps up with the collectives.
-  bool computes() const { return machine_ && !copies.fault(); }
+  bool computes() const { return means_->machine && !copies.fault(); }
 
   /// Empty in a dry run.
   std::optional<Region> region(const char* name, int number = -1) const {
-    if (!machine_) return std::nullopt;
+    if (!means_->machine) return std::nullopt;
     return std::optional<Region>(std::in_place, name, number);
   }
 
   int group_count() const { return static_cast<int>(maps.size()); }
-  int shard() const { return machine_ ? machine_->topology.shard.rank() : 0; }
+  int shard() const { return means_->machine ? machine().topology.shard.rank() : 0; }
   /// The shards that a rank needs at once to compute with a group. They are all, unless it is a
   /// group of experts that stay put. Its stores call these the whole.
   Among among(GroupId group) const { return among_[group]; }
@@ -124,6 +139,7 @@ class RankContext {
   void meet();
 
  private:
+  void lay_out_groups();
   void find_users();
   Index blocks_in_whole_pages(GroupId group) const;
   Event start(const char* name, std::function<void()> collective, Traffic moved,
@@ -135,8 +151,6 @@ class RankContext {
   std::vector<Among> among_;
   std::vector<int> users_;
   std::vector<bool> stays_;
-  std::optional<Machine> machine_;
-  Stream collectives_;
 };
 
 }  // namespace lockstep

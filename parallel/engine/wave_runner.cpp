@@ -31,7 +31,7 @@ int first_trained_unit(const RankContext& rank) {
 }  // namespace
 
 WaveRunner::WaveRunner(RankContext& rank, WeightStore& weights,
-                       std::optional<GradientStore>& gradients)
+                       std::optional<GradientStore>& gradients, const Extent& spare_scratch)
     : rank_(rank),
       weights_(weights),
       gradients_(gradients),
@@ -55,16 +55,17 @@ WaveRunner::WaveRunner(RankContext& rank, WeightStore& weights,
     const MemoryNeed need = model.unit(unit).memory_need(work.largest, work.arithmetic());
     scratch_bytes = std::max(scratch_bytes, need.scratch);
   }
-  scratch_ = allocate(scratch_bytes);
+  scratch_ = spare_scratch.bytes >= scratch_bytes ? spare_scratch : allocate(scratch_bytes);
   const Extent terms =
       rank_.arena.allocate(Tier::device, "gradient terms", term_passes_.held_bytes(placement));
   held_terms_ = {terms.data(), terms.bytes};
 
   const Index gradient_bytes = work.trains() ? std::ranges::max(input_bytes(work, stages_)) : 0;
   const Index shared_bytes = work.largest.tokens * model.shared_columns * Index{sizeof(float)};
+  const Index loss_bytes =
+      work.largest.tokens * model.objective->floats_per_target() * Index{sizeof(float)};
   for (Index lane = 0; lane < placement.wave; ++lane) {
-    lanes_.push_back({lane, allocate(model.staging_bytes(work.largest)),
-                      allocate(work.largest.tokens * Index{sizeof(float)}),
+    lanes_.push_back({lane, allocate(model.staging_bytes(work.largest)), allocate(loss_bytes),
                       allocate(gradient_bytes), allocate(shared_bytes),
                       allocate(work.trains() ? shared_bytes : 0)});
   }
@@ -79,6 +80,7 @@ void WaveRunner::stage(Lane& lane, const MicroBatch& batch) {
   if (batch.size().tokens > rank_.work.largest.tokens)
     throw std::logic_error("a micro-batch is larger than was planned");
   lane.batch = rank_.model.stage(rank_.compute(), batch, lane.staging.carver());
+  lane.on_host = &batch;
   routings_.begin(lane.number, lane.batch.size.tokens);
 }
 
@@ -109,44 +111,48 @@ std::vector<double> WaveRunner::shared(std::vector<double> values) {
 TrainedBatches WaveRunner::train(std::span<const MicroBatch> batches, LossWeights loss_weights,
                                  const std::function<void()>& after_first_forward) {
   const bool routes = rank_.model.routing.has_value();
-  std::vector<double> losses(batches.size());
+  const Objective& objective = *rank_.model.objective;
+  std::vector<double> scores(batches.size() * objective.step_score_count());
   std::vector<double> balance_losses(routes ? batches.size() : 0);
   ExpertLoads loads = routings_.no_loads();
   bool is_first = true;
   for_each_wave(batches, [&](Wave wave, std::span<const Index> numbers) {
+    consult_teacher(wave, objective);
     forward(wave, Purpose::train);
     if (std::exchange(is_first, false)) after_first_forward();
     start_backward(wave, loss_weights);
     backward(wave);
     for (const Lane& lane : wave) {
-      losses[numbers[lane.number]] =
-          sum_of_losses(rank_.machine().space, lane.losses.elements<float>(), lane.batch.targets);
+      const Pass pass = pass_of(lane, head_unit(), no_weights, no_gradients);
+      std::ranges::copy(objective.step_scores(head_pass(lane, pass)),
+                        scores.begin() + numbers[lane.number] * objective.step_score_count());
       trained_tokens_ += lane.batch.size.tokens;
       if (routes) balance_losses[numbers[lane.number]] = balance_loss(routings_.of(lane.number));
       routings_.add_loads(lane.number, loads);
     }
   });
-  TrainedBatches trained{shared(std::move(losses)), {}, std::move(loads)};
+  TrainedBatches trained{shared(std::move(scores)), {}, std::move(loads)};
   if (!routes) return trained;
   trained.balance_losses = shared(std::move(balance_losses));
   rank_.machine().topology.world.sum(trained.loads.rows);
   return trained;
 }
 
-std::vector<double> WaveRunner::evaluate(std::span<const MicroBatch> batches) {
-  const Objective& objective = *rank_.model.objective;
+std::vector<double> WaveRunner::evaluate(std::span<const MicroBatch> batches,
+                                         const Objective& objective) {
   std::vector<Index> starts{0};
   for (const MicroBatch& batch : batches)
     starts.push_back(starts.back() + objective.score_count(batch));
   std::vector<double> scores(starts.back());
   for_each_wave(batches, [&](Wave wave, std::span<const Index> numbers) {
+    consult_teacher(wave, objective);
     forward(wave, Purpose::evaluate);
     const auto region = rank_.region("loss");
     const auto& weights = weights_.acquire(head_unit());
     for (const Lane& lane : computed(wave)) {
-      const Pass pass = pass_of(lane, head_unit(), weights, no_gradients);
-      std::ranges::copy(objective.score(head_pass(lane, pass)),
-                        scores.begin() + starts[numbers[lane.number]]);
+      at_head(lane, pass_of(lane, head_unit(), weights, no_gradients), [&](const HeadPass& at) {
+        std::ranges::copy(objective.score(at), scores.begin() + starts[numbers[lane.number]]);
+      });
     }
   });
   return shared(std::move(scores));
@@ -163,6 +169,7 @@ std::vector<Reading> WaveRunner::probe(const MicroBatch* own, LossWeights loss_w
                                        bool sums_gradients) {
   probe_.emplace(rank_, sums_gradients);
   const Wave wave = stage_alone(own);
+  consult_teacher(wave, *rank_.model.objective);
   forward(wave, Purpose::train);
   start_backward(wave, loss_weights);
   backward(wave);
@@ -244,7 +251,28 @@ Matrix WaveRunner::gradient_of(int unit, const Lane& lane) const {
 }
 
 HeadPass WaveRunner::head_pass(const Lane& lane, const Pass& pass) const {
-  return {*rank_.model.head, pass, input_of(head_unit(), lane), lane.losses.elements<float>()};
+  return {*rank_.model.head, pass, input_of(head_unit(), lane), lane.losses.elements<float>(),
+          *lane.on_host};
+}
+
+void WaveRunner::consult_teacher(Wave wave, const Objective& objective) {
+  teachers_head_ = nullptr;
+  if (!objective.needs_teacher()) return;
+  WaveRunner& teacher = *teacher_;
+  for (const Lane& lane : wave) teacher.stage(teacher.lanes_[lane.number], *lane.on_host);
+  teacher.forward(Wave(teacher.lanes_).first(wave.size()), Purpose::evaluate);
+  teachers_head_ = &teacher.weights_.acquire(teacher.head_unit());
+}
+
+void WaveRunner::at_head(const Lane& lane, const Pass& pass,
+                         const std::function<void(const HeadPass&)>& use) {
+  HeadPass at = head_pass(lane, pass);
+  if (teachers_head_ == nullptr) return use(at);
+  const Lane& other = teacher_->lanes_[lane.number];
+  const HeadPass of_teacher = teacher_->head_pass(
+      other, teacher_->pass_of(other, teacher_->head_unit(), *teachers_head_, no_gradients));
+  at.teacher = &of_teacher;
+  use(at);
 }
 
 void WaveRunner::forward(Wave wave, Purpose purpose) {
@@ -333,8 +361,10 @@ void WaveRunner::start_backward(Wave wave, LossWeights loss_weights) {
   prefetch_backward(unit - 1);
   for_each_backward_pass(wave, unit, weights, gradients, [&](const Lane& lane, const Pass& pass) {
     if (probe_) probe_->before_backward(unit, gradients);
-    rank_.model.objective->back_propagate(head_pass(lane, pass), loss_weights.of_target,
-                                          stream(lane.gradient, lane, 1));
+    at_head(lane, pass, [&](const HeadPass& at) {
+      rank_.model.objective->back_propagate(at, loss_weights.of_target,
+                                            stream(lane.gradient, lane, 1));
+    });
     if (pass.shared.columns > 0)
       fill_zeros(pass.space, pass.shared_gradient.floats(), pass.shared.rows * pass.shared.columns);
     if (rank_.model.routing) weigh_balance(routings_.of(lane.number), loss_weights.of_balance);

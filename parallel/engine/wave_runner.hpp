@@ -24,8 +24,8 @@ struct LossWeights {
 
 /// What all ranks know after a step's passes.
 struct TrainedBatches {
-  std::vector<double> losses;          ///< By micro-batch, summed over its targets.
-  std::vector<double> balance_losses;  ///< Likewise, if there are experts.
+  std::vector<double> scores;  ///< The objective's `step_scores`, one micro-batch after another.
+  std::vector<double> balance_losses;  ///< By micro-batch, if there are experts.
   ExpertLoads loads;
 };
 
@@ -34,7 +34,13 @@ struct TrainedBatches {
 /// and multiplies the losses by their `LossWeights`.
 class WaveRunner {
  public:
-  WaveRunner(RankContext& rank, WeightStore& weights, std::optional<GradientStore>& gradients);
+  /// It uses `spare_scratch` in place of its own if that is large enough.
+  WaveRunner(RankContext& rank, WeightStore& weights, std::optional<GradientStore>& gradients,
+             const Extent& spare_scratch = {});
+
+  /// For objectives that need one, it sends each wave through the teacher's layers first.
+  void set_teacher(WaveRunner& teacher) { teacher_ = &teacher; }
+  const Extent& scratch() const { return scratch_; }
 
   Index wave_count(std::span<const MicroBatch> batches) const;
   /// Both passes.
@@ -42,7 +48,7 @@ class WaveRunner {
       std::span<const MicroBatch> batches, LossWeights loss_weights,
       const std::function<void()>& after_first_forward = [] {});
   /// The objective's scores of each micro-batch, one after another.
-  std::vector<double> evaluate(std::span<const MicroBatch> batches);
+  std::vector<double> evaluate(std::span<const MicroBatch> batches, const Objective& objective);
 
   /// These two send this rank's `own` micro-batch alone, if it has one.
   std::vector<Reading> probe(const MicroBatch* own, LossWeights loss_weights, bool sums_gradients);
@@ -62,6 +68,7 @@ class WaveRunner {
     Extent gradient;
     Extent shared, shared_gradient;
     DeviceBatch batch = {};
+    const MicroBatch* on_host = nullptr;
   };
   using Wave = std::span<const Lane>;
 
@@ -74,6 +81,10 @@ class WaveRunner {
   Wave stage_alone(const MicroBatch* batch);
   enum class Purpose { train, evaluate, infer };
   void forward(Wave wave, Purpose purpose);
+  /// Before `forward`. It leaves the teacher's last hidden rows and the weights of its head.
+  void consult_teacher(Wave wave, const Objective& objective);
+  /// Calls `use` with a lane that has reached the head, and the teacher's if that was consulted.
+  void at_head(const Lane& lane, const Pass& pass, const std::function<void(const HeadPass&)>& use);
   void start_backward(Wave wave, LossWeights loss_weights);
   void backward(Wave wave);
   /// Calls `visit` with each lane that computes and its pass, and sees that its terms are added.
@@ -123,7 +134,9 @@ class WaveRunner {
   TermPasses term_passes_;
   HeldTerms held_terms_;
   std::optional<Probe> probe_;
-  Purpose purpose_ = Purpose::train;  ///< Of the last forward pass.
+  WaveRunner* teacher_ = nullptr;
+  const std::vector<Matrix>* teachers_head_ = nullptr;  ///< Null unless it was consulted.
+  Purpose purpose_ = Purpose::train;                    ///< Of the last forward pass.
   Index trained_tokens_ = 0;
 };
 

@@ -16,8 +16,9 @@ constexpr Index arriving_bytes = 2 * Mover::piece_bytes * DiskQueue::depth;
 
 }  // namespace
 
-WeightStore::WeightStore(RankContext& rank)
+WeightStore::WeightStore(RankContext& rank, WeightStore* lender)
     : rank_(rank),
+      lender_(lender),
       arrivals_(rank.model.unit_count()),
       table_(rank.model.tensors.size()),
       buffer_(rank.arena.allocate(Tier::host, "transfer buffers",
@@ -263,6 +264,7 @@ Extent WeightStore::place_of(int unit, GroupId group) const {
 }
 
 void WeightStore::prefetch(int unit) {
+  if (lender_ != nullptr) lender_->prefetch(unit);
   const std::vector<GroupId>& ids = rank_.model.unit(unit).groups();
   const auto is_windowed = [&](GroupId id) { return groups_[id].is_windowed; };
   if (std::ranges::none_of(ids, is_windowed) || window_.value().holds(unit)) return;
@@ -329,8 +331,16 @@ void WeightStore::convert(const TensorSpec& tensor, const Extent& stored, const 
       {stored.elements<Nf4Block>(), *tensor.nf4, {out, tensor.role == Role::turned_layer}});
 }
 
+void WeightStore::borrow(int unit) {
+  const std::vector<Matrix>& lent = lender_->acquire(unit);
+  for (const GroupId group : lender_->rank_.groups_of(unit, Groups::frozen)) {
+    for (const TensorId id : lender_->rank_.model.groups[group]) table_[id] = lent[id];
+  }
+}
+
 const std::vector<Matrix>& WeightStore::acquire(int unit) {
   prefetch(unit);
+  if (lender_ != nullptr) borrow(unit);
   const StorageType wanted(rank_.work.dtype);
   const bool is_converted = converted_unit_ == unit;
   for (const GroupId group : rank_.model.unit(unit).groups()) {

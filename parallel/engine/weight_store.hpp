@@ -21,7 +21,8 @@ using Nf4Source = std::function<void(const TensorSpec&, Index first, std::span<N
 /// use.
 class WeightStore {
  public:
-  explicit WeightStore(RankContext& rank);
+  /// The units of a model that borrows also get the weights that the `lender` keeps frozen.
+  explicit WeightStore(RankContext& rank, WeightStore* lender = nullptr);
 
   /// Reads this rank's shard and nothing else; `publish` must follow. Returns its part of the
   /// digest.
@@ -83,6 +84,7 @@ class WeightStore {
   Index bytes_in_window(GroupId group) const;
   Index converted_bytes(GroupId group) const;
   void allocate(GroupId id);
+  void borrow(int unit);
   void load_quantised(const Chunk& chunk, const Nf4Source& source);
   void fetch(int unit, GroupId id);
   void fetch_own_shard(int unit, GroupId id, const Extent& place);
@@ -95,6 +97,7 @@ class WeightStore {
   void copy_now(const Extent& from, const Extent& to);
 
   RankContext& rank_;
+  WeightStore* lender_;
   std::vector<Group> groups_;
   std::vector<Event> arrivals_;  ///< By unit.
   std::vector<Matrix> table_;

@@ -1,11 +1,35 @@
 #pragma once
 
+#include <array>
 #include <optional>
 
 #include "model/model.hpp"
 #include "parallel/engine/update_rule.hpp"
 
 namespace lockstep {
+
+/// What a model does in a job. All but the policy are frozen.
+enum class ModelRole { policy, reference, teacher, reward_model };
+
+inline const char* name_of(ModelRole role) {
+  constexpr std::array names{"policy", "reference", "teacher", "reward model"};
+  return names.at(static_cast<std::size_t>(role));
+}
+
+struct Workload;
+
+/// A model that an engine runs beside the one that it trains. All its tensors are frozen.
+struct FrozenWork {
+  ModelRole role;
+  const Model* model;
+  /// It has the policy's tensors, but no groups for those that the policy keeps frozen.
+  bool borrows_frozen_weights = false;
+  bool has_policys_shapes = false;
+  std::optional<BatchSize> largest = {};  ///< Or else it takes the policy's micro-batches.
+  bool generates = false;                 ///< Along with the policy.
+
+  Workload beside(const Workload& policy) const;
+};
 
 /// The part of a recipe that an engine is built for.
 struct Workload {
@@ -21,9 +45,20 @@ struct Workload {
   /// second longest and so on.
   std::vector<Index> ranked_tokens = {};
   Index most_micro_batches = 0;  ///< Of any step; 0 if the planner's own count is a bound.
+  std::vector<FrozenWork> frozen = {};
 
   bool trains() const { return optimization.has_value(); }
   Arithmetic arithmetic() const { return {dtype, back_end}; }
 };
+
+inline Workload FrozenWork::beside(const Workload& policy) const {
+  return {*model,
+          policy.dtype,
+          largest.value_or(policy.largest),
+          std::nullopt,
+          policy.back_end,
+          generates ? policy.cache_tokens : 0,
+          generates ? policy.cache_sequences : 0};
+}
 
 }  // namespace lockstep

@@ -110,6 +110,11 @@ class BatchMaker {
     const Index targets = chunks == 0 ? 0 : batch.targets() / chunks * chunks;
     batch.target_positions.resize(targets);
     batch.target_tokens.resize(targets);
+    // No trial reads what an objective makes of these.
+    batch.row_values.resize(lengths.size());
+    batch.guidance.advantages.resize(targets);
+    batch.guidance.reference = batch.guidance.sampled = batch.guidance.before =
+        std::vector<float>(targets);
     return batch;
   }
 

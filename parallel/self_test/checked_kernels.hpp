@@ -35,6 +35,7 @@ void try_swiglu_backward(Trial&, Matrix& gate, Matrix& up, Matrix& out, Matrix& 
                          Matrix& gate_gradient, Matrix& up_gradient);
 void try_cross_entropy(Trial&, Matrix& logits, const Token*& targets, float scale, float*& losses,
                        Matrix& gradient);
+void try_divergence(Trial&, LogitDivergence&);
 
 void try_add_rows(Trial&, Matrix& source, Matrix& factors, const std::int32_t* indices,
                   Matrix& table);
@@ -80,6 +81,7 @@ inline constexpr std::tuple checked_kernels{
     Checked<&Kernels::swiglu, try_swiglu>{"swiglu"},
     Checked<&Kernels::swiglu_backward, try_swiglu_backward>{"swiglu_backward"},
     Checked<&Kernels::cross_entropy, try_cross_entropy>{"cross_entropy"},
+    Checked<&Kernels::divergence, try_divergence>{"divergence"},
     Checked<&Kernels::add_rows, try_add_rows>{"add_rows"},
     Checked<&Kernels::add_sinks, try_add_sinks>{"add_sinks"},
     Checked<&Kernels::gate, try_gate>{"gate"},

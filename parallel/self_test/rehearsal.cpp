@@ -64,7 +64,7 @@ std::vector<TensorSpec> orthogonalised_shapes(const Workload& work) {
 
 /// What one micro-batch needs in any one unit. An engine keeps at least as much on the device.
 struct StageMemory {
-  Carver tensors, saved, scratch;
+  Carver tensors, saved, scratch, teachers_scratch;
   std::span<std::byte> held_terms;
   Matrix input, output, cache, states;
   Matrix shared, shared_gradient;
@@ -93,7 +93,10 @@ struct StageMemory {
     for (const TensorSpec& tensor : orthogonalised_shapes(work))
       most.scratch = std::max(most.scratch, NewtonSchulz::scratch_bytes(work.arithmetic(), tensor));
     const Index term_bytes = TermPasses(work).held_bytes(placement);
-    losses = memory.array<float>(work.largest.tokens);
+    losses = memory.array<float>(work.largest.tokens * model.objective->floats_per_target());
+    if (model.objective->needs_teacher())
+      teachers_scratch =
+          memory.region(model.head->memory_need(work.largest, work.arithmetic()).scratch);
     tensors = memory.region(tensor_bytes);
     held_terms = {memory.array<std::byte>(term_bytes), static_cast<std::size_t>(term_bytes)};
     saved = memory.region(most.saved);
@@ -142,6 +145,7 @@ class Rehearsal {
   void send(const MadeBatch& made, bool fills_wave) {
     const DeviceBatch batch =
         model_.stage(compute_, made.batch, {staging_.data(), model_.staging_bytes(work_.largest)});
+    on_host_ = &made.batch;
     const TermPasses term_passes(work_);
     HeldTerms held_terms(memory_.held_terms.data(), std::ssize(memory_.held_terms));
     bool is_trained = false;
@@ -188,13 +192,17 @@ class Rehearsal {
   }
   Index planes_before(int unit) const { return stages_.input_planes(stages_.of(unit)); }
   Index planes_after(int unit) const { return stages_.input_planes(stages_.of(unit) + 1); }
-  HeadPass head_pass(const Pass& pass) const {
-    return {*model_.head, pass, input_of(pass), memory_.losses};
+  /// The model's own head stands in for a teacher's.
+  void at_head(const Pass& pass, const std::function<void(const HeadPass&)>& use) const {
+    HeadPass teacher{*model_.head, pass, input_of(pass), memory_.losses, *on_host_};
+    teacher.pass.scratch = memory_.teachers_scratch;
+    use({*model_.head, pass, input_of(pass), memory_.losses, *on_host_, &teacher});
   }
 
   void forward(Purpose purpose, int unit, Pass pass) const {
     if (unit == std::ssize(model_.layers)) {
-      if (purpose == Purpose::evaluate) model_.objective->score(head_pass(pass));
+      if (purpose == Purpose::evaluate)
+        at_head(pass, [&](const HeadPass& at) { model_.objective->score(at); });
       if (purpose == Purpose::generate) model_.head->logits(pass, input_of(pass));
       return;
     }
@@ -219,7 +227,9 @@ class Rehearsal {
     }
     // As a loss scale does, it lifts small probabilities into the range of fp16.
     constexpr float target_weight = 1000;
-    model_.objective->back_propagate(head_pass(pass), target_weight, output_of(pass));
+    at_head(pass, [&](const HeadPass& at) {
+      model_.objective->back_propagate(at, target_weight, output_of(pass));
+    });
   }
 
   Index sums_from(const Fixed* sum) const {
@@ -244,6 +254,7 @@ class Rehearsal {
   Buffer routes_;
   Stages stages_;
   std::optional<UnitTensors> tensors_;
+  const MicroBatch* on_host_ = nullptr;
   Examiner examiner_;
   Interception interception_;
   Compute compute_;
@@ -269,6 +280,16 @@ Findings test_kernels(const ExecSpace& space, const Kernels& tuned, const Worklo
   const Compute compute{work.arithmetic(), space, tuned};
   if (work.trains()) compare_updates(compute, work, placement, findings);
   compare_decoding(compute, work.model, findings);
+  for (const FrozenWork& frozen : work.frozen) {
+    if (frozen.has_policys_shapes) continue;
+    const Workload own = frozen.beside(work);
+    const Usage own_usage{frozen.largest ? std::vector{*frozen.largest} : usage.largest_batches,
+                          frozen.generates ? usage.generation : std::nullopt};
+    const Findings more = test_kernels(space, tuned, own, placement, own_usage);
+    findings.shapes += more.shapes;
+    for (const auto& [kernel, share] : more.closest)
+      findings.closest[kernel] = std::max(findings.closest[kernel], share);
+  }
   return findings;
 }
 

@@ -173,4 +173,24 @@ void try_cross_entropy(Trial& trial, Matrix& logits, const Token*& targets, floa
       .within(Tolerance::of_sum(depth, scale / static_cast<double>(logits.columns)));
 }
 
+void try_divergence(Trial& trial, LogitDivergence& divergence) {
+  auto& [student, teacher, mix, targets, divergences, losses, gradient, scale, loss_weights] =
+      divergence;
+  const Index depth = student.columns / 8 + 64;
+  trial.consumes("student", student).up_to(activation_magnitude).by_row();
+  trial.consumes("teacher", teacher).up_to(activation_magnitude).by_row();
+  trial.is_given("targets", targets, student.rows);
+  trial.reads("loss_weights", loss_weights).by_row();
+  trial.writes("divergences", divergences, student.rows)
+      .by_row()
+      .within(Tolerance::of_sum(depth, 1));
+  trial.writes("losses", losses, student.rows).by_row().within(Tolerance::of_sum(depth, 1));
+  // It is a difference of products of probabilities and their logarithms.
+  const double typical =
+      4 * activation_magnitude * (scale + 1) / static_cast<double>(student.columns);
+  trial.writes("gradient", gradient).by_row().within(Tolerance::of_sum(depth, typical));
+  trial.is("reverse", mix == 1);
+  trial.is("mixed", mix > 0 && mix < 1);
+}
+
 }  // namespace lockstep::self_test

@@ -200,6 +200,25 @@ TEST_P(Twins, CrossEntropy) {
   });
 }
 
+TEST_P(Twins, Divergence) {
+  compare([&](const Kernels& kernels, Operands& make) {
+    for (const Index width : {fit(2503), fit(78)}) {
+      const Token* targets = make.array<Token>({0, static_cast<Token>(width) - 1, 77});
+      const auto logits = [&] {
+        const Matrix made = make.scratch(3, width);
+        kernels.convert(space(), make.matrix(wide, 3, width, 2), made);
+        kernels.fill(space(), -INFINITY, made.column_range(20, 30));
+        return made;
+      };
+      for (const float mix : {0.0F, 0.25F, 1.0F}) {
+        kernels.divergence(space(), {logits(), logits(), mix, targets, make.floats(3),
+                                     make.floats(3), make.matrix(type, 3, width), 0.25F,
+                                     mix == 1 ? make.matrix(DType::fp32, 3, 1) : Matrix{}});
+      }
+    }
+  });
+}
+
 }  // namespace
 
 void Twins::compare_attention(const std::vector<std::int32_t>& starts, Index size,

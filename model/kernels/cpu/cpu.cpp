@@ -69,6 +69,7 @@ const Kernels& tuned_kernels() {
     cpu::install_linear(kernels);
     cpu::install_elementwise(kernels);
     cpu::install_rowwise(kernels);
+    cpu::install_divergence(kernels);
     cpu::install_attention(kernels);
     cpu::install_cached_attention(kernels);
     cpu::install_routing(kernels);

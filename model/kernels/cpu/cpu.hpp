@@ -10,6 +10,7 @@ namespace lockstep::cpu {
 void install_linear(Kernels& kernels);
 void install_elementwise(Kernels& kernels);
 void install_rowwise(Kernels& kernels);
+void install_divergence(Kernels& kernels);
 void install_attention(Kernels& kernels);
 void install_cached_attention(Kernels& kernels);
 void install_routing(Kernels& kernels);

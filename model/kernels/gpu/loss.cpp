@@ -1,4 +1,4 @@
-// Cross-entropy, with a team to a row.
+// Cross-entropy and divergences, with a team to a row.
 #include <cfloat>
 
 #include "model/kernels/gpu/gpu.hpp"
@@ -129,8 +129,109 @@ void cross_entropy(const ExecSpace& space, Matrix logits, const Token* targets, 
       : for_each_team<3>(space, "cross_entropy", logits.rows, CrossEntropy<1>{all});
 }
 
+/// Reads both rows three times: for their denominators, for their sums and for the gradient.
+struct RowDivergence {
+  static constexpr int groups = 16;
+  static constexpr int members = workers / groups;
+  struct Sums {
+    float divergence;
+    float pull;
+
+    template <int count>
+    LOCKSTEP_INLINE static Sums of(const Sums* parts) {
+      Sums all{0, 0};
+      for (int i = 0; i < count; ++i)
+        all = {all.divergence + parts[i].divergence, all.pull + parts[i].pull};
+      return all;
+    }
+  };
+  template <class Value>
+  struct Parts {
+    Array<Value, workers> of_worker;
+    Array<Value, groups> of_group;
+
+    LOCKSTEP_INLINE void join(int group) {
+      of_group[group] = Value::template of<members>(&of_worker[group * members]);
+    }
+    LOCKSTEP_INLINE Value whole() { return Value::template of<groups>(&of_group[0]); }
+  };
+  struct Shared {
+    Parts<Exponentials> student, teacher;
+    Parts<Sums> sums;
+  };
+
+  LogitDivergence of;
+
+  /// Calls `body(column, term, student's log-probability)` for a worker's columns.
+  template <class Body>
+  LOCKSTEP_INLINE void for_each_term(Shared& shared, Index row, int worker,
+                                     const Body& body) const {
+    const Exponentials student = shared.student.whole();
+    const Exponentials teacher = shared.teacher.whole();
+    const float student_shift = logf(student.sum);
+    const float teacher_shift = logf(teacher.sum);
+    for (int column = worker; column < of.student.columns; column += workers) {
+      const float own = of.student.load(row, column) - student.highest - student_shift;
+      const float other = of.teacher.load(row, column) - teacher.highest - teacher_shift;
+      body(column, of.term(own, other), own);
+    }
+  }
+
+  LOCKSTEP_INLINE void operator()(const Team<Shared>& team) const {
+    Shared& shared = team.shared;
+    const Index row = team.number();
+    const Token target = of.targets[row];
+    team.step([&](int worker) {
+      Exponentials student{-FLT_MAX, 0};
+      Exponentials teacher{-FLT_MAX, 0};
+      for (int column = worker; column < of.student.columns; column += workers) {
+        student.add(load<1>(of.student, row, column));
+        teacher.add(load<1>(of.teacher, row, column));
+      }
+      shared.student.of_worker[worker] = student;
+      shared.teacher.of_worker[worker] = teacher;
+    });
+    team.step([&](int worker) {
+      if (worker >= groups) return;
+      shared.student.join(worker);
+      shared.teacher.join(worker);
+    });
+    team.step([&](int worker) {
+      Sums own{0, 0};
+      for_each_term(shared, row, worker,
+                    [&](int column, const LogitDivergence::Term& term, float log_probability) {
+                      own = {own.divergence + term.divergence, own.pull + term.pull};
+                      if (column == target) of.losses[row] = -log_probability;
+                    });
+      shared.sums.of_worker[worker] = own;
+    });
+    team.step([&](int worker) {
+      if (worker < groups) shared.sums.join(worker);
+    });
+    team.step([&](int worker) {
+      const Sums all = shared.sums.whole();
+      if (worker == 0) of.divergences[row] = all.divergence;
+      if (of.gradient.empty()) return;
+      const float weight = of.loss_weight(row);
+      for_each_term(shared, row, worker,
+                    [&](int column, const LogitDivergence::Term& term, float /*log_probability*/) {
+                      of.gradient.store(
+                          row, column,
+                          of.slope(term, of.total_pull(all.pull), weight, column == target));
+                    });
+    });
+  }
+};
+
+void divergence(const ExecSpace& space, const LogitDivergence& of) {
+  for_each_team<3>(space, "divergence", of.student.rows, RowDivergence{of});
+}
+
 }  // namespace
 
-void install_loss(Kernels& kernels) { kernels.cross_entropy = cross_entropy; }
+void install_loss(Kernels& kernels) {
+  kernels.cross_entropy = cross_entropy;
+  kernels.divergence = divergence;
+}
 
 }  // namespace lockstep::gpu

@@ -134,6 +134,53 @@ void cross_entropy(const ExecSpace& space, Matrix logits, const Token* targets, 
       });
 }
 
+/// The log-probabilities of a row of logits.
+struct RowLogSoftmax {
+  Matrix logits;
+  Index row;
+  float highest;
+  float log_sum;
+
+  LOCKSTEP_INLINE RowLogSoftmax(const Matrix& all, Index number)
+      : logits(all), row(number), highest(all.load(number, 0)) {
+    for (Index i = 1; i < logits.columns; ++i) {
+      if (logits.load(row, i) > highest) highest = logits.load(row, i);
+    }
+    double sum = 0;
+    for (Index i = 0; i < logits.columns; ++i) sum += expf(logits.load(row, i) - highest);
+    log_sum = logf(static_cast<float>(sum));
+  }
+
+  LOCKSTEP_INLINE float operator[](Index i) const {
+    return logits.load(row, i) - highest - log_sum;
+  }
+};
+
+void divergence(const ExecSpace& space, const LogitDivergence& given) {
+  const LogitDivergence of = given;
+  for_each_index(
+      space, "divergence", of.student.rows, KOKKOS_LAMBDA(Index row) {
+        const RowLogSoftmax student(of.student, row);
+        const RowLogSoftmax teacher(of.teacher, row);
+        double sum = 0;
+        double pulls = 0;
+        for (Index i = 0; i < of.student.columns; ++i) {
+          const LogitDivergence::Term term = of.term(student[i], teacher[i]);
+          sum += term.divergence;
+          pulls += term.pull;
+        }
+        of.divergences[row] = static_cast<float>(sum);
+        of.losses[row] = -student[of.targets[row]];
+        if (of.gradient.empty()) return;
+        const float total = of.total_pull(static_cast<float>(pulls));
+        for (Index i = 0; i < of.student.columns; ++i) {
+          of.gradient.store(row, i,
+                            of.slope(of.term(student[i], teacher[i]), total, of.loss_weight(row),
+                                     i == of.targets[row]));
+        }
+      });
+}
+
 }  // namespace
 
 void install_rowwise(Kernels& kernels) {
@@ -142,6 +189,7 @@ void install_rowwise(Kernels& kernels) {
   kernels.rotary_table = rotary_table;
   kernels.rotate = rotate;
   kernels.cross_entropy = cross_entropy;
+  kernels.divergence = divergence;
 }
 
 }  // namespace lockstep::portable
