@@ -25,6 +25,7 @@ void Recipe::declare(OptionList& list) {
   declare_training(list);
   declare_generation(list);
   declare_post_training(list);
+  declare_rewards(list);
 }
 
 Recipe Recipe::read(const Options& options, Command command) {
@@ -34,6 +35,7 @@ Recipe Recipe::read(const Options& options, Command command) {
   recipe.settle_model(options, command);
   recipe.settle_lora(options, command, recipe);
   settle_post_training(options, command, recipe);
+  settle_rewards(options, command, recipe);
   recipe.settle_data(options, command, typed_task);
   recipe.settle_generation(options, command, recipe.task);
   recipe.settle_training(options);

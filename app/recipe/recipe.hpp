@@ -7,6 +7,7 @@
 #include "app/recipe/lora_recipe.hpp"
 #include "app/recipe/model_recipe.hpp"
 #include "app/recipe/post_training_recipe.hpp"
+#include "app/recipe/reward_recipe.hpp"
 #include "app/recipe/training_recipe.hpp"
 #include "io/text/json.hpp"
 #include "model/core/tensor_spec.hpp"
@@ -19,7 +20,8 @@ struct Recipe : ModelRecipe,
                 DataRecipe,
                 TrainingRecipe,
                 GenerationRecipe,
-                PostTrainingRecipe {
+                PostTrainingRecipe,
+                RewardRecipe {
   void declare(OptionList& list);
   static const OptionList& declared() { return options_declared_by<Recipe>(); }
   /// Parses each option, and then applies the rules that relate them.

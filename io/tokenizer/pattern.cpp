@@ -18,19 +18,29 @@ std::string onig_message(int code, OnigErrorInfo* details) {
   return {text.begin(), text.begin() + length};
 }
 
-std::shared_ptr<re_pattern_buffer> compile(const std::string& source) {
+std::shared_ptr<re_pattern_buffer> compile(const std::string& source, OnigSyntaxType* syntax) {
   static OnigEncoding encoding = ONIG_ENCODING_UTF8;
   [[maybe_unused]] static const int initialised = onig_initialize(&encoding, 1);
   OnigRegex compiled = nullptr;
   OnigErrorInfo details{};
   const int status =
       onig_new(&compiled, bytes_of(source.data()), bytes_of(source.data() + source.size()),
-               ONIG_OPTION_NONE, encoding, ONIG_SYNTAX_DEFAULT, &details);
+               ONIG_OPTION_NONE, encoding, syntax, &details);
   if (status != ONIG_NORMAL) {
     throw InputError("broken regular expression " + excerpt(source) + ": " +
                      onig_message(status, &details));
   }
   return {compiled, onig_free};
+}
+
+using MatchLimits = std::unique_ptr<OnigMatchParam, void (*)(OnigMatchParam*)>;
+
+MatchLimits limits_for(std::string_view text, std::size_t retries) {
+  MatchLimits limits(onig_new_match_param(), onig_free_match_param);
+  const std::size_t most_retries = retries + 100 * text.size();
+  onig_set_retry_limit_in_match_of_match_param(limits.get(), most_retries);
+  onig_set_retry_limit_in_search_of_match_param(limits.get(), most_retries);
+  return limits;
 }
 
 }  // namespace
@@ -39,11 +49,28 @@ Pattern::Pattern(const Json& description) {
   if (description.contains("String")) {
     literal_ = description.at("String").get<std::string>();
   } else {
-    compiled_ = compile(description.at("Regex").get<std::string>());
+    compiled_ = compile(description.at("Regex").get<std::string>(), ONIG_SYNTAX_DEFAULT);
   }
 }
 
 Pattern Pattern::regex(const std::string& source) { return Pattern(Json{{"Regex", source}}); }
+
+Pattern Pattern::in_perl_syntax(const std::string& source) {
+  Pattern pattern;
+  pattern.compiled_ = compile(source, ONIG_SYNTAX_PERL_NG);
+  return pattern;
+}
+
+bool Pattern::occurs_in(std::string_view text) const {
+  // A pattern that starts with `.*` takes quadratic time on a text that it does not match.
+  const MatchLimits limits = limits_for(text, 100'000'000);
+  const OnigUChar* begin = bytes_of(text.empty() ? "" : text.data());
+  const OnigUChar* end = begin + text.size();
+  const int found = onig_search_with_param(compiled_.get(), begin, end, begin, end, nullptr,
+                                           ONIG_OPTION_NONE, limits.get());
+  if (found >= 0 || found == ONIG_MISMATCH) return found >= 0;
+  throw InputError("the search was given up: " + onig_message(found, nullptr));
+}
 
 void Pattern::for_each_match(std::string_view text, const Visit& visit) const {
   if (!compiled_) {
@@ -55,11 +82,7 @@ void Pattern::for_each_match(std::string_view text, const Visit& visit) const {
   }
   const std::unique_ptr<OnigRegion, void (*)(OnigRegion*)> region(
       onig_region_new(), [](OnigRegion* done) { onig_region_free(done, 1); });
-  const std::unique_ptr<OnigMatchParam, void (*)(OnigMatchParam*)> limits(onig_new_match_param(),
-                                                                          onig_free_match_param);
-  const std::size_t most_retries = 1'000'000 + 100 * text.size();
-  onig_set_retry_limit_in_match_of_match_param(limits.get(), most_retries);
-  onig_set_retry_limit_in_search_of_match_param(limits.get(), most_retries);
+  const MatchLimits limits = limits_for(text, 1'000'000);
 
   const OnigUChar* begin = bytes_of(text.data());
   const OnigUChar* end = begin + text.size();
