@@ -92,6 +92,13 @@ void run_prepare(const Communicator& world, const Options& options) {
     // Among the options of a run, --out is that run's folder.
     const Path out = options.has("out") ? options.text("out") : "";
     if (shown > 0 && out.extension() != ".h5" && out.extension() != ".hdf5") return;
+    if (ExampleRules{.task = recipe.task}.reads_feedback()) {
+      throw InputError(
+          "a token file cannot store the pairs, labels, scores or prompts of --task dpo, reward "
+          "and "
+          "grpo; give the records to train, or see their rows with --show N");
+    }
+    recipe.on_policy = 0;  // Nor can it tell a prompt from a row with no target.
     if (!recipe.data_weights.empty()) {
       throw InputError(
           "--data-weights: a token file cannot store weights; prepare each source into a file of "

@@ -201,10 +201,10 @@ namespace {
 ChatTokens find_chat_tokens(const Recipe& recipe, const ModelFolder& source,
                             const DataReader& reader, const Dataset& data) {
   ChatTokens chat{recipe.format.encoding, reader.has_used_template()};
-  if (recipe.task != Task::language_model ||
+  if (recipe.task == Task::classify ||
       !has_tokenizer(recipe.format.encoding.tokenizer_in(source.path)))
     return chat;
-  const std::vector<Example> sample = sample_of(data);
+  std::vector<Example> sample = sample_of(data);
   const std::optional<PreparedHeader> prepared = first_prepared_header(recipe.data);
   if (!chat.has_chats && prepared && std::ranges::any_of(sample, has_prompt)) {
     chat.has_chats = true;
@@ -220,6 +220,7 @@ ChatTokens find_chat_tokens(const Recipe& recipe, const ModelFolder& source,
   // Held-out data may have chats where the training data has none.
   chat.encoding.date_matters = encoder->chat_template().mentions("strftime_now") &&
                                (chat.has_chats || !recipe.eval_data.empty());
+  if (recipe.task == Task::reward) return chat;
 
   std::vector<Token> known_ends = declared_end_tokens(source.path);
   const std::optional<Token> own_end = encoder->end_token();
@@ -238,6 +239,8 @@ ChatTokens find_chat_tokens(const Recipe& recipe, const ModelFolder& source,
   if (chat.has_chats && !stops && !known_ends.empty()) {
     chat.closing = own_end && has_any({*own_end}, known_ends) ? *own_end : known_ends.front();
   }
+  // Sampled answers end with it, although no row does.
+  if (chat.end && data.counts().prompts > 0) sample.push_back({{chat.end.value()}, {}});
   if (is_adapter) chat.unfamiliar = unfamiliar_tokens(*encoder, source.path, known_ends, sample);
   return chat;
 }

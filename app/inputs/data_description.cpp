@@ -40,11 +40,12 @@ void describe_overlap(const Dataset& train, const Dataset& eval, const Recipe& r
   if (recipe.eval_fraction > 0 && !recipe.format.encoding.follows_first_release) return;
   const Overlap overlap = Overlap::of(eval, train);
   if (overlap.examples == 0) return;
-  say(
-      fmt::format("warning: {} of the {} evaluation examples are also trained on; the first is {}, "
-                  "which equals {}",
-                  overlap.examples, eval.examples(), eval.origin(overlap.first),
-                  train.origin(overlap.first_in_training)));
+  const bool compares_prompts = eval.remarks(0).has_value();
+  say(fmt::format(
+      "warning: {} of the {} evaluation examples {} also trained on; the first is {}, {} {}",
+      overlap.examples, eval.examples(), compares_prompts ? "have a prompt that is" : "are",
+      eval.origin(overlap.first), compares_prompts ? "like" : "which equals",
+      train.origin(overlap.first_in_training)));
 }
 
 }  // namespace lockstep

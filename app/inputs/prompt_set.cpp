@@ -12,25 +12,6 @@
 namespace lockstep {
 namespace {
 
-/// Those that an export of this model would name, and the end of a template that is not its own.
-std::vector<Token> read_end_tokens(const Recipe& recipe, const ModelFolder& source,
-                                   const ChatTokens& chat,
-                                   const std::optional<TextEncoder>& encoder) {
-  std::vector<Token> tokens = declared_end_tokens(source.path);
-  if (!recipe.adapter.empty() && recipe.adapter_brings_all) {
-    std::ranges::copy(declared_end_tokens(recipe.adapter), std::back_inserter(tokens));
-  }
-  if (!encoder) return tokens;
-  const bool has_other_template =
-      recipe.format.encoding.names_template() || !recipe.format.encoding.tokenizer_folder.empty();
-  for (const std::optional<Token>& end :
-       {encoder->end_token(), chat.end,
-        has_other_template ? end_of_answers(*encoder) : std::nullopt}) {
-    if (end) tokens.push_back(*end);
-  }
-  return tokens;
-}
-
 std::vector<Prompt> encode_typed(const Recipe& recipe, const ModelFolder& source,
                                  const std::optional<TextEncoder>& encoder) {
   if (!encoder)
@@ -64,6 +45,24 @@ void require_room_to_answer(const std::vector<Prompt>& prompts, Index max_length
 
 }  // namespace
 
+std::vector<Token> end_tokens_of(const Recipe& recipe, const ModelFolder& source,
+                                 const ChatTokens& chat,
+                                 const std::optional<TextEncoder>& encoder) {
+  std::vector<Token> tokens = declared_end_tokens(source.path);
+  if (!recipe.adapter.empty() && recipe.adapter_brings_all) {
+    std::ranges::copy(declared_end_tokens(recipe.adapter), std::back_inserter(tokens));
+  }
+  if (!encoder) return tokens;
+  const bool has_other_template =
+      recipe.format.encoding.names_template() || !recipe.format.encoding.tokenizer_folder.empty();
+  for (const std::optional<Token>& end :
+       {encoder->end_token(), chat.end,
+        has_other_template ? end_of_answers(*encoder) : std::nullopt}) {
+    if (end) tokens.push_back(*end);
+  }
+  return tokens;
+}
+
 PromptSet PromptSet::read(Recipe recipe, const ModelFolder& source, const RecipeData& data) {
   if (data.chat.has_chats) recipe.format.encoding = data.chat.encoding;
   PromptSet all;
@@ -71,7 +70,7 @@ PromptSet PromptSet::read(Recipe recipe, const ModelFolder& source, const Recipe
     if (has_tokenizer(recipe.format.encoding.tokenizer_in(source.path)))
       all.encoder.emplace(source.path, recipe.format.encoding);
     if (!recipe.typed_prompts.empty()) all.prompts = encode_typed(recipe, source, all.encoder);
-    return wire::pack(all.prompts, read_end_tokens(recipe, source, data.chat, all.encoder));
+    return wire::pack(all.prompts, end_tokens_of(recipe, source, data.chat, all.encoder));
   };
   const ReadingRanks& ranks =
       recipe.reading_ranks != nullptr ? *recipe.reading_ranks : ReadingRanks::alone();

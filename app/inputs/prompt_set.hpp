@@ -21,4 +21,8 @@ struct PromptSet {
   std::string fingerprint() const;
 };
 
+/// Those that an export of this model would name, and the end of a template that is not its own.
+std::vector<Token> end_tokens_of(const Recipe& recipe, const ModelFolder& source,
+                                 const ChatTokens& chat, const std::optional<TextEncoder>& encoder);
+
 }  // namespace lockstep

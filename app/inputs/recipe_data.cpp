@@ -12,14 +12,32 @@
 namespace lockstep {
 namespace {
 
+std::string about_left_out(const DatasetCounts& counts, const std::string& reason) {
+  const auto first = counts.first_left_out.find(reason);
+  return fmt::format("{} records are left out: {}{}", counts.left_out.at(reason), reason,
+                     first == counts.first_left_out.end() ? "" : "; the first is " + first->second);
+}
+
+void describe_feedback(const char* name, const Dataset& data) {
+  if (data.feedback() == Feedback::pairs) say(fmt::format("{}: each example is a pair", name));
+  if (data.feedback() != Feedback::labels && data.feedback() != Feedback::scores) return;
+  std::vector<float> values(data.examples());
+  for (Index number = 0; number < data.examples(); ++number)
+    values[number] = data.remarks(number).value().value;
+  const auto [lowest, highest] = std::ranges::minmax(values);
+  say(data.feedback() == Feedback::scores
+          ? fmt::format("{}: scores from {} to {}", name, lowest, highest)
+          : fmt::format("{}: {} desirable and {} undesirable answers", name,
+                        std::ranges::count(values, 1.0F), std::ranges::count(values, 0.0F)));
+}
+
 Dataset read_dataset(const DataReader& reader, const char* option, const std::vector<Path>& files,
                      Index enough) {
   Dataset dataset = reader.read(files, enough);
   if (dataset.rows() > 0) return dataset;
   std::string message = fmt::format("{}: {} has no rows", option, files.front().string());
-  for (const auto& [reason, records] : dataset.counts().left_out) {
-    message += fmt::format("; {} records are left out: {}", records, reason);
-  }
+  for (const auto& entry : dataset.counts().left_out)
+    message += "; " + about_left_out(dataset.counts(), entry.first);
   throw InputError(message);
 }
 
@@ -35,12 +53,12 @@ Dataset read_training_data(const DataReader& reader, const Recipe& recipe, Index
 }
 
 void require_trainable(const Dataset& dataset, const char* option, const Recipe& recipe) {
-  if (dataset.counts().targets == 0) {
+  if (dataset.counts().targets + dataset.counts().prompts == 0) {
     throw InputError(fmt::format("{}: none of the {} rows has a target within --seq-len {}", option,
                                  dataset.examples(), recipe.seq_len));
   }
   for (const Dataset::Section& source : dataset.sections()) {
-    if (!source.counts || source.counts->targets > 0) continue;
+    if (!source.counts || source.counts->targets + source.counts->prompts > 0) continue;
     throw InputError(fmt::format("{}: none of the {} rows of {} has a target within --seq-len {}",
                                  option, source.examples, source.path.string(), recipe.seq_len));
   }
@@ -56,8 +74,16 @@ void require_trainable(const Dataset& dataset, const char* option, const Recipe&
 
 DataReader data_reader(const Recipe& recipe, const Path& model_folder, const Model& model) {
   return {model_folder,
-          {model.vocabulary, recipe.seq_len, recipe.max_prompt_len, recipe.task == Task::classify,
-           model.forbidden_targets, recipe.cuts_both, recipe.format.encoding.follows_first_release},
+          {.vocabulary = model.vocabulary,
+           .max_length = recipe.seq_len,
+           .max_prompt_length = recipe.max_prompt_len,
+           .classifies = has_classifier_head(recipe.task),
+           .forbidden_targets = model.forbidden_targets,
+           .cuts_both = recipe.cuts_both,
+           .follows_first_release = recipe.format.encoding.follows_first_release,
+           .task = recipe.task,
+           .has_encoder = recipe.task == Task::reward && !model.classifies_by_last_token,
+           .accepts_prompts = recipe.task == Task::distill && recipe.on_policy == 1},
           recipe.format,
           recipe.reading_threads,
           throw_if_stopping,
@@ -71,6 +97,7 @@ RecipeData RecipeData::glance(const Recipe& recipe, const ModelFolder& source, I
                             : ChatTokens{recipe.format.encoding};
   if (!recipe.eval_data.empty()) {
     data.eval = read_dataset(reader, "--eval-data", recipe.eval_data, enough);
+    SeenFeedback(data.train.seen_feedback()).add(data.eval->seen_feedback());
   }
   if (recipe.task == Task::classify) {
     data.label_names = assign_classes(recipe, source, data.train, data.eval);
@@ -83,7 +110,7 @@ RecipeData RecipeData::glance(const Recipe& recipe, const ModelFolder& source, I
   if (!follows_first_release && (data.eval || !recipe.trains)) {
     (data.eval ? data.eval.value() : data.train).divide_by_file();
   }
-  if (data.chat.closing && recipe.closes_chats)
+  if (data.chat.closing && recipe.closes_chats && recipe.task != Task::grpo)
     data.train.close_answers_with(*data.chat.closing, recipe.seq_len);
   if (recipe.pack) data.train.pack(recipe.seq_len);
   if (recipe.pack && data.eval) data.eval->pack(recipe.seq_len);
@@ -124,10 +151,17 @@ void describe_counts(const char* name, Index examples, const DatasetCounts& coun
     say(fmt::format("and so on, in {} notes about files, {} of them warnings", notes.size(),
                     seen[1]));
   }
-  say(fmt::format(
-      "{}: {} examples, {} tokens, {} targets; {} rows cut to {} tokens, {} without a target", name,
-      examples, counts.tokens, counts.targets, counts.cut_rows, recipe.seq_len,
-      counts.rows_without_target));
+  if (recipe.task == Task::grpo) {
+    say(fmt::format("{}: {} prompts, {} tokens, at most {} in one", name, examples, counts.tokens,
+                    counts.longest_row));
+  } else {
+    say(fmt::format(
+        "{}: {} examples, {} tokens, {} targets; {} rows cut to {} tokens, {} without a target",
+        name, examples, counts.tokens, counts.targets, counts.cut_rows, recipe.seq_len,
+        counts.rows_without_target));
+    if (counts.prompts > 0)
+      say(fmt::format("{}: {} examples are prompts with no answer", name, counts.prompts));
+  }
   if (counts.is_estimated) {
     say(fmt::format(
         "{}: all but the count of examples are estimates, from samples of the token files", name));
@@ -136,9 +170,8 @@ void describe_counts(const char* name, Index examples, const DatasetCounts& coun
     say(fmt::format("{}: texts of more than {} tokens go on in {} further examples", name,
                     recipe.seq_len, counts.further_rows));
   }
-  for (const auto& [reason, records] : counts.left_out) {
-    say(fmt::format("{}: {} records are left out: {}", name, records, reason));
-  }
+  for (const auto& entry : counts.left_out)
+    say(fmt::format("{}: {}", name, about_left_out(counts, entry.first)));
   if (recipe.max_prompt_len > 0) {
     say(fmt::format("{}: {} prompts cut to {} tokens", name, counts.cut_prompts,
                     recipe.max_prompt_len));
@@ -154,7 +187,7 @@ void describe_chat_tokens(const ChatTokens& chat, const Recipe& recipe) {
     say(fmt::format("the embedding and head rows of these tokens train with the adapter: {}",
                     fmt::join(recipe.lora.tokens, ", ")));
   }
-  if (!chat.closing || !recipe.closes_chats) return;
+  if (!chat.closing || !recipe.closes_chats || recipe.task == Task::grpo) return;
   say(fmt::format("in training, the model's end token {} follows each chat, since {}",
                   *chat.closing,
                   chat.end ? "transformers takes an adapter's end tokens from its base model"
@@ -166,6 +199,7 @@ void describe_data(const char* name, const Dataset& data, const Recipe& recipe,
                    const Model& model) {
   const DatasetCounts& counts = data.counts();
   describe_counts(name, data.examples(), counts, data.notes(), recipe);
+  describe_feedback(name, data);
   if (recipe.pack) {
     say(fmt::format("{}: packed into {} rows, {:.1f}% full", name, data.rows(),
                     100.0 * counts.tokens / static_cast<double>(data.rows() * recipe.seq_len)));

@@ -19,7 +19,47 @@ Example example_to_show(const Dataset& data, Index number) {
   return example;
 }
 
+OrderedJson sequence_as_json(const Example& example) {
+  if (example.label == no_target) return {{"input_ids", example.ids}, {"labels", example.labels}};
+  std::vector<int> types(example.ids.size(), 1);
+  std::fill_n(types.begin(), example.first_length, 0);
+  return {{"input_ids", example.ids}, {"token_type_ids", types}};
+}
+
+/// With the digits of the data, and not those of its float as a double.
+OrderedJson value_as_json(float value) { return OrderedJson::parse(fmt::format("{}", value)); }
+
+std::string feedback_as_json(const Dataset& data, Index number, const Remarks& remarks) {
+  const std::vector<Example> rows = data.sequences(number);
+  OrderedJson line = sequence_as_json(rows.front());
+  if (data.feedback() == Feedback::pairs) {
+    line = {{"chosen", line}, {"rejected", sequence_as_json(rows.back())}};
+    if (rows.front().label != no_target) line["margin"] = value_as_json(remarks.value);
+  } else if (data.feedback() == Feedback::labels) {
+    line["label"] = remarks.value == 1;
+  } else if (data.feedback() == Feedback::scores) {
+    line["score"] = value_as_json(remarks.value);
+  } else {
+    line.erase("labels");
+    line.update(OrderedJson::parse(remarks.record));
+  }
+  return line.dump(-1, ' ', true);
+}
+
+/// What follows a row's heading.
+std::string feedback_as_text(const Dataset& data, Index number, bool is_rejected) {
+  const Remarks remarks = data.remarks(number).value_or(Remarks{});
+  if (data.feedback() == Feedback::labels)
+    return remarks.value == 1 ? ", desirable" : ", undesirable";
+  if (data.feedback() == Feedback::scores) return fmt::format(", score {}", remarks.value);
+  if (data.feedback() == Feedback::none) return data.is_prompt(number) ? ", a prompt" : "";
+  if (is_rejected) return ", rejected";
+  return remarks.value == 0 ? ", chosen" : fmt::format(", chosen by a margin of {}", remarks.value);
+}
+
 std::string row_as_json(const Dataset& data, Index row, bool packs) {
+  if (const auto remarks = data.remarks(data.examples_of(row).front()))
+    return feedback_as_json(data, row, remarks.value());
   std::vector<Token> ids;
   std::vector<Token> labels;
   std::vector<Index> positions;
@@ -82,12 +122,18 @@ std::string row_as_text(const RecipeData& data, Index row, Index place,
   std::string shown;
   for (const Index number : data.train.examples_of(row)) {
     const Example example = example_to_show(data.train, number);
-    const std::string label =
-        example.label == no_target ? "" : ", label " + printable(data.label_names[example.label]);
+    const std::string label = data.label_names.empty()
+                                  ? feedback_as_text(data.train, number, false)
+                                  : ", label " + printable(data.label_names[example.label]);
     const std::string name = data.train.mixture() ? printable(data.train.origin(number))
                                                   : fmt::format("example {}", number + 1);
-    shown += fmt::format("--- row {}, {}: {} tokens{}\n{}\n", place + 1, name, example.ids.size(),
-                         label, with_targets_marked(example, encoder));
+    const auto add = [&](const Example& sequence, const std::string& remark) {
+      shown += fmt::format("--- row {}, {}: {} tokens{}\n{}\n", place + 1, name,
+                           sequence.ids.size(), remark, with_targets_marked(sequence, encoder));
+    };
+    add(example, label);
+    if (data.train.feedback() == Feedback::pairs)
+      add(data.train.sequences(number).back(), feedback_as_text(data.train, number, true));
   }
   return shown;
 }

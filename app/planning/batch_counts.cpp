@@ -94,14 +94,21 @@ BatchCounts BatchCounts::of_step(const Recipe& recipe, const Dataset& data, bool
 
 BatchCounts BatchCounts::of_full_rows(const Recipe& recipe) {
   const BatchLimit limit = recipe.training_limit();
-  const Index length = recipe.seq_len;
+  // With no data to tell, records are pairs, which take the most memory.
+  const bool has_labels =
+      recipe.task == Task::dpo && recipe.post.preference_loss == PreferenceLoss::kto;
+  const Index sequences =
+      (recipe.task == Task::dpo || recipe.task == Task::reward) && !has_labels ? 2 : 1;
+  const Index length = sequences * recipe.seq_len;
   const Index rows = recipe.global_batch;
-  BatchCounts counts{
-      rows, {limit.rows, limit.rows * length, length}, {rows, rows * length, length}, length};
+  BatchCounts counts{rows,
+                     {sequences * limit.rows, limit.rows * length, recipe.seq_len},
+                     {sequences * rows, rows * length, recipe.seq_len},
+                     length};
   if (limit.tokens > 0) {
     // Shorter rows would fill a micro-batch more closely, and be more.
     counts.largest.tokens = std::clamp(limit.tokens, length, rows * length);
-    counts.largest.rows = std::min(rows, counts.largest.tokens);
+    counts.largest.rows = std::min(sequences * rows, counts.largest.tokens);
   }
   set_count(counts, ceil_div(rows, limit.rows_of(length)));
   return counts;

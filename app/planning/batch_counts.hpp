@@ -14,7 +14,7 @@ struct BatchCounts {
   Index rows = 0;
   BatchSize largest = {};   ///< Bounds each of them.
   BatchSize together = {};  ///< Bounds all of them at once.
-  Index row_tokens = 0;     ///< Bounds a row, which may hold several examples.
+  Index row_tokens = 0;     ///< Bounds a row, which may hold a pair or several examples.
   // Their number may vary. The first three are from a sample of steps, and the last is a bound.
   Index fewest = 1;
   double mean = 1;

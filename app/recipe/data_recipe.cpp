@@ -96,7 +96,8 @@ void declare_fields(OptionList& list, RecordFormat& format) {
            "Read only these fields, such as prompt=q,query=more,response=a");
   list.add("pair-field", format.pair_field, field,
            "The field of a second text to classify (sentence2, if any)");
-  list.add("label-field", format.label_field, field, "The field of the class (label)");
+  list.add("label-field", format.label_field, field,
+           "The field of the class, or of an answer's verdict or score (label)");
 }
 
 }  // namespace

@@ -37,7 +37,7 @@ struct DataRecipe {
   const ReadingRanks* reading_ranks = nullptr;  ///< Likewise. Null is this rank alone.
 
   void declare_data(OptionList& list);
-  void settle_data(const Options& options, Command command, Task task);
+  void settle_data(const Options& options, Command command, Task task, bool samples);
 
  private:
   void settle_files(const Options& options, Command command);

@@ -36,7 +36,7 @@ Recipe Recipe::read(const Options& options, Command command) {
   recipe.settle_lora(options, command, recipe);
   settle_post_training(options, command, recipe);
   settle_rewards(options, command, recipe);
-  recipe.settle_data(options, command, typed_task);
+  recipe.settle_data(options, command, typed_task, recipe.samples());
   recipe.settle_generation(options, command, recipe.task);
   recipe.settle_training(options);
   return recipe;

@@ -108,9 +108,9 @@ class ChatWriter {
     return row;
   }
 
-  ChatText prompt() const {
-    const Draft draft{render(chat_.turns.size(), true), chat_.turns.size()};
-    return {draft.text(), {}, prompt_texts(draft, {}, true)};
+  ChatText without_answers(bool is_prompt) const {
+    const Draft draft{render(chat_.turns.size(), is_prompt), chat_.turns.size()};
+    return {draft.text(), {}, prompt_texts(draft, {}, is_prompt)};
   }
 
   std::string prompt_for(std::size_t turn) const {
@@ -332,7 +332,11 @@ ChatText whole_chat(const ChatTemplate& chosen, const Chat& chat) {
 }
 
 ChatText prompt_of_chat(const ChatTemplate& chosen, const Chat& chat) {
-  return ChatWriter(chosen, chat).prompt();
+  return ChatWriter(chosen, chat).without_answers(true);
+}
+
+ChatText finished_chat(const ChatTemplate& chosen, const Chat& chat) {
+  return ChatWriter(chosen, chat).without_answers(false);
 }
 
 std::string text_after_last_answer(const ChatTemplate& chosen) {

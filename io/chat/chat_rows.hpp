@@ -16,6 +16,9 @@ ChatText whole_chat(const ChatTemplate& chosen, const Chat& chat);
 /// The chat up to where the next answer starts.
 ChatText prompt_of_chat(const ChatTemplate& chosen, const Chat& chat);
 
+/// The chat as transformers writes it, with no answers: every turn is among its `prompt_texts`.
+ChatText finished_chat(const ChatTemplate& chosen, const Chat& chat);
+
 std::string text_after_last_answer(const ChatTemplate& chosen);
 
 /// The source, changed if its prompt ends otherwise than the start of a plain answer does: some

@@ -40,6 +40,16 @@ std::array<Index, 2> longest_first(Index first, Index second, Index room) {
   return {shorter, room - shorter};
 }
 
+/// Makes the last of its texts the only targets.
+Example with_last_text_as_answer(Example example, bool has_answer) {
+  example.labels.assign(example.ids.size(), no_target);
+  if (!has_answer || example.prompt_texts.empty()) return example;
+  const auto [begin, end] = example.prompt_texts.back();
+  example.prompt_texts.pop_back();
+  std::copy(example.ids.begin() + begin, example.ids.begin() + end, example.labels.begin() + begin);
+  return example;
+}
+
 }  // namespace
 
 struct TextEncoder::Parts {
@@ -133,7 +143,8 @@ struct TextEncoder::Parts {
     }
   }
 
-  Example plain_chat(const Chat& chat, bool asks_for_answer) const {
+  /// Unless it `parts_answers`, a token may span a prompt and its answer, which is one more text.
+  Example plain_chat(const Chat& chat, bool asks_for_answer, bool parts_answers = true) const {
     refuse_all_but_content(chat);
     const std::span<const Message> turns = chat.turns;
     Example example;
@@ -145,10 +156,12 @@ struct TextEncoder::Parts {
     for (std::size_t turn = 0; turn < turns.size(); ++turn) {
       if (turns[turn].role != "assistant") continue;
       ChatText text = prompt_until(turn);
-      text.answers = {{text.text.size(), text.text.size() + turns[turn].content.size()}};
+      (parts_answers ? text.answers : text.prompt_texts)
+          .push_back({text.text.size(), text.text.size() + turns[turn].content.size()});
       text.text += turns[turn].content;
       const Index begin = std::ssize(example.ids);
       append_example(example, tokens_of(std::move(text)));
+      if (!parts_answers) example.labels = example.ids;
       close(example);
       if (asks_for_answer || turns[turn].is_context)
         std::fill(example.labels.begin() + begin, example.labels.end(), no_target);
@@ -278,6 +291,46 @@ Example TextEncoder::to_classify(const std::string& first, const std::string* se
     if (part.type == 0 && follows_type_0) example.first_length = std::ssize(example.ids);
   }
   return example;
+}
+
+Example TextEncoder::chat_to_score(const Chat& chat, bool refuses_lost_fields) const {
+  const Chat marked = parts_->marked(chat);
+  const ChatTemplate& chosen = parts_->chat_template;
+  Example example;
+  if (chosen.exists()) {
+    ChatText whole = finished_chat(chosen, marked);
+    if (refuses_lost_fields)
+      refuse_dropped_fields(chosen, marked, {0, marked.turns.size()}, whole.text);
+    example = parts_->tokens_of(std::move(whole));
+  } else {
+    example = parts_->plain_chat(marked, false, false);
+  }
+  example.first_length = std::ssize(example.ids);
+  return with_last_text_as_answer(std::move(example), !chat.turns.back().content.empty());
+}
+
+Example TextEncoder::text_to_score(const std::string& whole) const {
+  Example example = text(whole);
+  example.first_length = std::ssize(example.ids);
+  const Index end = example.first_length - std::ssize(parts_->end);
+  example.prompt_texts = {{std::min(std::ssize(parts_->start), end), end}};
+  return with_last_text_as_answer(std::move(example), true);
+}
+
+Example TextEncoder::framed_to_score(const std::string& first,
+                                     const std::optional<std::string>& second) const {
+  const Tokenizer& tokenizer = parts_->files.tokenizer;
+  Example example;
+  for (const Framing::Part& part : second ? tokenizer.framing().pair : tokenizer.framing().single) {
+    const Index begin = std::ssize(example.ids);
+    const std::vector<Token> ids =
+        part.text ? tokenizer.encode(parts_->marked(part.text == 0 ? first : second.value_or("")))
+                  : part.ids;
+    example.ids.insert(example.ids.end(), ids.begin(), ids.end());
+    if (part.text) example.prompt_texts.push_back({begin, std::ssize(example.ids)});
+    if (part.type == 0 && example.first_length == begin) example.first_length += std::ssize(ids);
+  }
+  return with_last_text_as_answer(std::move(example), true);
 }
 
 std::string TextEncoder::decode(std::span<const Token> ids, bool skips_special) const {

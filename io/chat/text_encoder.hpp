@@ -58,6 +58,14 @@ class TextEncoder {
   Example to_classify(const std::string& first, const std::string* second, Index max_length,
                       bool& was_cut) const;
 
+  // What a reward model scores, at any length. The targets only mark the tokens of the answer.
+  /// The whole chat, as transformers tokenises it.
+  Example chat_to_score(const Chat& chat, bool refuses_lost_fields) const;
+  /// Between the start and end tokens.
+  Example text_to_score(const std::string& whole) const;
+  /// With the post-processor's tokens. Of two texts, the second is the answer.
+  Example framed_to_score(const std::string& first, const std::optional<std::string>& second) const;
+
   /// Always valid UTF-8. Ids that the vocabulary lacks are left out.
   std::string decode(std::span<const Token> ids, bool skips_special) const;
 

@@ -48,6 +48,11 @@ DataReader::DataReader(Path model_folder, ExampleRules rules, RecordFormat forma
 
 std::shared_ptr<ExampleSource> DataReader::map(const Path& file) const {
   between_chunks_();
+  if (encoder_.rules().reads_feedback()) {
+    throw InputError(fmt::format(
+        "{} is a token file, which holds no pairs, labels, scores or prompts; give the records",
+        file.string()));
+  }
   if (encoder_.format().most_records > 0) {
     throw InputError(
         fmt::format("--max-examples is for records, and {} is a token file", file.string()));
@@ -136,7 +141,7 @@ std::vector<Prompt> DataReader::read_prompts(const std::vector<Path>& files,
       const auto examples = map(group.files.front());
       if (ranks_->is_first()) add_prompts_of(*examples);
     } else {
-      RecordChunks chunks(std::move(group.files), encoder_.format(), Purpose::continue_prompt);
+      RecordChunks chunks(std::move(group.files), encoder_.format(), encoder_.purpose_of_prompts());
       dealt.run(chunks, between_chunks_);
     }
   }

@@ -13,6 +13,7 @@ Dataset::Dataset(std::vector<std::shared_ptr<const ExampleSource>> sources) {
   Index records = 0;
   for (auto& source : sources) {
     counts_.add(source->summary.counts);
+    feedback_.add(source->summary.feedback);
     fingerprint_ =
         source->summary.fingerprint + (parts_.empty() ? 0 : hash_with(fingerprint_, "and"));
     parts_.push_back({std::move(source), examples_, records});
@@ -105,7 +106,8 @@ void Dataset::find_first_without_target() {
   if (counts_.rows_without_target == 0 || (is_slow && !is_held_part_)) return;
   for (Index number = 0; number < examples_; ++number) {
     const auto [part, own] = locate(number);
-    if (part->source->facts(own).targets > 0) continue;
+    const ExampleFacts facts = part->source->facts(own);
+    if (facts.targets > 0 || facts.is_prompt) continue;
     counts_.first_without_target = part->source->origin(own);
     return;
   }
@@ -244,6 +246,25 @@ Example Dataset::example(Index number) const {
   Example found = part->source->example(own);
   if (!part->classes.empty()) found.label = part->classes[found.label];
   return found;
+}
+
+std::vector<Example> Dataset::sequences(Index number) const {
+  std::vector<Example> all;
+  all.push_back(example(number));
+  const auto [part, own] = locate(number);
+  if (std::optional<Example> rejected = part->source->rejected(own))
+    all.push_back(std::move(rejected).value());
+  return all;
+}
+
+std::optional<Remarks> Dataset::remarks(Index number) const {
+  const auto [part, own] = locate(number);
+  return part->source->remarks(own);
+}
+
+bool Dataset::is_prompt(Index number) const {
+  const auto [part, own] = locate(number);
+  return counts_.prompts > 0 && part->source->facts(own).is_prompt;
 }
 
 std::string Dataset::origin(Index number) const {

@@ -16,6 +16,7 @@ namespace lockstep {
 struct Packing;
 
 /// Examples from one or more sources, and the rows that they form: one each, unless packed.
+/// A pair is one example and one row here, and two rows of a micro-batch.
 class Dataset {
  public:
   /// Consecutive examples that share no row with others: all of them, a source of a mixture, or a
@@ -64,6 +65,8 @@ class Dataset {
   std::uint64_t fingerprint() const { return fingerprint_ + (lists_order() ? 0 : 1); }
   /// The memory that it takes, with that of its order.
   Index bytes() const;
+  Feedback feedback() const { return feedback_.kind; }
+  const SeenFeedback& seen_feedback() const { return feedback_; }
   std::vector<SeenLabel> seen_labels() const;
   std::vector<std::string> notes() const;
   std::vector<WatchedFile> token_files() const;
@@ -78,8 +81,18 @@ class Dataset {
   std::vector<Index> held_out_records() const;
   bool is_held_out() const { return is_held_part_; }
 
-  /// Throws an input error for an id in a token file that the model cannot take.
+  /// Throws an input error for an id in a token file that the model cannot take. Of a pair,
+  /// this is the chosen row.
   Example example(Index number) const;
+  /// That example, and after it the rejected row of a pair.
+  std::vector<Example> sequences(Index number) const;
+  /// None unless the task is dpo, reward or grpo.
+  std::optional<Remarks> remarks(Index number) const;
+  /// For grpo: a JSON object with the "prompt" as the data has it, the other fields as "record",
+  /// and any answer that it gives as "reference".
+  std::string record(Index example) const { return remarks(example).value_or(Remarks{}).record; }
+  /// Whether it has no targets because its answers are sampled.
+  bool is_prompt(Index number) const;
   Token label_of(Index number) const { return example(number).label; }
   /// Such as its file and line.
   std::string origin(Index number) const;
@@ -95,7 +108,7 @@ class Dataset {
   DataOrder order(Index global_batch, bool shuffle, std::uint64_t seed) const;
 
   /// Cuts `rows` into consecutive groups within the `limit`. Examples with no target are then left
-  /// out, since they add nothing, and so are groups that this empties. Throws as `example` does,
+  /// out unless they are prompts, and so are groups that this empties. Throws as `example` does,
   /// and if a token file that they come from has changed since it was opened.
   std::vector<MicroBatch> micro_batches(std::span<const Index> rows, BatchLimit limit) const;
   /// The number of rows in each of those groups.
@@ -127,10 +140,12 @@ class Dataset {
   /// In training, where a mixture draws rows by weight.
   double mean_row_tokens() const;
   BatchSize largest_row() const;
+  void add_rows_of(Index number, MicroBatch& batch) const;
 
   std::vector<Part> parts_;
   Index examples_ = 0;
   DatasetCounts counts_;
+  SeenFeedback feedback_;
   std::uint64_t fingerprint_ = 0;
   std::shared_ptr<const std::vector<Index>> held_;  ///< Sorted.
   bool is_held_part_ = false;

@@ -26,11 +26,18 @@ bool fills(const MicroBatch& batch, BatchSize largest) {
 }  // namespace
 
 Index Dataset::tokens_of(Index row) const {
+  const auto closed = [&](Index length) {
+    return length + (closing_ && length < closing_->second ? 1 : 0);
+  };
+  if (feedback() == Feedback::pairs) {
+    const auto [part, own] = locate(row);
+    const ExampleFacts pair = part->source->facts(own);
+    return closed(pair.shorter_row) + closed(pair.length - pair.shorter_row);
+  }
   Index tokens = 0;
   for (const Index number : examples_of(row)) {
     const auto [part, own] = locate(number);
-    const Index length = part->source->length(own);
-    tokens += length + (closing_ && length < closing_->second ? 1 : 0);
+    tokens += closed(part->source->length(own));
   }
   return tokens;
 }
@@ -50,6 +57,7 @@ BatchSize Dataset::largest_row() const {
   const Index added = closing_ ? 1 : 0;
   const Index longest =
       closing_ ? std::min(counts_.longest_row + 1, closing_->second) : counts_.longest_row;
+  if (feedback() == Feedback::pairs) return {2, 2 * longest, longest};
   Index most_examples = 1;
   Index most_tokens = 0;
   for (const Section& section : sections_) {
@@ -109,22 +117,26 @@ BatchSize Dataset::largest_batch(BatchLimit limit) const {
   return {std::min(std::min(limit.rows, rows()) * row.rows, tokens), tokens, row.longest_row};
 }
 
-std::vector<MicroBatch> Dataset::micro_batches(std::span<const Index> rows,
-                                               BatchLimit limit) const {
-  const auto add = [&](Index number, MicroBatch& batch) {
-    auto [ids, labels, first_length, label, prompt_texts, is_given] = example(number);
+void Dataset::add_rows_of(Index number, MicroBatch& batch) const {
+  for (Example& row : sequences(number)) {
+    std::vector<Token>& ids = row.ids;
     if (ids.empty()) return;
     if (closing_ && std::ssize(ids) < closing_->second && ids.back() != closing_->first &&
-        ends_with_answer(labels)) {
+        ends_with_answer(row.labels)) {
       ids.push_back(closing_->first);
-      labels.push_back(closing_->first);
+      row.labels.push_back(closing_->first);
     }
-    if (label != no_target) {
-      batch.add_labelled_row(ids.data(), std::ssize(ids), first_length, label, number);
-    } else if (std::count(labels.begin() + 1, labels.end(), no_target) + 1 < std::ssize(labels)) {
-      batch.add_row(ids.data(), labels.data(), std::ssize(ids), number);
+    if (row.label != no_target) {
+      batch.add_labelled_row(ids.data(), std::ssize(ids), row.first_length, row.label, number);
+    } else if (count_targets(row) > 0 || is_prompt(number)) {
+      batch.add_row(ids.data(), row.labels.data(), std::ssize(ids), number);
     }
-  };
+    if (feedback() != Feedback::none) batch.row_values.push_back(remarks(number).value().value);
+  }
+}
+
+std::vector<MicroBatch> Dataset::micro_batches(std::span<const Index> rows,
+                                               BatchLimit limit) const {
   const BatchSize largest = largest_batch(limit);
   std::vector<MicroBatch> batches;
   try {
@@ -132,11 +144,11 @@ std::vector<MicroBatch> Dataset::micro_batches(std::span<const Index> rows,
     for (const Index size : cut(rows, limit)) {
       MicroBatch batch;
       for (const Index row : rows.subspan(first, size)) {
-        for (const Index number : examples_of(row)) add(number, batch);
+        for (const Index number : examples_of(row)) add_rows_of(number, batch);
       }
       first += size;
       batch.is_full = fills(batch, largest);
-      if (batch.targets() > 0) batches.push_back(std::move(batch));
+      if (!batch.examples.empty()) batches.push_back(std::move(batch));
     }
   } catch (const InputError&) {
     require_unchanged_files(rows);  // The better explanation.

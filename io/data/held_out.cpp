@@ -21,7 +21,8 @@ std::uint64_t hash_of_numbers(const std::vector<Number>& numbers) {
       0, {reinterpret_cast<const char*>(numbers.data()), numbers.size() * sizeof(Number)});
 }
 
-/// Calls `visit(number, hash)` for each example that the search covers.
+/// Calls `visit(number, hash)` for each example that the search covers. Judged answers count as
+/// equal if their prompts are, since a model learns about a prompt from each of its answers.
 template <class Visit>
 void hash_searched_examples(const Dataset& data, const Visit& visit) {
   const bool searches_token_files = is_searched_whole(data);
@@ -29,7 +30,8 @@ void hash_searched_examples(const Dataset& data, const Visit& visit) {
     if (file.is_mapped && !searches_token_files) continue;
     for (Index number = file.first; number < file.end; ++number) {
       try {
-        visit(number, hash_of_numbers(data.example(number).ids));
+        const std::optional<Remarks> remarks = data.remarks(number);
+        visit(number, remarks ? remarks->prompt_key : hash_of_numbers(data.example(number).ids));
       } catch (const InputError&) {
         continue;  // A bad row of a token file is refused by the step that takes it.
       }
@@ -211,6 +213,12 @@ Dataset hold_out(Dataset& data, double fraction, std::uint64_t seed, bool follow
   wire::unpack(
       ranks.from_first([&] { return wire::pack(GroupChoice(data, fraction, seed).numbers()); }),
       grouped);
+  if (grouped.empty() && data.remarks(0)) {
+    throw InputError(fmt::format(
+        "--eval-fraction: records that have the same prompt are held out together, and that would "
+        "leave none of the {} to train on; give --eval-data",
+        examples));
+  }
   if (grouped.empty()) {
     throw InputError(fmt::format(
         "--eval-fraction: whole records are held out with their repeats, and that would leave none "

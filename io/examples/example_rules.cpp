@@ -25,6 +25,7 @@ bool is_target_label(Token label) { return label != no_target; }
 void erase_tokens(Example& example, TokenSpan gone) {
   for (std::vector<Token>* tokens : {&example.ids, &example.labels})
     tokens->erase(tokens->begin() + gone.begin, tokens->begin() + gone.end);
+  example.first_length -= std::clamp(example.first_length, gone.begin, gone.end) - gone.begin;
   for (TokenSpan& text : example.prompt_texts) {
     for (Index* at : {&text.begin, &text.end})
       *at -= std::clamp(*at, gone.begin, gone.end) - gone.begin;
@@ -94,11 +95,17 @@ void make_room_for_response(Example& example, const ExampleRules& rules) {
   }
 }
 
+}  // namespace
+
 Index prompt_length(const Example& example) {
   return std::ranges::find_if(example.labels, is_target_label) - example.labels.begin();
 }
 
-}  // namespace
+// Nothing predicts the first token.
+Index count_targets(const Example& example) {
+  const std::vector<Token>& labels = example.labels;
+  return labels.empty() ? 0 : std::count_if(labels.begin() + 1, labels.end(), is_target_label);
+}
 
 bool ExampleRules::shorten_prompt(Example& example) const {
   if (max_prompt_length == 0) return false;
@@ -136,9 +143,25 @@ ExampleFacts ExampleRules::cut(Example& example) const {
     return facts;
   }
   labels.resize(facts.length);
-  // Nothing predicts the first token.
-  for (Index at = 1; at < facts.length; ++at) facts.targets += labels[at] == no_target ? 0 : 1;
+  facts.targets = count_targets(example);
   return facts;
+}
+
+void ExampleRules::fit_to_score(Example& example) const {
+  const auto excess = [&] { return std::max<Index>(std::ssize(example.ids) - max_length, 0); };
+  if (excess() > 0) {
+    const PromptTexts texts(example, {0, prompt_length(example)}, *this);
+    // Or else only start tokens precede the answer.
+    if (example.is_given || !example.prompt_texts.empty())
+      texts.shorten_to(std::max<Index>(texts.tokens() - excess(), 0), example);
+    const Index answer = std::ranges::count_if(example.labels, is_target_label);
+    const Index end = prompt_length(example) + answer;
+    erase_tokens(example, {end - std::min(excess(), answer), end});
+    erase_tokens(example, {0, excess()});
+  }
+  example.labels.clear();
+  example.prompt_texts.clear();
+  example.label = 0;
 }
 
 void ExampleRules::check(const Example& example) const {

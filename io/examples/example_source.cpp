@@ -1,5 +1,6 @@
 #include "io/examples/example_source.hpp"
 
+#include <fmt/core.h>
 #include <xxhash.h>
 
 #include <algorithm>
@@ -11,11 +12,11 @@ namespace lockstep {
 void DatasetCounts::add(const ExampleFacts& facts, Index weight) {
   tokens += weight * facts.length;
   targets += weight * facts.targets;
-  longest_row = std::max(longest_row, facts.length);
+  longest_row = std::max(longest_row, facts.length - facts.shorter_row);
   if (facts.was_cut) cut_rows += weight;
   if (facts.prompt_was_cut) cut_prompts += weight;
   if (facts.continues_text) further_rows += weight;
-  if (facts.targets == 0) rows_without_target += weight;
+  if (facts.targets == 0) (facts.is_prompt ? prompts : rows_without_target) += weight;
   if (!is_estimated) return;
   // Exact facts may take more out of an estimate than it holds.
   for (Index* count : {&tokens, &targets}) *count = std::max<Index>(*count, 1);
@@ -34,6 +35,19 @@ void DatasetCounts::add(const DatasetCounts& more) {
   further_rows += more.further_rows;
   is_estimated = is_estimated || more.is_estimated;
   for (const auto& [reason, records] : more.left_out) left_out[reason] += records;
+  prompts += more.prompts;
+  first_left_out.insert(more.first_left_out.begin(), more.first_left_out.end());
+}
+
+void SeenFeedback::add(const SeenFeedback& other) {
+  if (kind == Feedback::none) *this = other;
+  if (other.kind == Feedback::none || other.kind == kind) return;
+  const auto name_of = [](Feedback each) {
+    if (each == Feedback::pairs) return "a pair of answers";
+    return each == Feedback::labels ? "one answer with a label" : "one answer with a score";
+  };
+  throw InputError(fmt::format("{}: expected {} as in {}, found {}; a run takes one kind",
+                               other.origin, name_of(kind), origin, name_of(other.kind)));
 }
 
 ExampleFacts SourceSummary::add(Example& example, const ExampleRules& rules, bool was_cut,
@@ -44,7 +58,7 @@ ExampleFacts SourceSummary::add(Example& example, const ExampleRules& rules, boo
   if (facts.targets == 0 && counts.rows_without_target == 0) counts.first_without_target = origin;
   counts.add(facts);
   for (const std::vector<Token>* tokens : {&example.ids, &example.labels}) {
-    fingerprint = XXH64(tokens->data(), tokens->size() * sizeof(Token), fingerprint);
+    fingerprint = hash_of_tokens(*tokens, fingerprint);
   }
   if (rules.classifies) {
     fingerprint = hash_with(fingerprint + example.first_length, labels.at(example.label).name);
@@ -54,6 +68,10 @@ ExampleFacts SourceSummary::add(Example& example, const ExampleRules& rules, boo
 
 std::uint64_t hash_with(std::uint64_t hash, std::string_view bytes) {
   return XXH64(bytes.data(), bytes.size(), hash);
+}
+
+std::uint64_t hash_of_tokens(std::span<const Token> tokens, std::uint64_t hash) {
+  return XXH64(tokens.data(), tokens.size_bytes(), hash);
 }
 
 }  // namespace lockstep

@@ -19,6 +19,8 @@ class HeldExamples : public ExampleSource {
 
   Index size() const override { return size_; }
   Example example(Index number) const override;
+  std::optional<Example> rejected(Index number) const override;
+  std::optional<Remarks> remarks(Index number) const override;
   ExampleFacts facts(Index number) const override;
   std::string origin(Index number) const override;
   Index records() const override { return records_; }
@@ -28,7 +30,7 @@ class HeldExamples : public ExampleSource {
 
  private:
   struct Entry {
-    Index start;  ///< Of its ids among the tokens. Its labels follow them.
+    Index start;  ///< Of its ids among the tokens. Its labels follow them, and then any remarks.
     Index line;
     Index record;
     std::int32_t length;
@@ -38,9 +40,16 @@ class HeldExamples : public ExampleSource {
     bool was_cut;
     bool prompt_was_cut;
     bool continues_text;
+    bool is_prompt;
   };
 
-  Entry entry(Index number) const;
+  void add_fitted(const EncodedRecord& record, Index line);
+  void store(const Example& row, const ExampleFacts& facts, Index line);
+  /// A pair has two entries.
+  Index entries_of_example() const { return summary.feedback.kind == Feedback::pairs ? 2 : 1; }
+  Entry entry(Index number, Index row = 0) const;
+  const Token* tokens_at(const Entry& found) const;
+  Example row_at(const Entry& found) const;
 
   ExampleRules rules_;
   Index size_ = 0;

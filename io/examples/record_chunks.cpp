@@ -74,15 +74,29 @@ RecordChunks::RecordChunks(std::vector<Path> files, RecordFormat format, Purpose
   }
 }
 
+/// For a language model these would be a part of the prompt.
+void RecordChunks::note_fields_for_rewards(const Fields& given, const Path& file) {
+  const RecordShape shape = RecordShape::of(given, format_, purpose_);
+  for (const char* name : {"system", "system_prompt", "history", "instruction", "input", "context",
+                           "tools", "documents", "chat_template_kwargs"}) {
+    if (!shape.reads_beside(name, given, false) || shape.asks_with(name, false)) continue;
+    notes_.push_back(
+        fmt::format("warning: the field \"{}\" of {} goes only to the rewards; --columns can put "
+                    "it in the prompt",
+                    name, file.string()));
+  }
+}
+
 void RecordChunks::note_fields(const RawRecord& first) {
   const OrderedJson record = first.parse();
   in_context(first.place(), [&] {
     const Fields given(record);
     const std::string fields =
         roles_ ? roles_->describe(given)
-               : RecordShape::of(given, format_, purpose_).describe(given, format_);
+               : RecordShape::of(given, format_, purpose_).describe(given, format_, purpose_);
     if (fields == std::exchange(fields_, fields)) return;
     notes_.push_back(fmt::format("reading {} from {}", fields, first.file->path.string()));
+    if (!roles_ && purpose_ == Purpose::sample) note_fields_for_rewards(given, first.file->path);
     if (!roles_) return;
     if (given.is_filled("tools") && !roles_->fields.contains("tools")) {
       notes_.push_back(fmt::format("warning: --columns leaves out the field \"tools\" of {}",

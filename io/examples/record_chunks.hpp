@@ -32,6 +32,7 @@ class RecordChunks {
  private:
   std::optional<RawRecord> next_record();
   void note_fields(const RawRecord& first);
+  void note_fields_for_rewards(const Fields& given, const Path& file);
 
   std::vector<Path> files_;
   RecordFormat format_;

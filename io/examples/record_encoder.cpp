@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "io/examples/feedback_encoder.hpp"
 #include "io/records/fields.hpp"
 #include "io/records/record_content.hpp"
 #include "io/text/text.hpp"
@@ -18,17 +19,6 @@ std::pair<Index, Index> last_targets(const std::vector<Token>& labels) {
   Index begin = end;
   while (begin > 0 && labels[begin - 1] != no_target) --begin;
   return {begin, end};
-}
-
-RecordContent read_content(const RawRecord& record, const OrderedJson& object,
-                           const RecordFormat& format, Purpose purpose) {
-  const Fields given(object,
-                     record.file->columns.empty() ? record.cells.front() : std::string_view());
-  if (!record.roles) return RecordContent::read(given, format, purpose);
-  const OrderedJson usual = record.roles->apply(given, purpose == Purpose::predict);
-  RecordContent content = RecordContent::read(Fields(usual), format, purpose);
-  if (!content.left_out_by.empty()) content.left_out_by = record.roles->fields.at("label");
-  return content;
 }
 
 Example without_targets(std::vector<Token> ids) {
@@ -73,6 +63,52 @@ std::string special_token_at_end(const TextEncoder& encoder, std::string_view te
 
 }  // namespace
 
+/// A record's fields under their usual names, which `--columns` may have to give them.
+class RecordEncoder::UsualFields {
+ public:
+  UsualFields(const RawRecord& record, const OrderedJson& object, const RecordFormat& format)
+      : roles(record.roles.get()),
+        given(object, record.file->columns.empty() ? record.cells.front() : std::string_view()),
+        format_(format) {}
+
+  /// Calls `use(fields, shape)`.
+  auto with_shape(Purpose purpose, const auto& use) const {
+    return with_fields(purpose, [&](const Fields& fields) {
+      return use(fields, RecordShape::of(fields, format_, purpose));
+    });
+  }
+
+  RecordContent content(Purpose purpose) const {
+    RecordContent read = with_fields(purpose, [&](const Fields& fields) {
+      return RecordContent::read(fields, format_, purpose);
+    });
+    if (roles != nullptr && !read.left_out_by.empty()) read.left_out_by = roles->field("label");
+    return read;
+  }
+
+  const ColumnRoles* roles;
+  Fields given;
+
+ private:
+  template <class Use>
+  std::invoke_result_t<Use, const Fields&> with_fields(Purpose purpose, const Use& use) const {
+    if (roles == nullptr) return use(given);
+    const bool needs_response = purpose != Purpose::continue_prompt && purpose != Purpose::sample;
+    const OrderedJson usual = roles->apply(given, needs_response);
+    return use(Fields(usual));
+  }
+
+  const RecordFormat& format_;
+};
+
+Purpose RecordEncoder::purpose() const {
+  if (rules_.task == Task::dpo) return Purpose::prefer;
+  if (rules_.task == Task::reward) return Purpose::reward;
+  if (rules_.task == Task::grpo) return Purpose::sample;
+  if (rules_.accepts_prompts) return Purpose::continue_prompt;
+  return rules_.classifies ? Purpose::classify : Purpose::predict;
+}
+
 const TextEncoder& RecordEncoder::text_encoder() const {
   const std::lock_guard lock(opening_);
   if (failure_to_open_) std::rethrow_exception(failure_to_open_);
@@ -86,6 +122,7 @@ const TextEncoder& RecordEncoder::text_encoder() const {
 }
 
 Chat RecordEncoder::worded(RecordChat conversation) const {
+  has_used_template_ = true;
   Chat chat = std::move(conversation.chat);
   require_place_for_other_fields(chat, text_encoder());
   if (!conversation.instruction) return chat;
@@ -99,10 +136,8 @@ Chat RecordEncoder::worded(RecordChat conversation) const {
 std::vector<Example> RecordEncoder::to_predict(RecordContent content) const {
   using Kind = RecordShape::Kind;
   if (content.shape.kind == Kind::tokens) return std::move(content.tokens);
-  if (content.shape.is_conversation()) {
-    has_used_template_ = true;
+  if (content.shape.is_conversation())
     return text_encoder().chat(worded(std::move(content.conversation)));
-  }
   std::vector<Example> examples;
   examples.push_back(content.shape.kind == Kind::text ? text_encoder().text(content.text)
                                                       : text_encoder().segments(content.segments));
@@ -128,26 +163,73 @@ std::string RecordEncoder::spelled_token(const RecordContent& content) const {
   return token;
 }
 
+void RecordEncoder::encode_usual(const UsualFields& fields, EncodedRecord& encoded) const {
+  RecordContent content = fields.content(rules_.classifies ? Purpose::classify : Purpose::predict);
+  encoded.label = content.label;
+  if (!content.left_out_by.empty()) {
+    const bool is_weight =
+        fields.roles == nullptr &&
+        is_among(content.left_out_by, {"weight", "sample_weight", "loss_weight", "loss_scale"});
+    encoded.left_out = fmt::format("\"{}\": {}", content.left_out_by, is_weight ? "0" : "false");
+  } else if (rules_.classifies && content.shape.kind == RecordShape::Kind::text) {
+    encoded.examples.push_back(
+        text_encoder().to_classify(content.text, content.second ? &*content.second : nullptr,
+                                   rules_.max_length, encoded.was_cut));
+  } else {
+    encoded.spelled_token = spelled_token(content);
+    encoded.examples = to_predict(std::move(content));
+  }
+  for (const Example& example : encoded.examples) rules_.check(example);
+}
+
+void RecordEncoder::encode_to_sample(const UsualFields& fields, EncodedRecord& encoded) const {
+  const ColumnRoles* roles = fields.roles;
+  PromptContent content =
+      fields.with_shape(Purpose::sample, [&](const Fields& usual, const RecordShape& shape) {
+        return PromptContent::read(usual, shape, roles != nullptr);
+      });
+  const std::string asking = roles != nullptr ? roles->main_field() : content.asked.shape.first;
+  JsonMembers others;
+  for (const auto& item : fields.given.all().items()) {
+    if (!is_same_name(item.key(), asking)) others.emplace_back(item.key(), item.value());
+  }
+  JsonMembers record{{"prompt", std::move(content.prompt)},
+                     {"record", object_of(std::move(others))}};
+  if (!content.reference.is_null()) record.emplace_back("reference", std::move(content.reference));
+  encoded.remarks.record =
+      object_of(std::move(record)).dump(-1, ' ', false, OrderedJson::error_handler_t::replace);
+  FeedbackEncoder(*this).encode_prompt(std::move(content.asked), encoded);
+}
+
+bool RecordEncoder::encode_unanswered(const UsualFields& fields, EncodedRecord& encoded) const {
+  const bool may_be_prompt = fields.with_shape(
+      Purpose::continue_prompt, [](const Fields& usual, const RecordShape& shape) {
+        return shape.rejected.empty() && !usual.is_filled(shape.second) &&
+               (shape.is_conversation() || shape.first == "prompt_ids") &&
+               field_that_excludes(usual, shape).empty();
+      });
+  if (!may_be_prompt) return false;
+  RecordContent content = fields.content(Purpose::continue_prompt);
+  const std::vector<Message>& turns = content.conversation.chat.turns;
+  if (!turns.empty() && turns.back().role == "assistant") return false;
+  FeedbackEncoder(*this).encode_prompt(std::move(content), encoded);
+  return true;
+}
+
 EncodedRecord RecordEncoder::encode(const RawRecord& record) const {
-  const OrderedJson fields = record.parse();
+  const OrderedJson object = record.parse();
   EncodedRecord encoded{.origin = record.place()};
   in_context(encoded.origin, [&] {
-    RecordContent content = read_content(record, fields, format_, purpose());
-    encoded.label = content.label;
-    if (!content.left_out_by.empty()) {
-      const bool is_weight =
-          !record.roles &&
-          is_among(content.left_out_by, {"weight", "sample_weight", "loss_weight", "loss_scale"});
-      encoded.left_out = fmt::format("\"{}\": {}", content.left_out_by, is_weight ? "0" : "false");
-    } else if (rules_.classifies && content.shape.kind == RecordShape::Kind::text) {
-      encoded.examples.push_back(
-          text_encoder().to_classify(content.text, content.second ? &*content.second : nullptr,
-                                     rules_.max_length, encoded.was_cut));
-    } else {
-      encoded.spelled_token = spelled_token(content);
-      encoded.examples = to_predict(std::move(content));
+    const UsualFields fields(record, object, format_);
+    if (purpose() == Purpose::sample) {
+      encode_to_sample(fields, encoded);
+    } else if (rules_.reads_feedback()) {
+      fields.with_shape(purpose(), [&](const Fields& usual, const RecordShape& shape) {
+        FeedbackEncoder(*this).encode(FeedbackContent::read(usual, shape, purpose()), encoded);
+      });
+    } else if (!rules_.accepts_prompts || !encode_unanswered(fields, encoded)) {
+      encode_usual(fields, encoded);
     }
-    for (const Example& example : encoded.examples) rules_.check(example);
   });
   return encoded;
 }
@@ -202,10 +284,22 @@ std::vector<Token> RecordEncoder::within_limit(Example prompt) const {
   return std::move(prompt.ids);
 }
 
+Prompt RecordEncoder::prompt_in(const UsualFields& fields) const {
+  const Purpose purpose = purpose_of_prompts();
+  return fields.with_shape(purpose, [&](const Fields& usual, const RecordShape& shape) -> Prompt {
+    if (purpose == Purpose::sample)
+      return FeedbackEncoder(*this).prompt(
+          PromptContent::read(usual, shape, fields.roles != nullptr));
+    if (shape.rejected.empty() && shape.label.empty()) return to_continue(fields.content(purpose));
+    return FeedbackEncoder(*this).prompt(
+        FeedbackContent::read(usual, shape, Purpose::continue_prompt));
+  });
+}
+
 Prompt RecordEncoder::prompt(const RawRecord& record) const {
-  const OrderedJson fields = record.parse();
+  const OrderedJson object = record.parse();
   return in_context(record.place(), [&] {
-    Prompt prompt = to_continue(read_content(record, fields, format_, Purpose::continue_prompt));
+    Prompt prompt = prompt_in(UsualFields(record, object, format_));
     if (prompt.ids.empty()) throw InputError("the prompt has no tokens");
     rules_.check(without_targets(prompt.ids));
     return prompt;

@@ -31,15 +31,26 @@ class RecordEncoder {
   const Path& model_folder() const { return model_folder_; }
   const ExampleRules& rules() const { return rules_; }
   const RecordFormat& format() const { return format_; }
-  Purpose purpose() const { return rules_.classifies ? Purpose::classify : Purpose::predict; }
+  Purpose purpose() const;
+  Purpose purpose_of_prompts() const {
+    return rules_.reads_feedback() ? purpose() : Purpose::continue_prompt;
+  }
   const TextEncoder& text_encoder() const;
   bool has_used_tokenizer() const { return text_encoder_.has_value(); }
   bool has_used_template() const { return has_used_template_; }
 
  private:
+  friend class FeedbackEncoder;
+  class UsualFields;
+
+  void encode_usual(const UsualFields& fields, EncodedRecord& encoded) const;
+  void encode_to_sample(const UsualFields& fields, EncodedRecord& encoded) const;
+  /// False unless the record is a prompt with no answer.
+  bool encode_unanswered(const UsualFields& fields, EncodedRecord& encoded) const;
   std::vector<Example> to_predict(RecordContent content) const;
   Chat worded(RecordChat conversation) const;
   std::string spelled_token(const RecordContent& content) const;
+  Prompt prompt_in(const UsualFields& fields) const;
   Prompt to_continue(RecordContent content) const;
   Prompt to_answer(RecordContent content) const;
   std::string reference_of(Chat chat) const;

@@ -16,16 +16,29 @@ void each_member(Prompt& prompt, auto& visit) {
   visit(ids, text, reference, reference_ids);
 }
 
+void each_member(Remarks& remarks, auto& visit) {
+  auto& [value, prompt_key, record] = remarks;
+  visit(value, prompt_key, record);
+}
+
+void each_member(SeenFeedback& feedback, auto& visit) {
+  auto& [kind, origin] = feedback;
+  visit(kind, origin);
+}
+
 void each_member(EncodedRecord& record, auto& visit) {
-  auto& [examples, label, was_cut, origin, left_out, spelled_token] = record;
-  visit(examples, label, was_cut, origin, left_out, spelled_token);
+  auto& [examples, label, was_cut, origin, left_out, spelled_token, feedback, is_prompt,
+         prompt_was_cut, remarks] = record;
+  visit(examples, label, was_cut, origin, left_out, spelled_token, feedback, is_prompt,
+        prompt_was_cut, remarks);
 }
 
 void each_member(DatasetCounts& counts, auto& visit) {
   auto& [tokens, targets, longest_row, cut_rows, cut_prompts, rows_without_target,
-         first_without_target, further_rows, left_out, is_estimated] = counts;
+         first_without_target, further_rows, left_out, is_estimated, prompts, first_left_out] =
+      counts;
   visit(tokens, targets, longest_row, cut_rows, cut_prompts, rows_without_target,
-        first_without_target, further_rows, left_out, is_estimated);
+        first_without_target, further_rows, left_out, is_estimated, prompts, first_left_out);
 }
 
 void each_member(SeenLabel& label, auto& visit) {
@@ -34,8 +47,8 @@ void each_member(SeenLabel& label, auto& visit) {
 }
 
 void each_member(SourceSummary& summary, auto& visit) {
-  auto& [counts, fingerprint, labels, notes] = summary;
-  visit(counts, fingerprint, labels, notes);
+  auto& [counts, fingerprint, labels, notes, feedback] = summary;
+  visit(counts, fingerprint, labels, notes, feedback);
 }
 
 void each_member(SourceFile& file, auto& visit) {

@@ -15,21 +15,26 @@ namespace {
 void require_one_kind(const std::map<std::string, std::string>& fields) {
   const auto is_kind = [&](const std::set<std::string>& needed, std::set<std::string> allowed) {
     allowed.insert(needed.begin(), needed.end());
+    allowed.insert(needed.contains("chosen") ? "margin" : "score");
     if (!needed.contains("text"))
       allowed.insert({"system", "tools", "documents", "template_args", "label"});
     return std::ranges::all_of(needed, [&](const auto& role) { return fields.contains(role); }) &&
            std::ranges::all_of(fields,
                                [&](const auto& each) { return allowed.contains(each.first); });
   };
-  if (is_kind({"prompt", "response"}, {"query", "reasoning", "history"}) ||
-      is_kind({"prompt", "response"}, {"query", "reasoning", "masked_history"}) ||
+  const char* history = fields.contains("history") ? "history" : "masked_history";
+  const bool is_pair =
+      !fields.contains("label") && (is_kind({"chosen", "rejected", "prompt"}, {"query", history}) ||
+                                    is_kind({"chosen", "rejected"}, {"messages"}));
+  if (is_pair || is_kind({"prompt"}, {"response", "query", "reasoning", history}) ||
       is_kind({"messages"}, {}) || is_kind({"text"}, {"query"})) {
     return;
   }
   throw InputError(
       "expected the roles prompt and response (and any of query, reasoning, and history or "
       "masked_history) or messages, both with any of system, tools, documents, template_args and "
-      "label; or text (and query)");
+      "label; or text (and query); for a pair, chosen and rejected (and margin) in place of "
+      "response; and for a reward model, score");
 }
 
 }  // namespace
@@ -86,12 +91,22 @@ std::string ColumnRoles::spelled() const {
 }
 
 bool ColumnRoles::fits(const std::vector<std::string>& names) const {
+  const std::string needed = has("chosen") ? field("chosen") : main_field();
   return std::ranges::any_of(names, [&](const std::string& name) {
-    return in_lower_case(trimmed(name)) == in_lower_case(main_field());
+    return in_lower_case(trimmed(name)) == in_lower_case(needed);
   });
 }
 
 OrderedJson ColumnRoles::apply(const Fields& given, bool needs_response) const {
+  OrderedJson usual = with_prompt(given, needs_response);
+  for (const char* role : {"chosen", "rejected", "score"}) {
+    if (has(role)) usual[role] = given.at(field(role));
+  }
+  if (given.is_filled(field("margin"))) usual["margin"] = given.at(field("margin"));
+  return usual;
+}
+
+OrderedJson ColumnRoles::with_prompt(const Fields& given, bool needs_response) const {
   JsonMembers usual;
   for (const auto& [role, name] : {std::pair{"system", "system"},
                                    {"history", "history"},
@@ -103,6 +118,7 @@ OrderedJson ColumnRoles::apply(const Fields& given, bool needs_response) const {
     if (given.is_filled(field(role))) usual.emplace_back(name, given.at(field(role)));
   }
   if (given.is_filled(field("label"))) usual.emplace_back("kto_tag", given.flag(field("label")));
+  if (main_field().empty()) return object_of(std::move(usual));
   if (fields.contains("messages")) {
     usual.emplace_back("messages", given.list(main_field()));
     return object_of(std::move(usual));

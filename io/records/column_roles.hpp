@@ -25,6 +25,7 @@ struct ColumnRoles {
                                                      const std::filesystem::path& file);
 
   std::string spelled() const;
+  bool has(const char* role) const { return fields.contains(role); }
   /// Whether these names include the field that every record needs.
   bool fits(const std::vector<std::string>& names) const;
   /// The same record with the usual names.
@@ -32,10 +33,12 @@ struct ColumnRoles {
   /// Those of its fields that the record has.
   std::string describe(const Fields& given) const;
 
- private:
   /// Empty for a role that no field plays.
   std::string field(const char* role) const;
   std::string main_field() const { return field("prompt") + field("text") + field("messages"); }
+
+ private:
+  nlohmann::ordered_json with_prompt(const Fields& given, bool needs_response) const;
 };
 
 }  // namespace lockstep

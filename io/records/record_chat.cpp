@@ -15,18 +15,6 @@ void join_line(std::string& text, const std::string& line) {
   text += line;
 }
 
-/// A table's cell holds turns as JSON, or as Python prints them, which `read_turns` refuses.
-bool spells_turns(const OrderedJson& value) {
-  if (!value.is_string()) return false;
-  const std::string_view text = value.get_ref<const std::string&>();
-  if (!text.starts_with("[{\"") && !text.starts_with("[{'")) return false;
-  const auto has_name = [&](std::string_view name) {
-    return text.find(fmt::format("{0}{1}{0}:", text[2], name)) != std::string_view::npos;
-  };
-  return text.ends_with("}]") &&
-         ((has_name("role") && has_name("content")) || (has_name("from") && has_name("value")));
-}
-
 class ChatReader {
  public:
   ChatReader(const Fields& record, RecordShape shape, bool follows_first_release)
@@ -209,7 +197,8 @@ class ChatReader {
 
   void add_answer(bool prompt_has_turns) {
     const OrderedJson& given = record_.at(shape_.second);
-    const bool has_turns = given.is_structured() || (prompt_has_turns && spells_turns(given));
+    const bool may_spell_turns = prompt_has_turns || !shape_.rejected.empty();
+    const bool has_turns = given.is_structured() || (may_spell_turns && spells_turns(given));
     if (has_turns && !given.empty() && given.is_array() && given.front().is_string()) {
       record_.refuse_value(shape_.second, "one answer, or a list of turns");
     }

@@ -52,21 +52,26 @@ bool may_be_verdict(const Fields& fields, std::string_view name) {
          is_among(fields.text(name), {"rejected", "reject", "undesirable", "bad"});
 }
 
+std::string field_against_training(const Fields& fields, const RecordShape& shape) {
+  for (const char* name : {"train", "training", "trainable", "loss"}) {
+    if (says_false(fields, name) && !shape.names(name)) return name;
+  }
+  return "";
+}
+
 /// The field in which a record says that it is not to be learned, or else an empty name.
 std::string rejecting_field(const Fields& fields, const RecordShape& shape) {
   if (fields.is_filled("kto_tag") && !shape.names("kto_tag") && !fields.flag("kto_tag")) {
     return "kto_tag";
   }
-  for (const char* name : {"train", "training", "trainable", "loss"}) {
-    if (says_false(fields, name) && !shape.names(name)) return name;
-  }
+  if (std::string name = field_against_training(fields, shape); !name.empty()) return name;
   // Beside a text or tokens, a label is a class.
   const bool rejects =
       shape.is_conversation() && !shape.names("label") && says_false(fields, "label");
   return rejects ? "label" : "";
 }
 
-std::string field_that_leaves_out(const Fields& fields, const RecordShape& shape) {
+std::string field_of_no_weight(const Fields& fields, const RecordShape& shape) {
   for (const char* name : {"weight", "sample_weight", "loss_weight", "loss_scale"}) {
     const std::optional<double> weight = shape.names(name) ? std::nullopt : fields.number(name);
     if (weight == 0.0) return name;
@@ -74,6 +79,11 @@ std::string field_that_leaves_out(const Fields& fields, const RecordShape& shape
     fields.refuse_value(name,
                         "0 or 1, since all records weigh the same (--columns can leave it out)");
   }
+  return "";
+}
+
+std::string field_that_leaves_out(const Fields& fields, const RecordShape& shape) {
+  if (std::string name = field_of_no_weight(fields, shape); !name.empty()) return name;
   std::string rejecting = rejecting_field(fields, shape);
   if (rejecting.empty() && shape.is_conversation() && !shape.names("label") &&
       may_be_verdict(fields, "label")) {
@@ -103,10 +113,16 @@ void refuse_masks(const Fields& fields, const RecordContent& content) {
 
 }  // namespace
 
+std::string field_that_excludes(const Fields& fields, const RecordShape& shape) {
+  const RecordShape judged{shape.kind, shape.label, shape.second};
+  const std::string name = field_of_no_weight(fields, judged);
+  return name.empty() ? field_against_training(fields, judged) : name;
+}
+
 RecordContent RecordContent::read(const Fields& fields, const RecordFormat& format,
                                   Purpose purpose) {
   RecordContent content{RecordShape::of(fields, format, purpose)};
-  const auto& [kind, first, second, label] = content.shape;
+  const auto& [kind, first, second, label, rejected] = content.shape;
   const bool follows_first_release = format.encoding.follows_first_release;
   const bool reads_all = !follows_first_release && purpose != Purpose::classify;
   if (reads_all && format.text_field.empty()) refuse_media(fields, " (--columns can leave it out)");
@@ -120,6 +136,9 @@ RecordContent RecordContent::read(const Fields& fields, const RecordFormat& form
     if (!second.empty() && !fields.at(second).is_null()) content.second = fields.text(second);
   } else if (purpose == Purpose::classify) {
     content.tokens = {tokens_to_classify(fields)};
+  } else if (first == "prompt_ids") {
+    const std::vector<Token> ids = fields.tokens(first);
+    content.tokens = {{ids, std::vector(ids.size(), no_target)}};
   } else {
     content.tokens = tokens_to_predict(fields, follows_first_release);
   }

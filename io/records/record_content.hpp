@@ -24,4 +24,7 @@ struct RecordContent {
   static RecordContent read(const Fields& fields, const RecordFormat& format, Purpose purpose);
 };
 
+/// A weight of 0 or a field such as `"train": false`, or else an empty name. Refuses other weights.
+std::string field_that_excludes(const Fields& fields, const RecordShape& shape);
+
 }  // namespace lockstep

@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "io/records/feedback_shape.hpp"
 #include "io/records/fields.hpp"
 
 namespace lockstep {
@@ -102,10 +103,11 @@ void refuse_judged_answers(const Fields& fields, const RecordFormat& format) {
     if (!fields.is_filled(name) ||
         (fields.number(name) && !(fields.is_filled("chosen") && fields.is_filled("rejected"))))
       continue;
-    refuse_field(name,
-                 "records of chosen and rejected answers are for preference training; to learn the "
-                 "chosen ones, give --response-field chosen, or for whole chats --columns "
-                 "prompt=chosen,response=chosen");
+    refuse_field(
+        name,
+        "records of chosen and rejected answers are for --task dpo or reward; to learn the "
+        "chosen ones, give --response-field chosen, or for whole chats --columns "
+        "prompt=chosen,response=chosen");
   }
   if (fields.is_filled("completions") && fields.is_filled("labels")) {
     refuse_field("completions", R"(steps with "labels" are for training a reward model)");
@@ -124,10 +126,8 @@ void refuse_longer_chat_beside(const Fields& fields, const RecordFormat& format,
                                   shape.second, turns));
 }
 
-}  // namespace
-
-std::optional<RecordShape> RecordShape::find(const Fields& fields, const RecordFormat& format,
-                                             Purpose purpose) {
+std::optional<RecordShape> usual_shape(const Fields& fields, const RecordFormat& format,
+                                       Purpose purpose) {
   for (const Presence presence : {Presence::filled, Presence::not_null, Presence::named}) {
     if (format.encoding.follows_first_release && presence != Presence::named) continue;
     if (purpose == Purpose::classify && presence == Presence::filled) continue;
@@ -139,6 +139,33 @@ std::optional<RecordShape> RecordShape::find(const Fields& fields, const RecordF
   return std::nullopt;
 }
 
+/// The data of the tasks after fine-tuning has prompts to continue too.
+std::optional<RecordShape> shape_to_continue(const Fields& fields, const RecordFormat& format) {
+  auto usual = usual_shape(fields, format, Purpose::continue_prompt);
+  const bool lacks_answer =
+      !usual || (usual->is_conversation() && !fields.is_filled(usual->second));
+  if (!lacks_answer || format.encoding.follows_first_release) return usual;
+  auto pair = shape_of_pair(fields, format);
+  if (pair && (!usual || (fields.is_filled(pair->second) && fields.is_filled(pair->rejected))))
+    return pair;
+  if (!usual && fields.has("prompt_ids")) return RecordShape{ShapeKind::tokens, "prompt_ids"};
+  return usual;
+}
+
+bool is_after_fine_tuning(Purpose purpose) {
+  return purpose == Purpose::prefer || purpose == Purpose::reward || purpose == Purpose::sample;
+}
+
+}  // namespace
+
+std::optional<RecordShape> RecordShape::find(const Fields& fields, const RecordFormat& format,
+                                             Purpose purpose) {
+  if (purpose == Purpose::sample) return shape_of_prompt(fields, format);
+  if (is_after_fine_tuning(purpose)) return shape_of_feedback(fields, format, purpose);
+  return purpose == Purpose::continue_prompt ? shape_to_continue(fields, format)
+                                             : usual_shape(fields, format, purpose);
+}
+
 RecordShape RecordShape::of(const Fields& fields, const RecordFormat& format, Purpose purpose) {
   const bool is_strict = purpose == Purpose::predict && !format.encoding.follows_first_release;
   if (is_strict) refuse_judged_answers(fields, format);
@@ -146,6 +173,7 @@ RecordShape RecordShape::of(const Fields& fields, const RecordFormat& format, Pu
     if (is_strict) refuse_longer_chat_beside(fields, format, *shape);
     return *std::move(shape);
   }
+  if (is_after_fine_tuning(purpose)) refuse_feedback_shape(fields, purpose);
   if (purpose == Purpose::classify) {
     fields.refuse(R"("label" with "text", or with "sentence1" and "sentence2" (name others with )"
                   "--label-field, --text-field and --pair-field)");
@@ -193,16 +221,25 @@ bool RecordShape::reads_beside(std::string_view field, const Fields& fields,
   return kind != Kind::chat || !is_among(field, {"instruction", "input", "context", "query"});
 }
 
-std::string RecordShape::describe(const Fields& fields, const RecordFormat& format) const {
+bool RecordShape::asks_with(std::string_view field, bool has_roles) const {
+  if (!is_conversation() || names(field)) return false;
+  if (has_roles || kind == Kind::instruction) return true;
+  return kind == Kind::chat && is_among(field, {"system", "tools", "chat_template_kwargs"});
+}
+
+std::string RecordShape::describe(const Fields& fields, const RecordFormat& format,
+                                  Purpose purpose) const {
   std::string listed;
   const auto add = [&](std::string_view name) {
     if (!name.empty()) listed += fmt::format("{}\"{}\"", listed.empty() ? "" : ", ", name);
   };
-  for (const std::string* name : {&first, &second, &label}) add(*name);
+  for (const std::string* name : {&first, &second, &rejected, &label}) add(*name);
+  if (!rejected.empty() && purpose == Purpose::reward && fields.has("margin")) add("margin");
   if (kind == Kind::instruction) return listed + " as Alpaca records";
   for (const char* name :
        {"system", "system_prompt", "system_message", "history", "instruction", "input", "context",
         "query", "reasoning_content", "reasoning", "thinking", "tools", "functions", "documents"}) {
+    if (purpose == Purpose::sample && !asks_with(name, false)) continue;
     if (reads_beside(name, fields, format.encoding.follows_first_release)) add(name);
   }
   return listed;

@@ -11,8 +11,8 @@ namespace lockstep {
 
 class Fields;
 
-/// A record to continue may lack its response.
-enum class Purpose { predict, classify, continue_prompt };
+/// A record to continue may lack its response. The last three are those of dpo, reward and grpo.
+enum class Purpose { predict, classify, continue_prompt, prefer, reward, sample };
 
 /// What kind of record it is, and the names of its fields; an empty name is a field that it lacks.
 struct RecordShape {
@@ -22,6 +22,7 @@ struct RecordShape {
   std::string first;
   std::string second = {};
   std::string label = {};
+  std::string rejected = {};  ///< Of a pair, whose `second` is the chosen answer.
 
   /// Fields that are null or empty count only if nothing else fits. A field that an option names
   /// need not be there.
@@ -40,7 +41,9 @@ struct RecordShape {
   bool names(std::string_view field) const;
   /// Whether the record fills this field, and it adds to a conversation of this shape.
   bool reads_beside(std::string_view field, const Fields& fields, bool follows_first_release) const;
-  std::string describe(const Fields& fields, const RecordFormat& format) const;
+  /// Whether this field goes into a prompt to sample from, and not only to the rewards.
+  bool asks_with(std::string_view field, bool has_roles) const;
+  std::string describe(const Fields& fields, const RecordFormat& format, Purpose purpose) const;
 };
 
 }  // namespace lockstep

@@ -322,6 +322,17 @@ std::vector<Message> read_turns(const Fields& record, std::string_view name,
   return turns;
 }
 
+bool spells_turns(const OrderedJson& value) {
+  if (!value.is_string()) return false;
+  const std::string_view text = value.get_ref<const std::string&>();
+  if (!text.starts_with("[{\"") && !text.starts_with("[{'")) return false;
+  const auto has_name = [&](std::string_view name) {
+    return text.find(fmt::format("{0}{1}{0}:", text[2], name)) != std::string_view::npos;
+  };
+  return text.ends_with("}]") &&
+         ((has_name("role") && has_name("content")) || (has_name("from") && has_name("value")));
+}
+
 void refuse_unreadable_values(const OrderedJson& value, std::string_view name) {
   if (!value.is_structured()) return;
   if (const auto type = value.find("a value of type"); type != value.end()) {

@@ -13,6 +13,9 @@ namespace lockstep {
 std::vector<Message> read_turns(const Fields& record, std::string_view name,
                                 bool follows_first_release, std::string_view mask = {});
 
+/// A table's cell holds turns as JSON, or as Python prints them, which `read_turns` refuses.
+bool spells_turns(const OrderedJson& value);
+
 /// Refuses a record or turn that brings images, audio or video. `advice` ends the message.
 void refuse_media(const Fields& fields, std::string_view advice = {});
 

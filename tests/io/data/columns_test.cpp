@@ -37,7 +37,7 @@ TEST(ColumnRoles, OfTheClosestNameApplyToAFile) {
 
 TEST(ColumnRoles, ThatMakeNoRecordAreRefused) {
   for (const char* entry :
-       {"", "prompt", "prompt=a", "text=", "text=a,text=b", "text=a,system=b"}) {
+       {"", "prompt", "chosen=a", "text=", "text=a,text=b", "text=a,system=b"}) {
     EXPECT_THAT(refusal([&] { ColumnRoles::parse(entry); }),
                 testing::AnyOf(HasSubstr("expected"), HasSubstr("twice")))
         << entry;
