@@ -7,7 +7,7 @@ usage() {
   cat <<END
 Usage: $0 [NAME] [OPTION...]
 
-  compare       Lockstep beside PyTorch, FSDP2 and DeepSpeed (the default)
+  compare       Lockstep beside PyTorch, TRL, FSDP2 and DeepSpeed (the default)
   checkpoint    Saves and resumes, beside the disk and PyTorch
   checks        What digests, logs and default checks cost
   data          How reading data scales
@@ -54,6 +54,7 @@ esac
 ((${#targets[@]} == 0)) || "$checkout/modules/build.sh" "$device" "${targets[@]}" >&2
 if [[ $name == @(compare|routing) ]]; then
   "$checkout/modules/peers.sh" "$device" >&2
+  [[ $name != compare ]] || "$checkout/modules/trl.sh" >&2
   environment=$checkout/.deps/peers-$device
   # DeepSpeed looks for ninja there.
   export PATH=$environment/bin:$PATH

@@ -1,4 +1,4 @@
-"""Measures Lockstep beside PyTorch, transformers, PEFT, FSDP2 and DeepSpeed on the same work.
+"""Measures Lockstep beside PyTorch, transformers, PEFT, TRL, FSDP2 and DeepSpeed on the same work.
 
 They take turns on the same weights, tokens, precision and cores, and their results must agree.
 results.json and results.png in --out grow row by row, and a later run replaces only its own rows.
@@ -47,7 +47,7 @@ def existing(text: str) -> Path:
 
 
 def possible_rows(options: argparse.Namespace) -> list[str]:
-    data = {"gsm8k": "gsm8k", "bert": "mrpc"}
+    data = dict.fromkeys(("gsm8k", "dpo", "distill"), "gsm8k") | {"bert": "mrpc"}
     needs = {row: f"--{option}" for row, option in data.items() if not getattr(options, option)}
     if options.device != "cpu":
         needs |= dict.fromkeys(("sums", "nodes"), "--device cpu")
@@ -61,7 +61,7 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("--rows", type=row_names, help=f"of {','.join(TABLE)} (all that can run)")
     add("--out", type=Path, default=BUILD / "benchmark", help="(build/benchmark)")
-    add("--gsm8k", type=existing, help="GSM8K's train.jsonl, for the row gsm8k")
+    add("--gsm8k", type=existing, help="GSM8K's train.jsonl, for the rows gsm8k, dpo and distill")
     add("--mrpc", type=existing, help="MRPC's training file, for the row bert")
     add("--device", choices=["cpu", "cuda"], default="cpu")
     add("--program", type=existing, help="a lockstep to measure, in place of building one")

@@ -9,6 +9,7 @@ modules/build.sh cpu lockstep encode_text
 modules/debian.sh chromium fonts-liberation
 modules/python.sh
 modules/bitsandbytes.sh
+modules/trl.sh
 # shellcheck source=modules/local-mpi.sh
 source modules/local-mpi.sh
 exec .deps/python/bin/python -m pytest -p no:cacheprovider -ra tests/reference "$@"

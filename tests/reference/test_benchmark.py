@@ -10,9 +10,9 @@ sys.path.insert(0, str(Path(__file__).parents[2] / "jobs/benchmark"))
 
 import memory_state
 import trainer
-from versus.launch import Run
+from versus.launch import Contender, Run
 from versus.machine import best_rates, limit_of
-from versus.measure import agreement
+from versus.measure import agreement, speeds_of
 from versus.rows import TABLE, judge
 
 import offload
@@ -70,6 +70,18 @@ def test_generation_is_held_to_the_faster_library_of_those_that_a_device_has():
     assert judge(TABLE["generation"], summaries, {})["passed"]
     summaries["transformers-onednn"] = ran(120, agrees=True)
     assert not judge(TABLE["generation"], summaries, {})["passed"]
+
+
+def test_only_a_row_that_samples_passes_with_no_results_compared():
+    summaries = {"lockstep": ran(300), "trl": ran(100)}
+    assert judge(TABLE["grpo"], summaries, {})["passed"]
+    assert not judge(TABLE["dpo"], summaries, {})["passed"]
+
+
+def test_grpo_counts_only_sampled_tokens():
+    contender = Contender((), {"task": "grpo", "global_batch": 2, "group_size": 8})
+    run = Run([{"tokens": 1000, "answer_tokens": 30, "seconds": 4}], 0)
+    assert speeds_of(contender, run) == [120]
 
 
 @pytest.mark.parametrize(("size", "met"), [(16.04, True), (16.06, False)])

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from argparse import Namespace
 from functools import cached_property
 from itertools import product
@@ -12,6 +13,7 @@ from runs import HERE, Line, write_rows
 from versus.launch import Failure, Options, arguments, read_lines
 
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TEACHER = "HuggingFaceTB/SmolLM2-360M-Instruct"
 ENCODER = "google-bert/bert-base-cased"
 TINY = {"hidden_size": 48, "intermediate_size": 96, "num_hidden_layers": 2, "head_dim": 16}
 TINY |= {"num_attention_heads": 3, "num_key_value_heads": 1}
@@ -90,6 +92,12 @@ class Inputs:
         return self.initial("chat", self.sized("chat", self.download(CHAT_MODEL)))
 
     @cached_property
+    def teacher(self) -> Path:
+        model = self.sized("teacher", self.download(TEACHER))
+        # With the student's seed, a tiny teacher would be the student.
+        return self.initial("teacher", model, seed=1) if self.options.tiny else model
+
+    @cached_property
     def classifier(self) -> Path:
         model = self.sized("encoder", self.download(ENCODER))
         return self.initial("encoder", model, task="classify", data=self.named("mrpc"))
@@ -108,6 +116,11 @@ class Inputs:
         fields = {"prompt_field": "question", "response_field": "answer"}
         source = {"data": self.named("gsm8k"), "model": self.chat_model}
         return self.write("gsm8k", self.lockstep("prepare", **source, **fields, show=count))
+
+    def gsm8k_pairs(self, count: int) -> Path:
+        words = [sys.executable, HERE.parent / "recipes/gsm8k_pairs.py", self.named("gsm8k")]
+        pairs = read_lines([*map(str, words), f"--count={count}"], self.options.patience)
+        return self.write("pairs", pairs)
 
     def mrpc(self, count: int, length: int) -> Path:
         source = {"data": self.named("mrpc"), "model": self.classifier}

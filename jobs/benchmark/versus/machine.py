@@ -1,7 +1,7 @@
 """What this machine can do at best, and the software that is measured on it."""
 
 import subprocess
-from importlib.metadata import version
+from importlib.metadata import distributions, version
 from pathlib import Path
 
 from bandwidth import bytes_per_second
@@ -12,6 +12,7 @@ from versus.launch import Contender, Failure, read_lines
 from versus.works import ROW_LENGTH, ROWS
 
 DISK_BYTES = 1 << 30
+TRL = HERE.parents[1] / ".deps/trl"
 
 
 def kernel_rates(bench: Bench, shape: Path, tokens: int) -> Line:
@@ -50,7 +51,8 @@ def measure_machine(bench: Bench) -> Line:
 def versions(program: Path) -> Line:
     ours = subprocess.run([program, "--version"], capture_output=True, text=True, check=True)
     peers = {name: version(name) for name in ("torch", "transformers", "peft", "deepspeed")}
-    return {"lockstep": ours.stdout.strip()} | peers
+    trl = {found.name: found.version for found in distributions(name="trl", path=[str(TRL)])}
+    return {"lockstep": ours.stdout.strip()} | peers | trl
 
 
 def best_rates(before: Line, now: Line) -> Line:
@@ -61,6 +63,8 @@ def best_rates(before: Line, now: Line) -> Line:
 
 def cost_of_a_token(bench: Bench, contender: Contender, summary: Line) -> Line:
     """In the unit of the machine's rate that bounds it, under that rate's name."""
+    if contender.options.get("task") in ("dpo", "distill", "grpo"):
+        return {}  # No one rate bounds a step with frozen models or sampling.
     if batch := contender.options.get("generate_batch"):
         files = bench.inputs.chat_model.glob("*.safetensors")
         return {"memory_bytes_per_second": sum(file.stat().st_size for file in files) / batch}

@@ -23,6 +23,10 @@ def timed_steps(run: Run) -> list[Line]:
 
 
 def speeds_of(contender: Contender, run: Run) -> list[float]:
+    if contender.options.get("task") == "grpo":
+        # Only sampled tokens count, since each side's answers have their own lengths.
+        answers = contender.options["global_batch"] * contender.options["group_size"]
+        return [answers * step["answer_tokens"] / step["seconds"] for step in timed_steps(run)]
     size = contender.options.get("generate_batch")
     if size is None:
         return [step["tokens"] / step["seconds"] for step in timed_steps(run)]

@@ -38,6 +38,7 @@ class Row:
     work: str
     contenders: tuple[str, ...]  # The first is the one that the row is about.
     targets: tuple[Target, ...]
+    is_sampled: bool = False  # Each side draws its own data, so there are no results to compare.
 
 
 def figures(summaries: Summaries, names: tuple[str, ...], figure: str) -> list[float]:
@@ -173,6 +174,9 @@ TABLE = {
     ),
     "deltanet": against_the_best("Gated DeltaNet", "deltanet", DENSE_PEERS, 2),
     "gemma3": against_the_best("Gemma 3", "gemma3", DENSE_PEERS, 1.5),
+    "dpo": against_the_best("DPO", "dpo", ("trl",), 1.6),
+    "distill": against_the_best("Distillation", "distill", ("trl",), 1.6),
+    "grpo": replace(against_the_best("GRPO", "grpo", ("trl",), 3), is_sampled=True),
     "nodes": Row(
         "2 nodes, throttled link",
         "nodes",
@@ -205,6 +209,6 @@ def judge(row: Row, summaries: Summaries, machine: Line) -> Line:
     shown = {name: summaries[name] for name in row.contenders if name in summaries}
     targets = [target.judge(shown, machine) for target in row.targets]
     verdicts = [summary["agrees"] for summary in shown.values() if "agrees" in summary]
-    agree = all(verdicts) and (bool(verdicts) or len(shown) == 1)
+    agree = all(verdicts) and (bool(verdicts) or len(shown) == 1 or row.is_sampled)
     passed = agree and all(target["met"] is not False for target in targets)
     return {"passed": passed, "results_agree": agree, "targets": targets, "contenders": shown}

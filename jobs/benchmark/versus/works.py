@@ -7,6 +7,7 @@ default layout, and its micro-batch is the fastest that takes no more memory tha
 from collections.abc import Callable
 from dataclasses import replace
 
+from versus import post_training
 from versus.bench import Bench, once
 from versus.launch import Contender
 
@@ -159,5 +160,8 @@ WORKS: dict[str, Callable[[Bench], Contenders]] = {
     "mixture": mixture,
     "deltanet": lambda bench: of_family(bench, "deltanet", bench.options.micro_batch),
     "gemma3": lambda bench: of_family(bench, "gemma3", bench.options.micro_batch),
+    "dpo": post_training.dpo,
+    "distill": post_training.distill,
+    "grpo": post_training.grpo,
     "nodes": two_nodes,
 }
