@@ -54,6 +54,7 @@ add_library(device_tests OBJECT
   support/baseline.cpp support/families.cpp support/runtime.cpp support/session.cpp
   invariance/experts_test.cpp invariance/families_test.cpp
   invariance/held_terms_test.cpp invariance/layouts_test.cpp
+  invariance/post_training_test.cpp
   invariance/resumes_test.cpp invariance/state_test.cpp invariance/tiers_test.cpp
   model/exact_kernels_test.cpp model/kernel_twins_test.cpp model/mixed_blocks_test.cpp
   model/self_test_test.cpp model/sequence_twins_test.cpp
@@ -74,7 +75,7 @@ set(app_library_sources
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS offload/*_test.cpp parallel/*_test.cpp)
 add_executable(library_tests
   ${app_library_sources} model/config_test.cpp model/cpu_products_test.cpp model/narrow_state_test.cpp
-  model/numbers_test.cpp
+  model/numbers_test.cpp model/post_training_test.cpp
   model/objective_test.cpp model/traffic_test.cpp invariance/data_test.cpp
   invariance/token_batches_test.cpp
   ${library_sources})
@@ -84,7 +85,8 @@ file(GLOB_RECURSE program_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOU
   app/*_test.cpp)
 list(REMOVE_ITEM program_sources ${app_library_sources})
 add_executable(program_tests
-  invariance/kills_test.cpp invariance/threads_test.cpp ${program_sources})
+  invariance/kills_test.cpp invariance/post_training_resumes_test.cpp invariance/threads_test.cpp
+  ${program_sources})
 target_link_libraries(program_tests PRIVATE lockstep_test_support GTest::gtest_main)
 add_executable(with_plain_io support/with_plain_io.cpp)
 add_library(planted_faults MODULE support/planted_faults.cpp)
@@ -104,13 +106,14 @@ set(invariance "*Invariance*")
 set(reference "*Reference*")
 set(four_ranks "FourRanks*")
 set(families "*FamilyLayouts*")
+set(post_training "*PostTraining*")
 set(tiers "*Tiers*")
 set(resumes "Resumes.*")
 set(checkpoints "Resume.*:Damaged*:Stops.*:Interruptions.*:Saving*:Epochs.*:*NarrowResume.*:ChangedInputs.*:Earlier*")
 set(faults "Faults.*:Verify.*:Watch.*")
 
 lockstep_test(unit ${library}
-  --gtest_filter=-${invariance}:${tiers}:${resumes}:${reference}:${four_ranks}:${families})
+  --gtest_filter=-${invariance}:${tiers}:${resumes}:${reference}:${four_ranks}:${families}:*/PostTrainingLayouts.*)
 lockstep_test(reference ${library} --gtest_filter=${reference})
 # The same kernels as a processor without AVX-512 runs them.
 lockstep_test(avx2 env ONEDNN_MAX_CPU_ISA=AVX2 ${MPIEXEC_EXECUTABLE} -n 2 ${library}
@@ -125,6 +128,9 @@ foreach(ranks RANGE 1 4)
     ${MPIEXEC_EXECUTABLE} -n ${ranks} ${library} --gtest_filter=${tiers}-${four_ranks})
 endforeach()
 lockstep_test(invariance.families ${MPIEXEC_EXECUTABLE} -n 3 ${library} --gtest_filter=${families})
+lockstep_test(invariance.post-training
+  ${MPIEXEC_EXECUTABLE} -n 3 ${library} --gtest_filter=*/PostTrainingLayouts.*)
+lockstep_test(invariance.post-training-runs $<TARGET_FILE:program_tests> --gtest_filter=${post_training})
 lockstep_test(invariance.threads $<TARGET_FILE:program_tests> --gtest_filter=*/Threads.*)
 lockstep_test(invariance.resumes ${MPIEXEC_EXECUTABLE} -n 4 ${library} --gtest_filter=${resumes})
 lockstep_test(invariance.kills $<TARGET_FILE:program_tests> --gtest_filter=Kills.*)
@@ -132,7 +138,7 @@ lockstep_test(invariance.many-ranks $<TARGET_FILE:program_tests> --gtest_filter=
 lockstep_test(checkpoints $<TARGET_FILE:program_tests> --gtest_filter=${checkpoints})
 lockstep_test(faults $<TARGET_FILE:program_tests> --gtest_filter=${faults})
 lockstep_test(commands $<TARGET_FILE:program_tests>
-  --gtest_filter=-*/Threads.*:Kills.*:ManyRanks.*:${checkpoints}:${faults})
+  --gtest_filter=-*/Threads.*:Kills.*:ManyRanks.*:${checkpoints}:${faults}:${post_training})
 foreach(convention back-ends gpu-binding includes private-names)
   lockstep_test(conventions.${convention} ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}
     -P ${CMAKE_CURRENT_SOURCE_DIR}/conventions/${convention}.cmake)

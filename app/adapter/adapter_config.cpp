@@ -250,7 +250,7 @@ std::vector<std::string> adapter_labels(const Path& folder) {
 }
 
 std::string AdapterConfig::to_text(const Model& model) const {
-  const bool classifies = task == Task::classify;
+  const bool classifies = has_classifier_head(task);
   const bool has_whole_alpha = lora.alpha == std::floor(lora.alpha) && lora.alpha < 0x1p53;
   Json fields{
       {"peft_type", "LORA"},

@@ -28,12 +28,15 @@ std::optional<Inputs> start_of(const Json& identity) {
   const Json recipe = field_of(identity, "recipe");
   Options options;
   for (const std::string name :
-       {"model", "init", "add-tokens", "seed", "task", "adapter", "adapter-brings", "lora-rank",
+       {"model", "init", "add-tokens", "seed", "adapter", "adapter-brings", "lora-rank",
         "lora-alpha", "lora-targets", "lora-tokens", "precision", "quantize"}) {
     const Json value = field_of(recipe, name);
     if (!value.is_null())
       options.add(name, {value.is_string() ? value.get<std::string>() : value.dump()});
   }
+  // The other tasks need more options, and start from a plain language model.
+  const Json task = field_of(recipe, "task");
+  if (task == "classify" || task == "reward") options.add("task", {task.get<std::string>()});
   try {
     const Recipe read = Recipe::read(options, Command::plan);
     return Inputs::without_data(read, classifier_labels(field_of(identity, "config")));

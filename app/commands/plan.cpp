@@ -22,6 +22,7 @@ void run_plan(const Options& options) {
 
   Recipe recipe = Recipe::read(options, Command::plan);
   ModelFolder source = ModelFolder::read(recipe, layout.slicing());
+  std::vector<FrozenInput> frozen = read_named_models(recipe, source, false);
   std::optional<RecipeData> data;
   try {
     if (!recipe.data.empty()) data = RecipeData::read(recipe, source);
@@ -34,7 +35,8 @@ void run_plan(const Options& options) {
   if (data) {
     describe_mixture(data->train, recipe);
     recipe.resolve_tokens(data->chat.unfamiliar);
-    source.add_token_rows(recipe);
+    recipe.resolve_feedback(data->train.feedback());
+    source.follow_data(recipe);
     source.set_labels(recipe, data->label_names);
   }
   // A folder may hold nothing but its config.
@@ -43,9 +45,14 @@ void run_plan(const Options& options) {
       SafetensorsReader::has_weights(source.path))
     weights.emplace(source.path).expect_form(source.model.file_form);
   source.settle_storage(recipe, weights ? &*weights : nullptr);
+  add_starting_reference(recipe, source, frozen);
   if (data) recipe.resolve_length(data->train.rows());
   Demand demand = Demand::of(recipe, source.model, true, layout, data ? &data->train : nullptr,
                              data && data->eval ? &*data->eval : nullptr);
+  demand.add_post_training(
+      recipe, frozen,
+      recipe.samples() ? std::optional(StepSampling::of(recipe, source, data ? &*data : nullptr))
+                       : std::nullopt);
   if (recipe.generates) {
     demand.add_generation(data && data->eval ? PromptSet::read(recipe, source, *data).settings
                                              : GenerationSettings{.batch = recipe.generation_batch,
@@ -55,13 +62,14 @@ void run_plan(const Options& options) {
   const RunPlan plan(demand, layout, site);
 
   std::vector<std::string> lines = plan.describe();
+  for (const FrozenInput& model : frozen) lines.insert(lines.begin(), model.describe());
   lines.insert(lines.begin(), fmt::format("model: {} parameters in {}, up to {} tokens in a pass",
                                           source.model.parameter_count(), name_of(recipe.precision),
                                           demand.work.largest.tokens));
   nlohmann::ordered_json fields = plan.to_json();
   fields["limits"] = ScaleLimits::of(plan).to_json();
   if (plan.fits()) {
-    const Forecast forecast(plan, recipe, data ? &data->train : nullptr);
+    const Forecast forecast(plan, recipe, data && !recipe.samples() ? &data->train : nullptr);
     std::ranges::copy(forecast.describe(), std::back_inserter(lines));
     fields["step"] = forecast.to_json();
   }

@@ -19,7 +19,7 @@ std::string fingerprint_of(const Dataset& data) {
 
 /// Not every job and not every command has read all that these cover.
 bool is_optional(const std::string& fingerprint) {
-  return fingerprint.ends_with(token_files_ending) || fingerprint == frozen_weights_name;
+  return fingerprint.ends_with(token_files_ending) || fingerprint.ends_with("-weights");
 }
 
 bool names_files(const std::string& name) {
@@ -36,6 +36,11 @@ Json identity_of(const Inputs& inputs) {
     fingerprints["tokenizer"] = in_hex(checksum_of(read_bytes(tokenizer)));
   }
   if (inputs.checkpoint) fingerprints["weights"] = in_hex(checksum_of(inputs.sample_of_weights()));
+  for (const FrozenInput& frozen : inputs.frozen) {
+    if (!frozen.source) continue;
+    fingerprints[frozen.option()] =
+        in_hex(checksum_of(frozen.source->config.dump() + frozen.source->sample_of_weights()));
+  }
   return {{"recipe", inputs.recipe.to_json()},
           {"config", inputs.config},
           {"fingerprints", fingerprints}};

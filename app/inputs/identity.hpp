@@ -24,9 +24,6 @@ std::vector<IdentityChange> changes_between(const Json& before, const Json& now)
 /// The same in words, such as "--lr was 0.001 and is 0.002".
 std::vector<std::string> differences(const Json& before, const Json& now);
 
-/// The fingerprint that a job adds once it has loaded them.
-inline constexpr const char* frozen_weights_name = "frozen-weights";
-
 /// Null if it has none of that name.
 Json fingerprint_in(const Json& identity, const std::string& name);
 /// The name of the fingerprint of all bytes of the token files in `option`. It is not always known,

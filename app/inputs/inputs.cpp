@@ -92,6 +92,7 @@ struct OpenedModel {
   ModelFolder source;
   std::optional<SafetensorsReader> weights;
   std::vector<std::string> notes;
+  std::vector<FrozenInput> frozen = {};
 };
 
 /// The recipe's model, with the labels that its adapter was trained on.
@@ -125,7 +126,7 @@ Inputs complete_inputs(Recipe recipe, OpenedModel opened, RecipeData data) {
   ModelFolder& source = opened.source;
   const std::vector<std::string> trained_labels =
       reading_json(source.path / "config.json", [&] { return classifier_labels(source.config); });
-  source.add_token_rows(recipe);
+  source.follow_data(recipe);
   source.set_labels(recipe, data.label_names);
   recipe.choose_decayed(source.model.tensors);
   std::optional<AdapterWeights> adapter;
@@ -134,6 +135,9 @@ Inputs complete_inputs(Recipe recipe, OpenedModel opened, RecipeData data) {
   }
   if (opened.weights) check_weights(*opened.weights, recipe, source);
   source.settle_storage(recipe, opened.weights ? &*opened.weights : nullptr);
+  add_starting_reference(recipe, source, opened.frozen);
+  std::optional<StepSampling> sampling;
+  if (recipe.samples()) sampling = StepSampling::of(recipe, source, &data);
   std::optional<PromptSet> prompt_set;
   if (recipe.generates) prompt_set = PromptSet::read(recipe, source, data);
   if (!recipe.trains && data.eval) data.train = std::exchange(data.eval, std::nullopt).value();
@@ -149,7 +153,9 @@ Inputs complete_inputs(Recipe recipe, OpenedModel opened, RecipeData data) {
                 std::move(data.chat),
                 rows_by_label(data.label_names, trained_labels),
                 std::move(source.new_rows),
-                std::move(opened.notes)};
+                std::move(opened.notes),
+                std::move(opened.frozen),
+                std::move(sampling)};
   require_trained_base(inputs);
   return inputs;
 }
@@ -227,10 +233,12 @@ Inputs Inputs::read(Recipe recipe, const Slicing& slicing) {
   OpenedModel opened = open_source(recipe, slicing);
   const ModelFolder& source = opened.source;
   // Reading data takes long, so only a classifier, whose head follows its labels, waits for that.
-  if (opened.weights && recipe.task != Task::classify)
+  if (opened.weights && !has_classifier_head(recipe.task))
     check_weights(*opened.weights, recipe, source);
+  opened.frozen = read_named_models(recipe, opened.source, true);
   const bool needs_rows = !recipe.only_generates || recipe.eval_fraction > 0;
   RecipeData data = needs_rows ? RecipeData::read(recipe, source) : RecipeData{Dataset({}), {}};
+  recipe.resolve_feedback(data.train.feedback());
   recipe.resolve_tokens(data.chat.unfamiliar);
   if (!recipe.labels.empty()) recipe.labels = data.label_names;
   recipe.format.encoding.date_matters = data.chat.encoding.date_matters;
@@ -239,10 +247,19 @@ Inputs Inputs::read(Recipe recipe, const Slicing& slicing) {
   return complete_inputs(std::move(recipe), std::move(opened), std::move(data));
 }
 
-Inputs Inputs::without_data(Recipe recipe, const std::vector<std::string>& labels) {
-  OpenedModel opened = open_source(recipe);
+Inputs Inputs::without_data(Recipe recipe, const std::vector<std::string>& labels,
+                            const Slicing& slicing) {
+  // Nothing trains or samples here, so the task's objective and frozen models are of no use.
+  if (!has_classifier_head(recipe.task)) recipe.forget_task();
+  OpenedModel opened = open_source(recipe, slicing);
   RecipeData data{Dataset({}), {}, labels, {recipe.format.encoding}};
   return complete_inputs(std::move(recipe), std::move(opened), std::move(data));
+}
+
+const FrozenInput* Inputs::frozen_model(ModelRole role) const {
+  const auto found =
+      std::ranges::find_if(frozen, [&](const FrozenInput& each) { return each.work.role == role; });
+  return found == frozen.end() ? nullptr : &*found;
 }
 
 void Inputs::initial_weights(const TensorSpec& tensor, Index first, std::span<float> values) const {
@@ -282,6 +299,7 @@ std::string Inputs::sample_of_weights() const {
 
 std::vector<BatchSize> Inputs::largest_batches() const {
   if (recipe.only_generates) return {};
+  if (sampling) return {sampling->largest_batch()};
   const BatchLimit evaluated = recipe.evaluation_limit(*model.objective);
   std::vector<BatchSize> all{
       data.largest_batch(recipe.trains ? recipe.training_limit() : evaluated)};

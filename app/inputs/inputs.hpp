@@ -4,9 +4,11 @@
 
 #include "app/adapter/adapter_weights.hpp"
 #include "app/inputs/chat_tokens.hpp"
+#include "app/inputs/frozen_inputs.hpp"
 #include "app/inputs/model_source.hpp"
 #include "app/inputs/prompt_set.hpp"
 #include "app/inputs/quantization.hpp"
+#include "app/inputs/step_sampling.hpp"
 #include "io/text/json.hpp"
 #include "io/weights/safetensors.hpp"
 #include "model/model.hpp"
@@ -30,11 +32,17 @@ struct Inputs {
   NewRows new_rows = {};
   std::vector<std::string> notes = {};  ///< How the model differs from its files.
 
+  std::vector<FrozenInput> frozen = {};
+  std::optional<StepSampling> sampling = {};  ///< If its steps sample.
   mutable Quantizer quantizer = {};
 
   static Inputs read(Recipe recipe, const Slicing& slicing = {});
   /// The model and its weights alone. A classifier gets these `labels`.
-  static Inputs without_data(Recipe recipe, const std::vector<std::string>& labels);
+  static Inputs without_data(Recipe recipe, const std::vector<std::string>& labels,
+                             const Slicing& slicing = {});
+
+  /// Null if the recipe has none.
+  const FrozenInput* frozen_model(ModelRole role) const;
 
   /// Elements of a tensor's initial value, from the adapter, the checkpoint or the seed. Those of a
   /// quantised one are as it decodes.

@@ -17,14 +17,6 @@ bool has_classifier(const Json& config) {
   return !classes.empty() && classes.front().ends_with("ForSequenceClassification");
 }
 
-Model build_for(const Recipe& recipe, const ModelFolder& source, Index labels) {
-  return reading_json(source.path / "config.json", [&] {
-    return build_model(source.config,
-                       {recipe.task, labels, source.has_trained_head, recipe.drops, recipe.lora,
-                        source.has_own_pooler, recipe.router_loss, source.slicing});
-  });
-}
-
 /// Without the rows that LoRA trains, whose tokens may lie beyond it.
 Index vocabulary_in(const ModelFolder& source, Task task) {
   return reading_json(source.path / "config.json",
@@ -104,7 +96,9 @@ ModelFolder ModelFolder::read(Recipe& recipe, const Slicing& slicing) {
     recipe.train_rows_of(source.new_rows.tokens);
     if (recipe.chooses_tokens) recipe.train_rows_of(source.new_rows.named);
   }
-  const Model& model = source.model = build_for(recipe, source, 2);
+  source.masked_tokens = recipe.masked_tokens;
+  source.rebuild(recipe);
+  const Model& model = source.model;
   if (slicing.owners > 1 && !model.routing) {
     throw InputError(fmt::format("--expert-ranks: expected 1, since {} has no experts, found {}",
                                  recipe.model, slicing.owners));
@@ -119,8 +113,16 @@ ModelFolder ModelFolder::read(Recipe& recipe, const Slicing& slicing) {
   return source;
 }
 
-void ModelFolder::add_token_rows(const Recipe& recipe) {
-  if (!recipe.lora.tokens.empty()) model = build_for(recipe, *this, 2);
+Model ModelFolder::build(const Recipe& recipe) const {
+  return reading_json(path / "config.json", [&] {
+    return build_model(config, {recipe.task, recipe.task == Task::reward ? 1 : labels,
+                                has_trained_head, recipe.drops, recipe.lora, has_own_pooler,
+                                recipe.router_loss, slicing, recipe.post, masked_tokens});
+  });
+}
+
+void ModelFolder::follow_data(const Recipe& recipe) {
+  if (!recipe.lora.tokens.empty() || is_post_training(recipe.task)) rebuild(recipe);
 }
 
 void ModelFolder::settle_storage(const Recipe& recipe, const SafetensorsReader* weights) {
@@ -128,9 +130,14 @@ void ModelFolder::settle_storage(const Recipe& recipe, const SafetensorsReader* 
   group_by_storage(model, recipe.optimization());
 }
 
-void ModelFolder::set_labels(const Recipe& recipe, const std::vector<std::string>& names) {
-  if (recipe.task != Task::classify) return;
-  model = build_for(recipe, *this, std::ssize(names));
+void ModelFolder::set_labels(const Recipe& recipe, std::vector<std::string> names) {
+  if (!has_classifier_head(recipe.task)) return;
+  if (recipe.task == Task::reward) {
+    names = {"LABEL_0"};
+    config["problem_type"] = "regression";
+  }
+  labels = std::ssize(names);
+  rebuild(recipe);
   if (!recipe.skips_padding) model.unscored_token = -1;
   config["architectures"] = Json::array({model.class_name});
   config["id2label"] = config["label2id"] = Json::object();

@@ -18,13 +18,18 @@ struct ModelFolder {
   NewRows new_rows = {};
   bool has_own_pooler = false;  ///< See `ModelChoices`. It takes effect with `set_labels`.
   Slicing slicing = {};
+  Index labels = 2;
+  std::vector<Token> masked_tokens = {};  ///< See `ModelChoices`.
 
   /// Also resolves the recipe's length of rows, and lets LoRA train the rows of added tokens.
   static ModelFolder read(Recipe& recipe, const Slicing& slicing = {});
-  /// Once the data has settled the tokens that LoRA trains.
-  void add_token_rows(const Recipe& recipe);
+  /// The model as this folder and the recipe now describe it.
+  Model build(const Recipe& recipe) const;
+  void rebuild(const Recipe& recipe) { model = build(recipe); }
+  /// Once the data has settled the objective and the tokens that LoRA trains.
+  void follow_data(const Recipe& recipe);
   /// A classifier's head, and the config that is exported with it, follow the labels of the data.
-  void set_labels(const Recipe& recipe, const std::vector<std::string>& names);
+  void set_labels(const Recipe& recipe, std::vector<std::string> names);
   /// Comes last. Marks what is quantised, and groups the tensors by how they are stored.
   void settle_storage(const Recipe& recipe, const SafetensorsReader* weights);
 };

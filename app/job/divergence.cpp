@@ -36,7 +36,9 @@ std::optional<BadValue> find_bad_value(const Communicator& world, Engine& engine
 std::string describe_micro_batch(const Dataset& data, std::span<const MicroBatch> step,
                                  Index number) {
   constexpr std::size_t most = 16;
-  const std::vector<Index>& examples = step[number].examples;
+  std::vector<Index> examples = step[number].examples;
+  // A pair or a group has several rows.
+  examples.erase(std::unique(examples.begin(), examples.end()), examples.end());
   std::vector<std::string> origins;
   for (std::size_t i = 0; i < std::min(examples.size(), most); ++i) {
     origins.push_back(data.origin(examples[i]));
@@ -47,8 +49,8 @@ std::string describe_micro_batch(const Dataset& data, std::span<const MicroBatch
 }
 
 Divergence diagnose(const Communicator& world, Engine& engine, const Dataset& data,
-                    std::span<const MicroBatch> step, double loss_scale,
-                    const std::string& symptom) {
+                    std::span<const MicroBatch> step, double loss_scale, const std::string& symptom,
+                    bool rows_stand_alone) {
   const std::optional<BadValue> bad = find_bad_value(world, engine, step, step, loss_scale);
   if (!bad) {
     return {symptom + ". When the step was repeated all was finite, so suspect the hardware", true};
@@ -56,7 +58,7 @@ Divergence diagnose(const Communicator& world, Engine& engine, const Dataset& da
   std::string message = fmt::format("{}. The first bad value is in {}, for {}", symptom, bad->what,
                                     describe_micro_batch(data, step, bad->batch));
   const MicroBatch& batch = step[bad->batch];
-  if (batch.examples.size() > 1) {
+  if (rows_stand_alone && batch.examples.size() > 1) {
     std::vector<MicroBatch> rows;
     for (std::size_t row = 0; row < batch.examples.size(); ++row)
       rows.push_back(batch.only_row(row));

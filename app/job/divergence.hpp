@@ -15,10 +15,10 @@ class Divergence : public AgreedError {
 };
 
 /// Collective. Repeats the step's micro-batches one at a time, and then the rows of the first bad
-/// one, to say where the `symptom` starts.
+/// one if they have a loss by themselves, to say where the `symptom` starts.
 Divergence diagnose(const Communicator& world, Engine& engine, const Dataset& data,
-                    std::span<const MicroBatch> step, double loss_scale,
-                    const std::string& symptom);
+                    std::span<const MicroBatch> step, double loss_scale, const std::string& symptom,
+                    bool rows_stand_alone);
 
 /// Such as "micro-batch 2 of 4 (a.jsonl line 7, a.jsonl line 1)".
 std::string describe_micro_batch(const Dataset& data, std::span<const MicroBatch> step,

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "app/job/answers.hpp"
 #include "app/terminal/progress_bar.hpp"
@@ -85,6 +86,24 @@ Index score_round(Job& job, const Dataset& data, Index next, Tally& tally, Subto
   return next;
 }
 
+/// The same for a task after fine-tuning, whose losses may relate the rows of a step to each other.
+Index score_step(Job& job, Guide& guide, const Dataset& data, Index next, Tally& tally,
+                 Subtotals& subtotals) {
+  const Recipe& recipe = job.inputs().recipe;
+  const Dataset::Section& section = data.sections()[data.section_of(next)];
+  std::vector<Index> rows(std::min(recipe.global_batch, section.first_row + section.rows - next));
+  std::iota(rows.begin(), rows.end(), next);
+  const GuidedRows guided = guide.prepare(data, job.world().make_together([&] {
+    return data.micro_batches(rows, recipe.evaluation_limit(*job.inputs().model.objective));
+  }),
+                                          0);
+  Tally& subtotal = subtotals.of(data.section_of(next));
+  job.engine().evaluate(guided.batches, tally, std::vector(guided.batches.size(), &subtotal));
+  guided.add_figures_to(tally);
+  guided.add_figures_to(subtotal);
+  return next + std::ssize(rows);
+}
+
 /// The sums keep the order of the rows, wherever the rounds happen to be cut. A section has the
 /// micro-batches that it would have alone.
 void score_rows(Job& job, const Dataset& data, const EvaluationContext& context, Tally& tally,
@@ -93,10 +112,14 @@ void score_rows(Job& job, const Dataset& data, const EvaluationContext& context,
     subtotals.of(number).add("targets", 0);
     subtotals.of(number).add("examples", static_cast<double>(data.sections()[number].examples));
   }
+  Guide own_guide(job.world(), job.inputs(), job.engine());
+  Guide& guide = context.guide != nullptr ? *context.guide : own_guide;
   ProgressBar bar("evaluating", data.rows());
   for (Index done = 0; done < data.rows();) {
     context.between_rounds();
-    const Index next = score_round(job, data, done, tally, subtotals);
+    const Index next = is_post_training(job.inputs().recipe.task)
+                           ? score_step(job, guide, data, done, tally, subtotals)
+                           : score_round(job, data, done, tally, subtotals);
     bar.advance(next - done);
     done = next;
   }
@@ -135,6 +158,7 @@ nlohmann::ordered_json evaluate(Job& job, const Dataset& data, const EvaluationC
 
 std::vector<std::string_view> evaluation_metrics(const Job& job) {
   std::vector<std::string_view> names = job.inputs().model.objective->metrics();
+  if (job.inputs().recipe.task == Task::grpo) names = {"reward", "complete_share", "answer_tokens"};
   if (job.inputs().prompt_set)
     names.insert(names.end(), answer_metrics.begin(), answer_metrics.end());
   return names;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "app/job/guide.hpp"
 #include "app/job/job.hpp"
 
 namespace lockstep {
@@ -13,6 +14,7 @@ struct EvaluationContext {
   Path answers = {};  ///< A file for generated answers.
   /// With more files than this, their folders have figures instead, unless they too are more.
   Index most_files = INT64_MAX;
+  Guide* guide = nullptr;  ///< The run's own, so that its reward program serves here too.
 };
 
 /// The field of an evaluation that has the figures of each file or source, if there are several.

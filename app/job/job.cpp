@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "app/inputs/data_description.hpp"
+#include "app/job/answer_judge.hpp"
 #include "app/job/job_ranks.hpp"
 #include "app/job/self_test.hpp"
 #include "app/terminal/console.hpp"
@@ -50,12 +51,21 @@ Job::Job(const Communicator& world, const Options& options, Command command)
       inputs_(read_together(world, options, command, layout_.slicing())) {
   return_free_memory();
   require_same_on_all_ranks();
+  world.together([&] {
+    if (leads()) require_rewardable_records(inputs_);
+  });
 }
 
 void Job::start() {
   make_plan();
   world_.require_same("the model's set of weights",
                       world_.make_together([&] { return inputs_.sample_of_weights(); }));
+  for (const FrozenInput& frozen : inputs_.frozen) {
+    if (!frozen.source) continue;
+    world_.require_same(fmt::format("the {}", name_of(frozen.work.role)), world_.make_together([&] {
+      return frozen.source->config.dump() + frozen.source->sample_of_weights();
+    }));
+  }
   // First, so that the log names the layout and the GPU even if the self-test hangs.
   describe();
   const std::string passed = start_engine(world_);
@@ -127,30 +137,52 @@ void Job::load_frozen_weights() { load(Groups::frozen); }
 void Job::load(Groups which) {
   const Model& model = inputs_.model;
   const Index skipped = which == Groups::all ? 0 : count_elements(trained_tensors(model.tensors));
-  ProgressBar bar("loading weights",
-                  (model.parameter_count() - skipped) / engine_->placement().shard_size);
+  frozen_checksums_["frozen-weights"] =
+      load_from(inputs_, ModelRole::policy, model.parameter_count() - skipped,
+                [&](const TensorSource& read, const Nf4Source& read_quantized) {
+                  which == Groups::all ? engine_->load(read, read_quantized)
+                                       : engine_->load_frozen(read, read_quantized);
+                });
+  for (const FrozenInput& frozen : inputs_.frozen) {
+    const Index elements = frozen.work.borrows_frozen_weights
+                               ? count_elements(trained_tensors(model.tensors))
+                               : frozen.model->parameter_count();
+    frozen_checksums_[fmt::format("{}-weights", frozen.option())] =
+        load_from(frozen.source ? *frozen.source : inputs_, frozen.work.role, elements,
+                  [&](const TensorSource& read, const Nf4Source& read_quantized) {
+                    engine_->load(frozen.work.role, read, read_quantized);
+                  });
+  }
+}
+
+std::uint64_t Job::load_from(const Inputs& source, ModelRole role, Index elements,
+                             const Loading& load) {
+  const bool is_policys = role == ModelRole::policy;
+  ProgressBar bar(is_policys ? "loading weights" : "loading frozen weights",
+                  elements / engine_->placement().shard_size);
   std::uint64_t checksum = 0;
   const auto read = [&](const TensorSpec& tensor, Index first, std::span<float> values) {
-    inputs_.initial_weights(tensor, first, values);
-    if (tensor.frozen && inputs_.checkpoint && inputs_.checkpoint->holds(tensor)) {
+    source.initial_weights(tensor, first, values);
+    const bool is_stored = (source.checkpoint && source.checkpoint->holds(tensor)) ||
+                           (source.adapter && source.adapter->holds(tensor) && !is_policys);
+    if (tensor.frozen && is_stored) {
       checksum += checksum_of({std::string(master_state)}, tensor, first, std::as_bytes(values));
     }
     bar.advance(std::ssize(values));
   };
   const auto read_quantized = [&](const TensorSpec& tensor, Index first,
                                   std::span<Nf4Block> blocks) {
-    inputs_.quantized_weights(tensor, first, blocks);
-    for (Index number = 0; inputs_.checkpoint && number < std::ssize(blocks); ++number) {
+    source.quantized_weights(tensor, first, blocks);
+    for (Index number = 0; source.checkpoint && number < std::ssize(blocks); ++number) {
       checksum += checksum_of({std::string(master_state)}, tensor, first + number * block_size,
                               std::as_bytes(blocks.subspan(number, 1)));
     }
     bar.advance(std::ssize(blocks) * block_size);
   };
-  which == Groups::all ? engine_->load(read, read_quantized)
-                       : engine_->load_frozen(read, read_quantized);
+  load(read, read_quantized);
   auto sum = static_cast<std::int64_t>(checksum);
   engine_->shard_group().sum({&sum, 1});
-  frozen_checksum_ = sum;
+  return sum;
 }
 
 // Nodes can see different files under one name, and ranks that disagree would hang or drift apart.
@@ -172,6 +204,7 @@ Demand Job::demand() const {
           : Demand::of(inputs_.recipe, inputs_.model, command_ == Command::train, layout_,
                        &inputs_.data, inputs_.eval_data ? &*inputs_.eval_data : nullptr,
                        may_follow_order_);
+  demand.add_post_training(inputs_.recipe, inputs_.frozen, inputs_.sampling);
   if (inputs_.prompt_set) demand.add_generation(inputs_.prompt_set->settings);
   return demand;
 }
@@ -220,6 +253,11 @@ void Job::describe() {
     for (const TensorSpec& tensor : inputs_.model.tensors)
       quantized += tensor.nf4 ? tensor.elements() : 0;
     if (quantized > 0) say(fmt::format("{} parameters are stored in 4 bits, as NF4", quantized));
+    for (const FrozenInput& frozen : inputs_.frozen) {
+      say(frozen.describe());
+      if (command_ == Command::eval && !frozen.source)
+        say("warning: with no --reference the model is compared with itself, so every margin is 0");
+    }
     describe_files(inputs_.recipe);
     if (!inputs_.recipe.only_generates)
       describe_data("data", inputs_.data, inputs_.recipe, inputs_.model);

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <map>
 #include <memory>
 
 #include "app/inputs/inputs.hpp"
@@ -37,8 +38,9 @@ class Job {
   void load_initial_weights();
   /// Those that a checkpoint does not hold.
   void load_frozen_weights();
-  /// Of all the frozen weights that were last loaded from the model's folder, on any layout.
-  std::uint64_t frozen_checksum() const { return frozen_checksum_; }
+  /// Of all the frozen weights that were last loaded from files, on any layout: the model's own and
+  /// those of each other model, by the names of their fingerprints.
+  const std::map<std::string, std::uint64_t>& frozen_checksums() const { return frozen_checksums_; }
 
   const Communicator& world() const { return world_; }
   const Inputs& inputs() const { return inputs_; }
@@ -62,6 +64,11 @@ class Job {
   /// Returns what the self-test says.
   std::string start_engine(const Communicator& participants);
   void load(Groups which);
+  using Loading = std::function<void(const TensorSource&, const Nf4Source&)>;
+  /// Has `load` read so many `elements` of the source's weights, and returns the checksum of the
+  /// frozen ones.
+  std::uint64_t load_from(const Inputs& source, ModelRole role, Index elements,
+                          const Loading& load);
   void describe();
 
   const Communicator& world_;
@@ -78,7 +85,7 @@ class Job {
   std::unique_ptr<Collectives> collectives_;
   Waits waits_;
   std::unique_ptr<Engine> engine_;
-  std::uint64_t frozen_checksum_ = 0;
+  std::map<std::string, std::uint64_t> frozen_checksums_;
   bool may_follow_order_ = true;
 };
 

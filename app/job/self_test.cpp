@@ -25,6 +25,11 @@ Error self_test_failure(const std::string& fault, int rank, const Binding& bindi
 
 self_test::Usage usage_of(const Inputs& inputs) {
   self_test::Usage usage{inputs.largest_batches()};
+  if (inputs.sampling) {
+    const GenerationSettings& settings = inputs.sampling->settings;
+    usage.generation = {settings.batch, inputs.sampling->longest_prompt, settings.max_length};
+    return usage;
+  }
   if (!inputs.prompt_set || inputs.prompt_set->prompts.empty()) return usage;
   const auto& [prompts, settings, encoder] = inputs.prompt_set.value();
   Index longest = 1;

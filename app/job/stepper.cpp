@@ -24,7 +24,8 @@ Stepper::Stepper(const Communicator& world, const Inputs& inputs, Engine& engine
       engine_(engine),
       order_(data_.order(recipe_.global_batch, recipe_.shuffle, recipe_.seed)),
       step_(origin.step),
-      levels_(origin.levels) {
+      levels_(origin.levels),
+      guide_(world, inputs, engine) {
   order_.continue_from(step_, origin.data);
   if (recipe_.precision == DType::fp16) {
     loss_scale_ = origin.loss_scale.value_or(LossScale{recipe_.loss_scaling.initial});
@@ -39,53 +40,85 @@ void Stepper::read_next_rows() {
       const Region region("data");
       const auto start = std::chrono::steady_clock::now();
       const std::span<const Index> rows = order_.rows_of(step_ + 1);
-      next_batches_ = data_.micro_batches(rows, recipe_.training_limit());
+      next_ = {data_.micro_batches(rows, recipe_.training_limit())};
+      is_next_guided_ = !is_post_training(recipe_.task);
       next_examples_ = data_.examples_in(rows);
-      for (MicroBatch& batch : next_batches_) {
+      for (MicroBatch& batch : next_.batches) {
         batch.dropout_key =
             RandomStream(recipe_.seed).branch(for_dropout).branch(step_ + 1).bits(0);
       }
       seconds_reading_ = seconds_since(start);
     });
   } catch (const AgreedError&) {
-    next_batches_.clear();
+    next_ = {};
     next_failure_ = std::current_exception();
   }
 }
 
+std::span<const MicroBatch> Stepper::next_batches() {
+  if (!is_next_guided_) next_ = guide_.prepare(data_, std::move(next_.batches), step_ + 1);
+  is_next_guided_ = true;
+  return next_.batches;
+}
+
 TakenStep Stepper::take_step(const std::function<void()>& after_previous,
                              const std::function<void()>& before_update) {
-  if (next_failure_) {
-    if (engine_.updates_in_background()) after_previous();
-    std::rethrow_exception(next_failure_);
-  }
+  // Guidance communicates and may sample, so no update can go on beside it.
+  const bool waits_for_update = next_failure_ || is_post_training(recipe_.task);
+  if (waits_for_update && engine_.updates_in_background()) after_previous();
+  if (next_failure_) std::rethrow_exception(next_failure_);
+  const Region region("step", static_cast<int>(step_ + 1));
+  next_batches();
   ++step_;
-  const Region region("step", static_cast<int>(step_));
   TakenStep taken = begin_step();
+  make_early_updates(taken);
+  compute(taken, [&] {
+    if (!waits_for_update) after_previous();
+  });
+  before_update();
+  next_.add_figures_to(taken.metrics);
+  read_next_rows();
+  taken.seconds_reading = seconds_reading_;
+  update(taken);
+  return taken;
+}
+
+void Stepper::compute(TakenStep& taken, const std::function<void()>& after_previous) {
   StepResult& result = taken;
   result = engine_.compute_gradients(taken.batches, loss_scale(), after_previous);
   taken.was_spike = result.gradient_norm > taken.settings.spike_norm;
+}
 
-  before_update();
-  read_next_rows();
-  taken.seconds_reading = seconds_reading_;
-
-  if (result.allows_update() && !taken.was_spike) {
+void Stepper::update(const TakenStep& taken) {
+  if (taken.allows_update() && !taken.was_spike) {
     engine_.apply_update(taken.settings.rate, taken.settings.clip_factor);
+    has_updated_in_step_ = true;
   } else {
     engine_.discard_gradients();
   }
   record_outcome(taken);
-  return taken;
+}
+
+void Stepper::make_early_updates(TakenStep& taken) {
+  has_updated_in_step_ = false;
+  for (Index left = recipe_.updates_per_sampling; left > 1; --left) {
+    compute(taken, [] {});
+    update(taken);
+    engine_.digest();
+    if (loss_scale_) taken.settings.loss_scale = loss_scale_->scale;
+  }
 }
 
 TakenStep Stepper::begin_step() {
   TakenStep taken{{}, settings(), next_examples_};
   taken.levels_before = levels_;
-  taken.batches = std::exchange(next_batches_, {});
+  taken.batches = std::exchange(next_.batches, {});
+  taken.samples = std::exchange(next_.samples, {});
+  taken.reward_hash = next_.reward_hash;
   for (const MicroBatch& batch : taken.batches) {
     taken.tokens += batch.size().tokens;
-    taken.operations += model_.operations.of(batch);
+    taken.operations +=
+        model_.operations.of(batch) * static_cast<double>(recipe_.updates_per_sampling);
   }
   return taken;
 }
@@ -95,7 +128,10 @@ void Stepper::record_outcome(const TakenStep& taken) {
   if (taken.overflow) refuse_divergence(taken);
   advance_loss_scale(taken.overflow.has_value());
   if (taken.overflow) return;
-  levels_.loss.take(taken.loss);
+  // A policy gradient's loss has no level, and a step whose rewards are all equal has no gradient.
+  const bool follows_rewards = recipe_.task == Task::grpo || recipe_.post.is_minillm();
+  if (follows_rewards && taken.gradient_norm == 0) return;
+  levels_.loss.take(follows_rewards ? 0 : std::max(taken.loss, 0.0));
   levels_.gradient_norm.take(taken.gradient_norm);
 }
 
@@ -110,7 +146,9 @@ void Stepper::advance_loss_scale(bool overflowed) {
 }
 
 StepSettings Stepper::settings() const {
-  const Index place = recipe_.schedule_counts_updates ? engine_.updates() + 1 : step_;
+  const Index place = recipe_.schedule_counts_updates
+                          ? engine_.updates() / recipe_.updates_per_sampling + 1
+                          : step_;
   const Index finished_epochs = order_.position_after(step_ - 1).epoch;
   StepSettings settings{recipe_.schedule.rate(place, recipe_.steps, finished_epochs),
                         recipe_.clip_warmup.factor_at(step_)};
@@ -139,7 +177,10 @@ void Stepper::refuse_divergence(const TakenStep& taken) {
         loss_scale_->scale);
   }
   --step_;
-  throw diagnose(world_, engine_, data_, taken.batches, loss_scale(), symptom);
+  const Divergence found = diagnose(world_, engine_, data_, taken.batches, loss_scale(), symptom,
+                                    !is_post_training(recipe_.task));
+  // Weights between two updates of one step are those of no step.
+  throw Divergence(found.what(), found.weights_are_sound && !has_updated_in_step_);
 }
 
 }  // namespace lockstep

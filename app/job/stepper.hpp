@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "app/inputs/inputs.hpp"
+#include "app/job/guide.hpp"
 #include "io/checkpoint/manifest.hpp"
 #include "parallel/engine/engine.hpp"
 
@@ -25,6 +25,8 @@ struct TakenStep : StepResult {
   double seconds_reading = 0;  ///< This rank's, for the rows of the next step.
   Levels levels_before = {};
   std::vector<MicroBatch> batches = {};
+  std::string samples = {};  ///< Both as in `GuidedRows`.
+  std::optional<std::uint64_t> reward_hash = {};
 };
 
 /// Takes an engine through the steps of a recipe: their rows, dropout, rates and loss scales. All
@@ -49,7 +51,9 @@ class Stepper {
   Progress progress() const {
     return {step_, engine_.updates(), order_.position_after(step_), loss_scale_, levels_};
   }
-  std::span<const MicroBatch> next_batches() const { return next_batches_; }
+  /// Collective, and the last update must be complete.
+  std::span<const MicroBatch> next_batches();
+  Guide& guide() { return guide_; }
   double loss_scale() const { return loss_scale_ ? loss_scale_->scale : 1; }
 
  private:
@@ -57,6 +61,10 @@ class Stepper {
   /// agree on any error in them, during the step before.
   void read_next_rows();
   TakenStep begin_step();
+  void compute(TakenStep& taken, const std::function<void()>& after_previous);
+  void update(const TakenStep& taken);
+  /// All but the last of the updates that a step makes with the same samples.
+  void make_early_updates(TakenStep& taken);
   StepSettings settings() const;
   /// Moves the loss scale and the levels on, unless the step has diverged.
   void record_outcome(const TakenStep& taken);
@@ -72,7 +80,10 @@ class Stepper {
   Index step_;
   std::optional<LossScale> loss_scale_;
   Levels levels_;
-  std::vector<MicroBatch> next_batches_;
+  Guide guide_;
+  GuidedRows next_;
+  bool is_next_guided_ = false;
+  bool has_updated_in_step_ = false;
   double seconds_reading_ = 0;
   Index next_examples_ = 0;
   std::exception_ptr next_failure_;

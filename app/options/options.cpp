@@ -13,7 +13,12 @@ void Options::add(const std::string& name, const std::vector<std::string>& words
 }
 
 void Options::assume(const std::string& name, TypedValue value) {
-  given_.emplace(name, std::move(value));
+  (given_.contains(name) ? overruled_ : given_).emplace(name, std::move(value));
+}
+
+std::optional<std::string> Options::overruled(const std::string& name) const {
+  const auto found = overruled_.find(name);
+  return found == overruled_.end() ? std::nullopt : std::optional(found->second.text());
 }
 
 void Options::assign(const OptionList& list, const std::set<std::string>& only) const {

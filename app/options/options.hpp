@@ -38,6 +38,8 @@ class Options {
   bool on_command_line(const std::string& name) const;
   /// Where it was given, such as "run.yaml line 3: lr".
   const std::string& origin(const std::string& name) const { return given_.at(name).origin; }
+  /// What a config file says, where the command line says otherwise.
+  std::optional<std::string> overruled(const std::string& name) const;
   /// An error if it was left out.
   const std::string& text(const std::string& name) const;
   [[noreturn]] void reject(const std::string& name, const std::string& expected) const;
@@ -61,7 +63,7 @@ class Options {
 
   int processors_;
   const OptionList* declared_;
-  std::map<std::string, TypedValue> given_;
+  std::map<std::string, TypedValue> given_, overruled_;
   std::vector<std::string> paths_;
   Json recorded_;
   std::time_t start_ = std::time(nullptr);

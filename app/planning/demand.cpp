@@ -24,7 +24,7 @@ PassLoad mean_pass_of_mixture(const Model& model, double rows, const Dataset& da
 PassLoad mean_pass_of(const Recipe& recipe, const Model& model, double rows, const Dataset* data) {
   if (data == nullptr) {
     const auto length = static_cast<double>(recipe.seq_len);
-    const double row_targets = recipe.task == Task::classify ? 1 : length - 1;
+    const double row_targets = has_classifier_head(recipe.task) ? 1 : length - 1;
     return PassLoad::of_rows(model, rows, rows * length, rows * row_targets);
   }
   if (data->mixture() != nullptr) return mean_pass_of_mixture(model, rows, *data);
@@ -46,6 +46,38 @@ Index bytes_of_batches(const BatchCounts& counts) {
   const Index numbers =
       numbers_of_token * counts.together.tokens + numbers_of_row * counts.together.rows;
   return counts.most * batch_bytes + 2 * numbers * Index{sizeof(Token)};
+}
+
+/// The rows of such a step are not the data's, and every answer may reach its limit.
+void add_sampling(const Recipe& recipe, const StepSampling& sampling, Demand& demand) {
+  const GenerationSettings& settings = sampling.settings;
+  const double data_rows = std::max(demand.mean_pass.rows, 1.0);
+  const auto longest = static_cast<double>(settings.max_length);
+  const auto new_tokens = std::min(static_cast<double>(settings.most_new_tokens), longest - 1);
+  const double prompt = std::min((demand.mean_pass.tokens - demand.mean_pass.targets) / data_rows,
+                                 longest - new_tokens);
+  const double share = recipe.task == Task::grpo ? 1 : recipe.on_policy;
+  const double answer = share * new_tokens + (1 - share) * demand.mean_pass.targets / data_rows;
+  const auto batches_of = [&](Index length) {
+    return ceil_div(sampling.answers, sampling.limit.rows_of(length));
+  };
+
+  Workload& work = demand.work;
+  work.largest = sampling.largest_batch();
+  work.ranked_tokens.clear();
+  work.most_micro_batches = batches_of(settings.max_length);
+  settings.widen_for_sampling(work);
+  demand.follows_order = false;
+  demand.notes.clear();
+  demand.micro_batches = batches_of(std::llround(prompt + answer));
+  const double rows =
+      static_cast<double>(sampling.answers) / static_cast<double>(demand.micro_batches);
+  demand.mean_pass = PassLoad::of_rows(work.model, rows, rows * (prompt + answer), rows * answer);
+  demand.mean_pass.sampled_tokens = rows * share * new_tokens;
+  // Each token is in a few rows and micro-batches, with its guidance and as text.
+  constexpr Index bytes_of_token = 96;
+  demand.data_bytes += sampling.answers * settings.max_length * bytes_of_token +
+                       2 * (settings.batch + 8) * work.model.vocabulary * Index{sizeof(float)};
 }
 
 }  // namespace
@@ -97,6 +129,22 @@ Demand Demand::without_rows(const Recipe& recipe, const Model& model, const Layo
   return {{model, recipe.precision, {}, std::nullopt, layout.has_gpu ? BackEnd::gpu : BackEnd::cpu},
           1,
           0};
+}
+
+void Demand::add_post_training(const Recipe& recipe, const std::vector<FrozenInput>& frozen,
+                               const std::optional<StepSampling>& sampling) {
+  for (const FrozenInput& model : frozen) work.frozen.push_back(model.work);
+  if (sampling) return add_sampling(recipe, *sampling, *this);
+  if (!is_post_training(recipe.task)) return;
+  // Every rank gets each target's log-probability, and holds the rows a second time meanwhile.
+  constexpr Index bytes_of_token = 48;
+  data_bytes +=
+      std::max(micro_batches, work.most_micro_batches) * work.largest.tokens * bytes_of_token;
+  if (recipe.task != Task::dpo || recipe.post.preference_loss != PreferenceLoss::kto) return;
+  // The baseline's rows join one row's prompt to another's answer.
+  BatchSize& largest = work.largest;
+  largest.longest_row = std::min(recipe.seq_len, 2 * largest.longest_row);
+  largest.tokens = std::max(largest.tokens, largest.longest_row);
 }
 
 void Demand::add_generation(const GenerationSettings& settings) {

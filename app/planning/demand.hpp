@@ -1,5 +1,7 @@
 #pragma once
 
+#include "app/inputs/frozen_inputs.hpp"
+#include "app/inputs/step_sampling.hpp"
 #include "app/planning/layout.hpp"
 #include "app/recipe/recipe.hpp"
 #include "io/data/dataset.hpp"
@@ -30,6 +32,8 @@ struct Demand {
   static Demand without_rows(const Recipe& recipe, const Model& model, const Layout& layout);
 
   void add_generation(const GenerationSettings& settings);
+  void add_post_training(const Recipe& recipe, const std::vector<FrozenInput>& frozen,
+                         const std::optional<StepSampling>& sampling);
 };
 
 /// Evaluation takes this many micro-batches at a time.

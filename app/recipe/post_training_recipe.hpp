@@ -18,6 +18,7 @@ struct PostTrainingRecipe {
   /// Frozen models, by folder or name. With no reference, the starting weights are that.
   std::string reference, teacher, reward_model;
   bool quantizes_frozen = false;
+  bool reference_is_random = false;  ///< It is where a run with `--init random` began.
 
   double on_policy = 0;    ///< The share of rows whose answers the student samples.
   double teacher_mix = 0;  ///< The teacher's share of each sampled token's distribution.

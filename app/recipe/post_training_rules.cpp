@@ -14,7 +14,8 @@ class PostTrainingRules {
 
   void settle() {
     // A run's recipe also serves to generate with its model, which is then a language model.
-    if (command_ == Command::generate && !has_classifier_head(recipe_.task)) return forget_task();
+    if (command_ == Command::generate && !has_classifier_head(recipe_.task))
+      return recipe_.forget_task();
     post_.task = recipe_.task;
     settle_preferences();
     settle_distillation();
@@ -33,11 +34,6 @@ class PostTrainingRules {
     const bool is_overruled = options_.on_command_line(by) || options_.on_command_line("task");
     if (is_overruled && !options_.on_command_line(name)) return;
     throw InputError(fmt::format("--{} needs {}", name, need));
-  }
-
-  void forget_task() {
-    recipe_.task = Task::language_model;
-    static_cast<PostTrainingRecipe&>(recipe_) = {};
   }
 
   void settle_preferences() {
@@ -119,11 +115,27 @@ class PostTrainingRules {
 
     require("quantize-frozen", recipe_.names_frozen_model(),
             "--reference, --teacher or --reward-model");
+    if (command_ == Command::eval && post_.needs_reference() && recipe_.reference.empty())
+      return compare_with_start_of_run();
     if (!recipe_.names_frozen_model()) return;
     if (!options_.has("quantize-frozen")) recipe_.quantizes_frozen = recipe_.quantizes == true;
     // Without LoRA, they are all that is frozen.
     if (!only_infers(command_) && recipe_.lora.rank == 0 && recipe_.quantizes == true)
       recipe_.quantizes.reset();
+  }
+
+  /// `eval --config run/recipe.yaml --model run/model` compares with what the run began with, and
+  /// an adapter alone with its base.
+  void compare_with_start_of_run() {
+    if (const std::optional<std::string> start = options_.overruled("model")) {
+      const bool began_with_adapter =
+          options_.has("adapter") && !options_.on_command_line("adapter");
+      recipe_.reference = began_with_adapter ? options_.text("adapter") : *start;
+      recipe_.reference_is_random = options_.has("init") && options_.text("init") == "random";
+      recipe_.quantizes_frozen = options_.has("quantize") && options_.text("quantize") == "nf4";
+    } else if (!recipe_.adapter.empty() && !options_.has("adapter")) {
+      recipe_.reference = recipe_.model;
+    }
   }
 
   void take_defaults_of_task() {
@@ -141,6 +153,10 @@ class PostTrainingRules {
       options_.reject("temperature", "a number above 0, since this task learns from chance");
     if (is(Task::grpo)) post_.temperature = sampling.temperature;
     if (!options_.has("max-new-tokens") && is(Task::grpo)) recipe_.most_new_tokens = 256;
+    if (is(Task::grpo) && !options_.has("micro-batch") && !options_.has("micro-batch-tokens")) {
+      recipe_.micro_batch = 0;
+      recipe_.micro_batch_tokens = 2048;
+    }
     if (!options_.has("generate-batch")) recipe_.generation_batch = 32;
     recipe_.samples_in_steps = true;
   }

@@ -42,6 +42,11 @@ Recipe Recipe::read(const Options& options, Command command) {
   return recipe;
 }
 
+void Recipe::forget_task() {
+  task = Task::language_model;
+  static_cast<PostTrainingRecipe&>(*this) = {};
+}
+
 void Recipe::resolve_length(Index rows) {
   if (steps == 0) {
     const double exact = epochs * static_cast<double>(ceil_div(rows, global_batch));

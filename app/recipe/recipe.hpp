@@ -26,6 +26,8 @@ struct Recipe : ModelRecipe,
   static const OptionList& declared() { return options_declared_by<Recipe>(); }
   /// Parses each option, and then applies the rules that relate them.
   static Recipe read(const Options& options, Command command);
+  /// Leaves the language model of a task after fine-tuning.
+  void forget_task();
   /// Settles what depends on the number of rows in the data.
   void resolve_length(Index rows);
   /// Marks the tensors that weight decay applies to.

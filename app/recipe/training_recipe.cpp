@@ -24,7 +24,7 @@ void declare_steps(OptionList& list, TrainingRecipe& recipe) {
   list.add("micro-batch", recipe.micro_batch, rows, "Rows per pass through the model (1)")
       .recorded_if(recipe.micro_batch > 0);
   list.add("micro-batch-tokens", recipe.micro_batch_tokens, whole(1, Index{1} << 30),
-           "In its place: fill each pass with a step's rows up to N tokens")
+           "In its place: fill each pass with a step's rows up to N tokens (2048 for grpo)")
       .recorded_if(recipe.micro_batch_tokens > 0);
   list.add("steps", recipe.steps, whole(1, most_steps), "Length of the run in steps");
   list.add("epochs", recipe.epochs, real(Range::positive, 0, 1e6, "at most a million"),

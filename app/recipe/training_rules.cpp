@@ -60,7 +60,7 @@ void settle_precision(const Options& options, DType& precision) {
 }  // namespace
 
 void TrainingRecipe::settle_training(const Options& options) {
-  if (takes_second(options, "micro-batch", "micro-batch-tokens")) {
+  if (takes_second(options, "micro-batch", "micro-batch-tokens") || micro_batch == 0) {
     micro_batch = 0;
   } else {
     micro_batch_tokens = 0;

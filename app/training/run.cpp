@@ -198,8 +198,8 @@ Progress Run::start(const SmallFiles& companions) {
   world_.together(throw_if_stopping);
   on_leader([&] {
     if (!record_.has_run) identify();
-    if (const std::uint64_t checksum = job_.frozen_checksum(); checksum != 0) {
-      identity_["fingerprints"][frozen_weights_name] = in_hex(checksum);
+    for (const auto& [name, checksum] : job_.frozen_checksums()) {
+      if (checksum != 0) identity_["fingerprints"][name] = in_hex(checksum);
     }
     protect_kept_checkpoints();
     if (resumed) {

@@ -47,6 +47,11 @@ void StepLogger::note(const TakenStep& taken, const Stepper& stepper) {
                               {"targets", taken.targets},         {"digest", nullptr},
                               {"seconds", lap.spent.total()},     {"examples", taken.examples},
                               {"tokens", taken.tokens},           {"epoch", stepper.epochs()}};
+  for (const Metric& metric : all_metrics) {
+    if (taken.metrics.has(metric.name) && !line.contains(metric.name))
+      line[metric.name] = taken.metrics.value(metric.name);
+  }
+  if (taken.reward_hash) line["reward_hash"] = in_hex(*taken.reward_hash);
   if (!taken.expert_loads.rows.empty()) add_routing(taken, inputs.model, line);
   if (scale) line["loss_scale"] = *scale;
   if (scale || inputs.recipe.spike_factor > 0) line["skipped"] = taken.overflow || taken.was_spike;
@@ -54,7 +59,8 @@ void StepLogger::note(const TakenStep& taken, const Stepper& stepper) {
     say(fmt::format("step {} is skipped at the loss scale {}: {}", stepper.step(), scale.value(),
                     *taken.overflow));
   }
-  noted_ = {stepper.step(), line, lap, notices_of(taken, stepper.progress(), inputs)};
+  noted_ = {stepper.step(), line, lap, notices_of(taken, stepper.progress(), inputs),
+            taken.samples};
 }
 
 void StepLogger::log(std::uint64_t digest) {
@@ -68,6 +74,7 @@ void StepLogger::log(std::uint64_t digest) {
                               line["tokens_per_second"].get<double>()));
   run_.on_leader([&] {
     const std::string text = line.dump();
+    if (!noted.samples.empty()) run_.folder().write_samples(noted.step, noted.samples);
     run_.folder().log_step(text);
     print_line(text);
   });

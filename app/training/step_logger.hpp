@@ -28,6 +28,7 @@ class StepLogger {
     nlohmann::ordered_json line;
     StepMeter::Lap lap;
     std::vector<Notice> notices;
+    std::string samples;
   };
 
   Run& run_;

@@ -292,12 +292,14 @@ class Training {
     const EvaluationContext context{.step = step(),
                                     .folder = options_.folder,
                                     .between_rounds = [&] { attend_to_saves_and_stops(); },
-                                    .most_files = most_logged_files};
+                                    .most_files = most_logged_files,
+                                    .guide = &stepper_.guide()};
     line.update(evaluate(run_.job(), inputs_.eval_data.value(), context));
     run_.on_leader([&] {
       run_.folder().log_evaluation(line.dump());
       std::vector<std::string> figures;
       for (const std::string_view metric : evaluation_metrics(run_.job())) {
+        if (!line.contains(metric)) continue;
         figures.push_back(fmt::format("{} {:.4f}", metric, line.at(metric).get<double>()));
       }
       say(fmt::format("step {}: evaluation {}{}", step(), fmt::join(figures, ", "),

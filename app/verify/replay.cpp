@@ -136,6 +136,16 @@ Verdict replay(Job& job, const Path& path, Index steps) {
       verdict.record_difference(taken.step, "the run took it, but here " + taken.divergence);
       break;
     }
+    if (const double logged = run.value().log().number(taken.step, "reward");
+        taken.metrics.has("reward") && taken.metrics.value("reward") != logged) {
+      verdict.record_difference(
+          taken.step,
+          fmt::format("the mean reward is {}, and {} in the log; unless a reward program "
+                      "answered otherwise, the samples differ{}",
+                      taken.metrics.value("reward"), logged,
+                      other_build_or_processor(run.value(), taken.step, maker)));
+      break;
+    }
     const Json own{
         {"loss", taken.loss}, {"grad_norm", taken.gradient_norm}, {"digest", in_hex(taken.digest)}};
     const Json logged{{"loss", run.value().log().number(taken.step, "loss")},

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <sstream>
+
 #include "app/job/divergence.hpp"
 #include "app/terminal/progress_bar.hpp"
 
@@ -11,6 +13,15 @@ namespace {
 bool have_same_bits(double one, double other) {
   return bits_as<std::uint64_t>(one) == bits_as<std::uint64_t>(other) ||
          (std::isnan(one) && std::isnan(other));
+}
+
+/// The answers in a step's lines of samples.
+std::vector<Json> without_rewards(const std::string& samples) {
+  std::vector<Json> answers;
+  std::istringstream lines(samples);
+  for (std::string line; std::getline(lines, line);)
+    answers.push_back(Json::parse(line).at("answer_ids"));
+  return answers;
 }
 
 std::vector<MicroBatch> without_tokens(const std::vector<MicroBatch>& batches) {
@@ -73,6 +84,12 @@ std::optional<std::string> first_difference(const StepRecord& given, const StepR
     };
     return fmt::format("on the given layout {}; on the plain one {}", shown(given.divergence),
                        shown(plain.divergence));
+  }
+  if (given.samples != plain.samples || given.reward_hash != plain.reward_hash) {
+    return without_rewards(given.samples) == without_rewards(plain.samples)
+               ? "the sampled answers agree, but their rewards do not; a reward program must be a "
+                 "function of its input"
+               : "the sampled answers differ";
   }
   for (Index number = 0; number < std::ssize(plain.summed_losses); ++number) {
     const double found = given.summed_losses.at(number);

@@ -125,7 +125,7 @@ void compare_weights(Job& job) {
   report_fault(job, job.leads() ? what + ", on " + job.hosts().describe({first}) : "");
 }
 
-void spot_check(Job& job, const Stepper& stepper) {
+void spot_check(Job& job, Stepper& stepper) {
   const std::span<const MicroBatch> step = stepper.next_batches();
   if (step.empty()) return;
   const auto compute = [&] {

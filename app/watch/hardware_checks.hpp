@@ -22,6 +22,6 @@ void compare_weights(Job& job);
 
 /// Has every rank compute the next step's first micro-batch, and compares each unit's output and
 /// each gradient. A rank that is alone computes it twice.
-void spot_check(Job& job, const Stepper& stepper);
+void spot_check(Job& job, Stepper& stepper);
 
 }  // namespace lockstep

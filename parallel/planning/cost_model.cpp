@@ -108,6 +108,7 @@ void PassLoad::add(const PassLoad& other, double times) {
   tokens += other.tokens * times;
   targets += other.targets * times;
   attention_operations += other.attention_operations * times;
+  sampled_tokens += other.sampled_tokens * times;
 }
 
 BatchSize PassLoad::size() const {
@@ -130,6 +131,7 @@ CostModel::CostModel(const Workload& work, const Resources& resources, const Pas
   const Model& model = work.model;
   const BackEnd back_end = resources.has_gpu ? BackEnd::gpu : BackEnd::cpu;
   if (trains_) count_updates(work);
+  count_guidance(work);
 
   const int last = model.unit_count() - 1;
   UnitElements blocks;
@@ -160,6 +162,29 @@ CostModel::CostModel(const Workload& work, const Resources& resources, const Pas
   exposed_share_ = (embedding + count_unit(model, 1).all) / (embedding + blocks.all + head.all);
 }
 
+// A pass of the sampler reads all weights, for one token in each of its places.
+void CostModel::count_guidance(const Workload& work) {
+  const auto add = [&](const Model& model, bool scores, bool generates) {
+    double in_blocks = 0;
+    for (int unit = 1; unit + 1 < model.unit_count(); ++unit)
+      in_blocks += count_unit(model, unit).in_matrices;
+    const double in_head = count_unit(model, model.unit_count() - 1).in_matrices;
+    if (scores) {
+      guidance_seconds_ += (2 * (in_blocks * pass_.tokens + in_head * pass_.targets) +
+                            pass_.attention_operations / 3) /
+                           rate(Rate::compute);
+    }
+    if (!generates || pass_.sampled_tokens == 0) return;
+    const double bytes = static_cast<double>(model.parameter_count() * size_of(work.dtype)) /
+                         static_cast<double>(std::max<Index>(work.cache_sequences, 1));
+    guidance_seconds_ += pass_.sampled_tokens * (2 * (in_blocks + in_head) / rate(Rate::compute) +
+                                                 bytes / rate(Rate::memory));
+  };
+  add(work.model, false, true);
+  for (const FrozenWork& frozen : work.frozen)
+    add(frozen.has_policys_shapes ? work.model : *frozen.model, true, frozen.generates);
+}
+
 void CostModel::count_updates(const Workload& work) {
   const Optimization& optimization = work.optimization.value();
   double matrices = 0;
@@ -184,7 +209,8 @@ void CostModel::count_updates(const Workload& work) {
 
 void CostModel::add_forward(Stretch& stretch, Index lanes) const {
   stretch.busy[Cost::compute] +=
-      static_cast<double>(lanes) * forward_operations_ / rate(Rate::compute);
+      static_cast<double>(lanes) * forward_operations_ / rate(Rate::compute) +
+      static_cast<double>(lanes) * guidance_seconds_;
 }
 
 void CostModel::add_backward(Stretch& stretch, const Placement& placement, Index lanes) const {

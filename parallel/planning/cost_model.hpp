@@ -15,6 +15,7 @@ struct PassLoad {
   double tokens = 0;
   double targets = 0;
   double attention_operations = 0;
+  double sampled_tokens = 0;  ///< Those of its targets that the model must generate first.
 
   static PassLoad of(const Model& model, const MicroBatch& batch);
   /// Rows of one length.
@@ -72,6 +73,7 @@ class CostModel {
   };
 
   void count_updates(const Workload& work);
+  void count_guidance(const Workload& work);
   void add_forward(Stretch& stretch, Index lanes) const;
   void add_backward(Stretch& stretch, const Placement& placement, Index lanes) const;
   double converted_bytes(const Placement& placement, Index lanes) const;
@@ -100,6 +102,8 @@ class CostModel {
   double recomputed_operations_ = 0;
   double repeatable_operations_ = 0;        ///< The part of those that selective recomputation has.
   std::vector<double> converted_elements_;  ///< By unit.
+  /// For one micro-batch: sampling it, and the passes of frozen models over it.
+  double guidance_seconds_ = 0;
   /// The share of a stretch's transfers that has no work beside it.
   double exposed_share_ = 0;
 };

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "app/commands/command_line.hpp"
+#include "app/planning/demand.hpp"
 
 namespace lockstep::test {
 
@@ -48,8 +49,10 @@ Workload workload_of(const Inputs& inputs, std::vector<Index> ranked_tokens) {
                  trained.longest_row},
                 recipe.optimization()};
   work.ranked_tokens = std::move(ranked_tokens);
-  if (inputs.prompt_set) inputs.prompt_set->settings.widen(work);
-  return work;
+  Demand demand{work, 1, 0};
+  demand.add_post_training(recipe, inputs.frozen, inputs.sampling);
+  if (inputs.prompt_set) inputs.prompt_set->settings.widen(demand.work);
+  return demand.work;
 }
 
 Inputs read_inputs(const Path& model, const Words& options, const Slicing& slicing) {
@@ -72,6 +75,11 @@ Session::Session(const Communicator& ranks, const Inputs& inputs, const Setup& s
                setup.budgets}) {
   engine_.load(setup.weights ? setup.weights : std::bind_front(&Inputs::initial_weights, &inputs),
                std::bind_front(&Inputs::quantized_weights, &inputs));
+  for (const FrozenInput& frozen : inputs.frozen) {
+    const Inputs* source = frozen.source ? frozen.source.get() : &inputs;
+    engine_.load(frozen.work.role, std::bind_front(&Inputs::initial_weights, source),
+                 std::bind_front(&Inputs::quantized_weights, source));
+  }
 }
 
 std::vector<Step> Session::train(Index first, Index last, Saver* saver,
