@@ -73,6 +73,11 @@ struct Model {
   Index parameter_count() const;
   /// Whether a sequence that grows to this length changes to other angles for all of its tokens.
   bool restarts_at(Index row_length) const;
+  /// For `Compute::has_lone_rows`. A prompt goes alone, but the owner of an expert cannot tell its
+  /// rows from those of a decoding pass.
+  bool generates_lone_rows(const DeviceBatch& batch) const {
+    return batch.continues_cache || routing.has_value();
+  }
   /// Whether it is the embedding or the head's weights, which have a row for each token.
   bool is_token_table(const TensorSpec& tensor) const;
 

@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "app/import/translation.hpp"
+#include "app/import/llama_factory_stage.hpp"
 #include "model/core/loss_scale.hpp"
 
 namespace lockstep {
@@ -44,6 +44,18 @@ void translate_method(ForeignSettings& from, Translation& to) {
   to.set("lora-targets",
          targets == "all" ? "all-linear" : fmt::to_string(fmt::join(split_at_commas(targets), ",")),
          from.has("lora_target") ? "lora_target" : Translation::by_default);
+}
+
+void translate_quantization(ForeignSettings& from, Translation& to) {
+  const std::optional<std::string> type = from.choice("quantization_bit", {{"4", "nf4"}});
+  if (!type) return;
+  if (!to.find("lora-rank") && !to.find("adapter"))
+    return from.refuse("quantization_bit", "it needs finetuning_type: lora");
+  to.set("quantize", type, "quantization_bit");
+  from.choice("quantization_method", {{"bnb", ""}, {"bitsandbytes", ""}});
+  from.choice("quantization_type", {{"nf4", ""}});
+  if (from.flag("double_quantization") != false)
+    to.warn("the scales of NF4 are not quantised in turn here, despite double_quantization");
 }
 
 void translate_updates(ForeignSettings& from, Translation& to) {
@@ -161,7 +173,6 @@ void refuse_other_methods(ForeignSettings& from) {
   from.allow_only({"average_tokens_across_devices"}, {"true"}, "the loss here is over all ranks");
   from.allow_only({"model_revision"}, {"main"}, "give that revision's folder as --model");
   from.allow_only_off({"resume_from_checkpoint"}, "a run resumes from its own --out");
-  from.allow_only_off({"quantization_bit"}, "for 4 bits, remove it and give --quantize nf4");
   from.allow_only_off({"fp8"}, "products here have 16 or 32 bits");
   from.allow_only_off({"train_on_prompt"}, "the targets here are the assistant's turns");
   from.allow_only_off({"add_tokens"}, "new tokens here are special; use add_special_tokens");
@@ -189,9 +200,11 @@ void translate_llama_factory(ForeignSettings& from, const std::optional<ForeignS
   if (!from.has("model_name_or_path")) {
     from.refuse("model_name_or_path", "expected LLaMA-Factory's settings, or DeepSpeed's");
   }
-  const bool pretrains = from.choice("stage", {{"sft", "sft"}, {"pt", "pt"}}) == "pt";
+  const FactoryStage stage = read_factory_stage(from);
   translate_method(from, to);
-  translate_llama_factory_data(from, pretrains, to);
+  translate_quantization(from, to);
+  translate_factory_stage(from, stage, to);
+  translate_llama_factory_data(from, stage, to);
   translate_updates(from, to);
   if (deepspeed && deepspeed->has("scheduler.type")) {
     // DeepSpeed's scheduler takes the place of this one, and may ask for its warm-up.
@@ -258,7 +271,6 @@ void translate_llama_factory(ForeignSettings& from, const std::optional<ForeignS
                "quantization_type",
                "double_quantization",
                "fp8_*",
-               "pref_*",
                "galore_*",
                "apollo_*",
                "badam_*",

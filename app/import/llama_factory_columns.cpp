@@ -9,12 +9,20 @@
 namespace lockstep {
 namespace {
 
-void refuse_other_kinds_of_data(const Json& entry, const Json& columns) {
-  for (const char* key : {"ranking", "num_samples", "images", "videos", "audios", "kto_tag"}) {
-    for (const Json& value : {field_of(entry, key), field_of(columns, key)}) {
-      if (!value.is_null() && value != false) throw InputError(fmt::format("it has {}", key));
-    }
-  }
+bool has_pairs(FactoryStage stage) {
+  return stage == FactoryStage::dpo || stage == FactoryStage::rm;
+}
+
+void refuse_other_kinds_of_data(const Json& entry, const Json& columns, FactoryStage stage) {
+  const auto require = [&](const char* key, bool is_wanted) {
+    const auto is_set = [](const Json& value) { return !value.is_null() && value != false; };
+    if ((is_set(field_of(entry, key)) || is_set(field_of(columns, key))) == is_wanted) return;
+    throw InputError(
+        fmt::format("{} {}", is_wanted ? "this stage needs a dataset with" : "it has", key));
+  };
+  for (const char* key : {"num_samples", "images", "videos", "audios"}) require(key, false);
+  require("ranking", has_pairs(stage));
+  require("kto_tag", stage == FactoryStage::kto);
 }
 
 /// Lockstep knows the parts of a turn, and who speaks, by their usual names only.
@@ -36,13 +44,14 @@ void require_usual_tags(const Json& tags) {
 
 }  // namespace
 
-ColumnRoles roles_in_llama_factory(const Json& entry, bool pretrains, bool masks_history) {
+ColumnRoles roles_in_llama_factory(const Json& entry, FactoryStage stage, bool masks_history) {
+  const bool pretrains = stage == FactoryStage::pt;
   // Once an entry names any column, those that it leaves out have no default.
   const Json columns = entry.value("columns", Json{{"prompt", "instruction"},
                                                    {"query", "input"},
                                                    {"response", "output"},
                                                    {"messages", "conversations"}});
-  refuse_other_kinds_of_data(entry, columns);
+  refuse_other_kinds_of_data(entry, columns, stage);
   ColumnRoles roles;
   const auto take = [&](const char* theirs, const char* ours, bool is_needed = false) {
     const Json name = field_of(columns, theirs);
@@ -52,6 +61,11 @@ ColumnRoles roles_in_llama_factory(const Json& entry, bool pretrains, bool masks
     }
     roles.fields[ours] = name.get<std::string>();
   };
+  if (stage == FactoryStage::kto) take("kto_tag", "label", true);
+  if (has_pairs(stage)) {
+    take("chosen", "chosen", true);
+    take("rejected", "rejected", true);
+  }
   const std::string formatting = entry.value("formatting", "alpaca");
   if (formatting == "sharegpt" && !pretrains) {
     require_usual_tags(entry.value("tags", Json::object()));
@@ -66,7 +80,7 @@ ColumnRoles roles_in_llama_factory(const Json& entry, bool pretrains, bool masks
   take("query", "query");
   if (pretrains && columns.contains("history")) throw InputError("it has history");
   if (pretrains) return roles;
-  take("response", "response", true);
+  if (!has_pairs(stage)) take("response", "response", true);
   take("system", "system");
   take("history", masks_history ? "masked_history" : "history");
   take("tools", "tools");

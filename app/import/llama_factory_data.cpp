@@ -4,7 +4,6 @@
 #include <algorithm>
 
 #include "app/import/llama_factory_columns.hpp"
-#include "app/import/translation.hpp"
 #include "io/text/json.hpp"
 #include "io/weights/hub_cache.hpp"
 
@@ -14,10 +13,10 @@ namespace {
 /// Finds the files of datasets, and the fields to read in them, through dataset_info.json.
 class FactoryDatasets {
  public:
-  FactoryDatasets(ForeignSettings& from, Translation& to, bool pretrains)
+  FactoryDatasets(ForeignSettings& from, Translation& to, FactoryStage stage)
       : from_(from),
         to_(to),
-        pretrains_(pretrains),
+        stage_(stage),
         masks_history_(from.flag("mask_history") == true),
         index_(find_from(from.path(),
                          Path(from.text("dataset_dir").value_or("data")) / "dataset_info.json")) {}
@@ -46,7 +45,7 @@ class FactoryDatasets {
   }
 
   void translate_columns() {
-    if (masks_history_ && (roles_.empty() || pretrains_)) {
+    if (masks_history_ && (roles_.empty() || stage_ != FactoryStage::sft)) {
       return from_.refuse("mask_history", "it needs chats whose columns dataset_info.json gives");
     }
     if (roles_.empty()) return;
@@ -87,8 +86,7 @@ class FactoryDatasets {
 
   /// Returns what `--data` calls it, which is empty if the user must say.
   std::string add(const Json& entry) {
-    ColumnRoles& roles =
-        roles_.emplace_back(roles_in_llama_factory(entry, pretrains_, masks_history_));
+    ColumnRoles& roles = roles_.emplace_back(roles_in_llama_factory(entry, stage_, masks_history_));
     if (entry.contains("hf_hub_url")) return name_on_hub(entry);
     for (const char* elsewhere : {"ms_hub_url", "om_hub_url", "script_url", "cloud_file_name"}) {
       if (entry.contains(elsewhere)) return "";
@@ -114,7 +112,7 @@ class FactoryDatasets {
 
   ForeignSettings& from_;
   Translation& to_;
-  bool pretrains_;
+  FactoryStage stage_;
   bool masks_history_;
   Path index_;
   std::vector<ColumnRoles> roles_;  ///< By dataset. One that is no local file has no `files`.
@@ -210,24 +208,25 @@ void translate_mixing(ForeignSettings& from, Translation& to) {
   to.warn("an epoch of a mixture has another length here, so set --steps to match the job's");
 }
 
-void translate_rows(ForeignSettings& from, bool pretrains, Translation& to) {
+void translate_rows(ForeignSettings& from, FactoryStage stage, Translation& to) {
+  const bool pretrains = stage == FactoryStage::pt;
   const bool is_neat = from.flag("neat_packing") == true;
   const std::optional<bool> packs = is_neat ? true : from.flag("packing");
   if (is_neat) from.ignore({"packing"});
   // Asking for packing costs a row one token there.
   const Index length = from.count("cutoff_len").value_or(2048) - (packs == true ? 1 : 0);
   to.set("seq-len", length, from.has("cutoff_len") ? "cutoff_len" : Translation::by_default);
-  if (!pretrains) to.assume("cut", "both");
-  if (!packs.value_or(pretrains)) return;
+  if (!pretrains && stage != FactoryStage::rm) to.assume("cut", "both");
+  if (!packs.value_or(pretrains) || learns_from_feedback(stage)) return;
   to.set("pack", true, is_neat ? "neat_packing" : packs ? "packing" : "stage");
   if (!is_neat) to.warn("packed examples do not attend to each other here");
 }
 
 }  // namespace
 
-void translate_llama_factory_data(ForeignSettings& from, bool pretrains, Translation& to) {
+void translate_llama_factory_data(ForeignSettings& from, FactoryStage stage, Translation& to) {
   to.set("max-examples", from.count("max_samples"), "max_samples");
-  FactoryDatasets datasets(from, to, pretrains);
+  FactoryDatasets datasets(from, to, stage);
   datasets.translate("dataset", "data");
   datasets.translate("eval_dataset", "eval-data");
   datasets.translate_columns();
@@ -235,7 +234,7 @@ void translate_llama_factory_data(ForeignSettings& from, bool pretrains, Transla
   const double held_out = from.number("val_size").value_or(0);
   if (held_out >= 1) from.refuse("val_size", "expected a share of the data, under 1");
   if (held_out > 0) to.set("eval-fraction", held_out, "val_size");
-  if (pretrains) {
+  if (stage == FactoryStage::pt) {
     from.ignore({"template", "enable_thinking"});
   } else {
     translate_template(from, to);
@@ -243,7 +242,7 @@ void translate_llama_factory_data(ForeignSettings& from, bool pretrains, Transla
   }
   translate_special_tokens(from, to);
   translate_new_tokens(from, to);
-  translate_rows(from, pretrains, to);
+  translate_rows(from, stage, to);
 }
 
 }  // namespace lockstep

@@ -76,7 +76,6 @@ void translate_llama_factory(ForeignSettings& settings,
                              const std::optional<ForeignSettings>& deepspeed, Translation& result);
 /// What is left to LLaMA-Factory's defaults, once its DeepSpeed file has had its say.
 void assume_llama_factory_defaults(Translation& result);
-void translate_llama_factory_data(ForeignSettings& settings, bool pretrains, Translation& result);
 
 /// LLaMA-Factory's paths start where it was run: here, or in a folder above the file that has them.
 Path find_from(const Path& file, const Path& named);

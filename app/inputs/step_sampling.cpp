@@ -43,7 +43,7 @@ StepSampling StepSampling::of(const Recipe& recipe, const ModelFolder& source,
   sampling.longest_prompt = std::min(sampling.longest_prompt, settings.max_length - 1);
 
   constexpr Index most_tokens = std::numeric_limits<std::int32_t>::max();
-  if (settings.batch * settings.max_length > most_tokens)
+  if ((settings.batch + 1) * settings.max_length > most_tokens)
     throw InputError("--generate-batch: expected a cache of under 2^31 tokens");
   if (sampling.answers * settings.max_length > most_tokens) {
     throw InputError(fmt::format(

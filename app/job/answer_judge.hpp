@@ -1,6 +1,7 @@
 #pragma once
 
 #include "app/inputs/inputs.hpp"
+#include "app/inputs/scored_rows.hpp"
 #include "app/rewards/rewards.hpp"
 #include "parallel/engine/sampler.hpp"
 

@@ -63,10 +63,7 @@ AnswerRow Rollouts::with_guidance(const AnswerRow& asked, const SampledAnswer* a
   Guidance& guidance = row.guidance;
   if (recipe_.post.is_minillm()) {
     guidance.context_targets = {is_text ? static_cast<std::int32_t>(row.targets()) : 0};
-    if (answer != nullptr) {
-      guidance.before = answer->drawn_log_probabilities.empty() ? answer->log_probabilities
-                                                                : answer->drawn_log_probabilities;
-    }
+    if (answer != nullptr) guidance.before = answer->drawn_log_probabilities;
     guidance.before.resize(row.targets());
   } else if (answer != nullptr && recipe_.task == Task::grpo) {
     guidance.sampled = answer->log_probabilities;
@@ -114,8 +111,11 @@ GuidedRows Rollouts::answer(const Dataset& data, std::span<const MicroBatch> bat
   for (Index place = 0; const AnswerRow& row : given) {
     const std::optional<std::uint64_t> key = key_of(data, row, place++, step);
     is_asked.push_back(key.has_value());
-    if (key)
-      requests.push_back({{row.prompt().begin(), row.prompt().end()}, recipe_.group_size, *key});
+    if (!key) continue;
+    requests.push_back({{row.prompt().begin(), row.prompt().end()},
+                        recipe_.group_size,
+                        *key,
+                        data.origin(row.example)});
   }
   const std::vector<SampledAnswer> answers = [&] {
     const Region region("sampling");

@@ -54,6 +54,12 @@ void declare_expert_ranks(OptionList& list, LayoutRequest& request) {
       .by_default("1");
 }
 
+void declare_gathering(OptionList& list, LayoutRequest& request) {
+  list.add("gather-once", request.gathers_once, value_types::boolean(),
+           "Generate with a whole copy of sharded or offloaded weights (if steps sample, and it "
+           "fits)");
+}
+
 void require_possible_shards(const Options& options, const LayoutRequest& request, int ranks) {
   const int shard_size = request.shard_size.value_or(1);
   if (shard_size > ranks)
@@ -87,6 +93,7 @@ void Layout::declare(OptionList& list) {
            "Run on GPUs or CPUs of several kinds; bits then follow the layout");
   declare_placement(list, request);
   declare_expert_ranks(list, request);
+  declare_gathering(list, request);
   list.add("offload-dir", offload_folder, text("DIR"),
            "Node-local scratch for disk ($TMPDIR or /tmp)");
   list.add("device-memory", budgets[Tier::device], byte_size(),
@@ -147,6 +154,7 @@ Settings settings_of(LayoutRequest request) {
   OptionList list;
   declare_placement(list, request);
   if (request.expert_ranks > 1) declare_expert_ranks(list, request);
+  if (request.gathers_once) declare_gathering(list, request);
   Settings settings;
   for (const Option& option : list) settings.emplace_back(option.name, option.yaml());
   return settings;
@@ -160,6 +168,7 @@ Settings settings_of(const Placement& placement) {
   request.expert_ranks = placement.expert_ranks;
   request.compact_gradients = placement.compact_gradients;
   request.compact_weights = placement.compact_weights;
+  if (placement.gathers_once) request.gathers_once = true;
   return settings_of(request);
 }
 

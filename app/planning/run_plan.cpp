@@ -36,6 +36,7 @@ RunPlan::RunPlan(const Demand& demand, const Layout& layout, const Site& site)
       site_(site),
       planner_(demand.work, demand.micro_batches, site.resources, demand.mean_pass),
       plan_(planner_.choose(layout.request)) {
+  if (!layout.request.gathers_once) plan_ = planner_.with_room_to_sample(plan_);
   // A GPU's step is over long before the disk has taken the state.
   if (layout.has_gpu && layout.saves_regularly && !layout.request.save_buffer_bytes) {
     plan_ = planner_.with_room_for_snapshot(plan_);
@@ -177,6 +178,8 @@ Settings RunPlan::reasons() const {
           [](Placement& plainer) { plainer.compact_gradients = false; });
   explain("compact-weights", !request.compact_weights && chosen.compact_weights,
           [](Placement& plainer) { plainer.compact_weights = false; });
+  if (!request.gathers_once && chosen.gathers_once)
+    all.emplace_back("gather-once", "it fits, and spares fetching the weights for every token");
   if (!request.shard_size && chosen.zero > 0 && chosen.shard_size < layout_.ranks) {
     all.emplace_back("shard-size",
                      "smaller groups fit, and are estimated to wait less for the link");

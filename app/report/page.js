@@ -90,6 +90,8 @@ runs.forEach((run, index) => Object.assign(run, { colour: runColours[index % run
 const ownRuns = runs.filter((run) => !run.is_of_transformers);
 document.title = `${runs.map((run) => run.name).join(", ")} – Lockstep report`;
 part("verdicts").append(...verdicts.map(verdictCard));
+part("samples").append(...runs.flatMap(sampleCards));
+part("samples").hidden = runs.every((run) => run.samples.length === 0);
 part("costs").append(html("div", { class: "pair" }, timeCard(ownRuns), memoryCard(ownRuns)));
 part("costs").hidden = ownRuns.length === 0;
 showTable("experts", ["Block", ...runs.map(runLabel)], expertRows(runs));

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include "app/inputs/identity.hpp"
+#include "app/report/samples.hpp"
 #include "app/report/thinning.hpp"
 #include "model/objectives/metrics.hpp"
 
@@ -167,6 +168,7 @@ Json page_data_of(const RecordedRun& run, std::size_t stretches) {
             {"time", time_by_part(run.metrics)},
             {"memory", memory_by_tier(run)},
             {"experts", loads_by_block(run.metrics)},
+            {"samples", samples_for_page(run)},
             {"jobs", Json::array()},
             {"events", events_for_page(run.events)},
             {"event_count", run.events.size()},

@@ -1,4 +1,4 @@
-// Settings and experts side by side, jobs and events.
+// Settings and experts side by side, sampled answers, jobs and events.
 
 function tableCard(headings, rows) {
   const head = html("thead", {}, html("tr", {}, headings.map((heading) => html("th", {}, heading))));
@@ -42,6 +42,21 @@ function expertRows(runs) {
     (load == null ? "–" : `${load.toFixed(2)}${idle > 0 ? `; ${idle.toFixed(1)} experts idle` : ""}`);
   const blocks = keysOfAll(runs.map((run) => run.experts)).sort((a, b) => a - b);
   return blocks.map((block) => tableRow([block, ...runs.map((run) => inCell(run.experts[block]))]));
+}
+
+function answerRows({ group, origin, prompt, answer, complete, reward, advantage }, index, all) {
+  const figure = (value) => (value == null ? "–" : rounded(value, 3));
+  const text = html("div", { class: "text", dir: "auto" }, answer);
+  const row = tableRow([figure(reward), figure(advantage), complete ? "by itself" : "at the limit", text]);
+  if (index > 0 && all[index - 1].group === group) return [row];
+  const asked = [html("bdi", { class: "faint" }, origin), html("div", { class: "text", dir: "auto" }, prompt)];
+  return [html("tr", { class: "prompt" }, html("td", { colspan: 4 }, asked)), row];
+}
+
+function sampleCards(run) {
+  return run.samples.map(({ step, answers }) =>
+    html("details", {}, html("summary", {}, runLabel(run), `, step ${step}`),
+      tableCard(["Reward", "Advantage", "Ended", "Answer"], answers.flatMap(answerRows))));
 }
 
 function jobRows(run) {

@@ -21,6 +21,8 @@ FolderLock create_and_lock(const Path& folder) {
   }
 }
 
+std::string name_of_samples(Index step) { return fmt::format("step-{:08}.jsonl", step); }
+
 bool has_step(const Json& line) {
   return line.is_object() && line.value("step", Json()).is_number_integer();
 }
@@ -89,6 +91,17 @@ bool is_warning_after(const Json& event, Index step) {
 
 }  // namespace
 
+std::map<Index, Path> sample_files(const Path& folder) {
+  std::map<Index, Path> files;
+  std::error_code absent;
+  for (const auto& entry : std::filesystem::directory_iterator(folder / "samples", absent)) {
+    const std::string name = entry.path().filename();
+    const Index step = name.starts_with("step-") ? std::strtoll(&name[5], nullptr, 10) : 0;
+    if (name == name_of_samples(step)) files[step] = entry.path();
+  }
+  return files;
+}
+
 RunRecord RunRecord::read(const Path& folder) {
   std::error_code unreadable;
   if (exists(folder, unreadable) && !is_directory(folder, unreadable)) {
@@ -137,6 +150,9 @@ void RunFolder::begin(const Json& identity, const std::string& recipe, Index ste
   last_evaluated_step_ = cut_log(folder_ / "eval.jsonl", step, aside);
   drop_lines(folder_ / "jobs.jsonl", aside, [](const Json& /*job*/) { return false; });
   known_bytes_of_jobs_ = bytes_of_jobs();
+  for (const auto& [sampled_step, file] : sample_files(folder_)) {
+    if (sampled_step > step) rename_durably(file, place_aside(aside / "samples", file));
+  }
   drop_lines(folder_ / "events.jsonl", aside,
              [&](const Json& event) { return is_warning_after(event, step); });
   const TensorBoardLog::Place end = std::max<TensorBoardLog::Place>(
@@ -159,6 +175,12 @@ void RunFolder::log_step(const std::string& line) const {
 void RunFolder::log_evaluation(const std::string& line) const {
   log("eval.jsonl", line);
   tensorboard_.value().write(line, true);
+}
+
+void RunFolder::write_samples(Index step, const std::string& lines) const {
+  require_lock();
+  make_folder(folder_ / "samples");
+  replace_file(folder_ / "samples" / name_of_samples(step), lines);
 }
 
 void RunFolder::log_job(const std::string& line) {

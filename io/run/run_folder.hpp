@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <string_view>
@@ -22,6 +23,9 @@ struct RunRecord {
   /// Refuses a folder with parts of a run that cannot be told apart from someone else's files.
   static RunRecord read(const Path& folder);
 };
+
+/// The files of sampled answers in a run's folder, by step.
+std::map<Index, Path> sample_files(const Path& folder);
 
 /// The `--out` folder of a run, held by the one rank that writes it.
 class RunFolder {
@@ -49,6 +53,9 @@ class RunFolder {
   void log_event(const std::string& line) const { log("events.jsonl", line); }
   /// Must precede anything that claims the logged steps, since a resume will not repeat them.
   void commit_logs() const;
+
+  /// A step's sampled answers, a line of JSON each.
+  void write_samples(Index step, const std::string& lines) const;
 
   void write_resources(const std::string& line) const {
     replace_file(folder_ / "resources.json", line + "\n");

@@ -5,7 +5,7 @@ function(lockstep_vectorised target)
 endfunction()
 
 lockstep_library(lockstep_host_kernels
-  SOURCES back_end.cpp host/optimizer.cpp host/peak.cpp PRIVATE PkgConfig::xxhash)
+  SOURCES back_end.cpp host/optimizer.cpp host/peak.cpp host/softmax.cpp PRIVATE PkgConfig::xxhash)
 lockstep_vectorised(lockstep_host_kernels)
 # Highway has a file include itself.
 set_target_properties(lockstep_host_kernels PROPERTIES UNITY_BUILD OFF)

@@ -14,6 +14,7 @@ constexpr KernelNeeds cpu_needs{
     .stages_weight_terms = false,
     .narrows_products = false,
     .saves_norms = false,
+    .keeps_rows_apart = true,
     .norm_scratch_floats = [](Index rows, Index /*columns*/) { return 2 * rows; },
     .row_sum_scratch_floats = [](Index /*rows*/, Index /*columns*/) { return Index{0}; },
     .carve_attention_scratch =
@@ -38,6 +39,7 @@ constexpr KernelNeeds gpu_needs{
     // A GPU waits for its memory between products, so these two spare it bytes.
     .narrows_products = true,
     .saves_norms = true,
+    .keeps_rows_apart = false,
     .norm_scratch_floats = gpu::norm_scratch_floats,
     .row_sum_scratch_floats = gpu::row_sum_scratch_floats,
     .carve_attention_scratch =

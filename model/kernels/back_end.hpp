@@ -37,6 +37,8 @@ struct KernelNeeds {
   bool narrows_products;
   /// A norm before a sublayer saves its output, so that the backward pass need not repeat it.
   bool saves_norms;
+  /// Products honour `Operand::has_lone_rows`. Otherwise a row's bits follow the product's shape.
+  bool keeps_rows_apart;
 
   /// For `NormGradients::scratch`, and for `Kernels::add_row_sum`.
   Index (*norm_scratch_floats)(Index rows, Index columns);

@@ -26,6 +26,9 @@ class DeviceLink;
 struct Operand {
   Matrix matrix;
   bool transposed = false;
+  /// Of a left factor whose rows are other sequences' tokens: each row of the product must have the
+  /// bits that it would have alone. See `KernelNeeds::keeps_rows_apart`.
+  bool has_lone_rows = false;
 
   LOCKSTEP_INLINE Index rows() const { return transposed ? matrix.columns : matrix.rows; }
   LOCKSTEP_INLINE Index columns() const { return transposed ? matrix.rows : matrix.columns; }

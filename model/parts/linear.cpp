@@ -10,6 +10,8 @@ void count_weight_term(Carver& counter, const KernelNeeds& needs, Index rows, In
   if (needs.stages_weight_terms) counter.matrix(DType::fp32, rows, columns);
 }
 
+Operand token_rows(const Pass& pass, const Matrix& x) { return {x, false, pass.has_lone_rows}; }
+
 /// Adds transpose(left) right as one term.
 void add_product(const Pass& pass, Carver memory, const Matrix& left, const Matrix& right,
                  TensorId tensor) {
@@ -62,7 +64,7 @@ class Adaptation {
   Matrix b() const { return pass_.weight(adapter_.b); }
 
   void multiply(const Matrix& left, Operand right, const Matrix& addend, const Matrix& out) const {
-    pass_.kernels.matmul(pass_.space, plain(left), right, addend, out);
+    pass_.kernels.matmul(pass_.space, token_rows(pass_, left), right, addend, out);
   }
 
   Matrix dropped(const Matrix& x) const {
@@ -141,11 +143,12 @@ void Linear::forward(const Pass& pass, const Matrix& x, const Matrix& y,
                      const Matrix& addend) const {
   const Operand weights{pass.weight(weight), !stores_inputs_first};
   if (bias >= 0 && addend.empty() && y.dtype == pass.dtype) {
-    pass.kernels.matmul(pass.space, plain(x), weights, for_each_row_of(y, pass.weight(bias)), y);
+    pass.kernels.matmul(pass.space, token_rows(pass, x), weights,
+                        for_each_row_of(y, pass.weight(bias)), y);
     if (adapter) Adaptation(pass, *this, x.rows).add_output(x, y);
     return;
   }
-  pass.kernels.matmul(pass.space, plain(x), weights, addend, y);
+  pass.kernels.matmul(pass.space, token_rows(pass, x), weights, addend, y);
   complete_output(pass, *this, x, y);
 }
 
@@ -206,7 +209,8 @@ void Projections::forward(const Pass& pass, const Matrix& x, const std::vector<M
     }
     addend = for_each_row_of(all->outputs, biases);
   }
-  pass.kernels.matmul(pass.space, plain(x), transposed(all->weights), addend, all->outputs);
+  pass.kernels.matmul(pass.space, token_rows(pass, x), transposed(all->weights), addend,
+                      all->outputs);
   for (std::size_t i = 0; i < layers.size(); ++i) {
     if (layers[i].adapter) Adaptation(pass, layers[i], x.rows).add_output(x, ys[i]);
   }

@@ -18,6 +18,7 @@ struct Routing;
 struct Compute : Arithmetic {
   const ExecSpace& space;
   const Kernels& kernels;
+  bool has_lone_rows = false;  ///< Of the layers' products; see `Operand`.
 
   const Arithmetic& arithmetic() const { return *this; }
 };

@@ -67,6 +67,10 @@ FrozenModel& Engine::frozen(ModelRole role) {
   return *found;
 }
 
+WaveRunner& Engine::waves_of(ModelRole role) {
+  return role == ModelRole::policy ? waves_ : frozen(role).waves;
+}
+
 std::string Engine::describe_disk() {
   const DiskFile* file = rank_.arena.disk();
   if (file == nullptr) return "";
@@ -231,8 +235,7 @@ std::vector<std::vector<float>> Engine::score_targets(ModelRole role,
                                                       std::span<const MicroBatch> batches,
                                                       const Objective& objective) {
   require_no_gradients();
-  WaveRunner& waves = role == ModelRole::policy ? waves_ : frozen(role).waves;
-  const std::vector<double> all = waves.evaluate(batches, objective);
+  const std::vector<double> all = waves_of(role).evaluate(batches, objective);
   std::vector<std::vector<float>> by_batch;
   by_batch.reserve(batches.size());
   for (auto next = all.begin(); const MicroBatch& batch : batches) {
@@ -242,9 +245,35 @@ std::vector<std::vector<float>> Engine::score_targets(ModelRole role,
   return by_batch;
 }
 
-std::vector<float> Engine::infer(const MicroBatch* batch) {
+void Engine::for_each_generating(const std::function<void(WeightStore&, WaveRunner&)>& visit) {
+  visit(weights_, waves_);
+  for (FrozenModel& model : frozen_) {
+    if (model.rank.work.cache_sequences > 0) visit(model.weights, model.waves);
+  }
+}
+
+bool Engine::begin_generating() {
+  bool is_local = true;
+  for_each_generating([&](WeightStore& weights, WaveRunner& waves) {
+    is_local = weights.hold() && !waves.exchanges_rows() && is_local;
+    waves.caches().clear_states(rank_.compute());
+  });
+  return is_local;
+}
+
+void Engine::end_generating() {
+  for_each_generating([](WeightStore& weights, WaveRunner& /*waves*/) { weights.let_go(); });
+}
+
+const std::vector<float>& Engine::infer(const MicroBatch* batch, ModelRole role) {
   require_no_gradients();
-  return waves_.infer(batch);
+  return waves_of(role).infer(batch);
+}
+
+void Engine::copy_cache(Index from, Index to, Index tokens) {
+  for_each_generating([&](WeightStore& /*weights*/, WaveRunner& waves) {
+    waves.caches().copy(rank_.compute(), from, to, tokens);
+  });
 }
 
 StepTraffic Engine::count_traffic(Index micro_batches, BatchSize size) {
@@ -259,6 +288,11 @@ StepTraffic Engine::count_traffic(Index micro_batches, BatchSize size) {
       step.waves[i].forward.add(own[i].backward);
     }
   }
+  if (!rank_.work.samples) return step;
+  step.generating_pass = rank_.traffic_of([&] {
+    for_each_generating(
+        [](WeightStore& weights, WaveRunner& /*waves*/) { weights.acquire_each(); });
+  });
   return step;
 }
 

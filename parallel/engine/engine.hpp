@@ -102,9 +102,19 @@ class Engine {
   /// be complete.
   std::vector<std::vector<float>> score_targets(ModelRole role, std::span<const MicroBatch> batches,
                                                 const Objective& objective);
-  /// The logits of each target of this rank's own `batch`, a row after another. A rank with none
-  /// only joins the collectives. Layers keep their keys and values in the workload's cache.
-  std::vector<float> infer(const MicroBatch* batch);
+
+  /// Readies the models that generate until `end_generating`. Returns whether `infer` is then
+  /// local, so that ranks need not make the same number of calls.
+  bool begin_generating();
+  void end_generating();
+  /// The logits of each target of this rank's own `batch`, a row after another, until the next
+  /// call. A rank with none only joins the collectives. Layers keep their keys and values in the
+  /// workload's cache. After a fault there are no logits, and `meet` must report it.
+  const std::vector<float>& infer(const MicroBatch* batch, ModelRole role = ModelRole::policy);
+  /// Local. In all those models, gives one place of the cache the first `tokens` of another.
+  void copy_cache(Index from, Index to, Index tokens);
+  /// Must come between `infer` and other communication. Throws if any rank has had a fault.
+  void meet() { rank_.meet(); }
 
   /// How the disk tier is reached, in words; empty if there is none.
   std::string describe_disk();
@@ -124,6 +134,8 @@ class Engine {
 
   void add_frozen_model(const FrozenWork& work);
   FrozenModel& frozen(ModelRole role);
+  WaveRunner& waves_of(ModelRole role);
+  void for_each_generating(const std::function<void(WeightStore&, WaveRunner&)>& visit);
   void publish_weights(Groups which);
   /// Rounded totals may lie where a forward pass writes.
   void require_no_gradients() const;

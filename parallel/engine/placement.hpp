@@ -47,6 +47,8 @@ struct Placement {
   bool compact_gradients = false;
   /// In 16 bits, weights are rounded from their masters at each use, and no copy is kept.
   bool compact_weights = false;
+  /// While generating, sharded or offloaded weights have a whole copy on the device.
+  bool gathers_once = false;
 
   /// The masters must be all that a rank has to fetch, and lie where its weights would.
   bool allows_compact_weights() const {

@@ -18,6 +18,7 @@ struct StepTraffic {
 
   std::vector<Waves> waves;  ///< The first entry is a single wave.
   Traffic update;
+  Traffic generating_pass = {};  ///< If the step samples. It is no part of the total.
 
   Traffic total() const {
     Traffic sum = update;

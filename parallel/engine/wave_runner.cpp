@@ -178,22 +178,21 @@ std::vector<Reading> WaveRunner::probe(const MicroBatch* own, LossWeights loss_w
   return readings;
 }
 
-std::vector<float> WaveRunner::infer(const MicroBatch* own) {
+const std::vector<float>& WaveRunner::infer(const MicroBatch* own) {
   const Wave wave = stage_alone(own);
   forward(wave, Purpose::infer);
   const auto& weights = weights_.acquire(head_unit());
-  std::vector<float> all;
+  if (computed(wave).empty()) logits_.clear();
   for (const Lane& lane : computed(wave)) {
     const Matrix logits = rank_.model.head->logits(
         pass_of(lane, head_unit(), weights, no_gradients), input_of(head_unit(), lane));
-    all.resize(logits.rows * logits.columns);
+    logits_.resize(logits.rows * logits.columns);
     for (Index row = 0; row < logits.rows; ++row) {
-      const std::span of_row = std::span(all).subspan(row * logits.columns, logits.columns);
+      const std::span of_row = std::span(logits_).subspan(row * logits.columns, logits.columns);
       download(rank_.machine().space, logits.floats(row), of_row);
     }
   }
-  rank_.meet();
-  return all;
+  return logits_;
 }
 
 std::vector<StepTraffic::Waves> WaveRunner::count_traffic(Index micro_batches, BatchSize size) {
@@ -225,10 +224,16 @@ std::vector<StepTraffic::Waves> WaveRunner::count_traffic(Index micro_batches, B
   return all;
 }
 
+Compute WaveRunner::compute_for(const DeviceBatch& batch) const {
+  Compute compute = rank_.compute();
+  compute.has_lone_rows = purpose_ == Purpose::infer && rank_.model.generates_lone_rows(batch);
+  return compute;
+}
+
 Pass WaveRunner::pass_of(const Lane& lane, int unit, const std::vector<Matrix>& weights,
                          const std::vector<Accumulator>& gradients) {
   const int stage = stages_.of(unit);
-  Pass pass{rank_.compute(), lane.batch, weights, gradients, {}, scratch_.carver()};
+  Pass pass{compute_for(lane.batch), lane.batch, weights, gradients, {}, scratch_.carver()};
   // With no backward pass to come, all lanes use the first, which fits any micro-batch.
   saved_.lend(stage, purpose_ == Purpose::train ? lane.number : 0, pass);
   const Index columns = rank_.model.shared_columns;
@@ -311,7 +316,7 @@ bool WaveRunner::exchange_rows(Wave wave, int unit, const std::vector<Matrix>& w
                         is_backward ? gradient_of(unit, lane) : output_of(unit, lane)});
   }
   const DeviceBatch no_batch;
-  const Pass host{rank_.compute(), no_batch, weights, gradients, {}, scratch_.carver()};
+  const Pass host{compute_for(no_batch), no_batch, weights, gradients, {}, scratch_.carver()};
   exchange_->run(*slice, is_backward, rank_.computes() ? &host : nullptr, visitors);
   return true;
 }

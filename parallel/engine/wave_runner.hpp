@@ -52,7 +52,9 @@ class WaveRunner {
 
   /// These two send this rank's `own` micro-batch alone, if it has one.
   std::vector<Reading> probe(const MicroBatch* own, LossWeights loss_weights, bool sums_gradients);
-  std::vector<float> infer(const MicroBatch* own);
+  const std::vector<float>& infer(const MicroBatch* own);
+  const GenerationCaches& caches() const { return caches_; }
+  bool exchanges_rows() const { return exchange_.has_value(); }
 
   /// In a dry run: what the passes over so many micro-batches of that `size` move.
   std::vector<StepTraffic::Waves> count_traffic(Index micro_batches, BatchSize size);
@@ -100,6 +102,7 @@ class WaveRunner {
 
   /// The lanes that kernels run on: all, or none if the rank does not compute.
   Wave computed(Wave wave) const { return rank_.computes() ? wave : Wave(); }
+  Compute compute_for(const DeviceBatch& batch) const;
   Pass pass_of(const Lane& lane, int unit, const std::vector<Matrix>& weights,
                const std::vector<Accumulator>& gradients);
   Matrix stream(const Extent& memory, const Lane& lane, Index planes) const;
@@ -129,6 +132,7 @@ class WaveRunner {
   RoutingStore routings_;
   std::optional<ExpertExchange> exchange_;
   GenerationCaches caches_;
+  std::vector<float> logits_;  ///< Of the last `infer`.
 
   Extent scratch_;
   TermPasses term_passes_;

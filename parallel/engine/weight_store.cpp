@@ -39,6 +39,9 @@ WeightStore::WeightStore(RankContext& rank, WeightStore* lender)
   const Tier tier = rank.placement.homes.weights;
   if (tier == Tier::device && !rank.placement.shards_weights()) return;
   window_.emplace(rank.copies, "transfer buffers", by_unit(&WeightStore::bytes_in_window), tier);
+  has_room_to_hold_ = rank.placement.gathers_once && rank.work.cache_sequences > 0;
+  for (GroupId id = 0; has_room_to_hold_ && id < rank.group_count(); ++id)
+    groups_[id].held = rank.arena.allocate(Tier::device, "gathered weights", bytes_in_window(id));
   if (tier == Tier::device) return;
   arriving_masters_ = rank.arena.allocate(Tier::device, "transfer buffers",
                                           std::min(largest_rounded, arriving_bytes));
@@ -259,11 +262,28 @@ void WeightStore::start_updates() {
 
 Extent WeightStore::place_of(int unit, GroupId group) const {
   if (!groups_[group].is_windowed) return groups_[group].home;
+  if (is_holding_) return groups_[group].held;
   return rank_.group_in(window_.value().place_of(unit), unit, Groups::all, group,
                         std::bind_front(&WeightStore::bytes_in_window, this));
 }
 
+bool WeightStore::hold() {
+  if (!has_room_to_hold_) return !window_ || rank_.placement.shard_size == 1;
+  for (int unit = 0; unit < rank_.model.unit_count(); ++unit) {
+    prefetch(unit);
+    rank_.wait(arrivals_[unit], Awaited::weights);
+    if (unit + 1 < rank_.model.unit_count()) prefetch(unit + 1);
+    for (const GroupId id : rank_.model.unit(unit).groups()) {
+      if (groups_[id].is_windowed)
+        rank_.copies.guard([&] { copy_now(place_of(unit, id), groups_[id].held); });
+    }
+  }
+  is_holding_ = true;
+  return true;
+}
+
 void WeightStore::prefetch(int unit) {
+  if (is_holding_) return;
   if (lender_ != nullptr) lender_->prefetch(unit);
   const std::vector<GroupId>& ids = rank_.model.unit(unit).groups();
   const auto is_windowed = [&](GroupId id) { return groups_[id].is_windowed; };

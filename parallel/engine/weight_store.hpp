@@ -46,6 +46,14 @@ class WeightStore {
   void prefetch(int unit);
   /// Collective. Waits for a unit's weights, and returns a table by TensorId that holds them.
   const std::vector<Matrix>& acquire(int unit);
+  /// What a forward pass does, for a dry run to count.
+  void acquire_each() {
+    for (int unit = 0; unit < rank_.model.unit_count(); ++unit) acquire(unit);
+  }
+  /// Collective. Brings all weights to the device until `let_go`, if there is room for them.
+  /// Returns whether `acquire` then needs no other rank.
+  bool hold();
+  void let_go() { is_holding_ = false; }
   /// The end of all transfers that were started.
   Event end() const { return window_ ? window_->end() : Event(); }
 
@@ -70,6 +78,7 @@ class WeightStore {
     Extent home;  ///< The shard alone if weights are sharded, else the whole.
     Extent shard;
     Extent master;
+    Extent held;  ///< For `hold`.
     Event ready;
     bool has_other_shards = false;
     bool is_windowed = false;
@@ -109,6 +118,8 @@ class WeightStore {
   Extent converted_;
   std::optional<int> converted_unit_;
   std::optional<Window> window_;
+  bool has_room_to_hold_ = false;
+  bool is_holding_ = false;
 };
 
 /// The seed of the hash of a piece's first block.

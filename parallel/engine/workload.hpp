@@ -46,6 +46,7 @@ struct Workload {
   std::vector<Index> ranked_tokens = {};
   Index most_micro_batches = 0;  ///< Of any step; 0 if the planner's own count is a bound.
   std::vector<FrozenWork> frozen = {};
+  bool samples = false;  ///< Each step generates its own answers.
 
   bool trains() const { return optimization.has_value(); }
   Arithmetic arithmetic() const { return {dtype, back_end}; }

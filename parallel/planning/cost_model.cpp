@@ -175,11 +175,12 @@ void CostModel::count_guidance(const Workload& work) {
                            rate(Rate::compute);
     }
     if (!generates || pass_.sampled_tokens == 0) return;
-    const double bytes = static_cast<double>(model.parameter_count() * size_of(work.dtype)) /
-                         static_cast<double>(std::max<Index>(work.cache_sequences, 1));
-    guidance_seconds_ += pass_.sampled_tokens * (2 * (in_blocks + in_head) / rate(Rate::compute) +
-                                                 bytes / rate(Rate::memory));
+    const auto bytes = static_cast<double>(model.parameter_count() * size_of(work.dtype));
+    guidance_seconds_ += pass_.sampled_tokens * 2 * (in_blocks + in_head) / rate(Rate::compute) +
+                         generating_passes_ * bytes / rate(Rate::memory);
   };
+  generating_passes_ =
+      pass_.sampled_tokens / static_cast<double>(std::max<Index>(work.cache_sequences, 1));
   add(work.model, false, true);
   for (const FrozenWork& frozen : work.frozen)
     add(frozen.has_policys_shapes ? work.model : *frozen.model, true, frozen.generates);
@@ -308,6 +309,7 @@ StepTime CostModel::overlapped(const Stretch& stretch) const {
 
 StepTime CostModel::time_of(const Placement& placement, const StepTraffic& step) const {
   StepTime time;
+  double generating_passes = 0;
   for (const StepTraffic::Waves& waves : step.waves) {
     Stretch forward;
     add_forward(forward, waves.lanes);
@@ -323,7 +325,11 @@ StepTime CostModel::time_of(const Placement& placement, const StepTraffic& step)
     for (const Stretch& stretch : {forward, backward}) {
       time.add(overlapped(stretch), static_cast<double>(waves.count));
     }
+    generating_passes += static_cast<double>(waves.count * waves.lanes) * generating_passes_;
   }
+  Stretch generating;
+  add_transfers(generating, placement, step.generating_pass);
+  time.add(overlapped(generating), placement.gathers_once ? 1 : generating_passes);
   return time;
 }
 

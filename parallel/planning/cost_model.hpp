@@ -104,6 +104,7 @@ class CostModel {
   std::vector<double> converted_elements_;  ///< By unit.
   /// For one micro-batch: sampling it, and the passes of frozen models over it.
   double guidance_seconds_ = 0;
+  double generating_passes_ = 0;  ///< Likewise.
   /// The share of a stretch's transfers that has no work beside it.
   double exposed_share_ = 0;
 };

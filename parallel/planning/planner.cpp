@@ -140,6 +140,7 @@ std::vector<Placement> Planner::candidates(const LayoutRequest& request) const {
     placement.save_buffer_bytes = request.save_buffer_bytes.value_or(placement.save_buffer_bytes);
     placement.held_term_bytes = 0;
     placement.expert_ranks = request.expert_ranks;
+    placement.gathers_once = request.gathers_once.value_or(false);
     std::ranges::copy(forms_of(placement, request), std::back_inserter(forms));
   }
   return forms;
@@ -192,6 +193,19 @@ Placement Planner::compacted(const Placement& placement, const LayoutRequest& re
     least = bytes;
   }
   return best;
+}
+
+// It comes before held terms, which save far less.
+Plan Planner::with_room_to_sample(const Plan& plan) const {
+  const Placement& given = plan.placement;
+  if (!work_.samples || (!given.shards_weights() && given.homes.weights == Tier::device))
+    return plan;
+  Placement roomier = given;
+  roomier.gathers_once = true;
+  roomier.held_term_bytes = 0;
+  const Plan other = assess(roomier);
+  if (!other.fits() || other.needs[Tier::host] > host_bytes_for_speed(given)) return plan;
+  return given.held_term_bytes > 0 ? assess(holding_terms(roomier)) : other;
 }
 
 Plan Planner::with_room_for_snapshot(const Plan& plan) const {

@@ -22,6 +22,7 @@ struct LayoutRequest {
   int expert_ranks = 1;  ///< The planner never chooses it.
   std::optional<bool> compact_gradients = {};
   std::optional<bool> compact_weights = {};
+  std::optional<bool> gathers_once = {};
 };
 
 struct Plan {
@@ -49,6 +50,8 @@ class Planner {
   /// The one that fits and changes the fewest requested options, if any fits.
   std::optional<Plan> compromise(const LayoutRequest& request) const;
 
+  /// With a whole copy of sharded or offloaded weights, if steps sample and there is room for it.
+  Plan with_room_to_sample(const Plan& plan) const;
   /// With a save buffer that takes up to half of the host's spare memory, to hold a snapshot.
   Plan with_room_for_snapshot(const Plan& plan) const;
 

@@ -24,8 +24,8 @@ Tolerance tolerance_of_product(Index depth, double magnitude) {
 }  // namespace
 
 void try_matmul(Trial& trial, Operand& a, Operand& b, Matrix& addend, Matrix& out) {
-  auto& [left, turns_left] = a;
-  auto& [right, turns_right] = b;
+  auto& [left, turns_left, has_lone_rows] = a;
+  auto& [right, turns_right, is_unread] = b;
   reads_factor(trial, "a", left)
       .cut(turns_left ? Follows::nothing : Follows::rows,
            turns_left ? Follows::rows : Follows::nothing);
@@ -38,6 +38,7 @@ void try_matmul(Trial& trial, Operand& a, Operand& b, Matrix& addend, Matrix& ou
   trial.writes("out", out).cut(Follows::rows, Follows::columns).within(tolerance);
   trial.is("a transposed", turns_left);
   trial.is("b transposed", turns_right);
+  trial.is("lone rows", has_lone_rows);
 }
 
 void try_add_weight_gradient(Trial& trial, Matrix& output_gradient, Matrix& input,

@@ -209,6 +209,7 @@ class Rehearsal {
     const Layer& layer = *model_.layers[unit];
     if (purpose == Purpose::generate) {
       const CacheNeed need = layer.cache_need();
+      pass.has_lone_rows = model_.generates_lone_rows(pass.batch);
       pass.cache = Matrix::dense(memory_.cache.data, work_.dtype, work_.cache_tokens, need.columns);
       pass.states =
           Matrix::dense(memory_.states.data, DType::fp32, work_.cache_sequences, need.state_floats);

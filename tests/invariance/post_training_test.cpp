@@ -47,7 +47,7 @@ TEST_P(PostTrainingLayouts, KeepTheBitsAndThePlannedMemory) {
       {3, ranks, 2, Recompute::selective},
       {2, ranks, 1, Recompute::full, {Tier::host, Tier::host, Tier::host}},
       {3, ranks, 3, Recompute::none, {Tier::disk, Tier::disk, Tier::disk}}};
-  placements[1].compact_weights = true;
+  placements[1].compact_weights = placements[1].gathers_once = placements[2].gathers_once = true;
   if (inputs.model.routing) placements[1].expert_ranks = ranks;
   for (std::uint64_t number = 0; Placement & placement : placements) {
     placement.stress = Stress{++number};

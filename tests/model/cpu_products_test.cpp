@@ -1,6 +1,8 @@
 // What the CPU's matrix products promise beyond agreeing with their twins.
 #include <gtest/gtest.h>
 
+#include <numeric>
+
 #include "model/kernels/cpu/onednn.hpp"
 #include "tests/support/operands.hpp"
 
@@ -10,6 +12,53 @@ namespace {
 Operand factor(Operands& make, DType dtype, Index rows, Index columns, bool is_transposed) {
   return is_transposed ? transposed(make.matrix(dtype, columns, rows))
                        : plain(make.matrix(dtype, rows, columns));
+}
+
+TEST(Products, ALoneRowHasTheSameBitsBesideAnyOthers) {
+  Operands make;
+  const Matrix rows = make.matrix(DType::bf16, 70, 1290);
+  const Operand weights = factor(make, DType::bf16, 1290, 530, true);
+  const Matrix whole = make.scratch(70, 530);
+  tuned_kernels().matmul(space(), {rows, false, true}, weights, {}, whole);
+  for (const Index count : {1, 7, 33}) {
+    const Matrix part = make.scratch(count, 530);
+    tuned_kernels().matmul(space(), {rows.row_range(5, count), false, true}, weights, {}, part);
+    EXPECT_TRUE(std::equal(part.floats(), part.floats(count), whole.floats(5))) << count;
+  }
+}
+
+TEST(Products, DecodingAttendsWithTheBitsOfTraining) {
+  constexpr Index tokens = 420;
+  std::vector<std::int32_t> positions(tokens);
+  std::iota(positions.begin(), positions.end(), 0);
+  const std::array<std::int32_t, 2> row_starts{0, tokens};
+  for (const auto& [type, size] : {std::pair<DType, Index>{DType::fp32, 64}, {DType::bf16, 22}}) {
+    for (const AttentionMask& mask :
+         {AttentionMask{}, AttentionMask{.window = 150},
+          AttentionMask{.block = 24, .local_blocks = 2, .stride = 7, .head_step = 1}}) {
+      Operands make;
+      Attention all{make.matrix(type, tokens, 6 * size),
+                    make.matrix(type, tokens, 2 * size),
+                    make.matrix(type, tokens, 2 * size),
+                    make.matrix(type, tokens, 6 * size),
+                    make.scratch(6, tokens),
+                    size,
+                    1,
+                    row_starts.data(),
+                    tokens};
+      all.mask = mask;
+      all.score_cap = mask.window > 0 ? 2 : 0;
+      tuned_kernels().attention(space(), all);
+      const Matrix decoded = make.matrix(type, tokens, 6 * size);
+      tuned_kernels().cached_attention(
+          space(), {all.queries, all.keys, all.values, decoded, size, positions.data(),
+                    positions.data(), mask, all.score_cap});
+      for (Index i = 0; i < tokens * 6 * size; ++i) {
+        ASSERT_EQ(decoded.load(i / (6 * size), i % (6 * size)),
+                  all.output.load(i / (6 * size), i % (6 * size)));
+      }
+    }
+  }
 }
 
 // Threads cut a product wherever they like, and one with few rows is computed transposed.

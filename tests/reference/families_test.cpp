@@ -147,9 +147,11 @@ TEST(ReferenceSampling, KeepsTheTokensThatTransformersKeeps) {
     const Sampling sampling{given["temperature"], given["top_k"], given["top_p"]};
     const auto logits = given["logits"].get<std::vector<float>>();
     std::vector<double> shares(logits.size());
+    Softmax next;
+    next.take(logits, sampling.temperature);
     constexpr int draws = 10'000;
     for (int draw = 0; draw < draws; ++draw)
-      shares[sampling.choose(logits, (draw + 0.5) / draws)] += 1.0 / draws;
+      shares[sampling.choose(next, (draw + 0.5) / draws)] += 1.0 / draws;
     EXPECT_THAT(shares, testing::Pointwise(testing::DoubleNear(1.1 / draws),
                                            given["probabilities"].get<std::vector<double>>()))
         << given;

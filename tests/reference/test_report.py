@@ -137,3 +137,23 @@ def test_a_state_that_transformers_saved_is_overlaid(browser, show, tmp_path):
     assert browser.each(".verdict strong") == ["the loss in theirs is within 0.125 of that in ours"]
     assert browser.each(".chart", "node.dataset.curve") == ["loss", "eval/loss", "grad_norm", "lr"]
     assert len(browser.each(f"{LOSS} .curve")) == 2
+
+
+def test_sampled_answers_are_shown_as_text_with_their_rewards(browser, show, tmp_path):
+    prompt = '</script><img src="x" onerror="alert(1)">'
+    data = write_lines(tmp_path / "prompts.jsonl", [{"prompt": prompt}])
+    options = ["--task=grpo", "--reward=regex", "--reward-pattern=e", "--max-new-tokens=4"]
+    files = ["--model", FIXTURES / "tied", "--data", data, "--out", tmp_path / "run"]
+    lockstep(1, "train", *files, *options, "--steps=11", "--group-size=3")
+    show(tmp_path / "run")
+    assert len(browser.each('[data-curve="reward"] .curve')) == 1
+    steps = [int(title.rpartition(" ")[2]) for title in browser.each("#samples summary")]
+    assert (len(steps), steps[0], steps[-1]) == (8, 1, 11)
+    lines = (tmp_path / "run/samples/step-00000011.jsonl").read_text().split("\n")[:-1]
+    last = [json.loads(line) for line in lines]
+    browser.click("#samples details:last-child summary")
+    asked, *answers = browser.each("#samples details:last-child .text")
+    assert prompt in asked
+    assert len(answers) == 3
+    rewards = browser.each("#samples details:last-child tr:not(.prompt) td:first-child")
+    assert [float(reward) for reward in rewards] == [line["reward"] for line in last]

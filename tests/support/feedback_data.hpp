@@ -1,5 +1,6 @@
 #pragma once
 
+#include "model/core/batch.hpp"
 #include "model/core/random.hpp"
 #include "tests/support/files.hpp"
 

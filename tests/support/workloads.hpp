@@ -56,6 +56,20 @@ class SmallWorkloads : public testing::Test {
                                                    "--max-new-tokens=4"};
   }
 
+  Words minillm_distill() const {
+    return small("minillm-distill", "tied") +
+           Words{"--teacher",
+                 fixture("untied"),
+                 "--data",
+                 instructions(20),
+                 scratch.write("plain.txt", "the first line\nand a second\n"),
+                 "--eval-fraction=0.1",
+                 "--steps=3",
+                 "--global-batch=11",
+                 "--max-new-tokens=4",
+                 "--warmup-steps=0"};
+  }
+
   Scratch scratch;
 
  private:

@@ -9,14 +9,14 @@
 #include <utility>
 #include <vector>
 
+#include "model/kernels/cpu/attention_tiles.hpp"
 #include "model/kernels/cpu/packing-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr Index query_tile = 64;
-constexpr Index key_tile = Index{22} * register_rows;
+static_assert(key_tile % register_rows == 0);
 
 using ByQuery = std::array<float, query_tile>;
 

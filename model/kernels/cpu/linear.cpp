@@ -166,7 +166,7 @@ void multiply_in_onednn(const ExecSpace& space, const char* label, const Product
 void multiply(const ExecSpace& space, const char* label, const Product& given) {
   if (given.rows() == 0 || given.columns() == 0) return;
   if (given.a.matrix.dtype == DType::bf16 && given.b.matrix.dtype == DType::bf16 &&
-      !bf16_instructions().empty()) {
+      !given.a.has_lone_rows && !bf16_instructions().empty()) {
     return multiply_in_onednn(space, label, given);
   }
   const bool flips = given.b.transposed && given.rows() <= few_rows && given.columns() > few_rows;

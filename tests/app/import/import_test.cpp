@@ -232,8 +232,8 @@ TEST(Import, RefusesByNameWhatWouldChangeTheRun) {
   for (
       const auto& [text, names] : std::map<std::string, Words>{
           {model +
-               "stage: dpo\nuse_dora: true\nquantization_bit: 4\nlerning_rate: 1\nval_size: 9\n",
-           {"stage is dpo", "use_dora", "quantization_bit", "lerning_rate", "val_size"}},
+               "stage: ppo\nuse_dora: true\nquantization_bit: 8\nlerning_rate: 1\nval_size: 9\n",
+           {"stage is ppo", "use_dora", "quantization_bit", "lerning_rate", "val_size"}},
           {model + "mix_strategy: interleave_once\nadd_tokens: a\nmask_history: true\n",
            {"mix_strategy", "add_tokens", "mask_history"}},
           {model + "template: default\nenable_thinking: null\n",

@@ -41,6 +41,13 @@ std::vector<FullSize> full_size_jobs() {
     jobs.push_back({"minillm-alpaca", model, billions, 1, 8, 32});
     jobs.push_back({"minillm-alpaca", model, billions, 2, 8, 32, {"--offload-optimizer=host"}});
   }
+  jobs.push_back({"minillm-distill",
+                  "llama-7b",
+                  6.74,
+                  2,
+                  8,
+                  32,
+                  {"--teacher", recipes_folder() / "shapes/llama-13b"}});
   return jobs;
 }
 
@@ -92,6 +99,10 @@ class SmallRecipes : public SmallWorkloads {
 
 TEST_F(SmallRecipes, LlamaOnSamsum) {
   EXPECT_EQ(expect_plain_bits(2, llama2_samsum(2)).at(0)["examples"], 128);
+}
+
+TEST_F(SmallRecipes, MinillmsDistillation) {
+  EXPECT_GT(expect_plain_bits(2, minillm_distill()).at(0).at("kl"), 0);
 }
 
 TEST_F(SmallRecipes, OlmoOnDolma) { EXPECT_EQ(expect_plain_bits(2, olmo_dolma(2)).size(), 3U); }
