@@ -141,7 +141,7 @@ void Model::freeze(bool borrows) {
     new_ids.push_back(leaves ? -1 : static_cast<GroupId>(groups.size()));
     if (!leaves) groups.push_back(std::move(group));
   }
-  for (TensorSpec& tensor : tensors) tensor.frozen = true;
+  for (TensorSpec& tensor : tensors) tensor.was_trained = !std::exchange(tensor.frozen, true);
   const auto renumber = [&](Unit& user) {
     std::vector<GroupId> kept;
     for (const GroupId id : user.groups()) {

@@ -10,7 +10,8 @@ modules/python.sh
 exec {lock}<modules/trl.sh
 flock "$lock"
 
-folder=.deps/trl
+# In a folder of another name, dill would try to pickle whole libraries when datasets hashes a table.
+folder=.deps/trl/site-packages
 # All that TRL needs beyond .deps/python.
 wanted=('trl==1.21.*' 'datasets==5.2.*' 'dill==0.4.*' 'multiprocess==0.70.*' 'pandas==3.1.*'
   'pyarrow==27.*' python-dateutil tzdata xxhash)

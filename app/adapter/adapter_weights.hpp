@@ -46,7 +46,7 @@ class AdapterWeights {
   /// The tables that it holds whole have `stored_tokens` rows.
   void check(const Model& model, const LoraSettings& lora, Index stored_tokens) const;
   bool holds(const TensorSpec& tensor) const {
-    return !tensor.frozen && reader_.holds(as_in_adapter(tensor));
+    return (!tensor.frozen || tensor.was_trained) && reader_.holds(as_in_adapter(tensor));
   }
   void read(const TensorSpec& tensor, Index first, std::span<float> values) const {
     reader_.read(as_in_adapter(tensor), first, values);

@@ -8,12 +8,12 @@
 namespace lockstep {
 
 /// PEFT loads the base that an adapter names as it finds it. An adapter whose base was quantised
-/// only at load therefore has that base in a folder inside its own. This is the record of it in
-/// `base_config.json`.
+/// only at load, or lacks a reward model's one output, therefore has that base in a folder inside
+/// its own. This is the record of it in `base_config.json`.
 struct OwnBase {
   /// It ends in a hash, so that the path of a run that has moved cannot lead to another base.
   std::string folder;
-  std::string fingerprint;  ///< Of the quantised matrices.
+  std::string fingerprint;  ///< Of its matrices.
   std::string source;       ///< The model that they were made from, and its revision.
   std::string revision;
 

@@ -48,9 +48,13 @@ std::set<std::string> unquantized_modules(const Model& model) {
 
 bool needs_own_base(const Inputs& inputs) {
   const Recipe& recipe = inputs.recipe;
-  if (recipe.quantizes != true || recipe.lora.rank == 0 || !inputs.checkpoint) return false;
+  if (recipe.lora.rank == 0 || !inputs.checkpoint) return false;
   // An adapter that trains on must outlive the folder of the earlier one.
-  return bitsandbytes_settings(inputs.config).is_null() || base_in_use(inputs);
+  if (base_in_use(inputs)) return true;
+  if (recipe.quantizes == true && bitsandbytes_settings(inputs.config).is_null()) return true;
+  // transformers would give a reward model the two outputs of its base's config.
+  return recipe.task == Task::reward &&
+         field_of(read_json_object(inputs.model_folder / "config.json"), "id2label").size() != 1;
 }
 
 OwnBase own_base_of(const Inputs& inputs, const std::string& revision) {
@@ -82,7 +86,8 @@ BaseContents BaseContents::of(const Inputs& inputs, DType precision) {
   }
   // The source's type loses nothing, and some models compute badly in the other one of 16 bits.
   // Decoded weights need a type that keeps what the run computed with, and the scales.
-  base.dtype = precision == DType::fp32 ? precision : source.common_dtype(plain);
+  const bool is_quantized = inputs.recipe.quantizes == true;
+  base.dtype = is_quantized && precision == DType::fp32 ? precision : source.common_dtype(plain);
   if (has_decoded && (precision != DType::bf16 || base.dtype != DType::bf16))
     base.dtype = DType::fp32;
 
@@ -136,9 +141,10 @@ bool BaseExport::write_next() {
   if (++written_ < contents_.tensors.size()) return true;
   files_.publish();
   const bool has_nf4 = std::ranges::any_of(contents_.tensors, suits_bitsandbytes);
+  const char* plain = inputs_.recipe.quantizes == true ? "of decoded weights" : "with one output";
   say(fmt::format("the adapter comes with its base: {:.0f} MiB {}",
                   std::ceil(static_cast<double>(contents_.bytes()) / (1 << 20)),
-                  has_nf4 ? "in NF4, which PEFT loads with bitsandbytes" : "of decoded weights"));
+                  has_nf4 ? "in NF4, which PEFT loads with bitsandbytes" : plain));
   return false;
 }
 
@@ -150,8 +156,9 @@ void export_own_base(const Path& adapter, const std::string& base_model, const P
   if (!lora.embedding.is_whole && !lora.head.is_whole) inputs.adapter.reset();
   const Path config = adapter / base_config_name;
   const DType precision = reading_json(config, [&] {
-    return type_named_by_torch(
-        bitsandbytes_settings(read_json_object(config)).at("bnb_4bit_compute_dtype"));
+    const Json settings = bitsandbytes_settings(read_json_object(config));
+    return settings.is_null() ? DType::fp32
+                              : type_named_by_torch(settings.at("bnb_4bit_compute_dtype"));
   });
   const BaseContents contents = BaseContents::of(inputs, precision);
   for (BaseExport base(inputs, contents, folder, file_bytes); base.write_next();) {

@@ -67,7 +67,6 @@ void describe_quantized_base(const Inputs& inputs, SmallFiles& files) {
   declare_quantization(files, is_own || stored.is_null()
                                   ? usual_quantization_config(inputs.recipe.precision)
                                   : stored);
-  if (is_own) own_base_of(inputs, commit_of(inputs)).add_to(files);
 }
 
 }  // namespace
@@ -79,6 +78,7 @@ SmallFiles companions_of(const Inputs& inputs, DType dtype) {
   SmallFiles files = model_files(inputs, config, dtype);
   if (recipe.lora.rank > 0) {
     if (recipe.quantizes == true) describe_quantized_base(inputs, files);
+    if (needs_own_base(inputs)) own_base_of(inputs, commit_of(inputs)).add_to(files);
     // Random weights are in no folder.
     const std::string base =
         recipe.random_init ? "" : recipe.to_json().at("model").get<std::string>();

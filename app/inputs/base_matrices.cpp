@@ -23,7 +23,10 @@ std::string fingerprint_of_matrices(const Inputs& inputs) {
   const bool is_decoded = is_decoded_whole(inputs.model);
   std::string sample;
   for (const TensorSpec& tensor : inputs.model.tensors) {
-    if (is_decoded ? !tensor.nf4 : !suits_bitsandbytes(tensor)) continue;
+    const bool is_matrix = inputs.recipe.quantizes == true
+                               ? tensor.nf4.has_value()
+                               : tensor.frozen && tensor.role != Role::none;
+    if (is_decoded ? !is_matrix : !suits_bitsandbytes(tensor)) continue;
     std::vector<float> values(std::min(tensor.elements(), Nf4Block::run));
     inputs.initial_weights(tensor, 0, values);
     sample.append(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float));

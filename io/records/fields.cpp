@@ -28,6 +28,9 @@ std::optional<double> number_in(const OrderedJson& value) {
 bool flag_in(const OrderedJson& value, std::string_view name) {
   const std::optional<double> number = number_in(value);
   if (number == 0.0 || number == 1.0) return number == 1.0;
+  const std::string_view cell =
+      value.is_string() ? trimmed(value.get_ref<const std::string&>()) : "";
+  if (is_among(cell, {"no", "yes"})) return is_same_name(cell, "yes");
   refuse_field(name, "expected 0 or 1, or false or true, found " + excerpt(value));
 }
 

@@ -50,6 +50,8 @@ struct TensorSpec {
   Role role = Role::none;
   /// If a frozen matrix is stored as NF4: the type that its decoded weights are rounded to.
   std::optional<DType> nf4 = {};
+  /// It is frozen only because its whole model is, so an adapter may hold it.
+  bool was_trained = false;
 
   Index rows() const {
     Index count = 1;

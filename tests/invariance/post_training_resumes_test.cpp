@@ -14,11 +14,12 @@ TEST_P(PostTrainingResumes, GiveTheUnbrokenRun) {
   succeed(2, train(task + Words{"--stop-after=2", "--zero=3", "--spot-check-every=2"}));
   // Its own record of the recipe is all that a run needs.
   succeed(3, {"train", "--config", out / "recipe.yaml", "--out", out, "--offload-optimizer=host",
-              "--offload-params=host", "--threads=1", "--check-every=2"});
+              "--offload-params=host", "--threads=1", "--eval-every=3", "--check-every=2"});
   expect_unbroken_result(task);
-  if (exists(out / "samples")) {
-    EXPECT_EQ(read_bytes(out / "samples/step-00000006.jsonl"),
-              read_bytes(scratch / "unbroken/samples/step-00000006.jsonl"));
+  if (exists(scratch / "unbroken/samples")) {
+    for (const std::string& name : names_in(scratch / "unbroken/samples"))
+      EXPECT_EQ(read_bytes(out / "samples" / name),
+                read_bytes(scratch / "unbroken/samples" / name));
   }
   const Outcome replayed = succeed(1, {"verify", "--replay", out, "--config", out / "recipe.yaml"});
   EXPECT_EQ(replayed.results().at(0).at("agree"), true);

@@ -52,6 +52,7 @@ class SamplingFamilyLayouts : public testing::TestWithParam<std::string> {};
 
 TEST_P(SamplingFamilyLayouts, GiveTheTrainersLogProbabilities) {
   const SampledGroups groups(Family(GetParam()), "fp32");
+  const Model model = Family(GetParam()).inputs({}).model;
   // Gated DeltaNet trains in chunks.
   const bool is_exact = native_back_end() == BackEnd::cpu && !GetParam().starts_with("qwen3_5") &&
                         GetParam() != "qwen3_next";
@@ -59,6 +60,12 @@ TEST_P(SamplingFamilyLayouts, GiveTheTrainersLogProbabilities) {
     for (std::size_t number = 0; number < answers.size(); ++number) {
       const std::array rows{
           AnswerRow::of(groups.requests[number / 3].prompt, answers[number].tokens, 0)};
+      // A row that grows past LongRoPE's switch trains all its tokens at the new angles.
+      const Index length = std::ssize(rows[0].ids);
+      if (model.rotaries.size() == 1 &&
+          model.rotaries[0].frequencies(length) !=
+              model.rotaries[0].frequencies(std::ssize(rows[0].prompt())))
+        continue;
       const std::vector<float> trained =
           engine
               .score_targets(ModelRole::policy, join_rows(rows, std::vector<Index>{1}),

@@ -77,9 +77,9 @@ def trl():
 
 @pytest.fixture
 def train(tmp_path):
-    def run(records, *options, model=MODEL):
+    def run(records, *options, model=MODEL, out="run"):
         data = write_lines(tmp_path / "data.jsonl", records)
-        files = ["--model", model, "--data", data, "--out", tmp_path / "run"]
+        files = ["--model", model, "--data", data, "--out", tmp_path / out]
         batches = [f"--global-batch={BATCH}", "--micro-batch=3"]
         return lockstep(1, "train", *files, *UPDATES, *batches, *options)
 
@@ -132,7 +132,7 @@ def test_dpo_compares_a_trained_adapter_with_itself(train, compare, tmp_path):
     config.task_type = "CAUSAL_LM"
     adapter = tmp_path / "adapter"
     peft.get_peft_model(peer.load(MODEL), config).save_pretrained(adapter)
-    options = ["--task=dpo", "--adapter", adapter]
+    options = ["--task=dpo", "--adapter", adapter, "--close-chats=never"]
     ours = train(PAIRS, *options, "--stop-after=1") + train(PAIRS, *options)
     assert ours[0]["loss"] == math.log(2)
     compare(ours, "dpo", PAIRS, {}, OF_PAIRS, adapter=adapter)
@@ -182,16 +182,18 @@ def test_regression_on_scores(train, compare, scorer):
 @torch.no_grad()
 @pytest.mark.parametrize("lora", [[], ["--lora-rank=2"]])
 def test_transformers_scores_as_a_new_reward_model_does_in_grpo(lora, train, tmp_path):
-    train(PAIRS, "--task=reward", *lora)
-    judge = (tmp_path / "run").rename(tmp_path / "judge") / "model"
+    train(PAIRS, "--task=reward", *lora, out="judge")
+    judge = tmp_path / "judge/model"
     train(PROMPTS, "--task=grpo", "--reward-model", judge, "--group-size=2", "--max-new-tokens=5")
-    kind = transformers.AutoModelForSequenceClassification
-    model = (peft.AutoPeftModelForSequenceClassification if lora else kind).from_pretrained(judge)
+    kinds = [transformers.AutoModelForSequenceClassification]
+    kinds += [peft.AutoPeftModelForSequenceClassification] if lora else []
+    models = [kind.from_pretrained(judge) for kind in kinds]
     tokenizer = transformers.AutoTokenizer.from_pretrained(judge)
     for sample in read_samples(tmp_path / "run", 1):
         chat = PROMPTS[sample["group"] - 1]["prompt"] + turn("assistant", sample["answer"])
-        score = model(**tokenizer.apply_chat_template(chat, return_tensors="pt")).logits.item()
-        assert sample["reward"] == pytest.approx(score, abs=2e-5)
+        row = tokenizer.apply_chat_template(chat, return_tensors="pt")
+        for model in models:
+            assert sample["reward"] == pytest.approx(model(**row).logits.item(), abs=2e-5)
 
 
 @pytest.mark.parametrize(
@@ -219,7 +221,10 @@ def test_distillation_on_the_students_samples(train, compare, tmp_path):
     ("options", "config"),
     [
         ([], {}),
-        (["--beta=0.3", "--temperature=0.7"], {"beta": 0.3, "temperature": 0.7}),
+        (
+            ["--beta=0.3", "--temperature=0.7"],
+            {"beta": 0.3, "temperature": 0.7, "use_bias_correction_kl": False},
+        ),
         (
             ["--updates-per-sampling=2", "--clip-range=0.002"],
             {"num_iterations": 2, "epsilon": 0.002, "max_steps": 2 * STEPS},
@@ -276,9 +281,9 @@ def test_minillm_with_plain_text(train, tmp_path):
     loss = minillm_loss(student, teacher, sampled_rows(tmp_path / "run", 1))
     loss += 0.7 * 0.5 * of_text.mean()
     loss.backward()
-    norm = torch.nn.utils.clip_grad_norm_(student.parameters(), 1)
+    norm = torch.nn.utils.clip_grad_norm_(student.parameters(), 1).item()
     assert (ours[0]["loss"], ours[0]["grad_norm"]) == pytest.approx((loss.item(), norm), rel=1e-4)
     torch.optim.AdamW(student.parameters(), RATE, eps=1, weight_decay=0).step()
-    lockstep(1, "export", "--checkpoint", tmp_path / "run", "--out", tmp_path / "moved")
+    lockstep(1, "export", tmp_path / "run", "--out", tmp_path / "moved")
     start, moved = (load_file(each / "model.safetensors") for each in (MODEL, tmp_path / "moved"))
     assert_same_moves(start, moved, dict(student.named_parameters()))

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", TRL_EXPERIMENTAL_SILENCE="1")
-sys.path.append(str(Path(__file__).parents[2] / ".deps/trl"))
+sys.path.append(str(Path(__file__).parents[2] / ".deps/trl/site-packages"))
 
 import datasets
 import peer
@@ -81,7 +81,10 @@ TRAINERS = {
 
 
 def run(case):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(case["model"])
+    tokenizer.pad_token = tokenizer.eos_token
     if case["trainer"] in ("reward", "regression"):
+        tokenizer.pad_token = "<note>"
         kind = transformers.AutoModelForSequenceClassification
         model = kind.from_pretrained(case["model"], dtype=torch.float32)
     else:
@@ -104,9 +107,7 @@ def run(case):
         case,
         config | case["config"],
         model=model,
-        processing_class=transformers.AutoTokenizer.from_pretrained(
-            case["model"], pad_token="<pad>"
-        ),
+        processing_class=tokenizer,
         train_dataset=datasets.Dataset.from_list(case["records"]),
     )
     trainer.train()
@@ -116,6 +117,8 @@ def run(case):
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
+    # KTO's trainer shuffles whatever it is told.
+    datasets.Dataset.shuffle = lambda records, **_: records
     answers, sys.stdout = sys.stdout, sys.stderr
     for line in sys.stdin:
         print(json.dumps(run(json.loads(line))), file=answers, flush=True)

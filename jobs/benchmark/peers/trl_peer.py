@@ -14,7 +14,7 @@ from typing import Any
 
 # The libraries read these when they are imported. TRL would report each trainer to its makers.
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", TRL_EXPERIMENTAL_SILENCE="1")
-sys.path.append(str(Path(__file__).resolve().parents[3] / ".deps/trl"))
+sys.path.append(str(Path(__file__).resolve().parents[3] / ".deps/trl/site-packages"))
 
 import datasets
 import torch

@@ -12,7 +12,7 @@ from versus.launch import Contender, Failure, read_lines
 from versus.works import ROW_LENGTH, ROWS
 
 DISK_BYTES = 1 << 30
-TRL = HERE.parents[1] / ".deps/trl"
+TRL = HERE.parents[1] / ".deps/trl/site-packages"
 
 
 def kernel_rates(bench: Bench, shape: Path, tokens: int) -> Line:

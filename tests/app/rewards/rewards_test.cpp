@@ -136,7 +136,8 @@ TEST(RewardOptions, ErrorsNameTheCause) {
 
 TEST(RewardOptions, ARecordNamesTheProgramAndCannotStartIt) {
   const Scratch scratch;
-  const Recipe recipe = rewarding({"--reward-command", "python3", "judge.py"});
+  const Recipe recipe =
+      rewarding({"--seq-len=9", "--steps=1", "--reward-command", "python3", "judge.py"});
   EXPECT_THAT(recipe.to_yaml(), testing::Not(HasSubstr("reward-command")));
   const Words again{"--config", scratch.write("recipe.yaml", recipe.to_yaml())};
   EXPECT_THAT(refusal([&] { rewarding(again); }),
@@ -164,6 +165,7 @@ TEST(RewardOptions, NoFolderOfARunOrModelNamesAProgram) {
   EXPECT_THAT(rewarding({"--config", own}).reward_command, ElementsAre("sh", "judge.sh"));
 
   write("run/identity.json", R"({"recipe": {}})");
+  write("run/metrics.jsonl", "");
   write("step/manifest.json", R"({"fingerprints": {}})");
   write("model/config.json", R"({"model_type": "llama"})");
   write("adapter/adapter_config.json", "{}");

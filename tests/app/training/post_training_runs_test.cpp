@@ -108,13 +108,13 @@ TEST_F(PostTrainingRun, TakesRewardsFromAModelThatItTrained) {
 TEST_F(PostTrainingRun, SavesAndStopsWhenItsRewardProgramDies) {
   const std::string reply = R"(read -r line || exit 0; echo "{\"reward\": ${#line}}")";
   const Path judge =
-      scratch.write("judge.sh", "for i in $(seq 35); do " + reply + "; done; exit 7");
+      scratch.write("judge.sh", "for i in $(seq 20); do " + reply + "; done; exit 7");
   const Words task =
       on("prompts") + Words{"--task=grpo",      "--group-size=3", "--max-new-tokens=5",
                             "--reward-command", "bash",           judge};
   EXPECT_THAT(refused(task + Words{"--offload-optimizer=host"}, 2),
-              AllOf(HasSubstr("7"), HasSubstr("Step 2 is saved")));
-  EXPECT_THAT(checkpoints(), ElementsAre("step-00000002"));
+              AllOf(HasSubstr("status 7"), HasSubstr("Step 1 is saved")));
+  EXPECT_THAT(checkpoints(), ElementsAre("step-00000001"));
   scratch.write("judge.sh", "while true; do " + reply + "; done");
   succeed(1, train(task));
   expect_unbroken_result(task);
