@@ -11,7 +11,7 @@ std::optional<OwnBase> own_base_in(const Json& config) {
   const Json fields = field_of(config, own_base_field);
   if (fields.is_null()) return std::nullopt;
   OwnBase base{fields.at("folder"), fields.at("fingerprint"), fields.at("source"),
-               fields.at("revision")};
+               fields.at("revision"), fields.at("precision")};
   if (!base.folder.starts_with("base-") || Path(base.folder).has_parent_path())
     throw InputError("expected the name of a base's folder, found " + excerpt(base.folder));
   return base;
@@ -38,8 +38,11 @@ std::optional<OwnBase> OwnBase::of(const Path& adapter) {
 
 void OwnBase::add_to(SmallFiles& companions) const {
   Json config = parse_object(companions.at("config.json"));
-  config[own_base_field] = {
-      {"folder", folder}, {"fingerprint", fingerprint}, {"source", source}, {"revision", revision}};
+  config[own_base_field] = {{"folder", folder},
+                            {"fingerprint", fingerprint},
+                            {"source", source},
+                            {"revision", revision},
+                            {"precision", precision}};
   companions["config.json"] = text_with_paths(config);
 }
 

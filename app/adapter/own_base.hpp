@@ -16,6 +16,7 @@ struct OwnBase {
   std::string fingerprint;  ///< Of its matrices.
   std::string source;       ///< The model that they were made from, and its revision.
   std::string revision;
+  std::string precision;  ///< The run's, by PyTorch's name. It decides the base's type.
 
   static std::optional<OwnBase> among(const SmallFiles& companions);
   static std::optional<OwnBase> of(const Path& adapter);

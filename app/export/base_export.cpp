@@ -61,9 +61,10 @@ OwnBase own_base_of(const Inputs& inputs, const std::string& revision) {
   const std::string fingerprint = fingerprint_of_matrices(inputs);
   const std::string all = fingerprint + inputs.config.dump() + name_of(inputs.recipe.precision);
   const std::string folder = "base-" + in_hex(checksum_of(all)).substr(0, 8);
+  const std::string precision = torch_name(inputs.recipe.precision);
   if (const std::optional<OwnBase> earlier = base_in_use(inputs))
-    return {folder, fingerprint, earlier->source, earlier->revision};
-  return {folder, fingerprint, inputs.recipe.to_json().at("model"), revision};
+    return {folder, fingerprint, earlier->source, earlier->revision, precision};
+  return {folder, fingerprint, inputs.recipe.to_json().at("model"), revision, precision};
 }
 
 BaseContents BaseContents::of(const Inputs& inputs, DType precision) {
@@ -86,8 +87,7 @@ BaseContents BaseContents::of(const Inputs& inputs, DType precision) {
   }
   // The source's type loses nothing, and some models compute badly in the other one of 16 bits.
   // Decoded weights need a type that keeps what the run computed with, and the scales.
-  const bool is_quantized = inputs.recipe.quantizes == true;
-  base.dtype = is_quantized && precision == DType::fp32 ? precision : source.common_dtype(plain);
+  base.dtype = precision == DType::fp32 ? precision : source.common_dtype(plain);
   if (has_decoded && (precision != DType::bf16 || base.dtype != DType::bf16))
     base.dtype = DType::fp32;
 
@@ -154,12 +154,7 @@ void export_own_base(const Path& adapter, const std::string& base_model, const P
   // The base gets nothing that was trained, unless only the adapter has its tables.
   const LoraSettings& lora = inputs.recipe.lora;
   if (!lora.embedding.is_whole && !lora.head.is_whole) inputs.adapter.reset();
-  const Path config = adapter / base_config_name;
-  const DType precision = reading_json(config, [&] {
-    const Json settings = bitsandbytes_settings(read_json_object(config));
-    return settings.is_null() ? DType::fp32
-                              : type_named_by_torch(settings.at("bnb_4bit_compute_dtype"));
-  });
+  const DType precision = type_named_by_torch(OwnBase::of(adapter).value().precision);
   const BaseContents contents = BaseContents::of(inputs, precision);
   for (BaseExport base(inputs, contents, folder, file_bytes); base.write_next();) {
   }

@@ -30,8 +30,9 @@ def speeds_of(contender: Contender, run: Run) -> list[float]:
     size = contender.options.get("generate_batch")
     if size is None:
         return [step["tokens"] / step["seconds"] for step in timed_steps(run)]
-    # A batch's answers are printed together, so the time between two batches excludes loading.
-    # The first batch warms up.
+    # Lockstep prints two batches of answers together, so the time between such rounds excludes
+    # loading. The first warms up.
+    size *= 2
     batches = [run.lines[first : first + size] for first in range(0, len(run.lines), size)]
     return [
         sum(len(line["answer_ids"]) for line in batch)

@@ -96,7 +96,7 @@ def generation(bench: Bench) -> Contenders:
     batch = 8
     options = {
         "model": bench.inputs.chat_model,
-        "data": bench.inputs.prompts(batch * bench.options.steps),
+        "data": bench.inputs.prompts(2 * batch * (bench.options.steps - 1)),
         "generate_batch": batch,
         "max_new_tokens": bench.inputs.length(64),
         "device": bench.options.device,
