@@ -24,6 +24,11 @@ DeviceBatch carve_batch(Carver& memory, const Model& model, BatchSize size) {
     batch.dropout_keys = memory.array<std::uint64_t>(size.tokens);
     batch.target_dropout_keys = memory.array<std::uint64_t>(size.tokens);
   }
+  if (model.shares_prefixes) {
+    batch.whole_rows = {size.tokens, memory.array<std::int32_t>(size.rows + 1),
+                        memory.array<std::int32_t>(size.tokens),
+                        memory.array<std::int32_t>(size.tokens)};
+  }
   for (const Rotary& rotary : model.rotaries) {
     batch.rotary_tables.push_back({memory.matrix(DType::fp32, size.rows, rotary.width() / 2 + 1),
                                    memory.matrix(DType::fp32, size.tokens, rotary.width())});
@@ -72,12 +77,12 @@ void stage_dropout(const Compute& compute, const MicroBatch& batch,
   upload(compute.space, target_keys, staged.target_dropout_keys);
 }
 
-void stage_trained_tokens(const Compute& compute, const TokenRows& trained, const MicroBatch& batch,
-                          TrainedTokens& staged) {
+void stage_trained_tokens(const Compute& compute, const TokenRows& trained,
+                          const std::vector<Token>& tokens, TrainedTokens& staged) {
   std::vector<std::int32_t> positions;
   std::vector<std::int32_t> rows;
-  for (std::int32_t position = 0; position < std::ssize(batch.tokens); ++position) {
-    const std::int32_t row = trained.row_of(batch.tokens[position]);
+  for (std::int32_t position = 0; position < std::ssize(tokens); ++position) {
+    const std::int32_t row = trained.row_of(tokens[position]);
     if (row < 0) continue;
     positions.push_back(position);
     rows.push_back(row);
@@ -86,6 +91,16 @@ void stage_trained_tokens(const Compute& compute, const TokenRows& trained, cons
   if (rows.empty()) return;
   upload(compute.space, positions, staged.positions);
   upload(compute.space, rows, staged.rows);
+}
+
+void stage_whole_rows(const Compute& compute, const MicroBatch& batch, const SharedPrefixes& shared,
+                      DeviceBatch& staged) {
+  staged.size.tokens = std::ssize(shared.places);
+  if (shared.repeated_tokens() == 0) return staged.whole_rows.reset();
+  const WholeRows& whole = staged.whole_rows.value();
+  upload(compute.space, batch.row_starts, whole.row_starts);
+  upload(compute.space, shared.sources, whole.sources);
+  upload(compute.space, shared.places, whole.places);
 }
 
 void stage_rotation(const Compute& compute, const Rotary& rotary, const MicroBatch& batch,
@@ -175,14 +190,32 @@ Index Model::staging_bytes(BatchSize size) const {
   return counter.used();
 }
 
+SharedPrefixes Model::shared_prefixes(const MicroBatch& batch) const {
+  const bool shares =
+      shares_prefixes && batch.cache_starts.empty() && !(has_dropout && batch.dropout_key);
+  return SharedPrefixes::of(batch, [&](Index length, Index other) {
+    return shares && std::ranges::all_of(rotaries, [&](const Rotary& rotary) {
+             return rotary.frequencies(length) == rotary.frequencies(other) &&
+                    rotary.amplitude(length) == rotary.amplitude(other);
+           });
+  });
+}
+
+double Model::operations_of(const MicroBatch& batch) const {
+  const Index repeated = shares_prefixes ? shared_prefixes(batch).repeated_tokens() : 0;
+  return operations.of(batch) - operations.per_token() * static_cast<double>(repeated);
+}
+
 DeviceBatch Model::stage(const Compute& compute, const MicroBatch& batch, Carver memory) const {
   DeviceBatch staged = carve_batch(memory, *this, batch.size());
   staged.targets = batch.targets();
   staged.row_starts_on_host = batch.row_starts.data();
   staged.is_full = batch.is_full;
   staged.continues_cache = !batch.cached_lengths.empty();
+  const SharedPrefixes shared = shared_prefixes(batch);
+  stage_whole_rows(compute, batch, shared, staged);
   const auto upload_by_token = [&](std::int32_t* device, const auto& value) {
-    upload(compute.space, by_token<std::int32_t>(batch, value), device);
+    upload(compute.space, shared.computed(by_token<std::int32_t>(batch, value)), device);
   };
 
   std::vector<std::int32_t> targets = batch.target_positions;
@@ -190,12 +223,15 @@ DeviceBatch Model::stage(const Compute& compute, const MicroBatch& batch, Carver
     std::int32_t& last = targets[row] = batch.row_starts[row + 1] - 1;
     while (last > batch.row_starts[row] && batch.tokens[last] == unscored_token) --last;
   }
-  upload(compute.space, batch.tokens, staged.tokens);
-  upload(compute.space, batch.row_starts, staged.row_starts);
+  for (std::int32_t& target : targets) target = shared.sources[target];
+  const std::vector<Token> tokens = shared.computed(batch.tokens);
+  upload(compute.space, tokens, staged.tokens);
+  upload(compute.space, shared.row_starts, staged.row_starts);
   upload(compute.space, targets, staged.target_positions);
   upload(compute.space, batch.target_tokens, staged.target_tokens);
   upload_by_token(staged.positions, [](std::size_t /*row*/, Index position) { return position; });
-  if (has_position_limit) upload(compute.space, position_rows(*this, batch), staged.position_rows);
+  if (has_position_limit)
+    upload(compute.space, shared.computed(position_rows(*this, batch)), staged.position_rows);
   if (has_type_table) {
     upload_by_token(staged.token_types, [&](std::size_t row, Index position) {
       return has_token_types && position >= batch.first_lengths[row];
@@ -212,7 +248,7 @@ DeviceBatch Model::stage(const Compute& compute, const MicroBatch& batch, Carver
   } else {
     staged.dropout_keys = staged.target_dropout_keys = nullptr;
   }
-  if (embedding_rows) stage_trained_tokens(compute, *embedding_rows, batch, staged.trained_tokens);
+  if (embedding_rows) stage_trained_tokens(compute, *embedding_rows, tokens, staged.trained_tokens);
   for (std::size_t i = 0; i < rotaries.size(); ++i) {
     stage_rotation(compute, rotaries[i], batch, staged, staged.rotary_tables[i]);
   }

@@ -13,6 +13,7 @@
 #include "model/parts/rotary.hpp"
 #include "model/parts/routing.hpp"
 #include "model/parts/token_rows.hpp"
+#include "model/shared_prefixes.hpp"
 #include "model/units/unit.hpp"
 
 namespace lockstep {
@@ -57,6 +58,7 @@ struct Model {
   bool has_type_table = false;
   bool has_token_types = false;  ///< Or else all tokens have the first type.
   bool has_dropout = false;
+  bool shares_prefixes = false;
   bool classifies_by_last_token = false;
   Token unscored_token = -1;  ///< Such a classifier looks past these at the end of a row.
   std::vector<std::string> unit_names = {};  ///< For messages.
@@ -87,6 +89,10 @@ struct Model {
   /// its units must get those weights from elsewhere.
   void freeze(bool borrows);
 
+  /// Every token is computed while generating, and where dropout could tell the rows apart.
+  SharedPrefixes shared_prefixes(const MicroBatch& batch) const;
+  /// Of training on it.
+  double operations_of(const MicroBatch& batch) const;
   /// Copies a micro-batch into `memory`, which needs `staging_bytes`, and derives its positions.
   DeviceBatch stage(const Compute& compute, const MicroBatch& batch, Carver memory) const;
   Index staging_bytes(BatchSize size) const;
@@ -112,6 +118,7 @@ struct ModelChoices {
   Slicing slicing = {};
   PostTraining post = {};  ///< Unless its task is the model's, the model has the plain objective.
   std::vector<Token> masked_tokens = {};  ///< They get no probability, beside the model's own such.
+  bool shares_prefixes = false;           ///< If the architecture allows it.
 };
 
 /// The part of a config that describes the language model: all of it, unless there are towers.

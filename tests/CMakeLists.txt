@@ -55,6 +55,7 @@ add_library(device_tests OBJECT
   invariance/experts_test.cpp invariance/families_test.cpp
   invariance/held_terms_test.cpp invariance/layouts_test.cpp
   invariance/post_training_test.cpp invariance/sampler_test.cpp
+  invariance/shared_prefixes_test.cpp
   invariance/resumes_test.cpp invariance/state_test.cpp invariance/tiers_test.cpp
   model/exact_kernels_test.cpp model/kernel_twins_test.cpp model/mixed_blocks_test.cpp
   model/self_test_test.cpp model/sequence_twins_test.cpp

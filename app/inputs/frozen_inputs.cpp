@@ -58,6 +58,7 @@ class NamedModelReader {
     if (own.task != Task::language_model)
       throw InputError(fmt::format("expected a language model, but {} is a classifier", name));
     own.seq_len = recipe_.seq_len;
+    own.shares_prefixes = role == ModelRole::reference && policy_.model.shares_prefixes;
     return own;
   }
 

@@ -115,9 +115,11 @@ ModelFolder ModelFolder::read(Recipe& recipe, const Slicing& slicing) {
 
 Model ModelFolder::build(const Recipe& recipe) const {
   return reading_json(path / "config.json", [&] {
-    return build_model(config, {recipe.task, recipe.task == Task::reward ? 1 : labels,
-                                has_trained_head, recipe.drops, recipe.lora, has_own_pooler,
-                                recipe.router_loss, slicing, recipe.post, masked_tokens});
+    return build_model(
+        config,
+        {recipe.task, recipe.task == Task::reward ? 1 : labels, has_trained_head, recipe.drops,
+         recipe.lora, has_own_pooler, recipe.router_loss, slicing, recipe.post, masked_tokens,
+         recipe.task == Task::dpo || recipe.task == Task::grpo || recipe.shares_prefixes});
   });
 }
 

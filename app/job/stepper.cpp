@@ -118,7 +118,7 @@ TakenStep Stepper::begin_step() {
   for (const MicroBatch& batch : taken.batches) {
     taken.tokens += batch.size().tokens;
     taken.operations +=
-        model_.operations.of(batch) * static_cast<double>(recipe_.updates_per_sampling);
+        model_.operations_of(batch) * static_cast<double>(recipe_.updates_per_sampling);
   }
   return taken;
 }

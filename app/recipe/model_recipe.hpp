@@ -20,6 +20,7 @@ struct ModelRecipe {
   bool accepts_other_base = false;        ///< Than the one that an adapter was trained on.
   Task task = Task::language_model;
   std::vector<Token> masked_tokens;  ///< For a teacher: those that its student cannot predict.
+  bool shares_prefixes = false;      ///< For a reference: as its policy does.
   bool drops = false;
   std::optional<double> router_loss;
   bool skips_padding = false;  ///< When a decoder looks for the last token to classify by.

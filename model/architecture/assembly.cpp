@@ -171,6 +171,13 @@ class Assembly {
   std::vector<GroupId> token_groups_;
 };
 
+bool only_attends_backwards(const Architecture& architecture) {
+  return std::ranges::all_of(architecture.blocks, [](const BlockSpec& block) {
+    const auto* attention = std::get_if<AttentionSpec>(&block.mixer);
+    return attention != nullptr && attention->mask.is_causal;
+  });
+}
+
 std::unique_ptr<Objective> objective_for(const ModelChoices& choices, Index vocabulary) {
   if (is_post_training(choices.post.task)) return post_training_objective(choices.post);
   if (has_classifier_head(choices.task)) return label_objective(choices.labels);
@@ -195,6 +202,9 @@ Model assemble(const Architecture& architecture, const ModelChoices& choices) {
   // transformers' classifiers have no balance loss, and it would hide a first loss of ln 2.
   model.balance_weight = choices.balance_weight.value_or(
       choices.task == Task::language_model ? architecture.balance_weight : 0);
+  // The balance loss counts every token of every row.
+  model.shares_prefixes =
+      choices.shares_prefixes && model.balance_weight == 0 && only_attends_backwards(architecture);
   model.objective = objective_for(choices, model.vocabulary);
   model.classifies_by_last_token = classifies && !architecture.is_encoder();
   Assembly(model, architecture, choices).run();

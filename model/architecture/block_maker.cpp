@@ -73,7 +73,8 @@ std::unique_ptr<Sublayer> BlockMaker::sublayer(const AttentionSpec& spec) {
                    : make_.parameter(module(spec.sinks), {shape.heads}, make_.usual_values()),
       .dropout = make_.dropout(spec.dropout),
       .output = make_.linear(module(spec.output), of_.hidden, shape.query_width(),
-                             spec.has_output_bias, of_.output_deviation_factor)});
+                             spec.has_output_bias, of_.output_deviation_factor),
+      .shares_prefixes = model_.shares_prefixes});
 }
 
 std::unique_ptr<Sublayer> BlockMaker::sublayer(const DeltaNetSpec& spec) {

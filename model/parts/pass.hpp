@@ -35,7 +35,16 @@ struct RotaryTable {
   Matrix angles;
 };
 
-/// A micro-batch in device memory.
+/// The rows as they are in the `MicroBatch`; see `SharedPrefixes`.
+struct WholeRows {
+  Index tokens = 0;
+  std::int32_t* row_starts = nullptr;
+  std::int32_t* sources = nullptr;
+  std::int32_t* places = nullptr;
+};
+
+/// A micro-batch in device memory. If it has `whole_rows`, it holds only the tokens that are
+/// computed, and its longest row and the starts on the host are those of the whole rows.
 struct DeviceBatch {
   BatchSize size;
   Index targets = 0;
@@ -57,6 +66,7 @@ struct DeviceBatch {
   /// Both are the `MicroBatch`'s, which must outlive this.
   const std::int32_t* row_starts_on_host = nullptr;
   bool is_full = false;
+  std::optional<WholeRows> whole_rows = {};
 };
 
 /// All that a unit sees of one micro-batch. Only the tensors of its own groups are present.

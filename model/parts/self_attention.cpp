@@ -1,5 +1,6 @@
 #include "model/parts/self_attention.hpp"
 #include "model/parts/bias.hpp"
+#include "model/parts/whole_rows.hpp"
 
 #include <array>
 
@@ -219,7 +220,11 @@ void attend(const Pass& pass, const AttentionParts& parts, const AttentionMemory
         {all.queries, cached_keys, cached_values, all.output, all.head_size, batch.positions,
          batch.cache_slots, all.mask, all.score_cap, pass.weight(parts.sinks)});
   }
-  pass.kernels.attention(pass.space, all);
+  if (batch.whole_rows) {
+    attend_to_whole_rows(pass, all);
+  } else {
+    pass.kernels.attention(pass.space, all);
+  }
   if (parts.sinks >= 0) apply_sinks(pass, parts, memory);
 }
 
@@ -230,7 +235,10 @@ MemoryNeed SelfAttention::memory_need(BatchSize size, Arithmetic arithmetic) con
   Carver scratch;
   [[maybe_unused]] const AttentionMemory counted(saved, scratch, parts_, arithmetic, size.tokens);
   const Index workspace =
-      arithmetic.needs.attention_workspace_bytes(arithmetic.dtype, size, parts_.shape, parts_.mask);
+      arithmetic.needs.attention_workspace_bytes(arithmetic.dtype, size, parts_.shape,
+                                                 parts_.mask) +
+      (parts_.shares_prefixes ? whole_rows_scratch_bytes(arithmetic, size.tokens, parts_.shape)
+                              : 0);
   const Index norm_rows =
       parts_.query_norm ? size.tokens * parts_.shape.query_width() / parts_.query_norm->columns : 0;
   Carver of_sinks;
@@ -274,9 +282,14 @@ void SelfAttention::backward(Pass pass, const Matrix& x, const Matrix& dy, const
   parts_.output.add_weight_gradients(pass, parts_.gates_output ? memory.spare : memory.attended,
                                      dy);
   if (pass.gradient(parts_.sinks).sums != nullptr) add_sink_gradient(pass, parts_, memory);
-  pass.kernels.attention_backward(
-      pass.space, arguments_of(pass, parts_, memory),
-      {memory.d_attended, d_heads[queries], d_heads[keys], d_heads[values], memory.of_kernel});
+  const Attention all = arguments_of(pass, parts_, memory);
+  const AttentionGradients gradients{memory.d_attended, d_heads[queries], d_heads[keys],
+                                     d_heads[values], memory.of_kernel};
+  if (pass.batch.whole_rows) {
+    whole_rows_backward(pass, all, gradients);
+  } else {
+    pass.kernels.attention_backward(pass.space, all, gradients);
+  }
   for_each_shared(parts_, d_heads, pass.shared_gradient,
                   [&](const Matrix& own, const Matrix& shared) {
                     pass.kernels.blend(pass.space, {.source = own, .addend = shared},

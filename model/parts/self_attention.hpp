@@ -29,6 +29,7 @@ struct AttentionParts {
   TensorId sinks = -1;
   DropoutSite dropout = {};
   Linear output = {};
+  bool shares_prefixes = false;  ///< As its model does, which takes more scratch memory.
 
   bool borrows_keys() const { return shared_keys && shared_keys->lender >= 0; }
 };

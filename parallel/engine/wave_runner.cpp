@@ -126,7 +126,7 @@ TrainedBatches WaveRunner::train(std::span<const MicroBatch> batches, LossWeight
       const Pass pass = pass_of(lane, head_unit(), no_weights, no_gradients);
       std::ranges::copy(objective.step_scores(head_pass(lane, pass)),
                         scores.begin() + numbers[lane.number] * objective.step_score_count());
-      trained_tokens_ += lane.batch.size.tokens;
+      trained_tokens_ += std::ssize(lane.on_host->tokens);
       if (routes) balance_losses[numbers[lane.number]] = balance_loss(routings_.of(lane.number));
       routings_.add_loads(lane.number, loads);
     }

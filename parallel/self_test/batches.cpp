@@ -43,6 +43,7 @@ class BatchMaker {
     if (largest.tokens == 0) return;
     add(purpose, longest_rows_within(largest)).is_full = largest.has_equal_rows();
     add_unequal_rows(purpose, largest);
+    if (model_.shares_prefixes) add_answers_to_one_prompt(purpose, largest);
   }
 
   void add_generation(const Usage::Generation& generation) {
@@ -71,6 +72,17 @@ class BatchMaker {
       add(purpose, {length});
     }
     add(purpose, short_rows_within(largest));
+  }
+
+  void add_answers_to_one_prompt(Purpose purpose, BatchSize largest) {
+    const Index length = std::min({Index{23}, largest.longest_row, largest.tokens / 2});
+    if (largest.rows < 2 || length < 3) return;
+    MicroBatch& batch = add(purpose, {length, length});
+    const Index prompt = length / 2;
+    std::copy_n(batch.tokens.begin(), prompt, batch.tokens.begin() + length);
+    std::erase_if(batch.target_positions,
+                  [&](Index position) { return position >= length && position < length + prompt; });
+    batch.target_tokens.resize(batch.target_positions.size());
   }
 
   /// Among them are the last token, a repeated one, and those that have rows of their own.

@@ -42,12 +42,6 @@ class SampledGroups {
   std::string precision_;
 };
 
-Words generating_families() {
-  Words names = Family::names();
-  std::erase_if(names, [](const auto& name) { return !Family(name).wanted.contains("greedy"); });
-  return names;
-}
-
 class SamplingFamilyLayouts : public testing::TestWithParam<std::string> {};
 
 TEST_P(SamplingFamilyLayouts, GiveTheTrainersLogProbabilities) {
@@ -92,7 +86,7 @@ TEST_P(SamplingFamilyLayouts, GiveTheSameAnswers) {
   EXPECT_TRUE(groups.sample(world(), {{.stress = Stress{2}}}) == plain) << "as a GPU takes them";
 }
 
-INSTANTIATE_TEST_SUITE_P(All, SamplingFamilyLayouts, testing::ValuesIn(generating_families()),
+INSTANTIATE_TEST_SUITE_P(All, SamplingFamilyLayouts, testing::ValuesIn(Family::generating_names()),
                          [](const auto& given) { return given.param; });
 
 TEST(FamilyLayoutsSampling, ComputeEachPromptOnceAndLeaveNoPlaceEmpty) {

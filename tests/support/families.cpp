@@ -2,6 +2,12 @@
 
 namespace lockstep::test {
 
+Words Family::generating_names() {
+  Words all = names();
+  std::erase_if(all, [](const auto& name) { return !Family(name).wanted.contains("greedy"); });
+  return all;
+}
+
 const Json& Family::recorded() {
   static const Json all = read_json_object(fixture("families/expected.json"));
   return all;

@@ -10,6 +10,7 @@ struct Family {
   explicit Family(const std::string& name);
 
   static Words names();
+  static Words generating_names();
   /// Also has the `recipe` of the recorded steps and the `prompts`.
   static const Json& recorded();
 
