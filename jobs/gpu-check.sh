@@ -69,7 +69,7 @@ gpus=$(timeout 10 nvidia-smi --list-gpus 2>/dev/null | grep -c '^GPU')
 first_gpu=${CUDA_VISIBLE_DEVICES-0}
 layouts='*Invariance.Delayed*/aligned_bf16:*Invariance.Delayed*/tied_fp32' without_bf16=''
 if [[ $(timeout 20 "$program" --version 2>&1) == *'kernels: sm_7'* ]]; then
-  layouts='*Invariance.Delayed*_fp32' without_bf16=':*bf16*:*Bf16*:TiersOfLargeGroups.*:GpuFlash*:*InLessMemory*:*State*/muon:*qlora'
+  layouts='*Invariance.Delayed*_fp32' without_bf16=':*bf16*:*Bf16*:TiersOfLargeGroups.*:GpuFlash*:*InLessMemory*:*State*/muon:*qlora:*/regression:*/minillm:*/grpo_clipped'
 fi
 of() { echo "--gtest_filter=$1-${2:-}$without_bf16"; }
 suite=("$tests" --gtest_brief=1)
@@ -130,6 +130,7 @@ benchmark benchmark-integer-sums
 turn 2 100
 check families "${suite[@]}" "$(of '*Family*:TiersInFp16.*:TiersWithLora.*:*TiersOfState*')"
 check invariance "${suite[@]}" "$(of '*Invariance.*:*Tiers.EveryCombination*/aligned*:TiersOfLarge*:Resumes.From*')"
+check post-training "${suite[@]}" "$(of '*/PostTrainingLayouts.*')"
 check program "$root/jobs/gpu-check/same-bits.sh" "$program" "$LOCKSTEP_FIXTURES" "$work"
 check shared-gpu env "CUDA_VISIBLE_DEVICES=${first_gpu%%,*}" mpirun -n 2 "${suite[@]}" \
   "$(of "$layouts:InvarianceControl.*")"

@@ -104,7 +104,8 @@ void stage_whole_rows(const Compute& compute, const MicroBatch& batch, const Sha
 }
 
 void stage_rotation(const Compute& compute, const Rotary& rotary, const MicroBatch& batch,
-                    const DeviceBatch& staged, const RotaryTable& table) {
+                    const DeviceBatch& staged, RotaryTable& table) {
+  table.angles = table.angles.row_range(0, staged.size.tokens);
   std::vector<float> frequencies;
   for (Index row = 0; row < staged.size.rows; ++row) {
     const Index length =

@@ -80,6 +80,8 @@ set(simulated env OMP_THREAD_LIMIT=1 ${simulated})
 lockstep_test(simulated-gpu.reference ${simulated} --gtest_filter=*Reference*tuned:ReferenceHead.*)
 lockstep_test(simulated-gpu.families ${simulated}
   --gtest_filter=*FamilyReference.*:TiersInFp16.*:TiersWithLora.*:TiersOfHeldTerms.*:TiersWithLargeGradients.*:MixedBlocks.*-*Portable*:*SixSteps*)
+lockstep_test(simulated-gpu.post-training ${MPIEXEC_EXECUTABLE} -n 2 ${simulated}
+  --gtest_filter=*/PostTrainingLayouts.*/dpo_bf16:*/PostTrainingLayouts.*/on_policy:*/PostTrainingLayouts.*/grpo_clipped:*Prefix*/gemma3)
 lockstep_test(simulated-gpu.self-test ${simulated} --gtest_filter=SelfTest*)
 lockstep_test(simulated-gpu.tiers ${simulated}
   --gtest_filter=*Tiers.EveryCombination*/untied_bf16:*TiersOfState*muon:*TiersOfState*qlora)

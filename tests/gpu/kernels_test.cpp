@@ -42,6 +42,8 @@ TEST_F(FarRows, GiveTheBitsOfNearOnes) {
     kernels.attention(space(), {x, x, x, near(), make.matrix(DType::fp32, 1, rows), width, 1,
                                 make.array<std::int32_t>({0, rows}), rows});
     kernels.cross_entropy(space(), x, reversed, 1, make.floats(rows), x);
+    kernels.divergence(space(),
+                       {x, near(), 0.5F, reversed, make.floats(rows), make.floats(rows), x, 1});
     kernels.gather_rows(space(), x, reversed, near());
     return make.contents();
   };

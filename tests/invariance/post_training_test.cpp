@@ -1,6 +1,7 @@
 // Every task after fine-tuning on every stage and tier, against one plain rank.
 #include <numbers>
 
+#include "app/job/self_test.hpp"
 #include "tests/support/baseline.hpp"
 #include "tests/support/feedback_data.hpp"
 
@@ -59,6 +60,17 @@ TEST_P(PostTrainingLayouts, KeepTheBitsAndThePlannedMemory) {
               Engine(workload_of(sliced), placement, ranks).footprint());
     EXPECT_EQ(session.engine().changed_frozen_tensor(), std::nullopt);
   }
+}
+
+TEST_P(PostTrainingLayouts, PassTheSelfTest) {
+  const LaidOutTask& task = GetParam();
+  const Scratch scratch;
+  const Inputs inputs = read_inputs(
+      fixture(task.model), task.options + Words{"--data", feedback_data(scratch, task.data)});
+  const self_test::Findings findings =
+      self_test::test_kernels(space(), tuned_kernels(), workload_of(inputs), {}, usage_of(inputs));
+  EXPECT_TRUE(findings.closest.contains("attention_backward"));
+  EXPECT_EQ(findings.closest.contains("divergence"), task.options.front() == "--task=distill");
 }
 
 std::vector<LaidOutTask> laid_out_tasks() {
