@@ -4,7 +4,7 @@
 #include <functional>
 #include <numeric>
 
-#include "model/kernels/host/softmax.hpp"
+#include "model/kernels/softmax.hpp"
 
 namespace lockstep {
 namespace {
@@ -69,9 +69,9 @@ void Softmax::take(std::span<const float> logits, double temperature) {
   // A factor must be finite even where the temperature is almost 0.
   factor_ = temperature > 0 ? static_cast<float>(std::min(1 / temperature, 1e30)) : 1;
   weights_.resize(logits.size());
-  run_sums_.resize(ceil_div(std::ssize(logits), host::softmax_run));
-  highest_ = host::softmax_weights(logits.data(), std::ssize(logits), factor_, weights_.data(),
-                                   run_sums_.data());
+  run_sums_.resize(ceil_div(std::ssize(logits), softmax_run));
+  highest_ = softmax_weights(logits.data(), std::ssize(logits), factor_, weights_.data(),
+                             run_sums_.data());
   sum_ = std::accumulate(run_sums_.begin(), run_sums_.end(), 0.0);
 }
 
@@ -81,8 +81,8 @@ float Softmax::log_probability(Token token) const {
 
 Token Softmax::draw(double uniform) const {
   double rest = uniform * sum_;
-  const Index first = place_in(run_sums_, rest) * host::softmax_run;
-  const Index count = std::min(host::softmax_run, std::ssize(weights_) - first);
+  const Index first = place_in(run_sums_, rest) * softmax_run;
+  const Index count = std::min(softmax_run, std::ssize(weights_) - first);
   return static_cast<Token>(first + place_in(std::span(weights_).subspan(first, count), rest));
 }
 

@@ -144,6 +144,8 @@ TEST(SelfTest, NamesAWrongLastElementInEachResultOfEachKernel) {
   recipes.emplace_back("qwen2", narrow_precision(), BackEnd::gpu);
   recipes.emplace_back("phi3small", "fp32", BackEnd::cpu);
   recipes.emplace_back("llama_tokens", "fp32", BackEnd::cpu);
+  recipes.emplace_back("qwen2", "fp32", BackEnd::cpu,
+                       Words{"--task=distill", "--teacher", fixture("untied")});
   for (const char* family : {"gpt_oss", "gemma4_moe", "qwen3_5"})
     recipes.emplace_back(family, "fp32", BackEnd::cpu);
   const auto plant_in = [&]<class Check>(const Check& check) {

@@ -4,7 +4,7 @@
 #include <hwy/foreach_target.h>
 
 #include "model/kernels/cpu/rows-inl.hpp"
-#include "model/kernels/host/softmax.hpp"
+#include "model/kernels/softmax.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
@@ -174,7 +174,7 @@ void cross_entropy(const ExecSpace& space, Matrix logits, const Token* targets, 
   if (logits.dtype != DType::fp32) {
     return portable_kernels().cross_entropy(space, logits, targets, scale, losses, gradient);
   }
-  constexpr Index run = host::softmax_run;
+  constexpr Index run = softmax_run;
   run_tasks(space, "cross_entropy", logits.rows, [&](Index row) HWY_ATTR {
     float* values = logits.floats(row);
     const float highest = highest_of(values, logits.columns);

@@ -1,4 +1,4 @@
-#include "model/kernels/host/softmax.hpp"
+#include "model/kernels/softmax.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "model/kernels/host/softmax.cpp"
@@ -7,7 +7,7 @@
 #include "model/kernels/cpu/vectors-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
-namespace lockstep::host::HWY_NAMESPACE {
+namespace lockstep::HWY_NAMESPACE {
 namespace {
 
 float softmax_weights(const float* logits, Index count, float factor, float* weights,
@@ -23,15 +23,15 @@ float softmax_weights(const float* logits, Index count, float factor, float* wei
 }
 
 }  // namespace
-}  // namespace lockstep::host::HWY_NAMESPACE
+}  // namespace lockstep::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace lockstep::host {
+namespace lockstep {
 HWY_EXPORT(softmax_weights);
 float softmax_weights(const float* logits, Index count, float factor, float* weights,
                       float* run_sums) {
   return HWY_DYNAMIC_DISPATCH(softmax_weights)(logits, count, factor, weights, run_sums);
 }
-}  // namespace lockstep::host
+}  // namespace lockstep
 #endif

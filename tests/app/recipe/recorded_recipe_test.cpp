@@ -28,7 +28,9 @@ Words two_values(const Option& option) {
                                                 {"labels", {"a,b", "b,a"}},
                                                 {"data-weights", {"1,2", "1,3"}},
                                                 {"lora-tokens", {"3", "3,4"}},
+                                                {"reward", {"exact-match", "final-number"}},
                                                 {"skip-spikes", {"3", "4"}},
+                                                {"task", {"lm", "dpo"}},
                                                 {"template-args", {R"({"a": 1})", R"({"a": 2})"}},
                                                 {"template-date", {"2026-01-01", "2026-01-02"}},
                                                 {"loss-scale", {"3", "4"}}};
@@ -48,7 +50,15 @@ TEST(RecordedRecipe, TheResumeCheckSeesEveryOption) {
                                     {"--lr=1", "--lr-schedule=linear"},
                                     {"--clip-warmup-factor=2"},
                                     {"--eval-fraction=0.1"},
-                                    {"--eval-fraction=0.1", "--eval-generate=true"}};
+                                    {"--eval-fraction=0.1", "--eval-generate=true"},
+                                    {"--task=dpo"},
+                                    {"--task=dpo", "--preference-loss=simpo"},
+                                    {"--task=dpo", "--preference-loss=kto"},
+                                    {"--task=distill", "--teacher=t"},
+                                    {"--task=distill", "--teacher=t", "--divergence=minillm"},
+                                    {"--task=grpo"},
+                                    {"--task=grpo", "--reward=regex"},
+                                    {"--task=grpo", "--reward=exact-match"}};
   Words unseen;
   for (const Option& option : Recipe::declared()) {
     const auto is_seen = [&](const Words& others) {
@@ -65,7 +75,10 @@ TEST(RecordedRecipe, TheResumeCheckSeesEveryOption) {
     if (std::ranges::none_of(settings, is_seen)) unseen.push_back(option.name);
   }
   // Fingerprints stand for those that name files, and only generate takes a prompt.
-  EXPECT_THAT(unseen, ElementsAre("model", "adapter", "data", "eval-data", "template", "prompt"));
+  // --reward-command sets --reward-program, and how long a program may take decides no result.
+  EXPECT_THAT(unseen, ElementsAre("model", "adapter", "data", "eval-data", "template", "prompt",
+                                  "reference", "teacher", "reward-model", "reward-program",
+                                  "reward-timeout"));
 }
 
 /// A recipe of a later release, with one more option. Its one declaration is all that it adds.
