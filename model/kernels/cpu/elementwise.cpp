@@ -9,6 +9,14 @@ HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
 namespace {
 
+void fill(const ExecSpace& space, float value, Matrix out) {
+  for_each_row<1>(space, "fill", out, [&](Index row, const auto& buffers) HWY_ATTR {
+    float* y = row_to_write(out, row, buffers[0]);
+    std::fill_n(y, out.columns, value);
+    write_row(y, out, row);
+  });
+}
+
 void convert(const ExecSpace& space, Matrix source, Matrix out) {
   run_ranges(space, "convert", out.rows, 16, [&](Index begin, Index end) HWY_ATTR {
     float* buffer = thread_scratch(out.columns);
@@ -239,6 +247,7 @@ void swiglu_backward(const ExecSpace& space, Matrix gate, Matrix up, Matrix out,
 }
 
 void install(Kernels& kernels) {
+  kernels.fill = fill;
   kernels.convert = convert;
   kernels.blend = blend;
   kernels.activate = activate;

@@ -3,6 +3,8 @@
 #define HWY_TARGET_INCLUDE "model/kernels/cpu/linear.cpp"
 #include <hwy/foreach_target.h>
 
+#include <numeric>
+
 #include "model/kernels/cpu/onednn.hpp"
 #include "model/kernels/cpu/packing-inl.hpp"
 #include "model/kernels/cpu/product-inl.hpp"
@@ -50,6 +52,10 @@ class ProductBlock {
         const Product panel = product_.part(0, product_.rows(), column, width);
         const RightFactor right =
             pack_right(part_of(panel.b, k, depth, 0, panel.columns()), staging_, right_buffer());
+        if (panel.out.transposed) {
+          multiply_flipped_panel(panel, left, right, k);
+          continue;
+        }
         const Matrix next = column + width < columns ? right_panel(k, column + width, width)
                                                      : right_panel(k + depth, 0, width);
         multiply_panel(panel, left, right, k, partial_sums() + column * product_.rows(), next);
@@ -105,6 +111,34 @@ class ProductBlock {
     }
   }
 
+  /// It has few columns, so it is the block's only one, and all its sums can wait to be turned.
+  void multiply_flipped_panel(const Product& panel, const LeftFactor& left,
+                              const RightFactor& right, Index k) const {
+    const Index depth = std::min(piece_, panel.depth() - k);
+    const Matrix sums = Matrix::dense(partial_sums(), DType::fp32, panel.rows(),
+                                      round_up(panel.columns(), vector_width));
+    const Corner out = Corner::of(sums);
+    const Corner addend = k > 0 ? out : Corner{};
+    Index row = 0;
+    for (; sums.columns == vector_width && left.depth_stride == 1 && row + tall_rows <= sums.rows;
+         row += tall_rows) {
+      multiply_tall(left.from_row(row).data, left.row_stride, right.data, depth, addend.at(row, 0),
+                    out.at(row, 0));
+    }
+    for (Lookahead nothing; row < sums.rows; row += register_rows) {
+      multiply_line(left.from_row(row), right, sums.rows - row, panel.columns(), depth, nothing,
+                    addend.at(row, 0), out.at(row, 0));
+    }
+    if (k + depth < panel.depth()) return;
+    constexpr Index most_turned = staging_floats / few_rows;
+    for (Index first = 0; first < sums.rows; first += most_turned) {
+      const Product part = panel.part(first, most_turned, 0, panel.columns()).flipped();
+      const Matrix turned{line_buffer(), DType::fp32, part.rows(), part.columns(), most_turned};
+      turn_into(sums.row_range(first, part.columns()), staging_, turned);
+      part.deliver(turned, 0, staging_);
+    }
+  }
+
   const Product& product_;
   Index piece_;
   float* staging_;
@@ -130,8 +164,9 @@ BlockGrid grid_for(const Product& product, Index threads) {
   const bool packs_left = !is_used_in_place(product.a);
   Index down = ceil_div(product.rows(), packs_left ? most_packed_rows : most_rows_in_place);
   Index across = 1;
+  const Index row_unit = product.out.transposed ? std::lcm(tall_rows, strip_width) : register_rows;
   while (true) {
-    const BlockGrid grid{piece_size(product.rows(), down, register_rows),
+    const BlockGrid grid{piece_size(product.rows(), down, row_unit),
                          piece_size(product.columns(), across, column_unit)};
     const Index count = grid.count(product);
     const bool fits =
@@ -140,7 +175,7 @@ BlockGrid grid_for(const Product& product, Index threads) {
         threads == 1 || (count % threads == 0 && count > threads) || count >= 8 * threads;
     const bool is_small = grid.height * grid.width * product.depth() < (1 << 18);
     const bool can_narrow = grid.width > column_unit;
-    const bool can_lower = grid.height > register_rows;
+    const bool can_lower = grid.height > row_unit;
     if ((fits && (is_even || is_small)) || (!can_narrow && !can_lower)) return grid;
     // Each row of blocks packs the right factor again, and each column the left one, whose narrow
     // strips take twice as long.

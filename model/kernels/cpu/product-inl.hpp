@@ -55,7 +55,7 @@ struct Product {
   /// Adds what `deliver` will touch of some rows, which is rarely in any cache.
   HWY_INLINE void expect(Index row, Index height, Lookahead& ahead) const {
     height = std::min(height, rows() - row);
-    if (height <= 0 || out.transposed) return;
+    if (height <= 0) return;
     if (integers.sums != nullptr) {
       constexpr Index size = sizeof(Fixed);
       return ahead.add(integers.sums + row * integer_stride, height, columns() * size,
@@ -65,7 +65,7 @@ struct Product {
     if (addend.matrix.data != out.matrix.data) ahead.add(addend.matrix, row, height);
   }
 
-  /// Takes the rows of a b from `first_row` on, which it may overwrite.
+  /// Takes the rows of a b from `first_row` on, which it may overwrite. `out` is not transposed.
   HWY_INLINE void deliver(const Matrix& sums, Index first_row, float* staging) const {
     if (integers.sums != nullptr) {
       Accumulator target = integers;
@@ -73,15 +73,6 @@ struct Product {
       return add_terms(sums, target, integer_stride);
     }
     const Matrix& base = addend.matrix;
-    if (out.transposed) {
-      for (Index column = 0; column < sums.columns; ++column) {
-        for (Index row = first_row; row < first_row + sums.rows; ++row) {
-          const float sum = sums.floats(row - first_row)[column];
-          out.matrix.store(column, row, base.empty() ? sum : base.load(column, row) + sum);
-        }
-      }
-      return;
-    }
     for (Index row = first_row; row < first_row + sums.rows; ++row) {
       float* values = sums.floats(row - first_row);
       if (!base.empty()) {

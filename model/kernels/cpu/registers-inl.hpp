@@ -19,6 +19,7 @@ constexpr Index strip_width = 16;
 constexpr Index vector_width = hn::MaxLanes(Floats());
 /// The sums take 12 of AVX2's 16 registers, and 24 of the 32 that AVX-512 and Neon have.
 constexpr int register_rows = 6;
+constexpr int tall_rows = 2 * register_rows;
 constexpr int register_vectors = HWY_TARGET == HWY_AVX2 ? 2 : 4;
 constexpr Index register_columns = register_vectors * vector_width;
 
@@ -120,6 +121,38 @@ HWY_NOINLINE void multiply_fixed(const LeftFactor& a, const RightFactor& b, Inde
       }
       at.store(sums[row][i], out.data + row * out.stride);
     }
+  }
+}
+
+/// For one vector of columns, as in sampling. The chains of one group of rows would be too few to
+/// hide a multiply-add's latency. `a` is a matrix in place, and its next rows are fetched
+/// meanwhile.
+HWY_NOINLINE inline void multiply_tall(const float* a, Index a_stride, const float* strip,
+                                       Index depth, Corner addend, Corner out) {
+  Vector sums[tall_rows];
+  LOCKSTEP_UNROLL
+  for (Vector& sum : sums) sum = splat(0);
+  const auto add_product = [&](Index k) HWY_ATTR __attribute__((always_inline)) {
+    const Vector line = hn::LoadU(Floats(), strip + k * strip_width);
+    LOCKSTEP_UNROLL
+    for (int row = 0; row < tall_rows; ++row)
+      sums[row] = hn::MulAdd(splat(a[row * a_stride + k]), line, sums[row]);
+  };
+  Index k = 0;
+  for (; k + strip_width <= depth; k += strip_width) {
+    LOCKSTEP_UNROLL
+    for (int i = 0; i < strip_width; ++i) {
+      if (i < tall_rows) fetch_ahead(a + (tall_rows + i) * a_stride + k);
+      add_product(k + i);
+    }
+  }
+  for (; k < depth; ++k) add_product(k);
+  LOCKSTEP_UNROLL
+  for (int row = 0; row < tall_rows; ++row) {
+    const WholeVector at{0};
+    if (addend.data != nullptr)
+      sums[row] = hn::Add(at.load(addend.data + row * addend.stride), sums[row]);
+    at.store(sums[row], out.data + row * out.stride);
   }
 }
 // NOLINTEND(modernize-avoid-c-arrays)

@@ -15,6 +15,14 @@ void gather_rows(const ExecSpace& space, Matrix table, const std::int32_t* indic
   });
 }
 
+void scatter_rows(const ExecSpace& space, Matrix source, const std::int32_t* indices,
+                  Matrix table) {
+  for_each_row<1>(space, "scatter_rows", source, [&](Index row, const auto& buffers) HWY_ATTR {
+    write_row(read_row(source, row, buffers[0]), table.column_range(0, source.columns),
+              indices[row]);
+  });
+}
+
 void add_rows(const ExecSpace& space, Matrix source, Matrix factors, const std::int32_t* indices,
               Matrix table) {
   for_each_row<1>(space, "add_rows", source, [&](Index row, const auto& buffers) HWY_ATTR {
@@ -79,6 +87,7 @@ void route_backward(const ExecSpace& space, const Route& of, const RouteGradient
 
 void install(Kernels& kernels) {
   kernels.gather_rows = gather_rows;
+  kernels.scatter_rows = scatter_rows;
   kernels.add_rows = add_rows;
   kernels.route = route;
   kernels.route_backward = route_backward;
