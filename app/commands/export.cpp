@@ -82,7 +82,7 @@ DType export_checkpoint(const Path& checkpoint, const ExportOrder& order,
   } else if (!base_model.empty()) {
     ExportForm form = ExportForm::among(companions);
     if (form.carried.empty()) throw InputError("--model needs --merge");
-    form.source = find_model(base_model);
+    form.source = in_context("--model", [&] { return find_model(base_model); });
     form.add_to(companions);
   }
 

@@ -17,8 +17,8 @@ void refuse_other_kinds_of_data(const Json& entry, const Json& columns, FactoryS
   const auto require = [&](const char* key, bool is_wanted) {
     const auto is_set = [](const Json& value) { return !value.is_null() && value != false; };
     if ((is_set(field_of(entry, key)) || is_set(field_of(columns, key))) == is_wanted) return;
-    throw InputError(
-        fmt::format("{} {}", is_wanted ? "this stage needs a dataset with" : "it has", key));
+    throw InputError(is_wanted ? fmt::format("this stage needs a dataset with {}", key)
+                               : fmt::format("it has {}, which this stage cannot use", key));
   };
   for (const char* key : {"num_samples", "images", "videos", "audios"}) require(key, false);
   require("ranking", has_pairs(stage));

@@ -52,8 +52,8 @@ class NamedModelReader {
     own.precision = recipe_.precision;
     own.seed = recipe_.seed;
     own.random_init = role == ModelRole::reference && recipe_.reference_is_random;
-    if (!needs_weights_ && !SafetensorsReader::has_weights(find_model(own.model, own.revision)))
-      own.random_init = true;
+    const Path folder = find_model(own.model, own.revision);
+    if (!needs_weights_ && !SafetensorsReader::has_weights(folder)) own.random_init = true;
     if (role == ModelRole::reward_model) return own;
     if (own.task != Task::language_model)
       throw InputError(fmt::format("expected a language model, but {} is a classifier", name));

@@ -79,7 +79,8 @@ std::optional<PreparedHeader> first_prepared_header(const std::vector<Path>& dat
 }
 
 ModelFolder ModelFolder::read(Recipe& recipe, const Slicing& slicing) {
-  const Path folder = find_model(recipe.model, recipe.revision);
+  const Path folder =
+      in_context("--model", [&] { return find_model(recipe.model, recipe.revision); });
   ModelFolder source{folder, read_json_object(folder / "config.json"), {}, false};
   source.has_trained_head =
       reading_json(folder / "config.json", [&] { return has_classifier(source.config); });

@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "app/inputs/data_description.hpp"
+#include "app/rewards/rewards.hpp"
 #include "app/terminal/console.hpp"
 
 namespace lockstep {
@@ -147,6 +148,7 @@ void show_rows(const Recipe& recipe, const ModelFolder& source, Index count, boo
   const Index enough = 100'000 + count * (recipe.pack ? recipe.seq_len : 1);
   const RecipeData data =
       RecipeData::glance(recipe, source, needs_all ? std::numeric_limits<Index>::max() : enough);
+  Rewards(recipe).require_rewardable(data.train);
   describe_data("data", data.train, recipe, source.model);
   describe_mixture(data.train, recipe);
   if (data.eval) {

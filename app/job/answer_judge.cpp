@@ -103,12 +103,8 @@ std::vector<Rewards::Scored> AnswerJudge::reward(const Dataset& data,
 void require_rewardable_records(const Inputs& inputs) {
   if (inputs.recipe.task != Task::grpo) return;
   const Rewards rewards(inputs.recipe);
-  for (const Dataset* data : {&inputs.data, inputs.eval_data ? &*inputs.eval_data : nullptr}) {
-    for (Index example = 0; data != nullptr && example < data->examples(); ++example) {
-      in_context(data->origin(example),
-                 [&] { rewards.require_usable(OrderedJson::parse(data->record(example))); });
-    }
-  }
+  rewards.require_rewardable(inputs.data);
+  if (inputs.eval_data) rewards.require_rewardable(*inputs.eval_data);
 }
 
 std::string text_of_tokens(const Inputs& inputs, std::span<const Token> ids, bool skips_special) {

@@ -30,6 +30,22 @@ std::string spellings_as_yaml(const std::vector<std::string>& spellings) {
   return text_as_yaml(fmt::to_string(fmt::join(spellings, ",")));
 }
 
+ValueType<Task> task_name() {
+  ValueType<Task> type = value_types::choice<Task>({{"lm", Task::language_model},
+                                                    {"classify", Task::classify},
+                                                    {"dpo", Task::dpo},
+                                                    {"reward", Task::reward},
+                                                    {"distill", Task::distill},
+                                                    {"grpo", Task::grpo}});
+  type.parse = [parse = type.parse](const TypedValue& typed) {
+    const std::string name = in_lower_case(typed.text());
+    if (name == "ipo" || name == "simpo" || name == "orpo" || name == "kto")
+      typed.reject("dpo, with --preference-loss " + name);
+    return parse(typed);
+  };
+  return type;
+}
+
 }  // namespace
 
 ValueType<std::string> model_folder_or_name() {
@@ -57,13 +73,7 @@ void ModelRecipe::declare_model(OptionList& list) {
   list.add("add-tokens", added_tokens,
            ValueType<std::vector<std::string>>{"A,...", parse_spellings, spellings_as_yaml},
            "New special tokens; their rows start from the mean of the others");
-  list.add("task", task,
-           choice<Task>({{"lm", Task::language_model},
-                         {"classify", Task::classify},
-                         {"dpo", Task::dpo},
-                         {"reward", Task::reward},
-                         {"distill", Task::distill},
-                         {"grpo", Task::grpo}}),
+  list.add("task", task, task_name(),
            "Predict next tokens or labels, or learn from preferences, a teacher or rewards")
       .by_default("lm")
       .omitted_at_default();

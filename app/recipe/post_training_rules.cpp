@@ -76,7 +76,7 @@ class PostTrainingRules {
     if (!is(Task::distill)) {
       recipe_.teacher.clear();
       recipe_.on_policy = 0;
-    } else if (recipe_.teacher.empty()) {
+    } else if (recipe_.teacher.empty() && command_ != Command::prepare) {
       throw InputError("--task distill needs --teacher, the model to learn from");
     } else {
       settle_divergence();

@@ -71,6 +71,16 @@ std::optional<std::string> value_of_number(std::string_view number) {
   return signs % 2 == 1 && size != "0" ? "-" + size : size;
 }
 
+/// As in `2^3`, `\sqrt{3}`, `10:03`, `1 000` or `12,5`, whose values are not their last digits'.
+bool is_part_of_more(std::string_view before, std::string_view after) {
+  static const Pattern joins_left = Pattern::regex(
+      R"((?:[0-9][,.:'\x{a0}\x{2009}\x{202f} ]|[0-9], |[0-9)}] ?[-+*/×·÷] ?|(?:\^|[A-Za-z]_)[{(]?|\}\{)"
+      R"(|(?:√|\\(?:sqrt|[dt]?frac|times|cdot|div|pm|log|ln|sin|cos|tan)) ?[{(]?)\z)");
+  static const Pattern joins_right =
+      Pattern::regex(R"(\A(?:\^(?!\{?\\circ)| ?(?:\\pi|\\sqrt|[π√])|-[ \t]*\z))");
+  return joins_left.occurs_in(before) || joins_right.occurs_in(after);
+}
+
 /// Empty if there is no box.
 std::string_view inside_last_box(std::string_view text) {
   constexpr std::string_view opening = "\\boxed{";
@@ -91,16 +101,25 @@ std::optional<std::string> final_number_of(std::string_view text) {
   static const Pattern latex_comma = Pattern::regex(R"((?<=[0-9])(?:\{,\}|,\\!|\\,)(?=[0-9]))");
   static const Pattern minus = Pattern::regex("\u2212");
   static const Pattern number = Pattern::regex(number_expression());
-  // A heading of Markdown has words on its line.
+  // A heading of Markdown has words on its line, and is not the last line.
   static const Pattern marked =
-      Pattern::regex(R"(####[ \t]*\$?)" + number_expression() + R"(\.?[ \t\r]*$)");
+      Pattern::regex(R"(####[ \t]*\$?)" + number_expression() +
+                     R"((?=\.?[ \t\r]*$|\.? (?:[(%]|\p{L}{2})[^\n]*\s*\z))");
 
   const std::string plain = minus.replace(latex_comma.replace(text, ","), "-");
+  // Accountants write a negative number so.
+  static const Pattern bracketed =
+      Pattern::regex(R"(\A\s*\()" + number_expression() + R"(\)\s*\z)");
+  if (bracketed.occurs_in(plain)) return std::nullopt;
   const std::vector<std::string_view> marks = matches_of(marked, plain);
   for (const std::string_view place : {marks.empty() ? std::string_view() : marks.back(),
                                        inside_last_box(plain), std::string_view(plain)}) {
     const std::vector<std::string_view> numbers = matches_of(number, place);
-    if (!numbers.empty()) return value_of_number(numbers.back());
+    if (numbers.empty()) continue;
+    const std::string_view last = numbers.back();
+    const auto start = static_cast<std::size_t>(last.data() - place.data());
+    if (is_part_of_more(place.substr(0, start), place.substr(start + last.size()))) break;
+    return value_of_number(last);
   }
   return std::nullopt;
 }

@@ -8,6 +8,8 @@
 
 #include "app/rewards/final_number.hpp"
 #include "app/rewards/reward_program.hpp"
+#include "io/data/dataset.hpp"
+#include "io/records/fields.hpp"
 #include "io/text/text_scores.hpp"
 
 namespace lockstep {
@@ -34,20 +36,23 @@ std::string as_right_answer(const OrderedJson& value, const std::string& field) 
 }
 
 std::string right_answer_in(const OrderedJson& item, const std::string& field) {
-  const OrderedJson* record = member_of(&item, "record");
+  const OrderedJson record = item.value("record", OrderedJson::object());
   const OrderedJson* reference = member_of(&item, "reference");
   if (field.empty() && reference != nullptr) return as_right_answer(*reference, "reference");
   const std::vector<std::string> sought =
       field.empty() ? std::vector<std::string>{"reference", "solution", "answer", "ground_truth"}
                     : std::vector{field};
+  const Fields fields(record);
   for (const std::string& name : sought) {
-    if (const OrderedJson* value = member_of(record, name)) return as_right_answer(*value, name);
+    if (fields.is_filled(name)) return as_right_answer(fields.at(name), name);
   }
   if (field == "reference" && reference != nullptr) return as_right_answer(*reference, field);
-  std::vector<std::string> present;
-  if (record != nullptr) {
-    for (const auto& member : record->items()) present.push_back(member.key());
+  for (const std::string& name : sought) {
+    if (fields.has(name))
+      throw InputError(fmt::format("--reward needs the right answer, and \"{}\" is empty", name));
   }
+  std::vector<std::string> present;
+  for (const auto& member : record.items()) present.push_back(member.key());
   throw InputError(fmt::format(
       "--reward needs the right answer, and found none in \"{}\"; --reward-field names its field, "
       "and beside the prompt the record has: {:.300}",
@@ -58,8 +63,10 @@ std::string right_answer_in(const OrderedJson& item, const std::string& field) {
 std::string right_number_in(const OrderedJson& item, const std::string& field) {
   const std::string right = right_answer_in(item, field);
   if (const std::optional<std::string> number = final_number_of(right)) return *number;
-  throw InputError("--reward final-number: expected a number in the right answer, found " +
-                   excerpt(right));
+  throw InputError(
+      "--reward final-number: expected the right answer to end in one plain number, such as "
+      "-1,234.5 or 3/4, found " +
+      excerpt(right));
 }
 
 /// ASCII, which a program reads alike in every locale. Sampled bytes need not be UTF-8.
@@ -103,6 +110,13 @@ void Rewards::require_usable(const OrderedJson& item) const {
   for (const BuiltInReward reward : built_in_) {
     if (reward == BuiltInReward::exact_match) right_answer_in(item, field_);
     if (reward == BuiltInReward::final_number) right_number_in(item, field_);
+  }
+}
+
+void Rewards::require_rewardable(const Dataset& data) const {
+  for (Index example = 0; !built_in_.empty() && example < data.examples(); ++example) {
+    in_context(data.origin(example),
+               [&] { require_usable(OrderedJson::parse(data.record(example))); });
   }
 }
 

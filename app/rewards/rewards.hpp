@@ -12,6 +12,7 @@
 
 namespace lockstep {
 
+class Dataset;
 class RewardProgram;
 
 struct RewardedAnswer {
@@ -38,6 +39,7 @@ class Rewards {
   const std::vector<std::string>& names() const { return names_; }
   /// An input error if a built-in reward would not find its field, or a number in that.
   void require_usable(const OrderedJson& item) const;
+  void require_rewardable(const Dataset& data) const;
   /// `model_scores` is empty with no reward model. The first call starts the user's program, so
   /// only one rank calls it. It fails as `RewardProgram::ask` does.
   std::vector<Scored> score(std::span<const RewardedAnswer> answers,

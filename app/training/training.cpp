@@ -155,6 +155,7 @@ class Training {
         !world_.any(run_.job().leads() && run_.folder().last_evaluated_step() < step());
     if (is_tracing_) start_trace(run_.job());
     meter_.start();
+    Index step_in_hand = step();
     try {
       for (;; is_evaluated = false) {
         if (trace_is_due()) finish_trace();
@@ -163,6 +164,7 @@ class Training {
           meter_.charge(Spent::evaluation, [&] { evaluate_step(); });
         }
         if (is_over()) return;
+        step_in_hand = step() + 1;
         if (spot_check_is_due()) check(step() + 1, [&] { spot_check(run_.job(), stepper_); });
         take_and_log_step();
       }
@@ -172,7 +174,7 @@ class Training {
       throw;
     } catch (const AgreedError& error) {
       if (error.code() == ExitCode::diverged) run_.log_event(step(), "diverged", error.what());
-      throw AgreedError(fmt::format("step {}: {}", step(), error.what()), error.code());
+      throw AgreedError(fmt::format("step {}: {}", step_in_hand, error.what()), error.code());
     }
   }
 

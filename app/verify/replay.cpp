@@ -8,6 +8,7 @@
 #include "app/verify/replayed_run.hpp"
 #include "app/verify/step_records.hpp"
 #include "app/verify/verdict.hpp"
+#include "io/run/run_folder.hpp"
 #include "io/run/run_log.hpp"
 
 namespace lockstep {
@@ -25,6 +26,11 @@ class Record {
   const Path& folder() const { return folder_; }
   const StepLog& log() const { return log_; }
 
+  /// Empty if the step has none, or they were deleted.
+  std::string samples(Index step) const {
+    const std::map<Index, Path> files = sample_files(folder_);
+    return files.contains(step) ? read_bytes(files.at(step)) : "";
+  }
   /// A field of the job that took a step.
   Json of_job(Index step, const char* name, Json fallback) const {
     for (const Json& job : jobs_) {
@@ -134,6 +140,11 @@ Verdict replay(Job& job, const Path& path, Index steps) {
     if (!job.leads() || !verdict.agree) break;
     if (!taken.divergence.empty()) {
       verdict.record_difference(taken.step, "the run took it, but here " + taken.divergence);
+      break;
+    }
+    if (!job.inputs().recipe.reward_program.empty() &&
+        differ_only_in_rewards(taken.samples, run.value().samples(taken.step))) {
+      verdict.record_difference(taken.step, about_other_rewards);
       break;
     }
     if (const double logged = run.value().log().number(taken.step, "reward");

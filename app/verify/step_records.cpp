@@ -15,13 +15,13 @@ bool have_same_bits(double one, double other) {
          (std::isnan(one) && std::isnan(other));
 }
 
-/// The answers in a step's lines of samples.
-std::vector<Json> without_rewards(const std::string& samples) {
-  std::vector<Json> answers;
+/// One field of each of a step's lines of samples.
+std::vector<Json> of_each_sample(const std::string& samples, const char* field) {
+  std::vector<Json> values;
   std::istringstream lines(samples);
   for (std::string line; std::getline(lines, line);)
-    answers.push_back(Json::parse(line).at("answer_ids"));
-  return answers;
+    values.push_back(field_of(Json::parse(line, nullptr, false), field));
+  return values;
 }
 
 std::vector<MicroBatch> without_tokens(const std::vector<MicroBatch>& batches) {
@@ -76,6 +76,11 @@ StepRecords take_steps(Job& job, const std::optional<Communicator>& participants
   return records;
 }
 
+bool differ_only_in_rewards(const std::string& samples, const std::string& others) {
+  return of_each_sample(samples, "answer_ids") == of_each_sample(others, "answer_ids") &&
+         of_each_sample(samples, "reward") != of_each_sample(others, "reward");
+}
+
 std::optional<std::string> first_difference(const StepRecord& given, const StepRecord& plain,
                                             const Inputs& inputs) {
   if (given.divergence != plain.divergence) {
@@ -85,12 +90,8 @@ std::optional<std::string> first_difference(const StepRecord& given, const StepR
     return fmt::format("on the given layout {}; on the plain one {}", shown(given.divergence),
                        shown(plain.divergence));
   }
-  if (given.samples != plain.samples || given.reward_hash != plain.reward_hash) {
-    return without_rewards(given.samples) == without_rewards(plain.samples)
-               ? "the sampled answers agree, but their rewards do not; a reward program must be a "
-                 "function of its input"
-               : "the sampled answers differ";
-  }
+  if (differ_only_in_rewards(given.samples, plain.samples)) return about_other_rewards;
+  if (given.samples != plain.samples) return "the sampled answers differ";
   for (Index number = 0; number < std::ssize(plain.summed_losses); ++number) {
     const double found = given.summed_losses.at(number);
     if (have_same_bits(found, plain.summed_losses[number])) continue;

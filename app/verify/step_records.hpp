@@ -19,6 +19,12 @@ using StepRecords = std::vector<StepRecord>;
 StepRecords take_steps(Job& job, const std::optional<Communicator>& participants,
                        const Progress& origin, Index count);
 
+/// For two takes of a step's lines of samples.
+bool differ_only_in_rewards(const std::string& samples, const std::string& others);
+inline constexpr const char* about_other_rewards =
+    "the sampled answers agree, but their rewards do not; a reward program must be a function of "
+    "its input";
+
 /// Of the first thing that differs in two takes of a step, in words.
 std::optional<std::string> first_difference(const StepRecord& given, const StepRecord& plain,
                                             const Inputs& inputs);

@@ -30,6 +30,14 @@ std::vector<Notice> notices_of(const TakenStep& taken, const Progress& after,
                      norm.mean, taken.was_spike ? ", so the step makes no update" : "")});
   }
 
+  const bool is_reminder = after.step == 5 || after.step % 100 == 0 || after.step == recipe.steps;
+  if (is_reminder && after.levels.gradient_norm.steps == 0 &&
+      taken.metrics.has("reward_deviation") && taken.metrics.value("reward_deviation") == 0) {
+    all.push_back({"equal_rewards",
+                   "nothing has been learned, since the answers of each group had equal rewards in "
+                   "every step; read them in the run's folder samples"});
+  }
+
   const double scale = after.loss_scale ? after.loss_scale->scale : 0;
   const bool has_fallen = scale < taken.settings.loss_scale.value_or(0);
   if (has_fallen && scale <= std::max(64.0, 8 * recipe.loss_scaling.floor)) {

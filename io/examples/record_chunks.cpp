@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "io/examples/wire.hpp"
-#include "io/records/fields.hpp"
+#include "io/records/feedback_shape.hpp"
 #include "io/text/text.hpp"
 
 namespace lockstep {
@@ -94,6 +94,8 @@ void RecordChunks::note_fields(const RawRecord& first) {
     const std::string fields =
         roles_ ? roles_->describe(given)
                : RecordShape::of(given, format_, purpose_).describe(given, format_, purpose_);
+    if (!roles_ && (purpose_ == Purpose::prefer || purpose_ == Purpose::reward))
+      refuse_unread_prompt(given, RecordShape::of(given, format_, purpose_));
     if (fields == std::exchange(fields_, fields)) return;
     notes_.push_back(fmt::format("reading {} from {}", fields, first.file->path.string()));
     if (!roles_ && purpose_ == Purpose::sample) note_fields_for_rewards(given, first.file->path);

@@ -1,5 +1,7 @@
 #include "io/records/feedback_shape.hpp"
 
+#include <algorithm>
+
 #include "io/records/turn_fields.hpp"
 
 namespace lockstep {
@@ -39,6 +41,17 @@ bool is_whole_chat(const Fields& fields, const std::string& answer, const std::s
   const std::vector<Message> asked = read_turns(fields, prompt, false);
   return !asked.empty() && asked.front().role == turns.front().role &&
          asked.front().content == turns.front().content;
+}
+
+bool starts_with_prompt(const Fields& fields, const RecordShape& pair) {
+  constexpr Index too_long_for_chance = 32;
+  if (pair.kind == RecordShape::Kind::chat) {
+    const std::vector<Message> turns = read_turns(fields, pair.second, false);
+    return !turns.empty() && turns.front().role != "assistant";
+  }
+  const std::string& chosen = fields.text(pair.second);
+  return std::ranges::mismatch(chosen, fields.text(pair.rejected)).in1 - chosen.begin() >=
+         too_long_for_chance;
 }
 
 bool names_texts(const RecordFormat& format) {
@@ -106,6 +119,23 @@ std::optional<RecordShape> shape_of_prompt(const Fields& fields, const RecordFor
   const std::string text = best_of(fields, {"text"}, format.text_field);
   if (text.empty()) return std::nullopt;
   return RecordShape{RecordShape::Kind::text, text, reference};
+}
+
+void refuse_unread_prompt(const Fields& fields, const RecordShape& shape) {
+  if (!shape.first.empty() || shape.kind == RecordShape::Kind::tokens ||
+      !fields.is_filled(shape.second) || !fields.is_filled(shape.rejected) ||
+      starts_with_prompt(fields, shape))
+    return;
+  for (const auto& field : fields.all().items()) {
+    const std::string& name = field.key();
+    if (!fields.is_filled(name) || fields.number(name) ||
+        is_among(name, {shape.second, shape.rejected, "id", "source"}))
+      continue;
+    refuse_field(name,
+                 "the pair has no prompt in a usual field; if this is it, name it with "
+                 "--prompt-field, and otherwise give --columns chosen=" +
+                     shape.second + ",rejected=" + shape.rejected);
+  }
 }
 
 void refuse_feedback_shape(const Fields& fields, Purpose purpose) {

@@ -16,6 +16,9 @@ std::optional<RecordShape> shape_of_feedback(const Fields& fields, const RecordF
 /// `second` is a reference for the rewards.
 std::optional<RecordShape> shape_of_prompt(const Fields& fields, const RecordFormat& format);
 
+/// A pair with no prompt of its own, beside a text that may be one, is ambiguous.
+void refuse_unread_prompt(const Fields& fields, const RecordShape& shape);
+
 /// Says which fields a record for this purpose needs.
 [[noreturn]] void refuse_feedback_shape(const Fields& fields, Purpose purpose);
 

@@ -182,7 +182,9 @@ RecordShape RecordShape::of(const Fields& fields, const RecordFormat& format, Pu
       R"("text", "prompt" with "response", "instruction" with "output", "messages", )"
       R"("conversations" or "input_ids" (name others with --text-field, or --prompt-field and )"
       "--response-field{})",
-      shape_to_classify(fields, {}, Presence::named) ? "; these suit --task classify" : ""));
+      shape_to_classify(fields, {}, Presence::named) ? "; these suit --task classify"
+      : fields.has("prompt") ? "; prompts alone suit --task grpo, or distill with --on-policy 1"
+                             : ""));
 }
 
 bool RecordShape::fits(const std::vector<std::string>& names, const RecordFormat& format,

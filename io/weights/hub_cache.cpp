@@ -71,7 +71,12 @@ Path dataset_snapshot(const std::string& name) {
 
 Path find_model(const std::string& name, const std::string& revision) {
   std::error_code unreadable;
-  if (is_directory(Path(name), unreadable)) return name;
+  const Path folder(name);
+  if (exists(folder / "identity.json", unreadable) && !exists(folder / "config.json", unreadable)) {
+    throw InputError(fmt::format("{} is a run's folder; its model is {} once the run has finished",
+                                 name, (folder / "model").string()));
+  }
+  if (is_directory(folder, unreadable)) return name;
 
   const Path cached = hub_cache() / ("models--" + unicode::replaced(name, "/", "--"));
   if (Path named = snapshot_of(cached, revision.empty() ? "main" : revision); !named.empty()) {
@@ -79,7 +84,7 @@ Path find_model(const std::string& name, const std::string& revision) {
   }
   if (revision.empty()) {
     throw InputError(fmt::format(
-        "--model: '{}' is neither a folder nor a model in the Hugging Face cache at {}; Lockstep "
+        "'{}' is neither a folder nor a model in the Hugging Face cache at {}; Lockstep "
         "downloads nothing, so fetch it first",
         name, hub_cache().string()));
   }

@@ -67,11 +67,12 @@ void check_class(const Config& config, const Architecture& architecture, Task ta
   for (std::string& name : classes) name.insert(0, architecture.family);
   for (const std::string& name : config.texts("architectures")) {
     if (std::ranges::count(classes, name) > 0) continue;
-    config.reject(
-        "architectures",
-        fmt::format(
-            "one of {}{}", fmt::join(classes, ", "),
-            has_classifier_head(task) ? "" : " (a classifier needs --task classify or reward)"));
+    config.reject("architectures",
+                  fmt::format("one of {}{}", fmt::join(classes, ", "),
+                              has_classifier_head(task)
+                                  ? ""
+                                  : " (a classifier makes no text; train and eval take it with "
+                                    "--task classify, or a reward model with --task reward)"));
   }
 }
 
@@ -123,7 +124,8 @@ Model build_model(const nlohmann::json& config, const ModelChoices& choices) {
   check_quantization(fields, architecture);
   if (choices.task == Task::classify &&
       fields.text("problem_type", "single_label_classification") != "single_label_classification") {
-    fields.reject("problem_type", "single_label_classification");
+    fields.reject("problem_type",
+                  "single_label_classification (a reward model needs --task reward)");
   }
   Model model = assemble(architecture, choices);
   if (model.classifies_by_last_token) {

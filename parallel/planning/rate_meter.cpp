@@ -54,12 +54,13 @@ Index block_parameters(const Model& model) {
   return most;
 }
 
-MicroBatch sample_batch(const PassLoad& pass) {
+MicroBatch sample_batch(const PassLoad& pass, Index vocabulary) {
   const BatchSize size = pass.size();
   const Index length = std::min(size.longest_row, longest_sampled_row);
-  const std::vector<Token> ids(length);
+  std::vector<Token> ids(length);
   MicroBatch batch;
   for (Index row = 0; row < std::clamp<Index>(sampled_tokens / length, 1, size.rows); ++row) {
+    ids.front() = static_cast<Token>(row % vocabulary);  // Equal starts might be computed once.
     batch.add_tokens(ids.data(), length, row);
     batch.first_lengths.push_back(static_cast<std::int32_t>(length));
   }
@@ -91,7 +92,7 @@ class BlockSample {
                           term_limit(1), rejected};
         trained_elements_ += tensor.elements();
       }
-      const MemoryNeed need = model.unit(unit).memory_need(batch_.size, compute.arithmetic());
+      const MemoryNeed need = model.unit(unit).memory_need(batch.size(), compute.arithmetic());
       saved_.push_back(zeros(need.saved));
       inputs_.push_back(residual());
       scratch_bytes = std::max(scratch_bytes, need.scratch);
@@ -185,7 +186,7 @@ bool RateMeter::can_run(const Model& model) {
 
 double RateMeter::compute(const Model& model, DType dtype, const PassLoad& pass,
                           double memory_rate) const {
-  const MicroBatch batch = sample_batch(pass);
+  const MicroBatch batch = sample_batch(pass, model.vocabulary);
   const int all_blocks = model.unit_count() - 2;
   const auto blocks =
       static_cast<int>(std::clamp<Index>(std::min(sampled_parameters / block_parameters(model),

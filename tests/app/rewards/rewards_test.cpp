@@ -48,9 +48,11 @@ TEST(FinalNumber, EqualNumbersAreEqualHoweverTheyAreSpelled) {
            {"It costs $1,250.50.", "1250.5"},
            {"a loss of -$5", "-5"},
            {"\u22127 degrees", "-7"},
-           {"pages 10-12", "12"},
-           {"1,2,3", "3"},
-           {"12,3456", "3456"},
+           {"#### 0.5 (2 steps)\n", "0.5"},
+           {"2 + 3 = **5**!", "5"},
+           {"\\boxed{\\textbf{90}^\\circ}", "90"},
+           {"Step 2. 5 are left", "5"},
+           {"a 3-fold rise", "3"},
            {"wait...5", "5"},
            {"2 / 6", "1/3"},
            {"007.0", "7"},
@@ -65,6 +67,17 @@ TEST(FinalNumber, EqualNumbersAreEqualHoweverTheyAreSpelled) {
   EXPECT_NE(final_number_of("50"), final_number_of("5"));
   EXPECT_NE(final_number_of("0.33"), final_number_of("1/3"));
   for (const char* text : {"", "none", "1/0", "\\boxed{"}) EXPECT_FALSE(final_number_of(text));
+}
+
+TEST(FinalNumber, IsNeverAPartOfAnExpression) {
+  for (const char* text :
+       {"12,5",         "1.234,5",    "1.234.567", "1 000",       "1\u00a0234.5",
+        "1'000",        "1,2,3",      "(1, 2)",    "pages 10-12", "3 + 4",
+        "2^3",          "10^{-3}",    "x_1",       "\\sqrt{3}",   "\\boxed{\\frac12}",
+        "\\frac{x}{2}", "2\\pi",      "5^n",       "10:03",       "(3)",
+        "3-",           "#### 1 000", "#### 12,5"}) {
+    EXPECT_EQ(final_number_of(text), std::nullopt) << text;
+  }
 }
 
 TEST(Rewards, BuiltInOnesAndTheModelAreWeighted) {
@@ -105,7 +118,13 @@ TEST(Rewards, TheRightAnswerIsTheNamedFieldOrAUsualOne) {
   const auto objection = [&](const Words& arguments) {
     return refusal([&] { Rewards(rewarding(arguments)).require_usable(item); });
   };
-  EXPECT_THAT(objection({"--reward", "final-number"}), HasSubstr("expected a number"));
+  EXPECT_THAT(objection({"--reward", "final-number"}), HasSubstr("one plain number"));
+  EXPECT_THAT(totals_of(usual, {"5", "6"}, {{"prompt", "p"}, {"record", {{"Solution ", 5}}}}),
+              ElementsAre(1, 0));
+  EXPECT_THAT(refusal([&] {
+                usual.require_usable({{"record", {{"solution", ""}}}});
+              }),
+              HasSubstr("\"solution\" is empty"));
   EXPECT_THAT(objection({"--reward", "exact", "--reward-field", "nested"}),
               HasSubstr("a text or a number"));
   EXPECT_THAT(objection({"--reward", "exact", "--reward-field", "gold"}),

@@ -113,7 +113,7 @@ TEST_F(PostTrainingRun, SavesAndStopsWhenItsRewardProgramDies) {
       on("prompts") + Words{"--task=grpo",      "--group-size=3", "--max-new-tokens=5",
                             "--reward-command", "bash",           judge};
   EXPECT_THAT(refused(task + Words{"--offload-optimizer=host"}, 2),
-              AllOf(HasSubstr("status 7"), HasSubstr("Step 1 is saved")));
+              AllOf(HasSubstr("step 2: "), HasSubstr("status 7"), HasSubstr("Step 1 is saved")));
   EXPECT_THAT(checkpoints(), ElementsAre("step-00000001"));
   scratch.write("judge.sh", "while true; do " + reply + "; done");
   succeed(1, train(task));
@@ -131,12 +131,35 @@ TEST_F(PostTrainingRun, VerifyBlamesARewardProgramThatIsNoFunctionOfItsInput) {
                    Words{"--task=grpo", "--max-new-tokens=3", "--reward-command", "bash", judge}),
                1),
       HasSubstr("a reward program must be a function of its input"));
+  const Words program_given{"--reward-command", "bash", judge};
+  succeed(1, train(on("prompts") + Words{"--task=grpo", "--max-new-tokens=3", "--steps=1"} +
+                   program_given));
+  EXPECT_THAT(error_of(run(program(1) + Words{"verify", "--replay", out} + program_given), 1),
+              HasSubstr("a reward program must be a function of its input"));
+}
+
+TEST_F(PostTrainingRun, WarnsOnlyIfNoRewardsHaveDiffered) {
+  const Words never{"--task=grpo", "--max-new-tokens=2", "--reward=regex",
+                    "--reward-pattern=never"};
+  EXPECT_THAT(succeed(1, train(on("prompts") + never)).messages,
+              HasSubstr("nothing has been learned"));
+  remove_all(out);
+  EXPECT_THAT(succeed(1, train(on("prompts") + rewarding_some_ids())).messages,
+              testing::Not(HasSubstr("nothing has been learned")));
+  EXPECT_THAT(error_of(run(program(1) + Words{"plan", "--model", out}), 2),
+              HasSubstr("is a run's folder"));
+}
+
+TEST_F(PostTrainingRun, PlansWithAMeasuredRateForRowsThatCouldShareAPrompt) {
+  const Words plan{"plan", "--json", "--model", fixture("tied"), "--task=grpo", "--threads=1"};
+  EXPECT_THAT(succeed(1, plan).messages, testing::Not(HasSubstr("measuring it failed")));
 }
 
 TEST_F(PostTrainingRun, RefusesOptionsThatWouldDecideNothing) {
   for (const auto& [options, message] : std::vector<std::pair<Words, std::string>>{
            {{"--beta=0.1"}, "--beta needs --task dpo, distill or grpo"},
            {{"--task=dpo", "--preference-loss=simpo", "--reference=x"}, "--reference needs"},
+           {{"--task=KTO"}, "dpo, with --preference-loss kto"},
            {{"--task=dpo", "--teacher=x"}, "--teacher needs --task distill"},
            {distilling() + Words{"--divergence=reverse", "--beta=0.3"},
             "--beta needs --divergence jsd"},

@@ -85,6 +85,7 @@ TEST(Feedback, ThatIsAmbiguousIsRefused) {
            {R"({"prompt":"Hi","completion":"Yes","label":0.5})", "label"},
            {R"({"prompt":"Hi","chosen":"Yes","rejected":"No","margin":1})", "--task reward"},
            {R"({"chosen":"Yes","rejected":"No"})", "a prompt"},
+           {R"({"q":"2+2?","chosen":"It is 4","rejected":"It is 5"})", "if this is it"},
            {R"({"prompt":"Hi","chosen":"Yes","rejected":"No"}
 {"prompt":"Hi","completion":"Yes","label":true})",
             "a run takes one kind"}}) {
