@@ -40,6 +40,7 @@ class ProductBlock {
                                 left_floats + most_partial_sums)) {}
 
   void multiply() const {
+    if (product_.out.transposed) return multiply_flipped();
     const Index columns = product_.columns();
     const Index widest =
         std::min(right_floats / piece_, longest_packed_row) / column_unit * column_unit;
@@ -52,10 +53,6 @@ class ProductBlock {
         const Product panel = product_.part(0, product_.rows(), column, width);
         const RightFactor right =
             pack_right(part_of(panel.b, k, depth, 0, panel.columns()), staging_, right_buffer());
-        if (panel.out.transposed) {
-          multiply_flipped_panel(panel, left, right, k);
-          continue;
-        }
         const Matrix next = column + width < columns ? right_panel(k, column + width, width)
                                                      : right_panel(k + depth, 0, width);
         multiply_panel(panel, left, right, k, partial_sums() + column * product_.rows(), next);
@@ -111,31 +108,49 @@ class ProductBlock {
     }
   }
 
-  /// It has few columns, so it is the block's only one, and all its sums can wait to be turned.
-  void multiply_flipped_panel(const Product& panel, const LeftFactor& left,
-                              const RightFactor& right, Index k) const {
-    const Index depth = std::min(piece_, panel.depth() - k);
-    const Matrix sums = Matrix::dense(partial_sums(), DType::fp32, panel.rows(),
-                                      round_up(panel.columns(), vector_width));
-    const Corner out = Corner::of(sums);
-    const Corner addend = k > 0 ? out : Corner{};
-    Index row = 0;
-    for (; sums.columns == vector_width && left.depth_stride == 1 && row + tall_rows <= sums.rows;
-         row += tall_rows) {
-      multiply_tall(left.from_row(row).data, left.row_stride, right.data, depth, addend.at(row, 0),
-                    out.at(row, 0));
+  /// The left factor is the weights, which pass once. There are so few columns that all sums can
+  /// wait to be turned.
+  void multiply_flipped() const {
+    const Index columns = product_.columns();
+    const Matrix sums = Matrix::dense(partial_sums(), DType::fp32, product_.rows(),
+                                      round_up(columns, vector_width));
+    for (Index k = 0; k < product_.depth(); k += piece_) {
+      const Index depth = std::min(piece_, product_.depth() - k);
+      const RightFactor right =
+          pack_right(part_of(product_.b, k, depth, 0, columns), staging_, right_buffer());
+      add_weights_times(product_.a.matrix.column_range(k, depth), right, k > 0, sums);
     }
-    for (Lookahead nothing; row < sums.rows; row += register_rows) {
-      multiply_line(left.from_row(row), right, sums.rows - row, panel.columns(), depth, nothing,
-                    addend.at(row, 0), out.at(row, 0));
-    }
-    if (k + depth < panel.depth()) return;
     constexpr Index most_turned = staging_floats / few_rows;
     for (Index first = 0; first < sums.rows; first += most_turned) {
-      const Product part = panel.part(first, most_turned, 0, panel.columns()).flipped();
+      const Product part = product_.part(first, most_turned, 0, columns).flipped();
       const Matrix turned{line_buffer(), DType::fp32, part.rows(), part.columns(), most_turned};
       turn_into(sums.row_range(first, part.columns()), staging_, turned);
       part.deliver(turned, 0, staging_);
+    }
+  }
+
+  /// Narrow weights are widened a few rows at a time, while the next are on their way.
+  void add_weights_times(const Matrix& weights, const RightFactor& right, bool has_earlier,
+                         const Matrix& sums) const {
+    const Corner out = Corner::of(sums);
+    const Corner addend = has_earlier ? out : Corner{};
+    for (Index first = 0; first < weights.rows; first += tall_rows) {
+      const Matrix rows =
+          weights.row_range(first, std::min<Index>(tall_rows, weights.rows - first));
+      const LeftFactor left = pack_left(plain(rows), staging_, left_buffer());
+      if (sums.columns == vector_width && rows.rows == tall_rows) {
+        const bool has_more = first + 2 * tall_rows <= weights.rows;
+        multiply_tall(left, right,
+                      has_more ? weights.row_range(first + tall_rows, tall_rows) : rows,
+                      addend.at(first, 0), out.at(first, 0));
+        continue;
+      }
+      Lookahead ahead;
+      if (weights.dtype != DType::fp32) ahead.add(weights, first + tall_rows, tall_rows);
+      for (Index row = 0; row < rows.rows; row += register_rows) {
+        multiply_line(left.from_row(row), right, rows.rows - row, sums.columns, rows.columns, ahead,
+                      addend.at(first + row, 0), out.at(first + row, 0));
+      }
     }
   }
 

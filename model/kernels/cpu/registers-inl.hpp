@@ -125,10 +125,15 @@ HWY_NOINLINE void multiply_fixed(const LeftFactor& a, const RightFactor& b, Inde
 }
 
 /// For one vector of columns, as in sampling. The chains of one group of rows would be too few to
-/// hide a multiply-add's latency. `a` is a matrix in place, and its next rows are fetched
+/// hide a multiply-add's latency. `left` lies in place. `next` is as deep, and is fetched
 /// meanwhile.
-HWY_NOINLINE inline void multiply_tall(const float* a, Index a_stride, const float* strip,
-                                       Index depth, Corner addend, Corner out) {
+HWY_NOINLINE inline void multiply_tall(const LeftFactor& left, const RightFactor& right,
+                                       const Matrix& next, Corner addend, Corner out) {
+  const float* a = left.data;
+  const float* strip = right.data;
+  const Index a_stride = left.row_stride;
+  const Index depth = next.columns;
+  const Index next_stride = next.stride * size_of(next.dtype);
   Vector sums[tall_rows];
   LOCKSTEP_UNROLL
   for (Vector& sum : sums) sum = splat(0);
@@ -140,9 +145,10 @@ HWY_NOINLINE inline void multiply_tall(const float* a, Index a_stride, const flo
   };
   Index k = 0;
   for (; k + strip_width <= depth; k += strip_width) {
+    const auto* ahead = static_cast<const std::byte*>(next.address(0, k));
     LOCKSTEP_UNROLL
     for (int i = 0; i < strip_width; ++i) {
-      if (i < tall_rows) fetch_ahead(a + (tall_rows + i) * a_stride + k);
+      if (i < tall_rows) fetch_ahead(ahead + i * next_stride);
       add_product(k + i);
     }
   }
