@@ -96,8 +96,8 @@ class FeedbackReader {
     const OrderedJson& given = fields_.at(needed);
     const bool calls = shape_.is_conversation() && !is_pair() && fields_.is_filled("tool_calls");
     const bool is_beside_chat = shape_.kind == Kind::chat && !is_pair();
-    const bool keeps_empty =
-        only_asks_ && shape_.is_conversation() && given == "" && !shape_.first.empty();
+    const bool keeps_empty = only_asks_ && shape_.is_conversation() && given.is_string() &&
+                             !fields_.is_filled(needed) && !shape_.first.empty();
     if (!calls && !is_beside_chat && !keeps_empty && (!fields_.is_filled(needed) || given == "[]"))
       return leave_out(empty_answer);
     RecordContent& answer = result_.answers.emplace_back(RecordContent{shape_});

@@ -139,7 +139,7 @@ class ProductBlock {
           weights.row_range(first, std::min<Index>(tall_rows, weights.rows - first));
       const LeftFactor left = pack_left(plain(rows), staging_, left_buffer());
       if (sums.columns == vector_width && rows.rows == tall_rows) {
-        const bool has_more = first + 2 * tall_rows <= weights.rows;
+        const bool has_more = first + tall_rows + tall_rows <= weights.rows;
         multiply_tall(left, right,
                       has_more ? weights.row_range(first + tall_rows, tall_rows) : rows,
                       addend.at(first, 0), out.at(first, 0));

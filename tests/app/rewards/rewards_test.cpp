@@ -50,7 +50,7 @@ TEST(FinalNumber, EqualNumbersAreEqualHoweverTheyAreSpelled) {
            {"\u22127 degrees", "-7"},
            {"#### 0.5 (2 steps)\n", "0.5"},
            {"2 + 3 = **5**!", "5"},
-           {"\\boxed{\\textbf{90}^\\circ}", "90"},
+           {R"(\boxed{\textbf{90}^\circ})", "90"},
            {"Step 2. 5 are left", "5"},
            {"a 3-fold rise", "3"},
            {"wait...5", "5"},
@@ -224,7 +224,7 @@ TEST(RewardProgram, OneWordIsSplitUnlessItIsAFile) {
 TEST(RewardProgram, StartsLateAndOnceAndGetsEachAnswer) {
   const Scratch scratch;
   const std::string log = scratch / "log";
-  Rewards rewards = by_script("n=0; while read -r line; do printf '%s\\n' \"$line\" >> " + log +
+  Rewards rewards = by_script(R"(n=0; while read -r line; do printf '%s\n' "$line" >> )" + log +
                               R"(; n=$((n+1)); echo "{\"reward\": $n}"; done)");
   EXPECT_FALSE(is_present(log));
   EXPECT_THAT(totals_of(rewards, {"a\n\u00e9", "b"}), ElementsAre(1, 2));

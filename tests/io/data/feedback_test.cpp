@@ -31,18 +31,20 @@ TEST(Feedback, GivesTheSameRowsInEachForm) {
   const std::string no = R"({"role":"assistant","content":"No"})";
   const std::string whole =
       R"("chosen":[)" + asks + "," + yes + R"(],"rejected":[)" + asks + "," + no + "]}";
+  const std::string share_gpt =
+      R"({"conversations":[{"from":"human","value":"Hi"}],)"
+      R"("chosen":{"from":"gpt","value":"Yes"},"rejected":{"from":"gpt","value":"No"}})";
+  const Words forms{
+      R"({"prompt":[)" + asks + R"(],"chosen":[)" + yes + R"(],"rejected":[)" + no + "]}",
+      "{" + whole, R"({"prompt":"Hi",)" + whole,
+      R"({"Question":"Hi","Rejected":"No","Chosen":"Yes"})", share_gpt};
   for (const Task task : {Task::dpo, Task::reward}) {
     const auto read = [&](const std::string& name, const std::string& contents) {
       return read_file(name, contents, {}, rules_of(task)).fingerprint();
     };
     const std::uint64_t wanted =
         read("a.jsonl", R"({"prompt":"Hi","chosen":"Yes","rejected":"No"})");
-    for (const std::string& line : Words{
-             R"({"prompt":[)" + asks + R"(],"chosen":[)" + yes + R"(],"rejected":[)" + no + "]}",
-             "{" + whole, R"({"prompt":"Hi",)" + whole,
-             R"({"Question":"Hi","Rejected":"No","Chosen":"Yes"})",
-             R"({"conversations":[{"from":"human","value":"Hi"}],)"
-             R"("chosen":{"from":"gpt","value":"Yes"},"rejected":{"from":"gpt","value":"No"}})"}) {
+    for (const std::string& line : forms) {
       EXPECT_EQ(read("a.jsonl", line), wanted) << line;
     }
     EXPECT_EQ(read("a.csv", "Prompt;Chosen;Rejected\r\n;;\r\nHi;Yes;No\r\n"), wanted);
@@ -80,7 +82,7 @@ TEST(Feedback, HasVerdictsScoresAndMarginsAsUsersWriteThem) {
 }
 
 TEST(Feedback, ThatIsAmbiguousIsRefused) {
-  for (const auto& [lines, cause] : std::vector<std::pair<std::string, std::string>>{
+  for (const auto& entry : std::vector<std::pair<std::string, std::string>>{
            {R"({"prompt":"Hi","completion":"Yes"})", R"("chosen" with "rejected")"},
            {R"({"prompt":"Hi","completion":"Yes","label":0.5})", "label"},
            {R"({"prompt":"Hi","chosen":"Yes","rejected":"No","margin":1})", "--task reward"},
@@ -89,7 +91,7 @@ TEST(Feedback, ThatIsAmbiguousIsRefused) {
            {R"({"prompt":"Hi","chosen":"Yes","rejected":"No"}
 {"prompt":"Hi","completion":"Yes","label":true})",
             "a run takes one kind"}}) {
-    EXPECT_THAT(refusal([&] { read_pairs(lines); }), HasSubstr(cause));
+    EXPECT_THAT(refusal([&] { read_pairs(entry.first); }), HasSubstr(entry.second));
   }
 }
 
