@@ -151,6 +151,7 @@ def test_sampled_answers_are_shown_as_text_with_their_rewards(browser, show, tmp
     assert (len(steps), steps[0], steps[-1]) == (8, 1, 11)
     lines = (tmp_path / "run/samples/step-00000011.jsonl").read_text().split("\n")[:-1]
     last = [json.loads(line) for line in lines]
+    browser.each("#samples details:last-child", "node.scrollIntoView()")
     browser.click(browser.place("#samples details:last-child summary"))
     asked, *answers = browser.each("#samples details:last-child .text")
     assert prompt in asked
