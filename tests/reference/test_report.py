@@ -1,6 +1,7 @@
 """The page that `report` writes, opened in Chromium."""
 
 import json
+import shutil
 
 import pytest
 import transformers
@@ -143,7 +144,12 @@ def test_sampled_answers_are_shown_as_text_with_their_rewards(browser, show, tmp
     prompt = '</script><img src="x" onerror="alert(1)">'
     data = write_lines(tmp_path / "prompts.jsonl", [{"prompt": prompt}])
     options = ["--task=grpo", "--reward=regex", "--reward-pattern=e", "--max-new-tokens=4"]
-    files = ["--model", FIXTURES / "tied", "--data", data, "--out", tmp_path / "run"]
+    # Without a decoder, spaces between the tokens would make any markup harmless.
+    model = shutil.copytree(FIXTURES / "tied", tmp_path / "model")
+    tokenizer = json.loads((model / "tokenizer.json").read_text())
+    tokenizer["decoder"] = {"type": "ByteLevel"}
+    (model / "tokenizer.json").write_text(json.dumps(tokenizer))
+    files = ["--model", model, "--data", data, "--out", tmp_path / "run"]
     lockstep(1, "train", *files, *options, "--steps=11", "--group-size=3")
     show(tmp_path / "run")
     assert len(browser.each('[data-curve="reward"] .curve')) == 1
