@@ -22,6 +22,14 @@ std::string text_with_paths(const Json& fields) {
   return fields.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
+void name_base(SmallFiles& companions, const std::string& model, const std::string& revision) {
+  Json config = parse_object(companions.at(adapter_config_name));
+  config["base_model_name_or_path"] = model;
+  config.erase("revision");
+  if (!revision.empty()) config["revision"] = revision;
+  companions[adapter_config_name] = text_with_paths(config);
+}
+
 }  // namespace
 
 std::optional<OwnBase> OwnBase::among(const SmallFiles& companions) {
@@ -47,10 +55,13 @@ void OwnBase::add_to(SmallFiles& companions) const {
 }
 
 void OwnBase::name_in(SmallFiles& companions, const Path& adapter) const {
-  Json config = parse_object(companions.at(adapter_config_name));
-  config["base_model_name_or_path"] = (weakly_canonical(absolute(adapter)) / folder).string();
-  config.erase("revision");
-  companions[adapter_config_name] = text_with_paths(config);
+  name_base(companions, weakly_canonical(absolute(adapter)) / folder, "");
+}
+
+void OwnBase::name_as_absent_in(SmallFiles& companions, const Path& adapter) const {
+  if (parse_object(companions.at("config.json")).contains("quantization_config"))
+    return name_in(companions, adapter);
+  name_base(companions, source, revision);
 }
 
 }  // namespace lockstep

@@ -8,8 +8,8 @@
 namespace lockstep {
 
 /// PEFT loads the base that an adapter names as it finds it. An adapter whose base was quantised
-/// only at load, or lacks a reward model's one output, therefore has that base in a folder inside
-/// its own. This is the record of it in `base_config.json`.
+/// only at load, or lacks its head's labels, therefore has that base in a folder inside its own.
+/// This is the record of it in `base_config.json`.
 struct OwnBase {
   /// It ends in a hash, so that the path of a run that has moved cannot lead to another base.
   std::string folder;
@@ -24,6 +24,9 @@ struct OwnBase {
 
   /// Makes the adapter among the `companions` name this base, once it lies in `adapter`.
   void name_in(SmallFiles& companions, const Path& adapter) const;
+  /// The same for an adapter that is written without it. It names the source, unless PEFT would
+  /// then compute with other weights.
+  void name_as_absent_in(SmallFiles& companions, const Path& adapter) const;
 };
 
 }  // namespace lockstep

@@ -64,6 +64,12 @@ ExportOrder scratch_order(const ScratchFolder& adapter, const Path& checkpoint) 
           .holder_of_base = checkpoint / "../../model"};
 }
 
+void name_own_base(const OwnBase& own, const ExportOrder& order, SmallFiles& companions) {
+  if (!order.includes_base && !order.holder_of_base)
+    return own.name_as_absent_in(companions, order.folder);
+  own.name_in(companions, order.holder_of_base.value_or(order.folder));
+}
+
 /// These two return the type that they wrote.
 DType export_checkpoint(const Path& checkpoint, const ExportOrder& order,
                         const std::string& base_model = "") {
@@ -78,7 +84,7 @@ DType export_checkpoint(const Path& checkpoint, const ExportOrder& order,
   declare_dtype(companions, dtype);
   const std::optional<OwnBase> own = OwnBase::among(companions);
   if (own) {
-    own->name_in(companions, order.holder_of_base.value_or(order.folder));
+    name_own_base(*own, order, companions);
   } else if (!base_model.empty()) {
     ExportForm form = ExportForm::among(companions);
     if (form.carried.empty()) throw InputError("--model needs --merge");
@@ -129,7 +135,7 @@ DType export_folder(const Path& source, const ExportOrder& order, const std::str
   if (is_adapter) {
     companions[adapter_config_name] = read_bytes(source / adapter_config_name);
     declare_quantization(companions, field_of(read_json_object(config), "quantization_config"));
-    if (own) own->name_in(companions, order.folder);
+    if (own) name_own_base(*own, order, companions);
   }
 
   const Path identity = source / "../identity.json";

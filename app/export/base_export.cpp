@@ -11,6 +11,7 @@
 #include "app/export/adapter_inputs.hpp"
 #include "app/export/companions.hpp"
 #include "app/inputs/base_matrices.hpp"
+#include "app/inputs/model_source.hpp"
 #include "app/terminal/console.hpp"
 #include "io/checkpoint/manifest.hpp"
 #include "io/weights/exported_config.hpp"
@@ -44,6 +45,17 @@ std::set<std::string> unquantized_modules(const Model& model) {
   return modules;
 }
 
+/// transformers takes a head's outputs and their names from the base's config, not the adapter's.
+bool source_has_labels(const Inputs& inputs) {
+  Json source = read_json_object(inputs.model_folder / "config.json");
+  source["architectures"] = inputs.config.at("architectures");
+  const std::vector<std::string> theirs = classifier_labels(source);
+  const auto is_alike = [&](const std::string& own, const std::string& other) {
+    return own == other || "LABEL_" + own == other || inputs.recipe.task == Task::reward;
+  };
+  return std::ranges::equal(classifier_labels(inputs.config), theirs, is_alike);
+}
+
 }  // namespace
 
 bool needs_own_base(const Inputs& inputs) {
@@ -52,9 +64,7 @@ bool needs_own_base(const Inputs& inputs) {
   // An adapter that trains on must outlive the folder of the earlier one.
   if (base_in_use(inputs)) return true;
   if (recipe.quantizes == true && bitsandbytes_settings(inputs.config).is_null()) return true;
-  // transformers would give a reward model the two outputs of its base's config.
-  return recipe.task == Task::reward &&
-         field_of(read_json_object(inputs.model_folder / "config.json"), "id2label").size() != 1;
+  return has_classifier_head(recipe.task) && !source_has_labels(inputs);
 }
 
 OwnBase own_base_of(const Inputs& inputs, const std::string& revision) {
@@ -141,7 +151,7 @@ bool BaseExport::write_next() {
   if (++written_ < contents_.tensors.size()) return true;
   files_.publish();
   const bool has_nf4 = std::ranges::any_of(contents_.tensors, suits_bitsandbytes);
-  const char* plain = inputs_.recipe.quantizes == true ? "of decoded weights" : "with one output";
+  const char* plain = inputs_.recipe.quantizes == true ? "of decoded weights" : "that names its outputs";
   say(fmt::format("the adapter comes with its base: {:.0f} MiB {}",
                   std::ceil(static_cast<double>(contents_.bytes()) / (1 << 20)),
                   has_nf4 ? "in NF4, which PEFT loads with bitsandbytes" : plain));

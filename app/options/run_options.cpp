@@ -85,7 +85,7 @@ void RunOptions::declare(OptionList& list) {
            "Of the final weights (a type that keeps what was learned)")
       .also_for(Command::export_model);
   list.add("export-base", exports_base, choice<bool>({{"auto", true}, {"never", false}}),
-           "Write the quantised base beside an adapter, where PEFT needs it")
+           "Write a base beside an adapter, where PEFT needs it")
       .by_default("auto")
       .also_for(Command::export_model);
   list.add("check-every", check_every, steps,

@@ -48,7 +48,8 @@ void FinalModel::write(Run& run, const std::function<void()>& between_groups) co
   run.on_leader([&] {
     SmallFiles files = companions;
     const std::optional<OwnBase> own = OwnBase::among(files);
-    if (own) own->name_in(files, run.folder().model_folder());
+    if (own && base) own->name_in(files, run.folder().model_folder());
+    if (own && !base) own->name_as_absent_in(files, run.folder().model_folder());
     // Its files have been open since the start, so it does not matter if they have moved.
     const std::optional<SafetensorsReader>& source = job.inputs().checkpoint;
     model.emplace(run.folder().model_folder(), trained_tensors(job.inputs().model.tensors), dtype,

@@ -1,4 +1,4 @@
-"""The adapter of a run that quantised its base at load, in loaders that are given no option."""
+"""Adapters that come with their base, in loaders that are given no option."""
 
 import json
 import math
@@ -22,7 +22,7 @@ from test_live import lockstep, write_lines
 pytestmark = pytest.mark.filterwarnings("ignore:fan_in_fan_out")
 
 ROWS = test_adapters.ROWS[:4]
-QLORA = ["--quantize=nf4", "--lora-rank=2", "--lr=0.02", "--steps=3", "--threads=1"]
+LORA = ["--lora-rank=2", "--lr=0.02", "--steps=3", "--threads=1"]
 LANGUAGE_MODELS = [
     name
     for name, (folder, labels, targets) in family_fixtures.CASES.items()
@@ -76,10 +76,10 @@ def source_of(family, folder, dtype=torch.bfloat16, **changes):
     return folder / "source"
 
 
-def logged_loss(source, run, *options, rows=ROWS):
+def logged_loss(source, run, *options, rows=ROWS, storage="nf4"):
     data = write_lines(run.with_name("data.jsonl"), rows)
     files = ["--model", source, "--data", data, "--eval-data", data, "--out", run]
-    lockstep(1, "train", *files, *QLORA, *options)
+    lockstep(1, "train", *files, f"--quantize={storage}", *LORA, *options)
     return json.loads((run / "eval.jsonl").read_text())["loss"]
 
 
@@ -144,17 +144,23 @@ CLASSIFIED = {
     "bert": transformers.AutoModelForPreTraining,
     "bert-without-pooler": transformers.AutoModelForMaskedLM,
     "bert-with-labels": transformers.AutoModelForSequenceClassification,
+    "bert-with-other-labels": transformers.AutoModelForSequenceClassification,
 }
 
 
+@pytest.mark.parametrize("storage", ["nf4", "none"])
 @pytest.mark.parametrize("kind", CLASSIFIED)
-def test_a_classifier_has_its_labels(kind, tmp_path):
-    labels = {"id2label": dict(enumerate("zxy"))} if kind.endswith("labels") else {}
-    config = wide_config(kind.split("-")[0], **labels)
+def test_a_classifier_has_its_labels(kind, storage, tmp_path):
+    names = "abc" if "other" in kind else "zxy"
+    labels = {"id2label": dict(enumerate(names)), "label2id": {n: names.index(n) for n in names}}
+    config = wide_config(kind.split("-")[0], **labels if kind.endswith("labels") else {})
     torch.manual_seed(0)
     CLASSIFIED[kind].from_config(config).save_pretrained(tmp_path / "source")
     run = tmp_path / "run"
-    logged = logged_loss(tmp_path / "source", run, "--task=classify", rows=RECORDS)
+    options = ["--task=classify", "--labels=x,y,z"] if "other" in kind else ["--task=classify"]
+    logged = logged_loss(tmp_path / "source", run, *options, rows=RECORDS, storage=storage)
+    has_labels = kind == "bert-with-labels" and storage == "none"
+    assert any((run / "model").glob("base-*")) != has_labels
     lockstep(1, "export", run, "--out", tmp_path / "export")
     for adapter in (run / "model", tmp_path / "export"):
         for loader in CLASSIFIER_LOADERS:

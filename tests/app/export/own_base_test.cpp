@@ -1,4 +1,4 @@
-// The base that is exported with the adapter of a run that quantised its model at load.
+// The base that is exported with an adapter whose source is not quantised, or lacks its labels.
 #include "tests/support/resumable.hpp"
 
 namespace lockstep::test {
@@ -122,6 +122,30 @@ TEST_F(OwnBaseRun, ThatWasLeftOutComesLaterFromTheSameWeightsOnly) {
   EXPECT_TRUE(exists(named_base(scratch / "later") / "model.safetensors"));
   remove_all(scratch / "later");
   succeed(1, merge + Words{"--quantize=nf4"});
+}
+
+TEST_F(OwnBaseRun, OfAClassifierIsThereOnlyForLabelsThatTheSourceLacks) {
+  const Path source = make_source("llama", "source");
+  const auto classify = [&](const std::string& name, const Json& first, const Json& second,
+                            const Words& options = {}) {
+    const Path data = scratch.write(
+        name + ".jsonl", Json{{"input_ids", {5, 6}}, {"label", first}}.dump() + "\n" +
+                             Json{{"input_ids", {7, 8}}, {"label", second}}.dump() + "\n");
+    succeed(1, Words{"train", "--task=classify", "--model", source, "--data", data, "--steps=1",
+                     "--lora-rank=2", "--out", scratch / name} +
+                   options);
+    return scratch / name / "model";
+  };
+  EXPECT_EQ(named_base(classify("numbered", 0, 1)), source);
+  const Path named = classify("named", "no", "yes");
+  EXPECT_EQ(read_json_object(named_base(named) / "config.json")["id2label"]["1"], "yes");
+
+  const Path alone = classify("alone", "no", "yes", {"--export-base=never"});
+  EXPECT_EQ(named_base(alone), source);
+  succeed(1, {"export", named, "--export-base=never", "--out", scratch / "without"});
+  EXPECT_EQ(named_base(scratch / "without"), source);
+  succeed(1, {"export", scratch / "alone", "--out", scratch / "later"});
+  EXPECT_TRUE(files_of_base(scratch / "later") == files_of_base(named));
 }
 
 TEST_F(OwnBaseRun, ThatCannotBeWrittenDoesNotCostTheAdapter) {
