@@ -44,6 +44,6 @@ def grpo(bench: Bench) -> Contenders:
     recipe = bench.training(bench.inputs.chat_model, data, PROMPTS, steps)
     recipe |= {"task": "grpo", "lr": 1e-6, "group_size": GROUP_SIZE}
     recipe["max_new_tokens"] = bench.inputs.length(64)
-    both = beside_trl(bench, recipe, ours=GROUP_SIZE, theirs=GROUP_SIZE)
+    both = beside_trl(bench, recipe, ours=PROMPTS * GROUP_SIZE, theirs=GROUP_SIZE)
     both["lockstep"] = both["lockstep"].given(reward_command=PEERS / "length_reward.py")
     return {name: replace(contender, tolerance=None) for name, contender in both.items()}
