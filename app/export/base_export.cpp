@@ -151,7 +151,7 @@ bool BaseExport::write_next() {
   if (++written_ < contents_.tensors.size()) return true;
   files_.publish();
   const bool has_nf4 = std::ranges::any_of(contents_.tensors, suits_bitsandbytes);
-  const char* plain = inputs_.recipe.quantizes == true ? "of decoded weights" : "that names its outputs";
+  const char* plain = inputs_.recipe.quantizes == true ? "of decoded weights" : "with the labels";
   say(fmt::format("the adapter comes with its base: {:.0f} MiB {}",
                   std::ceil(static_cast<double>(contents_.bytes()) / (1 << 20)),
                   has_nf4 ? "in NF4, which PEFT loads with bitsandbytes" : plain));
