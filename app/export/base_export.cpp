@@ -64,12 +64,13 @@ bool needs_own_base(const Inputs& inputs) {
   // An adapter that trains on must outlive the folder of the earlier one.
   if (base_in_use(inputs)) return true;
   if (recipe.quantizes == true && bitsandbytes_settings(inputs.config).is_null()) return true;
-  return has_classifier_head(recipe.task) && !source_has_labels(inputs);
+  return has_classifier_head(recipe.task) && (!source_has_labels(inputs) || scores_padding(inputs));
 }
 
 OwnBase own_base_of(const Inputs& inputs, const std::string& revision) {
   const std::string fingerprint = fingerprint_of_matrices(inputs);
-  const std::string all = fingerprint + inputs.config.dump() + name_of(inputs.recipe.precision);
+  const std::string all =
+      fingerprint + config_without_adapter(inputs).dump() + name_of(inputs.recipe.precision);
   const std::string folder = "base-" + in_hex(checksum_of(all)).substr(0, 8);
   const std::string precision = torch_name(inputs.recipe.precision);
   if (const std::optional<OwnBase> earlier = base_in_use(inputs))
@@ -161,10 +162,16 @@ bool BaseExport::write_next() {
 void export_own_base(const Path& adapter, const std::string& base_model, const Path& folder,
                      Index file_bytes) {
   Inputs inputs = inputs_of_adapter(adapter, base_model, "");
+  const OwnBase own = OwnBase::of(adapter).value();
+  if (fingerprint_of_matrices(inputs) != own.fingerprint) {
+    throw InputError(fmt::format(
+        "{} has other weights than the adapter was trained on. Give that model as --model",
+        inputs.model_folder.string()));
+  }
   // The base gets nothing that was trained, unless only the adapter has its tables.
   const LoraSettings& lora = inputs.recipe.lora;
   if (!lora.embedding.is_whole && !lora.head.is_whole) inputs.adapter.reset();
-  const DType precision = type_named_by_torch(OwnBase::of(adapter).value().precision);
+  const DType precision = type_named_by_torch(own.precision);
   const BaseContents contents = BaseContents::of(inputs, precision);
   for (BaseExport base(inputs, contents, folder, file_bytes); base.write_next();) {
   }

@@ -24,13 +24,10 @@ void describe_text(const TextEncoder& encoder, TokenizerUse use, const Model& mo
   name_end_tokens(files, ends);
 }
 
-/// Whether transformers would score another token of some rows than the run did.
-bool scores_padding(const Inputs& inputs) {
-  if (!inputs.model.classifies_by_last_token || inputs.recipe.skips_padding) return false;
-  const Json padding = field_of(text_part_of(inputs.config), "pad_token_id");
-  return std::ranges::any_of(sample_of(inputs.data), [&](const Example& example) {
-    return !example.ids.empty() && padding == example.ids.back();
-  });
+Json trained_config(const Inputs& inputs) {
+  Json config = inputs.config;
+  if (scores_padding(inputs)) text_part_of(config)["pad_token_id"] = nullptr;
+  return config;
 }
 
 SmallFiles model_files(const Inputs& inputs, Json config, DType dtype) {
@@ -71,11 +68,17 @@ void describe_quantized_base(const Inputs& inputs, SmallFiles& files) {
 
 }  // namespace
 
+bool scores_padding(const Inputs& inputs) {
+  if (!inputs.model.classifies_by_last_token || inputs.recipe.skips_padding) return false;
+  const Json padding = field_of(text_part_of(inputs.config), "pad_token_id");
+  return std::ranges::any_of(sample_of(inputs.data), [&](const Example& example) {
+    return !example.ids.empty() && padding == example.ids.back();
+  });
+}
+
 SmallFiles companions_of(const Inputs& inputs, DType dtype) {
   const Recipe& recipe = inputs.recipe;
-  Json config = inputs.config;
-  if (scores_padding(inputs)) text_part_of(config)["pad_token_id"] = nullptr;
-  SmallFiles files = model_files(inputs, config, dtype);
+  SmallFiles files = model_files(inputs, trained_config(inputs), dtype);
   if (recipe.lora.rank > 0) {
     if (recipe.quantizes == true) describe_quantized_base(inputs, files);
     if (needs_own_base(inputs)) own_base_of(inputs, commit_of(inputs)).add_to(files);
@@ -92,7 +95,7 @@ SmallFiles companions_of(const Inputs& inputs, DType dtype) {
 
 Json config_without_adapter(const Inputs& inputs) {
   const Model& model = inputs.model;
-  Json config = inputs.config;
+  Json config = trained_config(inputs);
   if (model.head_table >= 0) {
     config["tie_word_embeddings"] = model.head_table == model.embedding_table;
     text_part_of(config)["tie_word_embeddings"] = model.head_table == model.embedding_table;
@@ -102,15 +105,7 @@ Json config_without_adapter(const Inputs& inputs) {
 
 SmallFiles merged_companions(const Inputs& inputs, DType dtype) {
   const Model& model = inputs.model;
-  Json config = config_without_adapter(inputs);
-  const Path trained_config = Path(inputs.recipe.adapter) / base_config_name;
-  if (model.classifies_by_last_token && is_present(trained_config)) {
-    const Json whole = read_json_object(trained_config);
-    const Json& trained = text_part_of(whole);
-    if (trained.contains("pad_token_id"))
-      text_part_of(config)["pad_token_id"] = trained["pad_token_id"];
-  }
-  SmallFiles files = model_files(inputs, config, dtype);
+  SmallFiles files = model_files(inputs, config_without_adapter(inputs), dtype);
   add_export_form(inputs, files);
   const std::vector<Token> ends = declared_end_tokens(inputs.recipe.adapter);
   if (model.head_table >= 0) name_end_tokens(files, ends);

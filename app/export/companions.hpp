@@ -7,6 +7,9 @@
 /// The files beside exported weights, which must describe the model as it was trained.
 namespace lockstep {
 
+/// Whether transformers would score another token of some rows than the run did.
+bool scores_padding(const Inputs& inputs);
+
 /// What a run's checkpoints hold besides its state, and so all that an export needs besides that.
 SmallFiles companions_of(const Inputs& inputs, DType dtype);
 

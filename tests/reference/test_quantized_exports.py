@@ -169,6 +169,24 @@ def test_a_classifier_has_its_labels(kind, storage, tmp_path):
         assert own_loss(adapter, tmp_path) == logged
 
 
+@pytest.mark.parametrize("storage", ["nf4", "none"])
+@pytest.mark.parametrize("has_labels", [False, True])
+def test_a_classifier_scores_the_padding_that_it_was_trained_on(has_labels, storage, tmp_path):
+    labels = {"id2label": dict(enumerate("xyz")), "label2id": {"x": 0, "y": 1, "z": 2}}
+    config = wide_config("llama", pad_token_id=2, **labels if has_labels else {})
+    torch.manual_seed(0)
+    kind = CLASSIFIED["bert-with-labels" if has_labels else "llama"]
+    kind.from_config(config).save_pretrained(tmp_path / "source")
+    records = [row | {"input_ids": [*row["input_ids"], 2]} for row in RECORDS]
+    run, options = tmp_path / "run", ["--task=classify", "--scored-token=last"]
+    logged = logged_loss(tmp_path / "source", run, *options, rows=records, storage=storage)
+    source = ["--model", tmp_path / "source"]
+    lockstep(1, "export", run, *source, "--out", tmp_path / "export")
+    lockstep(1, "export", run, *source, "--merge", "--out", tmp_path / "merged")
+    for folder in (run / "model", tmp_path / "export", tmp_path / "merged"):
+        assert test_exports.classified(folder, records)["loss"] == pytest.approx(logged, abs=1e-5)
+
+
 def test_added_tokens_have_their_rows(tmp_path):
     source = test_exports.write_base(tmp_path / "source", "qwen2", torch.bfloat16)
     tokens = len(transformers.AutoTokenizer.from_pretrained(source))

@@ -146,6 +146,11 @@ TEST_F(OwnBaseRun, OfAClassifierIsThereOnlyForLabelsThatTheSourceLacks) {
   EXPECT_EQ(named_base(scratch / "without"), source);
   succeed(1, {"export", scratch / "alone", "--out", scratch / "later"});
   EXPECT_TRUE(files_of_base(scratch / "later") == files_of_base(named));
+
+  const Path other = make_source("llama", "other", {}, {"--seed=5"});
+  const Words from_other{"export", named, "--model", other, "--out", scratch / "wrong"};
+  EXPECT_THAT(error_of(run(program() + from_other), 2), HasSubstr("has other weights"));
+  EXPECT_FALSE(exists(scratch / "wrong"));
 }
 
 TEST_F(OwnBaseRun, ThatCannotBeWrittenDoesNotCostTheAdapter) {
