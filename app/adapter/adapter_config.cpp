@@ -223,6 +223,7 @@ AdapterConfig AdapterConfig::read(const Path& folder) {
   });
   locate_own_base(folder, config);
   const AdapterWeights weights(folder);
+  if (config.task == Task::classify && weights.classifier_rows() == 1) config.task = Task::reward;
   std::vector<std::string> modules = weights.modules();
   std::erase_if(modules, [](const std::string& module) {
     return module.ends_with(".experts") || module.ends_with(".experts.base_layer");

@@ -188,6 +188,10 @@ def test_transformers_scores_as_a_new_reward_model_does_in_grpo(lora, train, tmp
     kinds = [transformers.AutoModelForSequenceClassification]
     kinds += [peft.AutoPeftModelForSequenceClassification] if lora else []
     models = [kind.from_pretrained(judge) for kind in kinds]
+    exports = [[tmp_path / "judge"], [judge], *[[tmp_path / "judge", "--merge"]] * len(lora)]
+    for number, words in enumerate(exports):
+        lockstep(1, "export", *words, "--out", tmp_path / f"export-{number}")
+        models.append(kinds[0].from_pretrained(tmp_path / f"export-{number}"))
     tokenizer = transformers.AutoTokenizer.from_pretrained(judge)
     for sample in read_samples(tmp_path / "run", 1):
         chat = PROMPTS[sample["group"] - 1]["prompt"] + turn("assistant", sample["answer"])
