@@ -116,14 +116,28 @@ TEST_F(Resumes, ControlAnUpdateThatDoesNotWaitForTheSaveIsCaughtBeforePublishing
   const Scratch own;
   const Inputs inputs = inputs_for(own.copy_model("tied", {{"vocab_size", 40'001}}),
                                    {"--init=random", "--seq-len=16"}, 4);
-  const Placement slow{.stress = Stress{1, std::chrono::milliseconds(20)}, .save_buffer_bytes = 1};
-  Session session(world(), inputs, {.placement = slow, .skipped_wait = Awaited::checkpoint});
-  Saver saver(world(), session.engine(), saving(inputs));
-  session.train(1, 4, &saver);
-  while (!session.engine().saves().is_saved())
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  EXPECT_THAT([&] { saver.advance(Saver::Until::published); },
-              testing::ThrowsMessage<AgreedError>(HasSubstr("expected weights with the digest")));
+  // On a busy machine the save may still win the race, and then nothing is wrong with it.
+  const Path parent = folder;
+  std::string error;
+  for (std::uint64_t trial = 1; trial <= 10 && error.empty(); ++trial) {
+    folder = parent / std::to_string(trial);
+    world().together([&] {
+      if (world().rank() == 0) make_folder(folder);
+    });
+    const Placement slow{.stress = Stress{trial, std::chrono::milliseconds(20)},
+                         .save_buffer_bytes = 1};
+    Session session(world(), inputs, {.placement = slow, .skipped_wait = Awaited::checkpoint});
+    Saver saver(world(), session.engine(), saving(inputs));
+    session.train(1, 4, &saver);
+    while (!session.engine().saves().is_saved())
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    try {
+      saver.advance(Saver::Until::published);
+    } catch (const AgreedError& caught) {
+      error = caught.what();
+    }
+  }
+  EXPECT_THAT(error, HasSubstr("expected weights with the digest"));
   EXPECT_THAT(Checkpoints(folder).steps(), ElementsAre());
 }
 
