@@ -93,9 +93,6 @@ struct Model {
   SharedPrefixes shared_prefixes(const MicroBatch& batch) const;
   /// Of training on it.
   double operations_of(const MicroBatch& batch) const;
-  /// Copies a micro-batch into `memory`, which needs `staging_bytes`, and derives its positions.
-  DeviceBatch stage(const Compute& compute, const MicroBatch& batch, Carver memory) const;
-  Index staging_bytes(BatchSize size) const;
 };
 
 /// How a block's experts are cut into units, which changes no result.

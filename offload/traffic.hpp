@@ -12,6 +12,7 @@ struct Traffic {
   Index disk_written = 0;
   Index sent = 0;              ///< To other ranks.
   Index sent_to_replicas = 0;  ///< The part of that which leaves the shard group.
+  Index sent_in_row = 0;       ///< The part that passes between chunks and heads.
   Index within_device = 0;     ///< Read plus written there by copies, fills and narrowing.
   /// Counts. They are of the collectives on weights and gradients, and of the messages that a ring
   /// or a direct exchange sends for them, however the library cuts those.
@@ -39,6 +40,7 @@ struct Traffic {
     disk_written += other.disk_written * times;
     sent += other.sent * times;
     sent_to_replicas += other.sent_to_replicas * times;
+    sent_in_row += other.sent_in_row * times;
     within_device += other.within_device * times;
     collectives += other.collectives * times;
     messages += other.messages * times;

@@ -54,7 +54,7 @@ add_library(device_tests OBJECT
   support/baseline.cpp support/families.cpp support/runtime.cpp support/session.cpp
   invariance/experts_test.cpp invariance/families_test.cpp
   invariance/held_terms_test.cpp invariance/layouts_test.cpp
-  invariance/post_training_test.cpp invariance/sampler_test.cpp
+  invariance/post_training_test.cpp invariance/row_ranks_test.cpp invariance/sampler_test.cpp
   invariance/shared_prefixes_test.cpp
   invariance/resumes_test.cpp invariance/state_test.cpp invariance/tiers_test.cpp
   model/exact_kernels_test.cpp model/kernel_twins_test.cpp model/mixed_blocks_test.cpp
@@ -108,13 +108,14 @@ set(reference "*Reference*")
 set(four_ranks "FourRanks*")
 set(families "*FamilyLayouts*")
 set(post_training "*PostTraining*")
+set(row_ranks "RowRanks.*:*/RowRanksOfFamily.*")
 set(tiers "*Tiers*")
 set(resumes "Resumes.*")
 set(checkpoints "Resume.*:Damaged*:Stops.*:Interruptions.*:Saving*:Epochs.*:*NarrowResume.*:ChangedInputs.*:Earlier*")
 set(faults "Faults.*:Verify.*:Watch.*")
 
 lockstep_test(unit ${library}
-  --gtest_filter=-${invariance}:${tiers}:${resumes}:${reference}:${four_ranks}:${families}:*/PostTrainingLayouts.*)
+  --gtest_filter=-${invariance}:${tiers}:${resumes}:${reference}:${four_ranks}:${families}:${row_ranks}:*/PostTrainingLayouts.*)
 lockstep_test(reference ${library} --gtest_filter=${reference})
 # The same kernels as a processor without AVX-512 runs them.
 lockstep_test(avx2 env ONEDNN_MAX_CPU_ISA=AVX2 ${MPIEXEC_EXECUTABLE} -n 2 ${library}
@@ -129,6 +130,7 @@ foreach(ranks RANGE 1 4)
     ${MPIEXEC_EXECUTABLE} -n ${ranks} ${library} --gtest_filter=${tiers}-${four_ranks})
 endforeach()
 lockstep_test(invariance.families ${MPIEXEC_EXECUTABLE} -n 3 ${library} --gtest_filter=${families})
+lockstep_test(invariance.row-ranks ${MPIEXEC_EXECUTABLE} -n 5 ${library} --gtest_filter=${row_ranks})
 lockstep_test(invariance.post-training
   ${MPIEXEC_EXECUTABLE} -n 3 ${library} --gtest_filter=*/PostTrainingLayouts.*)
 lockstep_test(invariance.post-training-runs $<TARGET_FILE:program_tests> --gtest_filter=${post_training})

@@ -16,16 +16,18 @@ struct BadValue {
 std::optional<BadValue> find_bad_value(const Communicator& world, Engine& engine,
                                        std::span<const MicroBatch> step,
                                        std::span<const MicroBatch> batches, double loss_scale) {
-  for (Index first = 0; first < std::ssize(batches); first += world.size()) {
-    const Index own = first + world.rank();
+  const int groups = world.size() / engine.placement().row_ranks;
+  for (Index first = 0; first < std::ssize(batches); first += groups) {
+    const Index own = first + engine.row_group();
     const std::vector<Reading> readings =
         engine.probe(step, own < std::ssize(batches) ? &batches[own] : nullptr, loss_scale, false);
     const auto bad = std::ranges::find(readings, false, &Reading::is_sound);
-    const auto finder =
-        static_cast<int>(world.lowest(bad == readings.end() ? world.size() : world.rank()));
-    if (finder == world.size()) continue;
+    const bool is_bad = bad != readings.end();
+    const Index number = world.lowest(is_bad ? own : std::ssize(batches));
+    if (number == std::ssize(batches)) continue;
+    const auto finder = static_cast<int>(world.lowest(own == number ? world.rank() : world.size()));
     const bool has_found = finder == world.rank();
-    return BadValue{first + finder, world.broadcast(has_found ? bad->what : "", finder),
+    return BadValue{number, world.broadcast(has_found ? bad->what : "", finder),
                     world.any(has_found && bad->is_weight)};
   }
   return std::nullopt;

@@ -220,7 +220,8 @@ void Job::make_plan() {
 std::string Job::start_engine(const Communicator& participants) {
   const RunPlan& plan = plan_.value();
   const Topology& topology = topology_.emplace(
-      Topology::create(participants, plan.placement().shard_size, plan.placement().expert_ranks));
+      Topology::create(participants, plan.placement().shard_size, plan.placement().expert_ranks,
+                       plan.placement().row_ranks));
   collectives_ = make_collectives(topology, binding_.nccl_obstacle.has_value());
   const Kernels* kernels = participants.make_together([] { return &tuned_kernels(); });
   const Machine machine{device_->space(),

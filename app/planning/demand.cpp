@@ -114,6 +114,7 @@ Demand Demand::of(const Recipe& recipe, const Model& model, bool trains, const L
                 layout.has_gpu ? BackEnd::gpu : BackEnd::cpu};
   work.ranked_tokens = counts.ranked_tokens;
   work.most_micro_batches = counts.most;
+  work.chunk_tokens = recipe.chunk_tokens;
   return {work,
           counts.planned,
           data_bytes,

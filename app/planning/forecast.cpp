@@ -32,7 +32,7 @@ MeanStep mean_of_first_steps(const RunPlan& plan, const Recipe& recipe, const Da
     const std::vector<MicroBatch> batches =
         data.micro_batches(order.rows_of(++steps), recipe.training_limit());
     PassLoad busiest;
-    for (const std::vector<Index>& hand : deal(batches, plan.ranks())) {
+    for (const std::vector<Index>& hand : deal(batches, plan.row_groups())) {
       PassLoad load;
       for (const Index number : hand) load.add(PassLoad::of(model, batches[number]));
       if (operations(load) > operations(busiest)) busiest = load;
@@ -72,7 +72,7 @@ Forecast::Forecast(const RunPlan& plan, const Recipe& recipe, const Dataset* dat
     step_tokens_ = mean.tokens;
     pass = {};
     pass.add(mean.busiest_rank,
-             1 / static_cast<double>(ceil_div(demand.micro_batches, plan.ranks())));
+             1 / static_cast<double>(ceil_div(demand.micro_batches, plan.row_groups())));
   }
   if (!resources_.has_gpu && Device::shares_host_memory()) {
     try {

@@ -54,6 +54,11 @@ void declare_expert_ranks(OptionList& list, LayoutRequest& request) {
       .by_default("1");
 }
 
+void declare_row_ranks(OptionList& list, LayoutRequest& request) {
+  list.add("row-ranks", request.row_ranks, value_types::whole(1, Layout::most_ranks),
+           "Ranks that share the chunks of each micro-batch; it needs --chunk-tokens");
+}
+
 void declare_gathering(OptionList& list, LayoutRequest& request) {
   list.add("gather-once", request.gathers_once, value_types::boolean(),
            "Generate with a whole copy of sharded or offloaded weights (if steps sample, and it "
@@ -68,6 +73,8 @@ void require_possible_shards(const Options& options, const LayoutRequest& reques
     options.reject("shard-size", fmt::format("a divisor of the {} ranks", ranks));
   if (ranks % request.expert_ranks != 0)
     options.reject("expert-ranks", fmt::format("a divisor of the number of ranks, {}", ranks));
+  if (ranks % request.row_ranks.value_or(1) != 0)
+    options.reject("row-ranks", fmt::format("a divisor of the number of ranks, {}", ranks));
   if (request.zero == 0 && shard_size > 1)
     options.reject("shard-size", "1, since --zero 0 shards nothing");
 }
@@ -93,6 +100,7 @@ void Layout::declare(OptionList& list) {
            "Run on GPUs or CPUs of several kinds; bits then follow the layout");
   declare_placement(list, request);
   declare_expert_ranks(list, request);
+  declare_row_ranks(list, request);
   declare_gathering(list, request);
   list.add("offload-dir", offload_folder, text("DIR"),
            "Node-local scratch for disk ($TMPDIR or /tmp)");
@@ -154,6 +162,7 @@ Settings settings_of(LayoutRequest request) {
   OptionList list;
   declare_placement(list, request);
   if (request.expert_ranks > 1) declare_expert_ranks(list, request);
+  if (request.row_ranks) declare_row_ranks(list, request);
   if (request.gathers_once) declare_gathering(list, request);
   Settings settings;
   for (const Option& option : list) settings.emplace_back(option.name, option.yaml());
@@ -168,6 +177,7 @@ Settings settings_of(const Placement& placement) {
   request.expert_ranks = placement.expert_ranks;
   request.compact_gradients = placement.compact_gradients;
   request.compact_weights = placement.compact_weights;
+  if (placement.row_ranks > 1) request.row_ranks = placement.row_ranks;
   if (placement.gathers_once) request.gathers_once = true;
   return settings_of(request);
 }

@@ -4,6 +4,8 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <bit>
+#include <set>
 
 namespace lockstep {
 namespace {
@@ -22,10 +24,27 @@ const char* room_on(Tier tier) {
   return tier == Tier::device ? "device memory" : "host memory";
 }
 
+/// The largest power of two that is at most `most`, and that a processor gains from. Smaller chunks
+/// spend more on converting their gradients to integers.
+Index usual_chunk_tokens(const Layout& layout, Index most) {
+  const Index enough = layout.has_gpu ? 16'384 : 2048;
+  return static_cast<Index>(
+      std::bit_floor(static_cast<std::uint64_t>(std::clamp<Index>(most, 1, enough))));
+}
+
 std::string with_underscores(std::string name) {
   std::ranges::replace_if(
       name, [](char letter) { return letter == '-' || letter == ' '; }, '_');
   return name;
+}
+
+const LayoutRequest& checked_request(const Demand& demand, const Layout& layout) {
+  const int row_ranks = layout.request.row_ranks.value_or(1);
+  if (row_ranks == 1 || demand.work.chunk_tokens > 0) return layout.request;
+  throw InputError(fmt::format(
+      "--row-ranks {} needs --chunk-tokens in the recipe, since ranks share a micro-batch by its "
+      "chunks; try --chunk-tokens {}",
+      row_ranks, usual_chunk_tokens(layout, demand.work.largest.tokens / row_ranks)));
 }
 
 }  // namespace
@@ -35,7 +54,7 @@ RunPlan::RunPlan(const Demand& demand, const Layout& layout, const Site& site)
       layout_(layout),
       site_(site),
       planner_(demand.work, demand.micro_batches, site.resources, demand.mean_pass),
-      plan_(planner_.choose(layout.request)) {
+      plan_(planner_.choose(checked_request(demand, layout))) {
   if (!layout.request.gathers_once) plan_ = planner_.with_room_to_sample(plan_);
   // A GPU's step is over long before the disk has taken the state.
   if (layout.has_gpu && layout.saves_regularly && !layout.request.save_buffer_bytes) {
@@ -77,6 +96,7 @@ std::vector<std::string> RunPlan::remedies() const {
     const Plan plan = Planner(demand_.work, demand_.micro_batches, roomier).choose(layout_.request);
     if (plan.fits()) all.push_back(way_to(planner_.assess(plan.placement)));
   }
+  if (const std::optional<std::string> way = way_with_chunks()) all.push_back(*way);
   if (const std::optional<int> ranks = ranks_that_fit()) {
     all.push_back(fmt::format("{} ranks that each have as much", *ranks));
   }
@@ -94,13 +114,14 @@ std::vector<std::string> RunPlan::remedies() const {
 }
 
 std::string RunPlan::way_to(const Plan& plan) const {
-  const Settings requested = settings_of(layout_.request);
-  const Settings needed = settings_of(plan.placement);
+  Settings needed = settings_of(plan.placement);
+  if (plan.placement.row_ranks == 1) needed.emplace_back("row-ranks", "1");
   Settings changes;
-  for (std::size_t i = 0; i < requested.size(); ++i) {
-    const bool is_moot = needed[i].first == "compact-weights" && demand_.work.dtype == DType::fp32;
-    if (!requested[i].second.empty() && requested[i] != needed[i] && !is_moot)
-      changes.push_back(needed[i]);
+  for (const auto& [name, value] : settings_of(layout_.request)) {
+    const auto other = std::ranges::find(needed, name, &Settings::value_type::first);
+    const bool is_moot = name == "compact-weights" && demand_.work.dtype == DType::fp32;
+    if (!value.empty() && other != needed.end() && other->second != value && !is_moot)
+      changes.push_back(*other);
   }
   std::vector<std::string> steps;
   if (!changes.empty()) steps.push_back(as_typed(changes));
@@ -120,6 +141,29 @@ std::string RunPlan::way_to(const Plan& plan) const {
                           in_units(plan.needs[Tier::disk])));
   }
   return fmt::format("{}", fmt::join(steps, " and "));
+}
+
+std::optional<std::string> RunPlan::way_with_chunks() const {
+  constexpr Index fewest_tokens = 64;
+  const Workload& work = demand_.work;
+  const Index now = Chunking{work.chunk_tokens}.largest_chunk(work.largest).tokens;
+  if (!work.trains() && work.cache_sequences > 0) return std::nullopt;
+  LayoutRequest request = layout_.request;
+  request.wave = request.wave.value_or(1);
+  // Scratch space comes second, since a node may have none.
+  for (const bool has_disk : std::set{request.has_disk, true}) {
+    request.has_disk = has_disk;
+    Workload cut = work;
+    for (cut.chunk_tokens = usual_chunk_tokens(layout_, now - 1); cut.chunk_tokens >= fewest_tokens;
+         cut.chunk_tokens /= 2) {
+      const Plan plan = Planner(cut, demand_.micro_batches, site_.resources).choose(request);
+      if (!plan.fits()) continue;
+      const std::string rest = way_to(plan);
+      return fmt::format("--chunk-tokens {} in a new recipe{}{}", cut.chunk_tokens,
+                         rest.empty() ? "" : " and ", rest);
+    }
+  }
+  return std::nullopt;
 }
 
 std::optional<int> RunPlan::ranks_that_fit() const {
@@ -180,6 +224,14 @@ Settings RunPlan::reasons() const {
           [](Placement& plainer) { plainer.compact_weights = false; });
   if (!request.gathers_once && chosen.gathers_once)
     all.emplace_back("gather-once", "it fits, and spares fetching the weights for every token");
+  if (!request.row_ranks && chosen.row_ranks > 1) {
+    const bool has_idle_ranks = demand_.micro_batches < layout_.ranks;
+    all.emplace_back(
+        "row-ranks",
+        has_idle_ranks
+            ? fmt::format("a step has fewer micro-batches than the {} ranks", layout_.ranks)
+            : "fewer do not fit, or are estimated to be slower");
+  }
   if (!request.shard_size && chosen.zero > 0 && chosen.shard_size < layout_.ranks) {
     all.emplace_back("shard-size",
                      "smaller groups fit, and are estimated to wait less for the link");
@@ -187,7 +239,7 @@ Settings RunPlan::reasons() const {
   if (!request.wave && chosen.wave > 1 && chosen.compact_gradients) {
     all.emplace_back("wave", "compact gradients need each step in one wave");
   } else if (!request.wave && chosen.wave > 1) {
-    const Index passes = planner_.own_micro_batches();
+    const Index passes = planner_.own_micro_batches(chosen.row_ranks);
     const bool moves_each_wave = chosen.shards_gradients() || chosen.homes.offloads();
     const char* gain = plan_.footprint[Tier::device].contains("gradient terms")
                            ? "its micro-batches share their passes over the gradients' integer sums"

@@ -18,6 +18,8 @@ class RunPlan {
   const Workload& work() const { return demand_.work; }
   const Placement& placement() const { return plan_.placement; }
   int ranks() const { return layout_.ranks; }
+  /// Each computes micro-batches of its own.
+  int row_groups() const { return ranks() / placement().row_ranks; }
   bool fits() const { return plan_.fits(); }
   /// Unless the plan fits, throws an error with the shortfall and what would make it fit.
   void require_fit() const;
@@ -35,6 +37,8 @@ class RunPlan {
   std::vector<std::string> remedies() const;
   /// The options to change and the room to find for a plan to run.
   std::string way_to(const Plan& plan) const;
+  /// The largest chunks that would fit, if smaller ones help.
+  std::optional<std::string> way_with_chunks() const;
   std::optional<int> ranks_that_fit() const;
 
   Demand demand_;

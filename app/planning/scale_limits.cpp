@@ -21,7 +21,8 @@ Index most_terms_of_a_pass(const Workload& work) {
     // A block makes one term of a micro-batch, however many rows it has.
     const bool is_block = number > 0 && number + 1 < model.unit_count();
     const Index of_pass =
-        std::min(unit.gradient_terms(row) * (is_block ? 1 : size.rows), size.tokens);
+        std::min(unit.gradient_terms(row) * (is_block ? 1 : size.rows), size.tokens) +
+        Chunking{work.chunk_tokens}.chunks(size.tokens) - 1;
     for (const GroupId group : unit.groups()) {
       if (model.groups[group].empty() || is_frozen(model, group)) continue;
       ++users[group];

@@ -26,6 +26,10 @@ void declare_steps(OptionList& list, TrainingRecipe& recipe) {
   list.add("micro-batch-tokens", recipe.micro_batch_tokens, whole(1, Index{1} << 30),
            "In its place: fill each pass with a step's rows up to N tokens (2048 for grpo)")
       .recorded_if(recipe.micro_batch_tokens > 0);
+  list.add("chunk-tokens", recipe.chunk_tokens, whole(0, Index{1} << 30),
+           "Cut each pass into chunks of N tokens, for long rows and --row-ranks; 0 is off")
+      .by_default("0")
+      .omitted_at_default();
   list.add("steps", recipe.steps, whole(1, most_steps), "Length of the run in steps");
   list.add("epochs", recipe.epochs, real(Range::positive, 0, 1e6, "at most a million"),
            "Length of the run in passes over the data; in a mixture, a pass draws as many rows as "

@@ -22,6 +22,7 @@ struct TrainingRecipe {
   // One of these two is 0.
   Index micro_batch = 1;
   Index micro_batch_tokens = 0;
+  Index chunk_tokens = 0;
   Index steps = 0;  ///< 0 until it is resolved from `epochs` and the data.
   double epochs = 0;
   Schedule schedule;

@@ -10,8 +10,12 @@ namespace {
 
 using Remedies = std::vector<std::string>;
 
+Index row_groups(const JobTimes& times) {
+  return std::ssize(times.ranks) / times.placement.row_ranks;
+}
+
 Remedies longer_wave(const JobTimes& times) {
-  const Index most = ceil_div(times.micro_batches, std::ssize(times.ranks));
+  const Index most = ceil_div(times.micro_batches, row_groups(times));
   if (times.placement.wave >= most) return {};
   return {fmt::format("--wave {}, which moves the state less often", most)};
 }
@@ -32,8 +36,11 @@ Remedies nearer_homes(const JobTimes& times, Tier from, const char* to) {
 Remedies less_traffic(const JobTimes& times) {
   const Placement& placement = times.placement;
   Remedies all;
+  if (placement.row_ranks > 1)
+    all.emplace_back(
+        "a --row-ranks that divides the heads and the chunks, and stays inside a node");
   if (placement.shards_gradients()) {
-    all = longer_wave(times);
+    std::ranges::copy(longer_wave(times), std::back_inserter(all));
     all.push_back(fmt::format("--zero {} if it fits", placement.zero - 1));
     if (placement.shard_size > 2) all.emplace_back("a --shard-size that stays inside a node");
   } else if (placement.shard_size == 1) {
@@ -59,6 +66,13 @@ std::string blame_slowest(const JobTimes& times) {
         "{}, which takes {:.1f} times as long for a token as the others; look for another process "
         "or a hot device there, or leave the host out, as with sbatch --exclude",
         slowest.name, ratio);
+  }
+  if (times.placement.row_ranks > 1) {
+    return fmt::format(
+        "{}, since micro-batches, chunks or heads do not divide evenly; {} groups of {} ranks "
+        "share "
+        "up to {} micro-batches, so try another --row-ranks",
+        slowest.name, row_groups(times), times.placement.row_ranks, times.micro_batches);
   }
   if (times.is_cut_by_tokens) {
     return fmt::format(

@@ -136,12 +136,15 @@ void spot_check(Job& job, Stepper& stepper) {
     return "in a spot check, " + readings[item].what;
   };
   const Hashes own = checksums_of(readings);
-  if (job.world().size() > 1) return require_agreement(job, 0, 1, own, name_of_item);
+  if (job.world().size() > job.engine().placement().row_ranks)
+    return require_agreement(job, 0, 1, own, name_of_item);
 
   const auto differs = std::ranges::mismatch(own, checksums_of(compute())).in1;
   if (differs == own.end()) return;
+  std::vector<int> ranks(job.world().size());
+  std::iota(ranks.begin(), ranks.end(), 0);
   report_fault(job, fmt::format("{} differs between two tries on {}",
-                                name_of_item(differs - own.begin()), job.hosts().describe({0})));
+                                name_of_item(differs - own.begin()), job.hosts().describe(ranks)));
 }
 
 }  // namespace lockstep

@@ -215,8 +215,8 @@ GpuTraffic count_traffic(const ExecSpace& space, const Model& model, const Traff
   const Pass pass{
       {{DType::bf16, BackEnd::gpu}, space, kernels}, batch, weights, gradients, endless, endless};
   for (const auto& layer : model.layers) layer->forward(pass, stream, stream);
-  model.objective->back_propagate({*model.head, pass, stream, stream.floats(), MicroBatch{}}, 1,
-                                  stream);
+  model.objective->apply(
+      {*model.head, pass, batch, MicroBatch{}, stream.floats(), {{pass, stream, stream}}}, 1);
   counting.is_backward = true;
   for (const auto& layer : model.layers) {
     counting.is_repeated = true;

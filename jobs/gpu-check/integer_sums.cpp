@@ -44,7 +44,7 @@ class WavePasses {
       Index bytes = 0;
       for (const Index count : matrices_of(work.model, unit)) bytes += HeldTerms::bytes_of(count);
       unit_bytes = std::max(unit_bytes, bytes);
-      term_bytes = std::max(term_bytes, bytes * sharing.micro_batches(unit, placement));
+      term_bytes = std::max(term_bytes, bytes * sharing.lanes_together(unit, placement));
     }
     constexpr unsigned char of_a_small_float = 0x38;
     const Carver terms = filled(term_bytes, of_a_small_float);
@@ -52,7 +52,7 @@ class WavePasses {
     auto* rejected = filled(page_bytes, 0).array<std::int32_t>(1);
 
     for (int unit = 1; unit < work.model.unit_count(); ++unit) {
-      const Index most = sharing.micro_batches(unit, placement);
+      const Index most = sharing.lanes_together(unit, placement);
       for (Index done = 0; done < wave_; done += most) {
         Carver free_terms = terms;
         Carver free_sums = sums;

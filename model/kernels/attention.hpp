@@ -30,6 +30,9 @@ struct Attention {
   const std::int32_t* row_starts_on_host = nullptr;
   bool is_full = false;  ///< See `MicroBatch::is_full`.
   float score_cap = 0;   ///< If set, a score s becomes cap tanh(s / cap).
+  /// Each head must have the bits that it would have in a call of its own. Each then has a key head
+  /// to itself, and the call needs no workspace.
+  bool has_lone_heads = false;
 
   LOCKSTEP_INLINE Index heads() const { return queries.columns / head_size; }
   LOCKSTEP_INLINE Index heads_per_key() const { return queries.columns / keys.columns; }

@@ -15,6 +15,8 @@ constexpr KernelNeeds cpu_needs{
     .narrows_products = false,
     .saves_norms = false,
     .keeps_rows_apart = true,
+    // The backward pass has a task for each head of a row.
+    .head_tokens_in_a_call = Index{1} << 22,
     .norm_scratch_floats = [](Index rows, Index /*columns*/) { return 2 * rows; },
     .row_sum_scratch_floats = [](Index /*rows*/, Index /*columns*/) { return Index{0}; },
     .carve_attention_scratch =
@@ -40,6 +42,7 @@ constexpr KernelNeeds gpu_needs{
     .narrows_products = true,
     .saves_norms = true,
     .keeps_rows_apart = false,
+    .head_tokens_in_a_call = Index{1} << 20,
     .norm_scratch_floats = gpu::norm_scratch_floats,
     .row_sum_scratch_floats = gpu::row_sum_scratch_floats,
     .carve_attention_scratch =

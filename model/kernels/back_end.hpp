@@ -39,6 +39,9 @@ struct KernelNeeds {
   bool saves_norms;
   /// Products honour `Operand::has_lone_rows`. Otherwise a row's bits follow the product's shape.
   bool keeps_rows_apart;
+  /// With chunks, attention takes so many tokens times heads at once. It keeps all threads busy,
+  /// and changes no bit.
+  Index head_tokens_in_a_call;
 
   /// For `NormGradients::scratch`, and for `Kernels::add_row_sum`.
   Index (*norm_scratch_floats)(Index rows, Index columns);
@@ -70,6 +73,7 @@ struct Arithmetic {
   /// gradients are always fp32.
   DType dtype;
   const KernelNeeds& needs;
+  bool is_chunked = false;  ///< Micro-batches are cut into chunks; see model/parts/mixer.hpp.
 
   /// See `KernelNeeds::narrows_products`.
   DType product_type() const { return needs.narrows_products ? dtype : DType::fp32; }

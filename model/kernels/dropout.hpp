@@ -25,12 +25,13 @@ struct Dropout {
   const std::uint64_t* keys = nullptr;
   std::uint32_t site = 0;
   float rate = 0;
+  std::int32_t first_head = 0;  ///< In its layer, the number of a call's first head.
 
   LOCKSTEP_INLINE bool is_on() const { return keys != nullptr; }
 
   LOCKSTEP_INLINE DropoutMask mask(Index row, Index head = 0) const {
-    const std::uint64_t bits =
-        RandomStream(keys[row]).bits(std::uint64_t{site} << 32 | static_cast<std::uint64_t>(head));
+    const std::uint64_t bits = RandomStream(keys[row]).bits(
+        std::uint64_t{site} << 32 | static_cast<std::uint64_t>(first_head + head));
     return {static_cast<std::uint32_t>(bits), static_cast<std::uint32_t>(bits >> 32),
             static_cast<std::uint32_t>(rate * 0x1p32F), 1 / (1 - rate)};
   }

@@ -13,14 +13,12 @@ class CrossEntropyObjective : public Objective {
 
   Index divisor(const MicroBatch& batch) const override { return batch.targets(); }
 
-  /// An empty `gradient` asks for the losses alone.
-  void back_propagate(const HeadPass& at, float weight, const Matrix& gradient) const override {
-    const Pass& pass = at.pass;
+  void apply(const HeadPass& at, std::optional<float> weight) const override {
     const auto loss = [&](Index first, const Matrix& logits, const Matrix& d_logits) {
-      pass.kernels.cross_entropy(pass.space, logits, pass.batch.target_tokens + first, weight,
-                                 at.losses + first, d_logits);
+      at.compute.kernels.cross_entropy(at.compute.space, logits, at.staged.target_tokens + first,
+                                       weight.value_or(0), at.losses + first, d_logits);
     };
-    at.head.apply_loss(pass, at.input, loss, gradient);
+    at.apply_loss(loss, weight.has_value());
   }
 
   double chance_loss() const override { return std::log(static_cast<double>(classes_)); }
@@ -37,7 +35,7 @@ class NextTokenObjective : public CrossEntropyObjective {
   Index score_count(const MicroBatch& /*batch*/) const override { return 1; }
 
   std::vector<double> score(const HeadPass& at) const override {
-    back_propagate(at, 0, {});
+    apply(at, {});
     return step_scores(at);
   }
 
@@ -64,17 +62,20 @@ class LabelObjective : public CrossEntropyObjective {
   Index score_count(const MicroBatch& batch) const override { return 2 * batch.targets(); }
 
   std::vector<double> score(const HeadPass& at) const override {
-    const Matrix logits = at.head.logits(at.pass, at.input);
-    std::vector<Token> labels(logits.rows);
-    download(at.pass.space, at.pass.batch.target_tokens, labels);
-    std::vector<double> scores;
+    std::vector<double> scores(score_count(at.batch));
     std::vector<float> of_row(classes_);
-    for (Index row = 0; row < logits.rows; ++row) {
-      download(at.pass.space, logits.floats(row), of_row);
-      const auto predicted = std::ranges::max_element(of_row) - of_row.begin();
-      scores.insert(scores.end(),
-                    {label_loss(of_row, labels[row]), static_cast<double>(predicted)});
+    for (const HeadPass::Chunk& chunk : at.chunks) {
+      if (chunk.pass.batch.targets == 0) continue;
+      const Matrix logits = at.head.logits(chunk.pass, chunk.input);
+      for (Index row = 0; row < logits.rows; ++row) {
+        const Index target = chunk.pass.batch.first_target + row;
+        download(at.compute.space, logits.floats(row), of_row);
+        scores[2 * target] = label_loss(of_row, at.batch.target_tokens[target]);
+        scores[2 * target + 1] =
+            static_cast<double>(std::ranges::max_element(of_row) - of_row.begin());
+      }
     }
+    at.share(scores);
     return scores;
   }
 
@@ -107,8 +108,7 @@ std::unique_ptr<Objective> label_objective(Index labels) {
 }
 
 std::vector<double> Objective::step_scores(const HeadPass& at) const {
-  std::vector<float> losses(at.pass.batch.targets);
-  download(at.pass.space, at.losses, losses);
+  const std::vector<float> losses = at.values(at.staged.targets);
   return {std::accumulate(losses.begin(), losses.end(), 0.0)};
 }
 

@@ -41,18 +41,18 @@ class DistillationObjective : public JudgedObjective {
   bool needs_teacher() const override { return true; }
   Index floats_per_target() const override { return 3; }
 
-  void back_propagate(const HeadPass& at, float weight, const Matrix& gradient) const override {
-    const Pass& pass = at.pass;
-    const Index targets = pass.batch.targets;
+  void apply(const HeadPass& at, std::optional<float> given_weight) const override {
+    const Compute& compute = at.compute;
+    const Index targets = at.staged.targets;
+    const float weight = given_weight.value_or(0);
     const std::vector<DistilledStretch> stretches = distilled_stretches(at.batch);
     Matrix loss_weights;
-    if (of_.is_minillm() && !gradient.empty()) {
+    if (of_.is_minillm() && given_weight) {
       loss_weights = Matrix::dense(at.losses + 2 * targets, DType::fp32, targets, 1);
-      upload(pass.space, weights_of_losses(at.batch, weight), loss_weights.floats());
+      upload(compute.space, weights_of_losses(at.batch, weight), loss_weights.floats());
     }
     const auto compare = [&](Index first, const Matrix& logits, const Matrix& d_logits) {
-      const HeadPass& other = *at.teacher;
-      const Matrix teacher = other.head.chunk_logits(other.pass, other.input, first, logits.rows);
+      const Matrix teacher = at.teacher->logits_of(first, logits.rows);
       // One table may have more padding than the other, and its model masks that.
       const Index shared = std::min(logits.columns, teacher.columns);
       for (const DistilledStretch& stretch : stretches) {
@@ -62,17 +62,18 @@ class DistillationObjective : public JudgedObjective {
         const auto part = [&](const Matrix& all) {
           return all.row_range(begin - first, count).column_range(0, shared);
         };
-        pass.kernels.divergence(
-            pass.space,
+        compute.kernels.divergence(
+            compute.space,
             {part(logits), part(teacher), stretch.is_text ? 0 : static_cast<float>(of_.beta),
-             pass.batch.target_tokens + begin, at.losses + begin, at.losses + targets + begin,
+             at.staged.target_tokens + begin, at.losses + begin, at.losses + targets + begin,
              part(d_logits), static_cast<float>(weight * divergence_weight(at.batch, stretch)),
              loss_weights.row_range(begin, count)});
       }
       if (!d_logits.empty() && shared < logits.columns)
-        pass.kernels.fill(pass.space, 0, d_logits.column_range(shared, logits.columns - shared));
+        compute.kernels.fill(compute.space, 0,
+                             d_logits.column_range(shared, logits.columns - shared));
     };
-    at.head.apply_loss(pass, at.input, compare, gradient);
+    at.apply_loss(compare, given_weight.has_value());
   }
 
  private:

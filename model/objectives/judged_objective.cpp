@@ -15,9 +15,8 @@ class TargetValues : public PointwiseObjective {
   Index score_count(const MicroBatch& batch) const override { return batch.targets(); }
 
   std::vector<double> score(const HeadPass& at) const override {
-    back_propagate(at, 0, {});
-    std::vector<float> values(at.pass.batch.targets);
-    download(at.pass.space, at.losses, values);
+    apply(at, {});
+    const std::vector<float> values = at.values(at.staged.targets);
     std::vector<double> scores(values.begin(), values.end());
     for (double& each : scores) each *= sign_;
     return scores;
@@ -47,13 +46,11 @@ Judgement JudgedObjective::judgement_of(const MicroBatch& batch,
 }
 
 std::vector<double> JudgedObjective::step_scores(const HeadPass& at) const {
-  std::vector<float> values(values_per_target() * at.batch.targets());
-  download(at.pass.space, at.losses, values);
-  return judgement_of(at.batch, values).scores();
+  return judgement_of(at.batch, at.values(values_per_target() * at.batch.targets())).scores();
 }
 
 std::vector<double> JudgedObjective::score(const HeadPass& at) const {
-  back_propagate(at, 0, {});
+  apply(at, {});
   return step_scores(at);
 }
 
@@ -65,46 +62,45 @@ void JudgedObjective::add_step_scores(std::span<const double> scores, Tally& tal
   }
 }
 
-void PointwiseObjective::read_chunk(const HeadPass& at, Index first, const Matrix& logits,
-                                    float weight, const Matrix& d_logits) const {
-  const Pass& pass = at.pass;
+void PointwiseObjective::read_logits(const HeadPass& at, Index first, const Matrix& logits,
+                                     float weight, const Matrix& d_logits) const {
+  const Compute& compute = at.compute;
   if (value_ == Value::output) {
-    pass.kernels.convert(pass.space, logits,
-                         Matrix::dense(at.losses + first, DType::fp32, logits.rows, 1));
-    if (!d_logits.empty()) pass.kernels.fill(pass.space, weight, d_logits);
+    compute.kernels.convert(compute.space, logits,
+                            Matrix::dense(at.losses + first, DType::fp32, logits.rows, 1));
+    if (!d_logits.empty()) compute.kernels.fill(compute.space, weight, d_logits);
     return;
   }
-  cross_entropy_at(pass, temperature_, logits, pass.batch.target_tokens + first, weight,
+  cross_entropy_at(compute, temperature_, logits, at.staged.target_tokens + first, weight,
                    at.losses + first, d_logits);
 }
 
-void PointwiseObjective::back_propagate(const HeadPass& at, float weight,
-                                        const Matrix& gradient) const {
-  const Pass& pass = at.pass;
-  std::vector<float> values(pass.batch.targets);
+void PointwiseObjective::apply(const HeadPass& at, std::optional<float> weight) const {
+  const Compute& compute = at.compute;
+  const Index targets = at.staged.targets;
+  std::vector<float> values(targets);
   const auto read_alone = [&](Index first, const Matrix& logits, const Matrix& /*d_logits*/) {
-    read_chunk(at, first, logits, 0, {});
+    read_logits(at, first, logits, 0, {});
   };
-  if (gradient.empty()) return at.head.apply_loss(pass, at.input, read_alone, {});
-  // A chunk is back-propagated before the next is read, so several need a pass of their own first.
-  if (looks_ahead() && pass.batch.targets > pass.needs.chunk_targets) {
-    at.head.apply_loss(pass, at.input, read_alone, {});
-    download(pass.space, at.losses, values);
+  if (!weight) return at.apply_loss(read_alone, false);
+  // Logits are back-propagated before the next are read, so several calls need a pass first.
+  if (couples_targets() && !at.is_one_call()) {
+    at.apply_loss(read_alone, false);
+    values = at.values(targets);
   }
 
   const auto read_and_weigh = [&](Index first, const Matrix& logits, const Matrix& d_logits) {
-    read_chunk(at, first, logits, weight, d_logits);
+    read_logits(at, first, logits, weight.value(), d_logits);
     const std::span own = std::span(values).subspan(first, logits.rows);
-    download(pass.space, at.losses + first, own);
+    download(compute.space, at.losses + first, own);
     const std::vector<double> slopes = judgement_of(at.batch, values).slopes;
-    const Matrix factors =
-        Matrix::dense(at.losses + pass.batch.targets, DType::fp32, logits.rows, 1);
-    upload(pass.space,
+    const Matrix factors = Matrix::dense(at.losses + targets, DType::fp32, logits.rows, 1);
+    upload(compute.space,
            std::vector<float>(slopes.begin() + first, slopes.begin() + first + logits.rows),
            factors.floats());
-    pass.kernels.gate(pass.space, {{Activation::identity}, factors, d_logits}, d_logits);
+    compute.kernels.gate(compute.space, {{Activation::identity}, factors, d_logits}, d_logits);
   };
-  at.head.apply_loss(pass, at.input, read_and_weigh, gradient);
+  at.apply_loss(read_and_weigh, true);
 }
 
 void cross_entropy_at(const Compute& compute, double temperature, const Matrix& logits,

@@ -46,7 +46,7 @@ class JudgedObjective : public Objective {
   double chance_loss() const override { return INFINITY; }
 
  protected:
-  /// `values` are what `back_propagate` has written.
+  /// `values` are what `apply` has written.
   virtual void judge(const MicroBatch& batch, std::span<const float> values,
                      Judgement& judgement) const = 0;
   virtual Index values_per_target() const { return 1; }
@@ -65,16 +65,16 @@ class PointwiseObjective : public JudgedObjective {
   PointwiseObjective(std::vector<std::string_view> metrics, Value value, double temperature = 1)
       : JudgedObjective(std::move(metrics)), value_(value), temperature_(temperature) {}
 
-  void back_propagate(const HeadPass& at, float weight, const Matrix& gradient) const override;
+  void apply(const HeadPass& at, std::optional<float> weight) const override;
 
  protected:
-  /// Whether a target's slope follows from the values of later targets too.
-  virtual bool looks_ahead() const { return true; }
+  /// Whether a target's slope follows from the values of other targets too.
+  virtual bool couples_targets() const { return true; }
 
  private:
-  /// Writes the chunk's values and, unless that is empty, the gradient of `weight` times each.
-  void read_chunk(const HeadPass& at, Index first, const Matrix& logits, float weight,
-                  const Matrix& d_logits) const;
+  /// Writes these targets' values and, unless that is empty, the gradient of `weight` times each.
+  void read_logits(const HeadPass& at, Index first, const Matrix& logits, float weight,
+                   const Matrix& d_logits) const;
 
   Value value_;
   double temperature_;

@@ -1,39 +1,31 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 
+#include "model/objectives/head_pass.hpp"
 #include "model/objectives/metrics.hpp"
 #include "model/objectives/post_training.hpp"
-#include "model/units/unit.hpp"
 
 namespace lockstep {
 
-/// One micro-batch that has reached the head.
-struct HeadPass {
-  const Head& head;
-  Pass pass;
-  Matrix input;
-  float* losses;  ///< Device memory for the objective's `floats_per_target`.
-  const MicroBatch& batch;
-  const HeadPass* teacher = nullptr;  ///< The same micro-batch, if the objective needs it.
-};
-
-/// What turns a head's outputs into a loss and metrics. It sees one micro-batch at a time, on one
-/// rank, so nothing that it computes can follow the layout.
+/// What turns a head's outputs into a loss and metrics. It sees one whole micro-batch at a time, so
+/// nothing that it computes can follow the layout. What takes a `HeadPass` is collective over the
+/// owners of its chunks.
 class Objective {
  public:
   virtual ~Objective() = default;
 
   /// A step's loss is the sum of its losses over the sum of these.
   virtual Index divisor(const MicroBatch& batch) const = 0;
-  /// Writes a loss for each target. Back-propagates `weight` times their sum into `gradient` and
-  /// into the head's weights.
-  virtual void back_propagate(const HeadPass& at, float weight, const Matrix& gradient) const = 0;
+  /// Writes a loss for each target. Given a `weight`, it back-propagates that times their sum into
+  /// the chunks' gradients and into the head's weights.
+  virtual void apply(const HeadPass& at, std::optional<float> weight) const = 0;
   virtual Index floats_per_target() const { return 1; }
   virtual bool needs_teacher() const { return false; }
 
-  /// What all ranks learn of a micro-batch after `back_propagate`. The first is its summed loss,
+  /// What all ranks learn of a micro-batch after `apply`. The first is its summed loss,
   /// with `neutral_loss` taken off each term, so that a mean of neutral losses is exact.
   virtual Index step_score_count() const { return 1; }
   virtual std::vector<double> step_scores(const HeadPass& at) const;

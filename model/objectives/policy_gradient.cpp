@@ -21,7 +21,7 @@ class PolicyGradientObjective : public PointwiseObjective {
   }
 
  private:
-  bool looks_ahead() const override { return false; }
+  bool couples_targets() const override { return false; }
 
   void judge(const MicroBatch& batch, std::span<const float> losses,
              Judgement& judgement) const override {

@@ -196,7 +196,7 @@ class RegressionObjective : public PointwiseObjective {
   Index divisor(const MicroBatch& batch) const override { return batch.targets(); }
 
  private:
-  bool looks_ahead() const override { return false; }
+  bool couples_targets() const override { return false; }
 
   void judge(const MicroBatch& batch, std::span<const float> scores,
              Judgement& judgement) const override {

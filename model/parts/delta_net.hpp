@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "model/parts/linear.hpp"
+#include "model/parts/mixer.hpp"
 #include "model/parts/norm.hpp"
-#include "model/parts/sublayer.hpp"
 
 namespace lockstep {
 
@@ -23,7 +23,7 @@ struct DeltaNetParts {
 };
 
 /// Gated DeltaNet: a mixer with a state of fixed size in place of keys and values.
-class DeltaNet : public Sublayer {
+class DeltaNet : public Mixer {
  public:
   explicit DeltaNet(DeltaNetParts parts) : parts_(std::move(parts)) {}
 
@@ -31,6 +31,13 @@ class DeltaNet : public Sublayer {
   CacheNeed cache_need() const override;
   void forward(Pass pass, const Matrix& x, const Matrix& addend, const Matrix& y) const override;
   void backward(Pass pass, const Matrix& x, const Matrix& dy, const Matrix& dx) const override;
+
+  /// Each is a key head with its value heads.
+  Index heads() const override { return parts_.shape.key_heads; }
+  std::vector<Columns> columns(Leg leg, HeadRange own, DType dtype) const override;
+  MemoryNeed mixing_need(BatchSize size, HeadRange own, Arithmetic arithmetic) const override;
+  void mix(Pass pass, const Mixing& mixing) const override;
+  void mix_backward(Pass pass, const Mixing& mixing) const override;
 
  private:
   DeltaNetParts parts_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <vector>
 
@@ -11,6 +12,7 @@
 namespace lockstep {
 
 using TensorId = int;
+struct ChunkHalf;
 class HeldTerms;
 struct Routing;
 
@@ -43,8 +45,9 @@ struct WholeRows {
   std::int32_t* places = nullptr;
 };
 
-/// A micro-batch in device memory. If it has `whole_rows`, it holds only the tokens that are
-/// computed, and its longest row and the starts on the host are those of the whole rows.
+/// A micro-batch in device memory, or a chunk of one. If it has `whole_rows`, it holds only the
+/// tokens that are computed, and its longest row and the starts on the host are those of the whole
+/// rows.
 struct DeviceBatch {
   BatchSize size;
   Index targets = 0;
@@ -67,6 +70,7 @@ struct DeviceBatch {
   const std::int32_t* row_starts_on_host = nullptr;
   bool is_full = false;
   std::optional<WholeRows> whole_rows = {};
+  Index first_token = 0, first_target = 0;  ///< Of a chunk, in its micro-batch.
 };
 
 /// All that a unit sees of one micro-batch. Only the tensors of its own groups are present.
@@ -90,6 +94,7 @@ struct Pass : Compute {
   /// If it is given, what is `MemoryNeed::repeatable` lies here and not among the saved. It does
   /// not outlast a call, so the backward pass computes it again.
   std::optional<Carver> repeated = {};
+  const ChunkHalf* half = nullptr;  ///< For a chunk in a block that has a mixer.
 
   Matrix weight(TensorId id) const { return id < 0 ? Matrix{} : weights[id]; }
   /// It has no sums if the tensor is absent or frozen.
@@ -107,6 +112,12 @@ struct MemoryNeed {
   Index saved = 0;
   Index scratch = 0;
   Index repeatable = 0;  ///< The part of `saved` that is cheapest to compute again.
+  Index carried = 0;     ///< Of a chunk, from one half of a block to the other.
+
+  void widen(const MemoryNeed& other) {
+    *this = {std::max(saved, other.saved), std::max(scratch, other.scratch),
+             std::max(repeatable, other.repeatable), std::max(carried, other.carried)};
+  }
 };
 
 }  // namespace lockstep

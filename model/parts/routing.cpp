@@ -1,22 +1,6 @@
 #include "model/parts/routing.hpp"
 
 namespace lockstep {
-namespace {
-
-/// By expert: the loss's derivative by any one token's probability for it.
-std::vector<double> balance_slopes(std::span<const Routing> blocks) {
-  const RoutingShape& shape = blocks.front().shape;
-  const auto decisions = static_cast<double>(std::ssize(blocks) * blocks.front().input.rows);
-  std::vector<double> slopes(shape.experts);
-  for (Index expert = 0; expert < shape.experts; ++expert) {
-    Index count = 0;
-    for (const Routing& block : blocks) count += block.rows_of(expert);
-    slopes[expert] = static_cast<double>(shape.experts * count) / (decisions * decisions);
-  }
-  return slopes;
-}
-
-}  // namespace
 
 void Routing::carve(Carver& of_indices, Carver& of_values, DType dtype, Index token_count,
                     bool keeps_up) {
@@ -34,20 +18,31 @@ void Routing::carve_gradients(Carver& memory, Index token_count) {
   d_weights = memory.matrix(DType::fp32, token_count * shape.chosen, 1);
 }
 
-double balance_loss(std::span<const Routing> blocks) {
-  const std::vector<double> slopes = balance_slopes(blocks);
+BalanceLoss::BalanceLoss(std::span<const std::int64_t> choices, Index decisions) {
+  const double squared = static_cast<double>(decisions) * static_cast<double>(decisions);
+  for (const std::int64_t count : choices)
+    slopes_.push_back(static_cast<double>(std::ssize(choices) * count) / squared);
+}
+
+void BalanceLoss::count(std::span<const Routing> blocks, std::span<std::int64_t> choices) {
+  for (const Routing& block : blocks) {
+    for (Index expert = 0; expert < std::ssize(choices); ++expert)
+      choices[expert] += block.rows_of(expert);
+  }
+}
+
+double BalanceLoss::of(std::span<const Routing> blocks) const {
   double loss = 0;
   for (const Routing& block : blocks) {
-    for (std::size_t expert = 0; expert < slopes.size(); ++expert)
-      loss += slopes[expert] * block.probability_sums[expert];
+    for (std::size_t expert = 0; expert < slopes_.size(); ++expert)
+      loss += slopes_[expert] * block.probability_sums[expert];
   }
   return loss;
 }
 
-void weigh_balance(std::span<Routing> blocks, double weight) {
+void BalanceLoss::weigh(std::span<Routing> blocks, double weight) const {
   std::vector<float> weighted;
-  for (const double slope : balance_slopes(blocks))
-    weighted.push_back(static_cast<float>(weight * slope));
+  for (const double slope : slopes_) weighted.push_back(static_cast<float>(weight * slope));
   if (weight == 0) weighted.clear();
   for (Routing& block : blocks) block.probability_slopes = weighted;
 }

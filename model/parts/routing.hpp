@@ -49,9 +49,19 @@ struct Routing {
 /// The balance loss of transformers, which pools all blocks of a micro-batch: the number of experts
 /// times the sum over them of their share of the choices times their mean probability. Even routing
 /// gives the number of choices.
-double balance_loss(std::span<const Routing> blocks);
+class BalanceLoss {
+ public:
+  /// `choices` are by expert, and `decisions` are the micro-batch's tokens times its blocks.
+  BalanceLoss(std::span<const std::int64_t> choices, Index decisions);
+  static void count(std::span<const Routing> blocks, std::span<std::int64_t> choices);
 
-/// Readies the backward pass of `weight` times that loss.
-void weigh_balance(std::span<Routing> blocks, double weight);
+  /// The part that comes from one chunk.
+  double of(std::span<const Routing> blocks) const;
+  /// Readies a chunk's backward pass of `weight` times the loss.
+  void weigh(std::span<Routing> blocks, double weight) const;
+
+ private:
+  std::vector<double> slopes_;  ///< By expert, in any one token's probability for it.
+};
 
 }  // namespace lockstep

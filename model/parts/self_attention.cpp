@@ -1,5 +1,5 @@
 #include "model/parts/self_attention.hpp"
-#include "model/parts/bias.hpp"
+#include "model/parts/attention_sinks.hpp"
 #include "model/parts/whole_rows.hpp"
 
 #include <array>
@@ -60,25 +60,47 @@ struct HeadMemory {
 
 struct AttentionMemory {
   HeadMemory forward;
-  Matrix attended, log_sums;
+  Matrix attended;
   HeadMemory backward;
-  Matrix d_attended, of_kernel;
+  Matrix d_attended;
   Matrix spare;  ///< As wide as the queries, for a gate or sinks.
-  Matrix sink_shares, sink_slopes;
+  Matrix log_sums, of_kernel, sink_shares, sink_slopes;  ///< A chunk has none of these.
+  Matrix key_sums;                                       ///< Only a chunk has it.
 
-  AttentionMemory(Carver& saved, Carver& scratch, const AttentionParts& parts,
-                  Arithmetic arithmetic, Index tokens)
-      : forward(parts.is_grouped ? scratch : saved, saved, parts, arithmetic.dtype, tokens),
-        attended(saved.matrix(arithmetic.dtype, tokens, parts.shape.query_width())),
-        log_sums(saved.matrix(DType::fp32, parts.shape.heads, tokens)),
-        backward(scratch, scratch, parts, arithmetic.dtype, tokens),
-        d_attended(scratch.matrix(arithmetic.dtype, tokens, parts.shape.query_width())),
-        of_kernel(arithmetic.needs.carve_attention_scratch(scratch, tokens, parts.shape)) {
+  AttentionMemory(const MixerMemory& in, const AttentionParts& parts, Arithmetic arithmetic,
+                  Index tokens)
+      : forward(keeps_projected(parts, arithmetic) ? in.lasting : in.scratch,
+                arithmetic.is_chunked ? in.scratch : in.saved, parts, arithmetic.dtype, tokens),
+        attended(in.saved.matrix(arithmetic.dtype, tokens, parts.shape.query_width())),
+        backward(parts.gates_output ? in.carried : in.scratch, in.scratch, parts, arithmetic.dtype,
+                 tokens),
+        d_attended(in.scratch.matrix(arithmetic.dtype, tokens, parts.shape.query_width())) {
     if (parts.gates_output || parts.sinks >= 0)
-      spare = scratch.matrix(arithmetic.dtype, tokens, parts.shape.query_width());
+      spare = in.scratch.matrix(arithmetic.dtype, tokens, parts.shape.query_width());
+    if (arithmetic.is_chunked) {
+      key_sums = in.scratch.matrix(DType::fp32, tokens, 2 * parts.shape.head_size);
+      return;
+    }
+    log_sums = in.saved.matrix(DType::fp32, parts.shape.heads, tokens);
+    of_kernel = arithmetic.needs.carve_attention_scratch(in.scratch, tokens, parts.shape);
     if (parts.sinks < 0) return;
-    sink_shares = scratch.matrix(DType::fp32, tokens, parts.shape.heads);
-    sink_slopes = saved.matrix(DType::fp32, tokens, parts.shape.heads);
+    sink_shares = in.scratch.matrix(DType::fp32, tokens, parts.shape.heads);
+    sink_slopes = in.saved.matrix(DType::fp32, tokens, parts.shape.heads);
+  }
+
+  static AttentionMemory of(Pass& pass, const AttentionParts& parts) {
+    return MixerMemory::of(pass, [&](const MixerMemory& in) {
+      return AttentionMemory(in, parts, pass.arithmetic(), pass.batch.size.tokens);
+    });
+  }
+
+  /// With chunks, the heads' owners keep what attention reads.
+  static bool keeps_projected(const AttentionParts& parts, Arithmetic arithmetic) {
+    return !parts.is_grouped && (is_staged(parts) || !arithmetic.is_chunked);
+  }
+
+  SinkRows sinks(const AttentionParts& parts) const {
+    return {parts.sinks, 0, log_sums, attended, sink_shares, sink_slopes};
   }
 };
 
@@ -163,50 +185,9 @@ Gating output_gating(const AttentionParts& parts, const AttentionMemory& memory)
   return {{Activation::sigmoid}, memory.forward.gates, by_head(parts, memory.attended)};
 }
 
-void apply_sinks(const Pass& pass, const AttentionParts& parts, const AttentionMemory& memory) {
-  pass.kernels.add_sinks(pass.space, {pass.weight(parts.sinks), memory.log_sums, memory.sink_shares,
-                                      memory.sink_slopes});
-  const Matrix output = by_head(parts, memory.attended);
-  pass.kernels.gate(pass.space,
-                    {{Activation::identity}, by_head(parts, memory.sink_shares), output}, output);
-}
-
-/// Each token adds its slope times the product of a head's output with its gradient.
-void add_sink_gradient(const Pass& pass, const AttentionParts& parts,
-                       const AttentionMemory& memory) {
-  const Matrix slopes = by_head(parts, memory.sink_slopes);
-  const Matrix products = by_head(parts, memory.sink_shares);
-  pass.kernels.gate_backward(
-      pass.space, {{Activation::identity}, slopes, by_head(parts, memory.attended)}, {},
-      {by_head(parts, memory.d_attended), products, by_head(parts, memory.spare)});
-  pass.kernels.gate(pass.space, {{Activation::identity}, memory.sink_slopes, memory.sink_shares},
-                    memory.sink_shares);
-  add_bias_gradient(pass, memory.sink_shares, parts.sinks);
-}
-
-Attention arguments_of(const Pass& pass, const AttentionParts& parts,
-                       const AttentionMemory& memory) {
-  const Heads& heads = memory.forward.heads;
-  const DeviceBatch& batch = pass.batch;
-  return {heads[queries],
-          heads[keys],
-          heads[values],
-          memory.attended,
-          memory.log_sums,
-          parts.shape.head_size,
-          batch.size.rows,
-          batch.row_starts,
-          batch.size.longest_row,
-          pass.scratch,
-          parts.mask,
-          parts.dropout.by_token(pass),
-          batch.row_starts_on_host,
-          batch.is_full,
-          parts.score_cap};
-}
-
 void attend(const Pass& pass, const AttentionParts& parts, const AttentionMemory& memory) {
-  const Attention all = arguments_of(pass, parts, memory);
+  const Attention all =
+      parts.arguments(pass, memory.forward.heads, memory.attended, memory.log_sums);
   const DeviceBatch& batch = pass.batch;
   const Matrix cached_keys = pass.cache.column_range(0, all.keys.columns);
   const Matrix cached_values = pass.cache.column_range(all.keys.columns, all.keys.columns);
@@ -220,49 +201,106 @@ void attend(const Pass& pass, const AttentionParts& parts, const AttentionMemory
         {all.queries, cached_keys, cached_values, all.output, all.head_size, batch.positions,
          batch.cache_slots, all.mask, all.score_cap, pass.weight(parts.sinks)});
   }
-  if (batch.whole_rows) {
-    attend_to_whole_rows(pass, all);
-  } else {
-    pass.kernels.attention(pass.space, all);
+  attend_to_rows(pass, all);
+  if (parts.sinks >= 0) memory.sinks(parts).apply(pass);
+}
+
+void attend_backward(const Pass& pass, const AttentionParts& parts, const AttentionMemory& memory) {
+  const Heads& d_heads = memory.backward.heads;
+  memory.sinks(parts).add_gradient(pass, memory.d_attended, memory.spare);
+  attend_to_rows_backward(
+      pass, parts.arguments(pass, memory.forward.heads, memory.attended, memory.log_sums),
+      {memory.d_attended, d_heads[queries], d_heads[keys], d_heads[values], memory.of_kernel});
+}
+
+void project(const Pass& pass, const AttentionParts& parts, const AttentionMemory& memory,
+             const Matrix& x) {
+  parts.projections.forward(pass, x, memory.forward.outputs);
+  if (is_staged(parts)) stage(pass, parts, memory);
+  turn(pass, parts, memory.forward.heads, 1);
+  const bool borrows = parts.borrows_keys();
+  for_each_shared(
+      parts, memory.forward.heads, pass.shared, [&](const Matrix& own, const Matrix& shared) {
+        pass.kernels.convert(pass.space, borrows ? shared : own, borrows ? own : shared);
+      });
+}
+
+void project_backward(const Pass& pass, const AttentionParts& parts, const AttentionMemory& memory,
+                      const Matrix& x, const Matrix& dx) {
+  const Heads& d_heads = memory.backward.heads;
+  for_each_shared(parts, d_heads, pass.shared_gradient,
+                  [&](const Matrix& own, const Matrix& shared) {
+                    pass.kernels.blend(pass.space, {.source = own, .addend = shared},
+                                       parts.borrows_keys() ? shared : own);
+                  });
+  turn(pass, parts, d_heads, -1);
+  if (is_staged(parts)) stage_backward(pass, parts, memory);
+  parts.projections.backward(pass, x, memory.backward.outputs, dx);
+}
+
+void output_backward(const Pass& pass, const AttentionParts& parts, const AttentionMemory& memory,
+                     const Matrix& dy) {
+  parts.output.input_gradient(pass, dy, memory.d_attended);
+  if (parts.gates_output) {
+    const Matrix d_gated = by_head(parts, memory.d_attended);
+    pass.kernels.gate_backward(pass.space, output_gating(parts, memory),
+                               by_head(parts, memory.spare),
+                               {d_gated, memory.backward.gates, d_gated});
   }
-  if (parts.sinks >= 0) apply_sinks(pass, parts, memory);
+  parts.output.add_weight_gradients(pass, parts.gates_output ? memory.spare : memory.attended, dy);
 }
 
 }  // namespace
 
+Attention AttentionParts::arguments(const Pass& pass, const std::array<Matrix, 3>& heads,
+                                    const Matrix& attended, const Matrix& log_sums) const {
+  const DeviceBatch& batch = pass.batch;
+  return {heads[queries],
+          heads[keys],
+          heads[values],
+          attended,
+          log_sums,
+          shape.head_size,
+          batch.size.rows,
+          batch.row_starts,
+          batch.size.longest_row,
+          pass.scratch,
+          mask,
+          dropout.by_token(pass),
+          batch.row_starts_on_host,
+          batch.is_full,
+          score_cap};
+}
+
 MemoryNeed SelfAttention::memory_need(BatchSize size, Arithmetic arithmetic) const {
-  Carver saved;
-  Carver scratch;
-  [[maybe_unused]] const AttentionMemory counted(saved, scratch, parts_, arithmetic, size.tokens);
-  const Index workspace =
-      arithmetic.needs.attention_workspace_bytes(arithmetic.dtype, size, parts_.shape,
-                                                 parts_.mask) +
-      (parts_.shares_prefixes ? whole_rows_scratch_bytes(arithmetic, size.tokens, parts_.shape)
-                              : 0);
+  MemoryNeed need = MixerMemory::need(arithmetic, [&](const MixerMemory& in) {
+    return AttentionMemory(in, parts_, arithmetic, size.tokens);
+  });
+  Index workspace = 0;
+  if (!arithmetic.is_chunked) {
+    workspace = arithmetic.needs.attention_workspace_bytes(arithmetic.dtype, size, parts_.shape,
+                                                           parts_.mask);
+    if (parts_.shares_prefixes)
+      workspace += whole_rows_scratch_bytes(arithmetic, size.tokens, parts_.shape);
+  }
   const Index norm_rows =
       parts_.query_norm ? size.tokens * parts_.shape.query_width() / parts_.query_norm->columns : 0;
   Carver of_sinks;
   if (parts_.sinks >= 0)
     carve_bias_scratch(of_sinks, arithmetic.needs, size.tokens, parts_.shape.heads);
-  return {saved.used(),
-          scratch.used() + std::max({workspace, of_sinks.used(),
-                                     parts_.projections.scratch_bytes(arithmetic, size.tokens),
-                                     parts_.output.scratch_bytes(arithmetic, size.tokens),
-                                     scratch_bytes_of(parts_.query_norm, arithmetic, norm_rows)})};
+  need.scratch += std::max({workspace, of_sinks.used(),
+                            parts_.projections.scratch_bytes(arithmetic, size.tokens),
+                            parts_.output.scratch_bytes(arithmetic, size.tokens),
+                            scratch_bytes_of(parts_.query_norm, arithmetic, norm_rows)});
+  return need;
 }
 
 void SelfAttention::forward(Pass pass, const Matrix& x, const Matrix& addend,
                             const Matrix& y) const {
-  const AttentionMemory memory(pass.saved, pass.scratch, parts_, pass.arithmetic(), x.rows);
-  parts_.projections.forward(pass, x, memory.forward.outputs);
-  if (is_staged(parts_)) stage(pass, parts_, memory);
-  turn(pass, parts_, memory.forward.heads, 1);
-  const bool borrows = parts_.borrows_keys();
-  for_each_shared(
-      parts_, memory.forward.heads, pass.shared, [&](const Matrix& own, const Matrix& shared) {
-        pass.kernels.convert(pass.space, borrows ? shared : own, borrows ? own : shared);
-      });
-  attend(pass, parts_, memory);
+  const AttentionMemory memory = AttentionMemory::of(pass, parts_);
+  if (includes(pass, ChunkHalf::before_mixing)) project(pass, parts_, memory, x);
+  if (!includes(pass, ChunkHalf::after_mixing)) return send_heads(pass, memory.forward.heads);
+  pass.half == nullptr ? attend(pass, parts_, memory) : receive_output(pass, memory.attended);
   if (y.empty()) return;
   if (parts_.gates_output)
     pass.kernels.gate(pass.space, output_gating(parts_, memory), by_head(parts_, memory.spare));
@@ -270,34 +308,13 @@ void SelfAttention::forward(Pass pass, const Matrix& x, const Matrix& addend,
 }
 
 void SelfAttention::backward(Pass pass, const Matrix& x, const Matrix& dy, const Matrix& dx) const {
-  const AttentionMemory memory(pass.saved, pass.scratch, parts_, pass.arithmetic(), x.rows);
-  const Heads& d_heads = memory.backward.heads;
-  parts_.output.input_gradient(pass, dy, memory.d_attended);
-  if (parts_.gates_output) {
-    const Matrix d_gated = by_head(parts_, memory.d_attended);
-    pass.kernels.gate_backward(pass.space, output_gating(parts_, memory),
-                               by_head(parts_, memory.spare),
-                               {d_gated, memory.backward.gates, d_gated});
-  }
-  parts_.output.add_weight_gradients(pass, parts_.gates_output ? memory.spare : memory.attended,
-                                     dy);
-  if (pass.gradient(parts_.sinks).sums != nullptr) add_sink_gradient(pass, parts_, memory);
-  const Attention all = arguments_of(pass, parts_, memory);
-  const AttentionGradients gradients{memory.d_attended, d_heads[queries], d_heads[keys],
-                                     d_heads[values], memory.of_kernel};
-  if (pass.batch.whole_rows) {
-    whole_rows_backward(pass, all, gradients);
-  } else {
-    pass.kernels.attention_backward(pass.space, all, gradients);
-  }
-  for_each_shared(parts_, d_heads, pass.shared_gradient,
-                  [&](const Matrix& own, const Matrix& shared) {
-                    pass.kernels.blend(pass.space, {.source = own, .addend = shared},
-                                       parts_.borrows_keys() ? shared : own);
-                  });
-  turn(pass, parts_, d_heads, -1);
-  if (is_staged(parts_)) stage_backward(pass, parts_, memory);
-  parts_.projections.backward(pass, x, memory.backward.outputs, dx);
+  const AttentionMemory memory = AttentionMemory::of(pass, parts_);
+  if (includes(pass, ChunkHalf::after_mixing)) output_backward(pass, parts_, memory, dy);
+  if (!includes(pass, ChunkHalf::before_mixing))
+    return send_output_gradient(pass, memory.d_attended);
+  pass.half == nullptr ? attend_backward(pass, parts_, memory)
+                       : receive_gradients(pass, memory.backward.heads, memory.key_sums);
+  project_backward(pass, parts_, memory, x, dx);
 }
 
 }  // namespace lockstep

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "model/parts/linear.hpp"
+#include "model/parts/mixer.hpp"
 #include "model/parts/norm.hpp"
-#include "model/parts/sublayer.hpp"
 
 namespace lockstep {
 
@@ -32,9 +32,12 @@ struct AttentionParts {
   bool shares_prefixes = false;  ///< As its model does, which takes more scratch memory.
 
   bool borrows_keys() const { return shared_keys && shared_keys->lender >= 0; }
+  /// `heads` are the queries, the keys and the values.
+  Attention arguments(const Pass& pass, const std::array<Matrix, 3>& heads, const Matrix& attended,
+                      const Matrix& log_sums) const;
 };
 
-class SelfAttention : public Sublayer {
+class SelfAttention : public Mixer {
  public:
   explicit SelfAttention(AttentionParts parts) : parts_(std::move(parts)) {}
 
@@ -45,7 +48,19 @@ class SelfAttention : public Sublayer {
   void forward(Pass pass, const Matrix& x, const Matrix& addend, const Matrix& y) const override;
   void backward(Pass pass, const Matrix& x, const Matrix& dy, const Matrix& dx) const override;
 
+  Index heads() const override { return parts_.shape.heads; }
+  Index head_period() const override { return parts_.shape.heads / parts_.shape.key_heads; }
+  std::vector<Columns> columns(Leg leg, HeadRange own, DType dtype) const override;
+  MemoryNeed mixing_need(BatchSize size, HeadRange own, Arithmetic arithmetic) const override;
+  void mix(Pass pass, const Mixing& mixing) const override;
+  void mix_backward(Pass pass, const Mixing& mixing) const override;
+
  private:
+  /// For a chunk's first half. `sums` is fp32, and as wide as two heads.
+  void send_heads(const Pass& pass, const std::array<Matrix, 3>& heads) const;
+  void receive_gradients(const Pass& pass, const std::array<Matrix, 3>& gradients,
+                         const Matrix& sums) const;
+
   AttentionParts parts_;
 };
 

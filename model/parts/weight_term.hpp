@@ -17,14 +17,24 @@ class HeldTerms {
   /// The room that a term of so many elements takes.
   static Index bytes_of(Index elements);
 
-  /// Calls `backward(i)` for so many micro-batches. Afterwards all their terms have been added.
-  template <class Backward>
-  void add_together(const Compute& compute, Index micro_batches, const Backward& backward) {
-    used_ = 0;
-    for (Index i = 0; i < micro_batches; ++i) {
-      expects_more_ = i + 1 < micro_batches;
-      backward(i);
+  /// The place of a micro-batch or chunk among those whose terms are added together.
+  struct Turn {
+    Index number = 0;
+    Index count = 1;
+
+    /// Of so many in all, of which at most `most` go together.
+    static Turn of(Index number, Index all, Index most) {
+      return {number % most, std::min(most, all - number / most * most)};
     }
+  };
+
+  /// Calls `backward()`. After the last turn all terms have been added.
+  template <class Backward>
+  void add_in_turn(const Compute& compute, Turn turn, const Backward& backward) {
+    if (turn.number == 0) used_ = 0;
+    expects_more_ = turn.number + 1 < turn.count;
+    backward();
+    if (expects_more_) return;
     for (const Terms& terms : waiting_) compute.kernels.add_terms(compute.space, terms);
     waiting_.clear();
   }

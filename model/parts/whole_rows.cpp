@@ -101,12 +101,15 @@ class WholeRowCopies {
 
 }  // namespace
 
-void attend_to_whole_rows(const Pass& pass, const Attention& computed) {
+void attend_to_rows(const Pass& pass, const Attention& computed) {
+  if (!pass.batch.whole_rows) return pass.kernels.attention(pass.space, computed);
   WholeRowCopies(pass, computed).forward();
 }
 
-void whole_rows_backward(const Pass& pass, const Attention& computed,
-                         const AttentionGradients& gradients) {
+void attend_to_rows_backward(const Pass& pass, const Attention& computed,
+                             const AttentionGradients& gradients) {
+  if (!pass.batch.whole_rows)
+    return pass.kernels.attention_backward(pass.space, computed, gradients);
   WholeRowCopies(pass, computed).backward(gradients);
 }
 

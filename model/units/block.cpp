@@ -49,6 +49,7 @@ struct BlockMemory {
 
   Pass pass_of(Pass pass, std::size_t branch) const {
     pass.saved = saved[branch];
+    if (branch > 0) pass.half = nullptr;
     return pass;
   }
 };
@@ -93,18 +94,19 @@ MemoryNeed TransformerBlock::memory_need(BatchSize size, Arithmetic arithmetic) 
   Carver saved;
   Carver scratch;
   const BlockMemory counted(saved, scratch, parts_, arithmetic, size);
-  Index most = 0;
-  for (const Residual& branch : parts_.branches)
-    most = std::max(most, branch.memory_need(size, arithmetic).scratch);
+  MemoryNeed most;
+  for (const Residual& branch : parts_.branches) most.widen(branch.memory_need(size, arithmetic));
   if (parts_.branching)
-    most = std::max(most, parts_.branching->router.scratch_bytes(arithmetic, size.tokens));
-  return {saved.used(), scratch.used() + most, counted.repeatable_bytes};
+    most.widen({.scratch = parts_.branching->router.scratch_bytes(arithmetic, size.tokens)});
+  return {saved.used(), scratch.used() + most.scratch, counted.repeatable_bytes, most.carried};
 }
 
 void TransformerBlock::forward(Pass pass, const Matrix& input, const Matrix& output) const {
   const BlockMemory memory(pass, parts_, input);
   const std::vector<Matrix>& streams = memory.streams;
   Matrix base = streams.front();
+  if (!includes(pass, ChunkHalf::after_mixing))
+    return parts_.branches.front().forward(memory.pass_of(pass, 0), base, base, {});
   for (std::size_t i = 0; i < parts_.branches.size(); ++i) {
     const Matrix& sum = i + 1 < streams.size() ? streams[i + 1] : output;
     parts_.branches[i].forward(memory.pass_of(pass, i), streams[parts_.is_parallel ? 0 : i], base,
@@ -119,6 +121,10 @@ void TransformerBlock::forward(Pass pass, const Matrix& input, const Matrix& out
 void TransformerBlock::backward(Pass pass, const Matrix& input, const Matrix& gradient) const {
   const BlockMemory memory(pass, parts_, input);
   const Matrix own = BlockMemory::plane(pass, gradient, 0);
+  if (!includes(pass, ChunkHalf::after_mixing)) {
+    return parts_.branches.front().backward(memory.pass_of(pass, 0), memory.streams.front(), {},
+                                            own, {});
+  }
   pass.branch_gradient = BlockMemory::plane(pass, gradient, 1);
   if (parts_.branching) branch_off_backward(pass, *parts_.branching, memory, own);
   scale_stream(pass, parts_.output_factor, own);

@@ -40,6 +40,9 @@ class TransformerBlock : public Layer {
   bool routes() const override {
     return parts_.branching || parts_.branches.back().sublayer->routes();
   }
+  const Mixer* mixer() const override {
+    return dynamic_cast<const Mixer*>(parts_.branches.front().sublayer.get());
+  }
   void forward(Pass pass, const Matrix& input, const Matrix& output) const override;
   void backward(Pass pass, const Matrix& input, const Matrix& gradient) const override;
 

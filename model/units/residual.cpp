@@ -14,7 +14,8 @@ struct ResidualMemory {
 
   ResidualMemory(Carver& saved, Carver& scratch, const Residual& branch, Arithmetic arithmetic,
                  Index tokens)
-      : saves_x(branch.norms_input() && arithmetic.needs.saves_norms) {
+      : saves_x(branch.norms_input() && arithmetic.needs.saves_norms &&
+                !(arithmetic.is_chunked && branch.mixes())) {
     const DType dtype = arithmetic.dtype;
     const Index hidden = branch.norm.columns;
     if (branch.place != NormPlace::before) norm_input = saved.matrix(DType::fp32, tokens, hidden);
@@ -61,13 +62,17 @@ MemoryNeed Residual::memory_need(BatchSize size, Arithmetic arithmetic) const {
   [[maybe_unused]] const ResidualMemory counted(saved, scratch, *this, arithmetic, size.tokens);
   const MemoryNeed inner = sublayer->memory_need(size, arithmetic);
   return {saved.used() + inner.saved,
-          scratch.used() + std::max(inner.scratch, norm.scratch_bytes(arithmetic, size.tokens))};
+          scratch.used() + std::max(inner.scratch, norm.scratch_bytes(arithmetic, size.tokens)), 0,
+          inner.carried};
 }
 
 void Residual::forward(Pass pass, const Matrix& input, const Matrix& base,
                        const Matrix& output) const {
   const ResidualMemory memory(pass.saved, pass.scratch, *this, pass.arithmetic(), input.rows);
-  const Matrix x = memory.sublayer_input(pass, *this, input);
+  const Matrix x = includes(pass, ChunkHalf::before_mixing)
+                       ? memory.sublayer_input(pass, *this, input)
+                       : Matrix{};
+  if (!includes(pass, ChunkHalf::after_mixing)) return sublayer->forward(pass, x, {}, {});
   const Matrix& sum = place == NormPlace::after ? memory.norm_input : output;
   const Blend addition{
       .source = memory.wide, .factor = factor, .dropout = dropout.by_token(pass), .addend = base};
@@ -89,11 +94,15 @@ void Residual::forward(Pass pass, const Matrix& input, const Matrix& base,
 void Residual::backward(Pass pass, const Matrix& input, const Matrix& given, const Matrix& gradient,
                         const RoundedGradient& copy) const {
   const ResidualMemory memory(pass.saved, pass.scratch, *this, pass.arithmetic(), input.rows);
-  if (place == NormPlace::after) {
-    pass.kernels.convert(pass.space, gradient, memory.wide);
-    norm.backward_into(pass, memory.norm_input, memory.wide, gradient);
+  Matrix dy;
+  if (includes(pass, ChunkHalf::after_mixing)) {
+    if (place == NormPlace::after) {
+      pass.kernels.convert(pass.space, gradient, memory.wide);
+      norm.backward_into(pass, memory.norm_input, memory.wide, gradient);
+    }
+    dy = branch_gradient(pass, *this, memory, given, copy);
   }
-  const Matrix dy = branch_gradient(pass, *this, memory, given, copy);
+  if (!includes(pass, ChunkHalf::before_mixing)) return sublayer->backward(pass, {}, dy, {});
   const Matrix x = memory.saves_x ? memory.x : memory.sublayer_input(pass, *this, input);
   const Matrix dx = Matrix::dense(memory.wide.data, pass.product_type(), input.rows, input.columns);
   sublayer->backward(pass, x, dy, dx);

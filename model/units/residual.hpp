@@ -3,8 +3,8 @@
 #include <memory>
 
 #include "model/parts/dropout_site.hpp"
+#include "model/parts/mixer.hpp"
 #include "model/parts/norm.hpp"
-#include "model/parts/sublayer.hpp"
 
 namespace lockstep {
 
@@ -40,6 +40,7 @@ struct Residual {
   void backward(Pass pass, const Matrix& input, const Matrix& given, const Matrix& gradient,
                 const RoundedGradient& copy) const;
 
+  bool mixes() const { return dynamic_cast<const Mixer*>(sublayer.get()) != nullptr; }
   bool norms_input() const { return place == NormPlace::before || place == NormPlace::around; }
   /// Null if the sublayer's output has none.
   const Norm* branch_norm() const {

@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include "model/parts/pass.hpp"
+#include "model/parts/mixer.hpp"
 
 namespace lockstep {
 
@@ -24,7 +24,8 @@ class Unit {
   /// Bytes that suffice for any micro-batch up to `size`.
   virtual MemoryNeed memory_need(BatchSize size, Arithmetic arithmetic) const = 0;
 
-  /// The most terms that one micro-batch adds to any one gradient element.
+  /// The most terms that one micro-batch adds to any one gradient element. Each chunk after the
+  /// first may add one more.
   virtual Index gradient_terms(const MicroBatch& /*batch*/) const { return 1; }
 
   /// The share of a micro-batch's tokens that each of its weights meets, on average.
@@ -53,6 +54,8 @@ class Layer : public Unit {
   virtual Index output_planes() const { return 1; }
   /// Whether it needs a `Pass::routing` of its own.
   virtual bool routes() const { return false; }
+  /// Null if it takes each token alone. Otherwise a chunk passes it in two halves.
+  virtual const Mixer* mixer() const { return nullptr; }
 };
 
 /// The last unit. It does its backward pass along with its forward pass, so it saves nothing.

@@ -16,6 +16,9 @@ enum class Among {
   co_owners  ///< The part of it that holds the same experts.
 };
 
+/// The ranks that send each other activations.
+enum class Between { expert_ranks, row_ranks };
+
 /// Ranks as a grid. A shard group holds one copy of the training state between its ranks; a data
 /// group joins the ranks that hold the same shard.
 struct Topology {
@@ -24,14 +27,21 @@ struct Topology {
   Communicator data;
   /// With expert ranks: those that send each other rows, and the `co_owners`.
   std::optional<Communicator> experts = {}, co_owners = {};
+  /// With row ranks: those that share this one's micro-batches.
+  std::optional<Communicator> row = {};
+  int row_group = world.rank();  ///< The number of those among all such groups.
 
+  const Communicator& of(Between between) const {
+    return (between == Between::row_ranks ? row : experts).value();
+  }
   const Communicator& of(Among among) const {
     return among == Among::shards ? shard : co_owners.value();
   }
 
-  /// Both sizes must divide the number of ranks. Shard groups stay inside nodes where they can,
-  /// however the launcher numbered the ranks. World rank 0 is rank 0 of both its groups.
-  static Topology create(const Communicator& world, int shard_size, int expert_ranks = 1);
+  /// All sizes must divide the number of ranks. Shard groups and row ranks stay inside nodes where
+  /// they can, however the launcher numbered the ranks. World rank 0 is rank 0 of all its groups.
+  static Topology create(const Communicator& world, int shard_size, int expert_ranks = 1,
+                         int row_ranks = 1);
 };
 
 /// The collectives that move weights and gradients, in place in device memory.
@@ -46,10 +56,9 @@ class Collectives {
   /// Leaves the shard group's sum in this rank's shard, and the other shards undefined.
   virtual void sum_into_shard(std::span<Fixed> group, Among among) = 0;
   virtual void sum_replicas(std::span<Fixed> shard) = 0;
-  /// Among the expert ranks: sends to the one that comes `distance` later, and receives from the
-  /// one so much earlier. Either span may be empty.
-  virtual void pass_on(std::span<const std::byte> sent, std::span<std::byte> received,
-                       int distance) = 0;
+  /// As `Communicator::exchange`. No parcel is empty.
+  virtual void exchange(std::span<const Parcel> sent, std::span<const Parcel> received,
+                        Between between) = 0;
 };
 
 /// Collective. CMake chooses the source that defines it: MPI on a CPU, and NCCL on GPUs, unless
@@ -68,10 +77,9 @@ class MpiCollectives : public Collectives {
     topology_.of(among).sum_own_part(group);
   }
   void sum_replicas(std::span<Fixed> shard) override { topology_.data.sum_by_parts(shard); }
-  void pass_on(std::span<const std::byte> sent, std::span<std::byte> received,
-               int distance) override {
-    const Communicator& ranks = topology_.experts.value();
-    ranks.pass_on(sent, ranks.rank_after(distance), received, ranks.rank_after(-distance));
+  void exchange(std::span<const Parcel> sent, std::span<const Parcel> received,
+                Between between) override {
+    topology_.of(between).exchange(sent, received);
   }
 
  private:

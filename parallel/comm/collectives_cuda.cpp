@@ -63,6 +63,7 @@ class NcclCollectives : public Collectives {
       : topology_(topology),
         shard_(topology.world, topology.shard),
         data_(topology.world, topology.data) {
+    if (topology.row) row_.emplace(topology.world, topology.row.value());
     if (!topology.experts) return;
     experts_.emplace(topology.world, topology.experts.value());
     co_owners_.emplace(topology.world, topology.co_owners.value());
@@ -93,21 +94,16 @@ class NcclCollectives : public Collectives {
     });
   }
 
-  void pass_on(std::span<const std::byte> sent, std::span<std::byte> received,
-               int distance) override {
-    const Communicator& ranks = topology_.experts.value();
+  void exchange(std::span<const Parcel> sent, std::span<const Parcel> received,
+                Between between) override {
     const char* action = "exchange rows";
-    run(experts_.value(), action, [&](ncclComm_t clique, cudaStream_t stream) {
+    Clique& ranks = (between == Between::row_ranks ? row_ : experts_).value();
+    run(ranks, action, [&](ncclComm_t clique, cudaStream_t stream) {
       check(ncclGroupStart(), action);
-      if (!sent.empty())
-        check(ncclSend(sent.data(), sent.size(), ncclUint8, ranks.rank_after(distance), clique,
-                       stream),
-              action);
-      if (!received.empty()) {
-        check(ncclRecv(received.data(), received.size(), ncclUint8, ranks.rank_after(-distance),
-                       clique, stream),
-              action);
-      }
+      for (const auto& [peer, bytes] : sent)
+        check(ncclSend(bytes.data(), bytes.size(), ncclUint8, peer, clique, stream), action);
+      for (const auto& [peer, bytes] : received)
+        check(ncclRecv(bytes.data(), bytes.size(), ncclUint8, peer, clique, stream), action);
       return ncclGroupEnd();
     });
   }
@@ -144,7 +140,7 @@ class NcclCollectives : public Collectives {
   cuda::SideStream stream_;
   Clique shard_;
   Clique data_;
-  std::optional<Clique> experts_, co_owners_;
+  std::optional<Clique> experts_, co_owners_, row_;
 };
 
 }  // namespace

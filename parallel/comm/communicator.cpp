@@ -235,15 +235,17 @@ void Communicator::transfer(std::span<std::byte> bytes, int from, int to) const 
   requests.wait();
 }
 
-void Communicator::pass_on(std::span<const std::byte> sent, int to, std::span<std::byte> received,
-                           int from) const {
+void Communicator::exchange(std::span<const Parcel> sent, std::span<const Parcel> received) const {
   Requests requests("an exchange of rows");
-  for_each_piece<std::byte>(sent.size(), [&](std::size_t first, int count) {
-    requests.start(MPI_Isend, &sent[first], count, MPI_BYTE, to, 0, handle_->comm);
-  });
-  for_each_piece<std::byte>(received.size(), [&](std::size_t first, int count) {
-    requests.start(MPI_Irecv, &received[first], count, MPI_BYTE, from, 0, handle_->comm);
-  });
+  const auto start = [&](const auto& call, std::span<const Parcel> parcels) {
+    for (const Parcel& parcel : parcels) {
+      for_each_piece<std::byte>(parcel.bytes.size(), [&](std::size_t first, int count) {
+        requests.start(call, &parcel.bytes[first], count, MPI_BYTE, parcel.peer, 0, handle_->comm);
+      });
+    }
+  };
+  start(MPI_Isend, sent);
+  start(MPI_Irecv, received);
   requests.wait();
 }
 

@@ -21,6 +21,12 @@ class AgreedError : public Error {
   using Error::Error;
 };
 
+/// Bytes for another rank, or room for some from it.
+struct Parcel {
+  int peer;
+  std::span<std::byte> bytes;
+};
+
 /// A group of ranks, and operations on host memory. Calls block, sleeping rather than spinning so
 /// that a waiting thread leaves its core to one that computes. One thread may call at a time.
 class Communicator {
@@ -47,9 +53,8 @@ class Communicator {
   void gather_parts(std::span<std::byte> parts) const;
   /// Copies `bytes` from one rank to another; no other rank calls it.
   void transfer(std::span<std::byte> bytes, int from, int to) const;
-  /// Sends to one rank while it receives from another. The sizes must match theirs.
-  void pass_on(std::span<const std::byte> sent, int to, std::span<std::byte> received,
-               int from) const;
+  /// All at once. The parcels between two ranks must match in their order and sizes.
+  void exchange(std::span<const Parcel> sent, std::span<const Parcel> received) const;
   std::string broadcast(std::string text, int root) const;
   /// The texts of all ranks on rank 0, and none elsewhere.
   std::vector<std::string> gather(std::string own) const;

@@ -1,6 +1,7 @@
 #include "parallel/comm/staged_collectives.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace lockstep {
 namespace {
@@ -61,18 +62,32 @@ void StagedCollectives::sum_into_shard(std::span<Fixed> group, Among among) {
   });
 }
 
-void StagedCollectives::pass_on(std::span<const std::byte> sent, std::span<std::byte> received,
-                                int distance) {
-  const Communicator& ranks = topology_.experts.value();
+void StagedCollectives::pass_on(const Communicator& ranks, Parcel sent, Parcel received) const {
   const std::size_t half = buffer_bytes_ / 2;
-  while (!sent.empty() || !received.empty()) {
-    const std::span out(buffer_.data(), std::min(half, sent.size()));
-    const std::span in(buffer_.data() + half, std::min(half, received.size()));
-    if (!out.empty()) link_.copy(sent.data(), out.data(), std::ssize(out));
-    ranks.pass_on(out, ranks.rank_after(distance), in, ranks.rank_after(-distance));
-    if (!in.empty()) link_.copy(in.data(), received.data(), std::ssize(in));
-    sent = sent.subspan(out.size());
-    received = received.subspan(in.size());
+  while (!sent.bytes.empty() || !received.bytes.empty()) {
+    const Parcel out{sent.peer, {buffer_.data(), std::min(half, sent.bytes.size())}};
+    const Parcel in{received.peer, {buffer_.data() + half, std::min(half, received.bytes.size())}};
+    if (!out.bytes.empty()) link_.copy(sent.bytes.data(), out.bytes.data(), std::ssize(out.bytes));
+    ranks.exchange({&out, 1}, {&in, 1});
+    if (!in.bytes.empty()) link_.copy(in.bytes.data(), received.bytes.data(), std::ssize(in.bytes));
+    sent.bytes = sent.bytes.subspan(out.bytes.size());
+    received.bytes = received.bytes.subspan(in.bytes.size());
+  }
+}
+
+// All ranks go round the ring by the same distances, so none waits for one that waits for it.
+void StagedCollectives::exchange(std::span<const Parcel> sent, std::span<const Parcel> received,
+                                 Between between) {
+  const Communicator& ranks = topology_.of(between);
+  const auto take_next = [](std::span<const Parcel>& rest, int peer) {
+    while (!rest.empty() && rest.front().peer != peer) rest = rest.subspan(1);
+    return rest.empty() ? Parcel{peer, {}} : std::exchange(rest, rest.subspan(1)).front();
+  };
+  for (int distance = 1; distance < ranks.size(); ++distance) {
+    for (std::span out = sent, in = received; !out.empty() || !in.empty();) {
+      pass_on(ranks, take_next(out, ranks.rank_after(distance)),
+              take_next(in, ranks.rank_after(-distance)));
+    }
   }
 }
 

@@ -15,13 +15,15 @@ class StagedCollectives : public Collectives {
   void gather_shards(std::span<std::byte> group, Among among) override;
   void sum_into_shard(std::span<Fixed> group, Among among) override;
   void sum_replicas(std::span<Fixed> shard) override;
-  void pass_on(std::span<const std::byte> sent, std::span<std::byte> received,
-               int distance) override;
+  void exchange(std::span<const Parcel> sent, std::span<const Parcel> received,
+                Between between) override;
 
  private:
   /// Cuts equal parts of `device` into pieces, and calls `exchange` with a piece of each part.
   template <class T, class Exchange>
   void in_pieces(std::span<T> device, int parts, const Exchange& exchange) const;
+  /// Sends to one rank while it receives from another.
+  void pass_on(const Communicator& ranks, Parcel sent, Parcel received) const;
 
   const Topology& topology_;
   Index buffer_bytes_;

@@ -47,7 +47,6 @@ void ActivationStore::open(int unit) {
 }
 
 void ActivationStore::release(int unit, const std::vector<Index>& used) {
-  if (!passes_through(unit) || homes_[unit].bytes == 0) return;
   std::vector<Copy> copies;
   returns_[unit].clear();
   for (Index lane = 0; lane < std::ssize(used); ++lane) {

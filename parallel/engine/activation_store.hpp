@@ -22,15 +22,17 @@ class ActivationStore {
   /// `allocate`, if that is given.
   ActivationStore(RankContext& rank, std::vector<Lanes> lanes, std::optional<Tier> home,
                   const Allocate& allocate = {});
-  ActivationStore(RankContext& rank, std::vector<Index> lane_bytes, std::optional<Tier> home)
-      : ActivationStore(rank, std::vector{Lanes{rank.placement.wave, std::move(lane_bytes)}}, home,
-                        {}) {}
+  ActivationStore(RankContext& rank, Index lanes, std::vector<Index> lane_bytes,
+                  std::optional<Tier> home)
+      : ActivationStore(rank, std::vector{Lanes{lanes, std::move(lane_bytes)}}, home, {}) {}
 
   Extent of(int unit, Index lane) const;
 
   /// Waits until a unit's activations may be written.
   void open(int unit);
-  /// Starts sending home the bytes that each lane has `used`, if they would be overwritten.
+  /// Whether a later unit would overwrite them.
+  bool sends_home(int unit) const { return passes_through(unit) && homes_[unit].bytes > 0; }
+  /// If so, it starts sending the bytes that each lane has `used`.
   void release(int unit, const std::vector<Index>& used);
   void prefetch(int unit);
   void acquire(int unit);

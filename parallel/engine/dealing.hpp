@@ -9,8 +9,9 @@
 
 namespace lockstep {
 
-/// By rank, the numbers of the micro-batches that it computes. Any choice gives the same bits, so
-/// they are dealt longest first, back and forth, which evens out both the ranks and each wave.
+/// By rank or group of row ranks, the numbers of the micro-batches that it computes. Any choice
+/// gives the same bits, so they are dealt longest first, back and forth, which evens out both the
+/// ranks and each wave.
 inline std::vector<std::vector<Index>> deal(std::span<const MicroBatch> batches, int ranks) {
   std::vector<Index> order(batches.size());
   std::iota(order.begin(), order.end(), 0);

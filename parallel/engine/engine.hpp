@@ -58,6 +58,7 @@ class Engine {
   Index updates() const { return optimizer_.value().updates(); }
   /// The ranks that hold one copy of the state between them.
   const Communicator& shard_group() const { return rank_.machine().topology.shard; }
+  int row_group() const { return rank_.machine().topology.row_group; }
 
   /// The gradients of the mean loss over all of `batches`, each of which must have targets.
   /// Gradients that are too large for the usual integers are computed twice. One of the next two

@@ -76,14 +76,17 @@ class ExpertExchange::Round {
   void send(int distance, const ExpertRows& sent, const ExpertRows& received,
             const std::vector<Matrix ExpertRows::*>& parts) const {
     Traffic moved;
-    for (const auto part : parts)
+    std::vector<Parcel> out;
+    std::vector<Parcel> in;
+    for (const auto part : parts) {
       moved.add({.sent = std::ssize(bytes_in(sent.*part)), .messages = 1});
-    const auto exchange = [&] {
-      for (const auto part : parts)
-        rank_.machine().collectives.pass_on(bytes_in(sent.*part), bytes_in(received.*part),
-                                            distance);
-    };
-    rank_.exchange(exchange_name, exchange, moved);
+      if ((sent.*part).rows > 0) out.push_back({ranks_.rank_after(distance), bytes_in(sent.*part)});
+      if ((received.*part).rows > 0)
+        in.push_back({ranks_.rank_after(-distance), bytes_in(received.*part)});
+    }
+    rank_.exchange(
+        exchange_name,
+        [&] { rank_.machine().collectives.exchange(out, in, Between::expert_ranks); }, moved);
   }
 
   void visit(int distance, const Pass* host, const Visitor* own) const {
@@ -122,7 +125,8 @@ class ExpertExchange::Round {
   std::span<const std::int64_t> counts_;
 };
 
-ExpertExchange::ExpertExchange(RankContext& rank) : rank_(rank) {
+ExpertExchange::ExpertExchange(RankContext& rank, const WaveShape& shape)
+    : rank_(rank), wave_(shape) {
   Carver counter;
   carve(counter);
   memory_ = rank.arena.allocate(Tier::device, "transfer buffers", counter.used());
@@ -133,17 +137,17 @@ ExpertExchange::Buffers ExpertExchange::carve(Carver& memory) const {
   const RoutingShape& shape = work.model.routing.value();
   const DType result_type = work.arithmetic().product_type();
   // All tokens may choose all that they can of one rank's experts.
-  const Index rows = work.largest.tokens *
+  const Index rows = wave_.of_lane().tokens *
                      std::min(shape.chosen, ceil_div(shape.experts, rank_.placement.expert_ranks));
   Buffers buffers;
   for (ExpertRows* each : {&buffers.leaving, &buffers.visiting}) {
     each->input = memory.matrix(work.dtype, rows, shape.hidden);
-    if (work.trains()) each->d_output = memory.matrix(work.dtype, rows, shape.hidden);
+    if (wave_.trains) each->d_output = memory.matrix(work.dtype, rows, shape.hidden);
   }
   buffers.visiting.result = memory.matrix(result_type, rows, shape.hidden);
   buffers.visiting.weights = memory.matrix(DType::fp32, rows, 1);
   buffers.visiting.d_weights = memory.matrix(DType::fp32, rows, 1);
-  buffers.results = memory.matrix(result_type, work.largest.tokens * shape.chosen, shape.hidden);
+  buffers.results = memory.matrix(result_type, wave_.of_lane().tokens * shape.chosen, shape.hidden);
   return buffers;
 }
 
@@ -151,7 +155,7 @@ void ExpertExchange::run(const ExpertSlice& slice, bool is_backward, const Pass*
                          std::span<const Visitor> lanes) {
   const Communicator& ranks = rank_.machine().topology.experts.value();
   const Index of_lane = ranks.size() * slice.count();
-  std::vector<std::int64_t> counts(rank_.placement.wave * of_lane);
+  std::vector<std::int64_t> counts(wave_.lanes() * of_lane);
   for (Index lane = 0; lane < std::ssize(lanes); ++lane) {
     for (Index number = 0; number < slice.count(); ++number) {
       counts[lane * of_lane + ranks.rank() * slice.count() + number] =
@@ -162,7 +166,7 @@ void ExpertExchange::run(const ExpertSlice& slice, bool is_backward, const Pass*
 
   Carver memory = memory_.carver();
   const Buffers buffers = carve(memory);
-  for (Index lane = 0; lane < rank_.placement.wave; ++lane) {
+  for (Index lane = 0; lane < wave_.lanes(); ++lane) {
     Round(rank_, buffers, slice, is_backward, std::span(counts).subspan(lane * of_lane, of_lane))
         .run(host, lane < std::ssize(lanes) ? &lanes[lane] : nullptr);
   }
@@ -175,7 +179,7 @@ void ExpertExchange::count(const ExpertSlice& slice, bool is_backward, Index lan
   const Index rows = tokens * shape.chosen * slice.count() / shape.experts * (ranks - 1) / ranks;
   const Index element_bytes =
       (is_backward ? 2 : 1) * size_of(work.dtype) + size_of(work.arithmetic().product_type());
-  rank_.copies.count({.sent = lanes * rows * shape.hidden * element_bytes,
+  rank_.copies.count({.sent = rows * shape.hidden * element_bytes,
                       .messages = lanes * (ranks - 1) * (is_backward ? 5 : 2)});
 }
 

@@ -5,6 +5,7 @@
 
 #include "model/units/expert_slice.hpp"
 #include "parallel/engine/rank_context.hpp"
+#include "parallel/engine/wave_shape.hpp"
 
 namespace lockstep {
 
@@ -15,9 +16,9 @@ namespace lockstep {
 /// A rank takes rows from one other at a time, so its memory does not grow with their number.
 class ExpertExchange {
  public:
-  explicit ExpertExchange(RankContext& rank);
+  ExpertExchange(RankContext& rank, const WaveShape& shape);
 
-  /// A micro-batch of this rank, and its stream's output or gradient.
+  /// A lane of this rank, and its stream's output or gradient.
   struct Visitor {
     Pass pass;
     Matrix stream;
@@ -26,7 +27,7 @@ class ExpertExchange {
   /// Collective. `host` is a pass without a micro-batch, or null if this rank computes nothing.
   void run(const ExpertSlice& slice, bool is_backward, const Pass* host,
            std::span<const Visitor> lanes);
-  /// In a dry run: counts what so many micro-batches move if they are routed evenly.
+  /// In a dry run: counts what lanes with so many tokens in all move if they are routed evenly.
   void count(const ExpertSlice& slice, bool is_backward, Index lanes, Index tokens);
 
  private:
@@ -39,6 +40,7 @@ class ExpertExchange {
   Buffers carve(Carver& memory) const;
 
   RankContext& rank_;
+  const WaveShape& wave_;
   Extent memory_;
 };
 

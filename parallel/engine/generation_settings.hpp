@@ -30,9 +30,10 @@ struct GenerationSettings {
 
  private:
   void widen(Workload& work, Index places) const {
-    BatchSize& largest = work.largest;
-    largest = {std::max(largest.rows, batch), std::max({largest.tokens, batch, max_length}),
-               std::max(largest.longest_row, max_length)};
+    for (BatchSize* largest : {&work.largest, &work.largest_generated}) {
+      *largest = {std::max(largest->rows, batch), std::max({largest->tokens, batch, max_length}),
+                  std::max(largest->longest_row, max_length)};
+    }
     work.cache_tokens = std::max(work.cache_tokens, places * max_length);
     work.cache_sequences = std::max(work.cache_sequences, places);
   }

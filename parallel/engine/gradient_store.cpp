@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "parallel/engine/wave_shape.hpp"
+
 namespace lockstep {
 namespace {
 
@@ -139,7 +141,11 @@ void GradientStore::begin_step(std::span<const MicroBatch> batches, Index waves,
     const Unit& unit = rank_.model.unit(number);
     terms_by_unit_[number] = 0;
     if (trained_by_unit_[number].empty()) continue;
-    for (const MicroBatch& batch : batches) terms_by_unit_[number] += unit.gradient_terms(batch);
+    for (const MicroBatch& batch : batches) {
+      terms_by_unit_[number] += unit.gradient_terms(batch) +
+                                Chunking{rank_.work.chunk_tokens}.chunks(std::ssize(batch.tokens)) -
+                                1;
+    }
     for (const GroupId id : trained_by_unit_[number]) {
       groups_[id].most_terms = std::max(groups_[id].most_terms, terms_by_unit_[number]);
     }

@@ -49,6 +49,7 @@ struct Placement {
   bool compact_weights = false;
   /// While generating, sharded or offloaded weights have a whole copy on the device.
   bool gathers_once = false;
+  int row_ranks = 1;  ///< The ranks that share the chunks and heads of each micro-batch.
 
   /// The masters must be all that a rank has to fetch, and lie where its weights would.
   bool allows_compact_weights() const {

@@ -40,29 +40,39 @@ std::vector<TensorId> Probe::tensors_of(int unit, Groups which) const {
   return all;
 }
 
-Reading Probe::read(std::string what, const Matrix& values) const {
-  Reading reading{std::move(what)};
+void Probe::read(const Part& part, Reading& reading) const {
+  const Matrix& values = part.values;
   in_host_pieces(rank_.machine().space, values.data, values.rows * values.columns,
                  size_of(values.dtype), [&](const void* piece, Index first, Index count) {
                    for (Index i = 0; i < count; ++i) {
                      const float value = load_number(piece, values.dtype, i);
                      reading.is_sound = reading.is_sound && std::isfinite(value);
                      reading.checksum +=
-                         bits_as<std::uint32_t>(value) * factor_of_element(first + i);
+                         bits_as<std::uint32_t>(value) * factor_of_element(part.first + first + i);
                    }
                  });
-  return reading;
 }
 
-void Probe::after_forward(int unit, const std::vector<Matrix>& weights, const Matrix& output) {
+void Probe::share(Reading& reading) const {
+  std::array<std::int64_t, 2> sums{static_cast<std::int64_t>(reading.checksum),
+                                   reading.is_sound ? 0 : 1};
+  rank_.sum_in_row(sums);
+  reading.checksum = sums[0];
+  reading.is_sound = sums[1] == 0;
+}
+
+void Probe::after_forward(int unit, const std::vector<Matrix>& weights,
+                          std::span<const Part> output) {
   const Model& model = rank_.model;
   const bool is_head = unit + 1 == model.unit_count();
-  const Reading result =
-      read(is_head ? "the loss" : "the output of " + model.unit_names[unit], output);
+  Reading result{is_head ? "the loss" : "the output of " + model.unit_names[unit]};
+  for (const Part& part : output) read(part, result);
+  share(result);
   const bool is_first_bad = !result.is_sound && std::ranges::all_of(readings_, &Reading::is_sound);
   for (const TensorId tensor : is_first_bad ? tensors_of(unit, Groups::all) : std::vector<int>()) {
-    Reading weight = read("the weight " + model.tensors[tensor].name, weights[tensor]);
-    weight.is_weight = true;
+    Reading weight{.what = "the weight " + model.tensors[tensor].name, .is_weight = true};
+    read({weights[tensor]}, weight);
+    share(weight);
     if (!weight.is_sound) readings_.push_back(weight);
   }
   readings_.push_back(result);
@@ -91,12 +101,17 @@ void Probe::after_backward(int unit, const std::vector<Accumulator>& gradients) 
   const std::vector<TensorId> tensors = tensors_of(unit, Groups::trained);
   for (Index i = std::ssize(tensors) - 1; i >= 0; --i) {
     const Accumulator& gradient = gradients[tensors[i]];
-    std::int32_t rejected = 0;
-    download_bytes(rank_.machine().space, gradient.rejected, &rejected, sizeof rejected);
+    std::int32_t own_rejected = 0;
+    download_bytes(rank_.machine().space, gradient.rejected, &own_rejected, sizeof own_rejected);
+    std::vector<std::int64_t> sums(rank_.placement.row_ranks + 1);
+    sums[rank_.row_rank()] = own_rejected;
+    sums.back() = static_cast<std::int64_t>(checksum(tensors[i], gradient) - checksums_before_[i]);
+    rank_.sum_in_row(sums);
+    const auto rejected =
+        static_cast<std::int32_t>(*std::max_element(sums.begin(), sums.end() - 1));
     // What is left out along with a rejected term follows the threads; the largest term does not.
-    const std::uint64_t sum =
-        rejected != 0 ? rejected : checksum(tensors[i], gradient) - checksums_before_[i];
-    readings_.push_back({"the gradient of " + rank_.model.tensors[tensors[i]].name, sum,
+    readings_.push_back({"the gradient of " + rank_.model.tensors[tensors[i]].name,
+                         static_cast<std::uint64_t>(rejected != 0 ? rejected : sums.back()),
                          is_usable_term(rejected, rank_.work.optimization.value())});
   }
 }

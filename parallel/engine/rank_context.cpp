@@ -256,6 +256,24 @@ Event RankContext::sum_replicas(const Extent& shard, const Event& after) {
       {.sent = bytes, .sent_to_replicas = bytes, .messages = 2 * (replicas - 1)}, after);
 }
 
+Event RankContext::exchange_in_row(std::vector<Parcel> sent, std::vector<Parcel> received) {
+  if (sent.empty() && received.empty()) return {};
+  Traffic moved{.messages = std::ssize(sent)};
+  for (const Parcel& parcel : sent) moved.sent = moved.sent_in_row += std::ssize(parcel.bytes);
+  copies.count(moved);
+  return submit("the exchange of rows with heads",
+                [&means = *means_, out = std::move(sent), in = std::move(received)] {
+                  means.machine.value().collectives.exchange(out, in, Between::row_ranks);
+                },
+                {});
+}
+
+void RankContext::sum_in_row(std::span<std::int64_t> values) {
+  if (placement.row_ranks == 1) return;
+  exchange("the sum over a micro-batch's chunks",
+           [&] { machine().topology.row.value().sum(values); }, {});
+}
+
 Traffic RankContext::traffic_of(const std::function<void()>& action) const {
   const Traffic before = copies.traffic();
   action();

@@ -79,6 +79,11 @@ class RankContext {
 
   int group_count() const { return static_cast<int>(maps.size()); }
   int shard() const { return means_->machine ? machine().topology.shard.rank() : 0; }
+  int row_rank() const {
+    return means_->machine && placement.row_ranks > 1 ? machine().topology.row.value().rank() : 0;
+  }
+  /// Each computes micro-batches of its own.
+  int row_groups() const { return ranks / placement.row_ranks; }
   /// The shards that a rank needs at once to compute with a group. They are all, unless it is a
   /// group of experts that stay put. Its stores call these the whole.
   Among among(GroupId group) const { return among_[group]; }
@@ -126,9 +131,12 @@ class RankContext {
   Event gather_shards(GroupId group, const Extent& whole, const Event& after);
   Event sum_into_shard(GroupId group, const Extent& whole, const Event& after);
   Event sum_replicas(const Extent& shard, const Event& after);
+  Event exchange_in_row(std::vector<Parcel> sent, std::vector<Parcel> received);
 
   /// Any other communication, in the same order. It returns when that has ended.
   void exchange(const char* name, std::function<void()> collective, const Traffic& moved);
+  /// Likewise, over the row ranks and in host memory.
+  void sum_in_row(std::span<std::int64_t> values);
 
   /// What the transfers that `action` starts will move.
   Traffic traffic_of(const std::function<void()>& action) const;

@@ -13,32 +13,33 @@ std::vector<int> routed_blocks(const Model& model, const Stages& stages) {
   return blocks;
 }
 
-std::optional<Tier> home_of_routing(const RankContext& rank) {
+std::optional<Tier> home_of_routing(const RankContext& rank, const WaveShape& shape) {
   if (!rank.model.routing) return Tier::device;  // It then needs no window, and no threads for one.
-  return rank.work.trains() ? std::optional(rank.placement.homes.activations) : std::nullopt;
+  return shape.trains ? std::optional(rank.placement.homes.activations) : std::nullopt;
 }
 
 }  // namespace
 
-RoutingStore::RoutingStore(RankContext& rank, const Stages& stages)
+RoutingStore::RoutingStore(RankContext& rank, const WaveShape& shape, const Stages& stages)
     : rank_(rank),
+      shape_(shape),
       blocks_(routed_blocks(rank.model, stages)),
-      memory_(rank, largest_bytes(), home_of_routing(rank)),
-      lanes_(rank.placement.wave) {
+      memory_(rank, shape.lanes(), largest_bytes(), home_of_routing(rank, shape)),
+      lanes_(shape.lanes()) {
   if (!rank.model.routing) return;
   Routing routing{rank.model.routing.value()};
   for (std::vector<Routing>& blocks : lanes_) {
     if (!rank.arena.is_dry()) blocks.assign(std::ranges::max(blocks_) + 1, routing);
   }
   Carver counter;
-  if (rank.work.trains()) routing.carve_gradients(counter, rank.work.largest.tokens);
+  if (shape.trains) routing.carve_gradients(counter, shape.of_lane().tokens);
   while (gradients_.size() < lanes_.size())
     gradients_.push_back(rank.arena.allocate(Tier::device, "activations", counter.used()));
 }
 
 // The rows that come to a rank's experts from others have no useful bound.
 bool RoutingStore::keeps_up() const {
-  return rank_.work.trains() && rank_.placement.recompute == Recompute::none &&
+  return shape_.trains && rank_.placement.recompute == Recompute::none &&
          rank_.placement.expert_ranks == 1;
 }
 
@@ -53,7 +54,7 @@ Index RoutingStore::bytes_of(int stage, Index tokens) const {
 std::vector<Index> RoutingStore::largest_bytes() const {
   std::vector<Index> bytes(blocks_.size());
   for (int stage = 0; stage < std::ssize(bytes); ++stage)
-    bytes[stage] = bytes_of(stage, rank_.work.largest.tokens);
+    bytes[stage] = bytes_of(stage, shape_.of_lane().tokens);
   return bytes;
 }
 
@@ -64,7 +65,7 @@ void RoutingStore::begin(Index lane, Index tokens) {
     Carver kept = memory_.of(stage, lane).carver();
     routing->carve(kept, kept, rank_.work.dtype, tokens, keeps_up());
     Carver of_gradients = gradients_[lane].carver();
-    if (rank_.work.trains()) routing->carve_gradients(of_gradients, tokens);
+    if (shape_.trains) routing->carve_gradients(of_gradients, tokens);
     // A rank with a fault computes nothing, and so routes nothing.
     routing->starts.assign(routing->shape.experts + 1, 0);
     routing->probability_sums.assign(routing->shape.experts, 0);

@@ -5,6 +5,7 @@
 
 #include "parallel/engine/activation_store.hpp"
 #include "parallel/engine/stages.hpp"
+#include "parallel/engine/wave_shape.hpp"
 
 namespace lockstep {
 
@@ -18,13 +19,13 @@ struct ExpertLoads {
 /// pass to the backward pass even under recomputation, so nothing is routed or counted twice.
 class RoutingStore {
  public:
-  RoutingStore(RankContext& rank, const Stages& stages);
+  RoutingStore(RankContext& rank, const WaveShape& shape, const Stages& stages);
 
   /// By stage, and used like the other activations.
   ActivationStore& memory() { return memory_; }
   Index bytes_of(int stage, Index tokens) const;
 
-  /// Lays out a lane's memory for its next micro-batch.
+  /// Lays out a lane's memory for its next chunk.
   void begin(Index lane, Index tokens);
   /// Null for a stage without experts.
   Routing* of(int stage, Index lane) {
@@ -40,6 +41,7 @@ class RoutingStore {
   std::vector<Index> largest_bytes() const;
 
   RankContext& rank_;
+  const WaveShape& shape_;
   std::vector<int> blocks_;  ///< By stage: its number among those with experts, or -1.
   ActivationStore memory_;
   std::vector<std::vector<Routing>> lanes_;

@@ -13,10 +13,10 @@ constexpr Index lane_sizes = 32;
 
 }  // namespace
 
-SavedActivations::SavedActivations(RankContext& rank, const Stages& stages)
-    : rank_(rank), stages_(stages) {
+SavedActivations::SavedActivations(RankContext& rank, const WaveShape& shape, const Stages& stages)
+    : rank_(rank), shape_(shape), stages_(stages) {
   const Placement& placement = rank.placement;
-  const bool keeps = rank.work.trains() && placement.recompute != Recompute::full;
+  const bool keeps = shape.trains && placement.recompute != Recompute::full;
   if (keeps) {
     const bool lends = placement.compact_gradients && placement.homes.optimizer == Tier::device;
     store_.emplace(rank, lanes(), placement.homes.activations,
@@ -26,14 +26,14 @@ SavedActivations::SavedActivations(RankContext& rank, const Stages& stages)
   }
   Index most = 0;
   for (int stage = 0; stage < stages.count(); ++stage) {
-    const MemoryNeed need = need_of(stage, rank.work.largest);
+    const MemoryNeed need = need_of(stage, shape.of_lane());
     most = std::max(most, keeps ? need.repeatable : need.saved);
   }
   recomputed_ = rank.arena.allocate(Tier::device, "activations", most);
 }
 
 MemoryNeed SavedActivations::need_of(int stage, BatchSize size) const {
-  return rank_.model.unit(stages_.first_unit(stage)).memory_need(size, rank_.work.arithmetic());
+  return rank_.model.unit(stages_.first_unit(stage)).memory_need(size, shape_.arithmetic);
 }
 
 Index SavedActivations::bytes_of(int stage, BatchSize size) const {
@@ -45,16 +45,16 @@ Index SavedActivations::bytes_of(int stage, BatchSize size) const {
 // it.
 Index SavedActivations::tokens_of(Index lane) const {
   const std::vector<Index>& ranked = rank_.work.ranked_tokens;
-  const Index most = rank_.work.largest.tokens;
-  if (lane == 0 || ranked.empty()) return most;
+  const Index most = shape_.of_lane().tokens;
+  if (lane == 0 || ranked.empty() || shape_.chunking.cuts()) return most;
   const Index own = ranked[std::min(lane * rank_.ranks, std::ssize(ranked) - 1)];
   return std::min(most, round_up(own, ceil_div(most, lane_sizes)));
 }
 
 std::vector<ActivationStore::Lanes> SavedActivations::lanes() const {
-  const BatchSize largest = rank_.work.largest;
+  const BatchSize largest = shape_.of_lane();
   std::vector<ActivationStore::Lanes> all;
-  for (Index lane = 0; lane < rank_.placement.wave; ++lane) {
+  for (Index lane = 0; lane < shape_.lanes(); ++lane) {
     const Index tokens = tokens_of(lane);
     if (lane == 0 || tokens != tokens_of(lane - 1)) {
       const BatchSize size{std::min(largest.rows, tokens), tokens,

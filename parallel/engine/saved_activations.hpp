@@ -2,6 +2,7 @@
 
 #include "parallel/engine/activation_store.hpp"
 #include "parallel/engine/stages.hpp"
+#include "parallel/engine/wave_shape.hpp"
 
 namespace lockstep {
 
@@ -9,11 +10,11 @@ namespace lockstep {
 /// placement does not have them compute it again.
 class SavedActivations {
  public:
-  SavedActivations(RankContext& rank, const Stages& stages);
+  SavedActivations(RankContext& rank, const WaveShape& shape, const Stages& stages);
 
   /// Null if nothing is kept.
   ActivationStore* store() { return store_ ? &*store_ : nullptr; }
-  /// What a stage keeps of one micro-batch.
+  /// What a stage keeps of one lane.
   Index bytes_of(int stage, BatchSize size) const;
   /// The most tokens of a lane's micro-batch in training. The first lane takes any.
   Index tokens_of(Index lane) const;
@@ -29,6 +30,7 @@ class SavedActivations {
   Extent allocate_with_totals(const std::vector<Index>& stage_bytes);
 
   RankContext& rank_;
+  const WaveShape& shape_;
   const Stages& stages_;
   std::vector<Extent> totals_;
   std::optional<ActivationStore> store_;

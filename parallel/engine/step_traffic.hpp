@@ -11,7 +11,7 @@ struct StepTraffic {
   /// Waves in a row that are alike.
   struct Waves {
     Index count = 1;
-    Index lanes = 0;
+    Index micro_batches = 0;
     Traffic forward = {};
     Traffic backward = {};  ///< From the loss on.
   };

@@ -6,7 +6,10 @@
 
 namespace lockstep {
 
-TermPasses::TermPasses(const Workload& work) : term_bytes_(work.model.unit_count()) {
+TermPasses::TermPasses(const Workload& work)
+    : term_bytes_(work.model.unit_count()),
+      chunk_tokens_(work.chunk_tokens),
+      largest_tokens_(work.largest.tokens) {
   if (!work.trains() || !work.arithmetic().needs.stages_weight_terms) return;
   const Model& model = work.model;
   // The embedding adds rows to its tables directly.
@@ -23,24 +26,27 @@ TermPasses::TermPasses(const Workload& work) : term_bytes_(work.model.unit_count
 
 bool TermPasses::can_be_shared() const { return std::ranges::max(term_bytes_) > 0; }
 
-Index TermPasses::micro_batches(int unit, const Placement& placement) const {
+Index TermPasses::lanes_together(int unit, const Placement& placement) const {
   if (term_bytes_[unit] == 0) return 1;
   const Index most =
       std::min<Index>(Terms::most_in_a_pass, 1 + placement.held_term_bytes / term_bytes_[unit]);
+  const Chunking chunking{chunk_tokens_, placement.row_ranks};
+  const Index lanes = chunking.cuts() ? chunking.rounds(largest_tokens_) : placement.wave;
   // As few passes as that allows, and of equal size, which takes the least memory.
-  return ceil_div(placement.wave, ceil_div(placement.wave, most));
+  return ceil_div(lanes, ceil_div(lanes, most));
 }
 
 Index TermPasses::held_bytes(const Placement& placement) const {
   Index most = 0;
   for (int unit = 0; unit < std::ssize(term_bytes_); ++unit) {
-    most = std::max(most, (micro_batches(unit, placement) - 1) * term_bytes_[unit]);
+    most = std::max(most, (lanes_together(unit, placement) - 1) * term_bytes_[unit]);
   }
   return most;
 }
 
 bool TermPasses::lack_memory(const Placement& placement) const {
-  return held_bytes({.wave = placement.wave}) > placement.held_term_bytes;
+  return held_bytes({.wave = placement.wave, .row_ranks = placement.row_ranks}) >
+         placement.held_term_bytes;
 }
 
 }  // namespace lockstep

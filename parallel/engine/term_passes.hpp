@@ -2,26 +2,26 @@
 
 #include <vector>
 
-#include "parallel/engine/placement.hpp"
-#include "parallel/engine/workload.hpp"
+#include "parallel/engine/wave_shape.hpp"
 
 namespace lockstep {
 
-/// How many micro-batches of a wave share a pass over a unit's integer sums, and the memory that
-/// this takes. Each term is rounded by itself, so the number may follow the layout.
+/// How many micro-batches of a wave, or chunks of one, share a pass over a unit's integer sums, and
+/// the memory that this takes. Each term is rounded by itself, so the number may follow the layout.
 class TermPasses {
  public:
   explicit TermPasses(const Workload& work);
 
-  /// False if no placement has more than one micro-batch in a pass.
+  /// False if no placement has more than one lane in a pass.
   bool can_be_shared() const;
-  Index micro_batches(int unit, const Placement& placement) const;
+  Index lanes_together(int unit, const Placement& placement) const;
   Index held_bytes(const Placement& placement) const;
   /// Whether more `held_term_bytes` would save a pass.
   bool lack_memory(const Placement& placement) const;
 
  private:
-  std::vector<Index> term_bytes_;  ///< By unit, of one micro-batch.
+  std::vector<Index> term_bytes_;  ///< By unit, of one lane.
+  Index chunk_tokens_, largest_tokens_;
 };
 
 }  // namespace lockstep

@@ -9,9 +9,9 @@
 namespace lockstep {
 
 /// What the computing thread can be held up by.
-enum class Awaited { weights, gradients, activations, update, ranks, checkpoint };
-inline constexpr std::array awaited_names{"weights", "gradients", "activations",
-                                          "update",  "ranks",     "checkpoint"};
+enum class Awaited { weights, gradients, activations, update, ranks, checkpoint, rows };
+inline constexpr std::array awaited_names{"weights", "gradients",  "activations", "update",
+                                          "ranks",   "checkpoint", "rows"};
 
 /// Every wait of the computing thread for a stream goes through here, and is timed.
 class Waits {

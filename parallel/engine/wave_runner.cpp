@@ -1,6 +1,7 @@
 #include "parallel/engine/wave_runner.hpp"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "parallel/engine/dealing.hpp"
@@ -11,97 +12,70 @@ namespace {
 const std::vector<Matrix> no_weights;
 const std::vector<Accumulator> no_gradients;
 
-Index residual_bytes(const Model& model, Index tokens) {
-  return tokens * model.hidden * Index{sizeof(float)};
-}
-
-std::vector<Index> input_bytes(const Workload& work, const Stages& stages) {
-  std::vector<Index> bytes(stages.count());
-  for (int stage = 0; stage < stages.count(); ++stage)
-    bytes[stage] = stages.input_planes(stage) * residual_bytes(work.model, work.largest.tokens);
-  return bytes;
-}
-
 int first_trained_unit(const RankContext& rank) {
   int unit = 0;
   while (unit < rank.model.unit_count() && rank.groups_of(unit, Groups::trained).empty()) ++unit;
   return unit;
 }
 
+Index tokens_in(std::span<const Lane> lanes) {
+  Index tokens = 0;
+  for (const Lane& lane : lanes) tokens += lane.batch.size.tokens;
+  return tokens;
+}
+
 }  // namespace
 
 WaveRunner::WaveRunner(RankContext& rank, WeightStore& weights,
                        std::optional<GradientStore>& gradients, const Extent& spare_scratch)
+    : WaveRunner(rank, weights, gradients, WaveShape::of(rank.work, rank.placement),
+                 spare_scratch) {
+  if (!memory_.shape.chunking.cuts() || rank.work.cache_sequences == 0) return;
+  uncut_.reset(
+      new WaveRunner(rank, weights, gradients, WaveShape::for_generating(rank.work), scratch()));
+}
+
+WaveRunner::WaveRunner(RankContext& rank, WeightStore& weights,
+                       std::optional<GradientStore>& gradients, const WaveShape& shape,
+                       const Extent& spare_scratch)
     : rank_(rank),
       weights_(weights),
       gradients_(gradients),
       first_trained_unit_(first_trained_unit(rank)),
-      stages_(rank.model),
-      inputs_(rank, input_bytes(rank.work, stages_),
-              rank.work.trains() ? std::optional(rank.placement.homes.activations) : std::nullopt),
-      saved_(rank, stages_),
-      routings_(rank, stages_),
-      caches_(rank),
+      memory_(rank, shape, spare_scratch),
       term_passes_(rank.work) {
-  const Workload& work = rank.work;
-  const Placement& placement = rank.placement;
-  const Model& model = work.model;
-  const auto allocate = [&](Index bytes) {
-    return rank_.arena.allocate(Tier::device, "activations", bytes);
-  };
-
-  Index scratch_bytes = 0;
-  for (int unit = 0; unit < model.unit_count(); ++unit) {
-    const MemoryNeed need = model.unit(unit).memory_need(work.largest, work.arithmetic());
-    scratch_bytes = std::max(scratch_bytes, need.scratch);
-  }
-  scratch_ = spare_scratch.bytes >= scratch_bytes ? spare_scratch : allocate(scratch_bytes);
-  const Extent terms =
-      rank_.arena.allocate(Tier::device, "gradient terms", term_passes_.held_bytes(placement));
+  if (!shape.chunking.cuts() || rank.work.cache_sequences == 0) caches_.emplace(rank);
+  const Extent terms = rank.arena.allocate(
+      Tier::device, "gradient terms", shape.trains ? term_passes_.held_bytes(rank.placement) : 0);
   held_terms_ = {terms.data(), terms.bytes};
-
-  const Index gradient_bytes = work.trains() ? std::ranges::max(input_bytes(work, stages_)) : 0;
-  const Index shared_bytes = work.largest.tokens * model.shared_columns * Index{sizeof(float)};
-  const Index loss_bytes =
-      work.largest.tokens * model.objective->floats_per_target() * Index{sizeof(float)};
-  for (Index lane = 0; lane < placement.wave; ++lane) {
-    lanes_.push_back({lane, allocate(model.staging_bytes(work.largest)), allocate(loss_bytes),
-                      allocate(gradient_bytes), allocate(shared_bytes),
-                      allocate(work.trains() ? shared_bytes : 0)});
-  }
-  if (placement.expert_ranks > 1) exchange_.emplace(rank_);
+  if (rank.placement.expert_ranks > 1) exchange_.emplace(rank, memory_.shape);
 }
 
 Index WaveRunner::wave_count(std::span<const MicroBatch> batches) const {
-  return ceil_div(std::ssize(batches), rank_.ranks * std::ssize(lanes_));
-}
-
-void WaveRunner::stage(Lane& lane, const MicroBatch& batch) {
-  if (batch.size().tokens > rank_.work.largest.tokens)
-    throw std::logic_error("a micro-batch is larger than was planned");
-  lane.batch = rank_.model.stage(rank_.compute(), batch, lane.staging.carver());
-  lane.on_host = &batch;
-  routings_.begin(lane.number, lane.batch.size.tokens);
+  return ceil_div(std::ssize(batches), rank_.row_groups() * memory_.shape.micro_batches);
 }
 
 void WaveRunner::for_each_wave(std::span<const MicroBatch> batches,
                                const std::function<void(Wave, std::span<const Index>)>& visit) {
-  const Communicator& world = rank_.machine().topology.world;
-  const std::vector<Index> own = deal(batches, world.size())[world.rank()];
+  const std::vector<Index> own =
+      deal(batches, rank_.row_groups())[rank_.machine().topology.row_group];
   // A rank that has run out of micro-batches still joins the collectives of every wave.
   std::span<const Index> waiting(own);
   for (Index number = 0; number < wave_count(batches); ++number) {
-    const std::span wave = std::span(lanes_).first(std::min(lanes_.size(), waiting.size()));
-    for (Lane& lane : wave) stage(lane, batches[waiting[lane.number]]);
-    visit(wave, waiting.first(wave.size()));
-    waiting = waiting.subspan(wave.size());
+    const std::span numbers =
+        waiting.first(std::min(memory_.shape.micro_batches, std::ssize(waiting)));
+    std::vector<const MicroBatch*> of_wave;
+    for (const Index each : numbers) of_wave.push_back(&batches[each]);
+    visit(memory_.stage(of_wave), numbers);
+    waiting = waiting.subspan(numbers.size());
   }
 }
 
 std::vector<double> WaveRunner::shared(std::vector<double> values) {
   // A sum of bit patterns is exact.
   std::vector<std::int64_t> bits(values.size());
-  std::ranges::transform(values, bits.begin(), bits_as<std::int64_t, double>);
+  if (rank_.row_rank() == 0)
+    std::ranges::transform(values, bits.begin(), bits_as<std::int64_t, double>);
   rank_.meet();
   rank_.machine().topology.world.sum(bits);
   std::ranges::transform(bits, values.begin(), bits_as<double, std::int64_t>);
@@ -114,7 +88,7 @@ TrainedBatches WaveRunner::train(std::span<const MicroBatch> batches, LossWeight
   const Objective& objective = *rank_.model.objective;
   std::vector<double> scores(batches.size() * objective.step_score_count());
   std::vector<double> balance_losses(routes ? batches.size() : 0);
-  ExpertLoads loads = routings_.no_loads();
+  ExpertLoads loads = memory_.routings().no_loads();
   bool is_first = true;
   for_each_wave(batches, [&](Wave wave, std::span<const Index> numbers) {
     consult_teacher(wave, objective);
@@ -122,14 +96,17 @@ TrainedBatches WaveRunner::train(std::span<const MicroBatch> batches, LossWeight
     if (std::exchange(is_first, false)) after_first_forward();
     start_backward(wave, loss_weights);
     backward(wave);
-    for (const Lane& lane : wave) {
-      const Pass pass = pass_of(lane, head_unit(), no_weights, no_gradients);
-      std::ranges::copy(objective.step_scores(head_pass(lane, pass)),
-                        scores.begin() + numbers[lane.number] * objective.step_score_count());
-      trained_tokens_ += std::ssize(lane.on_host->tokens);
-      if (routes) balance_losses[numbers[lane.number]] = balance_loss(routings_.of(lane.number));
-      routings_.add_loads(lane.number, loads);
-    }
+    at_head(wave, {head_unit(), no_weights, no_gradients},
+            [&](const StagedBatch& staged, const HeadPass& at) {
+              const Index number = numbers[staged.place];
+              std::ranges::copy(objective.step_scores(at),
+                                scores.begin() + number * objective.step_score_count());
+              if (routes) balance_losses[number] = balance_losses_[staged.place];
+              // Shared prefixes count in full.
+              trained_tokens_ +=
+                  std::ssize(at.batch.tokens) * tokens_in(staged.lanes) / at.staged.size.tokens;
+            });
+    for (const Lane& lane : wave.lanes) memory_.routings().add_loads(lane.number, loads);
   });
   TrainedBatches trained{shared(std::move(scores)), {}, std::move(loads)};
   if (!routes) return trained;
@@ -148,44 +125,41 @@ std::vector<double> WaveRunner::evaluate(std::span<const MicroBatch> batches,
     consult_teacher(wave, objective);
     forward(wave, Purpose::evaluate);
     const auto region = rank_.region("loss");
-    const auto& weights = weights_.acquire(head_unit());
-    for (const Lane& lane : computed(wave)) {
-      at_head(lane, pass_of(lane, head_unit(), weights, no_gradients), [&](const HeadPass& at) {
-        std::ranges::copy(objective.score(at), scores.begin() + starts[numbers[lane.number]]);
-      });
-    }
+    at_head(wave, {head_unit(), weights_.acquire(head_unit()), no_gradients},
+            [&](const StagedBatch& staged, const HeadPass& at) {
+              std::ranges::copy(objective.score(at),
+                                scores.begin() + starts[numbers[staged.place]]);
+            });
   });
   return shared(std::move(scores));
 }
 
-WaveRunner::Wave WaveRunner::stage_alone(const MicroBatch* batch) {
-  if (batch == nullptr) return {};
-  Lane& lane = lanes_.front();
-  stage(lane, *batch);
-  return {&lane, 1};
+Wave WaveRunner::stage_alone(const MicroBatch* batch) {
+  return batch == nullptr ? Wave{} : memory_.stage({&batch, 1});
 }
 
 std::vector<Reading> WaveRunner::probe(const MicroBatch* own, LossWeights loss_weights,
                                        bool sums_gradients) {
-  probe_.emplace(rank_, sums_gradients);
+  if (own != nullptr) probe_.emplace(rank_, sums_gradients);
   const Wave wave = stage_alone(own);
   consult_teacher(wave, *rank_.model.objective);
   forward(wave, Purpose::train);
   start_backward(wave, loss_weights);
   backward(wave);
-  std::vector<Reading> readings = probe_.value().readings();
+  std::vector<Reading> readings = probe_ ? probe_->readings() : std::vector<Reading>();
   probe_.reset();
   return readings;
 }
 
 const std::vector<float>& WaveRunner::infer(const MicroBatch* own) {
+  if (uncut_) return uncut_->infer(own);
   const Wave wave = stage_alone(own);
   forward(wave, Purpose::infer);
-  const auto& weights = weights_.acquire(head_unit());
+  const UnitAtWork head{head_unit(), weights_.acquire(head_unit()), no_gradients};
   if (computed(wave).empty()) logits_.clear();
   for (const Lane& lane : computed(wave)) {
-    const Matrix logits = rank_.model.head->logits(
-        pass_of(lane, head_unit(), weights, no_gradients), input_of(head_unit(), lane));
+    const Matrix logits =
+        rank_.model.head->logits(pass_of(lane, head), memory_.input_of(head.number, lane));
     logits_.resize(logits.rows * logits.columns);
     for (Index row = 0; row < logits.rows; ++row) {
       const std::span of_row = std::span(logits_).subspan(row * logits.columns, logits.columns);
@@ -198,9 +172,9 @@ const std::vector<float>& WaveRunner::infer(const MicroBatch* own) {
 std::vector<StepTraffic::Waves> WaveRunner::count_traffic(Index micro_batches, BatchSize size) {
   const bool trains = rank_.work.trains();
   std::vector<StepTraffic::Waves> all;
-  const auto add_waves = [&](Index count, Index lanes) {
-    const Wave wave = Wave(lanes_).first(lanes);
-    StepTraffic::Waves& waves = all.emplace_back(StepTraffic::Waves{count, lanes});
+  const auto add_waves = [&](Index count, Index in_each) {
+    const Wave wave = memory_.pretend(in_each, size);
+    StepTraffic::Waves& waves = all.emplace_back(StepTraffic::Waves{count, in_each});
     waves.forward =
         rank_.traffic_of([&] { forward(wave, trains ? Purpose::train : Purpose::evaluate); });
     waves.backward = rank_.traffic_of([&] {
@@ -213,8 +187,7 @@ std::vector<StepTraffic::Waves> WaveRunner::count_traffic(Index micro_batches, B
     });
   };
 
-  for (Lane& lane : lanes_) lane.batch.size = size;
-  const Index width = std::ssize(lanes_);
+  const Index width = memory_.shape.micro_batches;
   const Index waves = ceil_div(micro_batches, width);
   // All waves between the first and the last move the same, so one stands for them.
   if (trains) gradients_.value().begin_step({}, std::min<Index>(waves, 3));
@@ -225,194 +198,224 @@ std::vector<StepTraffic::Waves> WaveRunner::count_traffic(Index micro_batches, B
 }
 
 Compute WaveRunner::compute_for(const DeviceBatch& batch) const {
-  Compute compute = rank_.compute();
-  compute.has_lone_rows = purpose_ == Purpose::infer && rank_.model.generates_lone_rows(batch);
-  return compute;
+  return {memory_.shape.arithmetic, rank_.machine().space, rank_.machine().kernels,
+          purpose_ == Purpose::infer && rank_.model.generates_lone_rows(batch)};
 }
 
-Pass WaveRunner::pass_of(const Lane& lane, int unit, const std::vector<Matrix>& weights,
-                         const std::vector<Accumulator>& gradients) {
-  const int stage = stages_.of(unit);
-  Pass pass{compute_for(lane.batch), lane.batch, weights, gradients, {}, scratch_.carver()};
-  // With no backward pass to come, all lanes use the first, which fits any micro-batch.
-  saved_.lend(stage, purpose_ == Purpose::train ? lane.number : 0, pass);
-  const Index columns = rank_.model.shared_columns;
-  pass.shared = Matrix::dense(lane.shared.data(), DType::fp32, lane.batch.size.tokens, columns);
-  pass.shared_gradient =
-      Matrix::dense(lane.shared_gradient.data(), DType::fp32, pass.shared.rows, columns);
-  pass.routing = routings_.of(stage, lane.number);
+Pass WaveRunner::pass_of(const DeviceBatch& batch, const UnitAtWork& unit) const {
+  return {compute_for(batch), batch, unit.weights, unit.gradients, {}, scratch().carver()};
+}
+
+Pass WaveRunner::pass_of(const Lane& lane, const UnitAtWork& unit) {
+  Pass pass = pass_of(lane.batch, unit);
+  memory_.lend(lane, unit.number, purpose_ == Purpose::train, pass);
+  if (purpose_ == Purpose::infer && unit.number != head_unit()) caches().lend(unit.number, pass);
   return pass;
-}
-
-Matrix WaveRunner::stream(const Extent& memory, const Lane& lane, Index planes) const {
-  return Matrix::dense(memory.data(), DType::fp32, planes * lane.batch.size.tokens,
-                       rank_.model.hidden);
-}
-
-Matrix WaveRunner::gradient_of(int unit, const Lane& lane) const {
-  const int stage = stages_.of(unit);
-  const Index of_input = stages_.starts_at(unit) ? stages_.input_planes(stage) : 0;
-  return stream(lane.gradient, lane, std::max(of_input, stages_.input_planes(stage + 1)));
-}
-
-HeadPass WaveRunner::head_pass(const Lane& lane, const Pass& pass) const {
-  return {*rank_.model.head, pass, input_of(head_unit(), lane), lane.losses.elements<float>(),
-          *lane.on_host};
-}
-
-void WaveRunner::consult_teacher(Wave wave, const Objective& objective) {
-  teachers_head_ = nullptr;
-  if (!objective.needs_teacher()) return;
-  WaveRunner& teacher = *teacher_;
-  for (const Lane& lane : wave) teacher.stage(teacher.lanes_[lane.number], *lane.on_host);
-  teacher.forward(Wave(teacher.lanes_).first(wave.size()), Purpose::evaluate);
-  teachers_head_ = &teacher.weights_.acquire(teacher.head_unit());
-}
-
-void WaveRunner::at_head(const Lane& lane, const Pass& pass,
-                         const std::function<void(const HeadPass&)>& use) {
-  HeadPass at = head_pass(lane, pass);
-  if (teachers_head_ == nullptr) return use(at);
-  const Lane& other = teacher_->lanes_[lane.number];
-  const HeadPass of_teacher = teacher_->head_pass(
-      other, teacher_->pass_of(other, teacher_->head_unit(), *teachers_head_, no_gradients));
-  at.teacher = &of_teacher;
-  use(at);
 }
 
 void WaveRunner::forward(Wave wave, Purpose purpose) {
   purpose_ = purpose;
   const bool trains = purpose == Purpose::train;
+  const Stages& stages = memory_.stages;
   if (trains) gradients_.value().prefetch(head_unit());
-  for (int unit = 0; unit < head_unit(); ++unit) {
-    const auto region = rank_.region("forward", unit);
-    const auto& weights = weights_.acquire(unit);
-    weights_.prefetch(unit + 1);
-    if (stages_.starts_at(unit)) open_activations(stages_.of(unit));
-    const bool has_run = exchange_rows(wave, unit, weights, no_gradients);
-    for (const Lane& lane : computed(wave)) {
-      Pass pass = pass_of(lane, unit, weights, no_gradients);
-      if (purpose == Purpose::infer) caches_.lend(unit, pass);
-      if (!has_run)
-        rank_.model.layers[unit]->forward(pass, input_of(unit, lane), output_of(unit, lane));
-      if (probe_) probe_->after_forward(unit, weights, output_of(unit, lane));
-    }
-    if (trains && stages_.starts_at(unit + 1)) release_activations(wave, stages_.of(unit));
+  for (int number = 0; number < head_unit(); ++number) {
+    const auto region = rank_.region("forward", number);
+    const UnitAtWork unit{number, weights_.acquire(number), no_gradients};
+    weights_.prefetch(number + 1);
+    if (stages.starts_at(number)) memory_.open(stages.of(number));
+    forward_unit(wave, unit);
+    if (probe_) probe_outputs(wave, unit);
+    if (trains && stages.starts_at(number + 1)) memory_.release(wave, stages.of(number));
   }
 }
 
-bool WaveRunner::exchange_rows(Wave wave, int unit, const std::vector<Matrix>& weights,
-                               const std::vector<Accumulator>& gradients) {
-  const auto* slice = dynamic_cast<const ExpertSlice*>(rank_.model.layers[unit].get());
-  if (!exchange_ || slice == nullptr) return false;
-  const bool is_backward = !gradients.empty();
-  if (rank_.arena.is_dry()) {
-    exchange_->count(*slice, is_backward, std::ssize(wave), wave.front().batch.size.tokens);
-    return true;
-  }
-  std::vector<ExpertExchange::Visitor> visitors;
+void WaveRunner::forward_unit(Wave wave, const UnitAtWork& unit) {
+  if (exchange_rows(wave, unit, false) || pass_in_halves(wave, unit, false)) return;
   for (const Lane& lane : computed(wave)) {
-    visitors.push_back({pass_of(lane, unit, weights, gradients),
-                        is_backward ? gradient_of(unit, lane) : output_of(unit, lane)});
-  }
-  const DeviceBatch no_batch;
-  const Pass host{compute_for(no_batch), no_batch, weights, gradients, {}, scratch_.carver()};
-  exchange_->run(*slice, is_backward, rank_.computes() ? &host : nullptr, visitors);
-  return true;
-}
-
-void WaveRunner::open_activations(int stage) {
-  inputs_.open(stage + 1);
-  routings_.memory().open(stage);
-  if (saved_.store() != nullptr) saved_.store()->open(stage);
-}
-
-void WaveRunner::release_activations(Wave wave, int stage) {
-  std::vector<Index> outputs;
-  std::vector<Index> routed;
-  std::vector<Index> saved;
-  for (const Lane& lane : wave) {
-    const BatchSize size = lane.batch.size;
-    outputs.push_back(stages_.input_planes(stage + 1) * residual_bytes(rank_.model, size.tokens));
-    routed.push_back(routings_.bytes_of(stage, size.tokens));
-    saved.push_back(saved_.bytes_of(stage, size));
-  }
-  inputs_.release(stage + 1, outputs);
-  routings_.memory().release(stage, routed);
-  if (saved_.store() != nullptr) saved_.store()->release(stage, saved);
-}
-
-void WaveRunner::for_each_backward_pass(
-    Wave wave, int unit, const std::vector<Matrix>& weights,
-    const std::vector<Accumulator>& gradients,
-    const std::function<void(const Lane&, const Pass&)>& visit) {
-  const Index most = term_passes_.micro_batches(unit, rank_.placement);
-  for (Wave rest = computed(wave); !rest.empty();) {
-    const Index count = std::min(most, std::ssize(rest));
-    held_terms_.add_together(rank_.compute(), count, [&](Index lane) {
-      Pass pass = pass_of(rest[lane], unit, weights, gradients);
-      pass.held_terms = &held_terms_;
-      visit(rest[lane], pass);
-    });
-    rest = rest.subspan(count);
+    layer_of(unit).forward(pass_of(lane, unit), memory_.input_of(unit.number, lane),
+                           memory_.output_of(unit.number, lane));
   }
 }
 
-void WaveRunner::start_backward(Wave wave, LossWeights loss_weights) {
-  const auto region = rank_.region("loss");
-  const int unit = head_unit();
-  const auto& weights = weights_.acquire(unit);
-  const auto& gradients = gradients_.value().open(unit);
-  prefetch_backward(unit - 1);
-  for_each_backward_pass(wave, unit, weights, gradients, [&](const Lane& lane, const Pass& pass) {
-    if (probe_) probe_->before_backward(unit, gradients);
-    at_head(lane, pass, [&](const HeadPass& at) {
-      rank_.model.objective->back_propagate(at, loss_weights.of_target,
-                                            stream(lane.gradient, lane, 1));
-    });
-    if (pass.shared.columns > 0)
-      fill_zeros(pass.space, pass.shared_gradient.floats(), pass.shared.rows * pass.shared.columns);
-    if (rank_.model.routing) weigh_balance(routings_.of(lane.number), loss_weights.of_balance);
-    if (!probe_) return;
-    probe_->after_forward(unit, weights,
-                          Matrix::dense(lane.losses.data(), DType::fp32, 1, lane.batch.targets));
-    probe_->after_backward(unit, gradients);
-  });
-  gradients_.value().close(unit);
+void WaveRunner::probe_outputs(Wave wave, const UnitAtWork& unit) {
+  std::vector<Probe::Part> parts;
+  for (const Lane& lane : wave.lanes) {
+    const Matrix output = memory_.output_of(unit.number, lane);
+    const Index planes = output.rows / lane.batch.size.tokens;
+    parts.push_back({output, lane.batch.first_token * planes * output.columns});
+  }
+  probe_.value().after_forward(unit.number, unit.weights, parts);
 }
 
 void WaveRunner::prefetch_backward(int unit) {
   if (unit < first_trained_unit_) return;
   if (rank_.model.layers[unit]->backward_needs_weights()) weights_.prefetch(unit);
   gradients_.value().prefetch(unit);
-  const int stage = stages_.of(unit);
-  inputs_.prefetch(stage);
-  routings_.memory().prefetch(stage);
-  if (saved_.store() != nullptr) saved_.store()->prefetch(stage);
+  memory_.prefetch(memory_.stages.of(unit));
 }
 
 void WaveRunner::backward(Wave wave) {
-  for (int unit = head_unit() - 1; unit >= first_trained_unit_; --unit) {
-    const auto region = rank_.region("backward", unit);
-    const Layer& layer = *rank_.model.layers[unit];
-    const auto& weights = layer.backward_needs_weights() ? weights_.acquire(unit) : no_weights;
-    const auto& gradients = gradients_.value().open(unit);
-    const int stage = stages_.of(unit);
-    inputs_.acquire(stage);
-    routings_.memory().acquire(stage);
-    if (saved_.store() != nullptr) saved_.store()->acquire(stage);
-    prefetch_backward(unit - 1);
-    const Wave at_home = exchange_rows(wave, unit, weights, gradients) ? Wave() : wave;
-    for_each_backward_pass(at_home, unit, weights, gradients,
-                           [&](const Lane& lane, const Pass& pass) {
-                             if (saved_.store() == nullptr)
-                               layer.forward(pass, input_of(unit, lane), {});
-                             if (probe_) probe_->before_backward(unit, gradients);
-                             layer.backward(pass, input_of(unit, lane), gradient_of(unit, lane));
-                             if (probe_) probe_->after_backward(unit, gradients);
-                           });
-    gradients_.value().close(unit);
+  for (int number = head_unit() - 1; number >= first_trained_unit_; --number) {
+    const auto region = rank_.region("backward", number);
+    const bool needs_weights = rank_.model.layers[number]->backward_needs_weights();
+    const UnitAtWork unit{number, needs_weights ? weights_.acquire(number) : no_weights,
+                          gradients_.value().open(number)};
+    memory_.acquire(memory_.stages.of(number));
+    prefetch_backward(number - 1);
+    if (probe_) probe_->before_backward(number, unit.gradients);
+    backward_unit(wave, unit);
+    if (probe_) probe_->after_backward(number, unit.gradients);
+    gradients_.value().close(number);
   }
+}
+
+void WaveRunner::backward_unit(Wave wave, const UnitAtWork& unit) {
+  if (exchange_rows(wave, unit, true) || pass_in_halves(wave, unit, true)) return;
+  const std::span<const Lane> lanes = computed(wave);
+  for (const Lane& lane : lanes) {
+    if (!memory_.keeps_saved())
+      layer_of(unit).forward(pass_of(lane, unit), memory_.input_of(unit.number, lane), {});
+    back_propagate(unit, lane, lane.number, std::ssize(lanes));
+  }
+}
+
+void WaveRunner::back_propagate(const UnitAtWork& unit, const Lane& lane, Index place, Index lanes,
+                                const ChunkHalf* half) {
+  Pass pass = pass_of(lane, unit);
+  pass.held_terms = &held_terms_;
+  pass.half = half;
+  const Index most = term_passes_.lanes_together(unit.number, rank_.placement);
+  held_terms_.add_in_turn(pass, HeldTerms::Turn::of(place, lanes, most), [&] {
+    layer_of(unit).backward(pass, memory_.input_of(unit.number, lane),
+                            memory_.gradient_of(unit.number, lane));
+  });
+}
+
+bool WaveRunner::pass_in_halves(Wave wave, const UnitAtWork& unit, bool is_backward) {
+  const ChunkedBlocks* blocks = memory_.chunked_blocks();
+  if (blocks == nullptr || layer_of(unit).mixer() == nullptr) return false;
+  for (const StagedBatch& staged : wave.batches) {
+    const auto forward_half = [&](Index round, const ChunkHalf& half) {
+      const Lane& lane = staged.lanes[round];
+      Pass pass = pass_of(lane, unit);
+      pass.half = &half;
+      layer_of(unit).forward(pass, memory_.input_of(unit.number, lane),
+                             is_backward ? Matrix{} : memory_.output_of(unit.number, lane));
+    };
+    const auto backward_half = [&](Index round, const ChunkHalf& half) {
+      back_propagate(unit, staged.lanes[round], round, std::ssize(staged.lanes), &half);
+    };
+    std::optional<Pass> whole;
+    if (!rank_.arena.is_dry()) whole.emplace(pass_of(staged.batch, unit));
+    const ChunkedBlocks::Visit visit{
+        memory_.stages.of(unit.number),
+        purpose_ == Purpose::train ? std::optional(staged.place) : std::nullopt,
+        staged.batch.size.tokens,
+        whole ? &*whole : nullptr,
+        forward_half,
+        backward_half};
+    is_backward ? blocks->backward(visit) : blocks->forward(visit);
+  }
+  return true;
+}
+
+bool WaveRunner::exchange_rows(Wave wave, const UnitAtWork& unit, bool is_backward) {
+  const auto* slice = dynamic_cast<const ExpertSlice*>(&layer_of(unit));
+  if (!exchange_ || slice == nullptr) return false;
+  if (rank_.arena.is_dry()) {
+    exchange_->count(*slice, is_backward, std::ssize(wave.lanes), tokens_in(wave.lanes));
+    return true;
+  }
+  std::vector<ExpertExchange::Visitor> visitors;
+  for (const Lane& lane : computed(wave)) {
+    visitors.push_back({pass_of(lane, unit), is_backward ? memory_.gradient_of(unit.number, lane)
+                                                         : memory_.output_of(unit.number, lane)});
+  }
+  const DeviceBatch no_batch;
+  const Pass host = pass_of(no_batch, unit);
+  exchange_->run(*slice, is_backward, rank_.computes() ? &host : nullptr, visitors);
+  return true;
+}
+
+void WaveRunner::consult_teacher(Wave wave, const Objective& objective) {
+  teachers_head_ = nullptr;
+  if (!objective.needs_teacher()) return;
+  std::vector<const MicroBatch*> batches;
+  for (const StagedBatch& staged : wave.batches) batches.push_back(staged.on_host);
+  teachers_wave_ = teacher_->memory_.stage(batches);
+  teacher_->forward(teachers_wave_, Purpose::evaluate);
+  teachers_head_ = &teacher_->weights_.acquire(teacher_->head_unit());
+}
+
+HeadPass WaveRunner::head_pass(Wave wave, const StagedBatch& staged, const UnitAtWork& head) {
+  HeadPass at{*rank_.model.head, compute_for(staged.batch), staged.batch, *staged.on_host,
+              staged.losses.elements<float>()};
+  const Index most = term_passes_.lanes_together(head.number, rank_.placement);
+  for (const Lane& lane : staged.lanes) {
+    at.chunks.push_back({pass_of(lane, head), memory_.input_of(head.number, lane),
+                         memory_.gradient_of(head.number, lane),
+                         HeldTerms::Turn::of(lane.number, std::ssize(wave.lanes), most)});
+    at.chunks.back().pass.held_terms = head.gradients.empty() ? nullptr : &held_terms_;
+  }
+  at.chunk_count = memory_.shape.chunking.chunks(staged.batch.size.tokens);
+  if (rank_.placement.row_ranks > 1)
+    at.sum_over_owners = std::bind_front(&RankContext::sum_in_row, &rank_);
+  return at;
+}
+
+// An objective may need its row ranks, so it runs even after a fault, on whatever memory holds.
+void WaveRunner::at_head(Wave wave, const UnitAtWork& head,
+                         const std::function<void(const StagedBatch&, const HeadPass&)>& use) {
+  if (rank_.arena.is_dry()) return;
+  for (const StagedBatch& staged : wave.batches) {
+    HeadPass at = head_pass(wave, staged, head);
+    std::optional<HeadPass> of_teacher;
+    if (teachers_head_ != nullptr) {
+      at.teacher = &of_teacher.emplace(
+          teacher_->head_pass(teachers_wave_, teachers_wave_.batches[staged.place],
+                              {teacher_->head_unit(), *teachers_head_, no_gradients}));
+    }
+    use(staged, at);
+  }
+}
+
+void WaveRunner::start_backward(Wave wave, LossWeights loss_weights) {
+  const auto region = rank_.region("loss");
+  const int number = head_unit();
+  const UnitAtWork head{number, weights_.acquire(number), gradients_.value().open(number)};
+  prefetch_backward(number - 1);
+  if (probe_) probe_->before_backward(number, head.gradients);
+  balance_losses_.clear();
+  at_head(wave, head, [&](const StagedBatch& staged, const HeadPass& at) {
+    rank_.model.objective->apply(at, loss_weights.of_target);
+    for (const HeadPass::Chunk& chunk : at.chunks) {
+      const Matrix& shared = chunk.pass.shared_gradient;
+      fill_zeros(at.compute.space, shared.floats(), shared.rows * shared.columns);
+    }
+    if (rank_.model.routing)
+      balance_losses_.push_back(weigh_balance(staged, at, loss_weights.of_balance));
+    if (!probe_) return;
+    const Probe::Part losses{Matrix::dense(at.losses, DType::fp32, 1, at.staged.targets)};
+    probe_->after_forward(number, head.weights, {&losses, 1});
+    probe_->after_backward(number, head.gradients);
+  });
+  gradients_.value().close(number);
+}
+
+double WaveRunner::weigh_balance(const StagedBatch& staged, const HeadPass& at, double weight) {
+  RoutingStore& routings = memory_.routings();
+  std::vector<std::int64_t> choices(rank_.model.routing.value().experts);
+  for (const Lane& lane : staged.lanes) BalanceLoss::count(routings.of(lane.number), choices);
+  rank_.sum_in_row(choices);
+  const BalanceLoss loss(choices, std::ssize(routings.of(0)) * staged.batch.size.tokens);
+  std::vector<double> by_chunk(at.chunk_count);
+  for (Index chunk = rank_.row_rank(); const Lane& lane : staged.lanes) {
+    loss.weigh(routings.of(lane.number), weight);
+    by_chunk[chunk] = loss.of(routings.of(lane.number));
+    chunk += rank_.placement.row_ranks;
+  }
+  at.share(by_chunk);
+  return std::accumulate(by_chunk.begin(), by_chunk.end(), 0.0);
 }
 
 }  // namespace lockstep

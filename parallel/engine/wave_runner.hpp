@@ -1,18 +1,16 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <span>
 
-#include "model/parts/weight_term.hpp"
-#include "parallel/engine/activation_store.hpp"
 #include "parallel/engine/expert_exchange.hpp"
 #include "parallel/engine/generation_caches.hpp"
 #include "parallel/engine/gradient_store.hpp"
 #include "parallel/engine/probe.hpp"
-#include "parallel/engine/routing_store.hpp"
-#include "parallel/engine/saved_activations.hpp"
 #include "parallel/engine/step_traffic.hpp"
 #include "parallel/engine/term_passes.hpp"
+#include "parallel/engine/wave_memory.hpp"
 #include "parallel/engine/weight_store.hpp"
 
 namespace lockstep {
@@ -29,7 +27,7 @@ struct TrainedBatches {
   ExpertLoads loads;
 };
 
-/// Sends micro-batches through a model's units, a wave at a time, and owns their activations. What
+/// Sends micro-batches through a model's units, a wave at a time. What
 /// computes is collective. A backward pass adds to a step that the caller has begun in `gradients`,
 /// and multiplies the losses by their `LossWeights`.
 class WaveRunner {
@@ -40,7 +38,7 @@ class WaveRunner {
 
   /// For objectives that need one, it sends each wave through the teacher's layers first.
   void set_teacher(WaveRunner& teacher) { teacher_ = &teacher; }
-  const Extent& scratch() const { return scratch_; }
+  const Extent& scratch() const { return memory_.scratch(); }
 
   Index wave_count(std::span<const MicroBatch> batches) const;
   /// Both passes.
@@ -50,74 +48,72 @@ class WaveRunner {
   /// The objective's scores of each micro-batch, one after another.
   std::vector<double> evaluate(std::span<const MicroBatch> batches, const Objective& objective);
 
-  /// These two send this rank's `own` micro-batch alone, if it has one.
+  /// These two send this rank's `own` micro-batch alone, if it has one. Row ranks probe together,
+  /// and infer each for itself.
   std::vector<Reading> probe(const MicroBatch* own, LossWeights loss_weights, bool sums_gradients);
   const std::vector<float>& infer(const MicroBatch* own);
-  const GenerationCaches& caches() const { return caches_; }
+  const GenerationCaches& caches() const { return (uncut_ ? *uncut_ : *this).caches_.value(); }
   bool exchanges_rows() const { return exchange_.has_value(); }
 
   /// In a dry run: what the passes over so many micro-batches of that `size` move.
   std::vector<StepTraffic::Waves> count_traffic(Index micro_batches, BatchSize size);
   Index trained_tokens() const { return trained_tokens_; }
-  const std::vector<Extent>& room_for_totals() const { return saved_.room_for_totals(); }
+  const std::vector<Extent>& room_for_totals() const { return memory_.room_for_totals(); }
 
  private:
-  /// A micro-batch of a wave, and the memory that is its own in every unit.
-  struct Lane {
-    Index number = 0;
-    Extent staging;
-    Extent losses;
-    Extent gradient;
-    Extent shared, shared_gradient;
-    DeviceBatch batch = {};
-    const MicroBatch* on_host = nullptr;
+  using Weights = std::vector<Matrix>;
+  using Gradients = std::vector<Accumulator>;
+  enum class Purpose { train, evaluate, infer };
+  /// A unit, and what it has of the weights and their sums.
+  struct UnitAtWork {
+    int number;
+    const Weights& weights;
+    const Gradients& gradients;
   };
-  using Wave = std::span<const Lane>;
+
+  WaveRunner(RankContext& rank, WeightStore& weights, std::optional<GradientStore>& gradients,
+             const WaveShape& shape, const Extent& spare_scratch);
 
   /// Stages this rank's micro-batches, and calls `visit` with each wave and their numbers.
   void for_each_wave(std::span<const MicroBatch> batches,
                      const std::function<void(Wave, std::span<const Index>)>& visit);
-  /// Each value comes from one rank and is zero on the others. Afterwards all ranks have all.
+  /// Each value comes from one group of row ranks, and is zero on the others. Afterwards all ranks
+  /// have all.
   std::vector<double> shared(std::vector<double> values);
-  void stage(Lane& lane, const MicroBatch& batch);
   Wave stage_alone(const MicroBatch* batch);
-  enum class Purpose { train, evaluate, infer };
+
   void forward(Wave wave, Purpose purpose);
+  void forward_unit(Wave wave, const UnitAtWork& unit);
+  void backward(Wave wave);
+  void backward_unit(Wave wave, const UnitAtWork& unit);
+  void prefetch_backward(int unit);
+  /// False unless the unit is a slice of experts that stay put, in which case it has run them.
+  bool exchange_rows(Wave wave, const UnitAtWork& unit, bool is_backward);
+  /// False unless the unit is a block that chunks pass in halves, in which case they have.
+  bool pass_in_halves(Wave wave, const UnitAtWork& unit, bool is_backward);
+  /// For the lane with this place among so many, of which some add their terms together.
+  void back_propagate(const UnitAtWork& unit, const Lane& lane, Index place, Index lanes,
+                      const ChunkHalf* half = nullptr);
+
   /// Before `forward`. It leaves the teacher's last hidden rows and the weights of its head.
   void consult_teacher(Wave wave, const Objective& objective);
-  /// Calls `use` with a lane that has reached the head, and the teacher's if that was consulted.
-  void at_head(const Lane& lane, const Pass& pass, const std::function<void(const HeadPass&)>& use);
+  /// Calls `use` with each micro-batch at the head, and the teacher's if that was consulted.
+  void at_head(Wave wave, const UnitAtWork& head,
+               const std::function<void(const StagedBatch&, const HeadPass&)>& use);
+  HeadPass head_pass(Wave wave, const StagedBatch& staged, const UnitAtWork& head);
+  /// It leaves the balance loss of each micro-batch in `balance_losses_`.
   void start_backward(Wave wave, LossWeights loss_weights);
-  void backward(Wave wave);
-  /// Calls `visit` with each lane that computes and its pass, and sees that its terms are added.
-  void for_each_backward_pass(Wave wave, int unit, const std::vector<Matrix>& weights,
-                              const std::vector<Accumulator>& gradients,
-                              const std::function<void(const Lane&, const Pass&)>& visit);
-  /// False unless the unit is a slice of experts that stay put, in which case it has run them.
-  bool exchange_rows(Wave wave, int unit, const std::vector<Matrix>& weights,
-                     const std::vector<Accumulator>& gradients);
-  void open_activations(int stage);
-  void release_activations(Wave wave, int stage);
-  void prefetch_backward(int unit);
+  double weigh_balance(const StagedBatch& staged, const HeadPass& at, double weight);
+  void probe_outputs(Wave wave, const UnitAtWork& unit);
 
   /// The lanes that kernels run on: all, or none if the rank does not compute.
-  Wave computed(Wave wave) const { return rank_.computes() ? wave : Wave(); }
+  std::span<const Lane> computed(Wave wave) const {
+    return wave.lanes.first(rank_.computes() ? wave.lanes.size() : 0);
+  }
   Compute compute_for(const DeviceBatch& batch) const;
-  Pass pass_of(const Lane& lane, int unit, const std::vector<Matrix>& weights,
-               const std::vector<Accumulator>& gradients);
-  Matrix stream(const Extent& memory, const Lane& lane, Index planes) const;
-  Matrix stream_before(int stage, const Lane& lane) const {
-    return stream(inputs_.of(stage, lane.number), lane, stages_.input_planes(stage));
-  }
-  Matrix input_of(int unit, const Lane& lane) const {
-    return stream_before(stages_.of(unit), lane);
-  }
-  Matrix output_of(int unit, const Lane& lane) const {
-    return stream_before(stages_.of(unit) + 1, lane);
-  }
-  /// With the planes of the unit's input or of its output, whichever are more.
-  Matrix gradient_of(int unit, const Lane& lane) const;
-  HeadPass head_pass(const Lane& lane, const Pass& pass) const;
+  Pass pass_of(const DeviceBatch& batch, const UnitAtWork& unit) const;
+  Pass pass_of(const Lane& lane, const UnitAtWork& unit);
+  const Layer& layer_of(const UnitAtWork& unit) const { return *rank_.model.layers[unit.number]; }
   int head_unit() const { return rank_.model.unit_count() - 1; }
 
   RankContext& rank_;
@@ -125,22 +121,21 @@ class WaveRunner {
   std::optional<GradientStore>& gradients_;
   /// The backward pass ends here, since nothing before it is trained.
   int first_trained_unit_;
-  Stages stages_;
-  ActivationStore inputs_;
-  SavedActivations saved_;
-  std::vector<Lane> lanes_;
-  RoutingStore routings_;
+  WaveMemory memory_;
   std::optional<ExpertExchange> exchange_;
-  GenerationCaches caches_;
+  /// One that has chunks leaves generating to one that has none.
+  std::unique_ptr<WaveRunner> uncut_;
+  std::optional<GenerationCaches> caches_;
   std::vector<float> logits_;  ///< Of the last `infer`.
 
-  Extent scratch_;
   TermPasses term_passes_;
   HeldTerms held_terms_;
+  std::vector<double> balance_losses_;
   std::optional<Probe> probe_;
   WaveRunner* teacher_ = nullptr;
-  const std::vector<Matrix>* teachers_head_ = nullptr;  ///< Null unless it was consulted.
-  Purpose purpose_ = Purpose::train;                    ///< Of the last forward pass.
+  Wave teachers_wave_;
+  const Weights* teachers_head_ = nullptr;  ///< Null unless it was consulted.
+  Purpose purpose_ = Purpose::train;        ///< Of the last forward pass.
   Index trained_tokens_ = 0;
 };
 

@@ -46,20 +46,24 @@ struct Workload {
   std::vector<Index> ranked_tokens = {};
   Index most_micro_batches = 0;  ///< Of any step; 0 if the planner's own count is a bound.
   std::vector<FrozenWork> frozen = {};
-  bool samples = false;  ///< Each step generates its own answers.
+  bool samples = false;    ///< Each step generates its own answers.
+  Index chunk_tokens = 0;  ///< Unless it is 0, micro-batches are cut into chunks of so many.
+  BatchSize largest_generated = {};  ///< Bounds the passes of generating, which are never cut.
 
   bool trains() const { return optimization.has_value(); }
   Arithmetic arithmetic() const { return {dtype, back_end}; }
 };
 
 inline Workload FrozenWork::beside(const Workload& policy) const {
-  return {*model,
-          policy.dtype,
-          largest.value_or(policy.largest),
-          std::nullopt,
-          policy.back_end,
-          generates ? policy.cache_tokens : 0,
-          generates ? policy.cache_sequences : 0};
+  return {.model = *model,
+          .dtype = policy.dtype,
+          .largest = largest.value_or(policy.largest),
+          .optimization = std::nullopt,
+          .back_end = policy.back_end,
+          .cache_tokens = generates ? policy.cache_tokens : 0,
+          .cache_sequences = generates ? policy.cache_sequences : 0,
+          .chunk_tokens = policy.chunk_tokens,
+          .largest_generated = generates ? policy.largest_generated : BatchSize{}};
 }
 
 }  // namespace lockstep

@@ -127,11 +127,15 @@ CostModel::CostModel(const Workload& work, const Resources& resources, const Pas
       rates_(completed_rates(resources, work.dtype)),
       pass_(pass),
       term_passes_(work),
-      trains_(work.trains()) {
+      trains_(work.trains()),
+      chunk_tokens_(work.chunk_tokens) {
   const Model& model = work.model;
   const BackEnd back_end = resources.has_gpu ? BackEnd::gpu : BackEnd::cpu;
   if (trains_) count_updates(work);
   count_guidance(work);
+  for (const auto& layer : model.layers) {
+    if (layer->mixer() != nullptr) head_counts_.insert(layer->mixer()->heads());
+  }
 
   const int last = model.unit_count() - 1;
   UnitElements blocks;
@@ -151,9 +155,10 @@ CostModel::CostModel(const Workload& work, const Resources& resources, const Pas
   recomputed_operations_ = forward_operations_ - 2 * blocks.in_last_matrix * pass.tokens;
   repeatable_operations_ =
       std::min(recomputed_operations_, repeatable_operations(work) * pass.tokens);
-  // A GPU adds up the head's chunks before it converts them.
+  // A GPU adds up the head's gradients for all targets of a lane before it converts them.
   const auto chunk = static_cast<double>(needs_of(back_end).chunk_targets);
-  const double head_terms = resources.has_gpu ? 1 : std::ceil(pass.targets / chunk);
+  const auto chunks = static_cast<double>(Chunking{chunk_tokens_}.chunks(pass.size().tokens));
+  const double head_terms = resources.has_gpu ? 1 : std::ceil(pass.targets / chunks / chunk);
   converted_elements_[last] = head_terms * head.trained;
 
   // The embedding computes next to nothing, so it hides neither its own state nor the first
@@ -170,13 +175,13 @@ void CostModel::count_guidance(const Workload& work) {
       in_blocks += count_unit(model, unit).in_matrices;
     const double in_head = count_unit(model, model.unit_count() - 1).in_matrices;
     if (scores) {
-      guidance_seconds_ += (2 * (in_blocks * pass_.tokens + in_head * pass_.targets) +
-                            pass_.attention_operations / 3) /
-                           rate(Rate::compute);
+      scoring_operations_ +=
+          2 * (in_blocks * pass_.tokens + in_head * pass_.targets) + pass_.attention_operations / 3;
+      scoring_attention_ += pass_.attention_operations / 3;
     }
     if (!generates || pass_.sampled_tokens == 0) return;
     const auto bytes = static_cast<double>(model.parameter_count() * size_of(work.dtype));
-    guidance_seconds_ += pass_.sampled_tokens * 2 * (in_blocks + in_head) / rate(Rate::compute) +
+    sampling_seconds_ += pass_.sampled_tokens * 2 * (in_blocks + in_head) / rate(Rate::compute) +
                          generating_passes_ * bytes / rate(Rate::memory);
   };
   generating_passes_ =
@@ -208,30 +213,59 @@ void CostModel::count_updates(const Workload& work) {
       std::min(orthogonalising_operations_, std::ceil(matrices / resources_.ranks) * dearest);
 }
 
-void CostModel::add_forward(Stretch& stretch, Index lanes) const {
-  stretch.busy[Cost::compute] +=
-      static_cast<double>(lanes) * forward_operations_ / rate(Rate::compute) +
-      static_cast<double>(lanes) * guidance_seconds_;
+CostModel::Shares CostModel::shares_of(const Placement& placement) const {
+  const Chunking chunking{chunk_tokens_, placement.row_ranks};
+  const Index tokens = pass_.size().tokens;
+  Shares shares{static_cast<double>(chunking.most_own_tokens(tokens)) / static_cast<double>(tokens),
+                1.0 / placement.row_ranks, chunking.rounds(tokens)};
+  for (const Index heads : head_counts_) {
+    shares.of_heads =
+        std::max(shares.of_heads, static_cast<double>(ceil_div(heads, placement.row_ranks)) /
+                                      static_cast<double>(heads));
+  }
+  return shares;
 }
 
-void CostModel::add_backward(Stretch& stretch, const Placement& placement, Index lanes) const {
-  const auto passes = static_cast<double>(lanes);
-  stretch.busy[Cost::compute] += passes * backward_operations_ / rate(Rate::compute);
+void CostModel::add_forward(Stretch& stretch, const Placement& placement,
+                            Index micro_batches) const {
+  const Shares shares = shares_of(placement);
+  const auto passes = static_cast<double>(micro_batches);
+  const double operations = forward_operations_ + scoring_operations_;
+  const double attention = pass_.attention_operations / 3 + scoring_attention_;
+  stretch.busy[Cost::compute] += passes * (shares.of(operations, attention) / rate(Rate::compute) +
+                                           sampling_seconds_ / placement.row_ranks);
+  stretch.in_chunks += passes * (operations - attention) * shares.of_tokens / rate(Rate::compute);
+}
+
+void CostModel::add_backward(Stretch& stretch, const Placement& placement,
+                             Index micro_batches) const {
+  const Shares shares = shares_of(placement);
+  const auto add = [&](Cost cost, double operations, double attention) {
+    const double per_operation = static_cast<double>(micro_batches) / rate(Rate::compute);
+    stretch.busy[cost] += shares.of(operations, attention) * per_operation;
+    stretch.in_chunks += (operations - attention) * shares.of_tokens * per_operation;
+  };
+  const double attention = pass_.attention_operations / 3;
+  add(Cost::compute, backward_operations_, trains_ ? 2 * attention : 0);
   if (!trains_) return;
-  stretch.busy[Cost::integer_sums] += converted_bytes(placement, lanes) / rate(Rate::memory);
-  if (placement.recompute == Recompute::none) return;
-  stretch.busy[Cost::recomputation] +=
-      passes *
-      (placement.recompute == Recompute::full ? recomputed_operations_ : repeatable_operations_) /
-      rate(Rate::compute);
+  stretch.busy[Cost::integer_sums] +=
+      converted_bytes(placement, micro_batches) / rate(Rate::memory);
+  if (placement.recompute == Recompute::full)
+    add(Cost::recomputation, recomputed_operations_, attention);
+  if (placement.recompute == Recompute::selective)
+    add(Cost::recomputation, repeatable_operations_, 0);
 }
 
 // A GPU reads each term from memory. Writing it there is a part of its matrix product.
-double CostModel::converted_bytes(const Placement& placement, Index lanes) const {
-  const double term_bytes = resources_.has_gpu ? 4 * static_cast<double>(lanes) : 0;
+double CostModel::converted_bytes(const Placement& placement, Index micro_batches) const {
+  const Index chunks = shares_of(placement).chunks;
+  const double term_bytes =
+      resources_.has_gpu ? 4 * static_cast<double>(micro_batches * chunks) : 0;
   double bytes = 0;
   for (int unit = 0; unit < std::ssize(converted_elements_); ++unit) {
-    const Index passes = ceil_div(lanes, term_passes_.micro_batches(unit, placement));
+    const Index together = term_passes_.lanes_together(unit, placement);
+    const Index passes = chunk_tokens_ > 0 ? micro_batches * ceil_div(chunks, together)
+                                           : ceil_div(micro_batches, together);
     bytes +=
         converted_elements_[unit] * (term_bytes + sum_pass_bytes * static_cast<double>(passes));
   }
@@ -270,9 +304,30 @@ double CostModel::bytes_between_nodes(const Placement& placement, const Traffic&
   };
   const int shards = placement.shard_size;
   const int node = resources_.node_ranks();
-  return static_cast<double>(moved.sent - moved.sent_to_replicas) * outside(shards, node) +
+  return static_cast<double>(moved.sent - moved.sent_to_replicas - moved.sent_in_row) *
+             outside(shards, node) +
          static_cast<double>(moved.sent_to_replicas) *
              outside(resources_.ranks / shards, std::max(node / shards, 1));
+}
+
+// Rows travel beside the products of other chunks, but not beside attention. A half's first or last
+// exchange has nothing beside it.
+void CostModel::add_exchanges_in_row(Stretch& stretch, const Placement& placement,
+                                     const Traffic& moved) const {
+  if (moved.sent_in_row == 0) return;
+  const int ranks = placement.row_ranks;
+  const int node = resources_.node_ranks();
+  // Where neither size divides the other, the slowest group has about half of its ranks in a node.
+  const int inside = node % ranks == 0 || ranks % node == 0
+                         ? std::min(ranks, node)
+                         : std::max(1, std::min(ranks, node) / 2);
+  const auto bytes = static_cast<double>(moved.sent_in_row);
+  const double in_node = bytes / rate(Rate::local_link);
+  const double between_nodes = bytes * (ranks - inside) / (ranks - 1) / rate(Rate::link);
+  const double seconds = resources_.has_gpu ? std::max(in_node, between_nodes) : between_nodes;
+  const double exposed = std::max(seconds - stretch.in_chunks,
+                                  seconds / static_cast<double>(shares_of(placement).chunks));
+  stretch.busy[Cost::link] += exposed + (resources_.has_gpu ? 0 : in_node);
 }
 
 void CostModel::add_transfers(Stretch& stretch, const Placement& placement,
@@ -281,11 +336,13 @@ void CostModel::add_transfers(Stretch& stretch, const Placement& placement,
   const auto outward = static_cast<double>(moved.from_device);
   const auto on_disk = static_cast<double>(moved.disk_read + moved.disk_written);
   const auto messages = static_cast<double>(moved.messages);
-  const double in_node = static_cast<double>(moved.sent) / rate(Rate::local_link);
+  const double in_node =
+      static_cast<double>(moved.sent - moved.sent_in_row) / rate(Rate::local_link);
   const double between_nodes = bytes_between_nodes(placement, moved) / rate(Rate::link);
 
   stretch.busy[Cost::copies] += static_cast<double>(moved.within_device) / rate(Rate::memory);
   stretch.beside[Cost::disk] += on_disk / rate(Rate::disk);
+  add_exchanges_in_row(stretch, placement, moved);
   if (resources_.has_gpu) {
     stretch.beside[Cost::copies] += std::max(inward, outward) / rate(Rate::copy);
     stretch.beside[Cost::link] += std::max(in_node, between_nodes) + messages * gpu_latency;
@@ -312,7 +369,7 @@ StepTime CostModel::time_of(const Placement& placement, const StepTraffic& step)
   double generating_passes = 0;
   for (const StepTraffic::Waves& waves : step.waves) {
     Stretch forward;
-    add_forward(forward, waves.lanes);
+    add_forward(forward, placement, waves.micro_batches);
     add_transfers(forward, placement, waves.forward);
     // What an update moves has until each unit's turn in the next step's first forward pass.
     if (&waves == &step.waves.front()) {
@@ -320,12 +377,13 @@ StepTime CostModel::time_of(const Placement& placement, const StepTraffic& step)
       add_transfers(forward, placement, step.update);
     }
     Stretch backward;
-    add_backward(backward, placement, waves.lanes);
+    add_backward(backward, placement, waves.micro_batches);
     add_transfers(backward, placement, waves.backward);
     for (const Stretch& stretch : {forward, backward}) {
       time.add(overlapped(stretch), static_cast<double>(waves.count));
     }
-    generating_passes += static_cast<double>(waves.count * waves.lanes) * generating_passes_;
+    generating_passes +=
+        static_cast<double>(waves.count * waves.micro_batches) * generating_passes_;
   }
   Stretch generating;
   add_transfers(generating, placement, step.generating_pass);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <numeric>
+#include <set>
 
 #include "parallel/engine/rank_context.hpp"
 #include "parallel/engine/step_traffic.hpp"
@@ -70,13 +71,29 @@ class CostModel {
   struct Stretch {
     StepTime busy;
     StepTime beside;
+    double in_chunks = 0;  ///< The seconds of products, beside which rows travel.
   };
 
   void count_updates(const Workload& work);
   void count_guidance(const Workload& work);
-  void add_forward(Stretch& stretch, Index lanes) const;
-  void add_backward(Stretch& stretch, const Placement& placement, Index lanes) const;
-  double converted_bytes(const Placement& placement, Index lanes) const;
+  /// Of a micro-batch's work, for the busiest of its row ranks.
+  struct Shares {
+    double of_tokens = 1;
+    double of_heads = 1;
+    Index chunks = 1;
+
+    /// Of so many operations, among which those of attention go by heads.
+    double of(double operations, double attention) const {
+      return (operations - attention) * of_tokens + attention * of_heads;
+    }
+  };
+
+  Shares shares_of(const Placement& placement) const;
+  void add_forward(Stretch& stretch, const Placement& placement, Index micro_batches) const;
+  void add_backward(Stretch& stretch, const Placement& placement, Index micro_batches) const;
+  void add_exchanges_in_row(Stretch& stretch, const Placement& placement,
+                            const Traffic& moved) const;
+  double converted_bytes(const Placement& placement, Index micro_batches) const;
   void add_update(Stretch& stretch, const Placement& placement) const;
   void add_transfers(Stretch& stretch, const Placement& placement, const Traffic& moved) const;
   double bytes_between_nodes(const Placement& placement, const Traffic& moved) const;
@@ -87,6 +104,8 @@ class CostModel {
   PassLoad pass_;
   TermPasses term_passes_;
   bool trains_;
+  Index chunk_tokens_;
+  std::set<Index> head_counts_;  ///< Of the mixers.
   /// What one kind of update works on.
   struct Updated {
     double elements = 0;
@@ -103,7 +122,8 @@ class CostModel {
   double repeatable_operations_ = 0;        ///< The part of those that selective recomputation has.
   std::vector<double> converted_elements_;  ///< By unit.
   /// For one micro-batch: sampling it, and the passes of frozen models over it.
-  double guidance_seconds_ = 0;
+  double sampling_seconds_ = 0;
+  double scoring_operations_ = 0, scoring_attention_ = 0;
   double generating_passes_ = 0;  ///< Likewise.
   /// The share of a stretch's transfers that has no work beside it.
   double exposed_share_ = 0;

@@ -75,8 +75,7 @@ Planner::Planner(const Workload& work, Index micro_batches, const Resources& res
                  const PassLoad& mean_pass)
     : work_(work),
       resources_(resources),
-      own_micro_batches_(ceil_div(micro_batches, resources.ranks)),
-      whole_wave_(ceil_div(std::max(micro_batches, work.most_micro_batches), resources.ranks)),
+      micro_batches_(micro_batches),
       cost_model_(work, resources, mean_pass) {}
 
 Plan Planner::assess(const Placement& placement) const {
@@ -94,13 +93,13 @@ Plan Planner::assess(const Placement& placement) const {
 
 Traffic Planner::traffic(const Placement& placement) const {
   Engine dry(work_, placement, resources_.ranks);
-  return dry.count_traffic(own_micro_batches_, work_.largest).total();
+  return dry.count_traffic(own_micro_batches(placement.row_ranks), work_.largest).total();
 }
 
 StepTime Planner::step_time(const Placement& placement) const {
   Engine dry(work_, placement, resources_.ranks);
-  return cost_model_.time_of(placement,
-                             dry.count_traffic(own_micro_batches_, cost_model_.pass().size()));
+  return cost_model_.time_of(placement, dry.count_traffic(own_micro_batches(placement.row_ranks),
+                                                          cost_model_.pass().size()));
 }
 
 /// Plainest first, each with the shortest wave that the request allows, and with no held terms.
@@ -118,7 +117,8 @@ std::vector<Placement> Planner::candidates(const LayoutRequest& request) const {
     if (ranks == 1) return std::vector{0};
     return optimizer == Tier::device ? std::vector{1, 2, 3} : std::vector{2, 3, 1};
   };
-  const Index wave = std::min(request.wave.value_or(1), own_micro_batches_);
+  const Index wave =
+      std::min(request.wave.value_or(1), own_micro_batches(request.row_ranks.value()));
   std::vector recomputations{Recompute::none};
   if (trains) recomputations.insert(recomputations.end(), {Recompute::selective, Recompute::full});
 
@@ -140,6 +140,7 @@ std::vector<Placement> Planner::candidates(const LayoutRequest& request) const {
     placement.save_buffer_bytes = request.save_buffer_bytes.value_or(placement.save_buffer_bytes);
     placement.held_term_bytes = 0;
     placement.expert_ranks = request.expert_ranks;
+    placement.row_ranks = request.row_ranks.value();
     placement.gathers_once = request.gathers_once.value_or(false);
     std::ranges::copy(forms_of(placement, request), std::back_inserter(forms));
   }
@@ -155,12 +156,13 @@ std::vector<Placement> Planner::forms_of(const Placement& placement,
        has_copy ? options_for(request.compact_weights, {false, true}) : std::vector{false}) {
     for (const bool gradients : options_for(request.compact_gradients, {false, true})) {
       if ((weights && !placement.allows_compact_weights()) ||
-          (gradients && request.wave.value_or(whole_wave_) < whole_wave_))
+          (gradients && request.wave.value_or(whole_wave(placement.row_ranks)) <
+                            whole_wave(placement.row_ranks)))
         continue;
       Placement& form = forms.emplace_back(placement);
       form.compact_weights = weights;
       form.compact_gradients = gradients;
-      if (gradients) form.wave = whole_wave_;
+      if (gradients) form.wave = whole_wave(placement.row_ranks);
     }
   }
   return forms;
@@ -225,13 +227,14 @@ Index Planner::host_bytes_for_speed(const Placement& leanest) const {
 }
 
 Placement Planner::widened(Placement placement) const {
+  const Index own = own_micro_batches(placement.row_ranks);
   const Index most = host_bytes_for_speed(placement);
-  const Index fewest_waves = first_passing(1, own_micro_batches_, [&](Index waves) {
-    placement.wave = ceil_div(own_micro_batches_, waves);
+  const Index fewest_waves = first_passing(1, own, [&](Index waves) {
+    placement.wave = ceil_div(own, waves);
     const Plan plan = assess(placement);
     return plan.fits() && plan.needs[Tier::host] <= most;
   });
-  placement.wave = ceil_div(own_micro_batches_, fewest_waves);
+  placement.wave = ceil_div(own, fewest_waves);
   return placement;
 }
 
@@ -258,9 +261,10 @@ Placement Planner::filled(const Placement& placement, const LayoutRequest& reque
   const TermPasses& passes = cost_model_.term_passes();
   // The longest wave may leave its own terms no room.
   double least = estimated_seconds(best);
-  for (Placement trial = best; passes.lack_memory(trial);) {
+  const Index own = own_micro_batches(placement.row_ranks);
+  for (Placement trial = best; trial.wave > 1 && passes.lack_memory(trial);) {
     const Index shorter = trial.wave - std::max<Index>(1, trial.wave / 4);
-    trial.wave = ceil_div(own_micro_batches_, ceil_div(own_micro_batches_, shorter));
+    trial.wave = ceil_div(own, ceil_div(own, shorter));
     trial = holding_terms(trial);
     const double seconds = estimated_seconds(trial);
     if (seconds > tolerance * least) break;
@@ -304,15 +308,48 @@ Plan Planner::finished(const Placement& chosen, const LayoutRequest& request,
                                                                      : holding_terms(plain));
 }
 
+std::vector<int> Planner::row_ranks_for(const LayoutRequest& request) const {
+  if (request.row_ranks) return {request.row_ranks.value()};
+  const Index chunks = Chunking{work_.chunk_tokens}.chunks(work_.largest.tokens);
+  std::vector<int> all{1};
+  // The last has a rank for every chunk.
+  for (int ranks = 2; ranks <= resources_.ranks && all.back() < chunks; ++ranks) {
+    if (resources_.ranks % ranks == 0) all.push_back(ranks);
+  }
+  return all;
+}
+
+// More row ranks must be clearly faster, so they leave a node only where that pays.
 Plan Planner::choose(const LayoutRequest& request) const {
+  const std::vector<int> sizes = row_ranks_for(request);
+  std::optional<Plan> best;
+  double least = std::numeric_limits<double>::infinity();
+  for (LayoutRequest fixed = request; const int ranks : sizes) {
+    // More row ranks need a longer wave for a whole step.
+    if (best && request.compact_gradients == true &&
+        request.wave.value_or(whole_wave(ranks)) < whole_wave(ranks))
+      break;
+    fixed.row_ranks = ranks;
+    const Plan plan = choose_in_rows(fixed);
+    if (!best || (!best->fits() && distance(plan) < distance(*best))) best = plan;
+    if (!plan.fits() || sizes.size() == 1) continue;
+    const double seconds = estimated_seconds(plan.placement);
+    if (tolerance * seconds >= least) continue;
+    best = plan;
+    least = seconds;
+  }
+  return best.value();
+}
+
+Plan Planner::choose_in_rows(const LayoutRequest& request) const {
   std::optional<Plan> closest;
   std::vector<std::pair<Placement, double>> fitting;
   const std::vector<Placement> all = candidates(request);
-  if (all.empty()) throw InputError(conflict_in(request, whole_wave_));
+  if (all.empty()) throw InputError(conflict_in(request, whole_wave(request.row_ranks.value())));
   for (const Placement& candidate : all) {
     // A compact form saves no time where the plain one has room for a whole step.
     if (!fitting.empty() && is_form_of(fitting.back().first, candidate) &&
-        fitting.back().first.wave >= own_micro_batches_)
+        fitting.back().first.wave >= own_micro_batches(request.row_ranks.value()))
       continue;
     const Plan plan = assess(candidate);
     const bool is_first = !closest;
@@ -353,7 +390,7 @@ Plan Planner::or_recomputing_fully(const Plan& plan, LayoutRequest request) cons
       !cost_model_.term_passes().can_be_shared())
     return plan;
   request.recompute = Recompute::full;
-  const Plan other = choose(request);
+  const Plan other = choose_in_rows(request);
   const bool is_faster = other.fits() && tolerance * estimated_seconds(other.placement) <
                                              estimated_seconds(plan.placement);
   return is_faster ? other : plan;
@@ -364,8 +401,12 @@ std::optional<Plan> Planner::compromise(const LayoutRequest& request) const {
     const Homes& homes = placement.homes;
     return overrules(request.zero, placement.zero) +
            overrules(request.shard_size, placement.shard_size) +
-           (placement.wave < std::min(request.wave.value_or(1), own_micro_batches_) ? 1 : 0) +
+           (placement.wave <
+                    std::min(request.wave.value_or(1), own_micro_batches(placement.row_ranks))
+                ? 1
+                : 0) +
            overrules(request.recompute, placement.recompute) +
+           overrules(request.row_ranks, placement.row_ranks) +
            overrules(request.compact_gradients, placement.compact_gradients) +
            (work_.dtype == DType::fp32
                 ? 0
@@ -382,7 +423,12 @@ std::optional<Plan> Planner::compromise(const LayoutRequest& request) const {
       freer.has_disk = true;
       freer.expert_ranks = request.expert_ranks;
       freer.save_buffer_bytes = request.save_buffer_bytes;
-      std::ranges::copy(candidates(freer), std::back_inserter(all));
+      std::vector<int> sizes = row_ranks_for({});
+      if (request.row_ranks) sizes.insert(sizes.begin(), request.row_ranks.value());
+      for (const int ranks : sizes) {
+        freer.row_ranks = ranks;
+        std::ranges::copy(candidates(freer), std::back_inserter(all));
+      }
     }
   }
   std::ranges::stable_sort(all, {}, changes);

@@ -23,6 +23,7 @@ struct LayoutRequest {
   std::optional<bool> compact_gradients = {};
   std::optional<bool> compact_weights = {};
   std::optional<bool> gathers_once = {};
+  std::optional<int> row_ranks = {};
 };
 
 struct Plan {
@@ -60,11 +61,21 @@ class Planner {
   Traffic traffic(const Placement& placement) const;
   StepTime step_time(const Placement& placement) const;
   const CostModel& cost_model() const { return cost_model_; }
-  Index own_micro_batches() const { return own_micro_batches_; }
+  /// The most of one group of so many row ranks.
+  Index own_micro_batches(int row_ranks) const {
+    return ceil_div(micro_batches_, resources_.ranks / row_ranks);
+  }
   /// The shortest that takes any step at once.
-  Index whole_wave() const { return whole_wave_; }
+  Index whole_wave(int row_ranks) const {
+    return ceil_div(std::max(micro_batches_, work_.most_micro_batches),
+                    resources_.ranks / row_ranks);
+  }
 
  private:
+  /// In rising order.
+  std::vector<int> row_ranks_for(const LayoutRequest& request) const;
+  /// These take a request whose row ranks are given.
+  Plan choose_in_rows(const LayoutRequest& request) const;
   std::vector<Placement> candidates(const LayoutRequest& request) const;
   /// Those of its compact forms that the request allows, plainest first. It may be among them.
   std::vector<Placement> forms_of(const Placement& placement, const LayoutRequest& request) const;
@@ -91,8 +102,7 @@ class Planner {
 
   Workload work_;
   Resources resources_;
-  Index own_micro_batches_;
-  Index whole_wave_;
+  Index micro_batches_;
   CostModel cost_model_;
 };
 

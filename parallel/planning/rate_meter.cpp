@@ -6,6 +6,7 @@
 
 #include "model/core/team.hpp"
 #include "model/kernels/host/peak.hpp"
+#include "model/staging.hpp"
 #include "offload/timeline.hpp"
 #include "parallel/engine/adamw_rule.hpp"
 
@@ -75,7 +76,8 @@ class BlockSample {
       : compute_(compute),
         model_(model),
         arena_(compute.space, {}, false),
-        batch_(model.stage(compute, batch, zeros(model.staging_bytes(batch.size())).carver())),
+        batch_(Staging(compute, model, batch)
+                   .whole(zeros(Staging::bytes(model, batch.size())).carver())),
         weights_(model.tensors.size()),
         gradients_(model.tensors.size()),
         gradient_(residual()),

@@ -11,7 +11,7 @@ constexpr float head_magnitude = 2;
 constexpr double head_deviation = head_magnitude / 1.7320508;
 
 void describe_mask(Trial& trial, const AttentionMask& mask) {
-  const auto& [is_causal, window, block, local_blocks, stride, head_step] = mask;
+  const auto& [is_causal, window, block, local_blocks, stride, head_step, first_head] = mask;
   trial.is("bidirectional", !is_causal);
   trial.has("window", window);
   trial.has("block", block);
@@ -24,18 +24,20 @@ Index pieces_for(const Attention& a) { return std::min<Index>(ceil_div(a.longest
 
 void describe_attention_inputs(Trial& trial, Attention& a) {
   auto& [queries, keys, values, output, log_sums, head_size, rows, row_starts, longest_row,
-         workspace, mask, dropout, row_starts_on_host, is_full, score_cap] = a;
+         workspace, mask, dropout, row_starts_on_host, is_full, score_cap, has_lone_heads] = a;
   trial.reads("queries", queries).up_to(head_magnitude);
   trial.reads("keys", keys).up_to(head_magnitude);
   trial.reads("values", values).up_to(head_magnitude);
-  const Index bytes = trial.needs().attention_workspace_bytes(
-      queries.dtype, {rows, queries.rows, longest_row},
-      {a.heads(), keys.columns / head_size, head_size}, mask);
+  const Index bytes = has_lone_heads ? 0
+                                     : trial.needs().attention_workspace_bytes(
+                                           queries.dtype, {rows, queries.rows, longest_row},
+                                           {a.heads(), keys.columns / head_size, head_size}, mask);
   trial.uses_scratch(Carver(workspace).array<std::byte>(bytes), bytes / Index{sizeof(float)});
   trial.has("head size", head_size);
   trial.has("rows", rows);
   trial.has("longest row", longest_row);
   trial.is("full", is_full);
+  trial.is("with lone heads", has_lone_heads);
   trial.is("capped", score_cap > 0);
   trial.is("with dropout", dropout.is_on());
   describe_mask(trial, mask);

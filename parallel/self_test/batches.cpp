@@ -68,8 +68,9 @@ class BatchMaker {
 
  private:
   void add_unequal_rows(Purpose purpose, BatchSize largest) {
+    const bool is_cut = work_.chunk_tokens > 0 && purpose != Purpose::generate;
     for (const Index length : work_.arithmetic().needs.compiled_row_lengths(largest.longest_row)) {
-      add(purpose, {length});
+      if (!is_cut) add(purpose, {length});
     }
     add(purpose, short_rows_within(largest));
   }

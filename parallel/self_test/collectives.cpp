@@ -50,6 +50,20 @@ class Exchanges {
     }
   }
 
+  /// Each rank sends the first half of its elements to the next, for the second half there.
+  void pass_on(const Topology& topology, Collectives& collectives, Between between, Index count) {
+    const Communicator& ranks = topology.of(between);
+    const Index half = count / 2;
+    const int sender = ranks.rank_after(-1);
+    const auto exchange = [&](std::span<Fixed> both) {
+      const Parcel sent{ranks.rank_after(1), std::as_writable_bytes(both.first(half))};
+      const Parcel received{sender, std::as_writable_bytes(both.last(half))};
+      collectives.exchange({&sent, 1}, {&received, 1}, between);
+    };
+    run("exchange of rows", ranks, 2 * half, exchange, half, 2 * half,
+        [&](Index i) { return sum_over_ranks(i - half, sender, sender + 1, ranks.size()); });
+  }
+
   std::optional<std::string> fault;
 
  private:
@@ -96,17 +110,8 @@ std::optional<std::string> test_collectives(const ExecSpace& space, const Topolo
         "all-reduce of gradients", replicas, part,
         [&](std::span<Fixed> own) { collectives.sum_replicas(own); }, 0, part,
         [&](Index i) { return sum_over_ranks(i, 0, replicas.size(), replicas.size()); });
-    if (!topology.experts) continue;
-    const Communicator& experts = topology.experts.value();
-    const Index half = part / 2;
-    const int sender = experts.rank_after(-1);
-    const auto pass_on = [&](std::span<Fixed> both) {
-      collectives.pass_on(std::as_bytes(both.first(half)), std::as_writable_bytes(both.last(half)),
-                          1);
-    };
-    exchanges.run("exchange of rows", experts, 2 * half, pass_on, half, 2 * half, [&](Index i) {
-      return sum_over_ranks(i - half, sender, sender + 1, experts.size());
-    });
+    if (topology.experts) exchanges.pass_on(topology, collectives, Between::expert_ranks, part);
+    if (topology.row) exchanges.pass_on(topology, collectives, Between::row_ranks, part);
   }
   return exchanges.fault;
 }

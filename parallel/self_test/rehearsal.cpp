@@ -1,125 +1,20 @@
 // Sends made-up micro-batches through a model's own units, so that the calls which are tried are
 // those that a run makes, with the same types, strides, alignments and overlaps.
 #include <algorithm>
+#include <set>
 #include <utility>
 
-#include "model/parts/weight_term.hpp"
+#include "model/staging.hpp"
 #include "parallel/engine/newton_schulz.hpp"
 #include "parallel/engine/stages.hpp"
 #include "parallel/engine/term_passes.hpp"
 #include "parallel/self_test/batches.hpp"
 #include "parallel/self_test/interception.hpp"
+#include "parallel/self_test/stage_memory.hpp"
 #include "parallel/self_test/update.hpp"
 
 namespace lockstep::self_test {
 namespace {
-
-/// A unit's weights and sums, laid out as an engine's stores have them.
-struct UnitTensors {
-  std::vector<Matrix> weights;
-  std::vector<Accumulator> gradients;
-
-  UnitTensors(const Workload& work, int unit, Carver& memory)
-      : weights(work.model.tensors.size()), gradients(work.model.tensors.size()) {
-    const Model& model = work.model;
-    for (const GroupId group : model.unit(unit).groups()) {
-      const ShardMap map(model.tensors, model.groups[group], 1);
-      const StorageType type(work.dtype);
-      const Index bytes = type.bytes_of(map.elements());
-      const Extent stored{Tier::device, memory.array<std::byte>(bytes), 0, bytes};
-      const bool is_trained = work.trains() && !is_frozen(model, group);
-      Fixed* sums = is_trained ? memory.array<Fixed>(map.elements()) : nullptr;
-      for (const auto& [id, offset, elements] : map.entries()) {
-        const TensorSpec& tensor = model.tensors[id];
-        weights[id] =
-            type.matrix(type.slice(stored, offset, elements), tensor.rows(), tensor.columns());
-        auto* rejected = memory.array<std::int32_t>(1);
-        if (sums != nullptr) gradients[id] = {sums + offset, term_limit(1), rejected};
-      }
-    }
-  }
-};
-
-Routing made_up_routing(const Workload& work, const Placement& placement, Carver& indices,
-                        Carver& values, Index tokens) {
-  Routing routing{.shape = work.model.routing.value(), .is_rehearsed = true};
-  routing.carve(indices, values, work.dtype, tokens,
-                work.trains() && placement.recompute == Recompute::none);
-  if (work.trains()) routing.carve_gradients(values, tokens);
-  if (work.model.balance_weight > 0) routing.probability_slopes.resize(routing.shape.experts);
-  return routing;
-}
-
-/// One of each shape.
-std::vector<TensorSpec> orthogonalised_shapes(const Workload& work) {
-  std::vector<TensorSpec> all;
-  for (const TensorSpec& tensor : work.model.tensors) {
-    const bool is_wanted =
-        work.trains() && !tensor.frozen && work.optimization.value().uses_muon(tensor);
-    if (is_wanted && std::ranges::count(all, tensor.shape, &TensorSpec::shape) == 0)
-      all.push_back(tensor);
-  }
-  return all;
-}
-
-/// What one micro-batch needs in any one unit. An engine keeps at least as much on the device.
-struct StageMemory {
-  Carver tensors, saved, scratch, teachers_scratch;
-  std::span<std::byte> held_terms;
-  Matrix input, output, cache, states;
-  Matrix shared, shared_gradient;
-  Carver routed;
-  Index route_bytes = 0;  ///< Of indices, which lie apart so that no trial overwrites them.
-  float* losses = nullptr;
-
-  StageMemory(Carver& memory, const Workload& work, const Placement& placement) {
-    const Model& model = work.model;
-    MemoryNeed most;
-    Index tensor_bytes = 0;
-    CacheNeed cached;
-    Index planes = 1;
-    for (int unit = 0; unit < model.unit_count(); ++unit) {
-      const MemoryNeed need = model.unit(unit).memory_need(work.largest, work.arithmetic());
-      most = {std::max(most.saved, need.saved), std::max(most.scratch, need.scratch)};
-      Carver counter;
-      [[maybe_unused]] const UnitTensors counted(work, unit, counter);
-      tensor_bytes = std::max(tensor_bytes, counter.used());
-    }
-    for (const auto& layer : model.layers) {
-      cached = {std::max(cached.columns, layer->cache_need().columns),
-                std::max(cached.state_floats, layer->cache_need().state_floats)};
-      planes = std::max(planes, layer->output_planes());
-    }
-    for (const TensorSpec& tensor : orthogonalised_shapes(work))
-      most.scratch = std::max(most.scratch, NewtonSchulz::scratch_bytes(work.arithmetic(), tensor));
-    const Index term_bytes = TermPasses(work).held_bytes(placement);
-    losses = memory.array<float>(work.largest.tokens * model.objective->floats_per_target());
-    if (model.objective->needs_teacher())
-      teachers_scratch =
-          memory.region(model.head->memory_need(work.largest, work.arithmetic()).scratch);
-    tensors = memory.region(tensor_bytes);
-    held_terms = {memory.array<std::byte>(term_bytes), static_cast<std::size_t>(term_bytes)};
-    saved = memory.region(most.saved);
-    scratch = memory.region(most.scratch);
-    cache = memory.matrix(work.dtype, work.cache_tokens, cached.columns);
-    states = memory.matrix(DType::fp32, work.cache_sequences, cached.state_floats);
-    for (Matrix* each : {&shared, &shared_gradient})
-      *each = memory.matrix(DType::fp32, work.largest.tokens, model.shared_columns);
-    Carver indices;
-    Carver values;
-    if (model.routing) made_up_routing(work, placement, indices, values, work.largest.tokens);
-    route_bytes = indices.used();
-    routed = memory.region(values.used());
-    output = memory.matrix(DType::fp32, planes * work.largest.tokens, model.hidden);
-    input = memory.matrix(DType::fp32, planes * work.largest.tokens, model.hidden);
-  }
-
-  static Index bytes_for(const Workload& work, const Placement& placement) {
-    Carver counter;
-    [[maybe_unused]] const StageMemory counted(counter, work, placement);
-    return counter.used();
-  }
-};
 
 class Rehearsal {
  public:
@@ -128,9 +23,14 @@ class Rehearsal {
       : work_(work),
         model_(work.model),
         placement_(placement),
+        shape_(WaveShape::of(work, placement)),
         bytes_(StageMemory::bytes_for(work, placement)),
         buffer_(Buffer::on_device("self-test", bytes_)),
-        staging_(Buffer::on_device("self-test", model_.staging_bytes(work.largest))),
+        staging_bytes_(
+            std::max(Staging::bytes(model_, work.largest, shape_.chunking.cuts()),
+                     Staging::bytes(model_, work.largest_generated)) +
+            Staging::chunk_bytes(model_, shape_.chunking.cuts() ? shape_.of_lane() : BatchSize{})),
+        staging_(Buffer::on_device("self-test", staging_bytes_)),
         carver_(buffer_.data(), bytes_),
         memory_(carver_, work, placement),
         routes_(Buffer::on_device("self-test", memory_.route_bytes)),
@@ -143,9 +43,32 @@ class Rehearsal {
 
   /// With `fills_wave`, it also adds as many terms at once as the placement will.
   void send(const MadeBatch& made, bool fills_wave) {
-    const DeviceBatch batch =
-        model_.stage(compute_, made.batch, {staging_.data(), model_.staging_bytes(work_.largest)});
     on_host_ = &made.batch;
+    compute_.is_chunked = shape_.chunking.cuts() && made.purpose != Purpose::generate;
+    const Staging staging(compute_, model_, made.batch);
+    Carver memory(staging_.data(), staging_bytes_);
+    whole_ = staging.whole(
+        memory.region(Staging::bytes(model_, made.batch.size(), compute_.is_chunked)));
+    if (!compute_.is_chunked) return send_through_units(made.purpose, whole_, fills_wave);
+    const Chunking alone{work_.chunk_tokens};
+    const Index last = alone.chunks(whole_.size.tokens) - 1;
+    for (const Index number : std::set<Index>{0, last}) {
+      const auto [first, count] = alone.chunk(whole_.size.tokens, number, 0);
+      send_through_units(made.purpose, staging.chunk(whole_, first, count, memory),
+                         fills_wave && number == 0);
+    }
+  }
+
+  void orthogonalise(const TensorSpec& tensor) const {
+    Carver room = memory_.tensors;
+    NewtonSchulz::run(compute_, room.matrix(DType::bf16, tensor.rows(), tensor.columns()),
+                      memory_.scratch, 1);
+  }
+
+  const Findings& findings() const { return examiner_.findings(); }
+
+ private:
+  void send_through_units(Purpose purpose, const DeviceBatch& batch, bool fills_wave) {
     const TermPasses term_passes(work_);
     HeldTerms held_terms(memory_.held_terms.data(), std::ssize(memory_.held_terms));
     bool is_trained = false;
@@ -162,28 +85,57 @@ class Rehearsal {
       pass.shared = memory_.shared.row_range(0, batch.size.tokens);
       pass.shared_gradient = memory_.shared_gradient.row_range(0, batch.size.tokens);
       pass.routing = &routing;
-      forward(made.purpose, unit, pass);
+      forward(purpose, unit, pass);
 
       // The backward pass ends at the first unit that is trained.
       is_trained = is_trained || std::ranges::any_of(tensors.gradients, &Accumulator::sums);
-      if (made.purpose != Purpose::train || !is_trained) continue;
+      const bool goes_back = purpose == Purpose::train && is_trained;
+      if (batch.first_token == 0) mix(unit, pass, goes_back);
+      if (!goes_back) continue;
       backward(unit, pass);
-      const Index together = fills_wave ? term_passes.micro_batches(unit, placement_) : 1;
-      if (together == 1) continue;
+      const Index together = fills_wave ? term_passes.lanes_together(unit, placement_) : 1;
       pass.held_terms = &held_terms;
-      held_terms.add_together(compute_, together, [&](Index /*lane*/) { backward(unit, pass); });
+      for (Index turn = 0; together > 1 && turn < together; ++turn)
+        backward(unit, pass, {turn, together});
     }
   }
 
-  void orthogonalise(const TensorSpec& tensor) const {
-    Carver room = memory_.tensors;
-    NewtonSchulz::run(compute_, room.matrix(DType::bf16, tensor.rows(), tensor.columns()),
-                      memory_.scratch, 1);
+  /// Null unless the pass is of a chunk, and the unit has one.
+  const Mixer* mixer_of(int unit) const {
+    const bool is_layer = unit < std::ssize(model_.layers);
+    return compute_.is_chunked && is_layer ? model_.layers[unit]->mixer() : nullptr;
   }
 
-  const Findings& findings() const { return examiner_.findings(); }
+  /// Calls `run` with the pass itself, or with each of its halves.
+  void in_halves(int unit, Pass pass, bool is_backward,
+                 const std::function<void(const Pass&)>& run) const {
+    const Mixer* mixer = mixer_of(unit);
+    if (mixer == nullptr) return run(pass);
+    Carver memory = memory_.legs;
+    const auto rows = [&](Leg leg) {
+      return rows_by_owner(memory, *mixer, leg, shape_, pass.batch.size.tokens);
+    };
+    const std::vector<LegRows> to_heads = rows(is_backward ? Leg::output_gradients : Leg::inputs);
+    const std::vector<LegRows> from_heads = rows(is_backward ? Leg::input_gradients : Leg::outputs);
+    for (const ChunkHalf::Side side : {ChunkHalf::before_mixing, ChunkHalf::after_mixing}) {
+      const ChunkHalf half{side, from_heads, to_heads, memory_.carried};
+      pass.half = &half;
+      run(pass);
+    }
+  }
 
- private:
+  void mix(int unit, const Pass& of_chunk, bool goes_back) const {
+    const Mixer* mixer = mixer_of(unit);
+    if (mixer == nullptr) return;
+    for (const HeadRange heads : mixer->distinct_ranges(placement_.row_ranks)) {
+      Pass pass{compute_,           whole_,       of_chunk.weights,
+                of_chunk.gradients, memory_.legs, memory_.scratch};
+      const Mixing mixing(*mixer, heads, work_.dtype, whole_.size.tokens, pass.saved, &pass.saved);
+      mixer->mix(pass, mixing);
+      if (goes_back) mixer->mix_backward(pass, mixing);
+    }
+  }
+
   Matrix input_of(const Pass& pass, Index planes = 1) const {
     return memory_.input.row_range(0, planes * pass.batch.size.tokens);
   }
@@ -193,16 +145,18 @@ class Rehearsal {
   Index planes_before(int unit) const { return stages_.input_planes(stages_.of(unit)); }
   Index planes_after(int unit) const { return stages_.input_planes(stages_.of(unit) + 1); }
   /// The model's own head stands in for a teacher's.
-  void at_head(const Pass& pass, const std::function<void(const HeadPass&)>& use) const {
-    HeadPass teacher{*model_.head, pass, input_of(pass), memory_.losses, *on_host_};
-    teacher.pass.scratch = memory_.teachers_scratch;
-    use({*model_.head, pass, input_of(pass), memory_.losses, *on_host_, &teacher});
+  HeadPass at_head(const Pass& pass, HeldTerms::Turn turn, std::optional<HeadPass>& teacher) const {
+    HeadPass at{*model_.head, compute_,       whole_,
+                *on_host_,    memory_.losses, {{pass, input_of(pass), output_of(pass), turn}}};
+    teacher.emplace(at).chunks.front().pass.scratch = memory_.teachers_scratch;
+    at.teacher = &teacher.value();
+    return at;
   }
 
   void forward(Purpose purpose, int unit, Pass pass) const {
     if (unit == std::ssize(model_.layers)) {
-      if (purpose == Purpose::evaluate)
-        at_head(pass, [&](const HeadPass& at) { model_.objective->score(at); });
+      std::optional<HeadPass> teacher;
+      if (purpose == Purpose::evaluate) model_.objective->score(at_head(pass, {}, teacher));
       if (purpose == Purpose::generate) model_.head->logits(pass, input_of(pass));
       return;
     }
@@ -215,22 +169,28 @@ class Rehearsal {
           Matrix::dense(memory_.states.data, DType::fp32, work_.cache_sequences, need.state_floats);
     }
     const Matrix input = input_of(pass, planes_before(unit));
-    layer.forward(pass, input, output_of(pass, planes_after(unit)));
-    if (purpose == Purpose::train && placement_.recompute != Recompute::none)
-      layer.forward(pass, input, {});
+    in_halves(unit, pass, false, [&](const Pass& own) {
+      layer.forward(own, input, output_of(pass, planes_after(unit)));
+      if (purpose == Purpose::train && placement_.recompute != Recompute::none)
+        layer.forward(own, input, {});
+    });
   }
 
-  void backward(int unit, const Pass& pass) const {
-    if (unit < std::ssize(model_.layers)) {
-      return model_.layers[unit]->backward(
-          pass, input_of(pass, planes_before(unit)),
-          output_of(pass, std::max(planes_before(unit), planes_after(unit))));
+  void backward(int unit, const Pass& pass, HeldTerms::Turn turn = {}) const {
+    if (unit == std::ssize(model_.layers)) {
+      // As a loss scale does, it lifts small probabilities into the range of fp16.
+      constexpr float target_weight = 1000;
+      std::optional<HeadPass> teacher;
+      return model_.objective->apply(at_head(pass, turn, teacher), target_weight);
     }
-    // As a loss scale does, it lifts small probabilities into the range of fp16.
-    constexpr float target_weight = 1000;
-    at_head(pass, [&](const HeadPass& at) {
-      model_.objective->back_propagate(at, target_weight, output_of(pass));
-    });
+    const auto run = [&] {
+      in_halves(unit, pass, true, [&](const Pass& own) {
+        model_.layers[unit]->backward(
+            own, input_of(pass, planes_before(unit)),
+            output_of(pass, std::max(planes_before(unit), planes_after(unit))));
+      });
+    };
+    pass.held_terms == nullptr ? run() : pass.held_terms->add_in_turn(compute_, turn, run);
   }
 
   Index sums_from(const Fixed* sum) const {
@@ -247,8 +207,10 @@ class Rehearsal {
   const Workload& work_;
   const Model& model_;
   const Placement& placement_;
+  WaveShape shape_;
   Index bytes_;
   Buffer buffer_;
+  Index staging_bytes_;
   Buffer staging_;
   Carver carver_;
   StageMemory memory_;
@@ -256,6 +218,7 @@ class Rehearsal {
   Stages stages_;
   std::optional<UnitTensors> tensors_;
   const MicroBatch* on_host_ = nullptr;
+  DeviceBatch whole_;
   Examiner examiner_;
   Interception interception_;
   Compute compute_;

@@ -62,6 +62,37 @@ TEST_P(PostTrainingLayouts, KeepTheBitsAndThePlannedMemory) {
   }
 }
 
+TEST_P(PostTrainingLayouts, KeepTheBitsOfChunksOnRowRanks) {
+  const LaidOutTask& task = GetParam();
+  const Scratch scratch;
+  const Words options = task.options + Words{"--data", feedback_data(scratch, task.data),
+                                             "--steps=2", "--global-batch=5", "--lr=3e-3"};
+  const Inputs inputs = read_inputs(fixture(task.model), options + Words{"--chunk-tokens=5"});
+  const std::vector<Step> plain = Session(alone(), inputs).train();
+  if (task.first_loss) {
+    EXPECT_EQ(plain.front().loss, task.first_loss.value());
+  }
+  const Inputs uncut = read_inputs(fixture(task.model), options);
+  const Step whole = Session(alone(), uncut).train(1, 1, nullptr).front();
+  const double tolerance = inputs.recipe.precision == DType::fp32 ? 1e-4 : 2e-2;
+  EXPECT_NEAR(plain.front().loss, whole.loss, tolerance * (1 + std::abs(whole.loss)));
+  EXPECT_NEAR(plain.front().gradient_norm, whole.gradient_norm, tolerance * whole.gradient_norm);
+
+  const int ranks = world().size();
+  for (Placement placement :
+       {Placement{1, ranks, 2, Recompute::none, {}, Stress{1}},
+        Placement{3, ranks, 1, Recompute::full, {Tier::host, Tier::host, Tier::disk}, Stress{2}}}) {
+    placement.row_ranks = ranks;
+    Session session(world(), inputs, {placement});
+    EXPECT_EQ(bits_of_steps(session.train()), bits_of_steps(plain)) << describe(placement);
+    EXPECT_EQ(session.engine().footprint(),
+              Engine(workload_of(inputs), placement, ranks).footprint());
+  }
+  const self_test::Findings findings = self_test::test_kernels(
+      space(), tuned_kernels(), workload_of(inputs), {.row_ranks = ranks}, usage_of(inputs));
+  EXPECT_TRUE(findings.closest.contains("attention_backward"));
+}
+
 TEST_P(PostTrainingLayouts, PassTheSelfTest) {
   const LaidOutTask& task = GetParam();
   const Scratch scratch;

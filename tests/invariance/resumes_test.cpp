@@ -51,12 +51,14 @@ class Resumes : public testing::Test {
       const int size = 1 + static_cast<int>(drawn % world().size());
       const int zero = static_cast<int>((drawn >> 8) % 4);
       const bool halves = size % 2 == 0 && (drawn >> 16) % 2 == 0;
-      const Placement placement{
+      Placement placement{
           .zero = zero,
           .shard_size = zero == 0 ? 1 : size / (halves ? 2 : 1),
           .homes = {all_tiers[step % 3], all_tiers[step / 3 % 3]},
           .stress = Stress{drawn},
           .save_buffer_bytes = std::array<Index, 3>{1, 70'000, 1 << 30}[(drawn >> 24) % 3]};
+      if (inputs.recipe.chunk_tokens > 0)
+        placement.row_ranks = size / (halves && step % 2 == 0 ? 2 : 1);
       SCOPED_TRACE(describe(placement) + " on " + std::to_string(size));
       const Communicator ranks = world().split(world().rank() < size ? 0 : 1, world().rank());
       if (world().rank() >= size) continue;
@@ -93,6 +95,10 @@ TEST_F(Resumes, FromAndToEveryTierWithAPackedMixture) {
       "tied",
       {"--data", fixture("long-rows.jsonl"), "--data-weights=3,2", "--pack=true", "--seq-len=48"},
       5);
+}
+
+TEST_F(Resumes, FromAndToOtherRowRanks) {
+  expect_every_tier_to_match("tied", {"--chunk-tokens=6"}, 9);
 }
 
 TEST_F(Resumes, RepeatTheDropoutOfAnUnbrokenRunWhichDiffersAtEachStep) {

@@ -41,8 +41,8 @@ TEST(Metrics, AreReducedAsTheyAreDeclared) {
 class MeanOverRows : public Objective {
  public:
   Index divisor(const MicroBatch& batch) const override { return batch.size().rows; }
-  void back_propagate(const HeadPass& at, float weight, const Matrix& gradient) const override {
-    tokens_->back_propagate(at, weight, gradient);
+  void apply(const HeadPass& at, std::optional<float> weight) const override {
+    tokens_->apply(at, weight);
   }
   Index score_count(const MicroBatch& /*batch*/) const override { return 1; }
   std::vector<double> score(const HeadPass& at) const override { return tokens_->score(at); }

@@ -419,10 +419,10 @@ class FaultyCollectives : public Collectives {
                             [](Fixed sum) { return static_cast<Fixed>(static_cast<double>(sum)); });
   }
 
-  void pass_on(std::span<const std::byte> sent, std::span<std::byte> received,
-               int distance) override {
-    real_->pass_on(sent, received, distance);
-    if (faulty_ == "exchange") flip_lowest_bit(&received.back());
+  void exchange(std::span<const Parcel> sent, std::span<const Parcel> received,
+                Between between) override {
+    real_->exchange(sent, received, between);
+    if (faulty_ == "exchange") flip_lowest_bit(&received.back().bytes.back());
   }
 
  private:

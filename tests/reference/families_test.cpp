@@ -52,6 +52,10 @@ class FamilyReference : public testing::TestWithParam<std::string> {
 
 TEST_P(FamilyReference, LossAndEachGradient) { EXPECT_LT(largest_error(family.wanted, {}), 1e-4); }
 
+TEST_P(FamilyReference, LossAndEachGradientInChunks) {
+  EXPECT_LT(largest_error(family.wanted, {"--chunk-tokens=11"}), 1e-4);
+}
+
 TEST_P(FamilyReference, LossAndEachGradientWithPortableKernels) {
   EXPECT_LT(largest_error(family.wanted, {}, portable_kernels()), 1e-4);
 }

@@ -49,6 +49,7 @@ Workload workload_of(const Inputs& inputs, std::vector<Index> ranked_tokens) {
                  trained.longest_row},
                 recipe.optimization()};
   work.ranked_tokens = std::move(ranked_tokens);
+  work.chunk_tokens = recipe.chunk_tokens;
   Demand demand{work, 1, 0};
   demand.add_post_training(recipe, inputs.frozen, inputs.sampling);
   if (inputs.prompt_set) inputs.prompt_set->settings.widen(demand.work);
@@ -67,7 +68,8 @@ Inputs read_inputs(const Path& model, const Words& options, const Slicing& slici
 
 Session::Session(const Communicator& ranks, const Inputs& inputs, const Setup& setup)
     : inputs_(inputs),
-      topology_(Topology::create(ranks, setup.placement.shard_size, setup.placement.expert_ranks)),
+      topology_(Topology::create(ranks, setup.placement.shard_size, setup.placement.expert_ranks,
+                                 setup.placement.row_ranks)),
       collectives_(setup.collectives(topology_)),
       waits_(std::make_unique<WaitsWithout>(setup.skipped_wait)),
       engine_(workload_of(inputs, setup.ranked_tokens), setup.placement,

@@ -41,8 +41,9 @@ AttentionCall call_for(const Attention& a, bool backward, int architecture, cons
 std::vector<AttentionCall> attention_calls(const Attention& a, const DenseHeads& gradients,
                                            std::optional<int> library_architecture) {
   const RowRange all{0, a.rows, 0, a.queries.rows};
-  // The library's dropout draws from a generator of its own, and its graphs have no cap.
-  if (!library_architecture || a.dropout.is_on() || a.score_cap > 0 ||
+  // The library's dropout draws from a generator of its own, its graphs have no cap, and its choice
+  // of a kernel follows the number of heads.
+  if (!library_architecture || a.dropout.is_on() || a.score_cap > 0 || a.has_lone_heads ||
       !dense_shape(a, 1, 1).suits_library()) {
     return {{all}};
   }

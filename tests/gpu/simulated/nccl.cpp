@@ -204,7 +204,19 @@ namespace {
 /// What the open group does. The sends come first, and last the wait until they have been taken.
 struct Group {
   cudaStream_t stream = nullptr;
-  std::vector<std::function<void()>> sends = {}, receives = {}, ends = {};
+  struct Step {
+    int distance;  ///< From the sender to the receiver, round the ring.
+    int number;    ///< Among the sends or the receives at that distance.
+    enum Kind { send, receive, end_of_send } kind;
+    std::function<void()> run;
+  };
+  std::vector<Step> steps = {};
+
+  void add(int distance, Step::Kind kind, std::function<void()> run) {
+    const auto before = std::ranges::count_if(
+        steps, [&](const Step& step) { return step.distance == distance && step.kind == kind; });
+    steps.push_back({distance, static_cast<int>(before), kind, std::move(run)});
+  }
 };
 thread_local std::optional<Group> open_group;
 
@@ -238,18 +250,20 @@ ncclResult_t ncclSend(const void* sendbuff, size_t count, ncclDataType_t datatyp
   Group& group = group_for(sendbuff, count, datatype, stream);
   Meeting* meeting = comm->meeting;
   const int own = comm->rank;
-  group.sends.emplace_back([=] {
+  const int distance = (peer - own + comm->ranks) % comm->ranks;
+  group.add(distance, Group::Step::send, [=] {
     memcpy(meeting->sent[own].data(), sendbuff, count);
     meeting->calls[own] = {'p', count};
     meeting->addressees[own] = peer + 1;
   });
-  group.ends.emplace_back([=] { wait_for(meeting->addressees[own], 0); });
+  group.add(distance, Group::Step::end_of_send, [=] { wait_for(meeting->addressees[own], 0); });
   return ncclSuccess;
 }
 
 ncclResult_t ncclRecv(void* recvbuff, size_t count, ncclDataType_t datatype, int peer,
                       ncclComm_t comm, cudaStream_t stream) {
-  group_for(recvbuff, count, datatype, stream).receives.emplace_back([=] {
+  const int distance = (comm->rank - peer + comm->ranks) % comm->ranks;
+  group_for(recvbuff, count, datatype, stream).add(distance, Group::Step::receive, [=] {
     Meeting* meeting = comm->meeting;
     wait_for(meeting->addressees[peer], comm->rank + 1);
     require(meeting->calls[peer] == Call{'p', count}, "a send and its receive differ in size");
@@ -260,10 +274,12 @@ ncclResult_t ncclRecv(void* recvbuff, size_t count, ncclDataType_t datatype, int
 }
 
 ncclResult_t ncclGroupEnd() {
-  const Group group = std::exchange(open_group, std::nullopt).value();
-  for (const auto* steps : {&group.sends, &group.receives, &group.ends}) {
-    for (const std::function<void()>& step : *steps) enqueue(group.stream, step);
-  }
+  Group group = std::exchange(open_group, std::nullopt).value();
+  // A sender has room for one message, so all ranks take theirs in one order.
+  std::ranges::sort(group.steps, {}, [](const Group::Step& step) {
+    return std::tuple(step.distance, step.number, step.kind);
+  });
+  for (const Group::Step& step : group.steps) enqueue(group.stream, step.run);
   return ncclSuccess;
 }
 
