@@ -11,6 +11,7 @@ Usage: $0 [NAME] [OPTION...]
   checkpoint    Saves and resumes, beside the disk and PyTorch
   checks        What digests, logs and default checks cost
   data          How reading data scales
+  long-rows     One row in chunks, on two ranks, and at 131,072 tokens
   memory        Bytes a parameter, activations, and large models in little memory
   offload       Offload beside resident training
   projections   What plan projects for many GPUs
@@ -42,7 +43,7 @@ case $name in
   data) "$checkout/modules/debian.sh" time >&2 ;;
   offload) targets+=(host_adamw) ;;
   tokenizer) targets=(encode_text) ;;
-  checkpoint | checks | memory | projections | report | routing | scale | threads) ;;
+  checkpoint | checks | long-rows | memory | projections | report | routing | scale | threads) ;;
   *)
     echo "There is no benchmark '$name'." >&2
     usage >&2
@@ -62,5 +63,5 @@ else
   "$checkout/modules/python.sh" >&2
 fi
 # shellcheck source=modules/local-mpi.sh
-[[ $name != @(compare|checks|data|routing|scale) ]] || source "$checkout/modules/local-mpi.sh"
-exec "$environment/bin/python" "$checkout/jobs/benchmark/$name.py" "$@"
+[[ $name != @(compare|checks|data|long-rows|routing|scale) ]] || source "$checkout/modules/local-mpi.sh"
+exec "$environment/bin/python" "$checkout/jobs/benchmark/${name//-/_}.py" "$@"

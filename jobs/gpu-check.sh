@@ -67,7 +67,7 @@ source "$root/jobs/gpu-check/runner.sh"
 gpus=$(timeout 10 nvidia-smi --list-gpus 2>/dev/null | grep -c '^GPU')
 [[ ${CUDA_VISIBLE_DEVICES-,} == *,* ]] || gpus=1
 first_gpu=${CUDA_VISIBLE_DEVICES-0}
-layouts='*Invariance.Delayed*/aligned_bf16:*Invariance.Delayed*/tied_fp32' without_bf16=''
+layouts='*Invariance.Delayed*/aligned_bf16:*Invariance.Delayed*/tied_fp32:RowRanks.*Narrow*' without_bf16=''
 if [[ $(timeout 20 "$program" --version 2>&1) == *'kernels: sm_7'* ]]; then
   layouts='*Invariance.Delayed*_fp32' without_bf16=':*bf16*:*Bf16*:TiersOfLargeGroups.*:GpuFlash*:*InLessMemory*:*State*/muon:*qlora:*/regression:*/minillm:*/grpo_clipped'
 fi
@@ -123,15 +123,19 @@ turn 2 45
 benchmark benchmark-offload
 turn 2 135
 benchmark benchmark-pytorch
-turn 2 55
+turn 2 30
 benchmark benchmark-short-rows
+turn 2 25
+benchmark benchmark-long-row
 turn 2 15
 benchmark benchmark-integer-sums
 turn 2 100
-check families "${suite[@]}" "$(of '*Family*:TiersInFp16.*:TiersWithLora.*:*TiersOfState*')"
+check families "${suite[@]}" "$(of '*Family*:TiersInFp16.*:TiersWithLora.*:*TiersOfState*' '*RowRanks*')"
 check invariance "${suite[@]}" "$(of '*Invariance.*:*Tiers.EveryCombination*/aligned*:TiersOfLarge*:Resumes.From*')"
 check post-training "${suite[@]}" "$(of '*/PostTrainingLayouts.*')"
 check program "$root/jobs/gpu-check/same-bits.sh" "$program" "$LOCKSTEP_FIXTURES" "$work"
+check_with_bf16 row-ranks env "CUDA_VISIBLE_DEVICES=${first_gpu%%,*}" mpirun -n 3 "${suite[@]}" \
+  "$(of 'RowRanks.*Packed*:*RowRanksOfFamily*/qwen3*:*RowRanksOfFamily*/g*')"
 check shared-gpu env "CUDA_VISIBLE_DEVICES=${first_gpu%%,*}" mpirun -n 2 "${suite[@]}" \
   "$(of "$layouts:InvarianceControl.*")"
 # NCCL's kernels spin until their peers run, so other processes on the GPU would slow them greatly.

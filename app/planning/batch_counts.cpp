@@ -162,11 +162,20 @@ std::vector<std::string> BatchCounts::describe(const Recipe& recipe, const Layou
           row_tokens, limit));
     }
   }
-  if (planned < layout.ranks) {
+  const Index chunks = recipe.chunk_tokens > 0 ? ceil_div(largest.tokens, recipe.chunk_tokens) : 1;
+  if (planned * chunks < layout.ranks) {
     lines.push_back(fmt::format(
-        "hint: a step has micro-batches for only {} of the {} ranks; to keep the others busy, "
-        "raise --global-batch or make the micro-batches smaller",
-        planned, layout.ranks));
+        "hint: a step has {} for only {} of the {} ranks; to keep the others busy, raise "
+        "--global-batch, make the micro-batches smaller, or cut them with {}--chunk-tokens",
+        chunks > 1 ? "chunks" : "micro-batches", planned * chunks, layout.ranks,
+        recipe.chunk_tokens > 0 ? "a smaller " : ""));
+  }
+  if (layout.has_gpu && chunks > 1 &&
+      static_cast<double>(recipe.chunk_tokens) < few_tokens_for_gpu) {
+    lines.push_back(
+        fmt::format("hint: chunks of {} tokens leave a GPU mostly idle; in a new run, try "
+                    "--chunk-tokens {:.0f}",
+                    recipe.chunk_tokens, ample_tokens_for_gpu));
   }
   // More than a rank's share of a step would leave other ranks idle.
   const double better = std::min(ample_tokens_for_gpu, step_tokens / layout.ranks);

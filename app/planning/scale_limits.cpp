@@ -40,6 +40,8 @@ ScaleLimits ScaleLimits::of(const RunPlan& plan) {
   const Demand& demand = plan.demand();
   const CheckpointSize checkpoint = CheckpointSize::of(plan.work(), plan.ranks());
   return {.micro_batches = demand.micro_batches,
+          .chunks = demand.micro_batches *
+                    Chunking{plan.work().chunk_tokens}.chunks(plan.work().largest.tokens),
           .most_terms = demand.work.most_micro_batches * most_terms_of_a_pass(plan.work()),
           .checkpoint_pieces = checkpoint.pieces,
           .checkpoint_files = checkpoint.files,
@@ -47,9 +49,13 @@ ScaleLimits ScaleLimits::of(const RunPlan& plan) {
 }
 
 nlohmann::ordered_json ScaleLimits::to_json() const {
-  return {{"micro_batches", micro_batches},       {"most_terms", most_terms},
-          {"term_limit", term_limit(most_terms)}, {"checkpoint_files", checkpoint_files},
-          {"checkpoint_bytes", checkpoint_bytes}, {"checkpoint_pieces", checkpoint_pieces}};
+  return {{"micro_batches", micro_batches},
+          {"chunks", chunks},
+          {"most_terms", most_terms},
+          {"term_limit", term_limit(most_terms)},
+          {"checkpoint_files", checkpoint_files},
+          {"checkpoint_bytes", checkpoint_bytes},
+          {"checkpoint_pieces", checkpoint_pieces}};
 }
 
 }  // namespace lockstep

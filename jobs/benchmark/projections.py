@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from runs import HERE, PROGRAM, Line, execute
 
 ROW_LENGTH = 4096
-GPU_COUNTS = {"llama-2-7b": [8, 64, 128, 256, 512], "llama-2-70b": [64, 256, 1024, 2048, 4096]}
+LEAST_CHUNK = 512
+GPU_COUNTS = {"llama-2-7b": [8, 64, 512, 2048, 4096], "llama-2-70b": [64, 256, 1024, 2048, 4096]}
 # 200 Gbit/s for each GPU, and about 100 Gbit/s for a node of eight.
 LINK_RATES = [25, 1.5]
 ASSUMED = {
@@ -23,7 +24,7 @@ ASSUMED = {
     "--copy-rate": "25",
     "--local-link-rate": "300",
 }
-MOST_LINK_SHARE = 0.1
+MOST_SHARE = 0.1
 LEAST_TARGET_GRADIENT = 1000
 
 
@@ -32,18 +33,20 @@ def link_share(plan: Line) -> float:
 
 
 def limits_met(plan: Line, targets: int) -> list[str]:
-    limits = plan["limits"]
+    limits, step = plan["limits"], plan["step"]
     tests = {
-        "micro-batch count": plan["ranks"] > limits["micro_batches"],
+        "chunk count": plan["ranks"] > limits["chunks"],
+        "chunk size": step["parts"]["integer_sums"] > MOST_SHARE * step["seconds"],
         # The loss is a mean, so a term is one target's own gradient over the count of targets.
         "integer range": limits["term_limit"] * targets < LEAST_TARGET_GRADIENT,
-        "wire": link_share(plan) > MOST_LINK_SHARE,
+        "wire": link_share(plan) > MOST_SHARE,
     }
     return [name for name, is_met in tests.items() if is_met]
 
 
 def in_words(layout: Line) -> str:
     words = [f"ZeRO-{layout['zero']} over {layout['shard_size']:,}", f"wave {layout['wave']}"]
+    words += [f"{layout['row_ranks']} row ranks"] if "row_ranks" in layout else []
     words += [] if layout["recompute"] == "none" else [f"{layout['recompute']} recomputation"]
     states = ("optimizer", "params", "activations")
     offloaded = [state for state in states if layout[f"offload_{state}"] != "none"]
@@ -52,19 +55,26 @@ def in_words(layout: Line) -> str:
 
 def table(shape: str, rows: int, links: list[float], options: list[str]) -> Iterator[str]:
     yield f"Projection for {shape}, {rows:,} rows of {ROW_LENGTH:,} tokens a step:\n"
-    yield "| Link, GB/s | GPUs | Layout | Step, s | Tokens/s per GPU | Link's share | Limits met |"
-    yield "|---|---|---|---|---|---|---|"
+    yield (
+        "| Link, GB/s | GPUs | Chunk | Layout | Step, s | Tokens/s per GPU | Link's share "
+        "| Limits met |"
+    )
+    yield "|---|---|---|---|---|---|---|---|"
     command = [PROGRAM, "plan", "--json", f"--model={HERE.parent / 'recipes/shapes' / shape}"]
     command += [f"--seq-len={ROW_LENGTH}", f"--global-batch={rows}", "--device=cuda", *options]
     first: dict[float, str] = {}
     for link, count in itertools.product(links, GPU_COUNTS[shape]):
-        [plan], _ = execute([*command, f"--ranks={count}", f"--link-rate={link}"])
+        # Where GPUs outnumber rows, the recipe has just enough chunks for them all.
+        chunk = max(ROW_LENGTH * rows // count, LEAST_CHUNK) if count > rows else 0
+        job = [f"--ranks={count}", f"--link-rate={link}", f"--chunk-tokens={chunk}"]
+        [plan], _ = execute([*command, *job])
         step = plan["step"]
         met = ", ".join(limits_met(plan, rows * (ROW_LENGTH - 1)))
         if met:
             first.setdefault(link, f"{met}, at {count:,} GPUs")
         yield (
-            f"| {link:g} | {count:,} | {in_words(plan['layout'])} | {step['seconds']:.2f} "
+            f"| {link:g} | {count:,} | {f'{chunk:,}' if chunk else ''} "
+            f"| {in_words(plan['layout'])} | {step['seconds']:.2f} "
             f"| {step['tokens_per_second'] / count:,.0f} | {link_share(plan):.0%} | {met} |"
         )
     yield ""

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from runs import Line
 from scale_runs import Runner, Work, median_ratio
-from versus.cluster import OVER_THE_LINK, SCRIPT, Cluster
+from versus.cluster import Cluster
 
 MOST_ERROR = 0.2
 MOST_SLOWDOWN = 1.1
@@ -64,9 +64,7 @@ def predictions(runner: Runner) -> Iterator[Line]:
 def throttled(runner: Runner) -> Iterator[Line]:
     """Two Slurm nodes on this machine, each sending at 400 Mbit/s."""
     cluster = Cluster(runner.folder / "cluster")
-    launcher = [SCRIPT, "run", str(cluster.folder), "env"]
-    launcher += [f"{name}={value}" for name, value in OVER_THE_LINK.items()]
-    launcher += ["srun", "--mpi=pmix", "--nodes=2", "--ntasks=2"]
+    launcher = cluster.one_rank_on_each_node()
     cluster.do("up")
     try:
         cluster.do("rate", "400mbit")

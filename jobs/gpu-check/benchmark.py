@@ -89,7 +89,10 @@ class Benchmark:
         return [f"--model={folder}", f"--data={data}", "--lr=1e-4", "--steps=9"]
 
     def our_recipe(self, config: Line, lengths: list[int]) -> list[str]:
-        sizes = [f"--global-batch={len(lengths)}", f"--seq-len={self.options.length}"]
+        sizes = [
+            f"--global-batch={len(lengths)}",
+            f"--seq-len={max(self.options.length, *lengths)}",
+        ]
         return [*self.recipe(config, lengths), *sizes, "--init=random", "--precision=bf16"]
 
     def training(self, config: Line, lengths: list[int], *options: str) -> list[str]:
@@ -181,6 +184,16 @@ class Benchmark:
             steps = lines_of([self.program, *self.training(self.config("0.5b"), lengths, batch)], 3)
             show(f"0.5B tokens/s on short, unequal rows with {batch}", speed_of(steps))
 
+    def long_row(self) -> None:
+        """As many tokens as four micro-batches have, in one row."""
+        chunk = self.options.micro_batch * self.options.length
+        for name, chunk_tokens in (("whole", 0), ("in four chunks", chunk)):
+            training = self.training(
+                self.config("0.5b"), [4 * chunk], f"--chunk-tokens={chunk_tokens}"
+            )
+            steps = lines_of([self.program, *training], 2)
+            show(f"0.5B tokens/s on a row of {4 * chunk:,} tokens, {name}", speed_of(steps))
+
     def integer_sums(self) -> None:
         config = str(self.options.shapes / "0.5b/config.json")
         tokens = self.options.micro_batch * self.options.length
@@ -201,6 +214,7 @@ MEASUREMENTS: dict[str, Callable[[Benchmark], None]] = {
     "offload": Benchmark.offload,
     "pytorch": Benchmark.pytorch,
     "short-rows": Benchmark.short_rows,
+    "long-row": Benchmark.long_row,
     "integer-sums": Benchmark.integer_sums,
 }
 

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Trains a model that is large enough for the libraries to split their sums, on three layouts and
-# across a resume, and a small mixture with and without expert ranks. It compares the digests.
+# across a resume, the same in chunks on one and on three row ranks, and a small mixture with and
+# without expert ranks. It compares the digests.
 # Usage: same-bits.sh PROGRAM FIXTURES WORK_FOLDER
 set -euo pipefail
 program=$1 fixtures=$2 work=$3/same-bits
@@ -20,6 +21,11 @@ mpirun -n 2 "$program" "${train[@]}" --zero 3 --recompute full --stop-after 2 \
 digests() { grep -o '"digest":"[0-9a-f]*"' "$work/$1/metrics.jsonl"; }
 (($(digests plain | sort -u | wc -l) == 4))
 diff <(digests plain) <(digests resumed)
+
+"$program" "${train[@]}" --chunk-tokens 300 --out "$work/chunks"
+mpirun -n 3 "$program" "${train[@]}" --chunk-tokens 300 --row-ranks 3 --out "$work/row-ranks"
+(($(digests chunks | sort -u | wc -l) == 4))
+diff <(digests chunks) <(digests row-ranks)
 
 train=(train --model "$fixtures/families/qwen3_5_moe" --init random --data "$fixtures/rows.jsonl"
   --global-batch 4 --steps 2 --lr 1e-3)

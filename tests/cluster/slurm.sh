@@ -235,6 +235,19 @@ throttled_link_gives_one_nodes_bits() {
   expect_plain_bits throttled
 }
 
+# Four row ranks span both nodes. With two, a group's ranks are not neighbours in Slurm's numbers.
+one_row_on_two_nodes() {
+  local ranks long=("${recipe[@]}" --data "$checkout/tests/fixtures/long-rows.jsonl" --seq-len 500
+    --global-batch 2 --steps 6 --chunk-tokens 64)
+  lockstep train "${long[@]}" --out row-on-one
+  for ranks in 4 2; do
+    login srun --mpi=pmix --nodes=2 --ntasks=4 --distribution=cyclic lockstep train "${long[@]}" \
+      --row-ranks "$ranks" --out "row-on-$ranks"
+    diff <(results row-on-one) <(results "row-on-$ranks")
+    cmp row-on-one/model/model.safetensors "row-on-$ranks/model/model.safetensors"
+  done
+}
+
 # fp16 with ZeRO-2, by the recipe's own batch script.
 minillm_recipe_on_a_throttled_link() {
   local n small=(--model model --data alpaca.jsonl --eval-fraction 0.1 --epochs 2 --threads 1
@@ -278,6 +291,7 @@ check one_node_resumes_on_two
 check warned_job_requeues_itself
 check cancelled_job_saves_and_resumes_on_one_node
 check throttled_link_gives_one_nodes_bits
+check one_row_on_two_nodes
 check minillm_recipe_on_a_throttled_link
 check unwarned_job_requeues_at_its_time_limit
 check signal_to_one_rank_requeues

@@ -82,11 +82,13 @@ lockstep_test(simulated-gpu.families ${simulated}
   --gtest_filter=*FamilyReference.*:TiersInFp16.*:TiersWithLora.*:TiersOfHeldTerms.*:TiersWithLargeGradients.*:MixedBlocks.*-*Portable*:*SixSteps*)
 lockstep_test(simulated-gpu.post-training ${MPIEXEC_EXECUTABLE} -n 2 ${simulated}
   --gtest_filter=*/PostTrainingLayouts.*/dpo_bf16:*/PostTrainingLayouts.*/on_policy:*/PostTrainingLayouts.*/grpo_clipped:*Prefix*/gemma3)
+lockstep_test(simulated-gpu.row-ranks ${MPIEXEC_EXECUTABLE} -n 3 ${simulated}
+  --gtest_filter=RowRanks.*Narrow*:*RowRanksOfFamily*/qwen3_5:*RowRanksOfFamily*/gpt_oss:*RowRanksOfFamily*/phi3small:*RowRanksOfFamily*/bert)
 lockstep_test(simulated-gpu.self-test ${simulated} --gtest_filter=SelfTest*)
 lockstep_test(simulated-gpu.tiers ${simulated}
   --gtest_filter=*Tiers.EveryCombination*/untied_bf16:*TiersOfState*muon:*TiersOfState*qlora)
 lockstep_test(simulated-gpu.nccl ${MPIEXEC_EXECUTABLE} -n 4 ${simulated}
   --gtest_filter=*Invariance.Delayed*/aligned_bf16:*Invariance.Delayed*/tied_fp32:FourRanksSelfTest.*:*WithExperts*/olmoe:SimulatedNetwork.*:TiersOfHeldTerms.Of*:FamilyLayoutsGenerating.*:*FamilyLayouts*/bert_lora)
 lockstep_test(simulated-gpu.shared env SIMULATED_GPUS=0:90:132 ${MPIEXEC_EXECUTABLE} -n 2 ${simulated}
-  --gtest_filter=*Tiers.EveryStage*/aligned_bf16:Resumes.*Bf16:InvarianceControl.*:SimulatedWave.*)
+  --gtest_filter=*Tiers.EveryStage*/aligned_bf16:Resumes.*Bf16:InvarianceControl.*:SimulatedWave.*:RowRanks.*Narrow*)
 lockstep_test(simulated-gpu.commands $<TARGET_FILE:gpu_program_tests>)

@@ -33,9 +33,10 @@ grep -qE '^ +[0-9.]+ +[0-9.]+% +4 +[0-9.e+-]+ +[0-9.e+-]+ +attention_backward$' 
 grep -qE ' matmul 96x[0-9]+x32 NT to ' gpu-report-1.txt
 
 # PyTorch's compiler and the wider model would take minutes.
-check --part 2 --only 'benchmark-(offload|short|integer)|nccl|check|kernels'
-[[ $(passed gpu-report-2.txt) == 'benchmark-offload benchmark-short-rows benchmark-integer-sums nccl-on-one-gpu '*check\ *check ]]
+check --part 2 --only 'benchmark-(offload|short|long|integer)|nccl|check|kernels'
+[[ $(passed gpu-report-2.txt) == 'benchmark-offload benchmark-short-rows benchmark-long-row benchmark-integer-sums nccl-on-one-gpu '*check\ *check ]]
 grep -qE 'unequal rows with --micro-batch-tokens=96: [0-9,.]+ measured' gpu-report-2.txt
+grep -qE 'row of 384 tokens, in four chunks: [0-9,.]+ measured' gpu-report-2.txt
 
 # A host that holds only some of the largest model's layers.
 sed -i 's/"num_hidden_layers": 2/"num_hidden_layers": 8/' shapes/7b/config.json

@@ -38,6 +38,12 @@ class Cluster:
         link = self.do("run", "ip", "-n", "node1", "-json", "-statistics", "link", "show", "eth0")
         return int(json.loads(link)[0]["stats64"]["tx"]["bytes"])
 
+    def one_rank_on_each_node(self) -> list[str]:
+        """The launcher of two ranks that talk through the link."""
+        settings = [f"{name}={value}" for name, value in OVER_THE_LINK.items()]
+        srun = ["srun", "--mpi=pmix", "--nodes=2", "--ntasks=2"]
+        return [SCRIPT, "run", str(self.folder), "env", *settings, *srun]
+
     def placed(self, contender: Contender) -> Contender:
         srun = (SCRIPT, "run", str(self.folder), "srun", "--mpi=pmix", "--nodes=2", "--ntasks=2")
         return replace(contender, launcher=srun, environment=contender.environment | OVER_THE_LINK)
