@@ -39,12 +39,20 @@ std::string with_underscores(std::string name) {
 }
 
 const LayoutRequest& checked_request(const Demand& demand, const Layout& layout) {
+  const Workload& work = demand.work;
+  if (Chunking{work.chunk_tokens}.chunks(work.largest.tokens) > Chunking::most_chunks) {
+    throw InputError(fmt::format(
+        "--chunk-tokens: expected at least {}, since a micro-batch of {} tokens may have {} chunks "
+        "at most, found {}",
+        ceil_div(work.largest.tokens, Chunking::most_chunks), work.largest.tokens,
+        Chunking::most_chunks, work.chunk_tokens));
+  }
   const int row_ranks = layout.request.row_ranks.value_or(1);
-  if (row_ranks == 1 || demand.work.chunk_tokens > 0) return layout.request;
+  if (row_ranks == 1 || work.chunk_tokens > 0) return layout.request;
   throw InputError(fmt::format(
       "--row-ranks {} needs --chunk-tokens in the recipe, since ranks share a micro-batch by its "
       "chunks; try --chunk-tokens {}",
-      row_ranks, usual_chunk_tokens(layout, demand.work.largest.tokens / row_ranks)));
+      row_ranks, usual_chunk_tokens(layout, work.largest.tokens / row_ranks)));
 }
 
 }  // namespace
@@ -144,8 +152,9 @@ std::string RunPlan::way_to(const Plan& plan) const {
 }
 
 std::optional<std::string> RunPlan::way_with_chunks() const {
-  constexpr Index fewest_tokens = 64;
   const Workload& work = demand_.work;
+  // Below this, a chunk's memory no longer matters beside the row's.
+  const Index fewest_tokens = std::max<Index>(16, work.largest.tokens / 4096);
   const Index now = Chunking{work.chunk_tokens}.largest_chunk(work.largest).tokens;
   if (!work.trains() && work.cache_sequences > 0) return std::nullopt;
   LayoutRequest request = layout_.request;
@@ -153,12 +162,14 @@ std::optional<std::string> RunPlan::way_with_chunks() const {
   // Scratch space comes second, since a node may have none.
   for (const bool has_disk : std::set{request.has_disk, true}) {
     request.has_disk = has_disk;
+    if (has_disk && planner_.any_fitting(request)) break;
     Workload cut = work;
     for (cut.chunk_tokens = usual_chunk_tokens(layout_, now - 1); cut.chunk_tokens >= fewest_tokens;
          cut.chunk_tokens /= 2) {
-      const Plan plan = Planner(cut, demand_.micro_batches, site_.resources).choose(request);
-      if (!plan.fits()) continue;
-      const std::string rest = way_to(plan);
+      const std::optional<Plan> plan =
+          Planner(cut, demand_.micro_batches, site_.resources).any_fitting(request);
+      if (!plan) continue;
+      const std::string rest = way_to(plan.value());
       return fmt::format("--chunk-tokens {} in a new recipe{}{}", cut.chunk_tokens,
                          rest.empty() ? "" : " and ", rest);
     }
@@ -173,8 +184,7 @@ std::optional<int> RunPlan::ranks_that_fit() const {
   request.compact_gradients = request.compact_weights = std::nullopt;
   Resources more = site_.resources;
   for (more.ranks *= 2; more.ranks <= most_ranks; more.ranks *= 2) {
-    if (Planner(demand_.work, demand_.micro_batches, more).choose(request).fits())
-      return more.ranks;
+    if (Planner(demand_.work, demand_.micro_batches, more).any_fitting(request)) return more.ranks;
   }
   return std::nullopt;
 }

@@ -20,6 +20,9 @@ struct BatchSize {
   Index tokens = 0;
   Index longest_row = 0;
 
+  bool operator==(const BatchSize& other) const {
+    return rows == other.rows && tokens == other.tokens && longest_row == other.longest_row;
+  }
   bool has_equal_rows() const { return rows * longest_row == tokens; }
 };
 

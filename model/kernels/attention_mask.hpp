@@ -14,7 +14,7 @@ struct AttentionMask {
   std::int32_t local_blocks = 0;
   std::int32_t stride = 0;
   std::int32_t head_step = 0;
-  std::int32_t first_head = 0;  ///< In its layer, the number of a call's first head.
+  std::int32_t shift = 1;  ///< Of the first head of a call.
 
   LOCKSTEP_INLINE Index first_key(Index query) const {
     return window > 0 && query >= window ? query - window + 1 : 0;
@@ -33,8 +33,7 @@ struct AttentionMask {
     // A GPU divides 32-bit numbers much faster.
     const std::int32_t key_block = static_cast<std::int32_t>(key) / block;
     return static_cast<std::int32_t>(query) / block - key_block >= local_blocks &&
-           (key_block + (first_head + static_cast<std::int32_t>(head)) * head_step + 1) % stride !=
-               0;
+           (key_block + static_cast<std::int32_t>(head) * head_step + shift) % stride != 0;
   }
 
   /// Whether, in rows up to this length, every query sees exactly the keys up to its own.

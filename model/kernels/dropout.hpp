@@ -30,8 +30,8 @@ struct Dropout {
   LOCKSTEP_INLINE bool is_on() const { return keys != nullptr; }
 
   LOCKSTEP_INLINE DropoutMask mask(Index row, Index head = 0) const {
-    const std::uint64_t bits = RandomStream(keys[row]).bits(
-        std::uint64_t{site} << 32 | static_cast<std::uint64_t>(first_head + head));
+    const auto in_layer = static_cast<std::uint32_t>(first_head) + static_cast<std::uint32_t>(head);
+    const std::uint64_t bits = RandomStream(keys[row]).bits(std::uint64_t{site} << 32 | in_layer);
     return {static_cast<std::uint32_t>(bits), static_cast<std::uint32_t>(bits >> 32),
             static_cast<std::uint32_t>(rate * 0x1p32F), 1 / (1 - rate)};
   }

@@ -131,7 +131,8 @@ class HeadSlice {
                                         memory_.heads[leg_keys], memory_.heads[leg_values]},
                                        own_columns(mixing_(Leg::outputs)),
                                        figures_.log_sums.row_range(among_own_.first, heads_.count));
-    slice.mask.first_head = slice.dropout.first_head = static_cast<std::int32_t>(heads_.first);
+    slice.dropout.first_head = static_cast<std::int32_t>(heads_.first);
+    slice.mask.shift += slice.dropout.first_head * slice.mask.head_step;
     slice.has_lone_heads = true;
     return slice;
   }

@@ -31,7 +31,7 @@ class ChunkedBlocks::Passes {
   void mix(void (Mixer::*pass_of_heads)(Pass, const Mixing&) const) const {
     if (!owner_.rank_.computes() || mixing_.heads().count == 0) return;
     const auto region = owner_.rank_.region("mixing");
-    Pass pass = *visit_.whole;
+    Pass pass = visit_.whole;
     pass.saved = saved_;
     (mixer_.*pass_of_heads)(pass, mixing_);
   }
@@ -102,6 +102,16 @@ void ChunkedBlocks::backward(const Visit& visit) const {
   passes.mix(&Mixer::mix_backward);
   passes.half(ChunkHalf::before_mixing, {.arriving = Leg::input_gradients, .leaving = {}},
               visit.backward);
+}
+
+void ChunkedBlocks::count(int stage, bool is_backward, Index micro_batches, Index tokens) const {
+  Traffic moved;
+  for (const Leg leg : all_legs) {
+    const bool is_forward = leg == Leg::inputs || leg == Leg::outputs;
+    if (is_backward ? !is_forward || !store_ : is_forward)
+      moved.add(exchange_.traffic_of(*mixer_of(stage), leg, tokens), micro_batches);
+  }
+  rank_.copies.count(moved);
 }
 
 }  // namespace lockstep

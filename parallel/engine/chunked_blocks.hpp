@@ -25,7 +25,7 @@ class ChunkedBlocks {
     /// In its wave, if a backward pass follows.
     std::optional<Index> place;
     Index tokens;
-    const Pass* whole;  ///< Null in a dry run.
+    const Pass& whole;
     /// These call the block's own functions, for this rank's chunk of a round.
     using OfChunk = std::function<void(Index round, const ChunkHalf&)>;
     OfChunk forward, backward;
@@ -34,6 +34,8 @@ class ChunkedBlocks {
   /// Both are collective over the row ranks. The second repeats the first unless that was kept.
   void forward(const Visit& visit) const;
   void backward(const Visit& visit) const;
+  /// In a dry run: counts what either moves for so many micro-batches of one length.
+  void count(int stage, bool is_backward, Index micro_batches, Index tokens) const;
 
  private:
   class Passes;

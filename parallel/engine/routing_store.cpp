@@ -25,16 +25,14 @@ RoutingStore::RoutingStore(RankContext& rank, const WaveShape& shape, const Stag
       shape_(shape),
       blocks_(routed_blocks(rank.model, stages)),
       memory_(rank, shape.lanes(), largest_bytes(), home_of_routing(rank, shape)),
-      lanes_(shape.lanes()) {
+      lanes_(rank.arena.is_dry() ? 0 : shape.lanes()) {
   if (!rank.model.routing) return;
   Routing routing{rank.model.routing.value()};
-  for (std::vector<Routing>& blocks : lanes_) {
-    if (!rank.arena.is_dry()) blocks.assign(std::ranges::max(blocks_) + 1, routing);
-  }
+  for (std::vector<Routing>& blocks : lanes_) blocks.assign(std::ranges::max(blocks_) + 1, routing);
   Carver counter;
   if (shape.trains) routing.carve_gradients(counter, shape.of_lane().tokens);
-  while (gradients_.size() < lanes_.size())
-    gradients_.push_back(rank.arena.allocate(Tier::device, "activations", counter.used()));
+  gradients_ = rank.arena.allocate(Tier::device, "activations",
+                                   shape.lanes() * round_up(counter.used(), page_bytes));
 }
 
 // The rows that come to a rank's experts from others have no useful bound.
@@ -64,7 +62,7 @@ void RoutingStore::begin(Index lane, Index tokens) {
     if (routing == nullptr) continue;
     Carver kept = memory_.of(stage, lane).carver();
     routing->carve(kept, kept, rank_.work.dtype, tokens, keeps_up());
-    Carver of_gradients = gradients_[lane].carver();
+    Carver of_gradients = gradients_.part(lane, shape_.lanes()).carver();
     if (shape_.trains) routing->carve_gradients(of_gradients, tokens);
     // A rank with a fault computes nothing, and so routes nothing.
     routing->starts.assign(routing->shape.experts + 1, 0);

@@ -45,7 +45,7 @@ class RoutingStore {
   std::vector<int> blocks_;  ///< By stage: its number among those with experts, or -1.
   ActivationStore memory_;
   std::vector<std::vector<Routing>> lanes_;
-  std::vector<Extent> gradients_;  ///< By lane. One block after another uses them.
+  Extent gradients_;  ///< A part for each lane, which one block after another uses.
 };
 
 }  // namespace lockstep

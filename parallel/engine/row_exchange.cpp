@@ -79,8 +79,7 @@ Index RowExchange::buffer_bytes(const Mixer& mixer, Leg leg) const {
   return of_owner * std::min<Index>(ranks - 1, mixer.heads());
 }
 
-// It counts what the first row rank sends.
-void RowExchange::count(const Mixer& mixer, Leg leg, Index tokens) const {
+Traffic RowExchange::traffic_of(const Mixer& mixer, Leg leg, Index tokens) const {
   const Chunking& chunking = shape_.chunking;
   const Index own_tokens = chunking.most_own_tokens(tokens);
   const auto add = [&](Traffic& moved, int owner, Index its_tokens, Index chunks) {
@@ -98,17 +97,11 @@ void RowExchange::count(const Mixer& mixer, Leg leg, Index tokens) const {
   } else {
     add(moved, 0, tokens - own_tokens, chunking.chunks(tokens) - rounds);
   }
-  rank_.copies.count(moved);
+  return moved;
 }
 
 void RowExchange::for_each_chunk(const Mixer& mixer, const Mixing& own, Index tokens, Legs legs,
                                  const Work& work) const {
-  if (rank_.arena.is_dry()) {
-    for (const std::optional<Leg>& leg : {legs.arriving, legs.leaving}) {
-      if (leg && shape_.chunking.row_ranks > 1) count(mixer, leg.value(), tokens);
-    }
-    return;
-  }
   const Index rounds = shape_.chunking.rounds(tokens);
   const auto transfer = [&](const std::optional<Leg>& leg, Index round, const auto& buffers) {
     if (!leg || round == rounds) return Transfer();

@@ -21,15 +21,16 @@ class RowExchange {
   using Work = std::function<void(Index round, Rows arrived, Rows leaving)>;
 
   /// Collective over the row ranks. Calls `work` for each own chunk of a micro-batch of so many
-  /// tokens, and returns when all has arrived. A dry run only counts the traffic.
+  /// tokens, and returns when all has arrived.
   void for_each_chunk(const Mixer& mixer, const Mixing& own, Index tokens, Legs legs,
                       const Work& work) const;
+  /// What the first row rank sends for one leg.
+  Traffic traffic_of(const Mixer& mixer, Leg leg, Index tokens) const;
 
  private:
   class Transfer;
 
   Index buffer_bytes(const Mixer& mixer, Leg leg) const;
-  void count(const Mixer& mixer, Leg leg, Index tokens) const;
 
   RankContext& rank_;
   const WaveShape& shape_;

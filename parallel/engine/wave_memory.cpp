@@ -1,6 +1,7 @@
 #include "parallel/engine/wave_memory.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "model/staging.hpp"
 
@@ -48,13 +49,21 @@ WaveMemory::WaveMemory(RankContext& rank, const WaveShape& given_shape, const Ex
   for (Index place = 0; place < shape.micro_batches; ++place)
     batches_.push_back({place, allocate(staging_bytes), allocate(loss_bytes)});
 
-  const Index chunk_bytes = cuts ? Staging::chunk_bytes(model, of_lane) : 0;
-  const Index gradient_bytes =
-      shape.trains ? std::ranges::max(input_bytes(model, shape, stages)) : 0;
+  const auto for_lanes = [&](Index bytes) {
+    return allocate(shape.lanes() * round_up(bytes, page_bytes));
+  };
   const Index shared_bytes = of_lane.tokens * model.shared_columns * Index{sizeof(float)};
-  for (Index lane = 0; lane < shape.lanes(); ++lane) {
-    lanes_.push_back({lane, allocate(chunk_bytes), allocate(gradient_bytes), allocate(shared_bytes),
-                      allocate(shape.trains ? shared_bytes : 0)});
+  all_lanes_ = {0, for_lanes(cuts ? Staging::chunk_bytes(model, of_lane) : 0),
+                for_lanes(shape.trains ? std::ranges::max(input_bytes(model, shape, stages)) : 0),
+                for_lanes(shared_bytes), for_lanes(shape.trains ? shared_bytes : 0)};
+}
+
+// Most dry runs never need them, and a long wave has very many.
+void WaveMemory::lay_out_lanes() {
+  for (Index number = std::ssize(lanes_); number < shape.lanes(); ++number) {
+    const auto part = [&](const Extent& all) { return all.part(number, shape.lanes()); };
+    lanes_.push_back({number, part(all_lanes_.staging), part(all_lanes_.gradient),
+                      part(all_lanes_.shared), part(all_lanes_.shared_gradient)});
   }
 }
 
@@ -72,6 +81,7 @@ void WaveMemory::take_lanes(StagedBatch& staged, Index& next,
 
 Wave WaveMemory::stage(std::span<const MicroBatch* const> batches) {
   const Compute compute{shape.arithmetic, rank_.machine().space, rank_.machine().kernels};
+  lay_out_lanes();
   Index next = 0;
   for (StagedBatch& staged : std::span(batches_).first(batches.size())) {
     staged.on_host = batches[staged.place];
@@ -93,6 +103,7 @@ Wave WaveMemory::stage(std::span<const MicroBatch* const> batches) {
 
 Wave WaveMemory::pretend(Index count, BatchSize size) {
   if (shape.chunking.cuts()) size.tokens = std::min(size.tokens, shape.largest.tokens);
+  lay_out_lanes();
   Index next = 0;
   for (StagedBatch& staged : std::span(batches_).first(count)) {
     staged.batch.size = size;
@@ -122,7 +133,11 @@ void WaveMemory::release(Wave wave, int stage) {
     if (store == nullptr || !store->sends_home(of_stage)) return;
     std::vector<Index> used;
     used.reserve(holders.size());
-    for (const auto& holder : holders) used.push_back(bytes_of(holder.batch.size));
+    // Most are alike, and a plan asks for very many.
+    for (BatchSize before; const auto& holder : holders) {
+      const BatchSize size = holder.batch.size;
+      used.push_back(std::exchange(before, size) == size ? used.back() : bytes_of(size));
+    }
     store->release(of_stage, used);
   };
   release_from(&inputs_, stage + 1, wave.lanes, [&](BatchSize size) {

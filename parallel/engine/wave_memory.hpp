@@ -74,6 +74,7 @@ class WaveMemory {
   const std::vector<Extent>& room_for_totals() const { return saved_.room_for_totals(); }
 
  private:
+  void lay_out_lanes();
   /// Gives a micro-batch its lanes from `next` on, each after `fill` with its tokens.
   void take_lanes(StagedBatch& staged, Index& next,
                   const std::function<void(Lane&, Chunking::Range)>& fill);
@@ -91,6 +92,7 @@ class WaveMemory {
   RoutingStore routings_;
   std::optional<ChunkedBlocks> chunked_;
   std::vector<StagedBatch> batches_;
+  Lane all_lanes_;  ///< It has the memory of them all.
   std::vector<Lane> lanes_;
   Extent scratch_;
 };

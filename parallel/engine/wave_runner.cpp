@@ -294,6 +294,11 @@ void WaveRunner::back_propagate(const UnitAtWork& unit, const Lane& lane, Index 
 bool WaveRunner::pass_in_halves(Wave wave, const UnitAtWork& unit, bool is_backward) {
   const ChunkedBlocks* blocks = memory_.chunked_blocks();
   if (blocks == nullptr || layer_of(unit).mixer() == nullptr) return false;
+  if (rank_.arena.is_dry()) {
+    blocks->count(memory_.stages.of(unit.number), is_backward, std::ssize(wave.batches),
+                  wave.batches.front().batch.size.tokens);
+    return true;
+  }
   for (const StagedBatch& staged : wave.batches) {
     const auto forward_half = [&](Index round, const ChunkHalf& half) {
       const Lane& lane = staged.lanes[round];
@@ -305,13 +310,12 @@ bool WaveRunner::pass_in_halves(Wave wave, const UnitAtWork& unit, bool is_backw
     const auto backward_half = [&](Index round, const ChunkHalf& half) {
       back_propagate(unit, staged.lanes[round], round, std::ssize(staged.lanes), &half);
     };
-    std::optional<Pass> whole;
-    if (!rank_.arena.is_dry()) whole.emplace(pass_of(staged.batch, unit));
+    const Pass whole = pass_of(staged.batch, unit);
     const ChunkedBlocks::Visit visit{
         memory_.stages.of(unit.number),
         purpose_ == Purpose::train ? std::optional(staged.place) : std::nullopt,
         staged.batch.size.tokens,
-        whole ? &*whole : nullptr,
+        whole,
         forward_half,
         backward_half};
     is_backward ? blocks->backward(visit) : blocks->forward(visit);

@@ -10,6 +10,8 @@ namespace lockstep {
 /// How a micro-batch is cut into chunks, and who computes them. Row ranks take one each, round
 /// after round.
 struct Chunking {
+  static constexpr Index most_chunks = Index{1} << 14;  ///< Of a micro-batch.
+
   Index chunk_tokens = 0;  ///< With 0, the whole micro-batch is the one chunk.
   int row_ranks = 1;
 

@@ -79,7 +79,11 @@ Planner::Planner(const Workload& work, Index micro_batches, const Resources& res
       cost_model_(work, resources, mean_pass) {}
 
 Plan Planner::assess(const Placement& placement) const {
-  Plan plan{placement, Engine(work_, placement, resources_.ranks).footprint(), {}, {}};
+  return plan_of(placement, Engine(work_, placement, resources_.ranks).footprint());
+}
+
+Plan Planner::plan_of(const Placement& placement, Footprint footprint) const {
+  Plan plan{placement, std::move(footprint), {}, {}};
   for (const Tier tier : all_tiers) plan.needs[tier] = plan.footprint.total(tier);
   plan.needs[Tier::host] += resources_.process_bytes;
   if (!resources_.has_gpu) plan.needs[Tier::host] += plan.needs[Tier::device];
@@ -319,9 +323,43 @@ std::vector<int> Planner::row_ranks_for(const LayoutRequest& request) const {
   return all;
 }
 
+std::vector<int> Planner::hopeful_row_ranks(const LayoutRequest& request) const {
+  std::vector<Tier> open{Tier::device, Tier::host};
+  if (request.has_disk) open.push_back(Tier::disk);
+  std::vector<int> sizes = row_ranks_for(request);
+  std::erase_if(sizes, [&](int ranks) {
+    return std::ranges::none_of(options_for(request.activations, open), [&](Tier home) {
+      const Placement leanest{.recompute = request.recompute.value_or(Recompute::full),
+                              .homes = {.activations = home},
+                              .held_term_bytes = 0,
+                              .expert_ranks = request.expert_ranks,
+                              .row_ranks = ranks};
+      Footprint all = Engine(work_, leanest, resources_.ranks).footprint();
+      Footprint activations;
+      for (const Tier tier : all_tiers) activations[tier]["activations"] = all[tier]["activations"];
+      return plan_of(leanest, activations).fits();
+    });
+  });
+  return sizes;
+}
+
+std::optional<Plan> Planner::any_fitting(const LayoutRequest& request) const {
+  for (LayoutRequest fixed = request; const int ranks : hopeful_row_ranks(request)) {
+    fixed.row_ranks = ranks;
+    for (const Placement& candidate : candidates(fixed)) {
+      if (Plan plan = assess(candidate); plan.fits()) return plan;
+    }
+  }
+  return std::nullopt;
+}
+
 // More row ranks must be clearly faster, so they leave a node only where that pays.
 Plan Planner::choose(const LayoutRequest& request) const {
-  const std::vector<int> sizes = row_ranks_for(request);
+  std::vector<int> sizes = row_ranks_for(request);
+  if (sizes.size() > 1) {
+    const std::vector<int> hopeful = hopeful_row_ranks(request);
+    sizes = hopeful.empty() ? std::vector{sizes.back()} : hopeful;
+  }
   std::optional<Plan> best;
   double least = std::numeric_limits<double>::infinity();
   for (LayoutRequest fixed = request; const int ranks : sizes) {
@@ -416,6 +454,9 @@ std::optional<Plan> Planner::compromise(const LayoutRequest& request) const {
            overrules(request.activations, homes.activations) +
            (homes.uses(Tier::disk) && !request.has_disk ? 1 : 0);
   };
+  std::vector<int> sizes =
+      hopeful_row_ranks({.has_disk = true, .expert_ranks = request.expert_ranks});
+  if (request.row_ranks && !sizes.empty()) sizes.insert(sizes.begin(), request.row_ranks.value());
   std::vector<Placement> all;
   for (const std::optional<Index>& wave : {request.wave, {}}) {
     for (LayoutRequest freer :
@@ -423,8 +464,6 @@ std::optional<Plan> Planner::compromise(const LayoutRequest& request) const {
       freer.has_disk = true;
       freer.expert_ranks = request.expert_ranks;
       freer.save_buffer_bytes = request.save_buffer_bytes;
-      std::vector<int> sizes = row_ranks_for({});
-      if (request.row_ranks) sizes.insert(sizes.begin(), request.row_ranks.value());
       for (const int ranks : sizes) {
         freer.row_ranks = ranks;
         std::ranges::copy(candidates(freer), std::back_inserter(all));

@@ -48,6 +48,8 @@ class Planner {
   /// The plainest placement that fits and is estimated to be about as fast as any; if none fits,
   /// the one that comes closest.
   Plan choose(const LayoutRequest& request) const;
+  /// The plainest that fits, which is quicker to find than the fastest.
+  std::optional<Plan> any_fitting(const LayoutRequest& request) const;
   /// The one that fits and changes the fewest requested options, if any fits.
   std::optional<Plan> compromise(const LayoutRequest& request) const;
 
@@ -74,7 +76,10 @@ class Planner {
  private:
   /// In rising order.
   std::vector<int> row_ranks_for(const LayoutRequest& request) const;
-  /// These take a request whose row ranks are given.
+  /// Those of them with which the activations alone can fit. With long rows that rules out most.
+  std::vector<int> hopeful_row_ranks(const LayoutRequest& request) const;
+  Plan plan_of(const Placement& placement, Footprint footprint) const;
+  /// These two take a request whose row ranks are given.
   Plan choose_in_rows(const LayoutRequest& request) const;
   std::vector<Placement> candidates(const LayoutRequest& request) const;
   /// Those of its compact forms that the request allows, plainest first. It may be among them.

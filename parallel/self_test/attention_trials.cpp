@@ -11,7 +11,7 @@ constexpr float head_magnitude = 2;
 constexpr double head_deviation = head_magnitude / 1.7320508;
 
 void describe_mask(Trial& trial, const AttentionMask& mask) {
-  const auto& [is_causal, window, block, local_blocks, stride, head_step, first_head] = mask;
+  const auto& [is_causal, window, block, local_blocks, stride, head_step, shift] = mask;
   trial.is("bidirectional", !is_causal);
   trial.has("window", window);
   trial.has("block", block);

@@ -106,9 +106,12 @@ inline Index attention_workspace_bytes(DType dtype, BatchSize size, Index heads,
   Index most =
       std::max(flash.used(), of_library(1, DenseShape::padded_length(size.longest_row), true));
   // A full micro-batch may be of shorter rows than the longest, as of evaluation data.
-  for (Index length = DenseShape::length_step; length <= size.longest_row;
-       length += DenseShape::length_step) {
-    most = std::max(most, of_library(std::min(size.rows, size.tokens / length), length, false));
+  constexpr Index step = DenseShape::length_step;
+  for (Index length = step; length <= std::min(size.longest_row, size.tokens); length += step) {
+    // With so many rows, the longest need the most.
+    const Index rows = std::max<Index>(1, std::min(size.rows, size.tokens / length));
+    length = std::min(size.longest_row, size.tokens / rows) / step * step;
+    most = std::max(most, of_library(rows, length, false));
   }
   return most;
 }

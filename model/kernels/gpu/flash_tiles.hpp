@@ -151,7 +151,9 @@ struct Warps {
   using OwnTile = Tile<own_tokens, width>;
   using Sums = Strip<sum_columns>;
 
-  LOCKSTEP_ON_GPU static int first_token() { return thread_number() / 32 / sharers * strip_tokens; }
+  LOCKSTEP_ON_GPU static int first_token(int thread = thread_number()) {
+    return thread / 32 / sharers * strip_tokens;
+  }
   LOCKSTEP_ON_GPU static int first_column() { return thread_number() / 32 % sharers * sum_columns; }
 
   /// The warp's strip of a tile. If it is not `held` in registers, each product reads it again.
@@ -161,7 +163,7 @@ struct Warps {
     LOCKSTEP_ON_GPU explicit OwnStrip(const OwnTile& own) : own_(own) {
       if constexpr (held) {
         LOCKSTEP_UNROLL
-        for (int k = 0; k < width; k += 16) squares_[k / 16] = square(k);
+        for (int k = 0; k < width; k += 16) squares_[k / 16] = square(first_token(), k);
       }
     }
 
@@ -169,9 +171,10 @@ struct Warps {
     template <int count>
     LOCKSTEP_ON_GPU Strip<count> dots(const Tile<count, width>& others) const {
       Strip<count> all{};
+      const int token = held ? 0 : first_token(thread_number_again());
       LOCKSTEP_UNROLL
       for (int k = 0; k < width; k += 16) {
-        const Fragment a = held ? squares_[held ? k / 16 : 0] : square(k);
+        const Fragment a = held ? squares_[held ? k / 16 : 0] : square(token, k);
         LOCKSTEP_UNROLL
         for (int j = 0; j < count; j += 16) {
           const Fragment b = load_fragment<false>(others.at(Tile<count, width>::across(), j, k));
@@ -183,8 +186,8 @@ struct Warps {
     }
 
    private:
-    LOCKSTEP_ON_GPU Fragment square(int column) const {
-      return load_fragment<false>(own_.at(OwnTile::down(first_token(), 0), 0, column));
+    LOCKSTEP_ON_GPU Fragment square(int token, int column) const {
+      return load_fragment<false>(own_.at(OwnTile::down(token, 0), 0, column));
     }
 
     OwnTile own_;

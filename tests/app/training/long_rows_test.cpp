@@ -68,6 +68,13 @@ TEST(LongRows, RowRanksThatCannotApplyAreRefused) {
               HasSubstr("a divisor of the number of ranks, 3"));
 }
 
+TEST(LongRows, TooManyChunksAreRefused) {
+  const Scratch scratch;
+  EXPECT_THAT(
+      error_of(run(program() + llama_3_8b(scratch, {"--seq-len=16000000", "--chunk-tokens=1"})), 2),
+      HasSubstr("--chunk-tokens: expected at least 977"));
+}
+
 TEST(LongRows, ARowThatDoesNotFitGetsTheChunksThatWould) {
   const Scratch scratch;
   const Words row{"--seq-len=500000", "--global-batch=1", "--host-memory=1T"};
