@@ -111,18 +111,16 @@ RunPlan Job::plainest_plan() const {
     return RunPlan(demand(), layout, site);
   };
   const auto fewest = static_cast<int>(ceil_div(world_.size(), most_slowdown));
-  RunPlan plain = plan_for(fewest, {0,
-                                    1,
-                                    1,
-                                    Recompute::none,
-                                    Tier::device,
-                                    Tier::device,
-                                    Tier::device,
-                                    false,
-                                    {},
-                                    1,
-                                    false,
-                                    false});
+  RunPlan plain = plan_for(fewest, {.zero = 0,
+                                    .shard_size = 1,
+                                    .wave = 1,
+                                    .recompute = Recompute::none,
+                                    .optimizer = Tier::device,
+                                    .weights = Tier::device,
+                                    .activations = Tier::device,
+                                    .compact_gradients = false,
+                                    .compact_weights = false,
+                                    .row_ranks = 1});
   if (plain.fits()) return plain;
   for (int ranks = fewest;; ranks = std::min(2 * ranks, world_.size())) {
     RunPlan open = plan_for(ranks, {.wave = 1, .has_disk = layout_.request.has_disk});

@@ -128,10 +128,10 @@ void compare_weights(Job& job) {
 void spot_check(Job& job, Stepper& stepper) {
   const std::span<const MicroBatch> step = stepper.next_batches();
   if (step.empty()) return;
-  const auto compute = [&] {
-    return job.engine().probe(step, &step.front(), stepper.loss_scale(), true);
+  const auto compute = [&](int row_shift) {
+    return job.engine().probe(step, &step.front(), stepper.loss_scale(), true, row_shift);
   };
-  const std::vector<Reading> readings = compute();
+  const std::vector<Reading> readings = compute(0);
   const auto name_of_item = [&](std::size_t item) {
     return "in a spot check, " + readings[item].what;
   };
@@ -139,12 +139,15 @@ void spot_check(Job& job, Stepper& stepper) {
   if (job.world().size() > job.engine().placement().row_ranks)
     return require_agreement(job, 0, 1, own, name_of_item);
 
-  const auto differs = std::ranges::mismatch(own, checksums_of(compute())).in1;
+  // Row ranks swap their work, so a processor that is always wrong shows too.
+  const auto differs = std::ranges::mismatch(own, checksums_of(compute(1))).in1;
   if (differs == own.end()) return;
   std::vector<int> ranks(job.world().size());
   std::iota(ranks.begin(), ranks.end(), 0);
-  report_fault(job, fmt::format("{} differs between two tries on {}",
-                                name_of_item(differs - own.begin()), job.hosts().describe(ranks)));
+  report_fault(job, !job.leads() ? ""
+                                 : fmt::format("{} differs between two tries on {}",
+                                               name_of_item(differs - own.begin()),
+                                               job.hosts().describe(ranks)));
 }
 
 }  // namespace lockstep

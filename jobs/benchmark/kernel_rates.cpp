@@ -74,7 +74,7 @@ class Bench {
 
   /// What a micro-batch's weight gradients take as integers, beyond the same products added to fp32
   /// sums. The two take turns on each matrix, and every sum comes from memory, as in a step. The
-  /// head's matrix gets a term from each chunk of targets.
+  /// head's matrix gets a term from each tile of targets.
   double integer_sums_seconds(const Model& model, Index tokens) {
     std::vector<TensorSpec> weights;
     std::vector<Index> tokens_seen;
@@ -86,7 +86,7 @@ class Bench {
           std::max(Index{1}, static_cast<Index>(shares[id] * static_cast<double>(tokens))));
     }
     const Index vocabulary = std::ranges::max(weights, {}, &TensorSpec::rows).rows();
-    const Index chunks = ceil_div(tokens, needs_of(BackEnd::cpu).chunk_targets);
+    const Index tiles = ceil_div(tokens, needs_of(BackEnd::cpu).tile_targets);
     const Matrix dy = noise(tokens, vocabulary);
     const Matrix x = noise(tokens, std::ranges::max(weights, {}, &TensorSpec::columns).columns());
     auto* integers = zeros<Fixed>(model.parameter_count());
@@ -97,7 +97,7 @@ class Bench {
     for (std::size_t round = 0; round < 5; ++round) {
       Index offset = 0;
       for (std::size_t i = 0; i < weights.size(); offset += weights[i++].elements()) {
-        const Index terms = weights[i].rows() == vocabulary ? chunks : 1;
+        const Index terms = weights[i].rows() == vocabulary ? tiles : 1;
         const Matrix left =
             Matrix::dense(dy.data, dy.dtype, tokens_seen[i] / terms, weights[i].rows());
         const Matrix right = Matrix::dense(x.data, x.dtype, left.rows, weights[i].columns());

@@ -7,8 +7,8 @@ namespace lockstep {
 namespace {
 
 constexpr KernelNeeds cpu_needs{
-    .chunk_targets = KernelNeeds::fewest_chunk_targets,
-    .sums_chunks = false,
+    .tile_targets = KernelNeeds::fewest_tile_targets,
+    .sums_tiles = false,
     .logit_alignment = 1,
     .joins_products = false,
     .stages_weight_terms = false,
@@ -30,9 +30,9 @@ constexpr KernelNeeds cpu_needs{
 
 constexpr KernelNeeds gpu_needs{
     // It takes more rows to hide a pass over the weights.
-    .chunk_targets = 2048,
-    // Turning each chunk's gradient into integers would cost as much as computing it.
-    .sums_chunks = true,
+    .tile_targets = 2048,
+    // Turning each tile's gradient into integers would cost as much as computing it.
+    .sums_tiles = true,
     // Tensor cores need rows that start on 16 bytes.
     .logit_alignment = 8,
     .joins_products = true,

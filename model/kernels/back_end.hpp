@@ -22,11 +22,11 @@ struct AttentionShape {
 /// How a back end's kernels want their work cut, and the scratch memory that they need. Like the
 /// precision, it decides memory and bits.
 struct KernelNeeds {
-  /// The targets that a head projects at once. Each chunk is a pass over its weights.
-  Index chunk_targets;
-  static constexpr Index fewest_chunk_targets = 512;  ///< Of any back end.
-  /// A head adds up its chunks' weight gradients in fp32, in order, to make one term.
-  bool sums_chunks;
+  /// The targets that a head projects at once. Each tile is a pass over its weights.
+  Index tile_targets;
+  static constexpr Index fewest_tile_targets = 512;  ///< Of any back end.
+  /// A head adds up its tiles' weight gradients in fp32, in order, to make one term.
+  bool sums_tiles;
   /// Rows of logits are padded to a multiple of this many.
   Index logit_alignment;
   /// Layers with one input are one product, so their outputs should lie side by side.

@@ -31,7 +31,7 @@ std::vector<DistilledStretch> distilled_stretches(const MicroBatch& batch) {
 }
 
 /// Its values are the divergences of all targets, and then their cross-entropies. Both heads
-/// project one chunk at a time, so whole logits never exist.
+/// project one tile at a time, so whole logits never exist.
 class DistillationObjective : public JudgedObjective {
  public:
   explicit DistillationObjective(const PostTraining& settings)

@@ -36,8 +36,7 @@ Matrix HeadPass::logits_of(Index first, Index count) const {
   const auto chunk = std::ranges::find_if(chunks, [&](const Chunk& own) {
     return first < own.pass.batch.first_target + own.pass.batch.targets;
   });
-  return head.chunk_logits(chunk->pass, chunk->input, first - chunk->pass.batch.first_target,
-                           count);
+  return head.tile_logits(chunk->pass, chunk->input, first - chunk->pass.batch.first_target, count);
 }
 
 std::vector<float> HeadPass::values(Index count) const {

@@ -34,9 +34,9 @@ struct HeadPass {
   void apply_loss(const Head::Loss& loss, bool back_propagates) const;
   /// Whether that takes all targets of the micro-batch in one call of its loss.
   bool is_one_call() const {
-    return chunk_count == 1 && staged.targets <= compute.needs.chunk_targets;
+    return chunk_count == 1 && staged.targets <= compute.needs.tile_targets;
   }
-  /// As `Head::chunk_logits`.
+  /// As `Head::tile_logits`.
   Matrix logits_of(Index first, Index count) const;
 
   /// Collective. The start of `losses`, from whichever owner wrote each.

@@ -7,14 +7,14 @@
 namespace lockstep {
 namespace {
 
-static_assert(KernelNeeds::fewest_chunk_targets >= Head::most_logit_rows);
+static_assert(KernelNeeds::fewest_tile_targets >= Head::most_logit_rows);
 
-struct ChunkMemory {
+struct TileMemory {
   Matrix selected, normed, inner, features, uncapped, logits;
   Matrix d_logits, d_features, d_inner, d_normed, d_selected;
 
-  ChunkMemory(Carver& memory, const HeadParts& parts, Arithmetic arithmetic, Index targets,
-              DType logit_type) {
+  TileMemory(Carver& memory, const HeadParts& parts, Arithmetic arithmetic, Index targets,
+             DType logit_type) {
     const DType dtype = arithmetic.dtype;
     const Index classes = parts.projection.outputs;
     const Index width = parts.projection.inputs;
@@ -38,18 +38,18 @@ struct ChunkMemory {
 };
 
 /// Consecutive targets of a micro-batch, on their way through the head.
-class TargetChunk {
+class TargetTile {
  public:
-  TargetChunk(const Pass& pass, const HeadParts& parts, Index first, Index count, DType logit_type)
+  TargetTile(const Pass& pass, const HeadParts& parts, Index first, Index count, DType logit_type)
       : batch_(targets_of(pass.batch, first)),
         pass_{pass,       batch_,       pass.weights, pass.gradients,
               pass.saved, pass.scratch, {},           pass.held_terms},
         parts_(parts),
         memory_(pass_.scratch, parts, pass.arithmetic(), count, logit_type) {}
-  TargetChunk(const TargetChunk&) = delete;
-  TargetChunk& operator=(const TargetChunk&) = delete;
+  TargetTile(const TargetTile&) = delete;
+  TargetTile& operator=(const TargetTile&) = delete;
 
-  const ChunkMemory& memory() const { return memory_; }
+  const TileMemory& memory() const { return memory_; }
 
   void forward(const Matrix& input) const {
     const Kernels& kernels = pass_.kernels;
@@ -122,25 +122,25 @@ class TargetChunk {
   DeviceBatch batch_;
   Pass pass_;
   const HeadParts& parts_;
-  ChunkMemory memory_;
+  TileMemory memory_;
 };
 
-bool sums_chunks(const Linear& projection, const KernelNeeds& needs) {
-  return needs.sums_chunks && !projection.is_frozen && projection.bias < 0;
+bool sums_tiles(const Linear& projection, const KernelNeeds& needs) {
+  return needs.sums_tiles && !projection.is_frozen && projection.bias < 0;
 }
 
 }  // namespace
 
 MemoryNeed LogitHead::memory_need(BatchSize size, Arithmetic arithmetic) const {
-  const auto chunk_bytes = [&](Index count, DType logit_type) {
+  const auto tile_bytes = [&](Index count, DType logit_type) {
     Carver counter;
-    [[maybe_unused]] const ChunkMemory counted(counter, parts_, arithmetic, count, logit_type);
+    [[maybe_unused]] const TileMemory counted(counter, parts_, arithmetic, count, logit_type);
     return counter.used();
   };
-  const Index targets = std::min(size.tokens, arithmetic.needs.chunk_targets);
-  const Index chunk = std::max(chunk_bytes(targets, arithmetic.product_type()),
-                               chunk_bytes(std::min(targets, most_logit_rows), DType::fp32));
-  return {0, chunk + parts_.projection.scratch_bytes(arithmetic, targets) +
+  const Index targets = std::min(size.tokens, arithmetic.needs.tile_targets);
+  const Index tile = std::max(tile_bytes(targets, arithmetic.product_type()),
+                              tile_bytes(std::min(targets, most_logit_rows), DType::fp32));
+  return {0, tile + parts_.projection.scratch_bytes(arithmetic, targets) +
                  std::max({scratch_bytes_of(parts_.norm, arithmetic, targets),
                            scratch_bytes_of(parts_.trained_rows, arithmetic, targets),
                            scratch_bytes_of(parts_.inner, arithmetic, targets)})};
@@ -153,43 +153,43 @@ void LogitHead::apply_loss(Pass pass, const Matrix& input, const Loss& loss,
   const bool training = !gradient.empty();
   if (training) fill_zeros(pass.space, gradient.floats(), gradient.rows * gradient.columns);
   std::optional<WeightTerm> term;
-  if (sums_chunks(projection, pass.needs)) {
+  if (sums_tiles(projection, pass.needs)) {
     term.emplace(pass, pass.scratch, projection.outputs, projection.inputs);
   }
 
-  // Near-equal chunks: a short last one would cost a whole pass over the weights.
-  const Index chunks = ceil_div(batch.targets, pass.needs.chunk_targets);
-  for (Index number = 0; number < chunks; ++number) {
-    const Index first = batch.targets * number / chunks;
-    const TargetChunk chunk(pass, parts_, first, batch.targets * (number + 1) / chunks - first,
-                            pass.product_type());
-    const ChunkMemory& memory = chunk.memory();
-    chunk.forward(input);
+  // Near-equal tiles: a short last one would cost a whole pass over the weights.
+  const Index tiles = ceil_div(batch.targets, pass.needs.tile_targets);
+  for (Index number = 0; number < tiles; ++number) {
+    const Index first = batch.targets * number / tiles;
+    const TargetTile tile(pass, parts_, first, batch.targets * (number + 1) / tiles - first,
+                          pass.product_type());
+    const TileMemory& memory = tile.memory();
+    tile.forward(input);
     loss(first, memory.logits, training ? memory.d_logits : Matrix{});
     if (!training) continue;
-    chunk.uncap_gradient();
+    tile.uncap_gradient();
 
     if (term) {
       pass.kernels.matmul(pass.space, transposed(memory.d_logits), plain(memory.features),
                           number == 0 ? Matrix{} : term->matrix(), term->matrix());
-      if (number + 1 == chunks) term->add_to(projection.weight);
+      if (number + 1 == tiles) term->add_to(projection.weight);
     } else {
-      chunk.add_projection_gradient();
+      tile.add_projection_gradient();
     }
-    chunk.backward(gradient);
+    tile.backward(gradient);
   }
 }
 
 Matrix LogitHead::logits(Pass pass, const Matrix& input) const {
-  const TargetChunk chunk(pass, parts_, 0, pass.batch.targets, DType::fp32);
-  chunk.forward(input);
-  return chunk.memory().logits;
+  const TargetTile tile(pass, parts_, 0, pass.batch.targets, DType::fp32);
+  tile.forward(input);
+  return tile.memory().logits;
 }
 
-Matrix LogitHead::chunk_logits(Pass pass, const Matrix& input, Index first, Index count) const {
-  const TargetChunk chunk(pass, parts_, first, count, pass.product_type());
-  chunk.forward(input);
-  return chunk.memory().logits;
+Matrix LogitHead::tile_logits(Pass pass, const Matrix& input, Index first, Index count) const {
+  const TargetTile tile(pass, parts_, first, count, pass.product_type());
+  tile.forward(input);
+  return tile.memory().logits;
 }
 
 }  // namespace lockstep

@@ -24,7 +24,7 @@ struct HeadParts {
 };
 
 /// Logits of tokens or of labels. Only positions with a target are
-/// projected, a chunk at a time, so the logits of a whole micro-batch never exist.
+/// projected, a tile at a time, so the logits of a whole micro-batch never exist.
 class LogitHead : public Head {
  public:
   LogitHead(std::vector<GroupId> groups, HeadParts parts)
@@ -32,12 +32,12 @@ class LogitHead : public Head {
 
   MemoryNeed memory_need(BatchSize size, Arithmetic arithmetic) const override;
   Index gradient_terms(const MicroBatch& batch) const override {
-    return ceil_div(batch.targets(), KernelNeeds::fewest_chunk_targets);
+    return ceil_div(batch.targets(), KernelNeeds::fewest_tile_targets);
   }
   void apply_loss(Pass pass, const Matrix& input, const Loss& loss,
                   const Matrix& gradient) const override;
   Matrix logits(Pass pass, const Matrix& input) const override;
-  Matrix chunk_logits(Pass pass, const Matrix& input, Index first, Index count) const override;
+  Matrix tile_logits(Pass pass, const Matrix& input, Index first, Index count) const override;
 
  private:
   HeadParts parts_;

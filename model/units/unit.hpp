@@ -67,7 +67,7 @@ class Head : public Unit {
   /// `d_logits` is empty, it writes their gradient there, which may be the logits' own memory.
   using Loss = std::function<void(Index first, const Matrix& logits, const Matrix& d_logits)>;
 
-  /// Hands the logits of all targets to `loss`, a chunk at a time. Unless `gradient` is empty, also
+  /// Hands the logits of all targets to `loss`, a tile at a time. Unless `gradient` is empty, also
   /// back-propagates into it and into the head's weights.
   virtual void apply_loss(Pass pass, const Matrix& input, const Loss& loss,
                           const Matrix& gradient) const = 0;
@@ -75,8 +75,8 @@ class Head : public Unit {
   /// A row of fp32 logits for each of up to `most_logit_rows` targets, in the pass's scratch
   /// memory.
   virtual Matrix logits(Pass pass, const Matrix& input) const = 0;
-  /// Likewise, but as `apply_loss` hands them out, for a chunk that it could have.
-  virtual Matrix chunk_logits(Pass pass, const Matrix& input, Index first, Index count) const = 0;
+  /// Likewise, but as `apply_loss` hands them out, for a tile that it could have.
+  virtual Matrix tile_logits(Pass pass, const Matrix& input, Index first, Index count) const = 0;
   static constexpr Index most_logit_rows = 256;
 };
 

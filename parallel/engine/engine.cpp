@@ -201,12 +201,13 @@ std::optional<std::string> Engine::changed_frozen_tensor() {
 }
 
 std::vector<Reading> Engine::probe(std::span<const MicroBatch> step, const MicroBatch* own,
-                                   double loss_scale, bool sums_gradients) {
+                                   double loss_scale, bool sums_gradients, int row_shift) {
   GradientStore& gradients = gradients_.value();
   gradients.begin_step(step, 1, loss_scale);
-
+  rank_.shift_row_ranks(row_shift);
   std::vector<Reading> readings =
       waves_.probe(own, loss_weights(rank_.model, step, loss_scale), sums_gradients);
+  rank_.shift_row_ranks(0);
   gradients.finish_step();
   gradients.discard_step();
   return readings;

@@ -91,8 +91,9 @@ class Engine {
 
   /// Sends this rank's `own` micro-batch, if it has one, through both passes as a part of `step`,
   /// and changes nothing.
+  /// With a `row_shift`, each row rank does the work of the one so much later.
   std::vector<Reading> probe(std::span<const MicroBatch> step, const MicroBatch* own,
-                             double loss_scale, bool sums_gradients);
+                             double loss_scale, bool sums_gradients, int row_shift = 0);
 
   /// Adds the objective's metrics of each micro-batch, and its count of targets, to the `tally`.
   /// If there are `subtotals`, each micro-batch has one, which gets its figures too.

@@ -261,6 +261,10 @@ Event RankContext::exchange_in_row(std::vector<Parcel> sent, std::vector<Parcel>
   Traffic moved{.messages = std::ssize(sent)};
   for (const Parcel& parcel : sent) moved.sent = moved.sent_in_row += std::ssize(parcel.bytes);
   copies.count(moved);
+  for (std::vector<Parcel>* parcels : {&sent, &received}) {
+    for (Parcel& parcel : *parcels)
+      parcel.peer = (parcel.peer + placement.row_ranks - means_->row_shift) % placement.row_ranks;
+  }
   return submit("the exchange of rows with heads",
                 [&means = *means_, out = std::move(sent), in = std::move(received)] {
                   means.machine.value().collectives.exchange(out, in, Between::row_ranks);

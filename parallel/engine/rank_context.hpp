@@ -45,6 +45,7 @@ class RankContext {
     Arena arena;
     CopyEngine copies;
     Stream collectives;
+    int row_shift = 0;
   };
   std::shared_ptr<Means> means_;
 
@@ -79,9 +80,13 @@ class RankContext {
 
   int group_count() const { return static_cast<int>(maps.size()); }
   int shard() const { return means_->machine ? machine().topology.shard.rank() : 0; }
+  /// Its place among the row ranks, which decides its chunks and its heads.
   int row_rank() const {
-    return means_->machine && placement.row_ranks > 1 ? machine().topology.row.value().rank() : 0;
+    if (!means_->machine || placement.row_ranks == 1) return 0;
+    return machine().topology.row.value().rank_after(means_->row_shift);
   }
+  /// From now on each row rank has the place of the one so much later.
+  void shift_row_ranks(int shift) { means_->row_shift = shift % placement.row_ranks; }
   /// Each computes micro-batches of its own.
   int row_groups() const { return ranks / placement.row_ranks; }
   /// The shards that a rank needs at once to compute with a group. They are all, unless it is a
@@ -131,6 +136,7 @@ class RankContext {
   Event gather_shards(GroupId group, const Extent& whole, const Event& after);
   Event sum_into_shard(GroupId group, const Extent& whole, const Event& after);
   Event sum_replicas(const Extent& shard, const Event& after);
+  /// The peers are places among the row ranks.
   Event exchange_in_row(std::vector<Parcel> sent, std::vector<Parcel> received);
 
   /// Any other communication, in the same order. It returns when that has ended.

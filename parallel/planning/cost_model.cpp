@@ -156,9 +156,9 @@ CostModel::CostModel(const Workload& work, const Resources& resources, const Pas
   repeatable_operations_ =
       std::min(recomputed_operations_, repeatable_operations(work) * pass.tokens);
   // A GPU adds up the head's gradients for all targets of a lane before it converts them.
-  const auto chunk = static_cast<double>(needs_of(back_end).chunk_targets);
+  const auto tile = static_cast<double>(needs_of(back_end).tile_targets);
   const auto chunks = static_cast<double>(Chunking{chunk_tokens_}.chunks(pass.size().tokens));
-  const double head_terms = resources.has_gpu ? 1 : std::ceil(pass.targets / chunks / chunk);
+  const double head_terms = resources.has_gpu ? 1 : std::ceil(pass.targets / chunks / tile);
   converted_elements_[last] = head_terms * head.trained;
 
   // The embedding computes next to nothing, so it hides neither its own state nor the first

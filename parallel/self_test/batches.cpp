@@ -118,9 +118,9 @@ class BatchMaker {
       }
     }
     if (purpose == Purpose::train) batch.dropout_key = 1;
-    // Chunks of one size are enough, and the head's are the dearest trials.
-    const Index chunks = ceil_div(batch.targets(), work_.arithmetic().needs.chunk_targets);
-    const Index targets = chunks == 0 ? 0 : batch.targets() / chunks * chunks;
+    // Tiles of one size are enough, and the head's are the dearest trials.
+    const Index tiles = ceil_div(batch.targets(), work_.arithmetic().needs.tile_targets);
+    const Index targets = tiles == 0 ? 0 : batch.targets() / tiles * tiles;
     batch.target_positions.resize(targets);
     batch.target_tokens.resize(targets);
     // No trial reads what an objective makes of these.

@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include "app/job/self_test.hpp"
+#include "parallel/comm/staged_collectives.hpp"
 #include "tests/support/baseline.hpp"
 #include "tests/support/families.hpp"
 #include "tests/support/runtime.hpp"
@@ -24,7 +25,7 @@ std::vector<std::uint64_t> chunked_bits(const Communicator& ranks, const Inputs&
     bits.insert(bits.end(), step.expert_loads.rows.begin(), step.expert_loads.rows.end());
   }
   const std::vector<MicroBatch> batches = session.all_batches();
-  for (const Reading& reading : session.engine().probe(batches, &batches.back(), 1, true)) {
+  for (const Reading& reading : session.engine().probe(batches, &batches.back(), 1, true, 1)) {
     // Experts that stay put have no readings of their gradients.
     if (reading.what.find("expert") == std::string::npos) bits.push_back(reading.checksum);
   }
@@ -138,6 +139,20 @@ TEST(RowRanks, KeepTheBitsOfCompactAndNarrowState) {
   placement.compact_gradients = placement.compact_weights = true;
   placement.row_ranks = ranks;
   expect_bits(ranks, inputs, placement, plain_bits(inputs));
+}
+
+TEST(RowRanks, KeepTheBitsThroughASmallBufferOnTheHost) {
+  const Inputs inputs =
+      Family("qwen3_5").inputs({"--global-batch=2", "--steps=1", "--chunk-tokens=9"});
+  const auto staged = [](const Topology& topology) {
+    return std::make_unique<StagedCollectives>(topology, 1000);
+  };
+  const Placement placement{.row_ranks = world().size()};
+  EXPECT_EQ(Session(world(), inputs, {.placement = placement, .collectives = staged})
+                .train()
+                .back()
+                .digest,
+            Session(alone(), inputs).train().back().digest);
 }
 
 TEST(RowRanks, GiveOtherBitsWithoutTheirWaits) {

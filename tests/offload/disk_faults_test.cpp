@@ -87,6 +87,15 @@ TEST_P(DiskFault, EndsTheNextStepOnAllRanksAndAllowsNoResult) {
   }
 }
 
+TEST_P(DiskFault, LeavesNoRowRankWaiting) {
+  inputs.recipe.chunk_tokens = 3;
+  Session session(world(), inputs,
+                  {{.zero = 3, .shard_size = 4, .homes = GetParam().homes, .row_ranks = 2}});
+  session.train();
+  expect_stop(session, [&] { session.train(); });
+  EXPECT_THROW(session.mean_loss(), AgreedError);
+}
+
 TEST_P(DiskFault, EndsASave) {
   if (GetParam().homes.optimizer != Tier::disk) GTEST_SKIP() << "the masters are not on disk";
   Session session(world(), inputs, {{1, 4, 1, Recompute::none, GetParam().homes}});

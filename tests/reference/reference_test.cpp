@@ -117,7 +117,7 @@ TEST(ReferenceHead, SeveralChunksOfOneMicroBatch) {
   const Words twice =
       data("rows.jsonl") + data("long-rows.jsonl") + Words{"--global-batch=52", "--micro-batch=52"};
   ASSERT_GT(2 * read_inputs(fixture("untied"), twice).data.counts().targets,
-            needs_of(BackEnd::gpu).chunk_targets);
+            needs_of(BackEnd::gpu).tile_targets);
   EXPECT_LT(gradient_error("untied", tuned_kernels(), "fp32", twice), 1e-4);
 }
 

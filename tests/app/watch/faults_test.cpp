@@ -52,6 +52,13 @@ TEST_F(Faults, ASpotCheckFindsAProcessorThatRoundsWrongly) {
               HasSubstr("differs between two tries"));
 }
 
+TEST_F(Faults, ASpotCheckFindsSuchAProcessorAmongRowRanks) {
+  const Words layout{"--chunk-tokens=2", "--row-ranks=2", "--zero=3", "--spot-check-every=3"};
+  EXPECT_THAT(error_of(run_with_fault("miscalculate 1 2", 2, train(layout)), 1),
+              AllOf(HasSubstr("step 3: in a spot check, the output of"),
+                    HasSubstr(on_this_host("two tries on ranks 0, 1"))));
+}
+
 TEST_F(Faults, ChecksChangeNoBitAndRaiseNoFalseAlarm) {
   const Words checks{"--check-every=1", "--spot-check-every=2", "--stress-seed=3",
                      "--trace=3",       "--save-every=2",       "--precision=bf16"};
@@ -96,6 +103,9 @@ TEST_F(Faults, ANanFromOneRowIsTracedToItAndTheStepBeforeIsSaved) {
             logged_steps(out).at(1)["digest"]);
   EXPECT_EQ(read_lines(out / "events.jsonl").at(0)["kind"], "diverged");
   EXPECT_EQ(error_of(run(program() + recipe + Words{"--out", out}), 3), error);
+  remove_all(out);
+  const Words shared{"--out", out, "--chunk-tokens=3", "--row-ranks=2"};
+  EXPECT_EQ(error_of(run(program(4) + recipe + shared), 3), error);
 }
 
 TEST_F(Faults, AnOverflowInTheBackwardPassIsTracedToo) {
