@@ -5,13 +5,17 @@ Nothing here is measured. Options that are not listed go to `plan` as they are.
 
 import argparse
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 from runs import HERE, PROGRAM, Line, execute
 
 ROW_LENGTH = 4096
 LEAST_CHUNK = 512
-GPU_COUNTS = {"llama-2-7b": [8, 64, 512, 2048, 4096], "llama-2-70b": [64, 256, 1024, 2048, 4096]}
+GPU_COUNTS = {
+    "llama-2-7b": [8, 64, 128, 512, 1024, 2048, 4096],
+    "llama-2-70b": [64, 256, 1024, 2048, 4096],
+}
 # 200 Gbit/s for each GPU, and about 100 Gbit/s for a node of eight.
 LINK_RATES = [25, 1.5]
 ASSUMED = {
@@ -53,36 +57,44 @@ def in_words(layout: Line) -> str:
     return ", ".join(words + ([f"{' and '.join(offloaded)} offloaded"] if offloaded else []))
 
 
-def table(shape: str, rows: int, links: list[float], options: list[str]) -> Iterator[str]:
-    yield f"Projection for {shape}, {rows:,} rows of {ROW_LENGTH:,} tokens a step:\n"
+@dataclass(frozen=True)
+class Batch:
+    rows: int
+    length: int
+    most_chunk: int = 0
+
+    def chunk_for(self, gpus: int) -> int:
+        """Where GPUs outnumber rows, the recipe has just enough chunks for them all."""
+        enough = max(self.rows * self.length // gpus, LEAST_CHUNK) if gpus > self.rows else 0
+        return min((tokens for tokens in (enough, self.most_chunk) if tokens), default=0)
+
+
+def table(
+    shape: str, batch: Batch, jobs: Iterable[tuple[float, int]], options: list[str]
+) -> Iterator[str]:
+    """Each job is a link's rate and a count of GPUs."""
+    yield f"Projection for {shape}, {batch.rows:,} rows of {batch.length:,} tokens a step:\n"
     yield (
         "| Link, GB/s | GPUs | Chunk | Layout | Step, s | Tokens/s per GPU | Link's share "
         "| Limits met |"
     )
     yield "|---|---|---|---|---|---|---|---|"
     command = [PROGRAM, "plan", "--json", f"--model={HERE.parent / 'recipes/shapes' / shape}"]
-    command += [f"--seq-len={ROW_LENGTH}", f"--global-batch={rows}", "--device=cuda", *options]
-    first: dict[float, str] = {}
-    for link, count in itertools.product(links, GPU_COUNTS[shape]):
-        # Where GPUs outnumber rows, the recipe has just enough chunks for them all.
-        chunk = max(ROW_LENGTH * rows // count, LEAST_CHUNK) if count > rows else 0
+    command += [f"--seq-len={batch.length}", f"--global-batch={batch.rows}", "--device=cuda"]
+    for link, count in jobs:
+        chunk = batch.chunk_for(count)
         job = [f"--ranks={count}", f"--link-rate={link}", f"--chunk-tokens={chunk}"]
-        [plan], _ = execute([*command, *job])
+        [plan], _ = execute([*command, *options, *job])
         step = plan["step"]
-        met = ", ".join(limits_met(plan, rows * (ROW_LENGTH - 1)))
-        if met:
-            first.setdefault(link, f"{met}, at {count:,} GPUs")
+        met = ", ".join(limits_met(plan, batch.rows * (batch.length - 1)))
         yield (
             f"| {link:g} | {count:,} | {f'{chunk:,}' if chunk else ''} "
             f"| {in_words(plan['layout'])} | {step['seconds']:.2f} "
             f"| {step['tokens_per_second'] / count:,.0f} | {link_share(plan):.0%} | {met} |"
         )
-    yield ""
-    for link in links:
-        yield f"First limit at {link:g} GB/s: {first.get(link, 'none in this range')}."
     limits = plan["limits"]
     yield (
-        f"A term must stay under {limits['term_limit']:.3g}. The largest job's checkpoint has "
+        f"\nA term must stay under {limits['term_limit']:.3g}. The largest job's checkpoint has "
         f"{limits['checkpoint_bytes'] / 1e9:,.0f} GB in {limits['checkpoint_files']:,} files and "
         f"up to {limits['checkpoint_pieces']:,} pieces.\n"
     )
@@ -97,8 +109,12 @@ def main() -> None:
     given, further = parser.parse_known_args()
     options = [f"{name}={getattr(given, name)}" for name in ASSUMED] + further
     print(f"Projected, not measured, with {' '.join(options)}\n")
-    for shape in GPU_COUNTS:
-        for line in table(shape, given.global_batch, given.link_rate, options):
+    usual, long = Batch(given.global_batch, ROW_LENGTH), Batch(256, 65_536, most_chunk=16_384)
+    for shape, counts in GPU_COUNTS.items():
+        for line in itertools.chain(
+            table(shape, usual, itertools.product(given.link_rate, counts), options),
+            table(shape, long, [(max(given.link_rate), n) for n in (256, 1024, 4096)], options),
+        ):
             print(line, flush=True)
 
 
