@@ -83,7 +83,7 @@ void run_command(const Communicator& world, const Arguments& arguments, Watchdog
   });
   world.together([&] {
     const auto launch = options.read<LaunchOptions>();
-    watchdog.set_timeout(launch.hang_timeout);
+    if (launch.hang_timeout) watchdog.set_timeout(launch.hang_timeout.value());
     const bool shows_progress = launch.shows_progress.value_or(ProgressBar::has_terminal());
     if (shows_progress && world.rank() == 0) ProgressBar::turn_on();
   });

@@ -4,7 +4,6 @@
 
 #include "app/planning/layout.hpp"
 #include "io/weights/model_folder.hpp"
-#include "parallel/comm/watchdog.hpp"
 
 namespace lockstep {
 
@@ -15,8 +14,7 @@ void LaunchOptions::declare(OptionList& list) {
       .also_for(Command::export_model);
   list.start(Section::layout);
   list.add("hang-timeout", hang_timeout, time_span(),
-           "End the job when a collective takes this long")
-      .by_default(fmt::format("{}m", Watchdog::usual_timeout.count() / 60));
+           "End the job when a collective takes this long (30m, or four predicted steps)");
   list.add("progress", shows_progress, boolean(),
            "Show a bar with loss, speed and time left (on a terminal)");
 }

@@ -8,7 +8,7 @@ namespace lockstep {
 
 struct LaunchOptions {
   std::string config;
-  std::chrono::duration<double> hang_timeout{};
+  std::optional<std::chrono::duration<double>> hang_timeout;
   std::optional<bool> shows_progress;
 
   void declare(OptionList& list);

@@ -9,6 +9,7 @@
 #include "app/terminal/console.hpp"
 #include "io/checkpoint/manifest.hpp"
 #include "parallel/comm/affinity.hpp"
+#include "parallel/comm/watchdog.hpp"
 #include "parallel/engine/trained_tensors.hpp"
 
 namespace lockstep {
@@ -213,6 +214,7 @@ void Job::make_plan() {
   world_.together([&] { site_.survey_gpu(binding_.gpu_users, !binding_.nccl_obstacle); });
   site_.agree(world_);
   world_.together([&] { plan_.emplace(wanted, layout_, site_).require_fit(); });
+  Watchdog::expect_steps_of(Watchdog::Seconds(plan().estimated_step_seconds()));
 }
 
 std::string Job::start_engine(const Communicator& participants) {

@@ -163,7 +163,17 @@ std::vector<std::string> BatchCounts::describe(const Recipe& recipe, const Layou
     }
   }
   const Index chunks = recipe.chunk_tokens > 0 ? ceil_div(largest.tokens, recipe.chunk_tokens) : 1;
-  if (planned * chunks < layout.ranks) {
+  const Index most_busy = std::min<Index>(planned * chunks, layout.ranks);
+  const Index row_ranks = layout.request.row_ranks.value_or(0);
+  const Index busy =
+      row_ranks == 0 ? most_busy
+                     : std::min(planned, layout.ranks / row_ranks) * std::min(chunks, row_ranks);
+  if (busy < most_busy) {
+    lines.push_back(fmt::format(
+        "hint: with --row-ranks {} only {} of the {} ranks have work; leave it out, and Lockstep "
+        "chooses it",
+        row_ranks, busy, layout.ranks));
+  } else if (most_busy < layout.ranks) {
     lines.push_back(fmt::format(
         "hint: a step has {} for only {} of the {} ranks; to keep the others busy, raise "
         "--global-batch, make the micro-batches smaller, or cut them with {}--chunk-tokens",

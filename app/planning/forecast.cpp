@@ -55,6 +55,10 @@ Model stand_in_model() {
                       {"vocab_size", 256}});
 }
 
+std::string with_digits(double value, int digits) {
+  return value >= 100 ? fmt::format("{:.0f}", value) : fmt::format("{:.{}g}", value, digits);
+}
+
 /// A run would create the folder, and a plan must not.
 Path folder_or_parent(const Path& folder) {
   return is_present(folder) ? folder : (folder / "..").lexically_normal();
@@ -129,7 +133,8 @@ std::vector<std::string> Forecast::describe() const {
   std::vector<std::string> parts;
   for (std::size_t i = 0; i < cost_names.size(); ++i) {
     if (time_.parts[i] == 0) continue;
-    parts.push_back(fmt::format("{} {:.3g} s", in_words(cost_names[i]), time_.parts[i]));
+    parts.push_back(
+        fmt::format("{} {} s", in_words(cost_names[i]), with_digits(time_.parts[i], 3)));
   }
   std::vector<std::string> rates;
   for (const Rate rate : all_rates) {
@@ -138,9 +143,9 @@ std::vector<std::string> Forecast::describe() const {
     rates.push_back(
         fmt::format("--{} {:.4g} {} ({})", name, rates_[rate] / per_unit, unit, source_of(rate)));
   }
-  return {fmt::format("predicted step: {:.4g} s, {:.0f} tokens/s: {}; the largest part is {}",
-                      time_.total(), step_tokens_ / time_.total(), fmt::join(parts, ", "),
-                      in_words(largest_part())),
+  return {fmt::format("predicted step: {} s, {:.0f} tokens/s: {}; the largest part is {}",
+                      with_digits(time_.total(), 4), step_tokens_ / time_.total(),
+                      fmt::join(parts, ", "), in_words(largest_part())),
           fmt::format("rates per rank, with {} on a node: {}", resources_.node_ranks(),
                       fmt::join(rates, ", "))};
 }

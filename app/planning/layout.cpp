@@ -131,6 +131,8 @@ Layout Layout::read(const Options& options, Command command, int ranks, int proc
   layout.has_gpu = processor.is_gpu;
 
   LayoutRequest& request = layout.request;
+  // Generating is never cut, and a training recipe may have the option.
+  if (command == Command::generate) request.row_ranks.reset();
   require_possible_shards(options, request, ranks);
   // Scratch space is never assumed, since some nodes have none.
   request.has_disk = !layout.offload_folder.empty() || layout.budgets[Tier::disk] ||

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <set>
 
 namespace lockstep {
 namespace {
@@ -105,9 +104,7 @@ std::vector<std::string> RunPlan::remedies() const {
     if (plan.fits()) all.push_back(way_to(planner_.assess(plan.placement)));
   }
   if (const std::optional<std::string> way = way_with_chunks()) all.push_back(*way);
-  if (const std::optional<int> ranks = ranks_that_fit()) {
-    all.push_back(fmt::format("{} ranks that each have as much", *ranks));
-  }
+  if (const std::optional<std::string> way = ranks_that_fit(demand_.work)) all.push_back(*way);
   if (layout_.run_in_memory) {
     Resources on_a_disk = site_.resources;
     on_a_disk.process_bytes -= site_.output_bytes;
@@ -153,38 +150,43 @@ std::string RunPlan::way_to(const Plan& plan) const {
 
 std::optional<std::string> RunPlan::way_with_chunks() const {
   const Workload& work = demand_.work;
+  if (!work.trains() && work.cache_sequences > 0) return std::nullopt;
+  const Index now = Chunking{work.chunk_tokens}.largest_chunk(work.largest).tokens;
   // Below this, a chunk's memory no longer matters beside the row's.
   const Index fewest_tokens = std::max<Index>(16, work.largest.tokens / 4096);
-  const Index now = Chunking{work.chunk_tokens}.largest_chunk(work.largest).tokens;
-  if (!work.trains() && work.cache_sequences > 0) return std::nullopt;
   LayoutRequest request = layout_.request;
   request.wave = request.wave.value_or(1);
-  // Scratch space comes second, since a node may have none.
-  for (const bool has_disk : std::set{request.has_disk, true}) {
-    request.has_disk = has_disk;
-    if (has_disk && planner_.any_fitting(request)) break;
-    Workload cut = work;
-    for (cut.chunk_tokens = usual_chunk_tokens(layout_, now - 1); cut.chunk_tokens >= fewest_tokens;
-         cut.chunk_tokens /= 2) {
-      const std::optional<Plan> plan =
-          Planner(cut, demand_.micro_batches, site_.resources).any_fitting(request);
-      if (!plan) continue;
-      const std::string rest = way_to(plan.value());
-      return fmt::format("--chunk-tokens {} in a new recipe{}{}", cut.chunk_tokens,
-                         rest.empty() ? "" : " and ", rest);
-    }
+  Workload cut = work;
+  const auto planner = [&] { return Planner(cut, demand_.micro_batches, site_.resources); };
+  const auto in_words = [&](const std::string& rest) {
+    return fmt::format("--chunk-tokens {} in a new recipe{}{}", cut.chunk_tokens,
+                       rest.empty() ? "" : " and ", rest);
+  };
+
+  const Index usual = usual_chunk_tokens(layout_, now - 1);
+  for (cut.chunk_tokens = usual; cut.chunk_tokens >= fewest_tokens; cut.chunk_tokens /= 2) {
+    if (const std::optional<Plan> plan = planner().any_fitting(request))
+      return in_words(way_to(*plan));
   }
+  // Chunks may also help together with another change, where that alone does not.
+  cut.chunk_tokens = std::max(usual, fewest_tokens);
+  if (work.chunk_tokens > 0 || 2 * cut.chunk_tokens > now || planner_.compromise(layout_.request))
+    return std::nullopt;
+  if (const std::optional<Plan> plan = planner().compromise(layout_.request))
+    return in_words(way_to(*plan));
+  if (const std::optional<std::string> ranks = ranks_that_fit(cut)) return in_words(*ranks);
   return std::nullopt;
 }
 
-std::optional<int> RunPlan::ranks_that_fit() const {
+std::optional<std::string> RunPlan::ranks_that_fit(const Workload& work) const {
   constexpr int most_ranks = 1024;
   LayoutRequest request = layout_.request;
   request.wave = request.wave.value_or(1);
   request.compact_gradients = request.compact_weights = std::nullopt;
   Resources more = site_.resources;
   for (more.ranks *= 2; more.ranks <= most_ranks; more.ranks *= 2) {
-    if (Planner(demand_.work, demand_.micro_batches, more).any_fitting(request)) return more.ranks;
+    if (Planner(work, demand_.micro_batches, more).any_fitting(request))
+      return fmt::format("{} ranks that each have as much", more.ranks);
   }
   return std::nullopt;
 }
@@ -200,7 +202,9 @@ std::string RunPlan::reason_against(const Placement& plainer) const {
                        room_on(tier));
   }
   if (!planner_.assess(plainer).fits()) {
-    return "it leaves room for a longer wave, which moves fewer bytes";
+    return placement().wave > 1
+               ? "it leaves room for a longer wave, which moves fewer bytes"
+               : "it leaves room for held terms, which spare passes over the integer sums";
   }
   return "it takes less memory, and is estimated to be about as fast or faster";
 }

@@ -24,6 +24,9 @@ class RunPlan {
   /// Unless the plan fits, throws an error with the shortfall and what would make it fit.
   void require_fit() const;
 
+  /// With the rates that were given, and round figures for the others.
+  double estimated_step_seconds() const { return planner_.step_time(placement()).total(); }
+
   /// Lines for people.
   std::vector<std::string> describe() const;
   /// On all tiers of a shard group, without activations and fixed buffers.
@@ -37,9 +40,9 @@ class RunPlan {
   std::vector<std::string> remedies() const;
   /// The options to change and the room to find for a plan to run.
   std::string way_to(const Plan& plan) const;
-  /// The largest chunks that would fit, if smaller ones help.
+  /// Empty unless chunks, or smaller ones, help.
   std::optional<std::string> way_with_chunks() const;
-  std::optional<int> ranks_that_fit() const;
+  std::optional<std::string> ranks_that_fit(const Workload& work) const;
 
   Demand demand_;
   Layout layout_;

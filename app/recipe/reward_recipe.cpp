@@ -101,7 +101,7 @@ void RewardRecipe::declare_rewards(OptionList& list) {
   list.add("reward-weights", reward_weights, signed_weights(),
            "Of the built-in rewards, the reward model and the program, in that order (1 each)");
   list.add("reward-timeout", reward_timeout, time_span(),
-           "How long the program may take for one reply (a third of --hang-timeout)")
+           "How long the program may take for one reply (10m, or a third of --hang-timeout)")
       .recorded_if(false);
 }
 

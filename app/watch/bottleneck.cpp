@@ -38,7 +38,7 @@ Remedies less_traffic(const JobTimes& times) {
   Remedies all;
   if (placement.row_ranks > 1)
     all.emplace_back(
-        "a --row-ranks that divides the heads and the chunks, and stays inside a node");
+        "a smaller --row-ranks, since the rank with the most heads or chunks holds up the others");
   if (placement.shards_gradients()) {
     std::ranges::copy(longer_wave(times), std::back_inserter(all));
     all.push_back(fmt::format("--zero {} if it fits", placement.zero - 1));
@@ -73,6 +73,12 @@ std::string blame_slowest(const JobTimes& times) {
         "share "
         "up to {} micro-batches, so try another --row-ranks",
         slowest.name, row_groups(times), times.placement.row_ranks, times.micro_batches);
+  }
+  if (times.micro_batches < std::ssize(times.ranks)) {
+    return fmt::format(
+        "{}, since a step has micro-batches for only {} of the {} ranks; share them with "
+        "--chunk-tokens and --row-ranks, or use fewer ranks",
+        slowest.name, times.micro_batches, times.ranks.size());
   }
   if (times.is_cut_by_tokens) {
     return fmt::format(

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "model/core/processors.hpp"
@@ -13,6 +14,9 @@ namespace {
 constexpr std::chrono::milliseconds tick_length{100};
 constexpr Index ticks_to_answer = 30;
 constexpr Index ticks_to_deny_death = 10;
+/// The estimate of a step rests on round figures for the hardware.
+constexpr double steps_in_a_timeout = 4;
+std::atomic<Watchdog::Seconds> expected_step{};
 
 enum Kind { stop, where_are_you, here, ending, broken };
 
@@ -143,7 +147,7 @@ void Watchdog::watch_own_rank() {
     roll_call_.reset();
     return;
   }
-  if (++waited_ * tick_length < timeout_.load() || yielding_ > 0) return;
+  if (++waited_ * tick_length < timeout() || yielding_ > 0) return;
   if (!roll_call_) {
     roll_call_ = 0;
     answers_ = {{world_.rank(), collective}};
@@ -154,6 +158,14 @@ void Watchdog::watch_own_rank() {
     let_launcher_go();
     duties_.on_hang(report(collective));
   }
+}
+
+void Watchdog::expect_steps_of(Seconds step) { expected_step = step; }
+
+Watchdog::Seconds Watchdog::timeout() const {
+  const Seconds given = timeout_;
+  return given.count() > 0 ? given
+                           : std::max(usual_timeout, steps_in_a_timeout * expected_step.load());
 }
 
 std::string Watchdog::report(const char* collective) const {

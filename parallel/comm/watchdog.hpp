@@ -49,6 +49,10 @@ class Watchdog {
   ~Watchdog();
 
   void set_timeout(Seconds timeout) { timeout_ = timeout; }
+  /// A rank with nothing to compute may wait for a whole step. So unless a timeout was set, it
+  /// is at least a few such steps.
+  static void expect_steps_of(Seconds step);
+  Seconds timeout() const;
   /// Must precede `MpiSession::abort`, which needs the launcher.
   void let_launcher_go();
 
@@ -70,7 +74,7 @@ class Watchdog {
   Mailbox mailbox_;
   Lifeline lifeline_;
   std::optional<Ticks> lifeline_broken_;
-  std::atomic<Seconds> timeout_{usual_timeout};
+  std::atomic<Seconds> timeout_{};  ///< Zero if none was set.
   bool next_is_ending_ = false;
   bool stop_passed_on_ = false;
   std::atomic<bool> job_is_broken_ = false;

@@ -456,6 +456,11 @@ std::optional<Plan> Planner::compromise(const LayoutRequest& request) const {
   };
   std::vector<int> sizes =
       hopeful_row_ranks({.has_disk = true, .expert_ranks = request.expert_ranks});
+  // First come the fewest that leave no rank idle, and then those that leave the fewest.
+  const auto enough = std::ranges::find_if(
+      sizes, [&](int ranks) { return ranks * micro_batches_ >= resources_.ranks; });
+  std::reverse(sizes.begin(), enough);
+  std::rotate(sizes.begin(), enough, sizes.end());
   if (request.row_ranks && !sizes.empty()) sizes.insert(sizes.begin(), request.row_ranks.value());
   std::vector<Placement> all;
   for (const std::optional<Index>& wave : {request.wave, {}}) {

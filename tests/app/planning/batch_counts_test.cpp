@@ -103,6 +103,14 @@ TEST(MicroBatchTokens, NotesSayWhatUsersMayNotExpect) {
   on_gpu.ranks = 21;
   EXPECT_THAT(demand_of(single_rows, on_gpu).notes,
               ElementsAre(HasSubstr("micro-batches for only 20 of the 21 ranks")));
+
+  const Inputs cut = unequal_rows({"--global-batch=1", "--chunk-tokens=8"});
+  Layout on_four;
+  on_four.ranks = 4;
+  EXPECT_THAT(demand_of(cut, on_four).notes, ElementsAre());
+  on_four.request.row_ranks = 2;
+  EXPECT_THAT(demand_of(cut, on_four).notes,
+              ElementsAre(HasSubstr("with --row-ranks 2 only 2 of the 4 ranks")));
 }
 
 TEST(FullBatches, ReachTheEngineInStepsThatOverflow) {

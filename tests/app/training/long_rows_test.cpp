@@ -49,6 +49,8 @@ TEST(LongRows, ResumeOnOtherRowRanksWithTheSameStepsAndExport) {
   EXPECT_EQ(logged_steps(scratch / "run"), logged_steps(scratch / "whole"));
   for (const char* file : {"eval.jsonl", "model/model.safetensors"})
     EXPECT_EQ(read_bytes(scratch / "run" / file), read_bytes(scratch / "whole" / file)) << file;
+  succeed(2, {"generate", "--model", scratch / "run/model", "--prompt=hi", "--max-new-tokens=2",
+              "--chunk-tokens=37", "--row-ranks=2"});
 }
 
 TEST(LongRows, AreNotInTheRecordOfARecipeWithoutChunks) {
@@ -82,6 +84,21 @@ TEST(LongRows, ARowThatDoesNotFitGetsTheChunksThatWould) {
   std::smatch advice;
   ASSERT_TRUE(std::regex_search(message, advice, std::regex("--chunk-tokens [0-9]+"))) << message;
   EXPECT_EQ(plan_of_8b(row + Words{"--chunk-tokens", advice.str().substr(15)})["fits"], true);
+}
+
+TEST(LongRows, ChunksAreAlsoAdvisedTogetherWithAnotherChange) {
+  const Scratch scratch;
+  const auto advice = [&](const Words& options) {
+    return error_of(run(program() + llama_3_8b(scratch, options + Words{"--global-batch=1",
+                                                                        "--host-memory=400G"})),
+                    2);
+  };
+  EXPECT_THAT(advice({"--seq-len=4000000"}),
+              HasSubstr("--chunk-tokens 16384 in a new recipe and 8 ranks"));
+  EXPECT_THAT(advice({"--seq-len=400000", "--offload-activations=none"}),
+              HasSubstr("--chunk-tokens 16384 in a new recipe and --offload-activations host"));
+  EXPECT_THAT(advice({"--seq-len=2000000", "--chunk-tokens=16384", "--ranks=8", "--row-ranks=1"}),
+              HasSubstr("It would fit with --row-ranks 8"));
 }
 
 TEST(LongRows, ThePlannerSharesThemOnlyAsFarAsThatPays) {

@@ -28,6 +28,8 @@ TEST(Bottleneck, NamesAnOptionThatTheLayoutCanStillChange) {
 TEST(Bottleneck, ARankWithMoreToDoIsNotCalledSlow) {
   EXPECT_THAT(verdict_on(Spent::slowest_rank, 0.3, {}, 3),
               HasSubstr("rank 1, since 3 micro-batches do not divide among 2 ranks"));
+  EXPECT_THAT(verdict_on(Spent::slowest_rank, 0.3, {}, 1),
+              HasSubstr("share them with --chunk-tokens"));
   JobTimes times{{}, {{"rank 0", 100, 1}, {"rank 1", 200, 2}}, {}, 4, true};
   times.spent[Spent::slowest_rank] = 1;
   EXPECT_THAT(describe_bottleneck(times),

@@ -44,6 +44,15 @@ TEST_F(FourRanksWatchdog, NamesTheRankThatHasNotCome) {
   EXPECT_EQ(text.find("has hung"), text.rfind("has hung")) << "more than one rank reported";
 }
 
+TEST_F(FourRanksWatchdog, WaitsForLongStepsUnlessItIsGivenATimeout) {
+  Watchdog::expect_steps_of(Watchdog::Seconds(5000));
+  EXPECT_EQ(watchdog.value().timeout().count(), 20'000);
+  Watchdog::expect_steps_of(Watchdog::Seconds(1));
+  EXPECT_EQ(watchdog.value().timeout(), Watchdog::usual_timeout);
+  watchdog.value().set_timeout(Watchdog::Seconds(3));
+  EXPECT_EQ(watchdog.value().timeout().count(), 3);
+}
+
 TEST_F(FourRanksWatchdog, SeesAHangInCollectivesThatAreNotMpis) {
   struct Stuck : MpiCollectives {
     using MpiCollectives::MpiCollectives;
