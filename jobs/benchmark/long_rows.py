@@ -24,7 +24,7 @@ MOST_CHUNKING_COST = 0.03
 MOST_GROWTH = 10
 
 LONGEST = 131_072
-LONGEST_BUDGET = "1G"
+LONGEST_BUDGET = "1100M"
 FEW_LAYERS = {
     "model_type": "llama",
     "hidden_size": 256,

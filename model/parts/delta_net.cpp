@@ -60,7 +60,7 @@ struct DeltaMemory {
   DeltaMemory(const MixerMemory& in, const DeltaNetParts& net, Arithmetic arithmetic, Index tokens)
       : projected(in.lasting, in.scratch, net, arithmetic.dtype, tokens),
         d_projected(in.carried, in.scratch, net, arithmetic.dtype, tokens),
-        read(in.saved.matrix(arithmetic.dtype, tokens, net.shape.value_width())) {
+        read(in.of_mixing(arithmetic).matrix(arithmetic.dtype, tokens, net.shape.value_width())) {
     for (Matrix* each : {&normed, &gated, &d_gated, &d_normed})
       *each = in.scratch.matrix(arithmetic.dtype, tokens, net.shape.value_width());
     if (arithmetic.is_chunked) return;
@@ -137,6 +137,7 @@ void DeltaNet::backward(Pass pass, const Matrix& x, const Matrix& dy, const Matr
   const DeltaParts& d_parts = memory.d_projected.parts;
   const Matrix& d_read = memory.d_gated;
   if (includes(pass, ChunkHalf::after_mixing)) {
+    if (!memory.heads) receive_output(pass, memory.read);
     parts_.output.input_gradient(pass, dy, memory.d_gated);
     parts_.norm.forward(pass, memory.read, memory.normed);
     pass.kernels.swiglu_backward(pass.space, parts[of_gates], memory.normed, memory.gated,

@@ -66,6 +66,11 @@ struct MixerMemory {
   /// leaves for that of the first.
   Carver &lasting, &carried;
 
+  /// For what the mixing reads and writes. With chunks, the heads' owners keep that.
+  Carver& of_mixing(const Arithmetic& arithmetic) const {
+    return arithmetic.is_chunked ? scratch : saved;
+  }
+
   /// Calls `carve` with a pass's memory, which it advances.
   template <class Carve>
   static auto of(Pass& pass, const Carve& carve) {

@@ -70,8 +70,9 @@ struct AttentionMemory {
   AttentionMemory(const MixerMemory& in, const AttentionParts& parts, Arithmetic arithmetic,
                   Index tokens)
       : forward(keeps_projected(parts, arithmetic) ? in.lasting : in.scratch,
-                arithmetic.is_chunked ? in.scratch : in.saved, parts, arithmetic.dtype, tokens),
-        attended(in.saved.matrix(arithmetic.dtype, tokens, parts.shape.query_width())),
+                in.of_mixing(arithmetic), parts, arithmetic.dtype, tokens),
+        attended(
+            in.of_mixing(arithmetic).matrix(arithmetic.dtype, tokens, parts.shape.query_width())),
         backward(parts.gates_output ? in.carried : in.scratch, in.scratch, parts, arithmetic.dtype,
                  tokens),
         d_attended(in.scratch.matrix(arithmetic.dtype, tokens, parts.shape.query_width())) {
@@ -94,7 +95,7 @@ struct AttentionMemory {
     });
   }
 
-  /// With chunks, the heads' owners keep what attention reads.
+  /// A chunk needs it again only for its stage.
   static bool keeps_projected(const AttentionParts& parts, Arithmetic arithmetic) {
     return !parts.is_grouped && (is_staged(parts) || !arithmetic.is_chunked);
   }
@@ -240,6 +241,7 @@ void project_backward(const Pass& pass, const AttentionParts& parts, const Atten
 
 void output_backward(const Pass& pass, const AttentionParts& parts, const AttentionMemory& memory,
                      const Matrix& dy) {
+  if (pass.half != nullptr) receive_output(pass, memory.attended);
   parts.output.input_gradient(pass, dy, memory.d_attended);
   if (parts.gates_output) {
     const Matrix d_gated = by_head(parts, memory.d_attended);

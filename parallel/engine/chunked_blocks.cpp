@@ -93,8 +93,7 @@ void ChunkedBlocks::backward(const Visit& visit) const {
   const Passes passes(*this, visit);
   const bool repeats = !passes.keeps_saved();
   if (repeats) passes.up_to_outputs();
-  passes.half(ChunkHalf::after_mixing,
-              {repeats ? std::optional(Leg::outputs) : std::nullopt, Leg::output_gradients},
+  passes.half(ChunkHalf::after_mixing, {.arriving = Leg::outputs, .leaving = Leg::output_gradients},
               [&](Index round, const ChunkHalf& half) {
                 if (repeats) visit.forward(round, half);
                 visit.backward(round, half);
@@ -107,9 +106,9 @@ void ChunkedBlocks::backward(const Visit& visit) const {
 void ChunkedBlocks::count(int stage, bool is_backward, Index micro_batches, Index tokens) const {
   Traffic moved;
   for (const Leg leg : all_legs) {
-    const bool is_forward = leg == Leg::inputs || leg == Leg::outputs;
-    if (is_backward ? !is_forward || !store_ : is_forward)
-      moved.add(exchange_.traffic_of(*mixer_of(stage), leg, tokens), micro_batches);
+    const bool is_moved =
+        is_backward ? leg != Leg::inputs || !store_ : leg == Leg::inputs || leg == Leg::outputs;
+    if (is_moved) moved.add(exchange_.traffic_of(*mixer_of(stage), leg, tokens), micro_batches);
   }
   rank_.copies.count(moved);
 }

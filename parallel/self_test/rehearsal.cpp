@@ -116,9 +116,11 @@ class Rehearsal {
       return rows_by_owner(memory, *mixer, leg, shape_, pass.batch.size.tokens);
     };
     const std::vector<LegRows> to_heads = rows(is_backward ? Leg::output_gradients : Leg::inputs);
-    const std::vector<LegRows> from_heads = rows(is_backward ? Leg::input_gradients : Leg::outputs);
+    const std::vector<LegRows> outputs = rows(Leg::outputs);
+    const std::vector<LegRows> gradients = rows(Leg::input_gradients);
     for (const ChunkHalf::Side side : {ChunkHalf::before_mixing, ChunkHalf::after_mixing}) {
-      const ChunkHalf half{side, from_heads, to_heads, memory_.carried};
+      const ChunkHalf half{side, side == ChunkHalf::after_mixing ? outputs : gradients, to_heads,
+                           memory_.carried};
       pass.half = &half;
       run(pass);
     }
