@@ -37,7 +37,8 @@ FEW_LAYERS = {
 }
 # What ALST reports for Llama-8B on H100s, in a node with 1.9 TB of memory.
 ALST = {1: 500_000, 8: 3_700_000}
-PLANNED = {1: 500_000, 8: 4_000_000}
+# By the number of GPUs: the tokens, and the host memory of each rank.
+PLANNED = {1: (500_000, "512G"), 8: (4_000_000, "220G")}
 
 
 @dataclass
@@ -141,9 +142,9 @@ class LongRows:
         }
 
     def plans(self) -> Iterator[Line]:
-        for gpus, length in PLANNED.items():
+        for gpus, (length, host_memory) in PLANNED.items():
             node: Options = {"device": "cuda", "ranks": gpus, "device_memory": "77G", "threads": 12}
-            node |= {"host_memory": f"{1760 // gpus}G", "disk_space": "400G"}
+            node |= {"host_memory": host_memory, "disk_space": "400G"}
             recipe = {"model": HERE / "8b", "seq_len": length, "global_batch": 1}
             words = arguments(recipe | node | {"chunk_tokens": 16_384})
             [plan], _ = execute([PROGRAM, "plan", "--json", *words])
