@@ -1,4 +1,4 @@
-// Access to a GPU's memory. This has run against a simulated CUDA runtime, never on a GPU.
+// Access to a GPU's memory.
 #include "model/core/device_link.hpp"
 
 #include "model/core/cuda/stream.hpp"

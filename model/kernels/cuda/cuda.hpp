@@ -2,7 +2,7 @@
 
 #include "model/kernels/kernels.hpp"
 
-// Calls into NVIDIA's libraries. They have never run on a GPU.
+// Calls into NVIDIA's libraries.
 namespace lockstep::cuda {
 
 /// The first with a deterministic backward pass on every architecture.

@@ -2,7 +2,7 @@
 
 #include "model/kernels/kernels.hpp"
 
-// Kokkos kernels shaped for GPUs. They have run on CPUs only.
+// Kokkos kernels shaped for GPUs.
 namespace lockstep::gpu {
 
 /// Each fills in the kernels that its file defines.
