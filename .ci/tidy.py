@@ -83,7 +83,7 @@ def main(passed: Path) -> int:
     passed.mkdir(parents=True, exist_ok=True)
     units = units_of(ROOT / "build-lint", "")
     if (ROOT / "build-cuda").is_dir():
-        units += units_of(ROOT / "build-cuda", r"cuda/cudnn\.cpp|/cudnn_graph_tests\.dir/")
+        units += units_of(ROOT / "build-cuda", r"cuda/cudnn\.cpp|/cudnn_graph_tests\.dir/|/hopper/")
     version = subprocess.check_output(["clang-tidy", "--version"], text=True)
     settings = version.split("Host CPU")[0] + hash_of(ROOT / ".clang-tidy")
 

@@ -41,7 +41,7 @@ OPAL_PREFIX=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 export OPAL_PREFIX OPAL_PKGDATADIR=$OPAL_PREFIX/share/openmpi OPAL_SYSCONFDIR=$OPAL_PREFIX/etc
 export PATH=$OPAL_PREFIX/bin:$PATH OMPI_MCA_plm=isolated PMIX_MCA_gds=hash
 export OMPI_MCA_mca_base_component_path=$OPAL_PREFIX/ompi
-export PMIX_MCA_mca_base_component_path=$OPAL_PREFIX/pmix
+export PMIX_MCA_mca_base_component_path=$OPAL_PREFIX/pmix PMIX_PKGLIBDIR=$OPAL_PREFIX/pmix
 export OMPI_MCA_btl_vader_single_copy_mechanism=none
 END
 

@@ -150,7 +150,7 @@ else
 fi
 turn 2 60
 for tool in memcheck racecheck; do
-  sanitize $tool 'GpuFlash.TakesRows*:*Twins*/fp32_*:*EachBackEnd*/tuned'
+  sanitize $tool 'GpuFlash.TakesRows*:GpuHopper.Gives*:*Twins*/fp32_*:*EachBackEnd*/tuned'
 done
 
 if ((${#names[@]} == 0)); then

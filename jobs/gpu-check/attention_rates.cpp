@@ -1,5 +1,5 @@
 // Times both passes of attention as the rule would run them, and with flash attention alone. The
-// two together show whether the rule gives cuDNN the right rows.
+// two together show whether the rule gives cuDNN and Hopper's kernels the right rows.
 #include <fmt/core.h>
 
 #include <algorithm>

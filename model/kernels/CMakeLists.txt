@@ -38,6 +38,10 @@ if(LOCKSTEP_DEVICE STREQUAL "cuda")
             CUDA::cublasLt fmt::fmt)
   target_link_libraries(lockstep_kernels PRIVATE lockstep_cuda_kernels)
   target_link_libraries(lockstep_gpu_kernels PRIVATE lockstep_cuda_kernels)
+  if(LOCKSTEP_CUDA_ARCHITECTURE EQUAL 90)
+    add_subdirectory(hopper)
+    target_link_libraries(lockstep_gpu_kernels PRIVATE lockstep_hopper_kernels)
+  endif()
   # The front end is slow to optimise, and does little once a graph is built.
   set_source_files_properties(cuda/cudnn.cpp PROPERTIES COMPILE_OPTIONS -O0)
   # Host and device must round AdamW alike.

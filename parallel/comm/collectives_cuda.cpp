@@ -1,4 +1,4 @@
-// Collectives through NCCL. This has run against a simulated NCCL, never on a GPU.
+// Collectives through NCCL. This has run between two ranks on one GPU, never between GPUs.
 #include <fmt/core.h>
 #include <nccl.h>
 

@@ -262,10 +262,60 @@ TEST_F(GpuFlash, GivesARowTheSameBitsWhateverLiesBeforeIt) {
 TEST_F(GpuFlash, RepeatsItsBitsAndAgreesWithItsTwinOnTheShapesOfRealModels) {
   if (is_simulated()) GTEST_SKIP() << "it would take minutes";
   for (const Case& each :
-       {Case{{14, 2, 64}, {1000, 77, 2048, 300}}, Case{{28, 4, 128}, {700, 1500}},
+       {Case{.shape = {14, 2, 64}, .lengths = {1000, 77, 2048, 300}, .dtype = DType::fp16},
+        Case{.shape = {28, 4, 128}, .lengths = {700, 1500}, .dtype = DType::fp16},
         Case{{12, 12, 64}, {512, 50, 511}, {.is_causal = false}, true},
         Case{{8, 4, 256}, {3000}, {.window = 1024}}}) {
     EXPECT_TRUE(each.run(tuned_kernels()) == each.run(tuned_kernels()));
+    each.expect_agreement();
+  }
+}
+
+class GpuHopper : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (is_simulated() || built_architecture() != 90) GTEST_SKIP() << "it needs a real sm_90";
+  }
+};
+
+TEST_F(GpuHopper, MeetsExactlyThePairsOfEachMaskAtEveryKindOfEdge) {
+  using Lengths = std::vector<Index>;
+  for (const Index size : {64, 128}) {
+    for (const AttentionMask& mask :
+         {AttentionMask{}, {.is_causal = false}, {.window = 17}, {.window = 200}}) {
+      for (const Lengths& lengths :
+           {Lengths{1, 15, 16, 17, 64, 65, 128, 129, 700}, {5}, {300, 300, 300}}) {
+        SCOPED_TRACE(testing::Message() << size << " " << mask.is_causal << " " << mask.window
+                                        << " " << lengths.size());
+        Case{.shape = {6, 2, size}, .lengths = lengths, .mask = mask, .is_sparse = true}
+            .expect_agreement();
+      }
+    }
+  }
+}
+
+TEST_F(GpuHopper, GivesARowTheSameBitsWhateverLiesBesideIt) {
+  // Sparse operands repeat every 64 tokens.
+  const auto row_at = [](Index start, const std::vector<Index>& lengths) {
+    auto results =
+        Case{.shape = {2, 1, 64}, .lengths = lengths, .is_sparse = true}.run(tuned_kernels());
+    for (Values& values : results) {
+      const Index width = std::ssize(values) / starts_of(lengths).back();
+      values = Values(values.begin() + start * width, values.begin() + (start + 140) * width);
+    }
+    return results;
+  };
+  EXPECT_EQ(row_at(0, {140}), row_at(64, {3, 61, 140, 90}));
+}
+
+// With more tasks than blocks, the rings of buffers go round many times.
+TEST_F(GpuHopper, RepeatsItsBitsAndAgreesWithItsTwinOnTheShapesOfRealModels) {
+  for (const Case& each :
+       {Case{{14, 2, 64}, {1000, 77, 2048, 300}}, Case{{28, 4, 128}, {700, 1500}},
+        Case{{32, 32, 128}, std::vector<Index>(12, 150)},
+        Case{{32, 32, 64}, {900, 40, 600}, {.window = 300}}}) {
+    const auto first = each.run(tuned_kernels());
+    for (int repeat = 0; repeat < 3; ++repeat) EXPECT_TRUE(each.run(tuned_kernels()) == first);
     each.expect_agreement();
   }
 }
@@ -281,7 +331,8 @@ class Cudnn : public testing::Test {
 TEST_F(Cudnn, RepeatsItsBitsAndAgreesWithItsTwinOnFullMicroBatches) {
   const Case full{.shape = is_simulated() ? AttentionShape{4, 2, 16} : AttentionShape{14, 2, 64},
                   .lengths = std::vector<Index>(3, is_simulated() ? 128 : 1024),
-                  .is_full = true};
+                  .is_full = true,
+                  .dtype = DType::fp16};  // In bf16, Hopper's kernels would take it.
   const auto found = full.run(tuned_kernels());
   EXPECT_TRUE(full.run(tuned_kernels()) == found);
   full.expect_agreement();
@@ -291,7 +342,7 @@ TEST_F(Cudnn, RepeatsItsBitsAndAgreesWithItsTwinOnFullMicroBatches) {
 }
 
 TEST_F(Cudnn, TakesALongRowFromAmongShortOnes) {
-  const Case mixed{is_simulated() ? AttentionShape{2, 1, 8} : AttentionShape{12, 2, 128},
+  const Case mixed{is_simulated() ? AttentionShape{2, 1, 8} : AttentionShape{12, 2, 96},
                    {5, 30, 2055, 7}};
   mixed.expect_agreement();
   if (!is_simulated()) {

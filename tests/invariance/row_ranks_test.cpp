@@ -109,7 +109,7 @@ TEST(RowRanks, KeepTheBitsOfPackedRowsForEveryCount) {
     const std::vector<std::uint64_t> plain = plain_bits(inputs);
     for (std::uint64_t turn = 0; turn < 3; ++turn) {
       for (int ranks = 1; ranks <= world().size(); ++ranks)
-        expect_bits(ranks, inputs, varied(3 * ranks + turn, ranks, ranks), plain);
+        expect_bits(ranks, inputs, varied(3ULL * ranks + turn, ranks, ranks), plain);
     }
   }
 }

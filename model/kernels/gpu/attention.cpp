@@ -1,4 +1,5 @@
 // Gives each part of a micro-batch to its attention kernel, and pads a row for the library.
+#include "model/kernels/hopper/attention.hpp"
 #include "model/core/gpus.hpp"
 #include "model/kernels/gpu/attention_calls.hpp"
 #include "model/kernels/gpu/pack.hpp"
@@ -156,6 +157,11 @@ bool attends_on_tensor_cores(DType dtype) {
 void attention(const ExecSpace& space, const Attention& attention) {
   const Attention& a = attention;
   if (needs_tiles(a)) return tiled_attention(space, a);
+#ifdef LOCKSTEP_HOPPER_KERNELS
+  if (hopper::takes(a) && has_packs(8, {a.queries, a.keys, a.values, a.output})) {
+    return hopper::attention(space, a);
+  }
+#endif
   for (const AttentionCall& call : attention_calls(a, {}, library_architecture())) {
     call.problem ? LibraryCall(space, a, {}, call).run() : flash_attention(space, a, call.range);
   }
@@ -166,6 +172,12 @@ void attention_backward(const ExecSpace& space, const Attention& attention,
   const Attention& a = attention;
   const AttentionGradients& d = gradients;
   if (needs_tiles(a)) return tiled_attention_backward(space, a, d);
+#ifdef LOCKSTEP_HOPPER_KERNELS
+  if (hopper::takes(a) && has_packs(8, {a.queries, a.keys, a.values, a.output, d.queries, d.keys,
+                                        d.values, d.output})) {
+    return hopper::attention_backward(space, a, d);
+  }
+#endif
   const DenseHeads heads{d.queries, d.keys, d.values, d.output};
   for (const AttentionCall& call : attention_calls(a, heads, library_architecture())) {
     call.problem ? LibraryCall(space, a, heads, call).run()
