@@ -17,7 +17,7 @@ mapfile -t programs < <(find build-cuda/jobs/gpu-check -maxdepth 1 -type f -exec
 programs+=(build-cuda/{bin/lockstep,tests/gpu/gpu_tests})
 mkdir -p "$mpi"/{bin,lib,ompi,pmix,share,etc}
 cp -r --parents "${programs[@]}" build-cuda/kernels.txt docs/gpu-check.md jobs/gpu-check{,.sh} \
-  modules/local-mpi.sh tests/fixtures "$bundle"
+  jobs/benchmark/{gemma3,deltanet,mixture} modules/local-mpi.sh tests/fixtures "$bundle"
 
 # Only what joins the ranks of one host.
 cp -L /usr/bin/orterun "$mpi/bin/mpirun"

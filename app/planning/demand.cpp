@@ -111,7 +111,7 @@ Demand Demand::of(const Recipe& recipe, const Model& model, bool trains, const L
   const double step_tokens = mean_pass_of(recipe, model, rows, data).tokens;
   Workload work{model, recipe.precision, largest,
                 trains ? std::optional(recipe.optimization()) : std::nullopt,
-                layout.has_gpu ? BackEnd::gpu : BackEnd::cpu};
+                layout.has_gpu ? gpu_back_end() : BackEnd::cpu};
   work.ranked_tokens = counts.ranked_tokens;
   work.most_micro_batches = counts.most;
   work.chunk_tokens = recipe.chunk_tokens;
@@ -127,9 +127,10 @@ Demand Demand::of(const Recipe& recipe, const Model& model, bool trains, const L
 }
 
 Demand Demand::without_rows(const Recipe& recipe, const Model& model, const Layout& layout) {
-  return {{model, recipe.precision, {}, std::nullopt, layout.has_gpu ? BackEnd::gpu : BackEnd::cpu},
-          1,
-          0};
+  return {
+      {model, recipe.precision, {}, std::nullopt, layout.has_gpu ? gpu_back_end() : BackEnd::cpu},
+      1,
+      0};
 }
 
 void Demand::add_post_training(const Recipe& recipe, const std::vector<FrozenInput>& frozen,

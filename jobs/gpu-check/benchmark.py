@@ -200,6 +200,9 @@ class Benchmark:
         timer = [str(self.tools / "integer_sums"), config, str(tokens), str(tokens // 8)]
         for line in lines_of(timer, 2):
             size = line["micro_batch_tokens"]
+            if line.get("is_in_products"):
+                print(f"figure: integer sums at {size} tokens a micro-batch: the products add them")
+                continue
             share = line["seconds"] * self.resident() / size
             name = f"integer sums at {size} tokens a micro-batch, as a share of the 0.5B step"
             show(name, share, "under 0.05", share < 0.05)

@@ -104,6 +104,11 @@ void time_sums(const ExecSpace& space, const Model& model, Index tokens) {
                       DType::bf16,
                       {ceil_div(tokens, row_tokens), tokens, std::min(tokens, row_tokens)},
                       adamw_optimization({})};
+  if (work.arithmetic().fuses_weight_term(tokens)) {
+    fmt::print("{{\"micro_batch_tokens\": {}, \"is_in_products\": true}}\n", tokens);
+    std::fflush(stdout);
+    return;
+  }
   Resources resources{.has_gpu = !Device::shares_host_memory()};
   if (const std::optional<Index> free = free_device_memory()) {
     resources.budgets[Tier::device] = *free - reserve_bytes;

@@ -19,7 +19,7 @@ endif()
 lockstep_library(lockstep_kernels KOKKOS
   SOURCES portable/portable.cpp portable/linear.cpp portable/rowwise.cpp portable/attention.cpp
           portable/elementwise.cpp portable/optimizer.cpp portable/inspection.cpp
-          portable/recurrence.cpp portable/routing.cpp
+          portable/fused_products.cpp portable/recurrence.cpp portable/routing.cpp
   PUBLIC lockstep_core lockstep_host_kernels)
 
 # A CPU build compiles these only for its tests.
@@ -41,6 +41,7 @@ if(LOCKSTEP_DEVICE STREQUAL "cuda")
   if(LOCKSTEP_CUDA_ARCHITECTURE EQUAL 90)
     add_subdirectory(hopper)
     target_link_libraries(lockstep_gpu_kernels PRIVATE lockstep_hopper_kernels)
+    target_link_libraries(lockstep_cuda_kernels PRIVATE lockstep_hopper_kernels)
   endif()
   # The front end is slow to optimise, and does little once a graph is built.
   set_source_files_properties(cuda/cudnn.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -12,6 +12,7 @@ constexpr KernelNeeds cpu_needs{
     .logit_alignment = 1,
     .joins_products = false,
     .stages_weight_terms = false,
+    .fuses_products = false,
     .narrows_products = false,
     .saves_norms = false,
     .keeps_rows_apart = true,
@@ -30,7 +31,7 @@ constexpr KernelNeeds cpu_needs{
 
 constexpr KernelNeeds gpu_needs{
     // It takes more rows to hide a pass over the weights.
-    .tile_targets = 2048,
+    .tile_targets = 4096,
     // Turning each tile's gradient into integers would cost as much as computing it.
     .sums_tiles = true,
     // Tensor cores need rows that start on 16 bytes.
@@ -38,6 +39,7 @@ constexpr KernelNeeds gpu_needs{
     .joins_products = true,
     // cuBLAS cannot write integers.
     .stages_weight_terms = true,
+    .fuses_products = false,
     // A GPU waits for its memory between products, so these two spare it bytes.
     .narrows_products = true,
     .saves_norms = true,
@@ -56,10 +58,17 @@ constexpr KernelNeeds gpu_needs{
         },
     .compiled_row_lengths = gpu::compiled_row_lengths};
 
+constexpr KernelNeeds hopper_needs = [] {
+  KernelNeeds needs = gpu_needs;
+  needs.fuses_products = true;
+  return needs;
+}();
+
 }  // namespace
 
 const KernelNeeds& needs_of(BackEnd back_end) {
-  return back_end == BackEnd::gpu ? gpu_needs : cpu_needs;
+  if (back_end == BackEnd::cpu) return cpu_needs;
+  return back_end == BackEnd::hopper ? hopper_needs : gpu_needs;
 }
 
 }  // namespace lockstep

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <algorithm>
+#include <initializer_list>
 #include <vector>
 
 #include "model/core/batch.hpp"
 #include "model/core/carver.hpp"
 #include "model/core/device.hpp"
+#include "model/core/gpus.hpp"
 #include "model/kernels/attention_mask.hpp"
 
 namespace lockstep {
@@ -33,6 +36,8 @@ struct KernelNeeds {
   bool joins_products;
   /// A weight's gradient passes through fp32 memory and `add_terms`, not `add_weight_gradient`.
   bool stages_weight_terms;
+  /// In bf16, a product does the work that follows it before it writes its result.
+  bool fuses_products;
   /// Logits, and the gradient of a sublayer's input, have the type of the pass and not fp32.
   bool narrows_products;
   /// A norm before a sublayer saves its output, so that the backward pass need not repeat it.
@@ -56,14 +61,23 @@ struct KernelNeeds {
   std::vector<Index> (*compiled_row_lengths)(Index longest_row);
 };
 
-enum class BackEnd { cpu, gpu };
+/// The kernels of a GPU with sm_90 need no memory that those of the others do not.
+enum class BackEnd { cpu, gpu, hopper };
 
+inline BackEnd gpu_back_end() {
+  return built_architecture() == 90 ? BackEnd::hopper : BackEnd::gpu;
+}
 inline BackEnd native_back_end() {
-  return Device::shares_host_memory() ? BackEnd::cpu : BackEnd::gpu;
+  return Device::shares_host_memory() ? BackEnd::cpu : gpu_back_end();
 }
 
 /// Every build knows those of every back end, so that it can plan for any.
 const KernelNeeds& needs_of(BackEnd back_end);
+
+inline bool is_in_whole_pieces(const Matrix& matrix) {
+  return matrix.columns % 8 == 0 && matrix.stride % 8 == 0 &&
+         reinterpret_cast<std::uintptr_t>(matrix.data) % 16 == 0;
+}
 
 /// All that a model's parts may know of how they are computed.
 struct Arithmetic {
@@ -77,6 +91,16 @@ struct Arithmetic {
 
   /// See `KernelNeeds::narrows_products`.
   DType product_type() const { return needs.narrows_products ? dtype : DType::fp32; }
+
+  /// Whether these may be arguments of a fused product. Their rows must be whole, aligned pieces of
+  /// 16 bytes, which follows from their shapes in every layout.
+  bool can_fuse(std::initializer_list<Matrix> matrices) const {
+    return needs.fuses_products && dtype == DType::bf16 &&
+           std::all_of(matrices.begin(), matrices.end(), is_in_whole_pieces);
+  }
+  /// Whether a weight's gradient from so many tokens skips fp32 memory on a GPU. With fewer,
+  /// sharing a pass over the sums saves more.
+  bool fuses_weight_term(Index tokens) const { return can_fuse({}) && tokens >= 3072; }
 };
 
 }  // namespace lockstep

@@ -14,6 +14,7 @@
 #include "model/kernels/attention.hpp"
 #include "model/kernels/divergence.hpp"
 #include "model/kernels/dropout.hpp"
+#include "model/kernels/products.hpp"
 #include "model/kernels/recurrence.hpp"
 #include "model/kernels/routing.hpp"
 #include "model/kernels/updates.hpp"
@@ -21,21 +22,6 @@
 namespace lockstep {
 
 class DeviceLink;
-
-/// A factor of a matrix product.
-struct Operand {
-  Matrix matrix;
-  bool transposed = false;
-  /// Of a left factor whose rows are other sequences' tokens: each row of the product must have the
-  /// bits that it would have alone. See `KernelNeeds::keeps_rows_apart`.
-  bool has_lone_rows = false;
-
-  LOCKSTEP_INLINE Index rows() const { return transposed ? matrix.columns : matrix.rows; }
-  LOCKSTEP_INLINE Index columns() const { return transposed ? matrix.rows : matrix.columns; }
-};
-
-inline Operand plain(const Matrix& matrix) { return {matrix, false}; }
-inline Operand transposed(const Matrix& matrix) { return {matrix, true}; }
 
 /// addend + factor * dropout(source + bias), element by element. The bias is one row.
 struct Blend {
@@ -152,6 +138,16 @@ struct Kernels {
   void (*add_terms)(const ExecSpace&, const Terms&);
   /// Adds the sum of the rows as one term. `scratch` has `KernelNeeds::row_sum_scratch_floats`.
   void (*add_row_sum)(const ExecSpace&, Matrix rows, float* scratch, Accumulator bias);
+
+  // Only a back end that `fuses_products` is given these four; see `Arithmetic::can_fuse`.
+  /// As `matmul`.
+  void (*matmul_sum)(const ExecSpace&, const Products&, Matrix addend, Matrix out);
+  /// The products are the halves, and `right` is transposed. `activated` may be empty.
+  void (*matmul_gated)(const ExecSpace&, const Products&, const GatedRows&);
+  /// The products are the gradient of `activated`, which is written again.
+  void (*matmul_gated_backward)(const ExecSpace&, const Products&, const GatedRows&,
+                                Matrix halves_gradient);
+  void (*matmul_cross_entropy)(const ExecSpace&, const ProjectedTargets&);
 
   void (*fill)(const ExecSpace&, float value, Matrix out);
   /// `out` may be the source or the addend.

@@ -14,11 +14,8 @@ class CrossEntropyObjective : public Objective {
   Index divisor(const MicroBatch& batch) const override { return batch.targets(); }
 
   void apply(const HeadPass& at, std::optional<float> weight) const override {
-    const auto loss = [&](Index first, const Matrix& logits, const Matrix& d_logits) {
-      at.compute.kernels.cross_entropy(at.compute.space, logits, at.staged.target_tokens + first,
-                                       weight.value_or(0), at.losses + first, d_logits);
-    };
-    at.apply_loss(loss, weight.has_value());
+    at.apply_loss(Head::CrossEntropy{at.staged.target_tokens, weight.value_or(0), at.losses},
+                  weight.has_value());
   }
 
   double chance_loss() const override { return std::log(static_cast<double>(classes_)); }

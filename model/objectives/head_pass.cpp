@@ -16,13 +16,20 @@ void share_bits(const HeadPass& at, std::span<Value> values) {
                          [](std::int64_t sum) { return bits_as<Value>(static_cast<Bits>(sum)); });
 }
 
+Head::Loss from_target(Index start, const Head::Loss& loss) {
+  if (const auto* of = std::get_if<Head::CrossEntropy>(&loss)) {
+    return Head::CrossEntropy{of->targets + start, of->scale, of->losses + start};
+  }
+  return [start, &loss](Index first, const Matrix& logits, const Matrix& d_logits) {
+    std::get<Head::OfLogits>(loss)(start + first, logits, d_logits);
+  };
+}
+
 }  // namespace
 
 void HeadPass::apply_loss(const Head::Loss& loss, bool back_propagates) const {
   for (const Chunk& chunk : chunks) {
-    const auto of_chunk = [&](Index first, const Matrix& logits, const Matrix& d_logits) {
-      loss(chunk.pass.batch.first_target + first, logits, d_logits);
-    };
+    const Head::Loss of_chunk = from_target(chunk.pass.batch.first_target, loss);
     const auto apply = [&] {
       head.apply_loss(chunk.pass, chunk.input, of_chunk,
                       back_propagates ? chunk.gradient : Matrix{});

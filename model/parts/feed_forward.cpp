@@ -1,6 +1,16 @@
 #include "model/parts/feed_forward.hpp"
 
+#include "model/parts/fused_layers.hpp"
+
 namespace lockstep {
+namespace {
+
+/// The matrix that `carve_up` has split, where the kernels join products.
+Matrix side_by_side(const std::vector<Matrix>& parts) {
+  return parts.front().column_range(0, parts.front().stride);
+}
+
+}  // namespace
 
 /// Only the results of `up` are saved: the activation is cheaper to repeat than to keep.
 struct FeedForward::Scratch {
@@ -26,6 +36,16 @@ std::vector<Matrix> FeedForward::carve_up(Carver& memory, Arithmetic arithmetic,
   return outputs;
 }
 
+std::optional<GatedRows> FeedForward::gated_rows(const Pass& pass, const std::vector<Matrix>& up,
+                                                 const Matrix& activated) const {
+  const std::optional<Activation>& function = nonlinearity_.activation;
+  const bool is_gelu =
+      function && nonlinearity_.is_gated && function->kind == Activation::gelu_tanh;
+  if ((function && !is_gelu) || !pass.can_fuse({up.front().column_range(0, down_.inputs)}))
+    return std::nullopt;
+  return GatedRows{is_gelu, side_by_side(up), activated};
+}
+
 MemoryNeed FeedForward::memory_need(BatchSize size, Arithmetic arithmetic) const {
   Carver saved;
   Carver scratch;
@@ -38,17 +58,31 @@ MemoryNeed FeedForward::memory_need(BatchSize size, Arithmetic arithmetic) const
 void FeedForward::forward(Pass pass, const Matrix& x, const Matrix& addend, const Matrix& y) const {
   const std::vector<Matrix> up = carve_up(pass.saved, pass.arithmetic(), x.rows);
   const Scratch scratch(pass.scratch, *this, pass.arithmetic(), x.rows);
-  up_.forward(pass, x, up);
+  const std::optional<GatedRows> gated =
+      gated_rows(pass, up, y.empty() ? Matrix{} : scratch.activated);
+  const std::optional<FusedLayers> fused = gated && up_.layers.front().bias < 0
+                                               ? FusedLayers::of(pass, up_.layers, x, gated->halves)
+                                               : std::nullopt;
+  fused ? pass.kernels.matmul_gated(pass.space, fused->of_outputs(x), gated.value())
+        : up_.forward(pass, x, up);
   if (y.empty()) return;
-  nonlinearity_.forward(pass, up, scratch.activated);
+  if (!fused) nonlinearity_.forward(pass, up, scratch.activated);
   down_.forward(pass, scratch.activated, y, addend);
 }
 
 void FeedForward::backward(Pass pass, const Matrix& x, const Matrix& dy, const Matrix& dx) const {
   const std::vector<Matrix> up = carve_up(pass.saved, pass.arithmetic(), x.rows);
   const Scratch scratch(pass.scratch, *this, pass.arithmetic(), x.rows);
-  down_.input_gradient(pass, dy, scratch.d_activated);
-  nonlinearity_.backward(pass, up, scratch.activated, scratch.d_activated, scratch.d_up);
+  const std::optional<GatedRows> gated = gated_rows(pass, up, scratch.activated);
+  const std::optional<FusedLayers> fused =
+      gated ? FusedLayers::of(pass, {&down_, 1}, scratch.activated, dy) : std::nullopt;
+  if (gated && fused) {
+    pass.kernels.matmul_gated_backward(pass.space, fused->of_input_gradient(dy), *gated,
+                                       side_by_side(scratch.d_up));
+  } else {
+    down_.input_gradient(pass, dy, scratch.d_activated);
+    nonlinearity_.backward(pass, up, scratch.activated, scratch.d_activated, scratch.d_up);
+  }
   down_.add_weight_gradients(pass, scratch.activated, dy);
   up_.backward(pass, x, scratch.d_up, dx);
 }

@@ -21,6 +21,9 @@ class FeedForward : public Sublayer {
   struct Scratch;
 
   std::vector<Matrix> carve_up(Carver& memory, Arithmetic arithmetic, Index tokens) const;
+  /// Empty unless a product can apply the nonlinearity.
+  std::optional<GatedRows> gated_rows(const Pass& pass, const std::vector<Matrix>& up,
+                                      const Matrix& activated) const;
 
   Projections up_;
   Nonlinearity nonlinearity_;

@@ -1,6 +1,7 @@
 #include "model/parts/linear.hpp"
 
 #include "model/parts/bias.hpp"
+#include "model/parts/fused_layers.hpp"
 #include "model/parts/weight_term.hpp"
 
 namespace lockstep {
@@ -15,12 +16,8 @@ Operand token_rows(const Pass& pass, const Matrix& x) { return {x, false, pass.h
 /// Adds transpose(left) right as one term.
 void add_product(const Pass& pass, Carver memory, const Matrix& left, const Matrix& right,
                  TensorId tensor) {
-  if (!pass.needs.stages_weight_terms) {
-    return pass.kernels.add_weight_gradient(pass.space, left, right, pass.gradient(tensor));
-  }
-  const WeightTerm term(pass, memory, left.columns, right.columns);
-  pass.kernels.matmul(pass.space, transposed(left), plain(right), {}, term.matrix());
-  term.add_to(tensor);
+  add_weight_product(pass, memory, left, right,
+                     {{left.columns * right.columns, pass.gradient(tensor)}});
 }
 
 /// An adapter at work. Its inner activations are so cheap that each use computes them anew.
@@ -93,70 +90,72 @@ Matrix for_each_row_of(const Matrix& y, const Matrix& biases) {
   return {biases.data, y.dtype, y.rows, y.columns, 0};
 }
 
-// Each of these three completes the work of the weight's own matrix product.
-
-void complete_output(const Pass& pass, const Linear& layer, const Matrix& x, const Matrix& y) {
-  if (layer.bias >= 0) pass.kernels.blend(pass.space, {y, pass.weight(layer.bias)}, y);
-  if (layer.adapter) Adaptation(pass, layer, x.rows).add_output(x, y);
+void add_bias_gradient(const Pass& pass, const Linear& layer, const Matrix& dy) {
+  if (layer.bias >= 0 && !layer.is_frozen) add_bias_gradient(pass, dy, layer.bias);
 }
 
-void complete_input_gradient(const Pass& pass, const Linear& layer, const Matrix& dy,
-                             const Matrix& dx) {
-  if (layer.adapter) Adaptation(pass, layer, dy.rows).add_input_gradient(dy, dx);
-}
-
-void complete_weight_gradients(const Pass& pass, const Linear& layer, const Matrix& x,
-                               const Matrix& dy) {
-  if (layer.bias >= 0 && !layer.is_frozen) {
-    add_bias_gradient(pass, dy, layer.bias);
-  }
-  if (layer.adapter) Adaptation(pass, layer, x.rows).add_weight_gradients(x, dy);
+/// Without adapters, a plain product does as well.
+std::optional<FusedLayers> fused_with_adapters(const Pass& pass, std::span<const Linear> layers,
+                                               const Matrix& input, const Matrix& outputs,
+                                               const Matrix& addend = {}) {
+  const auto is_adapted = [](const Linear& layer) { return layer.adapter.has_value(); };
+  if (std::ranges::none_of(layers, is_adapted) || !pass.can_fuse({addend})) return std::nullopt;
+  return FusedLayers::of(pass, layers, input, outputs);
 }
 
 struct Joined {
   Matrix weights, outputs;
 };
 
-/// Layers as one, if their weights follow each other and their outputs lie side by side. A group is
-/// laid out alike in every layout, so this follows from the shapes.
+/// Layers as one, if their weights follow each other and their outputs lie side by side.
 std::optional<Joined> joined(const Pass& pass, const std::vector<Linear>& layers,
                              const std::vector<Matrix>& outputs) {
   if (!pass.needs.joins_products || layers.size() == 1) return std::nullopt;
-  Joined all{pass.weight(layers.front().weight).row_range(0, 0),
-             outputs.front().column_range(0, 0)};
-  for (std::size_t i = 0; i < layers.size(); ++i) {
-    if (pass.weight(layers[i].weight).data != all.weights.address(all.weights.rows, 0) ||
-        outputs[i].data != all.outputs.address(0, all.outputs.columns)) {
-      return std::nullopt;
-    }
-    all.weights.rows += layers[i].outputs;
-    all.outputs.columns += layers[i].outputs;
+  const std::optional<Matrix> weights = joined_weights(pass, layers);
+  Matrix all = outputs.front().column_range(0, 0);
+  for (const Matrix& own : outputs) {
+    if (own.data != all.address(0, all.columns)) return std::nullopt;
+    all.columns += own.columns;
   }
   // Matrices of one row may follow each other without being parts of one.
-  if (all.outputs.columns > all.outputs.stride) return std::nullopt;
-  return all;
+  if (!weights || all.columns > all.stride) return std::nullopt;
+  return Joined{*weights, all};
 }
 
 }  // namespace
 
+std::optional<Matrix> joined_weights(const Pass& pass, std::span<const Linear> layers) {
+  Matrix all = pass.weight(layers.front().weight).row_range(0, 0);
+  for (const Linear& layer : layers) {
+    if (pass.weight(layer.weight).data != all.address(all.rows, 0)) return std::nullopt;
+    all.rows += layer.outputs;
+  }
+  return all;
+}
+
 void Linear::forward(const Pass& pass, const Matrix& x, const Matrix& y,
                      const Matrix& addend) const {
-  const Operand weights{pass.weight(weight), !stores_inputs_first};
-  if (bias >= 0 && addend.empty() && y.dtype == pass.dtype) {
-    pass.kernels.matmul(pass.space, token_rows(pass, x), weights,
-                        for_each_row_of(y, pass.weight(bias)), y);
-    if (adapter) Adaptation(pass, *this, x.rows).add_output(x, y);
-    return;
+  const bool adds_bias = bias >= 0 && addend.empty() && y.dtype == pass.dtype;
+  const Matrix base = adds_bias ? for_each_row_of(y, pass.weight(bias)) : addend;
+  const std::optional<FusedLayers> fused = fused_with_adapters(pass, {this, 1}, x, y, base);
+  if (fused) {
+    pass.kernels.matmul_sum(pass.space, fused->of_outputs(x), base, y);
+  } else {
+    pass.kernels.matmul(pass.space, token_rows(pass, x),
+                        {pass.weight(weight), !stores_inputs_first}, base, y);
   }
-  pass.kernels.matmul(pass.space, token_rows(pass, x), weights, addend, y);
-  complete_output(pass, *this, x, y);
+  if (bias >= 0 && !adds_bias) pass.kernels.blend(pass.space, {y, pass.weight(bias)}, y);
+  if (adapter && !fused) Adaptation(pass, *this, x.rows).add_output(x, y);
 }
 
 void Linear::input_gradient(const Pass& pass, const Matrix& dy, const Matrix& dx,
                             const Matrix& addend) const {
+  if (const auto fused = fused_with_adapters(pass, {this, 1}, dx, dy, addend)) {
+    return pass.kernels.matmul_sum(pass.space, fused->of_input_gradient(dy), addend, dx);
+  }
   pass.kernels.matmul(pass.space, plain(dy), {pass.weight(weight), stores_inputs_first}, addend,
                       dx);
-  complete_input_gradient(pass, *this, dy, dx);
+  if (adapter) Adaptation(pass, *this, dy.rows).add_input_gradient(dy, dx);
 }
 
 void Linear::add_weight_gradients(const Pass& pass, const Matrix& x, const Matrix& dy) const {
@@ -164,7 +163,8 @@ void Linear::add_weight_gradients(const Pass& pass, const Matrix& x, const Matri
     add_product(pass, pass.scratch, stores_inputs_first ? x : dy, stores_inputs_first ? dy : x,
                 weight);
   }
-  complete_weight_gradients(pass, *this, x, dy);
+  add_bias_gradient(pass, *this, dy);
+  if (adapter) Adaptation(pass, *this, x.rows).add_weight_gradients(x, dy);
 }
 
 Index Linear::scratch_bytes(Arithmetic arithmetic, Index rows) const {
@@ -175,7 +175,7 @@ Index Linear::scratch_bytes(Arithmetic arithmetic, Index rows) const {
     [[maybe_unused]] const Adaptation::Memory counted(counter, *this, arithmetic.dtype, rows);
     count_weight_term(counter, arithmetic.needs, adapter->rank, std::max(outputs, inputs));
   }
-  return counter.used();
+  return std::max(counter.used(), FusedLayers::scratch_bytes(arithmetic, {this, 1}, rows));
 }
 
 Index Projections::outputs() const {
@@ -200,14 +200,18 @@ void Projections::forward(const Pass& pass, const Matrix& x, const std::vector<M
     for (std::size_t i = 0; i < layers.size(); ++i) layers[i].forward(pass, x, ys[i]);
     return;
   }
+  Pass rest = pass;
   Matrix addend;
   if (layers.front().bias >= 0) {
-    const Matrix biases = Carver(pass.scratch).matrix(pass.dtype, 1, outputs());
+    const Matrix biases = rest.scratch.matrix(pass.dtype, 1, outputs());
     const std::vector<Matrix> parts = split(biases);
     for (std::size_t i = 0; i < layers.size(); ++i) {
       pass.kernels.convert(pass.space, pass.weight(layers[i].bias), parts[i]);
     }
     addend = for_each_row_of(all->outputs, biases);
+  }
+  if (const auto fused = fused_with_adapters(rest, layers, x, all->outputs)) {
+    return pass.kernels.matmul_sum(pass.space, fused->of_outputs(x), addend, all->outputs);
   }
   pass.kernels.matmul(pass.space, token_rows(pass, x), transposed(all->weights), addend,
                       all->outputs);
@@ -227,20 +231,24 @@ void Projections::backward(const Pass& pass, const Matrix& x, const std::vector<
     return;
   }
   if (!layers.front().is_frozen) {
-    Carver memory = pass.scratch;
-    const WeightTerm term(pass, memory, outputs(), x.columns);
-    pass.kernels.matmul(pass.space, transposed(all->outputs), plain(x), {}, term.matrix());
     std::vector<Terms::Tensor> tensors;
     tensors.reserve(layers.size());
     for (const Linear& layer : layers) {
       tensors.push_back({layer.outputs * layer.inputs, pass.gradient(layer.weight)});
     }
-    term.add_to(std::move(tensors));
+    add_weight_product(pass, pass.scratch, all->outputs, x, std::move(tensors));
+  }
+  for (std::size_t i = 0; i < layers.size(); ++i) add_bias_gradient(pass, layers[i], dys[i]);
+  if (const auto fused = fused_with_adapters(pass, layers, dx, all->outputs)) {
+    pass.kernels.matmul_sum(pass.space, fused->of_input_gradient(all->outputs), {}, dx);
+    return fused->add_adapter_gradients(x, all->outputs);
   }
   pass.kernels.matmul(pass.space, plain(all->outputs), plain(all->weights), {}, dx);
   for (std::size_t i = 0; i < layers.size(); ++i) {
-    complete_weight_gradients(pass, layers[i], x, dys[i]);
-    complete_input_gradient(pass, layers[i], dys[i], dx);
+    if (!layers[i].adapter) continue;
+    const Adaptation adaptation(pass, layers[i], x.rows);
+    adaptation.add_weight_gradients(x, dys[i]);
+    adaptation.add_input_gradient(dys[i], dx);
   }
 }
 
@@ -250,7 +258,7 @@ Index Projections::scratch_bytes(Arithmetic arithmetic, Index rows) const {
   Carver biases;
   if (arithmetic.needs.joins_products && first.bias >= 0)
     biases.matrix(arithmetic.dtype, 1, outputs());
-  most = std::max(most, biases.used());
+  most = std::max(most, biases.used() + FusedLayers::scratch_bytes(arithmetic, layers, rows));
   for (const Linear& layer : layers) most = std::max(most, layer.scratch_bytes(arithmetic, rows));
   return most;
 }

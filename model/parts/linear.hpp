@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 
 #include "model/parts/dropout_site.hpp"
 
@@ -33,6 +34,10 @@ struct Linear {
 
   Index scratch_bytes(Arithmetic arithmetic, Index rows) const;
 };
+
+/// As one matrix, if they follow each other. A group is laid out alike in every layout, so that
+/// follows from the shapes.
+std::optional<Matrix> joined_weights(const Pass& pass, std::span<const Linear> layers);
 
 /// Several layers with one input. All have biases, or none. Where the kernels join products, those
 /// whose outputs lie side by side become one.

@@ -43,4 +43,28 @@ void WeightTerm::add_to(std::vector<Terms::Tensor> tensors) const {
   pass_.kernels.add_terms(pass_.space, terms);
 }
 
+void add_weight_product(const Pass& pass, Carver scratch, const Matrix& left, const Matrix& right,
+                        std::vector<Terms::Tensor> tensors) {
+  // A product for each of several narrow tensors would leave most of a GPU idle.
+  constexpr Index fewest_rows_apart = 512;
+  const auto rows_of = [&](const Terms::Tensor& tensor) { return tensor.elements / right.columns; };
+  const auto can_be_apart = [&](const Terms::Tensor& tensor) {
+    return tensors.size() == 1 ||
+           (rows_of(tensor) >= fewest_rows_apart && rows_of(tensor) % 8 == 0);
+  };
+  const bool is_fused = pass.fuses_weight_term(left.rows) && pass.can_fuse({left, right}) &&
+                        std::ranges::all_of(tensors, can_be_apart);
+  if (pass.needs.stages_weight_terms && !is_fused) {
+    const WeightTerm term(pass, scratch, left.columns, right.columns);
+    pass.kernels.matmul(pass.space, transposed(left), plain(right), {}, term.matrix());
+    return term.add_to(std::move(tensors));
+  }
+  Index first = 0;
+  for (const Terms::Tensor& tensor : tensors) {
+    pass.kernels.add_weight_gradient(pass.space, left.column_range(first, rows_of(tensor)), right,
+                                     tensor.accumulator);
+    first += rows_of(tensor);
+  }
+}
+
 }  // namespace lockstep

@@ -74,4 +74,9 @@ class WeightTerm {
   bool waits_ = false;
 };
 
+/// Adds transpose(left) right as one term of tensors that lie end to end in it. On a GPU, `scratch`
+/// needs room for that in fp32.
+void add_weight_product(const Pass& pass, Carver scratch, const Matrix& left, const Matrix& right,
+                        std::vector<Terms::Tensor> tensors);
+
 }  // namespace lockstep

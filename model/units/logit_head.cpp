@@ -12,6 +12,8 @@ static_assert(KernelNeeds::fewest_tile_targets >= Head::most_logit_rows);
 struct TileMemory {
   Matrix selected, normed, inner, features, uncapped, logits;
   Matrix d_logits, d_features, d_inner, d_normed, d_selected;
+  Matrix factors;  ///< See `ProjectedTargets`.
+  float* of_loss = nullptr;
 
   TileMemory(Carver& memory, const HeadParts& parts, Arithmetic arithmetic, Index targets,
              DType logit_type) {
@@ -29,6 +31,11 @@ struct TileMemory {
     d_logits = logit_type == dtype ? logits : of_classes(dtype);
     d_features = d_normed = memory.matrix(DType::fp32, targets, parts.hidden);
     d_selected = memory.matrix(DType::fp32, targets, parts.hidden);
+    // On every GPU, so that a build without one plans enough.
+    if (arithmetic.needs.narrows_products && logit_type == DType::bf16) {
+      factors = memory.matrix(DType::fp32, targets, 1);
+      of_loss = memory.array<float>(ProjectedTargets::scratch_floats(targets, classes));
+    }
     if (!parts.inner) return;
     inner = memory.matrix(dtype, targets, width);
     features = parts.activation ? memory.matrix(dtype, targets, width) : inner;
@@ -41,7 +48,8 @@ struct TileMemory {
 class TargetTile {
  public:
   TargetTile(const Pass& pass, const HeadParts& parts, Index first, Index count, DType logit_type)
-      : batch_(targets_of(pass.batch, first)),
+      : first_(first),
+        batch_(targets_of(pass.batch, first)),
         pass_{pass,       batch_,       pass.weights, pass.gradients,
               pass.saved, pass.scratch, {},           pass.held_terms},
         parts_(parts),
@@ -53,14 +61,7 @@ class TargetTile {
 
   void forward(const Matrix& input) const {
     const Kernels& kernels = pass_.kernels;
-    kernels.gather_rows(pass_.space, input, batch_.target_positions,
-                        parts_.norm ? memory_.selected : memory_.normed);
-    if (parts_.norm) parts_.norm->forward(pass_, memory_.selected, memory_.normed);
-    parts_.inner_dropout.apply(pass_, 1, memory_.normed);
-    if (parts_.inner) parts_.inner->forward(pass_, memory_.normed, memory_.inner);
-    if (parts_.activation)
-      kernels.activate(pass_.space, *parts_.activation, memory_.inner, memory_.features);
-    drop_and_scale(memory_.features);
+    find_features(input);
     parts_.projection.forward(pass_, memory_.features, memory_.uncapped);
     if (parts_.trained_rows)
       parts_.trained_rows->project(pass_, memory_.features, memory_.uncapped);
@@ -70,10 +71,31 @@ class TargetTile {
     }
   }
 
-  void uncap_gradient() const {
-    if (!parts_.cap) return;
-    pass_.kernels.activate_backward(pass_.space, *parts_.cap, memory_.uncapped, {},
-                                    memory_.d_logits, memory_.d_logits);
+  /// If it is `training`, it leaves `d_logits` and `features` such that their product is the
+  /// projection's gradient.
+  void apply_loss(const Matrix& input, const Head::Loss& loss, bool training) {
+    const Kernels& kernels = pass_.kernels;
+    const Matrix d_logits = training ? memory_.d_logits : Matrix{};
+    const auto* of = std::get_if<Head::CrossEntropy>(&loss);
+    has_factors_ = of != nullptr && can_fuse_loss();
+    if (has_factors_) {
+      find_features(input);
+      kernels.matmul_cross_entropy(
+          pass_.space,
+          {memory_.features, pass_.weight(parts_.projection.weight), of->targets + first_,
+           of->scale, of->losses + first_, d_logits, memory_.factors, memory_.of_loss});
+      if (training && !parts_.projection.is_frozen) apply_factors(memory_.features);
+      return;
+    }
+    forward(input);
+    if (of == nullptr) {
+      std::get<Head::OfLogits>(loss)(first_, memory_.logits, d_logits);
+    } else {
+      kernels.cross_entropy(pass_.space, memory_.logits, of->targets + first_, of->scale,
+                            of->losses + first_, d_logits);
+    }
+    if (training && parts_.cap)
+      kernels.activate_backward(pass_.space, *parts_.cap, memory_.uncapped, {}, d_logits, d_logits);
   }
 
   void add_projection_gradient() const {
@@ -89,6 +111,7 @@ class TargetTile {
     } else {
       parts_.projection.input_gradient(pass_, memory_.d_logits, memory_.d_features);
     }
+    if (has_factors_) apply_factors(memory_.d_features);
     drop_and_scale(memory_.d_features);
     if (parts_.inner) {
       if (parts_.activation) {
@@ -115,18 +138,45 @@ class TargetTile {
     return batch;
   }
 
+  void find_features(const Matrix& input) const {
+    const Kernels& kernels = pass_.kernels;
+    kernels.gather_rows(pass_.space, input, batch_.target_positions,
+                        parts_.norm ? memory_.selected : memory_.normed);
+    if (parts_.norm) parts_.norm->forward(pass_, memory_.selected, memory_.normed);
+    parts_.inner_dropout.apply(pass_, 1, memory_.normed);
+    if (parts_.inner) parts_.inner->forward(pass_, memory_.normed, memory_.inner);
+    if (parts_.activation)
+      kernels.activate(pass_.space, *parts_.activation, memory_.inner, memory_.features);
+    drop_and_scale(memory_.features);
+  }
+
+  bool can_fuse_loss() const {
+    const Linear& layer = parts_.projection;
+    const bool is_one_product = layer.bias < 0 && !layer.adapter && !layer.stores_inputs_first &&
+                                !parts_.trained_rows && !parts_.cap && parts_.masked.empty();
+    return is_one_product && pass_.can_fuse({memory_.features, pass_.weight(layer.weight)});
+  }
+
+  void apply_factors(const Matrix& rows) const {
+    pass_.kernels.gate(pass_.space, {{Activation::identity}, memory_.factors, rows}, rows);
+  }
+
   void drop_and_scale(const Matrix& matrix) const {
     parts_.dropout.apply(pass_, parts_.factor, matrix);
   }
 
+  Index first_;
   DeviceBatch batch_;
   Pass pass_;
   const HeadParts& parts_;
   TileMemory memory_;
+  bool has_factors_ = false;  ///< Each row of `d_logits` still lacks one.
 };
 
-bool sums_tiles(const Linear& projection, const KernelNeeds& needs) {
-  return needs.sums_tiles && !projection.is_frozen && projection.bias < 0;
+bool sums_tiles(const Pass& pass, const Linear& projection, Index tile_targets) {
+  const bool is_fused = pass.fuses_weight_term(tile_targets) && projection.outputs % 8 == 0 &&
+                        projection.inputs % 8 == 0;
+  return pass.needs.sums_tiles && !projection.is_frozen && projection.bias < 0 && !is_fused;
 }
 
 }  // namespace
@@ -152,22 +202,20 @@ void LogitHead::apply_loss(Pass pass, const Matrix& input, const Loss& loss,
   const Linear& projection = parts_.projection;
   const bool training = !gradient.empty();
   if (training) fill_zeros(pass.space, gradient.floats(), gradient.rows * gradient.columns);
+  // Near-equal tiles: a short last one would cost a whole pass over the weights.
+  const Index tiles = ceil_div(batch.targets, pass.needs.tile_targets);
   std::optional<WeightTerm> term;
-  if (sums_tiles(projection, pass.needs)) {
+  if (sums_tiles(pass, projection, batch.targets / std::max<Index>(tiles, 1))) {
     term.emplace(pass, pass.scratch, projection.outputs, projection.inputs);
   }
 
-  // Near-equal tiles: a short last one would cost a whole pass over the weights.
-  const Index tiles = ceil_div(batch.targets, pass.needs.tile_targets);
   for (Index number = 0; number < tiles; ++number) {
     const Index first = batch.targets * number / tiles;
-    const TargetTile tile(pass, parts_, first, batch.targets * (number + 1) / tiles - first,
-                          pass.product_type());
+    TargetTile tile(pass, parts_, first, batch.targets * (number + 1) / tiles - first,
+                    pass.product_type());
     const TileMemory& memory = tile.memory();
-    tile.forward(input);
-    loss(first, memory.logits, training ? memory.d_logits : Matrix{});
+    tile.apply_loss(input, loss, training);
     if (!training) continue;
-    tile.uncap_gradient();
 
     if (term) {
       pass.kernels.matmul(pass.space, transposed(memory.d_logits), plain(memory.features),

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "model/parts/mixer.hpp"
@@ -65,7 +66,17 @@ class Head : public Unit {
 
   /// Takes the logits of consecutive targets from `first` on, in the pass's `product_type`. Unless
   /// `d_logits` is empty, it writes their gradient there, which may be the logits' own memory.
-  using Loss = std::function<void(Index first, const Matrix& logits, const Matrix& d_logits)>;
+  using OfLogits = std::function<void(Index first, const Matrix& logits, const Matrix& d_logits)>;
+
+  /// The arguments of `Kernels::cross_entropy`, for all targets.
+  struct CrossEntropy {
+    const Token* targets;
+    float scale;
+    float* losses;
+  };
+
+  /// A head may compute a cross-entropy without storing any logits.
+  using Loss = std::variant<OfLogits, CrossEntropy>;
 
   /// Hands the logits of all targets to `loss`, a tile at a time. Unless `gradient` is empty, also
   /// back-propagates into it and into the head's weights.

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "model/core/team.hpp"
+
 namespace lockstep {
 
 AnswerPlaces::Logits AnswerPlaces::Logits::of_row(Index row, Index rows) const {
@@ -16,7 +18,11 @@ AnswerPlaces::Logits AnswerPlaces::Logits::of_row(Index row, Index rows) const {
 AnswerPlaces::AnswerPlaces(Engine& engine, const Model& model, const GenerationSettings& settings,
                            std::span<const SampleRequest> requests,
                            const std::vector<AnswerPool>& pools, std::span<SampledAnswer> answers)
-    : engine_(engine), model_(model), settings_(settings), places_(settings.batch) {
+    : engine_(engine),
+      model_(model),
+      settings_(settings),
+      places_(settings.batch),
+      softmaxes_(compute_team().size()) {
   auto request = requests.begin();
   Index first_of_request = 0;
   for (const AnswerPool& pool : pools) {
@@ -57,8 +63,9 @@ void AnswerPlaces::start_answers() {
     *place = waiting_.front();
     waiting_.pop_front();
     if (request.answers == 1) continue;
-    engine_.copy_cache(settings_.batch, place - places_.data(), std::ssize(request.prompt));
-    extend(*place, {kept_logits_, kept_teachers_logits_});
+    const auto number = static_cast<std::int32_t>(place - places_.data());
+    engine_.copy_cache(settings_.batch, number, std::ssize(request.prompt));
+    extend(std::array{number}, {kept_logits_, kept_teachers_logits_});
   }
 }
 
@@ -111,7 +118,7 @@ void AnswerPlaces::compute_sequence(Index place) {
   const Sequence& sequence = places_[place].value();
   std::vector<Token> tokens = sequence.request->prompt;
   std::ranges::copy(sequence.answer->tokens, std::back_inserter(tokens));
-  extend(places_[place], compute_whole(tokens, place));
+  extend(std::array{static_cast<std::int32_t>(place)}, compute_whole(tokens, place));
 }
 
 void AnswerPlaces::compute_next_tokens() {
@@ -123,31 +130,45 @@ void AnswerPlaces::compute_next_tokens() {
     batch.cached_lengths.push_back(sequence ? static_cast<std::int32_t>(sequence->length() - 1)
                                             : 0);
   }
-  const Logits logits = infer(&batch);
-  for (Index row = 0; row < batch.targets(); ++row)
-    extend(places_[batch.sequences[row]], logits.of_row(row, batch.targets()));
+  extend(batch.sequences, infer(&batch));
 }
 
-void AnswerPlaces::extend(std::optional<Sequence>& place, const Logits& logits) {
-  if (has_failed_ || !place) return;
-  Sequence& sequence = *place;
+// With a large vocabulary, one thread would take longer than a GPU's pass.
+void AnswerPlaces::extend(std::span<const std::int32_t> places, const Logits& logits) {
+  if (has_failed_) return;
+  const Index rows = std::ssize(places);
+  const Index grain = ceil_div(rows, std::ssize(softmaxes_));
+  std::vector<char> is_finite(rows);
+  share_ranges(rows, grain, [&](Index first, Index end) {
+    for (Index row = first; row < end; ++row) {
+      std::optional<Sequence>& place = places_[places[row]];
+      is_finite[row] = static_cast<char>(
+          !place || draw_token(place, logits.of_row(row, rows), softmaxes_[first / grain]));
+    }
+  });
+  const Index failed = std::ranges::find(is_finite, 0) - is_finite.begin();
+  if (failed == rows) return;
+  has_failed_ = true;
+  not_finite_ = places_[places[failed]].value().request;
+}
+
+bool AnswerPlaces::draw_token(std::optional<Sequence>& place, const Logits& logits,
+                              Softmaxes& next) const {
+  Sequence& sequence = place.value();
   const Sampling& sampling = settings_.sampling;
   const double mix = settings_.teacher_mix;
-  own_.take(logits.own, sampling.temperature);
-  if (mix > 0) teachers_.take(logits.teachers, sampling.temperature);
-  if (!own_.is_finite() || !teachers_.is_finite()) {
-    has_failed_ = true;
-    not_finite_ = sequence.request;
-    return;
-  }
+  next.own.take(logits.own, sampling.temperature);
+  if (mix > 0) next.teachers.take(logits.teachers, sampling.temperature);
+  if (!next.own.is_finite() || !next.teachers.is_finite()) return false;
 
   SampledAnswer& answer = *sequence.answer;
   const double uniform = sequence.draws.uniform(answer.tokens.size());
-  const Token token = uniform < mix ? sampling.choose(teachers_, uniform / mix)
-                                    : sampling.choose(own_, (uniform - mix) / (1 - mix));
-  const float own = own_.log_probability(token);
+  const Token token = uniform < mix ? sampling.choose(next.teachers, uniform / mix)
+                                    : sampling.choose(next.own, (uniform - mix) / (1 - mix));
+  const float own = next.own.log_probability(token);
   const auto mixed = [&] {
-    return std::log((1 - mix) * own_.probability(token) + mix * teachers_.probability(token));
+    return std::log((1 - mix) * next.own.probability(token) +
+                    mix * next.teachers.probability(token));
   };
   answer.add(token, own, mix > 0 ? static_cast<float>(mixed()) : own);
   answer.is_complete = std::ranges::count(settings_.end_tokens, token) > 0;
@@ -155,6 +176,7 @@ void AnswerPlaces::extend(std::optional<Sequence>& place, const Logits& logits) 
   if (answer.is_complete || std::ssize(answer.tokens) == settings_.most_new_tokens ||
       sequence.length() == settings_.max_length)
     place.reset();
+  return true;
 }
 
 }  // namespace lockstep

@@ -63,6 +63,10 @@ class AnswerPlaces {
     Logits of_row(Index row, Index rows) const;
   };
 
+  struct Softmaxes {
+    Softmax own, teachers;
+  };
+
   /// Null if the next answer must wait.
   std::optional<Sequence>* place_for_next();
   void start_answers();
@@ -72,7 +76,10 @@ class AnswerPlaces {
   void compute_sequence(Index place);
   void compute_next_tokens();
   void add_row(MicroBatch& batch, std::span<const Token> tokens, Index place) const;
-  void extend(std::optional<Sequence>& place, const Logits& logits);
+  /// Gives each of the places a token from its row of the logits.
+  void extend(std::span<const std::int32_t> places, const Logits& logits);
+  /// False if the logits are not finite.
+  bool draw_token(std::optional<Sequence>& place, const Logits& logits, Softmaxes& next) const;
 
   Engine& engine_;
   const Model& model_;
@@ -82,7 +89,7 @@ class AnswerPlaces {
   /// The request whose prompt lies in the place after those, and the logits that follow it.
   const SampleRequest* kept_ = nullptr;
   std::vector<float> kept_logits_, kept_teachers_logits_;
-  Softmax own_, teachers_;
+  std::vector<Softmaxes> softmaxes_;  ///< One for each thread.
   bool has_failed_ = false;
   const SampleRequest* not_finite_ = nullptr;
 };

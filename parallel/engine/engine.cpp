@@ -266,7 +266,7 @@ void Engine::end_generating() {
   for_each_generating([](WeightStore& weights, WaveRunner& /*waves*/) { weights.let_go(); });
 }
 
-const std::vector<float>& Engine::infer(const MicroBatch* batch, ModelRole role) {
+std::span<const float> Engine::infer(const MicroBatch* batch, ModelRole role) {
   require_no_gradients();
   return waves_of(role).infer(batch);
 }

@@ -112,7 +112,7 @@ class Engine {
   /// The logits of each target of this rank's own `batch`, a row after another, until the next
   /// call. A rank with none only joins the collectives. Layers keep their keys and values in the
   /// workload's cache. After a fault there are no logits, and `meet` must report it.
-  const std::vector<float>& infer(const MicroBatch* batch, ModelRole role = ModelRole::policy);
+  std::span<const float> infer(const MicroBatch* batch, ModelRole role = ModelRole::policy);
   /// Local. In all those models, gives one place of the cache the first `tokens` of another.
   void copy_cache(Index from, Index to, Index tokens);
   /// Must come between `infer` and other communication. Throws if any rank has had a fault.

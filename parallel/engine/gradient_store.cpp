@@ -13,7 +13,7 @@ constexpr Index sum_bytes = sizeof(Fixed);
 /// The totals that are rounded at once on their way out. On a CPU the result then stays in cache.
 /// On a GPU each such kernel may have to wait for a matrix product, so they are few.
 Index rounded_elements(BackEnd back_end) {
-  return Index{1} << (back_end == BackEnd::gpu ? 24 : 17);
+  return Index{1} << (back_end == BackEnd::cpu ? 17 : 24);
 }
 
 }  // namespace

@@ -12,19 +12,23 @@ TermPasses::TermPasses(const Workload& work)
       largest_tokens_(work.largest.tokens) {
   if (!work.trains() || !work.arithmetic().needs.stages_weight_terms) return;
   const Model& model = work.model;
+  const Index lane_tokens =
+      chunk_tokens_ > 0 ? std::min(chunk_tokens_, largest_tokens_) : largest_tokens_;
   // The embedding adds rows to its tables directly.
   for (int unit = 1; unit < model.unit_count(); ++unit) {
+    const bool is_fused = work.arithmetic().fuses_weight_term(
+        static_cast<Index>(static_cast<double>(lane_tokens) * model.unit(unit).share_of_tokens()));
     for (const GroupId group : model.unit(unit).groups()) {
       for (const TensorId id : model.groups[group]) {
         const TensorSpec& tensor = model.tensors[id];
         if (tensor.frozen || tensor.shape.size() < 2) continue;
+        stages_terms_ = true;
+        if (is_fused && tensor.rows() % 8 == 0 && tensor.columns() % 8 == 0) continue;
         term_bytes_[unit] += HeldTerms::bytes_of(tensor.elements());
       }
     }
   }
 }
-
-bool TermPasses::can_be_shared() const { return std::ranges::max(term_bytes_) > 0; }
 
 Index TermPasses::lanes_together(int unit, const Placement& placement) const {
   if (term_bytes_[unit] == 0) return 1;

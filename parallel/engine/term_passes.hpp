@@ -12,8 +12,8 @@ class TermPasses {
  public:
   explicit TermPasses(const Workload& work);
 
-  /// False if no placement has more than one lane in a pass.
-  bool can_be_shared() const;
+  /// Whether the back end holds any terms in fp32, which a GPU's does.
+  bool can_be_shared() const { return stages_terms_; }
   Index lanes_together(int unit, const Placement& placement) const;
   Index held_bytes(const Placement& placement) const;
   /// Whether more `held_term_bytes` would save a pass.
@@ -21,6 +21,7 @@ class TermPasses {
 
  private:
   std::vector<Index> term_bytes_;  ///< By unit, of one lane.
+  bool stages_terms_ = false;
   Index chunk_tokens_, largest_tokens_;
 };
 

@@ -151,22 +151,16 @@ std::vector<Reading> WaveRunner::probe(const MicroBatch* own, LossWeights loss_w
   return readings;
 }
 
-const std::vector<float>& WaveRunner::infer(const MicroBatch* own) {
+std::span<const float> WaveRunner::infer(const MicroBatch* own) {
   if (uncut_) return uncut_->infer(own);
   const Wave wave = stage_alone(own);
   forward(wave, Purpose::infer);
   const UnitAtWork head{head_unit(), weights_.acquire(head_unit()), no_gradients};
-  if (computed(wave).empty()) logits_.clear();
-  for (const Lane& lane : computed(wave)) {
-    const Matrix logits =
-        rank_.model.head->logits(pass_of(lane, head), memory_.input_of(head.number, lane));
-    logits_.resize(logits.rows * logits.columns);
-    for (Index row = 0; row < logits.rows; ++row) {
-      const std::span of_row = std::span(logits_).subspan(row * logits.columns, logits.columns);
-      download(rank_.machine().space, logits.floats(row), of_row);
-    }
-  }
-  return logits_;
+  if (computed(wave).empty()) return {};
+  const Lane& lane = computed(wave).front();
+  return logits_.take(
+      rank_.machine().space,
+      rank_.model.head->logits(pass_of(lane, head), memory_.input_of(head.number, lane)));
 }
 
 std::vector<StepTraffic::Waves> WaveRunner::count_traffic(Index micro_batches, BatchSize size) {

@@ -7,6 +7,7 @@
 #include "parallel/engine/expert_exchange.hpp"
 #include "parallel/engine/generation_caches.hpp"
 #include "parallel/engine/gradient_store.hpp"
+#include "parallel/engine/host_logits.hpp"
 #include "parallel/engine/probe.hpp"
 #include "parallel/engine/step_traffic.hpp"
 #include "parallel/engine/term_passes.hpp"
@@ -51,7 +52,7 @@ class WaveRunner {
   /// These two send this rank's `own` micro-batch alone, if it has one. Row ranks probe together,
   /// and infer each for itself.
   std::vector<Reading> probe(const MicroBatch* own, LossWeights loss_weights, bool sums_gradients);
-  const std::vector<float>& infer(const MicroBatch* own);
+  std::span<const float> infer(const MicroBatch* own);
   const GenerationCaches& caches() const { return (uncut_ ? *uncut_ : *this).caches_.value(); }
   bool exchanges_rows() const { return exchange_.has_value(); }
 
@@ -126,7 +127,7 @@ class WaveRunner {
   /// One that has chunks leaves generating to one that has none.
   std::unique_ptr<WaveRunner> uncut_;
   std::optional<GenerationCaches> caches_;
-  std::vector<float> logits_;  ///< Of the last `infer`.
+  HostLogits logits_;  ///< Of the last `infer`.
 
   TermPasses term_passes_;
   HeldTerms held_terms_;

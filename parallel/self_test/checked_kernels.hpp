@@ -10,6 +10,10 @@ namespace lockstep::self_test {
 
 void try_matmul(Trial&, Operand& a, Operand& b, Matrix& addend, Matrix& out);
 void try_add_weight_gradient(Trial&, Matrix& output_gradient, Matrix& input, Accumulator& weight);
+void try_matmul_sum(Trial&, Products&, Matrix& addend, Matrix& out);
+void try_matmul_gated(Trial&, Products&, GatedRows&);
+void try_matmul_gated_backward(Trial&, Products&, GatedRows&, Matrix& halves_gradient);
+void try_matmul_cross_entropy(Trial&, ProjectedTargets&);
 void try_add_terms(Trial&, Terms&);
 void try_add_row_sum(Trial&, Matrix& rows, float* scratch, Accumulator& bias);
 void try_fill(Trial&, float value, Matrix& out);
@@ -61,6 +65,10 @@ struct Checked {
 inline constexpr std::tuple checked_kernels{
     Checked<&Kernels::matmul, try_matmul>{"matmul"},
     Checked<&Kernels::add_weight_gradient, try_add_weight_gradient>{"add_weight_gradient"},
+    Checked<&Kernels::matmul_sum, try_matmul_sum>{"matmul_sum"},
+    Checked<&Kernels::matmul_gated, try_matmul_gated>{"matmul_gated"},
+    Checked<&Kernels::matmul_gated_backward, try_matmul_gated_backward>{"matmul_gated_backward"},
+    Checked<&Kernels::matmul_cross_entropy, try_matmul_cross_entropy>{"matmul_cross_entropy"},
     Checked<&Kernels::add_terms, try_add_terms>{"add_terms"},
     Checked<&Kernels::add_row_sum, try_add_row_sum>{"add_row_sum"},
     Checked<&Kernels::fill, try_fill>{"fill"},

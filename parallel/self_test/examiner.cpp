@@ -16,14 +16,21 @@ double rounding_step(Element element, double value) {
   return element == Element::fp16 ? std::max(0x1p-10 * std::abs(value), 0x1p-24) : 0;
 }
 
+/// What rounding to the result's type may do. It is no part of the slack, which is for sums.
+double rounding_of(const Argument& result, double value) {
+  const double addend = result.tolerance.late_addend;
+  const Element element = result.grid.element;
+  const double before_addend =
+      addend > 0 ? rounding_step(element, std::abs(value) + addend) / 2 : 0;
+  return rounding_step(element, value) + before_addend;
+}
+
 Expectation expectation_of(const Argument& result, std::vector<double> values) {
   const Tolerance& tolerance = result.tolerance;
   std::vector<double> slack(values.size());
   std::ranges::transform(values, slack.begin(), [&](double value) {
     const double own = std::isfinite(value) ? std::abs(value) : 0;
-    const double of_sums = tolerance.spread * (tolerance.typical + own);
-    if (tolerance.late_addend == 0) return of_sums;
-    return of_sums + rounding_step(result.grid.element, own + tolerance.late_addend) / 2;
+    return tolerance.spread * (tolerance.typical + own);
   });
   return {std::move(values), std::move(slack)};
 }
@@ -36,7 +43,7 @@ double require_close(const Sample& sample, const std::vector<double>& found,
     const double value = wanted.values[i];
     if (found[i] == value) continue;
     const double slack = wanted.slack[i];
-    const double rounding = slack > 0 ? rounding_step(sample.copy.element, value) : 0;
+    const double rounding = slack > 0 ? rounding_of(*sample.argument, value) : 0;
     const double excess = std::abs(found[i] - value) - rounding;
     if (!(excess <= slack)) {
       throw Error(fmt::format("{} is {:.9g}, but the portable kernel has {:.9g} and allows {:.2g}",

@@ -21,6 +21,34 @@ Tolerance tolerance_of_product(Index depth, double magnitude) {
   return Tolerance::of_sum(depth + 4, magnitude * std::sqrt(static_cast<double>(depth)) / 3);
 }
 
+/// The power of two which, as the magnitude of one factor, gives a product a deviation of more than
+/// half of `deviation`, and at most that.
+float magnitude_for(double deviation, Index depth) {
+  return std::exp2(std::floor(std::log2(static_cast<float>(3 * deviation / std::sqrt(depth)))));
+}
+
+Index depth_of(const Products& products) {
+  return products.left.columns + products.second_left.columns;
+}
+
+/// Unless it `cuts_columns`, the twin gets whole rows.
+void describe_products(Trial& trial, Products& products, float magnitude, bool cuts_columns) {
+  auto& [left, right, second_left, second_right] = products;
+  const Follows columns = cuts_columns ? Follows::columns : Follows::nothing;
+  const auto describe = [&, turns = right.transposed](Matrix& a, Matrix& b) {
+    reads_factor(trial, "left", a).by_row();
+    reads_factor(trial, "right", b)
+        .up_to(magnitude)
+        .cut(turns ? columns : Follows::nothing, turns ? Follows::nothing : columns);
+  };
+  describe(left, right.matrix);
+  describe(second_left, second_right);
+  trial.is("transposed", right.transposed);
+}
+
+/// Of gates, it reaches the flat parts of the function.
+constexpr double gate_deviation = 2;
+
 }  // namespace
 
 void try_matmul(Trial& trial, Operand& a, Operand& b, Matrix& addend, Matrix& out) {
@@ -50,6 +78,54 @@ void try_add_weight_gradient(Trial& trial, Matrix& output_gradient, Matrix& inpu
   trial.adds_to("sums", weight, output_gradient.columns, input.columns)
       .cut(Follows::rows, Follows::columns)
       .within(tolerance_of_product(input.rows, gradient_magnitude));
+}
+
+void try_matmul_sum(Trial& trial, Products& products, Matrix& addend, Matrix& out) {
+  describe_products(trial, products, 1, true);
+  trial.reads("addend", addend).cut(Follows::rows, Follows::columns);
+  trial.writes("out", out)
+      .cut(Follows::rows, Follows::columns)
+      .within(tolerance_of_product(depth_of(products), 1));
+}
+
+// The products are exact, so the halves are rounded as the twin's are.
+void try_matmul_gated(Trial& trial, Products& products, GatedRows& rows) {
+  auto& [is_gelu, halves, activated] = rows;
+  const float magnitude = magnitude_for(gate_deviation, depth_of(products));
+  describe_products(trial, products, magnitude, false);
+  trial.writes("halves", halves)
+      .by_row()
+      .within(tolerance_of_product(depth_of(products), magnitude));
+  trial.writes("activated", activated).by_row().within(Tolerance::of_formula(gate_deviation));
+  trial.is("with GELU", is_gelu);
+}
+
+void try_matmul_gated_backward(Trial& trial, Products& products, GatedRows& rows,
+                               Matrix& halves_gradient) {
+  auto& [is_gelu, halves, activated] = rows;
+  describe_products(trial, products, magnitude_for(1, depth_of(products)), false);
+  constexpr float magnitude = 2 * gate_deviation;
+  trial.reads("halves", halves).up_to(magnitude).by_row();
+  const Tolerance tolerance = Tolerance::of_formula(magnitude * magnitude);
+  trial.writes("activated", activated).by_row().within(tolerance);
+  trial.writes("halves_gradient", halves_gradient).by_row().within(tolerance);
+  trial.is("with GELU", is_gelu);
+}
+
+void try_matmul_cross_entropy(Trial& trial, ProjectedTargets& projected) {
+  auto& [features, weights, targets, scale, losses, gradient, factors, scratch] = projected;
+  reads_factor(trial, "features", features).by_row();
+  // With a real vocabulary, some rows then need each kind of shift.
+  reads_factor(trial, "weights", weights)
+      .up_to(magnitude_for(ProjectedTargets::most_exponent / 3, features.columns));
+  trial.is_given("targets", targets, features.rows);
+  trial.uses_scratch(scratch, ProjectedTargets::scratch_floats(features.rows, weights.rows));
+  // An exponent's rounding counts as often as it is large, and tiles add their sums side by side.
+  const Index depth = 256 + weights.rows / ProjectedTargets::tile_classes;
+  // Exponentials under the least normal number may become zero.
+  trial.writes("gradient", gradient).by_row().within(Tolerance::of_sum(depth, 0x1p-100));
+  trial.writes("losses", losses, features.rows).by_row().within(Tolerance::of_sum(depth, 1));
+  trial.writes("factors", factors).by_row().within(Tolerance::of_sum(depth, 0));
 }
 
 void try_add_terms(Trial& trial, Terms& terms) {

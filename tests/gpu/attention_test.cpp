@@ -5,6 +5,7 @@
 
 #include "model/core/gpus.hpp"
 #include "tests/gpu/attention_shapes.hpp"
+#include "tests/gpu/real_gpu.hpp"
 #include "tests/support/operands.hpp"
 
 namespace lockstep::test {
@@ -97,8 +98,6 @@ TEST(GpuAttentionRule, AsksForFewGraphsAndOnlyThoseThatTheSelfTestMeets) {
     }
   }
 }
-
-bool is_simulated() { return !Device::runtime_version().ends_with("Cuda"); }
 
 using Values = std::vector<float>;
 

@@ -9,7 +9,7 @@ namespace {
 class TiersOfHeldTerms : public testing::Test {
  protected:
   void SetUp() override {
-    if (native_back_end() != BackEnd::gpu) GTEST_SKIP() << "a CPU's products add their own terms";
+    if (native_back_end() == BackEnd::cpu) GTEST_SKIP() << "a CPU's products add their own terms";
   }
 
   /// By the elements of a term: how many terms each pass has added.

@@ -31,7 +31,7 @@ TEST_P(Twins, Matmul) {
       const Matrix dy = make.matrix(type, k, fit(m));
       const Matrix input = make.matrix(type, k, n);
       kernels.add_weight_gradient(space(), dy, input, make.accumulator(fit(m) * n));
-      if (native_back_end() == BackEnd::gpu) {
+      if (native_back_end() != BackEnd::cpu) {
         kernels.matmul(space(), transposed(dy), plain(input), {}, make.matrix(wide, fit(m), n));
       }
       const Matrix narrow_sum = make.matrix(type, m, n, 0.01F);
@@ -318,7 +318,7 @@ TEST_P(Twins, AttentionToACache) {
 }
 
 std::vector<DType> kernel_types() {
-  if (native_back_end() == BackEnd::gpu && built_architecture() < first_bf16_architecture)
+  if (native_back_end() != BackEnd::cpu && built_architecture() < first_bf16_architecture)
     return {DType::fp32, DType::fp16};
   return {DType::fp32, DType::bf16, DType::fp16};
 }

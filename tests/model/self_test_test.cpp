@@ -73,9 +73,16 @@ TEST(SelfTest, PassesEveryFamily) {
       SCOPED_TRACE(testing::Message() << family << " in " << precision);
       const Findings findings = TestedRecipe(family, precision).test(tuned_kernels());
       EXPECT_GT(findings.shapes, 30);
-      for (const char* kernel : {"matmul", "attention_backward", "cross_entropy", "adamw"}) {
+      for (const char* kernel : {"matmul", "attention_backward", "norm", "adamw"}) {
         EXPECT_TRUE(findings.closest.contains(kernel)) << kernel;
       }
+      // On the simulated GPU, the fused loss is its own twin.
+      const bool may_fuse =
+          Arithmetic(DType::bf16, native_back_end()).can_fuse({}) && precision == "bf16";
+      const bool is_own_twin =
+          tuned_kernels().matmul_cross_entropy == portable_kernels().matmul_cross_entropy;
+      EXPECT_TRUE(findings.closest.contains("cross_entropy") ||
+                  (may_fuse && (is_own_twin || findings.closest.contains("matmul_cross_entropy"))));
       expect_room_to_spare(findings);
     }
   }
@@ -142,6 +149,8 @@ void plant_wrong_tail(void (*&entry)(const ExecSpace&, Parameters...)) {
 TEST(SelfTest, NamesAWrongLastElementInEachResultOfEachKernel) {
   std::deque<TestedRecipe> recipes;
   recipes.emplace_back("qwen2", narrow_precision(), BackEnd::gpu);
+  if (narrow_precision() == "bf16")
+    recipes.emplace_back("llama", "bf16", BackEnd::hopper, Words{"--lora-rank=8"});
   recipes.emplace_back("phi3small", "fp32", BackEnd::cpu);
   recipes.emplace_back("llama_tokens", "fp32", BackEnd::cpu);
   recipes.emplace_back("qwen2", "fp32", BackEnd::cpu,
@@ -376,7 +385,7 @@ TEST_F(SelfTestOfOneCall, NamesOneBitThatDoesNotRepeat) {
 TEST_F(SelfTestOfOneCall, PassesLongAttentionButNotWithOneKeyFewer) {
   expect_room_to_spare(attend(tuned_kernels(), 500));
   // Tensor cores round the weights, and the room for that is more than one key of hundreds.
-  const int window = native_back_end() == BackEnd::gpu ? 50 : 500;
+  const int window = native_back_end() != BackEnd::cpu ? 50 : 500;
   Kernels kernels = tuned_kernels();
   kernels.attention_backward = [](const ExecSpace& on, const Attention& given,
                                   const AttentionGradients& gradients) {

@@ -86,7 +86,7 @@ class FamilyReferenceInBf16 : public FamilyReference {
   static constexpr double tolerance = 0.015;
 
   void SetUp() override {
-    if (native_back_end() == BackEnd::gpu) GTEST_SKIP() << "a GPU rounds at other places";
+    if (native_back_end() != BackEnd::cpu) GTEST_SKIP() << "a GPU rounds at other places";
   }
   double error_with(const Kernels& kernels) const {
     return largest_error(family.wanted["bf16"], {"--precision=bf16"}, kernels);
@@ -135,7 +135,8 @@ TEST_P(FamilyReference, GreedyTokensOrLabelLogits) {
   }
   Session session(alone(), inputs, {.weights = patterned_weights});
   const std::vector<MicroBatch> batches = session.all_batches();
-  EXPECT_THAT(session.engine().infer(&batches.front()),
+  const std::span<const float> logits = session.engine().infer(&batches.front());
+  EXPECT_THAT(std::vector(logits.begin(), logits.end()),
               testing::Pointwise(testing::FloatNear(1e-5F),
                                  family.wanted["logits"].get<std::vector<float>>()));
 }

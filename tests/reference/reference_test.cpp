@@ -112,13 +112,13 @@ INSTANTIATE_TEST_SUITE_P(Llama, Reference,
                            return std::get<0>(given.param) + "_" + std::get<1>(given.param);
                          });
 
-// The same rows twice have the same mean gradient, and more targets than a GPU's chunk.
+// The same rows three times have the same mean gradient, and more targets than a GPU's tile.
 TEST(ReferenceHead, SeveralChunksOfOneMicroBatch) {
-  const Words twice =
-      data("rows.jsonl") + data("long-rows.jsonl") + Words{"--global-batch=52", "--micro-batch=52"};
-  ASSERT_GT(2 * read_inputs(fixture("untied"), twice).data.counts().targets,
+  const Words once = data("rows.jsonl") + data("long-rows.jsonl");
+  const Words again = once + once + Words{"--global-batch=78", "--micro-batch=78"};
+  ASSERT_GT(3 * read_inputs(fixture("untied"), once).data.counts().targets,
             needs_of(BackEnd::gpu).tile_targets);
-  EXPECT_LT(gradient_error("untied", tuned_kernels(), "fp32", twice), 1e-4);
+  EXPECT_LT(gradient_error("untied", tuned_kernels(), "fp32", again), 1e-4);
 }
 
 // From rows that each exceed the limit to a step that is one micro-batch.

@@ -45,7 +45,7 @@ void Baseline::expect_match(const Placement& placement) const {
 std::string describe(const Placement& placement) { return as_typed(settings_of(placement)); }
 
 Words distinct_models() {
-  return Words{"tied", "untied"} + (native_back_end() == BackEnd::gpu ? Words{"aligned"} : Words{});
+  return Words{"tied", "untied"} + (native_back_end() != BackEnd::cpu ? Words{"aligned"} : Words{});
 }
 
 std::vector<Placement> shardings() {

@@ -38,6 +38,22 @@ inline void count_argument(Call& call, const NormGradients& gradients) {
   count_matrices(call, {gradients.output, gradients.input, gradients.addend, gradients.rounded});
 }
 
+inline void count_argument(Call& call, const Products& of) {
+  const Index depth = of.left.columns + of.second_left.columns;
+  call.shape = fmt::format("{}x{}x{}", of.left.rows, of.right.columns(), depth);
+  call.operations = 2 * static_cast<double>(of.left.rows * of.right.columns() * depth);
+  count_matrices(call, {of.left, of.right.matrix, of.second_left, of.second_right});
+}
+
+inline void count_argument(Call& call, const GatedRows& rows) {
+  count_matrices(call, {rows.halves, rows.activated});
+}
+
+inline void count_argument(Call& call, const ProjectedTargets& of) {
+  count_argument(call, Products{of.features, transposed(of.weights)});
+  count_argument(call, of.gradient);
+}
+
 inline void count_argument(Call& call, const Gating& of) {
   count_matrices(call, {of.input, of.gate});
 }
@@ -89,6 +105,14 @@ inline void work_of(Call& call, const Operand& a, const Operand& b, const Matrix
                            a.transposed ? 'T' : 'N', b.transposed ? 'T' : 'N', name_of(out.dtype));
   call.operations = 2 * elements_of(out) * static_cast<double>(a.columns());
   work_of(call, a.matrix, b.matrix, addend, out);
+}
+
+inline void work_of(Call& call, const Matrix& output_gradient, const Matrix& input,
+                    const Accumulator& /*weight*/) {
+  call.shape = fmt::format("{}x{}x{}", output_gradient.columns, input.columns, input.rows);
+  call.operations = 2 * elements_of(output_gradient) * static_cast<double>(input.columns);
+  count_matrices(call, {output_gradient, input});
+  call.bytes += 2.0 * sizeof(Fixed) * static_cast<double>(output_gradient.columns * input.columns);
 }
 
 /// Gathering and scattering touch only as many rows of the table as the other matrix has.

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <optional>
 #include <stdexcept>
 #include <utility>
 
@@ -99,6 +101,56 @@ bool suits_epilogue(const std::array<Matrix, 4>& matrices) {
   });
 }
 
+/// Its matrices are those of `cublasLtMatmul`: the two factors, the addend and the result.
+struct Question {
+  cublasLtMatmulDescOpaque_t product;
+  std::array<Matrix, 4> matrices;
+  std::array<cublasLtMatrixLayoutOpaque_t, 4> layouts{};
+
+  Question(const cublasLtMatmulDescOpaque_t& of_product, const std::array<Matrix, 4>& all)
+      : product(of_product), matrices(all) {
+    std::ranges::transform(matrices, layouts.begin(), layout_of);
+  }
+
+  /// The first suggestion is taken; a choice by timing would differ from run to run.
+  std::optional<cublasLtMatmulAlgo_t> ask() {
+    cublasLtMatmulPreferenceOpaque_t preference = preference_for(matrices);
+    auto& [first, second, added, result] = layouts;
+    cublasLtMatmulHeuristicResult_t choice{};
+    int choices = 0;
+    const cublasStatus_t status =
+        cublasLtMatmulAlgoGetHeuristic(library().handle, &product, &first, &second, &added, &result,
+                                       &preference, 1, &choice, &choices);
+    return status == CUBLAS_STATUS_SUCCESS && choices > 0 ? std::optional(choice.algo)
+                                                          : std::nullopt;
+  }
+
+  bool is_answered_by(const cublasLtMatmulAlgo_t& algorithm) {
+    auto& [first, second, added, result] = layouts;
+    cublasLtMatmulHeuristicResult_t needs{};
+    return cublasLtMatmulAlgoCheck(library().handle, &product, &first, &second, &added, &result,
+                                   &algorithm, &needs) == CUBLAS_STATUS_SUCCESS &&
+           needs.workspaceSize <= workspace_bytes;
+  }
+};
+
+/// A new question takes 0.15 ms, and each expert has another number of tokens in every pass. So the
+/// question is about the next number with four significant bits, which the library soon remembers.
+std::optional<cublasLtMatmulAlgo_t> algorithm_for(Question& exact, bool sums_tokens) {
+  const Index tokens = exact.matrices[1].rows;
+  const auto unit = static_cast<Index>(std::bit_floor(static_cast<std::uint64_t>(tokens / 8) | 1));
+  if (tokens % unit == 0) return exact.ask();
+  auto [first, second, added, result] = exact.matrices;
+  second.rows = round_up(tokens, unit);
+  if (sums_tokens) {
+    first.rows = second.rows;
+  } else {
+    added.rows = result.rows = second.rows;
+  }
+  const auto usual = Question(exact.product, {first, second, added, result}).ask();
+  return usual && exact.is_answered_by(*usual) ? usual : exact.ask();
+}
+
 }  // namespace
 
 void start_cublas() { library(); }
@@ -122,25 +174,17 @@ void matmul(const ExecSpace& space, Operand a, Operand b, Matrix addend, Matrix 
   const float keep = addend.empty() ? 0 : 1;
   if (addend.empty()) addend = out;
 
-  cublasLtMatmulDescOpaque_t product = product_of(b, a, biases);
-  cublasLtMatmulPreferenceOpaque_t preference = preference_for({b.matrix, a.matrix, addend, out});
-  auto [first, second, added, result] =
-      std::array{layout_of(b.matrix), layout_of(a.matrix), layout_of(addend), layout_of(out)};
-
-  // The first suggestion is taken; a choice by timing would differ from run to run.
-  cublasLtMatmulHeuristicResult_t choice{};
-  int choices = 0;
-  const cublasStatus_t status =
-      cublasLtMatmulAlgoGetHeuristic(library().handle, &product, &first, &second, &added, &result,
-                                     &preference, 1, &choice, &choices);
-  if (status != CUBLAS_STATUS_SUCCESS || choices == 0) {
-    throw Error(fmt::format("cuBLASLt has no kernel for a {} product of {} x {} and {} x {}: {}",
-                            name_of(a.matrix.dtype), a.rows(), a.columns(), b.rows(), b.columns(),
-                            cublasLtGetStatusString(status)));
+  Question question(product_of(b, a, biases), {b.matrix, a.matrix, addend, out});
+  const std::optional<cublasLtMatmulAlgo_t> algorithm =
+      a.transposed && b.transposed ? question.ask() : algorithm_for(question, a.transposed);
+  if (!algorithm) {
+    throw Error(fmt::format("cuBLASLt has no kernel for a {} product of {} x {} and {} x {}",
+                            name_of(a.matrix.dtype), a.rows(), a.columns(), b.rows(), b.columns()));
   }
-  check(cublasLtMatmul(library().handle, &product, &one, b.matrix.data, &first, a.matrix.data,
-                       &second, &keep, addend.data, &added, out.data, &result, &choice.algo,
-                       library().workspace, workspace_bytes, cuda_stream_of(space)),
+  auto& [first, second, added, result] = question.layouts;
+  check(cublasLtMatmul(library().handle, &question.product, &one, b.matrix.data, &first,
+                       a.matrix.data, &second, &keep, addend.data, &added, out.data, &result,
+                       &*algorithm, library().workspace, workspace_bytes, cuda_stream_of(space)),
         "multiply");
 }
 

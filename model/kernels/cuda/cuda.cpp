@@ -10,6 +10,7 @@
 #include "model/core/gpus.hpp"
 #include "model/kernels/gpu/dense_attention.hpp"
 #include "model/kernels/gpu/gpu.hpp"
+#include "model/kernels/hopper/products.hpp"
 
 namespace lockstep {
 namespace {
@@ -77,6 +78,9 @@ const Kernels& tuned_kernels() {
     kernels.attention = gpu::attention;
     kernels.attention_backward = gpu::attention_backward;
     kernels.matmul = cuda::matmul;
+#ifdef LOCKSTEP_HOPPER_KERNELS
+    hopper::install_products(kernels);
+#endif
     kernels.prepare = [](const ExecSpace& space) {
       cuda::start_cublas();
       if (gpu::library_architecture()) cuda::start_cudnn(space);

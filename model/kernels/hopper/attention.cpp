@@ -1,56 +1,14 @@
 // Describes a micro-batch to the kernels, and to the copier that fetches their tiles.
 #include "model/kernels/hopper/attention.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
-#include <array>
 
 #include "model/core/cuda/stream.hpp"
-#include "model/kernels/hopper/call.hpp"
+#include "model/kernels/hopper/attention_call.hpp"
+#include "model/kernels/hopper/launching.hpp"
 
 namespace lockstep::hopper {
 namespace {
-
-CUtensorMap tensor_map(const Matrix& matrix, int tile_tokens) {
-  // Linking to the driver would keep the program from starting on a login node.
-  static const auto encode = [] {
-    void* entry = nullptr;
-    constexpr const char* name = "cuTensorMapEncodeTiled";
-    constexpr const char* action = "find the driver's encoder of tensor maps";
-#if CUDART_VERSION >= 13000
-    cuda::check(cudaGetDriverEntryPointByVersion(name, &entry, 12000, cudaEnableDefault), action);
-#else
-    cuda::check(cudaGetDriverEntryPoint(name, &entry, cudaEnableDefault), action);
-#endif
-    return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(entry);
-  }();
-  const std::array size{static_cast<cuuint64_t>(matrix.columns),
-                        static_cast<cuuint64_t>(matrix.rows)};
-  const auto row_bytes = static_cast<cuuint64_t>(2 * matrix.stride);
-  const std::array<cuuint32_t, 2> panel{panel_columns, static_cast<cuuint32_t>(tile_tokens)};
-  const std::array<cuuint32_t, 2> steps{1, 1};
-  CUtensorMap map;
-  const CUresult status =
-      encode(&map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 2, matrix.data, size.data(), &row_bytes,
-             panel.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-             CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-  if (status != CUDA_SUCCESS) {
-    throw Error(fmt::format("the driver refuses tiles of attention's {} by {} matrix with error {}",
-                            matrix.rows, matrix.columns, static_cast<int>(status)));
-  }
-  return map;
-}
-
-int multiprocessors() {
-  static const int count = [] {
-    int found = 0;
-    cuda::check(cudaDeviceGetAttribute(&found, cudaDevAttrMultiProcessorCount, cuda::current_gpu()),
-                "count the GPU's multiprocessors");
-    return found;
-  }();
-  return count;
-}
 
 Result result_in(const Matrix& matrix) {
   return {static_cast<std::uint16_t*>(matrix.data), matrix.stride};

@@ -6,11 +6,36 @@
 
 #include <cstdint>
 
+#include "model/kernels/hopper/panel.hpp"
+
 #define LOCKSTEP_ON_HOPPER __device__ __forceinline__
 
 namespace lockstep::hopper {
 
 using Shared = std::uint32_t;
+
+inline constexpr float log2_e = 1.44269504F;
+inline constexpr unsigned whole_warp = ~0U;
+
+LOCKSTEP_ON_HOPPER int lane() { return threadIdx.x % 32; }
+
+/// A thread has cells in two rows, which lie 8 apart.
+LOCKSTEP_ON_HOPPER int row_of(int cell) { return cell / 2 % 2; }
+/// The i-th cell of one of them.
+LOCKSTEP_ON_HOPPER int cell_of(int row, int i) { return i / 2 * 4 + 2 * row + i % 2; }
+
+/// Over the four lanes that share a row. All of them get the same bits.
+LOCKSTEP_ON_HOPPER float sum_of_row(float value) {
+  value += __shfl_xor_sync(whole_warp, value, 1);
+  return value + __shfl_xor_sync(whole_warp, value, 2);
+}
+LOCKSTEP_ON_HOPPER float highest_of_row(float value) {
+  value = fmaxf(value, __shfl_xor_sync(whole_warp, value, 1));
+  return fmaxf(value, __shfl_xor_sync(whole_warp, value, 2));
+}
+
+/// The compiler serialises products under a branch unless it knows that a warp takes it as one.
+LOCKSTEP_ON_HOPPER int uniform(int value) { return __shfl_sync(whole_warp, value, 0); }
 
 template <class T>
 LOCKSTEP_ON_HOPPER T* pointer_to(Shared address) {
@@ -28,6 +53,14 @@ struct Barrier {
   }
   LOCKSTEP_ON_HOPPER void arrive() const {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
+  }
+  /// At the same address in a block of this one's cluster.
+  LOCKSTEP_ON_HOPPER void arrive_in(int block) const {
+    asm volatile(
+        "{.reg .b32 there; mapa.shared::cluster.u32 there, %0, %1;"
+        "mbarrier.arrive.shared::cluster.b64 _, [there];}" ::"r"(address),
+        "r"(block)
+        : "memory");
   }
   LOCKSTEP_ON_HOPPER void arrive_expecting(int copied_bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address),
@@ -54,6 +87,55 @@ LOCKSTEP_ON_HOPPER void fetch_panel(Shared to, const CUtensorMap& from, int row,
       : "memory");
 }
 
+/// To the same addresses in both blocks of a cluster.
+LOCKSTEP_ON_HOPPER void fetch_panel_for_both(Shared to, const CUtensorMap& from, int row,
+                                             int column, Barrier full) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      ".multicast::cluster [%0], [%1, {%3, %4}], [%2], %5;" ::"r"(to),
+      "l"(&from), "r"(full.address), "r"(column), "r"(row), "h"(std::uint16_t{3})
+      : "memory");
+}
+
+/// What lies past the matrix's end is left out.
+LOCKSTEP_ON_HOPPER void store_panel(Shared from, const CUtensorMap& to, int row, int column) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%1, {%2, %3}], [%0];" ::"r"(from),
+      "l"(&to), "r"(column), "r"(row)
+      : "memory");
+}
+
+/// Adds each element atomically. It is for integers alone.
+LOCKSTEP_ON_HOPPER void add_panel(Shared from, const CUtensorMap& to, int row, int column) {
+  asm volatile(
+      "cp.reduce.async.bulk.tensor.2d.global.shared::cta.add.bulk_group [%1, {%2, %3}], [%0];" ::
+          "r"(from),
+      "l"(&to), "r"(column), "r"(row)
+      : "memory");
+}
+
+/// Until the copier has read the panels that this thread has sent.
+LOCKSTEP_ON_HOPPER void await_sent_panels() {
+  asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::: "memory");
+}
+
+/// Lets the copier see what this thread has written to shared memory.
+LOCKSTEP_ON_HOPPER void show_to_copier() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+LOCKSTEP_ON_HOPPER void await_cluster() {
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
+
+/// One of two warp groups waits at a numbered barrier until the other signals it.
+LOCKSTEP_ON_HOPPER void await_signal(int number) {
+  asm volatile("bar.sync %0, 256;" ::"r"(number) : "memory");
+}
+LOCKSTEP_ON_HOPPER void signal(int number) {
+  asm volatile("bar.arrive %0, 256;" ::"r"(number) : "memory");
+}
+
 template <int count>
 LOCKSTEP_ON_HOPPER void give_up_registers() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(count));
@@ -70,6 +152,12 @@ LOCKSTEP_ON_HOPPER void load_square(Shared from, std::uint32_t (&pairs)[4]) {
                : "memory");
 }
 
+LOCKSTEP_ON_HOPPER void store_square(Shared to, const std::uint32_t (&pairs)[4]) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(to),
+               "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
+               : "memory");
+}
+
 LOCKSTEP_ON_HOPPER std::uint32_t bf16_pair(float low, float high) {
   std::uint32_t pair;
   asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
@@ -82,6 +170,11 @@ LOCKSTEP_ON_HOPPER float quick_exp2(float exponent) {
   float power;
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
   return power;
+}
+LOCKSTEP_ON_HOPPER float quick_reciprocal(float x) {
+  float reciprocal;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(x));
+  return reciprocal;
 }
 
 /// Of swizzled panels. Adding 1 moves it by 16 bytes. Only a transposed operand that is wider than
@@ -130,13 +223,15 @@ LOCKSTEP_ON_HOPPER void multiply(float (&sums)[32], std::uint64_t a, std::uint64
       : LOCKSTEP_32_CELLS(0)
       : "l"(a), "l"(b), "r"(adds));
 }
+/// A turned factor lies transposed in its panels.
+template <bool turns_a = false, bool turns_b = false>
 LOCKSTEP_ON_HOPPER void multiply(float (&sums)[64], std::uint64_t a, std::uint64_t b, int adds) {
   asm volatile(
       "{.reg .pred adds; setp.ne.b32 adds, %66, 0;"
       "wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 {" LOCKSTEP_FIRST_32
-      ", " LOCKSTEP_NEXT_32 "}, %64, %65, adds, 1, 1, 0, 0;}"
+      ", " LOCKSTEP_NEXT_32 "}, %64, %65, adds, 1, 1, %67, %68;}"
       : LOCKSTEP_32_CELLS(0), LOCKSTEP_32_CELLS(32)
-      : "l"(a), "l"(b), "r"(adds));
+      : "l"(a), "l"(b), "r"(adds), "n"(int{turns_a}), "n"(int{turns_b}));
 }
 
 /// Adds 64 by 16 weights, of which a thread has four pairs, times 16 rows of `b`.

@@ -4,16 +4,6 @@
 namespace lockstep::portable {
 namespace {
 
-LOCKSTEP_INLINE float element(const Operand& operand, Index i, Index j) {
-  return operand.transposed ? operand.matrix.load(j, i) : operand.matrix.load(i, j);
-}
-
-LOCKSTEP_INLINE float product_element(const Operand& a, const Operand& b, Index i, Index j) {
-  float sum = 0;
-  for (Index k = 0; k < a.columns(); ++k) sum = fmaf(element(a, i, k), element(b, k, j), sum);
-  return sum;
-}
-
 void matmul(const ExecSpace& space, Operand a, Operand b, Matrix addend, Matrix out) {
   for_each_index(
       space, "matmul", out.rows * out.columns, KOKKOS_LAMBDA(Index index) {

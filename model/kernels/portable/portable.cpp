@@ -7,6 +7,7 @@ const Kernels& portable_kernels() {
     Kernels kernels{};
     kernels.prepare = [](const ExecSpace& /*space*/) {};
     portable::install_linear(kernels);
+    portable::install_fused_products(kernels);
     portable::install_elementwise(kernels);
     portable::install_rowwise(kernels);
     portable::install_attention(kernels);

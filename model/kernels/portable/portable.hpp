@@ -7,12 +7,23 @@ namespace lockstep::portable {
 
 /// Each fills in the kernels that its file defines.
 void install_linear(Kernels& kernels);
+void install_fused_products(Kernels& kernels);
 void install_elementwise(Kernels& kernels);
 void install_rowwise(Kernels& kernels);
 void install_attention(Kernels& kernels);
 void install_routing(Kernels& kernels);
 void install_recurrence(Kernels& kernels);
 void install_optimizer(Kernels& kernels);
+
+LOCKSTEP_INLINE float element(const Operand& operand, Index i, Index j) {
+  return operand.transposed ? operand.matrix.load(j, i) : operand.matrix.load(i, j);
+}
+
+LOCKSTEP_INLINE float product_element(const Operand& a, const Operand& b, Index i, Index j) {
+  float sum = 0;
+  for (Index k = 0; k < a.columns(); ++k) sum = fmaf(element(a, i, k), element(b, k, j), sum);
+  return sum;
+}
 
 LOCKSTEP_INLINE Fixed checked_term(const Accumulator& accumulator, float term) {
   if (within(term, accumulator.limit)) return accumulator.convert(term);

@@ -162,6 +162,16 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
                                                      read<Layout>(Cdesc), read<Layout>(Ddesc)});
 }
 
+// It refuses some shapes, so that both of a caller's ways are taken.
+cublasStatus_t cublasLtMatmulAlgoCheck(
+    cublasLtHandle_t /*lightHandle*/, cublasLtMatmulDesc_t /*operationDesc*/,
+    cublasLtMatrixLayout_t /*Adesc*/, cublasLtMatrixLayout_t Bdesc,
+    cublasLtMatrixLayout_t /*Cdesc*/, cublasLtMatrixLayout_t /*Ddesc*/,
+    const cublasLtMatmulAlgo_t* algo, cublasLtMatmulHeuristicResult_t* result) {
+  result->workspaceSize = read<Needs>(algo).workspace;
+  return read<Layout>(Bdesc).columns % 3 == 0 ? CUBLAS_STATUS_NOT_SUPPORTED : CUBLAS_STATUS_SUCCESS;
+}
+
 cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t computeDesc,
                               const void* alpha, const void* A, cublasLtMatrixLayout_t Adesc,
                               const void* B, cublasLtMatrixLayout_t Bdesc, const void* beta,

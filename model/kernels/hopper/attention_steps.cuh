@@ -2,27 +2,9 @@
 
 // The steps that the passes of attention are made of, for a group of four warps with 64 own tokens.
 
-#include "model/kernels/hopper/pipeline.cuh"
+#include "model/kernels/hopper/attention_pipeline.cuh"
 
 namespace lockstep::hopper {
-
-/// A thread has cells in two rows, which lie 8 apart.
-LOCKSTEP_ON_HOPPER int row_of(int cell) { return cell / 2 % 2; }
-/// The i-th cell of one of them.
-LOCKSTEP_ON_HOPPER int cell_of(int row, int i) { return i / 2 * 4 + 2 * row + i % 2; }
-
-/// Over the four lanes that share a row. All of them get the same bits.
-LOCKSTEP_ON_HOPPER float sum_of_row(float value) {
-  value += __shfl_xor_sync(whole_warp, value, 1);
-  return value + __shfl_xor_sync(whole_warp, value, 2);
-}
-LOCKSTEP_ON_HOPPER float highest_of_row(float value) {
-  value = fmaxf(value, __shfl_xor_sync(whole_warp, value, 1));
-  return fmaxf(value, __shfl_xor_sync(whole_warp, value, 2));
-}
-
-/// The compiler serialises products under a branch unless it knows that a warp takes it as one.
-LOCKSTEP_ON_HOPPER int uniform(int value) { return __shfl_sync(whole_warp, value, 0); }
 
 template <class Pipe>
 struct WarpGroup {

@@ -2,7 +2,7 @@
 // again, so that no sum has two owners. The bits do not depend on which block takes a task.
 #include <cfloat>
 
-#include "model/kernels/hopper/warp_group.cuh"
+#include "model/kernels/hopper/attention_steps.cuh"
 
 namespace lockstep::hopper {
 namespace {

@@ -3,16 +3,10 @@
 // How tiles reach the warps that compute. A block stays on its multiprocessor, and one of its warps
 // fetches the tiles of one task after another into rings of buffers.
 
-#include "model/kernels/hopper/call.hpp"
-#include "model/kernels/hopper/instructions.cuh"
+#include "model/kernels/hopper/attention_call.hpp"
+#include "model/kernels/hopper/ring.cuh"
 
 namespace lockstep::hopper {
-
-inline constexpr float log2_e = 1.44269504F;
-inline constexpr unsigned whole_warp = ~0U;
-inline constexpr int panel_row_bytes = 2 * panel_columns;
-
-LOCKSTEP_ON_HOPPER int lane() { return threadIdx.x % 32; }
 
 /// A tile of own tokens of one row and head. Tiles are cut from the start of each row.
 struct Task {
@@ -25,38 +19,6 @@ struct Task {
 /// Of a query, for the keys' pass.
 struct alignas(8) QueryFigures {
   float log2_sum, output_dot;
-};
-
-/// A warp's place in a ring of buffers.
-template <int count>
-struct Ring {
-  static constexpr int bytes = 2 * count * Barrier::bytes;
-
-  Shared barriers;
-  int buffer = 0;
-  int phase = 0;
-
-  LOCKSTEP_ON_HOPPER Barrier full(int which) const { return {barriers + Barrier::bytes * which}; }
-  LOCKSTEP_ON_HOPPER Barrier full() const { return full(buffer); }
-  LOCKSTEP_ON_HOPPER Barrier empty(int which) const { return full(count + which); }
-
-  LOCKSTEP_ON_HOPPER void start(int fillers, int emptiers) const {
-    for (int which = 0; which < count; ++which) {
-      full(which).start(fillers);
-      empty(which).start(emptiers);
-    }
-  }
-  LOCKSTEP_ON_HOPPER void await_full() const { full().wait(phase); }
-  LOCKSTEP_ON_HOPPER void await_empty() const { empty(buffer).wait(phase ^ 1); }
-  LOCKSTEP_ON_HOPPER void release(int which) const {
-    if (lane() == 0) empty(which).arrive();
-  }
-  LOCKSTEP_ON_HOPPER void release() const { release(buffer); }
-  LOCKSTEP_ON_HOPPER void advance() {
-    if (++buffer < count) return;
-    buffer = 0;
-    phase ^= 1;
-  }
 };
 
 template <Pass of_pass, int size>

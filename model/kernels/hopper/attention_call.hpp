@@ -7,13 +7,12 @@
 
 #include <cstdint>
 
+#include "model/kernels/hopper/panel.hpp"
+
 namespace lockstep::hopper {
 
 /// A block owns queries in the first two, and keys in the last.
 enum class Pass { forward, query_gradients, key_gradients };
-
-/// A tile is fetched in panels of this many columns, which is the width of the copier's swizzle.
-inline constexpr int panel_columns = 64;
 
 /// The warp groups of a block that compute. Each has 64 own tokens.
 inline constexpr int groups = 2;
