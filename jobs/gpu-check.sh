@@ -78,13 +78,18 @@ check_with_bf16() {
   if [[ -n $without_bf16 ]]; then skip "$1" "it needs bf16"; else check "$@"; fi
 }
 
-benchmark() {
+# check_in_python NAME SCRIPT ARGUMENT...
+check_in_python() {
   if command -v python3 >/dev/null; then
-    check_with_bf16 "$1" python3 "$root/jobs/gpu-check/benchmark.py" "${1#benchmark-}" \
-      --build "$build" --kept "$work" "${benchmark_options[@]}"
+    check_with_bf16 "$1" python3 "$root/jobs/gpu-check/$2" "${@:3}"
   else
     skip "$1" "it needs python3"
   fi
+}
+
+benchmark() {
+  check_in_python "$1" benchmark.py "${1#benchmark-}" --build "$build" --kept "$work" \
+    "${benchmark_options[@]}"
 }
 
 sanitize() {
@@ -99,37 +104,40 @@ sanitize() {
 # The seconds of a part's turns add up to less than its time. A timing has a turn to itself.
 turn 1,2 15
 check host "$root/jobs/gpu-check/host.sh" "$program"
-turn 1 55
+turn 1 30
 benchmark self-test
-turn 1,2 50
+turn 1,2 35
 benchmark benchmark-0.5b
-turn 1 100
+turn 1 140
 check kernels "${suite[@]}" "$(of 'Gpu*:FarRows.*:*Twins*' 'GpuFlash*')"
 check_with_bf16 flash "${suite[@]}" "$(of 'GpuFlash*')"
 check cudnn "${suite[@]}" "$(of 'Cudnn.*')"
 check host-adamw "${suite[@]}" "$(of 'Optimizer*:*EachBackEnd*')"
 check self-test-faults "${suite[@]}" "$(of 'SelfTest*')"
 check reference "${suite[@]}" "$(of '*Reference*tuned:ReferenceHead.*')"
-turn 1 45
+check_in_python gradients pytorch_gradients.py "$program"
+turn 1 25
 benchmark benchmark-profile
-turn 1 40
+turn 1 20
 check_with_bf16 benchmark-attention "$build/jobs/gpu-check/attention_rates"
-turn 1 70
+turn 1 55
 benchmark benchmark-1.5b
+turn 1 60
+benchmark benchmark-recipes
 turn 1 150
 benchmark benchmark-7b
 
-turn 2 45
-benchmark benchmark-offload
-turn 2 135
-benchmark benchmark-pytorch
 turn 2 30
-benchmark benchmark-short-rows
-turn 2 25
-benchmark benchmark-long-row
-turn 2 15
-benchmark benchmark-integer-sums
+benchmark benchmark-offload
 turn 2 100
+benchmark benchmark-pytorch
+turn 2 25
+benchmark benchmark-short-rows
+turn 2 20
+benchmark benchmark-long-row
+turn 2 10
+benchmark benchmark-integer-sums
+turn 2 200
 check families "${suite[@]}" "$(of '*Family*:TiersInFp16.*:TiersWithLora.*:*TiersOfState*' '*RowRanks*')"
 check invariance "${suite[@]}" "$(of '*Invariance.*:*Tiers.EveryCombination*/aligned*:TiersOfLarge*:Resumes.From*')"
 check post-training "${suite[@]}" "$(of '*/PostTrainingLayouts.*')"
@@ -139,7 +147,7 @@ check_with_bf16 row-ranks env "CUDA_VISIBLE_DEVICES=${first_gpu%%,*}" mpirun -n 
 check shared-gpu env "CUDA_VISIBLE_DEVICES=${first_gpu%%,*}" mpirun -n 2 "${suite[@]}" \
   "$(of "$layouts:InvarianceControl.*")"
 # NCCL's kernels spin until their peers run, so other processes on the GPU would slow them greatly.
-turn 2 50
+turn 2 40
 if ((gpus > 1)); then
   check nccl mpirun -n $((gpus < 4 ? gpus : 4)) "${suite[@]}" "$(of "$layouts")"
 else
@@ -148,9 +156,9 @@ else
   check nccl-on-one-gpu mpirun "${as_host[@]}" NCCL_HOSTID=a "${suite[@]}" "$(of "$layouts")" \
     : "${as_host[@]}" NCCL_HOSTID=b "${suite[@]}" "$(of "$layouts")"
 fi
-turn 2 60
+turn 2 55
 for tool in memcheck racecheck; do
-  sanitize $tool 'GpuFlash.TakesRows*:GpuHopper.Gives*:*Twins*/fp32_*:*EachBackEnd*/tuned'
+  sanitize $tool 'GpuFlash.TakesRows*:GpuHopper.Gives*:GpuFusedLoss.*:GpuHopperProducts.Reject*:*Twins*/fp32_*:*EachBackEnd*/tuned'
 done
 
 if ((${#names[@]} == 0)); then

@@ -7,7 +7,9 @@ and 77 if the host lacks something that it needs.
 import argparse
 import json
 import math
+import os
 import random
+import shutil
 import statistics
 import subprocess
 import sys
@@ -18,6 +20,7 @@ from pathlib import Path
 from typing import Any
 
 HERE = Path(__file__).resolve().parent
+FIXTURES = Path(os.environ.get("LOCKSTEP_FIXTURES", HERE.parents[1] / "tests/fixtures"))
 # Tokens a second that llmq publishes for one H100. It keeps bf16 optimizer state, all resident.
 LLMQ = {"0.5b": 149_000, "1.5b": 59_000, "7b": 13_800}
 RESIDENT = ["--offload-optimizer=none", "--offload-params=none"]
@@ -194,6 +197,41 @@ class Benchmark:
             steps = lines_of([self.program, *training], 2)
             show(f"0.5B tokens/s on a row of {4 * chunk:,} tokens, {name}", speed_of(steps))
 
+    def recipes(self) -> None:
+        """Other kinds of model and of training, in steps of four micro-batches."""
+        rows = self.full_rows[: 4 * self.options.micro_batch]
+        for name, shape, *options in (
+            ("0.5B with LoRA", "0.5b", "--lora-rank=16"),
+            ("1.5B with QLoRA", "1.5b", "--lora-rank=16", "--quantize=nf4"),
+            ("Gemma 3", "../benchmark/gemma3"),
+            ("the mixture", "../benchmark/mixture"),
+            ("the DeltaNet", "../benchmark/deltanet"),
+        ):
+            training = self.training(self.config(shape), rows, self.by_rows, *options)
+            show(f"tokens/s of {name}", speed_of(lines_of([self.program, *training], 4)))
+        self.grpo()
+
+    def grpo(self) -> None:
+        """A random model seldom ends an answer, so nearly all have the most tokens."""
+        prompts, group, tokens = self.options.micro_batch, 8, self.options.length // 8
+        (self.folder / "config.json").write_text(json.dumps(self.config("0.5b")))
+        for name in ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja"):
+            shutil.copy(FIXTURES / "tied" / name, self.folder)
+        data = self.folder / "prompts.jsonl"
+        data.write_text(
+            "".join(json.dumps({"prompt": f"Count from {i}."}) + "\n" for i in range(prompts))
+        )
+        command = [self.program, "train", "--task=grpo", f"--model={self.folder}", "--init=random"]
+        command += [f"--data={data}", f"--global-batch={prompts}", f"--group-size={group}"]
+        command += [f"--max-new-tokens={tokens}", f"--generate-batch={min(prompts * group, 256)}"]
+        command += ["--reward=regex", "--reward-pattern=e", "--precision=bf16", "--steps=9"]
+        command += [f"--out={self.folder}/run", "--save-every=never", "--save-buffer=16M"]
+        step = lines_of(command, 2)[-1]
+        show(
+            "answers' tokens/s of 0.5B with GRPO",
+            prompts * group * step["answer_tokens"] / step["seconds"],
+        )
+
     def integer_sums(self) -> None:
         config = str(self.options.shapes / "0.5b/config.json")
         tokens = self.options.micro_batch * self.options.length
@@ -218,6 +256,7 @@ MEASUREMENTS: dict[str, Callable[[Benchmark], None]] = {
     "pytorch": Benchmark.pytorch,
     "short-rows": Benchmark.short_rows,
     "long-row": Benchmark.long_row,
+    "recipes": Benchmark.recipes,
     "integer-sums": Benchmark.integer_sums,
 }
 

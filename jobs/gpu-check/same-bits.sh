@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Trains a model that is large enough for the libraries to split their sums, on three layouts and
-# across a resume, the same in chunks on one and on three row ranks, and a small mixture with and
-# without expert ranks. It compares the digests.
+# across a resume, the same in chunks on one and on three row ranks, the same with large micro-batches
+# on two layouts, and a small mixture with and without expert ranks. It compares the digests.
 # Usage: same-bits.sh PROGRAM FIXTURES WORK_FOLDER
 set -euo pipefail
 program=$1 fixtures=$2 work=$3/same-bits
@@ -26,6 +26,15 @@ diff <(digests plain) <(digests resumed)
 mpirun -n 3 "$program" "${train[@]}" --chunk-tokens 300 --row-ranks 3 --out "$work/row-ranks"
 (($(digests chunks | sort -u | wc -l) == 4))
 diff <(digests chunks) <(digests row-ranks)
+
+# With so many tokens, Hopper's products add their own terms to the integer sums.
+for _ in {1..20}; do cat "$fixtures/long-rows.jsonl"; done >"$work/many.jsonl"
+train=(train --model "$work" --init random --data "$work/many.jsonl" --seq-len 1024
+  --global-batch 30 --micro-batch 15 --steps 2 --lr 1e-4)
+"$program" "${train[@]}" --out "$work/large"
+mpirun -n 2 "$program" "${train[@]}" --zero 3 --offload-optimizer host --out "$work/large-sharded"
+(($(digests large | sort -u | wc -l) == 2))
+diff <(digests large) <(digests large-sharded)
 
 train=(train --model "$fixtures/families/qwen3_5_moe" --init random --data "$fixtures/rows.jsonl"
   --global-batch 4 --steps 2 --lr 1e-3)

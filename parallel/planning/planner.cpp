@@ -13,8 +13,8 @@ namespace {
 
 /// A placement that is estimated to be this much slower than the best is as good.
 constexpr double tolerance = 1.02;
-/// The same for a shorter wave where terms are held. All that it saves is a GPU's spare memory.
-constexpr double wave_tolerance = 1.005;
+/// The same for a shorter wave or compact state on a GPU, where all that they save is spare memory.
+constexpr double gpu_tolerance = 1.005;
 
 /// A compact form may take this much more of the device, for its buffers.
 constexpr double room_tolerance = 1.05;
@@ -276,7 +276,7 @@ Placement Planner::filled(const Placement& placement, const LayoutRequest& reque
     best = trial;
     least = seconds;
   }
-  return narrowed(best, wave_tolerance * least);
+  return narrowed(best, gpu_tolerance * least);
 }
 
 Placement Planner::regrouped(const Placement& placement, const LayoutRequest& request) const {
@@ -307,9 +307,9 @@ Plan Planner::finished(const Placement& chosen, const LayoutRequest& request,
   const double with_terms = estimated_seconds(plain);
   plain.held_term_bytes = 0;
   const Placement compact =
-      holding_terms(compacted(plain, request, tolerance * estimated_seconds(plain)));
-  return assess(estimated_seconds(compact) <= tolerance * with_terms ? compact
-                                                                     : holding_terms(plain));
+      holding_terms(compacted(plain, request, gpu_tolerance * estimated_seconds(plain)));
+  return assess(estimated_seconds(compact) <= gpu_tolerance * with_terms ? compact
+                                                                         : holding_terms(plain));
 }
 
 std::vector<int> Planner::row_ranks_for(const LayoutRequest& request) const {

@@ -8,13 +8,13 @@ trap 'rm -rf "$work"' EXIT
 trap 'echo "Line $LINENO failed"; cat "$work"/*.txt' ERR
 cd "$work"
 
-mkdir -p build/{bin,tests/gpu,jobs/gpu-check} path shapes/{0.5b,1.5b,7b}
+mkdir -p build/{bin,tests/gpu,jobs/gpu-check} path shapes/{0.5b,1.5b,7b} benchmark/{gemma3,mixture,deltanet}
 ln -s "$build/bin/lockstep" build/bin/
 ln -s "$build"/jobs/gpu-check/{integer_sums,kernel_profile} build/jobs/gpu-check/
 for name in build/{tests/gpu/gpu_tests,jobs/gpu-check/attention_rates} path/{nvidia-smi,compute-sanitizer}; do
   ln -s "$(type -P true)" "$name"
 done
-for shape in shapes/*; do cp "$root/tests/fixtures/aligned/config.json" "$shape"; done
+for shape in shapes/* benchmark/*; do cp "$root/tests/fixtures/aligned/config.json" "$shape"; done
 check() {
   PATH=$work/path:$PATH OMP_NUM_THREADS=1 "$root/jobs/gpu-check.sh" --build build "$@" \
     -- --shapes shapes --rows 4 --micro-batch 2 --length 48 >/dev/null
@@ -25,9 +25,11 @@ passed() { awk '$1 == "passed" { print $2 }' "$1" | xargs; }
 awk '$1 == "turn" { for (part = 1; part <= 2; ++part) if ($2 ~ part) sum[part] += $3 }
      END { exit !(sum[1] > 0 && sum[1] <= 530 && sum[2] <= 530) }' "$root/jobs/gpu-check.sh"
 
-check --part 1
-[[ $(passed gpu-report-1.txt) == "host self-test benchmark-0.5b "*" benchmark-profile benchmark-attention benchmark-1.5b benchmark-7b" ]]
+# PyTorch's gradients at real widths would take minutes.
+check --part 1 --only '^[^g]'
+[[ $(passed gpu-report-1.txt) == "host self-test benchmark-0.5b "*" benchmark-profile benchmark-attention benchmark-1.5b benchmark-recipes benchmark-7b" ]]
 for size in 0.5B 1.5B 7B; do grep -qE "^ +$size tokens/s.*: [0-9,.]+ measured \(H100 target" gpu-report-1.txt; done
+(($(grep -cE '^ +.*tokens/s of .*: [0-9,.]+ measured$' gpu-report-1.txt) == 6))
 # Two micro-batches go through two blocks.
 grep -qE '^ +[0-9.]+ +[0-9.]+% +4 +[0-9.e+-]+ +[0-9.e+-]+ +attention_backward$' gpu-report-1.txt
 grep -qE ' matmul 96x[0-9]+x32 NT to ' gpu-report-1.txt

@@ -50,7 +50,8 @@ TEST(SimulatedWave, JoinsProjectionsOfRoundSizes) {
     return counts.products - before;
   };
   // Two micro-batches go through two blocks and the head, with three products to a projection.
-  EXPECT_THAT(calls("aligned"), 2 * 3 * (2 * 4 + 1));
+  // At round sizes, two of each block's and one of the head's are fused, and so not the library's.
+  EXPECT_THAT(calls("aligned"), 2 * (3 * (2 * 4 + 1) - (2 * 2 + 1)));
   EXPECT_THAT(calls("tied"), 2 * 3 * (2 * 7 + 1));
 }
 
