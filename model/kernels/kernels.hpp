@@ -139,7 +139,7 @@ struct Kernels {
   /// Adds the sum of the rows as one term. `scratch` has `KernelNeeds::row_sum_scratch_floats`.
   void (*add_row_sum)(const ExecSpace&, Matrix rows, float* scratch, Accumulator bias);
 
-  // Only a back end that `fuses_products` is given these four; see `Arithmetic::can_fuse`.
+  // Only a back end that `fuses_products` is given these six; see `Arithmetic::can_fuse`.
   /// As `matmul`.
   void (*matmul_sum)(const ExecSpace&, const Products&, Matrix addend, Matrix out);
   /// The products are the halves, and `right` is transposed. `activated` may be empty.
@@ -148,6 +148,9 @@ struct Kernels {
   void (*matmul_gated_backward)(const ExecSpace&, const Products&, const GatedRows&,
                                 Matrix halves_gradient);
   void (*matmul_cross_entropy)(const ExecSpace&, const ProjectedTargets&);
+  /// Each is for several experts at once, and gives every one the bits that it would get alone.
+  void (*matmul_each)(const ExecSpace&, const std::vector<LoneProduct>&);
+  void (*add_weight_gradients)(const ExecSpace&, const std::vector<WeightProduct>&);
 
   void (*fill)(const ExecSpace&, float value, Matrix out);
   /// `out` may be the source or the addend.

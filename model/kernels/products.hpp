@@ -1,6 +1,7 @@
 #pragma once
 
 #include "model/core/batch.hpp"
+#include "model/core/fixed_point.hpp"
 #include "model/core/matrix.hpp"
 #include "model/kernels/activation.hpp"
 
@@ -27,6 +28,20 @@ struct Products {
   Matrix left;
   Operand right;
   Matrix second_left = {}, second_right = {};
+};
+
+/// One of several products that share nothing but their types, and whether `right` is transposed.
+struct LoneProduct {
+  Matrix left;
+  Operand right;
+  Matrix biases;  ///< One row, or empty.
+  Matrix out;
+};
+
+/// The arguments of `Kernels::add_weight_gradient`.
+struct WeightProduct {
+  Matrix output_gradient, input;
+  Accumulator weight;
 };
 
 /// activated = function(gate) * linear, where the function is SiLU or `Activation::gelu_tanh`.

@@ -1,5 +1,7 @@
 #include "model/units/expert_slice.hpp"
 
+#include <algorithm>
+
 namespace lockstep {
 namespace {
 
@@ -10,15 +12,21 @@ ExpertRows carve_rows(Carver& memory, Arithmetic arithmetic, Index rows, Index h
 }
 
 /// The rest of the scratch memory stays in the pass.
-ExpertRows rows_of_expert(Pass& pass, Index number) {
+ExpertRows rows_of_run(Pass& pass, const ExpertSlice::Run& run) {
   const Routing& routing = *pass.routing;
-  const Index first = routing.starts[number];
+  const Index first = routing.starts[run.first];
   ExpertRows rows =
-      carve_rows(pass.scratch, pass.arithmetic(), routing.rows_of(number), routing.shape.hidden);
+      carve_rows(pass.scratch, pass.arithmetic(), run.group.rows(), routing.shape.hidden);
   rows.up = routing.up.row_range(first, rows.input.rows);
   rows.weights = routing.weights.row_range(first, rows.input.rows);
   rows.d_weights = routing.d_weights.row_range(first, rows.input.rows);
   return rows;
+}
+
+Matrix result_of(const Routing& routing, Index number, const ExpertSlice::Run& run,
+                 const ExpertRows& rows) {
+  return rows.result.row_range(routing.starts[number] - routing.starts[run.first],
+                               routing.rows_of(number));
 }
 
 Matrix last_plane(const Pass& pass, const Matrix& stream) {
@@ -62,26 +70,57 @@ void ExpertSlice::add_gradients(const Pass& pass, Index number, const Matrix& re
                         routing.d_input);
 }
 
+// One expert's rows stay in a CPU's caches, but are too few to keep a GPU busy.
+std::vector<ExpertSlice::Run> ExpertSlice::runs(Arithmetic arithmetic, Index first, Index end,
+                                                Index most_rows,
+                                                const std::function<Index(Index)>& rows_of) const {
+  std::vector<Run> all;
+  for (Index number = first; number < end; ++number) {
+    const Index rows = rows_of(number);
+    if (rows == 0) continue;
+    if (all.empty() || !arithmetic.needs.joins_products ||
+        all.back().group.rows() + rows > most_rows)
+      all.push_back({number, number, {}});
+    all.back().group.add(experts_[number - first_], rows);
+    all.back().end = number + 1;
+  }
+  return all;
+}
+
+std::vector<ExpertSlice::Run> ExpertSlice::runs_of(const Pass& pass) const {
+  return runs(pass.arithmetic(), first_, first_ + count(), pass.batch.size.tokens,
+              [&](Index number) { return pass.routing->rows_of(number); });
+}
+
 void ExpertSlice::forward(Pass pass, const Matrix& /*input*/, const Matrix& output) const {
-  for (Index number = first_; number < first_ + count() && !output.empty(); ++number) {
-    if (pass.routing->rows_of(number) == 0) continue;
+  if (output.empty()) return;
+  const Routing& routing = *pass.routing;
+  for (const Run& run : runs_of(pass)) {
     Pass own = pass;
-    const ExpertRows rows = rows_of_expert(own, number);
-    gather(own, pass.routing->starts[number], {}, rows);
-    expert(number).forward(own, rows);
-    add_outputs(own, number, rows.result, output);
+    const ExpertRows rows = rows_of_run(own, run);
+    gather(own, routing.starts[run.first], {}, rows);
+    run.group.forward(own, rows);
+    for (Index number = run.first; number < run.end; ++number) {
+      if (routing.rows_of(number) > 0)
+        add_outputs(own, number, result_of(routing, number, run, rows), output);
+    }
   }
 }
 
 void ExpertSlice::backward(Pass pass, const Matrix& /*input*/, const Matrix& gradient) const {
   begin_backward(pass);
-  for (Index number = first_ + count() - 1; number >= first_; --number) {
-    if (pass.routing->rows_of(number) == 0) continue;
+  const Routing& routing = *pass.routing;
+  std::vector<Run> all = runs_of(pass);
+  std::ranges::reverse(all);
+  for (const Run& run : all) {
     Pass own = pass;
-    const ExpertRows rows = rows_of_expert(own, number);
-    gather(own, pass.routing->starts[number], gradient, rows);
-    expert(number).backward(own, rows);
-    add_gradients(own, number, rows.result);
+    const ExpertRows rows = rows_of_run(own, run);
+    gather(own, routing.starts[run.first], gradient, rows);
+    run.group.backward(own, rows);
+    for (Index number = run.end - 1; number >= run.first; --number) {
+      if (routing.rows_of(number) > 0)
+        add_gradients(own, number, result_of(routing, number, run, rows));
+    }
   }
 }
 

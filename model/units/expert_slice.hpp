@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <utility>
 #include <vector>
 
@@ -33,8 +34,15 @@ class ExpertSlice : public Layer {
   Index count() const { return std::ssize(experts_); }
   /// Ranks take consecutive experts, so the last ranks may get fewer, or none.
   Index experts_for_each(Index ranks) const { return ceil_div(count(), ranks); }
-  /// This and the others take an expert's number in its block.
-  const Expert& expert(Index number) const { return experts_[number - first_]; }
+  /// Consecutive experts that run together. All numbers here are those in the block.
+  struct Run {
+    Index first, end;
+    ExpertGroup group;
+  };
+  /// Cuts experts into runs, in order. None has no rows, or more than `most_rows`, which scratch
+  /// memory must have been planned for.
+  std::vector<Run> runs(Arithmetic arithmetic, Index first, Index end, Index most_rows,
+                        const std::function<Index(Index)>& rows_of) const;
   /// Fills in the inputs of so many rows from `first_row` on. `gradient` is for a backward pass.
   static void gather(const Pass& pass, Index first_row, const Matrix& gradient,
                      const ExpertRows& rows);
@@ -44,6 +52,8 @@ class ExpertSlice : public Layer {
   static void add_gradients(const Pass& pass, Index number, const Matrix& result);
 
  private:
+  std::vector<Run> runs_of(const Pass& pass) const;
+
   RoutingShape shape_;
   Index first_;
   std::vector<Expert> experts_;

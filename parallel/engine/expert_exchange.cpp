@@ -64,12 +64,17 @@ class ExpertExchange::Round {
 
   void compute(const Pass* host, int source, const ExpertRows& all) const {
     const auto [first, end] = experts_of(ranks_.rank());
-    for (Index number = first; number < end && host != nullptr; ++number) {
-      const ExpertRows own =
-          all.part(rows(source, first, number), rows(source, number, number + 1));
-      if (own.input.rows == 0) continue;
-      const Expert& expert = slice_.expert(slice_.first() + number);
-      is_backward_ ? expert.backward(*host, own) : expert.forward(*host, own);
+    if (host == nullptr) return;
+    const auto rows_of = [&](Index number) {
+      const Index own = number - slice_.first();
+      return rows(source, own, own + 1);
+    };
+    Index start = 0;
+    for (const auto& run : slice_.runs(*host, slice_.first() + first, slice_.first() + end,
+                                       buffers_.most_rows_at_once, rows_of)) {
+      const ExpertRows own = all.part(start, run.group.rows());
+      is_backward_ ? run.group.backward(*host, own) : run.group.forward(*host, own);
+      start += run.group.rows();
     }
   }
 
@@ -140,6 +145,7 @@ ExpertExchange::Buffers ExpertExchange::carve(Carver& memory) const {
   const Index rows = wave_.of_lane().tokens *
                      std::min(shape.chosen, ceil_div(shape.experts, rank_.placement.expert_ranks));
   Buffers buffers;
+  buffers.most_rows_at_once = wave_.of_lane().tokens;
   for (ExpertRows* each : {&buffers.leaving, &buffers.visiting}) {
     each->input = memory.matrix(work.dtype, rows, shape.hidden);
     if (wave_.trains) each->d_output = memory.matrix(work.dtype, rows, shape.hidden);

@@ -35,7 +35,8 @@ class ExpertExchange {
 
   struct Buffers {
     ExpertRows leaving, visiting;
-    Matrix results;  ///< For all rows of a micro-batch.
+    Matrix results;               ///< For all rows of a micro-batch.
+    Index most_rows_at_once = 0;  ///< That the scratch memory of a pass holds.
   };
   Buffers carve(Carver& memory) const;
 

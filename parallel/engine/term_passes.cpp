@@ -16,8 +16,10 @@ TermPasses::TermPasses(const Workload& work)
       chunk_tokens_ > 0 ? std::min(chunk_tokens_, largest_tokens_) : largest_tokens_;
   // The embedding adds rows to its tables directly.
   for (int unit = 1; unit < model.unit_count(); ++unit) {
-    const bool is_fused = work.arithmetic().fuses_weight_term(
-        static_cast<Index>(static_cast<double>(lane_tokens) * model.unit(unit).share_of_tokens()));
+    // Experts' terms are fused however few their tokens are.
+    const bool is_fused = model.unit(unit).share_of_tokens() < 1
+                              ? work.arithmetic().can_fuse({})
+                              : work.arithmetic().fuses_weight_term(lane_tokens);
     for (const GroupId group : model.unit(unit).groups()) {
       for (const TensorId id : model.groups[group]) {
         const TensorSpec& tensor = model.tensors[id];

@@ -14,6 +14,8 @@ void try_matmul_sum(Trial&, Products&, Matrix& addend, Matrix& out);
 void try_matmul_gated(Trial&, Products&, GatedRows&);
 void try_matmul_gated_backward(Trial&, Products&, GatedRows&, Matrix& halves_gradient);
 void try_matmul_cross_entropy(Trial&, ProjectedTargets&);
+void try_matmul_each(Trial&, std::vector<LoneProduct>&);
+void try_add_weight_gradients(Trial&, std::vector<WeightProduct>&);
 void try_add_terms(Trial&, Terms&);
 void try_add_row_sum(Trial&, Matrix& rows, float* scratch, Accumulator& bias);
 void try_fill(Trial&, float value, Matrix& out);
@@ -69,6 +71,8 @@ inline constexpr std::tuple checked_kernels{
     Checked<&Kernels::matmul_gated, try_matmul_gated>{"matmul_gated"},
     Checked<&Kernels::matmul_gated_backward, try_matmul_gated_backward>{"matmul_gated_backward"},
     Checked<&Kernels::matmul_cross_entropy, try_matmul_cross_entropy>{"matmul_cross_entropy"},
+    Checked<&Kernels::matmul_each, try_matmul_each>{"matmul_each"},
+    Checked<&Kernels::add_weight_gradients, try_add_weight_gradients>{"add_weight_gradients"},
     Checked<&Kernels::add_terms, try_add_terms>{"add_terms"},
     Checked<&Kernels::add_row_sum, try_add_row_sum>{"add_row_sum"},
     Checked<&Kernels::fill, try_fill>{"fill"},

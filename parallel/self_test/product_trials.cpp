@@ -31,18 +31,19 @@ Index depth_of(const Products& products) {
   return products.left.columns + products.second_left.columns;
 }
 
-/// Unless it `cuts_columns`, the twin gets whole rows.
-void describe_products(Trial& trial, Products& products, float magnitude, bool cuts_columns) {
+/// If the result's `columns` follow nothing, the twin gets whole rows.
+void describe_factors(Trial& trial, Matrix& left, Matrix& right, bool is_transposed,
+                      float magnitude, Follows columns) {
+  reads_factor(trial, "left", left).by_row();
+  reads_factor(trial, "right", right)
+      .up_to(magnitude)
+      .cut(is_transposed ? columns : Follows::nothing, is_transposed ? Follows::nothing : columns);
+}
+
+void describe_products(Trial& trial, Products& products, float magnitude, Follows columns) {
   auto& [left, right, second_left, second_right] = products;
-  const Follows columns = cuts_columns ? Follows::columns : Follows::nothing;
-  const auto describe = [&, turns = right.transposed](Matrix& a, Matrix& b) {
-    reads_factor(trial, "left", a).by_row();
-    reads_factor(trial, "right", b)
-        .up_to(magnitude)
-        .cut(turns ? columns : Follows::nothing, turns ? Follows::nothing : columns);
-  };
-  describe(left, right.matrix);
-  describe(second_left, second_right);
+  describe_factors(trial, left, right.matrix, right.transposed, magnitude, columns);
+  describe_factors(trial, second_left, second_right, right.transposed, magnitude, columns);
   trial.is("transposed", right.transposed);
 }
 
@@ -81,7 +82,7 @@ void try_add_weight_gradient(Trial& trial, Matrix& output_gradient, Matrix& inpu
 }
 
 void try_matmul_sum(Trial& trial, Products& products, Matrix& addend, Matrix& out) {
-  describe_products(trial, products, 1, true);
+  describe_products(trial, products, 1, Follows::columns);
   trial.reads("addend", addend).cut(Follows::rows, Follows::columns);
   trial.writes("out", out)
       .cut(Follows::rows, Follows::columns)
@@ -92,7 +93,7 @@ void try_matmul_sum(Trial& trial, Products& products, Matrix& addend, Matrix& ou
 void try_matmul_gated(Trial& trial, Products& products, GatedRows& rows) {
   auto& [is_gelu, halves, activated] = rows;
   const float magnitude = magnitude_for(gate_deviation, depth_of(products));
-  describe_products(trial, products, magnitude, false);
+  describe_products(trial, products, magnitude, Follows::nothing);
   trial.writes("halves", halves)
       .by_row()
       .within(tolerance_of_product(depth_of(products), magnitude));
@@ -103,7 +104,7 @@ void try_matmul_gated(Trial& trial, Products& products, GatedRows& rows) {
 void try_matmul_gated_backward(Trial& trial, Products& products, GatedRows& rows,
                                Matrix& halves_gradient) {
   auto& [is_gelu, halves, activated] = rows;
-  describe_products(trial, products, magnitude_for(1, depth_of(products)), false);
+  describe_products(trial, products, magnitude_for(1, depth_of(products)), Follows::nothing);
   constexpr float magnitude = 2 * gate_deviation;
   trial.reads("halves", halves).up_to(magnitude).by_row();
   const Tolerance tolerance = Tolerance::of_formula(magnitude * magnitude);
@@ -126,6 +127,22 @@ void try_matmul_cross_entropy(Trial& trial, ProjectedTargets& projected) {
   trial.writes("gradient", gradient).by_row().within(Tolerance::of_sum(depth, 0x1p-100));
   trial.writes("losses", losses, features.rows).by_row().within(Tolerance::of_sum(depth, 1));
   trial.writes("factors", factors).by_row().within(Tolerance::of_sum(depth, 0));
+}
+
+void try_matmul_each(Trial& trial, std::vector<LoneProduct>& all) {
+  for (auto& [left, right, biases, out] : all) {
+    describe_factors(trial, left, right.matrix, right.transposed, 1, Follows::columns);
+    trial.reads("biases", biases).cut(Follows::nothing, Follows::columns);
+    trial.writes("out", out)
+        .cut(Follows::rows, Follows::columns)
+        .within(tolerance_of_product(left.columns, 1));
+  }
+  trial.is("transposed", all.front().right.transposed);
+}
+
+void try_add_weight_gradients(Trial& trial, std::vector<WeightProduct>& all) {
+  for (auto& [output_gradient, input, weight] : all)
+    try_add_weight_gradient(trial, output_gradient, input, weight);
 }
 
 void try_add_terms(Trial& trial, Terms& terms) {

@@ -33,6 +33,8 @@ const Kernels& noting_kernels() {
     note_calls_of<&Kernels::matmul_gated_backward>(kernels.matmul_gated_backward, "gate gradients");
     note_calls_of<&Kernels::matmul_cross_entropy>(kernels.matmul_cross_entropy, "loss");
     note_calls_of<&Kernels::add_weight_gradient>(kernels.add_weight_gradient, "term");
+    note_calls_of<&Kernels::matmul_each>(kernels.matmul_each, "each");
+    note_calls_of<&Kernels::add_weight_gradients>(kernels.add_weight_gradients, "each term");
     return kernels;
   }();
   return table;
@@ -58,7 +60,11 @@ class GpuFusedModels : public testing::Test {
     Scratch scratch;
     create_directory(scratch / "families");
     Family wider(family);
-    wider.folder = scratch.copy_model("families/" + family, {{"intermediate_size", 64}});
+    Json fields{{"intermediate_size", 64}};
+    const Json config = read_json_object(wider.folder / "config.json");
+    if (config.contains("num_local_experts"))
+      fields["num_experts_per_tok"] = config["num_local_experts"];
+    wider.folder = scratch.copy_model("families/" + family, fields);
     const Inputs inputs = wider.inputs(
         options + four_more_copies() +
         Words{"--global-batch=115", "--steps=1", "--clip-norm=0", "--eps=1e12", "--lr=1e18"});
@@ -107,6 +113,12 @@ TEST_F(GpuFusedModels, WithAdaptersHaveTheGradientsOfFp32) {
   expect_gradients_of_fp32("qwen3", lora + Words{"--lora-targets=q_proj,v_proj,up_proj"}, all);
   expect_gradients_of_fp32("gpt_neox", lora, {"sum", "loss", "term"});
   expect_gradients_of_fp32("llama", lora + Words{"--lora-dropout=0.1"}, {"loss", "term"});
+}
+
+// Every token takes every expert, so that rounding cannot change a route.
+TEST_F(GpuFusedModels, WithExpertsHaveTheGradientsOfFp32) {
+  for (const char* family : {"mixtral", "gpt_oss"})
+    expect_gradients_of_fp32(family, {}, {"each", "each term", "loss", "term"});
 }
 
 TEST_F(GpuFusedModels, KeepTheirBitsOnEveryStage) {
@@ -216,6 +228,21 @@ TEST_F(GpuHopperProducts, AgreeWithTheirTwinsAtEveryKindOfEdge) {
           space(), matrix(tokens, columns), matrix(tokens, 8 * depth),
           {memory.array<Fixed>(columns * 8 * depth), term_limit(1), memory.array<std::int32_t>(1)});
     }
+    for (const bool is_transposed : {false, true}) {
+      std::vector<LoneProduct> experts;
+      std::vector<WeightProduct> terms;
+      for (Index number = 1; number <= 11; ++number) {
+        const Index own = ceil_div(rows, number);
+        experts.push_back({matrix(own, depth), products(columns, is_transposed).right,
+                           is_transposed ? Matrix{} : matrix(1, columns), matrix(own, columns)});
+        terms.push_back(
+            {matrix(own, columns),
+             matrix(own, depth),
+             {memory.array<Fixed>(columns * depth), term_limit(1), memory.array<std::int32_t>(1)}});
+      }
+      tried.matmul_each(space(), experts);
+      tried.add_weight_gradients(space(), terms);
+    }
     const Index classes = 3 * columns + 5;
     std::vector<Token> targets(rows);
     for (Index row = 0; row < rows; ++row)
@@ -226,7 +253,7 @@ TEST_F(GpuHopperProducts, AgreeWithTheirTwinsAtEveryKindOfEdge) {
          memory.array<float>(rows), matrix(rows, classes), memory.matrix(DType::fp32, rows, 1),
          memory.array<float>(ProjectedTargets::scratch_floats(rows, classes))});
   }
-  EXPECT_EQ(examiner.findings().closest.size(), 5U);
+  EXPECT_EQ(examiner.findings().closest.size(), 7U);
   for (const auto& [kernel, share] : examiner.findings().closest) EXPECT_LT(share, 0.4) << kernel;
 }
 

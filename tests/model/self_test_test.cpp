@@ -149,8 +149,10 @@ void plant_wrong_tail(void (*&entry)(const ExecSpace&, Parameters...)) {
 TEST(SelfTest, NamesAWrongLastElementInEachResultOfEachKernel) {
   std::deque<TestedRecipe> recipes;
   recipes.emplace_back("qwen2", narrow_precision(), BackEnd::gpu);
-  if (narrow_precision() == "bf16")
+  if (narrow_precision() == "bf16") {
     recipes.emplace_back("phi3", "bf16", BackEnd::hopper, Words{"--lora-rank=8"});
+    recipes.emplace_back("mixtral", "bf16", BackEnd::hopper);
+  }
   recipes.emplace_back("phi3small", "fp32", BackEnd::cpu);
   recipes.emplace_back("llama_tokens", "fp32", BackEnd::cpu);
   recipes.emplace_back("qwen2", "fp32", BackEnd::cpu,

@@ -110,9 +110,23 @@ inline void work_of(Call& call, const Operand& a, const Operand& b, const Matrix
 inline void work_of(Call& call, const Matrix& output_gradient, const Matrix& input,
                     const Accumulator& /*weight*/) {
   call.shape = fmt::format("{}x{}x{}", output_gradient.columns, input.columns, input.rows);
-  call.operations = 2 * elements_of(output_gradient) * static_cast<double>(input.columns);
+  call.operations += 2 * elements_of(output_gradient) * static_cast<double>(input.columns);
   count_matrices(call, {output_gradient, input});
   call.bytes += 2.0 * sizeof(Fixed) * static_cast<double>(output_gradient.columns * input.columns);
+}
+
+inline void work_of(Call& call, const std::vector<LoneProduct>& all) {
+  for (const auto& [left, right, biases, out] : all) {
+    call.shape = fmt::format("{}x{}", out.columns, left.columns);
+    call.operations += 2 * elements_of(out) * static_cast<double>(left.columns);
+    count_matrices(call, {left, right.matrix, out});
+  }
+}
+
+inline void work_of(Call& call, const std::vector<WeightProduct>& all) {
+  for (const auto& [output_gradient, input, weight] : all)
+    work_of(call, output_gradient, input, weight);
+  call.shape = fmt::format("{}x{}", all.front().output_gradient.columns, all.front().input.columns);
 }
 
 /// Gathering and scattering touch only as many rows of the table as the other matrix has.

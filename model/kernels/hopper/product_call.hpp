@@ -29,7 +29,8 @@ struct Schedule {
   int band;               ///< The rows that are taken before the next column.
   int whole;              ///< The pairs after so many are cut along their sums,
   int parts;              ///< each into so many parts.
-  int pairs;              ///< Of blocks.
+
+  __host__ __device__ int tasks() const { return whole + (rows * columns - whole) * parts; }
 };
 
 /// See `Accumulator`.
@@ -64,6 +65,14 @@ struct ProductCall {
   SoftmaxRows softmax;
 };
 
+/// Products that one launch takes. Their tasks are numbered one product after another.
+template <int most>
+struct ProductList {
+  ProductCall calls[most];
+  int tasks;
+};
+inline constexpr int most_in_a_list = 8;
+
 /// A right factor is turned if its rows are the terms of the sums.
 enum class Ending {
   bf16,
@@ -76,7 +85,10 @@ enum class Ending {
   exponentials
 };
 
-cudaError_t launch(Ending ending, const ProductCall& call, cudaStream_t stream);
+cudaError_t launch(Ending ending, const ProductList<1>& list, int pairs, cudaStream_t stream);
+/// It has the endings in bf16 and in integer sums.
+cudaError_t launch(Ending ending, const ProductList<most_in_a_list>& list, int pairs,
+                   cudaStream_t stream);
 
 /// What the kernels before and after a product of exponentials are given.
 struct LossCall {

@@ -32,7 +32,7 @@ struct Tray {
 };
 
 /// The `End` says how the factors lie, how wide a tile's result is, and what its trays hold.
-template <class End>
+template <class End, int most_calls>
 class ProductPipeline {
   static constexpr int strips = tile_lines / panel_rows;
   static constexpr int stages = End::stages;
@@ -51,14 +51,12 @@ class ProductPipeline {
   static constexpr int shared_bytes = tray_ring_at + Ring<trays>::bytes + alignment;
   static_assert(shared_bytes <= 227 * 1024);
 
-  LOCKSTEP_ON_HOPPER ProductPipeline(const ProductCall& call, Shared memory)
-      : call_(call),
+  LOCKSTEP_ON_HOPPER ProductPipeline(const ProductList<most_calls>& list, Shared memory)
+      : list_(list),
         base_((memory + alignment - 1) / alignment * alignment),
         stage_ring_{base_ + stage_ring_at},
         tray_ring_{base_ + tray_ring_at} {
-    const Schedule& plan = call.schedule;
-    const int all = plan.whole + (plan.rows * plan.columns - plan.whole) * plan.parts;
-    tasks_ = (all - pair() + plan.pairs - 1) / plan.pairs;
+    tasks_ = (list.tasks - pair() + pairs() - 1) / pairs();
     if (threadIdx.x == 0) {
       stage_ring_.start(1, 2 * 4);
       tray_ring_.start(1, 128);
@@ -70,10 +68,11 @@ class ProductPipeline {
   LOCKSTEP_ON_HOPPER void fetch_factors() {
     for (int number = 0; number < tasks_; ++number) {
       const Task task = task_of(number);
+      const ProductCall& call = call_of(task);
       for (int step = task.first_step; step < task.end_step; ++step) {
-        const int own_steps = call_.factors[0].steps;
+        const int own_steps = call.factors[0].steps;
         const bool is_second = step >= own_steps;
-        fetch_stage(task, call_.factors[is_second],
+        fetch_stage(task, call.factors[is_second],
                     (step - (is_second ? own_steps : 0)) * panel_rows);
       }
     }
@@ -84,9 +83,10 @@ class ProductPipeline {
     const int count = tasks_ * trays_in_tile;
     for (int number = 0; number < min(trays, count); ++number) offer_tray(number);
     for (int number = 0; number < count; ++number, tray_ring_.advance()) {
-      const Tray tray = tray_of(number);
+      const Task task = task_of(number / trays_in_tile);
+      const Tray tray = tray_of(task, number);
       tray_ring_.empty(tray_ring_.buffer).wait(tray_ring_.phase);
-      End::send(call_, tray);
+      End::send(call_of(task), tray);
       await_sent_panels();
       if (number + trays < count) offer_tray(number + trays);
     }
@@ -121,20 +121,29 @@ class ProductPipeline {
 
  private:
   struct Task {
+    int call;
     int row, column;
     int first_step, end_step;
     int parts;
   };
 
   LOCKSTEP_ON_HOPPER static int pair() { return blockIdx.x / 2; }
+  LOCKSTEP_ON_HOPPER static int pairs() { return gridDim.x / 2; }
+  LOCKSTEP_ON_HOPPER const ProductCall& call_of(const Task& task) const {
+    return list_.calls[task.call];
+  }
   LOCKSTEP_ON_HOPPER static int side() { return blockIdx.x % 2; }
 
   /// Tiles go down a band of rows and then across, so those at work together share both factors.
   LOCKSTEP_ON_HOPPER Task task_of(int number) const {
-    const Schedule& plan = call_.schedule;
-    unsigned tile = pair() + number * plan.pairs;
-    const int steps = call_.factors[0].steps + call_.factors[1].steps;
-    Task task{0, 0, 0, steps, 1};
+    unsigned tile = pair() + number * pairs();
+    int which = 0;
+    while (most_calls > 1 && tile >= list_.calls[which].schedule.tasks())
+      tile -= list_.calls[which++].schedule.tasks();
+    const ProductCall& call = list_.calls[which];
+    const Schedule& plan = call.schedule;
+    const int steps = call.factors[0].steps + call.factors[1].steps;
+    Task task{which, 0, 0, 0, steps, 1};
     if (End::cuts_sums && tile >= plan.whole) {
       const unsigned cut_tiles = plan.rows * plan.columns - plan.whole;
       const unsigned part = (tile - plan.whole) / cut_tiles;
@@ -152,8 +161,7 @@ class ProductPipeline {
     return task;
   }
 
-  LOCKSTEP_ON_HOPPER Tray tray_of(unsigned number) const {
-    const Task task = task_of(number / trays_in_tile);
+  LOCKSTEP_ON_HOPPER Tray tray_of(const Task& task, unsigned number) const {
     const int in_tile = number % trays_in_tile;
     return {base_ + trays_at + number % trays * tray_bytes,
             task.row + in_tile / trays_in_strip * panel_rows,
@@ -161,7 +169,8 @@ class ProductPipeline {
   }
 
   LOCKSTEP_ON_HOPPER void offer_tray(unsigned number) const {
-    End::bring(call_, tray_of(number), tray_ring_.full(number % trays));
+    const Task task = task_of(number / trays_in_tile);
+    End::bring(call_of(task), tray_of(task, number), tray_ring_.full(number % trays));
   }
 
   LOCKSTEP_ON_HOPPER void fetch_stage(const Task& task, const Factors& factors, int term) {
@@ -177,7 +186,7 @@ class ProductPipeline {
       if (!is_shared) return fetch_panel(to, from, row, column, full);
       if (panel % 2 == side()) fetch_panel_for_both(to, from, row, column, full);
     };
-    const bool shares_left = call_.schedule.lie_side_by_side;
+    const bool shares_left = call_of(task).schedule.lie_side_by_side;
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       fetch(i, factors.left, task.row + i * panel_rows, End::turns_left, shares_left);
@@ -230,27 +239,29 @@ class ProductPipeline {
       const Tray tray{base_ + trays_at + tray_ring_.buffer * tray_bytes,
                       task.row + strip * panel_rows, task.column + first};
       // A thread has two cells for every four columns.
-      End::fill(call_, tray, sums + first / 2, task.parts);
+      End::fill(call_of(task), tray, sums + first / 2, task.parts);
       show_to_copier();
       tray_ring_.empty(tray_ring_.buffer).arrive();
       tray_ring_.advance();
     }
   }
 
-  const ProductCall& call_;
+  const ProductList<most_calls>& list_;
   Shared base_;
   Ring<stages> stage_ring_;
   Ring<trays> tray_ring_;
   int tasks_;
 };
 
-template <class End>
-__global__ void __cluster_dims__(2, 1, 1) __launch_bounds__(ProductPipeline<End>::threads, 1)
-    product(const __grid_constant__ ProductCall call) {
+template <class End, int most_calls>
+__global__ void __cluster_dims__(2, 1, 1)
+    __launch_bounds__(ProductPipeline<End, most_calls>::threads, 1)
+        product(const __grid_constant__ ProductList<most_calls> list) {
   extern __shared__ char memory[];
-  if (call.softmax.is_second_try && *call.softmax.has_new_shifts == 0) return;
+  const SoftmaxRows& softmax = list.calls[0].softmax;
+  if (softmax.is_second_try && *softmax.has_new_shifts == 0) return;
   const int warp = uniform(threadIdx.x / 32);
-  ProductPipeline<End> pipeline(call, __cvta_generic_to_shared(memory));
+  ProductPipeline<End, most_calls> pipeline(list, __cvta_generic_to_shared(memory));
   if (warp < 4) {
     give_up_registers<40>();
     if (warp == 0 && lane() == 0) pipeline.fetch_factors();

@@ -24,11 +24,10 @@ Schedule schedule_of(Index rows, Index columns, Index tile_columns = tile_lines,
   const int down = count_of(rows, tile_lines);
   const int across = count_of(columns, tile_columns);
   // With an odd number of tiles in its direction, a pair's last one is wasted.
-  Schedule plan{false, count_of(down, 2), across, band, 0, 1, 0};
+  Schedule plan{false, count_of(down, 2), across, band, 0, 1};
   if (down * count_of(across, 2) < plan.rows * across)
-    plan = {true, down, count_of(across, 2), 2 * band, 0, 1, 0};
+    plan = {true, down, count_of(across, 2), 2 * band, 0, 1};
   plan.whole = plan.rows * plan.columns;
-  plan.pairs = std::min(multiprocessors() / 2, plan.whole);
   return plan;
 }
 
@@ -47,7 +46,6 @@ Schedule with_last_round_cut(Schedule plan, int steps) {
     if (steps_with(parts) < steps_with(plan.parts)) plan.parts = parts;
   }
   plan.whole -= left_over;
-  plan.pairs = std::min(pairs, plan.whole + left_over * plan.parts);
   return plan;
 }
 
@@ -67,8 +65,27 @@ ProductCall call_for(const Products& of) {
   return call;
 }
 
+template <int most>
+void run(const ExecSpace& space, Ending ending, const ProductList<most>& list) {
+  const int pairs = std::min(multiprocessors() / 2, list.tasks);
+  if (pairs > 0)
+    cuda::check(launch(ending, list, pairs, cuda_stream_of(space)), "launch a product");
+}
+
 void run(const ExecSpace& space, Ending ending, const ProductCall& call) {
-  cuda::check(launch(ending, call, cuda_stream_of(space)), "launch a product");
+  run(space, ending, ProductList<1>{{call}, call.schedule.tasks()});
+}
+
+template <class Item>
+void run_each(const ExecSpace& space, Ending ending, const std::vector<Item>& all,
+              ProductCall (*call_of)(const Item&)) {
+  ProductList<most_in_a_list> list{};
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    list.tasks += (list.calls[i % most_in_a_list] = call_of(all[i])).schedule.tasks();
+    if ((i + 1) % most_in_a_list != 0 && i + 1 < all.size()) continue;
+    run(space, ending, list);
+    list.tasks = 0;
+  }
 }
 
 void matmul_sum(const ExecSpace& space, const Products& of, Matrix addend, Matrix out) {
@@ -86,6 +103,18 @@ void matmul_sum(const ExecSpace& space, const Products& of, Matrix addend, Matri
   call.outputs[call.output_count++] = panels_of(out);
   if (of.right.transposed) return run(space, is_wide ? Ending::fp32 : Ending::bf16, call);
   run(space, is_wide ? Ending::fp32_of_turned : Ending::bf16_of_turned, call);
+}
+
+ProductCall lone_call(const LoneProduct& of) {
+  ProductCall call = call_for({of.left, of.right});
+  call.biases = static_cast<const std::uint16_t*>(of.biases.data);
+  call.outputs[call.output_count++] = panels_of(of.out);
+  return call;
+}
+
+void matmul_each(const ExecSpace& space, const std::vector<LoneProduct>& all) {
+  run_each(space, all.at(0).right.transposed ? Ending::bf16 : Ending::bf16_of_turned, all,
+           lone_call);
 }
 
 /// cuBLASLt has larger tiles for deep and wide products, and smaller ones for those with few.
@@ -137,6 +166,21 @@ void matmul_gated_backward(const ExecSpace& space, const Products& of, const Gat
   run(space, Ending::gate_gradients, call);
 }
 
+ProductCall term_call(const WeightProduct& of) {
+  const auto& [output_gradient, input, weight] = of;
+  ProductCall call{};
+  call.factors[0] = factors_of(output_gradient, input, input.rows);
+  call.outputs[0] = tensor_map(weight.sums, output_gradient.columns, input.columns, panel_rows);
+  call.schedule = schedule_of(output_gradient.columns, input.columns, tile_lines, 4);
+  call.term = {weight.limit, weight.units, weight.rejected};
+  return call;
+}
+
+// No sum is cut, since the parts would follow the other products.
+void add_weight_gradients(const ExecSpace& space, const std::vector<WeightProduct>& all) {
+  run_each(space, Ending::integer_sums, all, term_call);
+}
+
 void add_weight_gradient(const ExecSpace& space, Matrix output_gradient, Matrix input,
                          Accumulator weight) {
   if (input.dtype != DType::bf16 || !is_in_whole_pieces(input) ||
@@ -144,12 +188,8 @@ void add_weight_gradient(const ExecSpace& space, Matrix output_gradient, Matrix 
     return portable_kernels().add_weight_gradient(space, output_gradient, input, weight);
   }
   if (input.rows == 0) return;
-  ProductCall call{};
-  call.factors[0] = factors_of(output_gradient, input, input.rows);
-  call.outputs[0] = tensor_map(weight.sums, output_gradient.columns, input.columns, panel_rows);
-  call.schedule = with_last_round_cut(
-      schedule_of(output_gradient.columns, input.columns, tile_lines, 4), call.factors[0].steps);
-  call.term = {weight.limit, weight.units, weight.rejected};
+  ProductCall call = term_call({output_gradient, input, weight});
+  call.schedule = with_last_round_cut(call.schedule, call.factors[0].steps);
   run(space, Ending::integer_sums, call);
 }
 
@@ -198,6 +238,8 @@ void install_products(Kernels& kernels) {
   kernels.matmul_gated_backward = matmul_gated_backward;
   kernels.matmul_cross_entropy = matmul_cross_entropy;
   kernels.add_weight_gradient = add_weight_gradient;
+  kernels.matmul_each = matmul_each;
+  kernels.add_weight_gradients = add_weight_gradients;
 }
 
 }  // namespace lockstep::hopper

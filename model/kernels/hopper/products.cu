@@ -4,13 +4,13 @@
 namespace lockstep::hopper {
 namespace {
 
-template <class End>
-cudaError_t launch_product(const ProductCall& call, cudaStream_t stream) {
-  using Pipe = ProductPipeline<End>;
+template <class End, int most>
+cudaError_t launch_product(const ProductList<most>& list, int pairs, cudaStream_t stream) {
+  using Pipe = ProductPipeline<End, most>;
   static const cudaError_t allowed = cudaFuncSetAttribute(
-      product<End>, cudaFuncAttributeMaxDynamicSharedMemorySize, Pipe::shared_bytes);
+      product<End, most>, cudaFuncAttributeMaxDynamicSharedMemorySize, Pipe::shared_bytes);
   if (allowed != cudaSuccess) return allowed;
-  product<End><<<2 * call.schedule.pairs, Pipe::threads, Pipe::shared_bytes, stream>>>(call);
+  product<End, most><<<2 * pairs, Pipe::threads, Pipe::shared_bytes, stream>>>(list);
   return cudaGetLastError();
 }
 
@@ -73,20 +73,31 @@ __global__ void __launch_bounds__(32 * block_warps) losses(const LossCall call) 
 
 }  // namespace
 
-cudaError_t launch(Ending ending, const ProductCall& call, cudaStream_t stream) {
+cudaError_t launch(Ending ending, const ProductList<1>& list, int pairs, cudaStream_t stream) {
   switch (ending) {
-    case Ending::bf16: return launch_product<ToBf16<false>>(call, stream);
-    case Ending::bf16_of_turned: return launch_product<ToBf16<true>>(call, stream);
-    case Ending::fp32: return launch_product<ToFp32<false>>(call, stream);
-    case Ending::fp32_of_turned: return launch_product<ToFp32<true>>(call, stream);
-    case Ending::gated: return launch_product<ToGated>(call, stream);
+    case Ending::bf16: return launch_product<ToBf16<false>>(list, pairs, stream);
+    case Ending::bf16_of_turned: return launch_product<ToBf16<true>>(list, pairs, stream);
+    case Ending::fp32: return launch_product<ToFp32<false>>(list, pairs, stream);
+    case Ending::fp32_of_turned: return launch_product<ToFp32<true>>(list, pairs, stream);
+    case Ending::gated: return launch_product<ToGated>(list, pairs, stream);
     case Ending::gate_gradients:
-      return call.factors[0].steps <= 16 ? launch_product<ToGateGradients<true>>(call, stream)
-                                         : launch_product<ToGateGradients<false>>(call, stream);
-    case Ending::integer_sums: return launch_product<ToIntegerSums>(call, stream);
-    case Ending::exponentials: return launch_product<ToExponentials>(call, stream);
+      return list.calls[0].factors[0].steps <= 16
+                 ? launch_product<ToGateGradients<true>>(list, pairs, stream)
+                 : launch_product<ToGateGradients<false>>(list, pairs, stream);
+    case Ending::integer_sums: return launch_product<ToIntegerSums>(list, pairs, stream);
+    case Ending::exponentials: return launch_product<ToExponentials>(list, pairs, stream);
   }
   return cudaErrorInvalidValue;
+}
+
+cudaError_t launch(Ending ending, const ProductList<most_in_a_list>& list, int pairs,
+                   cudaStream_t stream) {
+  switch (ending) {
+    case Ending::bf16: return launch_product<ToBf16<false>>(list, pairs, stream);
+    case Ending::bf16_of_turned: return launch_product<ToBf16<true>>(list, pairs, stream);
+    case Ending::integer_sums: return launch_product<ToIntegerSums>(list, pairs, stream);
+    default: return cudaErrorInvalidValue;
+  }
 }
 
 cudaError_t find_target_logits(const LossCall& call, cudaStream_t stream) {

@@ -19,6 +19,18 @@ void matmul_sum(const ExecSpace& space, const Products& products, Matrix addend,
       });
 }
 
+void matmul_each(const ExecSpace& space, const std::vector<LoneProduct>& all) {
+  for (const LoneProduct& one : all) {
+    const Matrix addend{one.biases.data, one.biases.dtype, one.out.rows, one.out.columns, 0};
+    matmul_sum(space, {one.left, one.right}, addend, one.out);
+  }
+}
+
+void add_weight_gradients(const ExecSpace& space, const std::vector<WeightProduct>& all) {
+  for (const WeightProduct& one : all)
+    portable_kernels().add_weight_gradient(space, one.output_gradient, one.input, one.weight);
+}
+
 LOCKSTEP_INLINE Sloped function_of(const GatedRows& rows, float gate) {
   return rows.is_gelu ? evaluate({Activation::gelu_tanh}, gate, 0) : times_sigmoid(gate, gate, 1);
 }
@@ -131,6 +143,8 @@ void install_fused_products(Kernels& kernels) {
   kernels.matmul_gated = matmul_gated;
   kernels.matmul_gated_backward = matmul_gated_backward;
   kernels.matmul_cross_entropy = matmul_cross_entropy;
+  kernels.matmul_each = matmul_each;
+  kernels.add_weight_gradients = add_weight_gradients;
 }
 
 }  // namespace lockstep::portable
