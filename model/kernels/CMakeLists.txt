@@ -25,6 +25,7 @@ lockstep_library(lockstep_kernels KOKKOS
 # A CPU build compiles these only for its tests.
 lockstep_library(lockstep_gpu_kernels KOKKOS
   SOURCES gpu/activations.cpp gpu/attention.cpp gpu/attention_calls.cpp gpu/cached_attention.cpp
+          gpu/convolution.cpp gpu/delta_gradients.cpp gpu/delta_links.cpp gpu/delta_scans.cpp
           gpu/elementwise.cpp gpu/flash_backward.cpp gpu/flash_forward.cpp gpu/loss.cpp gpu/norm.cpp
           gpu/gates.cpp gpu/optimizer.cpp gpu/recurrence.cpp gpu/routing.cpp gpu/terms.cpp
           gpu/tiled_attention.cpp

@@ -54,7 +54,7 @@ struct DeltaShape {
   LOCKSTEP_INLINE Index value_width() const { return value_heads * value_size; }
   LOCKSTEP_INLINE Index heads_per_key() const { return value_heads / key_heads; }
   LOCKSTEP_INLINE Index state_size() const { return key_size * value_size; }
-  /// For `DeltaGradients::scratch`.
+  /// For the scratch memory of both passes.
   Index scratch_columns() const { return value_heads * (2 * value_size + 3 * key_size); }
 };
 
@@ -80,9 +80,10 @@ struct DeltaRule {
   RowBounds rows;
   Matrix output;
   /// fp32, a row for every whole chunk of tokens: all states before a chunk that is not its row's
-  /// first. A forward pass may go without.
+  /// first. A forward pass may go without. Tensor cores keep them in a form of their own.
   Matrix chunk_states = {};
   Carried carried = {};
+  Matrix scratch = {};  ///< Of the forward pass, like `DeltaGradients::scratch`.
 
   /// These give keys a length of 1, and queries one of 1 / sqrt(size).
   LOCKSTEP_INLINE float key_scale() const { return 1 / sqrtf(static_cast<float>(shape.key_size)); }
@@ -107,7 +108,7 @@ struct DeltaGradients {
   Matrix times, strengths;
   /// fp32, with each token's share of the gradients of the two weights.
   Matrix log_rates, time_biases;
-  Matrix scratch;  ///< fp32, a row per token.
+  Matrix scratch;  ///< Dense and fp32, a row per token.
 
   LOCKSTEP_INLINE void store_gates(Index token, Index head, const DeltaGates& gates,
                                    float d_log_decay, float d_strength) const {

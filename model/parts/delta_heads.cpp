@@ -93,7 +93,8 @@ DeltaRule DeltaHeads::prepare_rule(const Pass& pass, const DeltaParts& parts,
           rows_of(pass),
           read,
           pass.states.empty() ? chunk_states_ : Matrix{},
-          carried_columns(pass, convolved_width(shape_) * kept, chunk_states_.columns)};
+          carried_columns(pass, convolved_width(shape_) * kept, chunk_states_.columns),
+          of_kernel_};
 }
 
 void DeltaHeads::forward(const Pass& pass, const DeltaParts& parts, const Matrix& read) const {

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "model/kernels/gpu/delta_choice.hpp"
 #include "parallel/self_test/checked_kernels.hpp"
 
 namespace lockstep::self_test {
@@ -44,21 +45,61 @@ class LastKeyHead {
   Index key_heads_;
 };
 
-/// The state forgets, so errors do not grow with a row's length.
-Tolerance tolerance_of_rule(const DeltaShape& shape, double typical) {
-  return Tolerance::of_sum(16 * (shape.key_size + shape.value_size + DeltaRule::chunk), typical);
-}
+/// How far the rule's results may be from the twin's.
+class RuleTolerances {
+ public:
+  explicit RuleTolerances(const DeltaRule& a)
+      : shape_(a.shape),
+        rounds_factors_(native_back_end() == BackEnd::gpu && gpu::delta::suits_tensor_cores(a)) {}
+
+  /// The output, and the gradient of the values: a score times a value.
+  Tolerance of_values() const { return allow(key_scale(), of_terms * score() * deviation); }
+  /// A key times a value.
+  Tolerance of_states() const { return allow(1, of_terms * key_scale() * deviation * deviation); }
+  /// The gradient of a score times a query or key, for each value head.
+  Tolerance of_keys() const {
+    const double of_head = d_score() * deviation * std::pow(key_scale(), 3);
+    return allow(key_scale(), of_terms * of_head * std::sqrt(shape_.heads_per_key()));
+  }
+  /// A score times its gradient, times the slope of a strength or a decay, which is about 1/4.
+  Tolerance of_gates() const { return allow(4, of_terms * score() * d_score() / 4); }
+
+ private:
+  /// Of a pattern's elements.
+  static constexpr double deviation = 0.57735;
+  /// With the trial's gates, a token after a run of weak decays sums about four whole terms.
+  static constexpr double of_terms = 2;
+
+  double key_scale() const { return 1 / std::sqrt(shape_.key_size); }
+  double score() const { return deviation * deviation * key_scale() * key_scale(); }
+  double d_score() const { return deviation * deviation * std::sqrt(shape_.value_size); }
+
+  /// The state forgets, so errors do not grow with a row's length. Tensor cores round two factors
+  /// of each term to bf16, with a relative deviation of under 2^-9. As in attention, 16 deviations
+  /// are allowed. The allowance is large, so it goes by the result's real `size` and not by a
+  /// `bound`.
+  Tolerance allow(double bound, double size) const {
+    const Tolerance of_sums =
+        Tolerance::of_sum(16 * (shape_.key_size + shape_.value_size + DeltaRule::chunk), bound);
+    if (!rounds_factors_) return of_sums;
+    return {of_sums.spread + 16 * std::sqrt(2) * 0x1p-9, size};
+  }
+
+  DeltaShape shape_;
+  bool rounds_factors_;
+};
 
 void describe_rule(Trial& trial, DeltaRule& a) {
   auto& [shape, queries, keys, values, times, strengths, log_rates, time_biases, rows, output,
-         chunk_states, carried] = a;
+         chunk_states, carried, scratch] = a;
   trial.reads("queries", queries);
   trial.reads("keys", keys);
   trial.reads("values", values);
   // Some tokens then erase the state, and most keep it.
   trial.reads("times", times).up_to(4);
   trial.reads("strengths", strengths).up_to(4);
-  trial.reads("log_rates", log_rates);
+  // The last head forgets slowly, so that a state which is lost between two chunks shows.
+  trial.reads("log_rates", log_rates).pattern.last = -2;
   trial.reads("time_biases", time_biases);
   trial.has("key size", shape.key_size);
   trial.has("rows", rows.count);
@@ -106,15 +147,16 @@ void try_carry_convolution(Trial& trial, Convolution& convolution, RowBounds /*r
 void try_delta_rule(Trial& trial, DeltaRule& a) {
   describe_rule(trial, a);
   const LastKeyHead last(a.shape);
-  last.writes(trial, "output", a.output,
-              tolerance_of_rule(a.shape, 1 / std::sqrt(a.shape.key_size)));
+  const RuleTolerances tolerances(a);
+  last.writes(trial, "output", a.output, tolerances.of_values());
+  trial.uses_scratch(a.scratch);
   // Some rows of the chunks' states stay unused. The backward pass shows that the others are right.
   trial.uses_scratch(a.chunk_states);
   const Index before = a.carried.states.columns - last.of(a.carried.states).columns;
   Matrix other_states = a.carried.states.column_range(0, before);
   Matrix own_states = last.of(a.carried.states);
   trial.consumes("other states", other_states);
-  trial.updates("states", own_states).within(tolerance_of_rule(a.shape, 1));
+  trial.updates("states", own_states).within(tolerances.of_states());
   trial.narrow = [&a, last](const ExecSpace& /*space*/) { last.narrow(a); };
 }
 
@@ -124,11 +166,11 @@ void try_delta_rule_backward(Trial& trial, DeltaRule& a, DeltaGradients& d) {
   trial.reads("output_gradient", output);
   trial.uses_scratch(scratch);
   const LastKeyHead last(a.shape);
-  const Tolerance of_heads = tolerance_of_rule(a.shape, 1 / std::sqrt(a.shape.key_size));
-  const Tolerance of_gates = tolerance_of_rule(a.shape, 4);
-  last.writes(trial, "query_gradient", queries, of_heads);
-  last.writes(trial, "key_gradient", keys, of_heads);
-  last.writes(trial, "value_gradient", values, of_heads);
+  const RuleTolerances tolerances(a);
+  const Tolerance of_gates = tolerances.of_gates();
+  last.writes(trial, "query_gradient", queries, tolerances.of_keys());
+  last.writes(trial, "key_gradient", keys, tolerances.of_keys());
+  last.writes(trial, "value_gradient", values, tolerances.of_values());
   last.writes(trial, "time_gradient", times, of_gates);
   last.writes(trial, "strength_gradient", strengths, of_gates);
   last.writes(trial, "log_rate_gradient", log_rates, of_gates);

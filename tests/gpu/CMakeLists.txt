@@ -2,7 +2,8 @@ set(on_any_gpu "Gpu*:Cudnn.*:FarRows.*:*Twins*:*EachBackEnd*")
 
 if(LOCKSTEP_DEVICE STREQUAL "cuda")
   # jobs/gpu-check.sh runs this one; those that CTest runs here need no GPU.
-  add_executable(gpu_tests attention_test.cpp fused_products_test.cpp kernels_test.cpp)
+  add_executable(gpu_tests attention_test.cpp delta_rule_test.cpp fused_products_test.cpp
+    kernels_test.cpp)
   target_link_libraries(gpu_tests PRIVATE device_tests)
   add_executable(cudnn_graph_tests cudnn_graphs_test.cpp)
   target_link_libraries(cudnn_graph_tests PRIVATE lockstep_kernels lockstep_gpu_kernels
@@ -55,8 +56,8 @@ function(simulate target architecture)
   set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 endfunction()
 
-add_executable(gpu_tests attention_test.cpp fused_products_test.cpp kernels_test.cpp
-  simulated_attention_test.cpp simulation_test.cpp)
+add_executable(gpu_tests attention_test.cpp delta_rule_test.cpp fused_products_test.cpp
+  kernels_test.cpp simulated_attention_test.cpp simulation_test.cpp)
 target_link_libraries(gpu_tests PRIVATE device_tests)
 simulate(gpu_tests 90)
 foreach(architecture 70 90)

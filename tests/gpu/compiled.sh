@@ -36,7 +36,8 @@ for pair in elementwise:{Rotate,BlendPacks} activations:{Swiglu,SwigluBackward} 
 done
 
 if ! grep -qE '^\.target sm_7' "$folder/flash_forward.ptx"; then
-  for pair in flash_forward:FlashForward flash_backward:Flash{Query,Key}Gradients; do
+  for pair in flash_forward:FlashForward flash_backward:Flash{Query,Key}Gradients \
+    delta_links:LinkTokens delta_scans:ScanState{s,Gradients} delta_gradients:FinishGradients; do
     for instruction in mma.sync ldmatrix cp.async; do
       (($(count "${pair%:*}" "${pair#*:}" $instruction) > 0)) || fault "$pair has no $instruction"
     done

@@ -114,6 +114,35 @@ TEST(RowRanks, KeepTheBitsOfPackedRowsForEveryCount) {
   }
 }
 
+// A GPU gives these heads to tensor cores.
+TEST(RowRanks, KeepTheBitsOfANarrowDeltaNetWithFullSizeHeads) {
+  const Scratch scratch;
+  create_directory(scratch / "families");
+  const Json full_size{{"linear_key_head_dim", 128},
+                       {"linear_value_head_dim", 128},
+                       {"max_position_embeddings", 256}};
+  const Inputs inputs = read_inputs(
+      scratch.copy_model("families/qwen3_5", full_size),
+      {"--init=random", "--data", fixture("rows.jsonl"), "--pack=true", "--seq-len=150",
+       "--global-batch=2", "--steps=2", "--lr=3e-3", "--chunk-tokens=50", "--precision=bf16"});
+  const std::vector<std::uint64_t> plain = plain_bits(inputs);
+  const int ranks = world().size();
+  expect_bits(ranks, inputs, varied(1, ranks, ranks), plain);
+  if (world().rank() != 0) return;
+  const self_test::Findings findings =
+      self_test::test_kernels(space(), tuned_kernels(), workload_of(inputs), {}, usage_of(inputs));
+  EXPECT_LT(findings.closest.at("delta_rule_backward"), 0.4);
+  const auto first_step = [&](const Kernels& kernels) {
+    return Session(alone(), inputs, {.kernels = &kernels, .weights = patterned_weights})
+        .train()
+        .front();
+  };
+  const Step tuned = first_step(tuned_kernels());
+  const Step twin = first_step(portable_kernels());
+  EXPECT_NEAR(tuned.loss, twin.loss, 0x1p-8 * twin.loss);
+  EXPECT_NEAR(tuned.gradient_norm, twin.gradient_norm, 0x1p-7 * twin.gradient_norm);
+}
+
 TEST(RowRanks, KeepTheBitsInSeveralGroupsAndWithExpertRanks) {
   if (world().size() < 4) GTEST_SKIP() << "it needs four ranks";
   const Words recipe{"--global-batch=5", "--steps=2", "--lr=3e-3", "--router-loss=0.1",

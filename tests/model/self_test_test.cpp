@@ -305,6 +305,44 @@ class SelfTestOfOneCall : public testing::Test {
     });
   }
 
+  /// With heads of the size that a GPU gives to tensor cores.
+  Findings recur(const Kernels& kernels, Index key_heads = 1) const {
+    return examine(kernels, [&](const Kernels& tried, Carver& memory) {
+      const std::vector<std::int32_t> starts{0, 300, 303};
+      const Index tokens = starts.back();
+      const DeltaShape shape{key_heads, 2 * key_heads, 128, 128};
+      const Index heads = shape.value_heads;
+      const Index states = heads * shape.state_size();
+      const auto of = [&](Index columns) { return memory.matrix(narrow, tokens, columns); };
+      const auto wide = [&](Index rows, Index columns) {
+        return memory.matrix(DType::fp32, rows, columns);
+      };
+      Operands make;
+      DeltaRule rule{shape,
+                     of(shape.key_width()),
+                     of(shape.key_width()),
+                     of(shape.value_width()),
+                     of(heads),
+                     of(heads),
+                     wide(1, heads),
+                     wide(1, heads),
+                     {2, make.array(starts)},
+                     of(shape.value_width()),
+                     wide(tokens / DeltaRule::chunk, states),
+                     {},
+                     wide(tokens, shape.scratch_columns())};
+      tried.delta_rule(space(), rule);
+      tried.delta_rule_backward(
+          space(), rule,
+          {of(shape.value_width()), of(shape.key_width()), of(shape.key_width()),
+           of(shape.value_width()), of(heads), of(heads), wide(tokens, heads), wide(tokens, heads),
+           rule.scratch});
+      rule.chunk_states = {};
+      rule.carried = {wide(2, states), make.array<std::int32_t>({1, 0})};
+      tried.delta_rule(space(), rule);
+    });
+  }
+
   const DType narrow = narrow_precision() == "bf16" ? DType::bf16 : DType::fp16;
   /// The vocabulary of Qwen2.5, over which the head's input gradient is summed.
   static constexpr Index deepest = 152'064;
@@ -342,6 +380,55 @@ TEST_F(SelfTestOfOneCall, NamesFactorsThatAreRoundedToTf32) {
   for (const Index depth : {Index{64}, Index{18'944}}) {
     EXPECT_THAT(fault_of([&] { multiply(in_tf32, DType::fp32, DType::fp32, 8, depth); }),
                 HasSubstr("but the portable kernel has"));
+  }
+}
+
+TEST_F(SelfTestOfOneCall, PassesTheDeltaRuleButNotIfAChunkLosesItsState) {
+  expect_room_to_spare(recur(tuned_kernels(), 2));
+  Operands make;
+  static RowBounds cut_rows;
+  cut_rows = {3, make.array<std::int32_t>({0, 128, 300, 303})};
+  static constexpr auto cut = [](DeltaRule a) {
+    a.rows = cut_rows;
+    return a;
+  };
+  Kernels kernels = tuned_kernels();
+  kernels.delta_rule_backward = [](const ExecSpace& on, const DeltaRule& a,
+                                   const DeltaGradients& d) {
+    tuned_kernels().delta_rule_backward(on, cut(a), d);
+  };
+  EXPECT_THAT(fault_of([&] { recur(kernels); }), HasSubstr("but the portable kernel has"));
+  kernels.delta_rule = [](const ExecSpace& on, const DeltaRule& a) {
+    tuned_kernels().delta_rule(on, cut(a));
+  };
+  EXPECT_THAT(fault_of([&] { recur(kernels); }), HasSubstr("output[128, "));
+}
+
+TEST_F(SelfTestOfOneCall, NamesEachGradientOfTheDeltaRuleThatIsAQuarterTooLarge) {
+  static Matrix DeltaGradients::*wrong = nullptr;
+  Kernels kernels = tuned_kernels();
+  kernels.delta_rule_backward = [](const ExecSpace& on, const DeltaRule& a,
+                                   const DeltaGradients& d) {
+    tuned_kernels().delta_rule_backward(on, a, d);
+    const Matrix& result = d.*wrong;
+    const Index count = result.rows * result.columns;
+    std::vector<std::byte> bytes =
+        downloaded(static_cast<std::byte*>(result.data), count * size_of(result.dtype));
+    for (Index i = 0; i < count; ++i)
+      store_number(bytes.data(), result.dtype, i,
+                   1.25F * load_number(bytes.data(), result.dtype, i));
+    upload(on, bytes, static_cast<std::byte*>(result.data));
+  };
+  for (const auto& [result, name] : {std::pair{&DeltaGradients::queries, "query"},
+                                     {&DeltaGradients::keys, "key"},
+                                     {&DeltaGradients::values, "value"},
+                                     {&DeltaGradients::times, "time"},
+                                     {&DeltaGradients::strengths, "strength"},
+                                     {&DeltaGradients::log_rates, "log_rate"},
+                                     {&DeltaGradients::time_biases, "time_bias"}}) {
+    wrong = result;
+    EXPECT_THAT(fault_of([&] { recur(kernels); }),
+                HasSubstr(std::string("): ") + name + "_gradient["));
   }
 }
 

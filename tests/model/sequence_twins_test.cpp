@@ -49,8 +49,10 @@ DeltaRule delta_rule_of(Operands& make, DType type, const DeltaShape& shape,
 }
 
 TEST_P(Twins, DeltaRule) {
+  // On a GPU, two sizes of 128 in bf16 go to tensor cores, which `GpuDeltaRule` tests.
+  const Index widest_value = type == DType::bf16 && native_back_end() == BackEnd::gpu ? 113 : 121;
   for (const DeltaShape& shape :
-       {DeltaShape{2, 4, fit(13), fit(21)}, DeltaShape{1, 1, fit(125), fit(121)}}) {
+       {DeltaShape{2, 4, fit(13), fit(21)}, DeltaShape{1, 1, fit(125), fit(widest_value)}}) {
     compare([&](const Kernels& kernels, Operands& make) {
       DeltaRule rule = delta_rule_of(make, type, shape, twin_row_starts);
       const Index tokens = rule.keys.rows;

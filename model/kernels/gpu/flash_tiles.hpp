@@ -62,11 +62,11 @@ struct Heads {
 };
 
 /// Heads in shared memory, padded with zeros to `width` elements and to `tokens`.
-template <int tokens, int width>
+template <int tokens, int width, int threads = block_threads>
 struct Tile {
   static constexpr int bytes = 2 * tokens * width;
   static constexpr int row_chunks = width / chunk_elements;
-  static constexpr int tokens_at_once = block_threads / row_chunks;
+  static constexpr int tokens_at_once = threads / row_chunks;
   static_assert(row_chunks >= 8 && tokens_at_once % 8 == 0 && tokens % tokens_at_once == 0);
 
   unsigned char* data;
@@ -99,7 +99,7 @@ struct Tile {
   template <class Body>
   LOCKSTEP_ON_GPU void for_each_element(const Heads& heads, const Body& body) const {
     LOCKSTEP_NO_UNROLL
-    for (int i = thread_number_again(); i < tokens * width; i += block_threads) {
+    for (int i = thread_number_again(); i < tokens * width; i += threads) {
       body(at(offset_of(i / width, i % width)), heads.at(i / width, i % width),
            heads.has(i / width, i % width));
     }
@@ -131,11 +131,11 @@ struct Tile {
 
   /// Where a lane starts to load the quarters of a 16 by 16 square: down and then across, or across
   /// and then down.
-  LOCKSTEP_ON_GPU static int down(int token, int column) {
-    return offset_of(token + lane() % 16, column + lane() / 16 * 8);
+  LOCKSTEP_ON_GPU static int down(int token, int column, int own = lane()) {
+    return offset_of(token + own % 16, column + own / 16 * 8);
   }
-  LOCKSTEP_ON_GPU static int across() {
-    return offset_of(lane() % 8 + lane() / 16 * 8, lane() / 8 % 2 * 8);
+  LOCKSTEP_ON_GPU static int across(int own = lane()) {
+    return offset_of(own % 8 + own / 16 * 8, own / 8 % 2 * 8);
   }
 };
 

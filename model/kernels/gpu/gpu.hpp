@@ -17,6 +17,10 @@ void install_recurrence(Kernels& kernels);
 void install_optimizer(Kernels& kernels);
 void install_terms(Kernels& kernels);
 
+void convolve(const ExecSpace& space, const Convolution& of, Matrix out);
+void convolve_backward(const ExecSpace& space, const Convolution& of,
+                       const ConvolutionGradients& d);
+
 /// For any type and head size, without tensor cores.
 void tiled_attention(const ExecSpace& space, const Attention& attention);
 void tiled_attention_backward(const ExecSpace& space, const Attention& attention,

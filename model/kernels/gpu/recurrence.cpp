@@ -1,96 +1,12 @@
-// Kernels that go along a row: the causal convolution and the gated delta rule.
+// Kernels that go along a row. This file has the gated delta rule token by token, for the calls
+// that do not go to tensor cores.
+#include "model/kernels/gpu/delta_chunks.hpp"
 #include "model/kernels/gpu/gpu.hpp"
 #include "model/kernels/gpu/team.hpp"
 #include "model/kernels/portable/delta_scans.hpp"
 
 namespace lockstep::gpu {
 namespace {
-
-constexpr int taps = Convolution::most_taps;
-
-/// A thread's view of one column: the last inputs, and their weights. The latest comes first.
-struct ColumnWindow {
-  const Convolution& of;
-  Index column;
-  Array<float, taps> weights;
-  Array<float, taps> inputs;
-
-  /// The next token to come is `token`.
-  LOCKSTEP_INLINE ColumnWindow(const Convolution& convolution, Index token, Index own_column)
-      : of(convolution), column(own_column) {
-    LOCKSTEP_UNROLL
-    for (int lag = 0; lag < taps; ++lag) {
-      weights[lag] = of.tap(column, lag);
-      inputs[lag] = lag < of.positions[token] ? of.input.load(token - 1 - lag, column) : 0;
-    }
-  }
-
-  /// Moves on to a token, and returns its sum.
-  LOCKSTEP_INLINE float take(Index token) {
-    const bool starts_row = of.positions[token] == 0;
-    LOCKSTEP_UNROLL
-    for (int lag = taps - 1; lag > 0; --lag) inputs[lag] = starts_row ? 0 : inputs[lag - 1];
-    inputs[0] = of.input.load(token, column);
-    float sum = 0;
-    LOCKSTEP_UNROLL
-    for (int lag = 0; lag < taps; ++lag) sum += weights[lag] * inputs[lag];
-    return sum;
-  }
-};
-
-/// A thread takes a few tokens of a column, and so reads each input little more than once.
-struct Convolve {
-  static constexpr Index tokens = 16;
-
-  Convolution of;
-  Matrix out;
-
-  template <int width>
-  LOCKSTEP_INLINE void run(Index run, Index column) const {
-    ColumnWindow window(of, run * tokens, column);
-    for (Index token = run * tokens; token < (run + 1) * tokens && token < out.rows; ++token) {
-      const float sum = window.take(token);
-      out.store(token, column, sum * quick_reciprocal(1 + quick_exp(-sum)));
-    }
-  }
-};
-
-/// A thread takes a strip of a column, and the few tokens after it that see the strip's last.
-struct ConvolveBackward {
-  Convolution of;
-  ConvolutionGradients d;
-
-  template <int width>
-  LOCKSTEP_INLINE void run(Index strip, Index column) const {
-    const Index first = strip * Convolution::strip;
-    const Index end =
-        first + Convolution::strip < of.input.rows ? first + Convolution::strip : of.input.rows;
-    ColumnWindow window(of, first, column);
-    Array<float, taps> d_weights{};
-    Array<float, taps> d_inputs{};
-    for (Index token = first; token < end + taps - 1; ++token) {
-      LOCKSTEP_UNROLL
-      for (int lag = taps - 1; lag > 0; --lag) d_inputs[lag] = d_inputs[lag - 1];
-      d_inputs[0] = 0;
-      if (token < of.input.rows) {
-        const float sum = window.take(token);
-        const float slope = d.output.load(token, column) * times_sigmoid(sum, sum, 1).slope;
-        LOCKSTEP_UNROLL
-        for (int lag = 0; lag < taps; ++lag) {
-          if (lag <= of.positions[token]) d_inputs[lag] += window.weights[lag] * slope;
-          if (token < end) d_weights[lag] += window.inputs[lag] * slope;
-        }
-      }
-      if (token - (taps - 1) >= first)
-        d.input.store(token - (taps - 1), column, d_inputs[taps - 1]);
-    }
-    LOCKSTEP_UNROLL
-    for (int lag = 0; lag < taps; ++lag) {
-      if (lag < of.weight.columns)
-        d.strips.floats(strip)[(column + 1) * of.weight.columns - 1 - lag] = d_weights[lag];
-    }
-  }
-};
 
 constexpr int line_size = DeltaShape::most_head_size;
 using LinePacks = Array<Floats<4>, line_size / 4>;
@@ -226,22 +142,29 @@ struct TeamScanner {
   }
 };
 
+bool goes_by_chunks(const DeltaRule& a) {
+  return delta::suits_tensor_cores(a) && attends_on_tensor_cores(a.keys.dtype);
+}
+
 }  // namespace
 
 void install_recurrence(Kernels& kernels) {
-  kernels.convolve = [](const ExecSpace& space, const Convolution& of, Matrix out) {
-    for_each_pack<1>(space, "convolve", ceil_div(out.rows, Convolve::tokens), out.columns,
-                     Convolve{of, out});
-  };
-  kernels.convolve_backward = [](const ExecSpace& space, const Convolution& of,
-                                 const ConvolutionGradients& d) {
-    for_each_pack<1>(space, "convolve_backward", d.strips.rows, of.input.columns,
-                     ConvolveBackward{of, d});
-  };
+  kernels.convolve = convolve;
+  kernels.convolve_backward = convolve_backward;
   kernels.delta_rule = [](const ExecSpace& space, const DeltaRule& a) {
-    TeamScanner::run(space, portable::OutputScan{{{a}}});
+    if (!goes_by_chunks(a)) return TeamScanner::run(space, portable::OutputScan{{{a}}});
+    const delta::ChunkedRule rule(a);
+    delta::link_tokens(space, rule);
+    delta::scan_states(space, rule);
   };
-  kernels.delta_rule_backward = portable::scan_backward<TeamScanner>;
+  kernels.delta_rule_backward = [](const ExecSpace& space, const DeltaRule& a,
+                                   const DeltaGradients& d) {
+    if (!goes_by_chunks(a)) return portable::scan_backward<TeamScanner>(space, a, d);
+    const delta::ChunkedRule rule(a, d);
+    delta::link_tokens(space, rule);
+    delta::scan_state_gradients(space, rule);
+    delta::finish_gradients(space, rule);
+  };
 }
 
 }  // namespace lockstep::gpu

@@ -130,6 +130,7 @@ __global__ void __launch_bounds__(Kernel::threads, Kernel::resident_blocks)
   note_shared_bytes<Kernel::shared_bytes>();
   kernel(shared_of_block);
 #else
+  static_assert(sizeof(&Kernel::operator()) > 0);  // Or nvcc would warn that nothing uses it.
   __trap();
 #endif
 }
