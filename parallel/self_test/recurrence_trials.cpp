@@ -50,7 +50,7 @@ class RuleTolerances {
  public:
   explicit RuleTolerances(const DeltaRule& a)
       : shape_(a.shape),
-        rounds_factors_(native_back_end() == BackEnd::gpu && gpu::delta::suits_tensor_cores(a)) {}
+        rounds_factors_(native_back_end() != BackEnd::cpu && gpu::delta::suits_tensor_cores(a)) {}
 
   /// The output, and the gradient of the values: a score times a value.
   Tolerance of_values() const { return allow(key_scale(), of_terms * score() * deviation); }

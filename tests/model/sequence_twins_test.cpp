@@ -50,7 +50,7 @@ DeltaRule delta_rule_of(Operands& make, DType type, const DeltaShape& shape,
 
 TEST_P(Twins, DeltaRule) {
   // On a GPU, two sizes of 128 in bf16 go to tensor cores, which `GpuDeltaRule` tests.
-  const Index widest_value = type == DType::bf16 && native_back_end() == BackEnd::gpu ? 113 : 121;
+  const Index widest_value = type == DType::bf16 && native_back_end() != BackEnd::cpu ? 113 : 121;
   for (const DeltaShape& shape :
        {DeltaShape{2, 4, fit(13), fit(21)}, DeltaShape{1, 1, fit(125), fit(widest_value)}}) {
     compare([&](const Kernels& kernels, Operands& make) {
