@@ -75,6 +75,7 @@ struct FinishGradients : ChunkedRule {
     const auto state = load_factor<head_size, Lies::plain>(tiles.state, row);
     if (own_share() == 0) {
       const auto found = errors(state, row, tiles.keys, tiles.errors, tiles.links, tiles.fades);
+      sync_warp();  // They overwrite what other lanes have read.
       store_factor<Lies::turned>(rounded(found), tiles.errors, row);
     } else {
       const auto d_state = load_factor<head_size, Lies::plain>(tiles.d_state, row);

@@ -75,7 +75,9 @@ struct Scan : ChunkedRule {
       finish_copies();
       sync_block();
       fetch(next, Stage(shared + (Stage::bytes - offset)));
-      store_factor<Lies::turned>(step(chunk, stage), stage.slice, first_in_slice());
+      const Factor<chunk_tokens> result = step(chunk, stage);
+      sync_warp();  // The result overwrites what other lanes have read.
+      store_factor<Lies::turned>(result, stage.slice, first_in_slice());
       sync_block();
       stage.slice.store(head_of(results, chunk, own, first_of_slice()));
     }

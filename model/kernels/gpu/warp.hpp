@@ -41,6 +41,7 @@ LOCKSTEP_ON_GPU int thread_number_again() {
 }
 LOCKSTEP_ON_GPU int block_number() { return static_cast<int>(blockIdx.x); }
 LOCKSTEP_ON_GPU void sync_block() { __syncthreads(); }
+LOCKSTEP_ON_GPU void sync_warp() { __syncwarp(); }
 
 /// The value of the lane whose number differs from this one's in `bits`.
 LOCKSTEP_ON_GPU float exchange(float value, int bits) {
@@ -152,6 +153,7 @@ void run_blocks(Index count, int threads, int shared_bytes,
 void copy_chunk(std::uint16_t* to, const std::uint16_t* from);
 
 inline int thread_number_again() { return thread_number(); }
+inline void sync_warp() { exchange(0, 0); }
 inline float quick_exp2(float x) { return exp2f(x); }
 inline void store_pair(std::uint16_t* to, std::uint32_t pair) { memcpy(to, &pair, sizeof pair); }
 
