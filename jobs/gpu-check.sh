@@ -95,7 +95,7 @@ benchmark() {
 sanitize() {
   if command -v compute-sanitizer >/dev/null; then
     check "$1" compute-sanitizer --tool "$1" --error-exitcode 9 --report-api-errors no \
-      --kernel-name kns=lockstep "${suite[@]}" "$(of "$2")"
+      --kernel-name kns=lockstep "$tests" "$(of "$2")"
   else
     skip "$1" "compute-sanitizer is not installed"
   fi
@@ -157,9 +157,10 @@ else
     : "${as_host[@]}" NCCL_HOSTID=b "${suite[@]}" "$(of "$layouts")"
 fi
 turn 2 55
-for tool in memcheck racecheck; do
-  sanitize $tool 'GpuFlash.TakesRows*:GpuHopper.Gives*:GpuFusedLoss.*:GpuHopperProducts.Reject*:*Twins*/fp32_*:*EachBackEnd*/tuned'
-done
+each_kernel='GpuFlash.TakesRows*:GpuHopper.Gives*:GpuFusedLoss.*:GpuHopperProducts.Reject*:GpuDeltaRule.TakesWrites*'
+sanitize memcheck "$each_kernel:*Twins*/fp32_*:*EachBackEnd*/tuned"
+# It is far slower, so it gets the kernels that use shared memory, on few shapes.
+sanitize racecheck "$each_kernel:*Twins.Norms/fp32_aligned:*Twins.CrossEntropy/fp32_aligned:*Twins.AttentionToACache/fp32_aligned"
 
 if ((${#names[@]} == 0)); then
   echo "--only: no check${part:+ of part $part} matches '$only'" >&2

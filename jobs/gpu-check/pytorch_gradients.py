@@ -1,12 +1,13 @@
 """Compares a step's gradients in bf16 with PyTorch's in fp32, at the widths of real models.
 
-Lockstep's error must be under twice that of PyTorch's own bf16, in every tensor. The exit code is
-1 if it is not, and 77 without PyTorch, transformers and PEFT.
+Lockstep's error must be under twice that of PyTorch's own bf16, in each kind of tensor. The exit
+code is 1 if it is not, and 77 without PyTorch, transformers and PEFT.
 """
 
 import argparse
 import json
 import random
+import re
 import subprocess
 import sys
 import tempfile
@@ -42,6 +43,10 @@ def saved_model(shape: str, layers: int, rank: int, folder: Path, device: str) -
     with torch.device(device):
         config = transformers.AutoConfig.for_model(**fields)
         model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32)
+    # By default a DeltaNet forgets within a token, and its one slowest head has all the gradient.
+    for name, weight in model.named_parameters():
+        if name.endswith("A_log"):
+            torch.nn.init.uniform_(weight, -4, -3)
     model.save_pretrained(folder / "base")
     if rank == 0:
         return model
@@ -89,7 +94,14 @@ def our_gradients(program: Path, model: Any, rows: list[list[int]], folder: Path
 
 
 def errors_of(found: Gradients, wanted: Gradients) -> dict[str, float]:
-    return {name: float((found[name] - x).norm() / x.norm()) for name, x in wanted.items()}
+    """Over all layers, since the error of a few numbers is mostly chance."""
+    squares: dict[str, torch.Tensor] = {}
+    for name, x in wanted.items():
+        kind = re.sub(r".*\.layers\.\d+\.", "", name)
+        squares[kind] = torch.stack([(found[name] - x).norm(), x.norm()]) ** 2 + squares.get(
+            kind, 0
+        )
+    return {kind: float(error / size) ** 0.5 for kind, (error, size) in squares.items()}
 
 
 def main() -> int:

@@ -70,8 +70,10 @@ struct ProjectedTargets {
   const Token* targets = nullptr;
   float scale = 0;  ///< Of the gradient.
   float* losses = nullptr;
-  Matrix gradient;  ///< In bf16, since fp16 lacks the range. It may be empty.
-  Matrix factors;   ///< One dense fp32 column.
+  /// In bf16, since fp16 lacks the range. It may be empty. The copier writes whole pieces of 16
+  /// bytes, so its rows have that many columns, and those past the classes become zeros.
+  Matrix gradient;
+  Matrix factors;  ///< One dense fp32 column.
   float* scratch = nullptr;
 
   /// Two figures for each tile of each row, two for each row, and a flag.

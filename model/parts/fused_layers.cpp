@@ -25,7 +25,10 @@ FusedLayers::FusedLayers(const Pass& pass, std::span<const Linear> layers, const
       layers_(layers),
       weights_(weights),
       rest_(pass.scratch),
-      memory_(rest_, pass.dtype, layers, rows) {}
+      memory_(rest_, pass.dtype, layers, rows) {
+  const std::optional<Adapter>& only = layers.front().adapter;
+  if (layers.size() == 1 && only) memory_.a = pass.weight(only->a);
+}
 
 std::optional<FusedLayers> FusedLayers::of(const Pass& pass, std::span<const Linear> layers,
                                            const Matrix& input, const Matrix& outputs) {
@@ -68,8 +71,10 @@ void FusedLayers::join_adapters() const {
   const Kernels& kernels = pass_.kernels;
   if (layers_.size() > 1) kernels.fill(pass_.space, 0, memory_.b);
   for_each_adapter([&](const Adapter& adapter, Block at) {
-    kernels.convert(pass_.space, pass_.weight(adapter.a),
-                    memory_.a.row_range(at.first_rank, adapter.rank));
+    if (layers_.size() > 1) {
+      kernels.convert(pass_.space, pass_.weight(adapter.a),
+                      memory_.a.row_range(at.first_rank, adapter.rank));
+    }
     kernels.blend(
         pass_.space, {.source = pass_.weight(adapter.b), .factor = adapter.scale},
         memory_.b.row_range(at.first_output, at.outputs).column_range(at.first_rank, adapter.rank));

@@ -83,7 +83,8 @@ class TargetTile {
       kernels.matmul_cross_entropy(
           pass_.space,
           {memory_.features, pass_.weight(parts_.projection.weight), of->targets + first_,
-           of->scale, of->losses + first_, d_logits, memory_.factors, memory_.of_loss});
+           of->scale, of->losses + first_, d_logits.column_range(0, d_logits.stride),
+           memory_.factors, memory_.of_loss});
       if (training && !parts_.projection.is_frozen) apply_factors(memory_.features);
       return;
     }

@@ -192,7 +192,9 @@ Placement Planner::compacted(const Placement& placement, const LayoutRequest& re
     // Offload is for those who are short of the nearer tiers.
     const bool takes_more_room =
         plan.footprint.total(Tier::device) > room_tolerance * given.footprint.total(Tier::device);
-    if (!plan.fits() || bytes >= least || takes_more_room) continue;
+    // Rounding an adapter's many small tensors costs a GPU launches, and saves next to nothing.
+    const bool saves_little = resources_.has_gpu && tolerance * bytes > bytes_of(given.footprint);
+    if (!plan.fits() || bytes >= least || takes_more_room || saves_little) continue;
     const double own = estimated_seconds(form);
     if (own > seconds && (resources_.has_gpu || bytes * own > given_cost)) continue;
     best = form;

@@ -141,19 +141,16 @@ TEST(GpuFusedLoss, IsTheCrossEntropyOfItsLogitsHoweverFarApartTheyAre) {
     Operands make(0);
     std::vector<Token> targets(rows);
     for (Index row = 0; row < rows; ++row) targets[row] = static_cast<Token>(row * 60 % classes);
-    const auto of_classes = [&](DType dtype) {
-      return make.matrix(dtype, rows, 304).column_range(0, classes);
-    };
     ProjectedTargets of{make.matrix(DType::bf16, rows, 24),
                         make.matrix(DType::bf16, classes, 24, deviation),
                         make.array(targets),
                         0.25F,
                         make.floats(rows),
-                        of_classes(DType::bf16),
+                        make.matrix(DType::bf16, rows, 304),
                         make.matrix(DType::fp32, rows, 1),
                         make.scratch(1, ProjectedTargets::scratch_floats(rows, classes)).floats()};
     tuned_kernels().matmul_cross_entropy(space(), of);
-    const Matrix logits = of_classes(DType::fp32);
+    const Matrix logits = make.matrix(DType::fp32, rows, 304).column_range(0, classes);
     portable_kernels().matmul(space(), plain(of.features), transposed(of.weights), {}, logits);
     portable_kernels().cross_entropy(space(), logits, of.targets, of.scale, make.floats(rows),
                                      logits);
@@ -248,10 +245,10 @@ TEST_F(GpuHopperProducts, AgreeWithTheirTwinsAtEveryKindOfEdge) {
     for (Index row = 0; row < rows; ++row)
       targets[row] = static_cast<Token>(classes - 1 - row * 37 % classes);
     tried.matmul_cross_entropy(
-        space(),
-        {matrix(rows, depth), matrix(classes, depth), make.array(targets), 0.5F,
-         memory.array<float>(rows), matrix(rows, classes), memory.matrix(DType::fp32, rows, 1),
-         memory.array<float>(ProjectedTargets::scratch_floats(rows, classes))});
+        space(), {matrix(rows, depth), matrix(classes, depth), make.array(targets), 0.5F,
+                  memory.array<float>(rows), matrix(rows, round_up(classes, 8)),
+                  memory.matrix(DType::fp32, rows, 1),
+                  memory.array<float>(ProjectedTargets::scratch_floats(rows, classes))});
   }
   EXPECT_EQ(examiner.findings().closest.size(), 7U);
   for (const auto& [kernel, share] : examiner.findings().closest) EXPECT_LT(share, 0.4) << kernel;

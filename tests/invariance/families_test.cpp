@@ -50,7 +50,8 @@ TEST_P(FamilyLayouts, TrainToTheSameBitsInLessMemory) {
   const Inputs inputs = family.inputs(
       Words{"--global-batch=4", "--steps=2", "--lr=3e-3", "--precision=bf16", "--optimizer=muon",
             "--moments=int8", has_adapters ? "--quantize=nf4" : "--quantize=none"});
-  Placement compact{3, world().size(), 2, Recompute::selective, {}, Stress{3}};
+  Placement compact{3,  world().size(), ceil_div(4, world().size()), Recompute::selective,
+                    {}, Stress{3}};
   compact.compact_gradients = compact.compact_weights = true;
   EXPECT_EQ(trained_bits(inputs, world(), compact), trained_bits(inputs, alone(), {}));
 }

@@ -77,6 +77,10 @@ struct Barrier {
   }
 };
 
+LOCKSTEP_ON_HOPPER void prepare_map(const CUtensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
 /// Rows past the matrix's end arrive as zeros.
 LOCKSTEP_ON_HOPPER void fetch_panel(Shared to, const CUtensorMap& from, int row, int column,
                                     Barrier full) {

@@ -61,6 +61,12 @@ class ProductPipeline {
       stage_ring_.start(1, 2 * 4);
       tray_ring_.start(1, 128);
     }
+    if (threadIdx.x == 32) {
+      const ProductCall& first = list.calls[0];
+      prepare_map(first.factors[0].left);
+      for (const CUtensorMap& map : first.factors[0].right) prepare_map(map);
+      for (int i = 0; i < first.output_count; ++i) prepare_map(first.outputs[i]);
+    }
     await_cluster();
   }
 

@@ -170,7 +170,8 @@ ProductCall term_call(const WeightProduct& of) {
   const auto& [output_gradient, input, weight] = of;
   ProductCall call{};
   call.factors[0] = factors_of(output_gradient, input, input.rows);
-  call.outputs[0] = tensor_map(weight.sums, output_gradient.columns, input.columns, panel_rows);
+  call.outputs[call.output_count++] =
+      tensor_map(weight.sums, output_gradient.columns, input.columns, panel_rows);
   call.schedule = schedule_of(output_gradient.columns, input.columns, tile_lines, 4);
   call.term = {weight.limit, weight.units, weight.rejected};
   return call;

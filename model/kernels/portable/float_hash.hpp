@@ -16,7 +16,12 @@ class FloatHash {
   LOCKSTEP_INLINE std::uint64_t lane(int number) const {
     const std::uint64_t start = number == 0 ? prime1 + prime2 : number == 1 ? prime2 : 0;
     std::uint64_t state = seed_ + (number == 3 ? 0 - prime1 : start);
-    for (Index at = Index{2} * number; at < striped(); at += 8) state = absorb(state, pair_at(at));
+    Index at = Index{2} * number;
+    // A GPU starts all loads of a stretch before it waits for the first.
+    for (; at + 8 * (stretch - 1) < striped(); at += 8 * stretch) {
+      for (Index i = 0; i < stretch; ++i) state = absorb(state, pair_at(at + 8 * i));
+    }
+    for (; at < striped(); at += 8) state = absorb(state, pair_at(at));
     return state;
   }
 
@@ -39,6 +44,7 @@ class FloatHash {
   }
 
  private:
+  static constexpr Index stretch = 16;
   static constexpr std::uint64_t prime1 = 0x9e3779b185ebca87ULL;
   static constexpr std::uint64_t prime2 = 0xc2b2ae3d27d4eb4fULL;
   static constexpr std::uint64_t prime3 = 0x165667b19e3779f9ULL;

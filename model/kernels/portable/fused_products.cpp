@@ -131,8 +131,9 @@ void matmul_cross_entropy(const ExecSpace& space, const ProjectedTargets& of) {
         const double sum = others + exp(exponent);
         of.losses[row] = static_cast<float>(log(sum) - exponent);
         of.factors.store(row, 0, static_cast<float>(of.scale / sum));
-        if (!of.gradient.empty())
-          of.gradient.store(row, of.targets[row], static_cast<float>(-others));
+        if (of.gradient.empty()) return;
+        of.gradient.store(row, of.targets[row], static_cast<float>(-others));
+        for (Index i = of.weights.rows; i < of.gradient.columns; ++i) of.gradient.store(row, i, 0);
       });
 }
 
