@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 try:
     import peft
@@ -37,7 +37,7 @@ RATE, EPSILON = 1e18, 1e12
 Gradients = dict[str, torch.Tensor]
 
 
-def saved_model(shape: str, layers: int, rank: int, folder: Path, device: str) -> Any:
+def saved_model(shape: str, layers: int, rank: int, folder: Path, device: str) -> torch.nn.Module:
     fields = json.loads((JOBS / shape / "config.json").read_text())
     fields |= {"num_hidden_layers": layers, "vocab_size": VOCABULARY}
     with torch.device(device):
@@ -48,30 +48,31 @@ def saved_model(shape: str, layers: int, rank: int, folder: Path, device: str) -
         if name.endswith("A_log"):
             torch.nn.init.uniform_(weight, -4, -3)
     model.save_pretrained(folder / "base")
-    if rank == 0:
-        return model
-    model = peft.get_peft_model(
-        model, peft.LoraConfig(r=rank, lora_alpha=24, target_modules="all-linear")
-    )
-    for name, weight in model.named_parameters():
-        if "lora_B" in name:
-            torch.nn.init.normal_(weight, std=0.02)
-    model.save_pretrained(folder / "adapter")
-    return model
+    if rank > 0:
+        adapters = peft.LoraConfig(r=rank, lora_alpha=24, target_modules="all-linear")
+        model = peft.get_peft_model(model, adapters)
+        for name, weight in model.named_parameters():
+            if "lora_B" in name:
+                torch.nn.init.normal_(weight, std=0.02)
+        model.save_pretrained(folder / "adapter")
+    return cast(torch.nn.Module, model)
 
 
-def pytorch_gradients(model: Any, rows: list[list[int]], in_bf16: bool) -> Gradients:
+def pytorch_gradients(model: torch.nn.Module, rows: list[list[int]], in_bf16: bool) -> Gradients:
     model.zero_grad()
+    device = next(model.parameters()).device
     targets = sum(len(row) - 1 for row in rows)
     for row in rows:
-        ids = torch.tensor([row], device=model.device)
-        with torch.autocast(model.device.type, dtype=torch.bfloat16, enabled=in_bf16):
+        ids = torch.tensor([row], device=device)
+        with torch.autocast(device.type, dtype=torch.bfloat16, enabled=in_bf16):
             loss = model(input_ids=ids, labels=ids, use_cache=False).loss
         (loss * (len(row) - 1) / targets).backward()
-    return {name: x.grad for name, x in model.named_parameters() if x.requires_grad}
+    return {name: x.grad for name, x in model.named_parameters() if x.grad is not None}
 
 
-def our_gradients(program: Path, model: Any, rows: list[list[int]], folder: Path) -> Gradients:
+def our_gradients(
+    program: Path, model: torch.nn.Module, rows: list[list[int]], folder: Path
+) -> Gradients:
     data, adapter, export = folder / "rows.jsonl", folder / "adapter", folder / "run/model"
     data.write_text("".join(json.dumps({"input_ids": row}) + "\n" for row in rows))
     command = [str(program), "train", f"--model={folder}/base", f"--data={data}", "--steps=1"]

@@ -39,7 +39,7 @@ TEST(BytesPerToken, CoversGatesAndRefusesWhatItCannotCount) {
 }
 
 TEST(BytesPerToken, DoesNotGrow) {
-  const std::array<double, GpuTraffic::kinds> most_kilobytes{5030, 296, 2102, 942, 210,
+  const std::array<double, GpuTraffic::kinds> most_kilobytes{4630, 296, 2102, 942, 210,
                                                              58,   150, 912,  622};
   const GpuTraffic traffic = traffic_of("qwen2");
   for (std::size_t kind = 0; kind < most_kilobytes.size(); ++kind) {

@@ -18,6 +18,7 @@ inline constexpr int tile_lines = 2 * panel_rows;
 
 struct Factors {
   CUtensorMap left;
+  // NOLINTNEXTLINE(modernize-avoid-c-arrays): also device code
   CUtensorMap right[2];  ///< A tile has a panel of each. They differ if the product is gated.
   int steps;
 };
@@ -54,8 +55,10 @@ struct SoftmaxRows {
 };
 
 struct ProductCall {
+  // NOLINTBEGIN(modernize-avoid-c-arrays): also device code
   Factors factors[2];  ///< Their products are added. The second may have no steps.
   CUtensorMap inputs[2], outputs[3];
+  // NOLINTEND(modernize-avoid-c-arrays)
   int input_count, output_count;
   int rows, columns;
   Schedule schedule;
@@ -68,9 +71,10 @@ struct ProductCall {
 /// Products that one launch takes. Their tasks are numbered one product after another.
 template <int most>
 struct ProductList {
-  ProductCall calls[most];
+  ProductCall calls[most];  // NOLINT(modernize-avoid-c-arrays): also device code
   int tasks;
 };
+/// So many take more than 4 KiB of parameters, which CUDA allows from version 12.1 on.
 inline constexpr int most_in_a_list = 8;
 
 /// A right factor is turned if its rows are the terms of the sums.

@@ -48,6 +48,7 @@ class Lockstep(CMakePackage, CudaPackage):
 
     with when("+cuda"):
         depends_on("cuda@12:")
+        depends_on("cuda@12.1:", when="cuda_arch=90")
         depends_on("kokkos@4.1: +cuda +wrapper")
         depends_on("cudnn@9:")
         depends_on("cudnn-frontend", type="build")
