@@ -198,7 +198,7 @@ class Benchmark:
             show(f"0.5B tokens/s on a row of {4 * chunk:,} tokens, {name}", speed_of(steps))
 
     def recipes(self) -> None:
-        """Other kinds of model and of training, in steps of four micro-batches."""
+        """Other kinds of model and of training, in steps of four usual micro-batches."""
         rows = self.full_rows[: 4 * self.options.micro_batch]
         for name, shape, *options in (
             ("0.5B with LoRA", "0.5b", "--lora-rank=16"),
@@ -209,6 +209,10 @@ class Benchmark:
         ):
             training = self.training(self.config(shape), rows, self.by_rows, *options)
             show(f"tokens/s of {name}", speed_of(lines_of([self.program, *training], 4)))
+        few = max(1, self.options.micro_batch // 8)
+        training = self.training(self.config("0.5b"), rows, f"--micro-batch={few}")
+        speed = speed_of(lines_of([self.program, *training], 4))
+        show(f"tokens/s of 0.5B with {few * self.options.length:,} a micro-batch", speed)
         self.grpo()
 
     def grpo(self) -> None:

@@ -29,7 +29,7 @@ awk '$1 == "turn" { for (part = 1; part <= 2; ++part) if ($2 ~ part) sum[part] +
 check --part 1 --only '^[^g]'
 [[ $(passed gpu-report-1.txt) == "host self-test benchmark-0.5b "*" benchmark-profile benchmark-attention benchmark-1.5b benchmark-recipes benchmark-7b" ]]
 for size in 0.5B 1.5B 7B; do grep -qE "^ +$size tokens/s.*: [0-9,.]+ measured \(H100 target" gpu-report-1.txt; done
-(($(grep -cE '^ +.*tokens/s of .*: [0-9,.]+ measured$' gpu-report-1.txt) == 6))
+(($(grep -cE '^ +.*tokens/s of .*: [0-9,.]+ measured$' gpu-report-1.txt) == 7))
 # Two micro-batches go through two blocks.
 grep -qE '^ +[0-9.]+ +[0-9.]+% +4 +[0-9.e+-]+ +[0-9.e+-]+ +attention_backward$' gpu-report-1.txt
 grep -qE ' matmul 96x[0-9]+x32 NT to ' gpu-report-1.txt
