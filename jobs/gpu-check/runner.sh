@@ -97,7 +97,9 @@ run_turn() {
       say "$(row FAILED "${names[i]}" "no time was left; raise --seconds")"
       continue
     fi
-    setsid timeout --kill-after $grace "$limit" bash -c "exec ${commands[i]}" \
+    # Launchers that start together would race to make one session folder.
+    mkdir "$work/$i"
+    TMPDIR=$work/$i setsid timeout --kill-after $grace "$limit" bash -c "exec ${commands[i]}" \
       </dev/null >"$work/$i.log" 2>&1 &
     session_of[$i]=$!
   done
