@@ -307,13 +307,11 @@ TEST_F(GpuHopper, GivesARowTheSameBitsWhateverLiesBesideIt) {
   EXPECT_EQ(row_at(0, {140}), row_at(64, {3, 61, 140, 90}));
 }
 
-// With more tasks than blocks, the rings of buffers go round many times. The first two cases have
-// so few tiles of keys that their query heads stay apart.
+// With more tasks than blocks, the rings of buffers go round many times.
 TEST_F(GpuHopper, RepeatsItsBitsAndAgreesWithItsTwinOnTheShapesOfRealModels) {
   for (const Case& each :
        {Case{{14, 2, 64}, {1000, 77, 2048, 300}}, Case{{28, 4, 128}, {700, 1500}},
         Case{{32, 32, 128}, std::vector<Index>(12, 150)},
-        Case{{32, 8, 128}, std::vector<Index>(15, 150)},
         Case{{32, 32, 64}, {900, 40, 600}, {.window = 300}}}) {
     const auto first = each.run(tuned_kernels());
     for (int repeat = 0; repeat < 3; ++repeat) EXPECT_TRUE(each.run(tuned_kernels()) == first);

@@ -175,11 +175,7 @@ void attention_backward(const ExecSpace& space, const Attention& attention,
 #ifdef LOCKSTEP_HOPPER_KERNELS
   if (hopper::takes(a) && has_packs(8, {a.queries, a.keys, a.values, a.output, d.queries, d.keys,
                                         d.values, d.output})) {
-    const auto backward = [&](const AttentionGradients& to) {
-      hopper::attention_backward(space, a, to);
-    };
-    if (!hopper::has_few_key_tiles(a)) return backward(d);
-    return with_query_heads_apart(space, a, d, {0, a.rows, 0, a.queries.rows}, backward);
+    return hopper::attention_backward(space, a, d);
   }
 #endif
   const DenseHeads heads{d.queries, d.keys, d.values, d.output};

@@ -233,23 +233,19 @@ void flash_attention_backward(const ExecSpace& space, const Attention& attention
   flash::launch<flash::FlashQueryGradients>(
       space, flash::GradientRows<Own::queries>{{a, range, has_chunks}, d});
 
-  with_query_heads_apart(space, a, d, range, [&](const AttentionGradients& by_head) {
-    flash::launch<flash::FlashKeyGradients>(
-        space, flash::GradientRows<Own::keys>{{a, range, has_chunks}, by_head});
-  });
-}
-
-void with_query_heads_apart(const ExecSpace& space, const Attention& a, const AttentionGradients& d,
-                            const RowRange& range,
-                            const std::function<void(const AttentionGradients&)>& backward) {
-  if (a.heads_per_key() == 1) return backward(d);
   Carver memory = a.workspace;
+  const bool has_groups = a.heads_per_key() > 1;
   const GradientsByHead parts =
-      GradientsByHead::carve(memory, a.queries.dtype, a.queries.rows, a.queries.columns);
-  backward({d.output, d.queries, parts.keys, parts.values, d.scratch});
+      has_groups
+          ? GradientsByHead::carve(memory, a.queries.dtype, a.queries.rows, a.queries.columns)
+          : GradientsByHead{d.keys, d.values};
+  const AttentionGradients by_head{d.output, d.queries, parts.keys, parts.values, d.scratch};
+  flash::launch<flash::FlashKeyGradients>(
+      space, flash::GradientRows<Own::keys>{{a, range, has_chunks}, by_head});
+  if (!has_groups) return;
   for_each_pack<flash::chunk_elements>(
       space, "attention_backward.groups", range.tokens, d.keys.columns,
-      has_packs(flash::chunk_elements, {d.keys, d.values, d.keys.column_range(0, a.head_size)}),
+      has_chunks && a.head_size % flash::chunk_elements == 0,
       flash::SumGroups{parts, d.keys, d.values, range.first_token,
                        static_cast<std::uint32_t>(a.head_size),
                        static_cast<std::uint32_t>(a.heads_per_key())});

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <functional>
-
 #include "model/kernels/kernels.hpp"
 
 // Kokkos kernels shaped for GPUs.
@@ -38,12 +36,6 @@ struct RowRange {
 void flash_attention(const ExecSpace& space, const Attention& attention, const RowRange& range);
 void flash_attention_backward(const ExecSpace& space, const Attention& attention,
                               const AttentionGradients& gradients, const RowRange& range);
-
-/// Gives `backward` room for each query head's share of the gradients of keys and values, and then
-/// adds those up.
-void with_query_heads_apart(const ExecSpace& space, const Attention& a, const AttentionGradients& d,
-                            const RowRange& range,
-                            const std::function<void(const AttentionGradients&)>& backward);
 
 /// If so, probabilities and their gradients are rounded to the type before they are multiplied.
 bool attends_on_tensor_cores(DType dtype);

@@ -44,8 +44,7 @@ void run(const ExecSpace& space, Pass pass, const Attention& a, const AttentionG
   call.common_length = are_equal ? static_cast<int>(a.longest_row) : 0;
   call.tiles = are_equal ? call.rows * ((call.common_length + own_tokens - 1) / own_tokens)
                          : call.rows + static_cast<int>(tokens / own_tokens);
-  call.sharers = owns_keys ? static_cast<int>(d.keys.columns / a.keys.columns) : 1;
-  call.heads_per_key = static_cast<int>(a.heads_per_key()) / call.sharers;
+  call.heads_per_key = static_cast<int>(a.heads_per_key());
   call.own_heads = static_cast<int>(a.heads()) / (owns_keys ? call.heads_per_key : 1);
   constexpr int any = 1 << 30;
   const int earlier = a.mask.window > 0 ? std::min(a.mask.window - 1, any) : any;
@@ -59,10 +58,6 @@ void run(const ExecSpace& space, Pass pass, const Attention& a, const AttentionG
 }
 
 }  // namespace
-
-bool has_few_key_tiles(const Attention& a) {
-  return ceil_div(a.keys.rows, own_tokens) * (a.keys.columns / a.head_size) < multiprocessors();
-}
 
 void attention(const ExecSpace& space, const Attention& attention) {
   run(space, Pass::forward, attention, {});

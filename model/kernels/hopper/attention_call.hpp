@@ -54,7 +54,6 @@ struct Call {
   int tiles;          ///< Of own tokens, for one head.
   int own_heads;
   int heads_per_key;
-  int sharers;        ///< Consecutive own heads that read one head of their matrices.
   int before, after;  ///< How far an own token reaches.
   float scale;
 };

@@ -146,11 +146,11 @@ struct Pipeline {
     if (lane() == 0) {
       const Barrier full = own_ring.full();
       const int token = next.row_start + next.first;
-      const int head = next.head / call.sharers;
       task() = next;
       full.arrive_expecting(own_matrices * own_bytes);
-      fetch_tile<own_tokens>(own(0), call.own.first, token, head, full);
-      if (own_matrices == 2) fetch_tile<own_tokens>(own(1), call.own.second, token, head, full);
+      fetch_tile<own_tokens>(own(0), call.own.first, token, next.head, full);
+      if (own_matrices == 2)
+        fetch_tile<own_tokens>(own(1), call.own.second, token, next.head, full);
     }
     // A lane that fell a whole ring behind would wait for a phase that has passed.
     __syncwarp();
