@@ -58,7 +58,7 @@ add_library(device_tests OBJECT
   invariance/shared_prefixes_test.cpp
   invariance/resumes_test.cpp invariance/state_test.cpp invariance/tiers_test.cpp
   model/exact_kernels_test.cpp model/kernel_twins_test.cpp model/mixed_blocks_test.cpp
-  model/self_test_test.cpp model/sequence_twins_test.cpp
+  model/self_test_calls_test.cpp model/self_test_test.cpp model/sequence_twins_test.cpp
   reference/families_test.cpp reference/reference_test.cpp)
 target_link_libraries(device_tests PUBLIC lockstep_test_support lockstep_app)
 lockstep_test_settings(lockstep_test_support device_tests)
