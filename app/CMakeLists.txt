@@ -3,7 +3,7 @@ list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
 lockstep_library(lockstep_app
   SOURCES ${sources}
   PUBLIC lockstep_parallel lockstep_io fmt::fmt
-  PRIVATE Boost::program_options PkgConfig::yaml)
+  PRIVATE Boost::program_options PkgConfig::curl PkgConfig::yaml)
 
 # Nothing here runs once per token or weight, and full optimisation would double the compile time.
 target_compile_options(lockstep_app PRIVATE $<$<CONFIG:Release>:-O1>)

@@ -6,7 +6,8 @@ set -euo pipefail
 libraries=(libopenmpi-dev openmpi-bin libboost-program-options-dev libdnnl-dev libfmt-dev
   libhdf5-openmpi-dev libhwy-dev libonig-dev libutf8proc-dev liburing-dev libxxhash-dev
   libyaml-cpp-dev nlohmann-json3-dev libgtest-dev libgmock-dev libsentencepiece-dev
-  libboost-context-dev libboost-iostreams-dev libprotozero-dev libzip-dev libzstd-dev zlib1g-dev)
+  libboost-context-dev libboost-iostreams-dev libprotozero-dev libzip-dev libzstd-dev zlib1g-dev
+  libcurl4-openssl-dev)
 if [[ ${1:-} == --list-libraries ]]; then
   printf '%s\n' "${libraries[@]}"
   exit 0

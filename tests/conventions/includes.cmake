@@ -9,7 +9,7 @@ set(parts_io system text jinja tokenizer weights chat sources records examples d
   checkpoint run)
 set(parts_parallel comm engine planning self_test)
 set(parts_app terminal options adapter recipe rewards inputs planning job watch export training
-  compare verify report import commands .)
+  tracking compare verify report import commands .)
 
 # The other folders that each may include. All may include model/core.
 set(folders_model "")
