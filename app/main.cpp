@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
@@ -8,6 +9,7 @@
 #include "app/commands/shared_output.hpp"
 #include "app/job/launch.hpp"
 #include "app/options/parser.hpp"
+#include "app/options/print_options.hpp"
 #include "app/terminal/console.hpp"
 #include "app/terminal/stop_signals.hpp"
 #include "app/version.hpp"
@@ -86,6 +88,8 @@ void run_command(const Communicator& world, const Arguments& arguments, Watchdog
     if (launch.hang_timeout) watchdog.set_timeout(launch.hang_timeout.value());
     const bool shows_progress = launch.shows_progress.value_or(ProgressBar::has_terminal());
     if (shows_progress && world.rank() == 0) ProgressBar::turn_on();
+    const bool wants_text = options.read<PrintOptions>().wants_text(is_terminal(STDOUT_FILENO));
+    if (wants_text && world.rank() == 0) print_for_people();
   });
   world.require_same("the command", arguments.front());
   options.set_start(world.lowest(Index{options.start()}));

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "app/options/parser.hpp"
+#include "app/options/print_options.hpp"
 #include "app/options/processor_options.hpp"
 #include "app/planning/layout.hpp"
 #include "app/recipe/recipe.hpp"
@@ -34,8 +35,9 @@ constexpr auto command_specs = std::to_array<CommandSpec>({
      run_import},
     {Command::inspect, "PATH", "Check a checkpoint, or a run's, and describe it as one JSON object",
      1, nullptr, run_inspect},
-    {Command::export_model, "PATH --out DIR",
-     "Write a checkpoint, or a run's model, as a Hugging Face folder", 1, nullptr, run_export},
+    {Command::export_model, "PATH... --out DIR",
+     "Write a checkpoint, or the mean of several, as a Hugging Face folder", any_number, nullptr,
+     run_export},
     {Command::diff, "A B",
      "Find the first step and the tensors in which two runs or checkpoints differ", any_number,
      nullptr, nullptr, run_diff},
@@ -65,8 +67,8 @@ const CommandSpec* find_command(std::string_view name) {
 
 const OptionList& all_options() {
   return options_declared_by<Recipe, EvalOptions, ProcessorOptions, Layout, LaunchOptions,
-                             RunOptions, PlanOptions, PrepareOptions, VerifyOptions, ExportOptions,
-                             ReportOptions>();
+                             PrintOptions, RunOptions, PlanOptions, PrepareOptions, VerifyOptions,
+                             ExportOptions, ReportOptions>();
 }
 
 Options parse_options(Command command, const std::vector<std::string>& arguments, int processors) {

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "app/terminal/progress_bar.hpp"
+#include "app/terminal/terminal.hpp"
 #include "io/text/text.hpp"
 
 namespace lockstep {

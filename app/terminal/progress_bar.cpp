@@ -1,14 +1,13 @@
 #include "app/terminal/progress_bar.hpp"
 
 #include <fmt/core.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
-#include <filesystem>
 #include <vector>
 
+#include "app/terminal/terminal.hpp"
 #include "parallel/engine/waits.hpp"
 
 namespace lockstep {
@@ -21,11 +20,6 @@ struct BarLine {
   bool is_drawn = false;
   std::chrono::steady_clock::time_point drawn_at;
 } bar_line;
-
-std::size_t terminal_columns() {
-  winsize size{};
-  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
-}
 
 // The cursor stays at the start, so that a line which a launcher forwards late overwrites the bar.
 void write_bar_line(const std::string& text) {
@@ -47,11 +41,7 @@ void ProgressBar::turn_on() { bar_line.is_on = true; }
 bool ProgressBar::has_terminal() {
   const char* kind = std::getenv("TERM");
   if (kind != nullptr && kind == std::string_view("dumb")) return false;
-  if (std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr) return isatty(STDERR_FILENO) == 1;
-  std::error_code unreadable;
-  const std::string launchers =
-      std::filesystem::read_symlink(fmt::format("/proc/{}/fd/2", getppid()), unreadable);
-  return launchers.starts_with("/dev/pts/") || launchers.starts_with("/dev/tty");
+  return is_terminal(STDERR_FILENO);
 }
 
 ProgressBar::ProgressBar(std::string label, Index total, Index done)
