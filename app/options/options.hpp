@@ -2,11 +2,16 @@
 
 #include <ctime>
 #include <map>
+#include <memory>
 
 #include "app/options/option.hpp"
 #include "io/text/json.hpp"
 
 namespace lockstep {
+
+class OpenCheckpoint;
+/// By the path that an option has for it.
+using OpenCheckpoints = std::map<std::string, std::shared_ptr<const OpenCheckpoint>>;
 
 /// What the user typed, on the command line and in `--config`.
 class Options {
@@ -21,6 +26,8 @@ class Options {
   /// Gives an option a value unless it has one.
   void assume(const std::string& name, TypedValue value);
   void add_path(std::string path) { paths_.push_back(std::move(path)); }
+  /// Gives an option that has a value another one, from the same origin.
+  void replace(const std::string& name, const std::string& word) { given_.at(name).words = {word}; }
 
   /// A struct with each field that it `declare`s set from the typed value, or else the default.
   /// A command that uses `only` some of them names those, and the rest is not checked.
@@ -58,6 +65,10 @@ class Options {
   const Json& recorded() const { return recorded_; }
   void set_recorded(Json recipe) { recorded_ = std::move(recipe); }
 
+  /// Those that the options name, if the command takes checkpoints and has opened them.
+  const OpenCheckpoints& checkpoints() const { return checkpoints_; }
+  void set_checkpoints(OpenCheckpoints opened) { checkpoints_ = std::move(opened); }
+
  private:
   void assign(const OptionList& list, const std::set<std::string>& only) const;
 
@@ -66,6 +77,7 @@ class Options {
   std::map<std::string, TypedValue> given_, overruled_;
   std::vector<std::string> paths_;
   Json recorded_;
+  OpenCheckpoints checkpoints_;
   std::time_t start_ = std::time(nullptr);
 };
 
