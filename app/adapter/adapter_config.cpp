@@ -206,7 +206,8 @@ void locate_own_base(const Path& folder, AdapterConfig& config) {
 
 }  // namespace
 
-AdapterConfig AdapterConfig::read(const Path& folder) {
+AdapterConfig AdapterConfig::read(const Path& folder,
+                                  const std::shared_ptr<const OpenCheckpoint>& checkpoint) {
   const Path path = folder / adapter_config_name;
   const Json fields = read_json_object(path);
   AdapterConfig config;
@@ -222,7 +223,7 @@ AdapterConfig AdapterConfig::read(const Path& folder) {
     if (fields.value("task_type", Json()) == "SEQ_CLS") config.task = Task::classify;
   });
   locate_own_base(folder, config);
-  const AdapterWeights weights(folder);
+  const AdapterWeights weights(folder, checkpoint);
   if (config.task == Task::classify && weights.classifier_rows() == 1) config.task = Task::reward;
   std::vector<std::string> modules = weights.modules();
   std::erase_if(modules, [](const std::string& module) {
@@ -238,9 +239,11 @@ AdapterConfig AdapterConfig::read(const Path& folder) {
   return config;
 }
 
-std::vector<std::string> adapter_labels(const Path& folder) {
+std::vector<std::string> adapter_labels(const Path& folder,
+                                        const std::shared_ptr<const OpenCheckpoint>& checkpoint) {
   const Path path = folder / base_config_name;
-  if (!is_present(path) || AdapterConfig::read(folder).task != Task::classify) return {};
+  if (!is_present(path) || AdapterConfig::read(folder, checkpoint).task != Task::classify)
+    return {};
   const Json config = read_json_object(path);
   std::vector<std::string> labels;
   reading_json(path, [&] {

@@ -1,10 +1,14 @@
 #pragma once
 
+#include <memory>
+
 #include "io/system/file.hpp"
 #include "model/lora.hpp"
 #include "model/model.hpp"
 
 namespace lockstep {
+
+class OpenCheckpoint;
 
 inline constexpr const char* adapter_config_name = "adapter_config.json";
 /// Beside an adapter that Lockstep wrote: the model's config, with a classifier's labels.
@@ -19,13 +23,15 @@ struct AdapterConfig {
   Task task = Task::language_model;
 
   /// Refuses, by name, every setting that would make the adapter another function than plain LoRA.
-  /// The targets are those that the adapter has weights for.
-  static AdapterConfig read(const Path& folder);
+  /// The targets are those that the adapter has weights for, in its folder or its `checkpoint`.
+  static AdapterConfig read(const Path& folder,
+                            const std::shared_ptr<const OpenCheckpoint>& checkpoint = {});
   /// `model` is the one that was built with these settings.
   std::string to_text(const Model& model) const;
 };
 
 /// The labels of a classifier's adapter, in order. PEFT records none, so only Lockstep's have any.
-std::vector<std::string> adapter_labels(const Path& folder);
+std::vector<std::string> adapter_labels(
+    const Path& folder, const std::shared_ptr<const OpenCheckpoint>& checkpoint = {});
 
 }  // namespace lockstep

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "app/adapter/open_checkpoint.hpp"
 #include "model/core/errors.hpp"
 
 namespace lockstep {
@@ -81,12 +82,24 @@ SafetensorsReader open_adapter(const Path& folder) {
   return reader;
 }
 
-AdapterWeights::AdapterWeights(const Path& folder)
-    : folder_(folder), reader_(open_adapter(folder)) {}
+AdapterWeights::AdapterWeights(const Path& folder, std::shared_ptr<const OpenCheckpoint> checkpoint)
+    : folder_(checkpoint ? checkpoint->path() : folder),
+      checkpoint_(std::move(checkpoint)),
+      reader_(checkpoint_ ? std::nullopt : std::optional(open_adapter(folder))),
+      shapes_(reader_ ? reader_->shapes() : checkpoint_->adapter_shapes()) {}
+
+bool AdapterWeights::stores(const TensorSpec& stored) const {
+  return reader_ ? reader_->holds(stored) : checkpoint_->holds(stored);
+}
+
+void AdapterWeights::read_stored(const TensorSpec& stored, Index first,
+                                 std::span<float> values) const {
+  reader_ ? reader_->read(stored, first, values) : checkpoint_->read(stored, first, values);
+}
 
 std::vector<std::string> AdapterWeights::modules() const {
   std::vector<std::string> names;
-  for (const auto& [name, shape] : reader_.shapes()) {
+  for (const auto& [name, shape] : shapes_) {
     if (!name.starts_with(peft_prefix) || !name.ends_with(first_factor_suffix)) continue;
     names.push_back(name.substr(0, name.size() - first_factor_suffix.size()));
     names.back().erase(0, peft_prefix.size());
@@ -99,7 +112,7 @@ std::vector<std::string> AdapterWeights::modules() const {
 }
 
 Index AdapterWeights::rows_of(bool (*is_wanted)(const std::string& module)) const {
-  for (const auto& [name, shape] : reader_.shapes()) {
+  for (const auto& [name, shape] : shapes_) {
     const std::string_view suffix = name.ends_with(wrapped_suffix) ? wrapped_suffix : ".weight";
     if (!name.ends_with(suffix) || shape.empty()) continue;
     if (is_wanted(name.substr(0, name.size() - suffix.size()))) return shape.front();
@@ -115,7 +128,7 @@ Index AdapterWeights::classifier_rows() const {
 }
 
 bool AdapterWeights::has_tokens_of(bool (*is_wanted)(const std::string& module)) const {
-  return std::ranges::any_of(reader_.shapes(), [&](const auto& entry) {
+  return std::ranges::any_of(shapes_, [&](const auto& entry) {
     return entry.first.ends_with(token_rows_suffix) && is_wanted(module_of(module_of(entry.first)));
   });
 }
@@ -128,13 +141,13 @@ void AdapterWeights::check(const Model& model, const LoraSettings& lora,
         folder_.string(), problem,
         fmt::format("{:.400}", fmt::to_string(fmt::join(model.adapted_modules, ", ")))));
   };
-  auto unmatched = reader_.shapes();
+  auto unmatched = shapes_;
   std::vector<TensorSpec> expected;
   const auto expect = [&](const TensorSpec& stored, bool is_needed) {
     // The reader checks the shapes of the stacks of experts.
     const StoredPart part = stored_parts(stored.name, stored.shape, {}).front();
     if (part.stacking != StoredPart::Stacking::none) {
-      if (!reader_.holds(stored)) throw refuse("it has no tensor " + part.name);
+      if (!stores(stored)) throw refuse("it has no tensor " + part.name);
       unmatched.erase(part.name);
       unmatched.erase(in_text_model(part.name));
       return expected.push_back(stored);
@@ -170,7 +183,7 @@ void AdapterWeights::check(const Model& model, const LoraSettings& lora,
            (model.head_table == model.embedding_table && has(".lm_head.") && !has(".lora_"));
   });
   if (!unmatched.empty()) throw refuse("it also has the tensor " + unmatched.begin()->first);
-  reader_.check(expected, {"*"});
+  checkpoint_ ? checkpoint_->check(expected, {"*"}) : reader_.value().check(expected, {"*"});
 }
 
 void AdapterWeights::replace_rows(const TensorSpec& table, const std::vector<Token>& tokens,
@@ -181,8 +194,8 @@ void AdapterWeights::replace_rows(const TensorSpec& table, const std::vector<Tok
     const Index begin = std::max(start, first);
     const Index end = std::min(start + width, first + std::ssize(values));
     if (begin >= end) continue;
-    reader_.read(held_rows(table, tokens), row * width + begin - start,
-                 values.subspan(begin - first, end - begin));
+    read_stored(held_rows(table, tokens), row * width + begin - start,
+                values.subspan(begin - first, end - begin));
   }
 }
 

@@ -1,11 +1,14 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 
 #include "io/weights/safetensors.hpp"
 #include "model/model.hpp"
 
 namespace lockstep {
+
+class OpenCheckpoint;
 
 /// What PEFT's file calls a tensor of the model.
 std::string adapter_name(const std::string& tensor);
@@ -30,7 +33,9 @@ bool is_pooler_module(const std::string& module);
 /// The weights in a PEFT adapter's folder. Opening reads the header only.
 class AdapterWeights {
  public:
-  explicit AdapterWeights(const Path& folder);
+  /// With a `checkpoint`, the weights are that one's.
+  explicit AdapterWeights(const Path& folder,
+                          std::shared_ptr<const OpenCheckpoint> checkpoint = {});
 
   /// The whole names of the modules that it adapts.
   std::vector<std::string> modules() const;
@@ -46,10 +51,10 @@ class AdapterWeights {
   /// The tables that it holds whole have `stored_tokens` rows.
   void check(const Model& model, const LoraSettings& lora, Index stored_tokens) const;
   bool holds(const TensorSpec& tensor) const {
-    return (!tensor.frozen || tensor.was_trained) && reader_.holds(as_in_adapter(tensor));
+    return (!tensor.frozen || tensor.was_trained) && stores(as_in_adapter(tensor));
   }
   void read(const TensorSpec& tensor, Index first, std::span<float> values) const {
-    reader_.read(as_in_adapter(tensor), first, values);
+    read_stored(as_in_adapter(tensor), first, values);
   }
   /// Puts the rows that it holds for these `tokens` into a part of their table.
   void replace_rows(const TensorSpec& table, const std::vector<Token>& tokens, Index first,
@@ -57,9 +62,14 @@ class AdapterWeights {
 
  private:
   Index rows_of(bool (*is_wanted)(const std::string& module)) const;
+  bool stores(const TensorSpec& stored) const;
+  void read_stored(const TensorSpec& stored, Index first, std::span<float> values) const;
 
   Path folder_;
-  SafetensorsReader reader_;
+  /// One of these two has the weights.
+  std::shared_ptr<const OpenCheckpoint> checkpoint_;
+  std::optional<SafetensorsReader> reader_;
+  std::map<std::string, std::vector<Index>> shapes_;
 };
 
 }  // namespace lockstep

@@ -16,6 +16,7 @@ struct LaunchOptions {
 
 struct EvalOptions {
   Path answers;
+  Path predictions;
 
   void declare(OptionList& list);
 };

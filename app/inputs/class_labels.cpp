@@ -59,6 +59,11 @@ std::vector<std::string> choose_labels(const Recipe& recipe, const ModelFolder& 
   const bool has_other_classes = std::ranges::any_of(
       declared, [&](const std::string& name) { return !find_class(name, names); });
   if (has_other_classes && (recipe.trains || names.empty())) return declared;
+  if (names.empty() && recipe.format.allows_no_label) {
+    throw InputError(fmt::format(
+        "--predictions: {} names no classes; expected a classifier, or an adapter with --labels",
+        recipe.model));
+  }
   if (names.empty()) names = labels_in_data(train, recipe.format.encoding.follows_first_release);
   if (names.size() > 1) return names;
   throw InputError(fmt::format("--task classify: the only label is \"{}\"; name all with --labels",
@@ -71,7 +76,7 @@ std::vector<std::string> assign_classes(const Recipe& recipe, const ModelFolder&
                                         Dataset& train, std::optional<Dataset>& eval) {
   const std::vector<std::string> declared = declared_classes(recipe.data, recipe.format);
   std::vector<std::string> names = choose_labels(recipe, source, train, declared);
-  train.set_labels(names, declared);
+  train.set_labels(names, declared, recipe.format.allows_no_label);
   if (!eval) return names;
   const std::vector<std::string> own = declared_classes(recipe.eval_data, recipe.format);
   eval.value().set_labels(names, own.empty() ? declared : own);

@@ -5,7 +5,6 @@
 #include "app/inputs/inputs.hpp"
 #include "io/examples/reading_ranks.hpp"
 #include "io/tokenizer/tokenizer_files.hpp"
-#include "io/weights/hub_cache.hpp"
 #include "parallel/engine/weight_storage.hpp"
 
 namespace lockstep {
@@ -43,6 +42,7 @@ class NamedModelReader {
  private:
   Recipe recipe_of(ModelRole role, const std::string& name) const {
     Options options;
+    options.set_checkpoints(recipe_.checkpoints);
     options.add("model", {name});
     options.add("dropout", {"false"});
     if (role == ModelRole::reward_model) options.add("task", {"reward"});
@@ -52,7 +52,7 @@ class NamedModelReader {
     own.precision = recipe_.precision;
     own.seed = recipe_.seed;
     own.random_init = role == ModelRole::reference && recipe_.reference_is_random;
-    const Path folder = find_model(own.model, own.revision);
+    const Path folder = own.find_folder();
     if (!needs_weights_ && !SafetensorsReader::has_weights(folder)) own.random_init = true;
     if (role == ModelRole::reward_model) return own;
     if (own.task != Task::language_model)
@@ -129,8 +129,7 @@ class NamedModelReader {
 
   void adopt_reward_model(Inputs& source, FrozenInput& frozen) const {
     for (const TensorSpec& tensor : source.model.tensors) {
-      const bool is_held = source.recipe.random_init || source.checkpoint.value().holds(tensor) ||
-                           (source.adapter && source.adapter->holds(tensor));
+      const bool is_held = source.recipe.random_init || source.holds(tensor);
       if (is_held) continue;
       throw InputError(fmt::format("{} has no {}; expected a model that --task reward has trained",
                                    source.recipe.model, tensor.name));
@@ -160,10 +159,8 @@ std::string FrozenInput::describe() const {
   if (source) {
     const bool is_quantized = std::ranges::any_of(
         model->tensors, [](const TensorSpec& tensor) { return tensor.nf4.has_value(); });
-    return fmt::format(
-        "{}: {} parameters from {}{}", name_of(work.role), model->parameter_count(),
-        source->recipe.adapter.empty() ? source->model_folder.string() : source->recipe.adapter,
-        is_quantized ? ", with matrices in NF4" : "");
+    return fmt::format("{}: {} parameters from {}{}", name_of(work.role), model->parameter_count(),
+                       source->origin(), is_quantized ? ", with matrices in NF4" : "");
   }
   return work.borrows_frozen_weights
              ? "reference: the starting weights, which share the frozen ones with the model"

@@ -7,6 +7,7 @@
 #include <fmt/core.h>
 
 #include "app/adapter/adapter_config.hpp"
+#include "app/adapter/open_checkpoint.hpp"
 #include "app/inputs/base_matrices.hpp"
 #include "app/terminal/stop_signals.hpp"
 #include "io/text/text.hpp"
@@ -23,8 +24,12 @@ std::string foreign_head(const Json& config) {
   return classes.find("ForQuestionAnswering") != std::string::npos ? "qa_outputs" : "";
 }
 
+std::shared_ptr<const OpenCheckpoint> saved_step_of(const Recipe& recipe) {
+  return recipe.random_init ? nullptr : recipe.checkpoint_named(recipe.model);
+}
+
 std::optional<SafetensorsReader> open_weights(const Recipe& recipe, const ModelFolder& source) {
-  if (recipe.random_init) return std::nullopt;
+  if (recipe.random_init || saved_step_of(recipe)) return std::nullopt;
   SafetensorsReader weights(source.path);
   weights.expect_form(source.model.file_form);
   if (const std::string head = foreign_head(source.config); !head.empty())
@@ -33,7 +38,7 @@ std::optional<SafetensorsReader> open_weights(const Recipe& recipe, const ModelF
 }
 
 /// What an adapter holds whole need not fit the base model, whose vocabulary may be smaller.
-void check_weights(const SafetensorsReader& weights, const Recipe& recipe,
+void check_weights(const std::optional<SafetensorsReader>& weights, const Recipe& recipe,
                    const ModelFolder& source) {
   std::vector<TensorSpec> expected;
   std::vector<std::string> ignored = source.model.ignored_names;
@@ -47,7 +52,8 @@ void check_weights(const SafetensorsReader& weights, const Recipe& recipe,
       ignored.insert(ignored.end(), tensor.other_names.begin(), tensor.other_names.end());
     }
   }
-  weights.check(expected, ignored);
+  if (weights) weights->check(expected, ignored);
+  if (const auto saved = saved_step_of(recipe)) saved->check(expected, ignored);
 }
 
 /// A head that has been trained needs the pooler that it was trained with.
@@ -114,9 +120,13 @@ OpenedModel open_source(Recipe& recipe, const Slicing& slicing = {}) {
         fmt::format("transformers has no {}; docs/models.md shows how to load the export there",
                     source.model.class_name));
   }
+  if (recipe.adapter_checkpoint)
+    notes.push_back("the adapter is that of " + recipe.adapter_checkpoint->path().string());
   if (!recipe.adapter.empty()) {
-    source.has_own_pooler = AdapterWeights(recipe.adapter).has_whole_pooler();
-    const std::vector<std::string> labels = adapter_labels(recipe.adapter);
+    source.has_own_pooler =
+        AdapterWeights(recipe.adapter, recipe.adapter_checkpoint).has_whole_pooler();
+    const std::vector<std::string> labels =
+        adapter_labels(recipe.adapter, recipe.adapter_checkpoint);
     if (!labels.empty()) source.set_labels(recipe, labels);
   }
   return {std::move(source), std::move(weights), std::move(notes)};
@@ -131,9 +141,10 @@ Inputs complete_inputs(Recipe recipe, OpenedModel opened, RecipeData data) {
   recipe.choose_decayed(source.model.tensors);
   std::optional<AdapterWeights> adapter;
   if (!recipe.adapter.empty()) {
-    adapter.emplace(recipe.adapter).check(source.model, recipe.lora, source.new_rows.stored);
+    adapter.emplace(recipe.adapter, recipe.adapter_checkpoint)
+        .check(source.model, recipe.lora, source.new_rows.stored);
   }
-  if (opened.weights) check_weights(*opened.weights, recipe, source);
+  check_weights(opened.weights, recipe, source);
   source.settle_storage(recipe, opened.weights ? &*opened.weights : nullptr);
   add_starting_reference(recipe, source, opened.frozen);
   std::optional<StepSampling> sampling;
@@ -156,6 +167,7 @@ Inputs complete_inputs(Recipe recipe, OpenedModel opened, RecipeData data) {
                 std::move(opened.notes),
                 std::move(opened.frozen),
                 std::move(sampling)};
+  inputs.saved_step = saved_step_of(inputs.recipe);
   require_trained_base(inputs);
   return inputs;
 }
@@ -167,6 +179,8 @@ void read_or_draw(const Inputs& inputs, const TensorSpec& tensor, Index first,
     adapter->read(tensor, first, values);
   } else if (inputs.checkpoint && inputs.checkpoint->holds(tensor)) {
     inputs.checkpoint->read(tensor, first, values);
+  } else if (inputs.saved_step && inputs.saved_step->holds(tensor)) {
+    inputs.saved_step->read(tensor, first, values);
   } else {
     draw_initial_values(tensor, inputs.recipe.seed, first, std::ssize(values), values.data());
   }
@@ -188,7 +202,7 @@ void take_adapters_rows(const Inputs& inputs, const TensorSpec& tensor, Index fi
 /// As the files, the seed or the new tokens have it, before a classifier's rows are put in order.
 void read_as_stored(const Inputs& inputs, const TensorSpec& tensor, Index first,
                     std::span<float> values) {
-  const bool is_stored = inputs.checkpoint || (inputs.adapter && inputs.adapter->holds(tensor));
+  const bool is_stored = inputs.checkpoint || inputs.holds(tensor);
   if (!is_stored || !inputs.model.is_token_table(tensor)) {
     read_or_draw(inputs, tensor, first, values);
   } else {
@@ -233,8 +247,7 @@ Inputs Inputs::read(Recipe recipe, const Slicing& slicing) {
   OpenedModel opened = open_source(recipe, slicing);
   const ModelFolder& source = opened.source;
   // Reading data takes long, so only a classifier, whose head follows its labels, waits for that.
-  if (opened.weights && !has_classifier_head(recipe.task))
-    check_weights(*opened.weights, recipe, source);
+  if (!has_classifier_head(recipe.task)) check_weights(opened.weights, recipe, source);
   opened.frozen = read_named_models(recipe, opened.source, true);
   const bool needs_rows = !recipe.only_generates || recipe.eval_fraction > 0;
   RecipeData data = needs_rows ? RecipeData::read(recipe, source) : RecipeData{Dataset({}), {}};
@@ -244,7 +257,10 @@ Inputs Inputs::read(Recipe recipe, const Slicing& slicing) {
   recipe.format.encoding.date_matters = data.chat.encoding.date_matters;
   recipe.needs_closing = data.chat.closing.has_value();
   if (needs_rows) recipe.resolve_length(data.train.rows());
-  return complete_inputs(std::move(recipe), std::move(opened), std::move(data));
+  Inputs inputs = complete_inputs(std::move(recipe), std::move(opened), std::move(data));
+  // Its temporary folder has been read, and would mean nothing in a message.
+  if (inputs.saved_step) inputs.model_folder = inputs.saved_step->path();
+  return inputs;
 }
 
 Inputs Inputs::without_data(Recipe recipe, const std::vector<std::string>& labels,
@@ -254,6 +270,17 @@ Inputs Inputs::without_data(Recipe recipe, const std::vector<std::string>& label
   OpenedModel opened = open_source(recipe, slicing);
   RecipeData data{Dataset({}), {}, labels, {recipe.format.encoding}};
   return complete_inputs(std::move(recipe), std::move(opened), std::move(data));
+}
+
+std::string Inputs::origin() const {
+  if (recipe.adapter_checkpoint) return recipe.adapter_checkpoint->path();
+  if (!recipe.adapter.empty()) return recipe.adapter;
+  return saved_step ? saved_step->path() : model_folder;
+}
+
+bool Inputs::holds(const TensorSpec& tensor) const {
+  return (adapter && adapter->holds(tensor)) || (checkpoint && checkpoint->holds(tensor)) ||
+         (saved_step && saved_step->holds(tensor));
 }
 
 const FrozenInput* Inputs::frozen_model(ModelRole role) const {

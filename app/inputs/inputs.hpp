@@ -34,6 +34,8 @@ struct Inputs {
 
   std::vector<FrozenInput> frozen = {};
   std::optional<StepSampling> sampling = {};  ///< If its steps sample.
+  /// It has the weights in place of `checkpoint`, if the recipe's model is a run's checkpoint.
+  std::shared_ptr<const OpenCheckpoint> saved_step = {};
   mutable Quantizer quantizer = {};
 
   static Inputs read(Recipe recipe, const Slicing& slicing = {});
@@ -41,6 +43,10 @@ struct Inputs {
   static Inputs without_data(Recipe recipe, const std::vector<std::string>& labels,
                              const Slicing& slicing = {});
 
+  /// The checkpoint or folder of the adapter, or else of the model.
+  std::string origin() const;
+  /// Whether any of its files has the tensor, which would otherwise start from the seed.
+  bool holds(const TensorSpec& tensor) const;
   /// Null if the recipe has none.
   const FrozenInput* frozen_model(ModelRole role) const;
 

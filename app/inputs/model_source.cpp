@@ -6,7 +6,6 @@
 #include "io/chat/text_encoder.hpp"
 #include "io/examples/token_files.hpp"
 #include "io/text/text.hpp"
-#include "io/weights/hub_cache.hpp"
 #include "parallel/engine/weight_storage.hpp"
 
 namespace lockstep {
@@ -79,8 +78,7 @@ std::optional<PreparedHeader> first_prepared_header(const std::vector<Path>& dat
 }
 
 ModelFolder ModelFolder::read(Recipe& recipe, const Slicing& slicing) {
-  const Path folder =
-      in_context("--model", [&] { return find_model(recipe.model, recipe.revision); });
+  const Path folder = in_context("--model", [&] { return recipe.find_folder(); });
   ModelFolder source{folder, read_json_object(folder / "config.json"), {}, false};
   source.has_trained_head =
       reading_json(folder / "config.json", [&] { return has_classifier(source.config); });

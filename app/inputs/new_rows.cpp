@@ -44,7 +44,9 @@ Index size_for_adapter(const Recipe& recipe, const Path& model_folder, Index sto
 
 NewRows NewRows::find(const Recipe& recipe, const Path& model_folder, Index configured) {
   const Index stored =
-      recipe.lora.embedding.is_whole ? AdapterWeights(recipe.adapter).embedding_rows() : configured;
+      recipe.lora.embedding.is_whole
+          ? AdapterWeights(recipe.adapter, recipe.adapter_checkpoint).embedding_rows()
+          : configured;
   NewRows rows{stored, stored, size_for_adapter(recipe, model_folder, stored)};
   Index first = stored;
   Index end = rows.vocabulary;

@@ -12,20 +12,19 @@
 namespace lockstep {
 namespace {
 
+/// For a chat this only tries a first turn, so that the template refuses before weights are read.
 std::vector<Prompt> encode_typed(const Recipe& recipe, const ModelFolder& source,
-                                 const std::optional<TextEncoder>& encoder) {
-  if (!encoder)
-    throw InputError(fmt::format("--prompt: {} has no tokenizer", source.path.string()));
+                                 const PromptSet& set) {
+  const char* option = recipe.chats ? "--chat" : "--prompt";
+  if (!set.encoder) throw InputError(fmt::format("{}: {} has no tokenizer", option, recipe.model));
   std::vector<Prompt> prompts;
-  for (const std::string& text : recipe.typed_prompts) {
-    in_context("--prompt", [&] { require_utf8(text); });
+  for (const std::string& text :
+       recipe.chats ? std::vector<std::string>{"?"} : recipe.typed_prompts) {
     const Message question{"user", text};
-    const Prompt& prompt = prompts.emplace_back(Prompt{encoder->prompt({{question}}).ids, text});
-    if (!prompt.ids.empty() && std::ranges::max(prompt.ids) >= source.model.vocabulary) {
-      throw InputError(
-          fmt::format("--prompt: the tokenizer gives id {}, but the model has {} tokens",
-                      std::ranges::max(prompt.ids), source.model.vocabulary));
-    }
+    prompts.push_back(in_context(option, [&] {
+      return set.ask({.turns = {question}, .needs_template = recipe.chats}, recipe,
+                     source.model.vocabulary);
+    }));
   }
   return prompts;
 }
@@ -66,23 +65,24 @@ std::vector<Token> end_tokens_of(const Recipe& recipe, const ModelFolder& source
 PromptSet PromptSet::read(Recipe recipe, const ModelFolder& source, const RecipeData& data) {
   if (data.chat.has_chats) recipe.format.encoding = data.chat.encoding;
   PromptSet all;
+  const bool is_typed = recipe.chats || !recipe.typed_prompts.empty();
   const auto use_tokenizer = [&] {
     if (has_tokenizer(recipe.format.encoding.tokenizer_in(source.path)))
       all.encoder.emplace(source.path, recipe.format.encoding);
-    if (!recipe.typed_prompts.empty()) all.prompts = encode_typed(recipe, source, all.encoder);
+    if (is_typed) all.prompts = encode_typed(recipe, source, all);
     return wire::pack(all.prompts, end_tokens_of(recipe, source, data.chat, all.encoder));
   };
   const ReadingRanks& ranks =
       recipe.reading_ranks != nullptr ? *recipe.reading_ranks : ReadingRanks::alone();
   std::vector<Token> end_tokens;
   wire::unpack(ranks.from_first(use_tokenizer), all.prompts, end_tokens);
-  if (recipe.typed_prompts.empty()) {
+  if (!is_typed) {
     all.prompts = data.eval ? read_eval_prompts(recipe, source.path, source.model, *data.eval)
                             : read_prompts(recipe, source.path, source.model);
   }
   require_room_to_answer(all.prompts, recipe.seq_len);
 
-  Index longest = 0;
+  Index longest = recipe.chats ? recipe.seq_len : 0;
   for (const Prompt& prompt : all.prompts) longest = std::max(longest, std::ssize(prompt.ids));
   all.settings = {recipe.sampling,
                   recipe.most_new_tokens,
@@ -94,6 +94,20 @@ PromptSet PromptSet::read(Recipe recipe, const ModelFolder& source, const Recipe
     throw InputError("--generate-batch: expected a cache of under 2^31 tokens");
   }
   return all;
+}
+
+Prompt PromptSet::ask(Chat chat, const Recipe& recipe, Index vocabulary) const {
+  const std::string question = chat.turns.back().content;
+  require_utf8(question);
+  if (!recipe.system.empty()) chat.turns.insert(chat.turns.begin(), {"system", recipe.system});
+  Example asking = encoder.value().prompt(chat);
+  const ExampleRules rules{vocabulary, recipe.seq_len, recipe.max_prompt_len};
+  rules.shorten_prompt(asking);
+  if (!asking.ids.empty() && std::ranges::max(asking.ids) >= vocabulary) {
+    throw InputError(fmt::format("the tokenizer gives id {}, but the model has {} tokens",
+                                 std::ranges::max(asking.ids), vocabulary));
+  }
+  return {std::move(asking.ids), question};
 }
 
 std::string PromptSet::fingerprint() const {

@@ -17,6 +17,9 @@ struct PromptSet {
   /// Those of the evaluation data, or if the job does not train, of its data.
   static PromptSet read(Recipe recipe, const ModelFolder& source, const RecipeData& data);
 
+  /// On the first rank. Asks for the answer to these turns, after the recipe's system turn.
+  Prompt ask(Chat chat, const Recipe& recipe, Index vocabulary) const;
+
   /// The same on two ranks only if they have the same prompts and end tokens.
   std::string fingerprint() const;
 };

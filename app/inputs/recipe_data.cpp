@@ -204,7 +204,7 @@ void describe_data(const char* name, const Dataset& data, const Recipe& recipe,
     say(fmt::format("{}: packed into {} rows, {:.1f}% full", name, data.rows(),
                     100.0 * counts.tokens / static_cast<double>(data.rows() * recipe.seq_len)));
   }
-  if (recipe.task == Task::classify && !data.is_held_out()) {
+  if (recipe.task == Task::classify && !data.is_held_out() && !data.seen_labels().empty()) {
     say(fmt::format("{}: labels {:.300}", name,
                     fmt::to_string(fmt::join(sorted_labels(data.seen_labels()), ", "))));
   }

@@ -66,7 +66,8 @@ class Subtotals {
 };
 
 /// Scores the micro-batches that start at row `next`, and returns the row after them.
-Index score_round(Job& job, const Dataset& data, Index next, Tally& tally, Subtotals& subtotals) {
+Index score_round(Job& job, const Dataset& data, Index next, Tally& tally, Subtotals& subtotals,
+                  Predictions* predictions) {
   const BatchLimit limit = job.inputs().recipe.evaluation_limit(*job.inputs().model.objective);
   std::vector<MicroBatch> batches;
   std::vector<Tally*> of_batch;
@@ -82,13 +83,14 @@ Index score_round(Job& job, const Dataset& data, Index next, Tally& tally, Subto
       next += std::ssize(rows);
     }
   });
-  job.engine().evaluate(batches, tally, of_batch);
+  predictions != nullptr ? predictions->classify(batches, tally, of_batch)
+                         : job.engine().evaluate(batches, tally, of_batch);
   return next;
 }
 
 /// The same for a task after fine-tuning, whose losses may relate the rows of a step to each other.
 Index score_step(Job& job, Guide& guide, const Dataset& data, Index next, Tally& tally,
-                 Subtotals& subtotals) {
+                 Subtotals& subtotals, Predictions* predictions) {
   const Recipe& recipe = job.inputs().recipe;
   const Dataset::Section& section = data.sections()[data.section_of(next)];
   std::vector<Index> rows(std::min(recipe.global_batch, section.first_row + section.rows - next));
@@ -99,6 +101,7 @@ Index score_step(Job& job, Guide& guide, const Dataset& data, Index next, Tally&
                                           0);
   Tally& subtotal = subtotals.of(data.section_of(next));
   job.engine().evaluate(guided.batches, tally, std::vector(guided.batches.size(), &subtotal));
+  if (predictions != nullptr) predictions->score(guided.batches);
   guided.add_figures_to(tally);
   guided.add_figures_to(subtotal);
   return next + std::ssize(rows);
@@ -117,21 +120,24 @@ void score_rows(Job& job, const Dataset& data, const EvaluationContext& context,
   ProgressBar bar("evaluating", data.rows());
   for (Index done = 0; done < data.rows();) {
     context.between_rounds();
-    const Index next = is_post_training(job.inputs().recipe.task)
-                           ? score_step(job, guide, data, done, tally, subtotals)
-                           : score_round(job, data, done, tally, subtotals);
+    const Index next =
+        is_post_training(job.inputs().recipe.task)
+            ? score_step(job, guide, data, done, tally, subtotals, context.predictions)
+            : score_round(job, data, done, tally, subtotals, context.predictions);
     bar.advance(next - done);
     done = next;
   }
   tally.add("examples", static_cast<double>(data.examples()));
-  if (!std::isfinite(tally.value("loss")))
+  tally.add("targets", 0);
+  if (tally.has("loss") && !std::isfinite(tally.value("loss")))
     throw AgreedError("the evaluation loss is not finite", ExitCode::diverged);
 }
 
 void score_answers(Job& job, const EvaluationContext& context, Tally& tally) {
   std::string lines;
   answer_prompts(
-      job, [&](const std::string& line) { lines += line + "\n"; }, context.between_rounds, tally);
+      job, [&](const nlohmann::ordered_json& line) { lines += line.dump() + "\n"; },
+      context.between_rounds, tally);
   job.world().together([&] {
     if (!job.leads()) return;
     if (!context.answers.empty()) replace_file(context.answers, lines);

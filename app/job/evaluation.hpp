@@ -2,6 +2,7 @@
 
 #include "app/job/guide.hpp"
 #include "app/job/job.hpp"
+#include "app/job/predictions.hpp"
 
 namespace lockstep {
 
@@ -15,6 +16,7 @@ struct EvaluationContext {
   /// With more files than this, their folders have figures instead, unless they too are more.
   Index most_files = INT64_MAX;
   Guide* guide = nullptr;  ///< The run's own, so that its reward program serves here too.
+  Predictions* predictions = nullptr;  ///< It gets every row, if there is one.
 };
 
 /// The field of an evaluation that has the figures of each file or source, if there are several.

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "app/recipe/data_recipe.hpp"
+#include "app/recipe/generation_recipe.hpp"
 #include "model/core/errors.hpp"
 
 namespace lockstep {
@@ -77,7 +78,9 @@ class FileRules {
   FileRules(const Options& options, DataRecipe& recipe) : options_(options), recipe_(recipe) {}
 
   void settle(Command command) {
-    if (!recipe_.trains && has_training_data()) {
+    if (command == Command::generate && options_.read<GenerationRecipe>({"chat"}).chats) {
+      recipe_.data.clear();
+    } else if (!recipe_.trains && has_training_data()) {
       if (!options_.has("prompt")) return take_held_out_data();
       recipe_.data.clear();
     } else if (recipe_.data.empty() && command != Command::plan && command != Command::generate) {

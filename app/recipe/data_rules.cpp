@@ -89,6 +89,9 @@ void DataRecipe::settle_data(const Options& options, Command command, Task task,
       field_of(options.recorded(), "labels") == fmt::to_string(fmt::join(labels, ","));
   reading_threads = ProcessorOptions::read(options, options.processors()).threads;
   refuse_other_task(options, *this, task, samples);
+  if (options.has("system")) format.system = options.text("system");
+  // A fraction must be drawn from the rows that the run drew it from.
+  format.allows_no_label = options.has("predictions") && eval_fraction == 0;
   if (command == Command::generate) return;  // It takes the prompt of any record.
   for (const ColumnRoles& roles : format.columns) require_roles_of_task(roles, task, samples);
 }

@@ -1,9 +1,38 @@
 #include "app/recipe/generation_recipe.hpp"
 
+#include "io/text/text.hpp"
 #include "model/core/errors.hpp"
 #include "model/units/unit.hpp"
 
 namespace lockstep {
+namespace {
+
+void require_one_source_of_prompts(const Options& options, bool chats) {
+  if (chats && (options.on_command_line("prompt") || options.on_command_line("data")))
+    throw InputError(
+        "--chat reads its prompts from standard input, so leave out --prompt and --data");
+  if (options.has("prompt") && options.on_command_line("data"))
+    throw InputError("give either --prompt or --data, not both");
+  if (!chats && !options.has("prompt") && !options.has("data"))
+    throw InputError("expected --prompt TEXT or --data FILE, or --chat to read turns from a pipe");
+}
+
+void require_suitable_outputs(const Options& options, Command command, Task task, bool generates) {
+  if (options.has("answers") && has_classifier_head(task))
+    throw InputError("a classifier generates no answers; eval writes its classes to --predictions");
+  if (options.has("answers") && (command != Command::eval || !generates)) {
+    throw InputError(
+        "--answers is for eval with --eval-generate true; train writes answers into --out, and "
+        "generate prints them");
+  }
+  if (options.has("predictions") && (command != Command::eval || !has_classifier_head(task))) {
+    throw InputError(
+        "--predictions is for eval with --task classify or reward; a language model's answers go "
+        "to --answers, with --eval-generate true");
+  }
+}
+
+}  // namespace
 
 void GenerationRecipe::declare_generation(OptionList& list) {
   using namespace value_types;
@@ -17,6 +46,12 @@ void GenerationRecipe::declare_generation(OptionList& list) {
   list.add("prompt", typed_prompts, texts("TEXT..."),
            "For generate: prompts to continue, in place of --data")
       .recorded_if(false);
+  list.add("system", system, text("TEXT"), "For generate: a system turn before each prompt")
+      .recorded_if(false);
+  list.add("chat", chats, on_switch(),
+           "For generate: answer each line of standard input in turn (on a terminal, with no "
+           "--prompt or --data)")
+      .recorded_if(chats);
   list.add("max-new-tokens", most_new_tokens, whole(1, most_tokens),
            "Longest answer, 256 for grpo; with its prompt it also ends at --seq-len")
       .by_default("128")
@@ -44,23 +79,23 @@ void GenerationRecipe::declare_generation(OptionList& list) {
 void GenerationRecipe::settle_generation(const Options& options, Command command, Task task) {
   only_generates = command == Command::generate;
   generates = generates || only_generates;
-  if (options.has("prompt")) {
-    if (!only_generates) throw InputError("--prompt is an option of generate");
-    if (options.on_command_line("data"))
-      throw InputError("give either --prompt or --data, not both");
-  } else if (only_generates && !options.has("data")) {
-    throw InputError("expected --prompt TEXT or --data FILE");
+  for (const std::string name : {"prompt", "system", "chat"}) {
+    if (options.has(name) && !only_generates)
+      throw InputError("--" + name + " is an option of generate");
   }
-  if (options.has("answers") && (command != Command::eval || !generates)) {
-    throw InputError(
-        "--answers is for eval with --eval-generate true; train writes answers into --out, and "
-        "generate prints them");
-  }
+  if (only_generates) require_one_source_of_prompts(options, chats);
+  if (chats) typed_prompts.clear();
+  in_context("--system", [&] { require_utf8(system); });
+  if (!system.empty() && options.has("data-rules") && options.text("data-rules") == "1")
+    options.reject("data-rules", "2 beside --system, since 1 lets a template drop a system turn");
+  require_suitable_outputs(options, command, task, generates);
   if (generates && command == Command::train && !options.has("eval-data") &&
       !options.has("eval-fraction")) {
     throw InputError("--eval-generate needs --eval-data or --eval-fraction");
   }
-  if (generates && has_classifier_head(task)) throw InputError("a classifier generates no text");
+  if (generates && has_classifier_head(task))
+    throw InputError(
+        "a classifier generates no text; eval --predictions FILE writes what it predicts");
   if (!samples_in_steps && !options.has("temperature") &&
       (options.has("top-k") || options.has("top-p")))
     sampling.temperature = 1;

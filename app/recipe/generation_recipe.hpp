@@ -12,11 +12,14 @@ struct GenerationRecipe {
   bool generates = false;
   bool samples_in_steps = false;  ///< The task trains on answers that these options shape.
   std::vector<std::string> typed_prompts;
+  std::string system;
+  bool chats = false;  ///< The prompts come turn by turn.
   Sampling sampling;
   Index most_new_tokens = 0;
   Index generation_batch = 0;
 
   void declare_generation(OptionList& list);
+  void declare(OptionList& list) { declare_generation(list); }
   void settle_generation(const Options& options, Command command, Task task);
 };
 

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "app/adapter/adapter_config.hpp"
+#include "app/adapter/open_checkpoint.hpp"
 #include "app/adapter/own_base.hpp"
 #include "io/chat/text_encoder.hpp"
 #include "io/text/text.hpp"
@@ -58,10 +59,15 @@ bool is_adapter_alone(const Path& folder) {
   return is_present(folder / adapter_config_name) && !is_present(folder / "config.json");
 }
 
-std::string find_adapter(const Options& options, Command command, const std::string& model) {
-  if (is_adapter_alone(model)) {
+Path files_named(const std::string& name, const ModelRecipe& model) {
+  const auto checkpoint = model.checkpoint_named(name);
+  return checkpoint ? checkpoint->files() : Path(name);
+}
+
+std::string find_adapter(const Options& options, Command command, const ModelRecipe& model) {
+  if (is_adapter_alone(files_named(model.model, model))) {
     if (options.on_command_line("adapter")) options.reject("model", "the base model of --adapter");
-    return model;
+    return model.model;
   }
   // `eval --config run/recipe.yaml --model merged` does not mean the adapter that the run began
   // with.
@@ -69,8 +75,10 @@ std::string find_adapter(const Options& options, Command command, const std::str
                              !options.on_command_line("adapter");
   if (!options.has("adapter") || is_superseded) return "";
   std::string folder = options.text("adapter");
-  if (!is_present(Path(folder) / adapter_config_name)) {
-    options.reject("adapter", fmt::format("a folder with PEFT's {}", adapter_config_name));
+  if (!is_present(files_named(folder, model) / adapter_config_name)) {
+    options.reject("adapter", model.checkpoint_named(folder)
+                                  ? "a checkpoint of a run with LoRA"
+                                  : fmt::format("a folder with PEFT's {}", adapter_config_name));
   }
   return folder;
 }
@@ -86,17 +94,21 @@ void choose_base(const OwnBase& own, ModelRecipe& model) {
              [&] { find_model(own.source, own.revision); });
 }
 
+/// `adapter` is as the option names it.
 void adopt(const AdapterConfig& config, const std::string& adapter, const Options& options,
            ModelRecipe& model) {
   if (!options.has("task")) model.task = config.task;
   model.accepts_other_base = model.model != adapter && model.quantizes.has_value();
   if (model.model != adapter) return;
   if (config.base_model.empty()) {
-    throw InputError(fmt::format(
-        "--model: {} is an adapter that names no base model; give it as --adapter", adapter));
+    throw InputError(
+        fmt::format("--model: {} is an adapter that names no base model; give it as --adapter, "
+                    "beside its base as --model or its run's recipe as --config",
+                    adapter));
   }
   model.model = config.base_model;
-  if (const std::optional<OwnBase> own = OwnBase::of(adapter)) choose_base(*own, model);
+  if (const std::optional<OwnBase> own = OwnBase::of(files_named(adapter, model)))
+    choose_base(*own, model);
 }
 
 LoraSettings with_typed_settings(LoraSettings stored, const LoraSettings& typed,
@@ -126,6 +138,7 @@ void LoraRecipe::declare_lora(OptionList& list) {
   };
   list.add("adapter", adapter, folder,
            "A PEFT adapter to start from; its config gives the LoRA settings")
+      .recorded_if(!adapter_checkpoint)
       .compared_by_contents();
   list.add("adapter-brings", adapter_brings_all, choice<bool>({{"all", true}, {"weights", false}}),
            "Also use an adapter's tokenizer, template and base revision, or not")
@@ -156,11 +169,13 @@ void LoraRecipe::declare_lora(OptionList& list) {
 }
 
 void LoraRecipe::settle_lora(const Options& options, Command command, ModelRecipe& model) {
-  adapter = find_adapter(options, command, model.model);
+  const std::string named = find_adapter(options, command, model);
+  adapter = files_named(named, model);
+  adapter_checkpoint = model.checkpoint_named(named);
   if (!adapter.empty()) {
-    const AdapterConfig config = AdapterConfig::read(adapter);
-    adopt(config, adapter, options, model);
-    lora = with_typed_settings(config.lora, lora, adapter, options);
+    const AdapterConfig config = AdapterConfig::read(adapter, adapter_checkpoint);
+    adopt(config, named, options, model);
+    lora = with_typed_settings(config.lora, lora, named, options);
     adapter_has_more = has_tokenizer(adapter) ||
                        is_present(Path(adapter) / "chat_template.jinja") ||
                        !config.revision.empty();

@@ -8,7 +8,9 @@ namespace lockstep {
 /// The part of a recipe that says which adapters are trained in place of the model's weights.
 struct LoraRecipe {
   LoraSettings lora;
-  std::string adapter;            ///< The folder of the adapter to start from; empty for new ones.
+  std::string adapter;  ///< The folder of the adapter to start from; empty for new ones.
+  /// If it has the adapter's weights. That folder is then a temporary one.
+  std::shared_ptr<const OpenCheckpoint> adapter_checkpoint;
   bool adapter_has_more = false;  ///< Than weights: a tokenizer, a template or a revision.
   bool adapter_brings_all = false;
   bool chooses_tokens = false;  ///< Until `resolve_tokens` has settled `lora.tokens`.

@@ -5,8 +5,9 @@
 
 #include <set>
 
-#include "io/system/file.hpp"
+#include "app/adapter/open_checkpoint.hpp"
 #include "io/text/text.hpp"
+#include "io/weights/hub_cache.hpp"
 #include "model/core/errors.hpp"
 
 namespace lockstep {
@@ -91,10 +92,26 @@ void ModelRecipe::declare_model(OptionList& list) {
 }
 
 void ModelRecipe::settle_model(const Options& options, Command command) {
+  checkpoints = options.checkpoints();
   // `eval --config run/recipe.yaml --model run/model` means the trained weights.
   if (!only_infers(command) || !options.on_command_line("model")) return;
   if (!options.on_command_line("init")) random_init = false;
   if (!options.on_command_line("quantize")) quantizes.reset();
+}
+
+// A run must find its models again when it resumes, and checkpoints are deleted.
+std::shared_ptr<const OpenCheckpoint> ModelRecipe::checkpoint_named(const std::string& name) const {
+  if (const auto found = checkpoints.find(name); found != checkpoints.end()) return found->second;
+  if (name.empty() || !OpenCheckpoint::lies_in(name)) return nullptr;
+  throw InputError(fmt::format(
+      "{0} is a checkpoint, which only eval and generate take as a model; make a model of it with "
+      "'lockstep export {0} --out DIR'",
+      name));
+}
+
+Path ModelRecipe::find_folder() const {
+  const auto checkpoint = checkpoint_named(model);
+  return checkpoint ? checkpoint->files() : find_model(model, revision);
 }
 
 }  // namespace lockstep

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "app/options/options.hpp"
+#include "io/system/file.hpp"
 #include "model/core/batch.hpp"
 
 namespace lockstep {
@@ -23,11 +24,16 @@ struct ModelRecipe {
   bool shares_prefixes = false;      ///< For a reference: as its policy does.
   bool drops = false;
   std::optional<double> router_loss;
-  bool skips_padding = false;  ///< When a decoder looks for the last token to classify by.
-  bool has_padding = false;    ///< Whether that is a choice; resolved from the model.
+  bool skips_padding = false;   ///< When a decoder looks for the last token to classify by.
+  bool has_padding = false;     ///< Whether that is a choice; resolved from the model.
+  OpenCheckpoints checkpoints;  ///< Those among the models and the adapter that the recipe names.
 
   void declare_model(OptionList& list);
   void settle_model(const Options& options, Command command);
+  /// Null if `name` is no checkpoint. Refuses one that the command has not opened.
+  std::shared_ptr<const OpenCheckpoint> checkpoint_named(const std::string& name) const;
+  /// The folder that has the `model`'s config.
+  Path find_folder() const;
 };
 
 /// A Hugging Face folder, or the name of a model in the local hub cache.

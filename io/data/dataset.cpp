@@ -50,10 +50,11 @@ void Dataset::add_section(Section section) {
 }
 
 void Dataset::set_labels(const std::vector<std::string>& names,
-                         const std::vector<std::string>& declared) {
+                         const std::vector<std::string>& declared, bool allows_none) {
   for (Part& part : parts_) {
     for (const SeenLabel& label : part.source->summary.labels) {
-      part.classes.push_back(class_of(label, names, declared));
+      const bool is_none = allows_none && label.name == "-1" && !find_class(label.name, names);
+      part.classes.push_back(is_none ? no_target : class_of(label, names, declared));
     }
   }
   for (const std::string& name : names) fingerprint_ = hash_with(fingerprint_, name);
@@ -244,7 +245,7 @@ std::pair<const Dataset::Part*, Index> Dataset::locate(Index number) const {
 Example Dataset::example(Index number) const {
   const auto [part, own] = locate(number);
   Example found = part->source->example(own);
-  if (!part->classes.empty()) found.label = part->classes[found.label];
+  if (!part->classes.empty() && found.label != no_target) found.label = part->classes[found.label];
   return found;
 }
 
@@ -265,6 +266,11 @@ std::optional<Remarks> Dataset::remarks(Index number) const {
 bool Dataset::is_prompt(Index number) const {
   const auto [part, own] = locate(number);
   return counts_.prompts > 0 && part->source->facts(own).is_prompt;
+}
+
+ExampleFacts Dataset::facts(Index number) const {
+  const auto [part, own] = locate(number);
+  return part->source->facts(own);
 }
 
 std::string Dataset::origin(Index number) const {

@@ -46,8 +46,9 @@ class Dataset {
 
   // These four shape the data, in this order.
   /// Gives each label its place among `names`, and refuses one that has none. See `class_of`.
+  /// If it `allows_none`, -1 means no label unless it names a class.
   void set_labels(const std::vector<std::string>& names,
-                  const std::vector<std::string>& declared = {});
+                  const std::vector<std::string>& declared = {}, bool allows_none = false);
   /// Moves the examples with these sorted `numbers` into another dataset, which is no mixture but
   /// has the same sections. The `choice` stands for the numbers in both fingerprints.
   Dataset take_out(std::vector<Index> numbers, const std::string& choice);
@@ -94,9 +95,12 @@ class Dataset {
   /// Whether it has no targets because its answers are sampled.
   bool is_prompt(Index number) const;
   Token label_of(Index number) const { return example(number).label; }
+  ExampleFacts facts(Index number) const;
   /// Such as its file and line.
   std::string origin(Index number) const;
   bool continues_text(Index number) const;
+  /// Of all files, with those that gave no example.
+  Index records() const { return parts_.back().first_record + parts_.back().source->records(); }
   /// Among the records of all files.
   Index record_of(Index number) const;
   std::size_t section_of(Index row) const;
@@ -108,8 +112,9 @@ class Dataset {
   DataOrder order(Index global_batch, bool shuffle, std::uint64_t seed) const;
 
   /// Cuts `rows` into consecutive groups within the `limit`. Examples with no target are then left
-  /// out unless they are prompts, and so are groups that this empties. Throws as `example` does,
-  /// and if a token file that they come from has changed since it was opened.
+  /// out unless they are prompts, and so are groups that this empties. A row to classify that has
+  /// no label gets the first. Throws as `example` does, and if a token file that they come from has
+  /// changed since it was opened.
   std::vector<MicroBatch> micro_batches(std::span<const Index> rows, BatchLimit limit) const;
   /// The number of rows in each of those groups.
   std::vector<Index> cut(std::span<const Index> rows, BatchLimit limit) const;

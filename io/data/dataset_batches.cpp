@@ -126,8 +126,9 @@ void Dataset::add_rows_of(Index number, MicroBatch& batch) const {
       ids.push_back(closing_->first);
       row.labels.push_back(closing_->first);
     }
-    if (row.label != no_target) {
-      batch.add_labelled_row(ids.data(), std::ssize(ids), row.first_length, row.label, number);
+    if (row.label != no_target || row.labels.empty()) {
+      const Token label = row.label == no_target ? 0 : row.label;
+      batch.add_labelled_row(ids.data(), std::ssize(ids), row.first_length, label, number);
     } else if (count_targets(row) > 0 || is_prompt(number)) {
       batch.add_row(ids.data(), row.labels.data(), std::ssize(ids), number);
     }

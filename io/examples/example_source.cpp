@@ -60,7 +60,7 @@ ExampleFacts SourceSummary::add(Example& example, const ExampleRules& rules, boo
   for (const std::vector<Token>* tokens : {&example.ids, &example.labels}) {
     fingerprint = hash_of_tokens(*tokens, fingerprint);
   }
-  if (rules.classifies) {
+  if (rules.classifies && example.label != no_target) {
     fingerprint = hash_with(fingerprint + example.first_length, labels.at(example.label).name);
   }
   return facts;

@@ -61,6 +61,23 @@ std::string special_token_at_end(const TextEncoder& encoder, std::string_view te
   return text.ends_with(token) ? token : "";
 }
 
+void add_system_turn(const std::string& system, RecordChat& conversation) {
+  std::vector<Message>& turns = conversation.chat.turns;
+  const Message& first = turns.front();
+  if (system.empty() || (first.role == "system" && first.content == system)) return;
+  if (first.role == "system" || first.role == "developer") {
+    throw InputError(
+        "the record has a system turn of its own, and --system gives another; leave one out");
+  }
+  turns.insert(turns.begin(), {"system", system});
+  if (conversation.instruction) conversation.instruction->system = system;
+}
+
+void refuse_system_turn(const RecordFormat& format) {
+  if (format.system.empty()) return;
+  throw InputError("--system needs a prompt or a chat; plain text and tokens have no turns");
+}
+
 }  // namespace
 
 /// A record's fields under their usual names, which `--columns` may have to give them.
@@ -251,6 +268,7 @@ Prompt RecordEncoder::to_answer(RecordContent content) const {
     throw InputError("expected a turn before the assistant's answer");
   }
   Prompt prompt{{}, given[given.size() - (has_answer ? 2 : 1)].content};
+  add_system_turn(format_.system, content.conversation);
   Chat chat = worded(std::move(content.conversation));
   if (chat.turns.back().is_target() && content.left_out_by.empty())
     prompt.reference = reference_of(chat);
@@ -274,6 +292,7 @@ Prompt RecordEncoder::to_continue(RecordContent content) const {
     rules_.check(last);
     return prompt(last);
   }
+  refuse_system_turn(format_);
   std::vector<Token> ids = text_encoder().text(content.text).ids;
   if (!ids.empty() && ids.back() == text_encoder().end_token()) ids.pop_back();
   return {within_limit(without_targets(std::move(ids))), content.text};
@@ -307,6 +326,7 @@ Prompt RecordEncoder::prompt(const RawRecord& record) const {
 }
 
 Prompt RecordEncoder::prompt(const Example& example) const {
+  refuse_system_turn(format_);
   const auto [begin, end] = last_targets(example.labels);
   Prompt whole{example.ids, ""};
   if (begin > 0) {

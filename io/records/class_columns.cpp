@@ -128,8 +128,9 @@ std::unique_ptr<RecordSource> labelled_records(std::unique_ptr<RecordSource> all
                                                const RecordFormat& format) {
   ClassColumn column = class_column_of(file, format);
   // A text file may spell the class "-1" out, while Arrow holds only numbers.
-  const bool is_a_class = std::ranges::count(column.classes, "-1") > 0 && !is_arrow_file(file);
-  if (column.classes.empty() || is_a_class) return all;
+  const bool is_named = std::ranges::count(column.classes, "-1") > 0;
+  if (column.classes.empty() || (is_named ? !is_arrow_file(file) : format.allows_no_label))
+    return all;
   return std::make_unique<LabelledRecords>(std::move(all), std::move(column.name));
 }
 

@@ -11,6 +11,11 @@
 namespace lockstep {
 namespace {
 
+bool is_blank_label(const OrderedJson& value) {
+  return value.is_null() ||
+         (value.is_string() && trimmed(value.get_ref<const std::string&>()).empty());
+}
+
 std::string label_name(const Fields& fields, const std::string& name) {
   const OrderedJson& value = fields.at(name);
   if (value.is_boolean() || value.is_number_integer()) return value.dump();
@@ -126,7 +131,9 @@ RecordContent RecordContent::read(const Fields& fields, const RecordFormat& form
   const bool follows_first_release = format.encoding.follows_first_release;
   const bool reads_all = !follows_first_release && purpose != Purpose::classify;
   if (reads_all && format.text_field.empty()) refuse_media(fields, " (--columns can leave it out)");
-  if (!label.empty()) content.label = label_name(fields, label);
+  const bool may_be_none = format.allows_no_label && purpose == Purpose::classify;
+  if (!label.empty() && !(may_be_none && is_blank_label(fields.at(label))))
+    content.label = label_name(fields, label);
   if (content.shape.is_conversation()) {
     content.conversation = RecordChat::read(fields, content.shape, purpose, follows_first_release);
   } else if (kind == RecordShape::Kind::segments) {

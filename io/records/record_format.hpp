@@ -25,6 +25,8 @@ struct RecordFormat {
   std::vector<ColumnRoles> columns = {};
   EncoderSettings encoding = {};
   TextUnit text_unit = TextUnit::by_ending;
+  std::string system = {};       ///< The system turn that every prompt to continue gets.
+  bool allows_no_label = false;  ///< Of a record to classify.
 };
 
 }  // namespace lockstep

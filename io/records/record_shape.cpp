@@ -34,7 +34,8 @@ std::optional<RecordShape> shape_to_classify(const Fields& fields, const RecordF
       named_or(
           format.label_field,
           fields.first_of({"label", "labels", "Quality", "gold_label", "is_duplicate"}, presence))};
-  if (shape.label.empty()) return std::nullopt;
+  if (format.allows_no_label && !fields.has(shape.label)) shape.label.clear();
+  if (shape.label.empty() && !format.allows_no_label) return std::nullopt;
   if (!shape.first.empty()) return shape;
   if (shape.second.empty() && fields.has("input_ids", presence)) {
     return RecordShape{ShapeKind::tokens, "input_ids", "", shape.label};
@@ -175,8 +176,13 @@ RecordShape RecordShape::of(const Fields& fields, const RecordFormat& format, Pu
   }
   if (is_after_fine_tuning(purpose)) refuse_feedback_shape(fields, purpose);
   if (purpose == Purpose::classify) {
-    fields.refuse(R"("label" with "text", or with "sentence1" and "sentence2" (name others with )"
-                  "--label-field, --text-field and --pair-field)");
+    if (format.allows_no_label) {
+      fields.refuse(R"("text", or "sentence1" and "sentence2" (name others with --text-field and )"
+                    "--pair-field)");
+    }
+    fields.refuse(
+        R"("label" with "text", or with "sentence1" and "sentence2" (name others with )"
+        "--label-field, --text-field and --pair-field; eval --predictions needs no label)");
   }
   fields.refuse(fmt::format(
       R"("text", "prompt" with "response", "instruction" with "output", "messages", )"

@@ -240,8 +240,8 @@ std::vector<std::vector<float>> Engine::score_targets(ModelRole role,
   std::vector<std::vector<float>> by_batch;
   by_batch.reserve(batches.size());
   for (auto next = all.begin(); const MicroBatch& batch : batches) {
-    by_batch.emplace_back(next, next + batch.targets());
-    next += batch.targets();
+    by_batch.emplace_back(next, next + objective.score_count(batch));
+    next += objective.score_count(batch);
   }
   return by_batch;
 }

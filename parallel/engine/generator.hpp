@@ -25,7 +25,8 @@ class Generator {
 
   /// As `Sampler::sample`. `first` is the number of the round's first prompt.
   std::vector<Continuation> run_round(std::span<const std::vector<Token>> prompts, Index first,
-                                      const std::function<void()>& between_passes) const;
+                                      const std::function<void()>& between_passes,
+                                      const Sampler::Watch& after_pass = {}) const;
 
  private:
   Sampler sampler_;

@@ -19,7 +19,8 @@ std::vector<AnswerPool> Sampler::own_pools(Index answers) const {
   return pools;
 }
 
-void Sampler::run(AnswerPlaces& places, const std::function<void()>& between_passes) const {
+void Sampler::run(AnswerPlaces& places, const std::function<void()>& between_passes,
+                  const std::function<void()>& after_pass) const {
   // Ranks that need not wait for each other still meet this often, to hear of stops and faults.
   constexpr std::chrono::milliseconds longest_apart(250);
   const auto end = [](Engine* engine) { engine->end_generating(); };
@@ -27,9 +28,10 @@ void Sampler::run(AnswerPlaces& places, const std::function<void()>& between_pas
   const std::unique_ptr<Engine, decltype(end)> generating(&engine_, end);
   do {
     const auto deadline = std::chrono::steady_clock::now() + longest_apart;
-    places.make_pass();
-    while (is_local && places.goes_on() && std::chrono::steady_clock::now() < deadline)
+    do {
       places.make_pass();
+      after_pass();
+    } while (is_local && places.goes_on() && std::chrono::steady_clock::now() < deadline);
     engine_.meet();
     world_.together([&] { places.require_finite_logits(); });
     between_passes();
@@ -72,13 +74,16 @@ void Sampler::share(std::vector<SampledAnswer>& answers) const {
 }
 
 std::vector<SampledAnswer> Sampler::sample(std::span<const SampleRequest> requests,
-                                           const std::function<void()>& between_passes) const {
+                                           const std::function<void()>& between_passes,
+                                           const Watch& after_pass) const {
   Index count = 0;
   for (const SampleRequest& request : requests) count += request.answers;
   std::vector<SampledAnswer> answers(count);
   if (count == 0) return answers;
   AnswerPlaces places(engine_, model_, settings_, requests, own_pools(count), answers);
-  run(places, between_passes);
+  run(places, between_passes, [&] {
+    if (after_pass) after_pass(answers);
+  });
   share(answers);
   return answers;
 }
