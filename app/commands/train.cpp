@@ -13,18 +13,20 @@ void run_train(const Communicator& world, const Options& options) {
   if (run_options.time_limit) stop_after(*run_options.time_limit);
 
   std::string when = "while loading, with nothing to save";
+  std::optional<Run> run;
   try {
-    Run run(world, options, std::move(run_options));
-    if (run.is_finished()) {
-      if (world.rank() == 0) say(run.options().folder.string() + " is finished; nothing to do");
-      return;
+    run.emplace(world, options, std::move(run_options));
+    if (run->is_finished()) {
+      if (world.rank() == 0) say(run->options().folder.string() + " is finished; nothing to do");
+      return run->end_tracking(Tracker::Ending::completed);
     }
-    const std::optional<Index> saved_step = train_until_stopped(world, run);
-    if (!saved_step) return;
+    const std::optional<Index> saved_step = train_until_stopped(world, *run);
+    if (!saved_step) return run->end_tracking(Tracker::Ending::completed);
     when = fmt::format("with step {} saved", *saved_step);
   } catch (const AgreedError& error) {
     if (error.code() != ExitCode::stopped) throw;
   }
+  if (run) run->end_tracking(Tracker::Ending::stopped);
   throw AgreedError(
       fmt::format("stopped by {} {}; the same command goes on from there", stop_reason(), when),
       ExitCode::stopped);

@@ -88,6 +88,8 @@ void RunOptions::declare(OptionList& list) {
            "Write a base beside an adapter, where PEFT needs it")
       .by_default("auto")
       .also_for(Command::export_model);
+  list.add("mlflow", mlflow, ValueType<std::string>{"URL|off", text("URL").parse, {}, {"off"}},
+           "Also log to this MLflow server (the one in MLFLOW_TRACKING_URI, if any)");
   list.add("check-every", check_every, steps,
            "Steps between comparisons of the ranks' weights; 0 is never")
       .by_default("100");

@@ -36,6 +36,7 @@ struct RunOptions {
   Cadence spot_check_every;
   Index traced_steps = 0;
   std::optional<double> peak_teraflops;
+  std::string mlflow;  ///< As it was typed, so it may hold a password.
 
   void declare(OptionList& list);
   static RunOptions read(const Options& options);

@@ -25,9 +25,11 @@ void close_end(int& end) {
 }
 
 /// With a launcher's variables, a program that loads MPI would take itself for one of our ranks.
+/// And one that runs sampled code must not hold the credentials of the tracking server.
 std::vector<std::string> environment_for_child() {
   constexpr std::array withheld{
-      "OMPI_", "ORTE_", "PRTE_", "PMIX_", "PMI_", "SLURM_PMI", "PYTHONUNBUFFERED="};
+      "OMPI_",           "ORTE_", "PRTE_", "PMIX_", "PMI_", "SLURM_PMI", "PYTHONUNBUFFERED=",
+      "MLFLOW_TRACKING_"};
   std::vector<std::string> variables{"PYTHONUNBUFFERED=1"};
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view variable = *entry;

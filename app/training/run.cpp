@@ -48,6 +48,8 @@ bool appears(const Path& file) {
 Run::Run(const Communicator& world, const Options& options, RunOptions run_options)
     : world_(world),
       options_(std::move(run_options)),
+      mlflow_(world.make_together(
+          [&] { return world.rank() == 0 ? MlflowSettings::read(options) : std::nullopt; })),
       checkpoints_(options_.folder),
       record_(examine_folder()),
       job_(world, with_recorded_values(options), Command::train),
@@ -70,6 +72,7 @@ Run::Run(const Communicator& world, const Options& options, RunOptions run_optio
     }
   });
   is_finished_ = world.any(is_finished_);
+  if (is_finished_ && mlflow_) tracker_.emplace(*mlflow_, options_.folder, false);
 }
 
 void Run::on_leader(const std::function<void()>& action) const {
@@ -231,6 +234,7 @@ Progress Run::start(const SmallFiles& companions) {
       say(fmt::format("warning: metrics.jsonl lacks steps {} to {}",
                       folder().last_logged_step() + 1, progress.step));
     }
+    if (mlflow_) tracker_.emplace(*mlflow_, options_.folder, true);
   });
   return progress;
 }
@@ -283,6 +287,10 @@ void Run::leave() {
     folder().commit_logs();
     token_contents_.value().finish_if_near();
   });
+}
+
+void Run::end_tracking(Tracker::Ending ending) {
+  if (tracker_) tracker_->end(ending);
 }
 
 void Run::log_job(Index after_step) {

@@ -3,6 +3,7 @@
 #include "app/job/job.hpp"
 #include "app/job/resume.hpp"
 #include "app/options/run_options.hpp"
+#include "app/tracking/tracker.hpp"
 #include "app/training/run_length.hpp"
 #include "app/training/token_contents.hpp"
 #include "io/run/run_folder.hpp"
@@ -26,6 +27,8 @@ class Run {
   void commit();
   /// The same on all ranks, for a job that ends before the run does.
   void leave();
+  /// Not collective. Tells the tracking server how the job ended; without this call, it has failed.
+  void end_tracking(Tracker::Ending ending);
 
   Job& job() { return job_; }
   const RunOptions& options() const { return options_; }
@@ -58,6 +61,7 @@ class Run {
 
   const Communicator& world_;
   RunOptions options_;
+  std::optional<MlflowSettings> mlflow_;  ///< Rank 0's.
   Checkpoints checkpoints_;
   std::optional<RunFolder> folder_;
   RunRecord record_;  ///< Rank 0's.
@@ -67,6 +71,7 @@ class Run {
   std::optional<TokenContents> token_contents_;
   bool has_recorded_length_ = false;
   bool is_finished_ = false;
+  std::optional<Tracker> tracker_;  ///< Rank 0's. It ends while the folder is still locked.
 };
 
 }  // namespace lockstep

@@ -12,13 +12,14 @@
 #include <cstring>
 #include <fstream>
 
+#include "io/run/log_follower.hpp"
+
 namespace lockstep {
 namespace {
 
 using Place = TensorBoardLog::Place;
 
 constexpr std::string_view event_file_prefix = "events.out.tfevents.";
-constexpr std::string_view evaluation_tag = "eval/";
 
 // The numbers of the fields in TensorBoard's messages.
 namespace proto {
@@ -62,10 +63,8 @@ std::string scalars_record(const LogLine& line, bool is_evaluation) {
   std::string values;
   protozero::pbf_builder<proto::Summary> summary(values);
   for (const auto& [name, number] : line.numbers) {
-    std::string tag = name.find('/') == std::string::npos ? "train/" : "";
-    if (is_evaluation) tag = evaluation_tag;
     protozero::pbf_builder<proto::Value> value(summary, proto::Summary::value);
-    value.add_string(proto::Value::tag, tag + name);
+    value.add_string(proto::Value::tag, curve_name(name, is_evaluation));
     value.add_float(proto::Value::simple_value, static_cast<float>(number));
   }
   return values.empty() ? "" : event_record(line.step, proto::Event::summary, values);
@@ -98,7 +97,7 @@ std::optional<Place> place_of_scalars(const std::string& bytes) {
   if (!summary.next(proto::Summary::value, nested)) return std::nullopt;
   protozero::pbf_message<proto::Value> value(summary.get_view());
   if (!value.next(proto::Value::tag, nested)) return std::nullopt;
-  return Place{step, value.get_string().starts_with(evaluation_tag)};
+  return Place{step, value.get_string().starts_with(curve_name("", true))};
 }
 
 // TensorBoard reads files in the order of their names, which the clocks of two nodes could upset.

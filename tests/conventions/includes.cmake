@@ -8,8 +8,8 @@ set(parts_offload .)
 set(parts_io system text jinja tokenizer weights chat sources records examples data parquet
   checkpoint run)
 set(parts_parallel comm engine planning self_test)
-set(parts_app terminal options adapter recipe rewards inputs planning job watch export training
-  tracking compare verify report import commands .)
+set(parts_app terminal options adapter recipe rewards inputs planning job watch export tracking
+  training compare verify report import commands .)
 
 # The other folders that each may include. All may include model/core.
 set(folders_model "")
