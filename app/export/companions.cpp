@@ -30,7 +30,7 @@ Json trained_config(const Inputs& inputs) {
   return config;
 }
 
-SmallFiles model_files(const Inputs& inputs, Json config, DType dtype) {
+SmallFiles model_files(const Inputs& inputs, Json config, DType dtype, bool is_whole) {
   const ChatTokens& chat = inputs.chat;
   config["architectures"] = Json::array({inputs.model.class_name});
   SmallFiles files =
@@ -38,8 +38,10 @@ SmallFiles model_files(const Inputs& inputs, Json config, DType dtype) {
   if (const auto encoder = encoder_if_any(inputs.model_folder, chat.encoding)) {
     const bool has_template =
         chat.has_chats || chat.encoding.names_template() || !chat.encoding.template_args.empty();
-    describe_text(*encoder, {has_template, chat.end ? chat.end : chat.closing}, inputs.model,
-                  files);
+    const TokenizerUse use{.has_template = has_template,
+                           .end = chat.end ? chat.end : chat.closing,
+                           .is_beside_phi3 = is_whole && field_of(config, "model_type") == "phi3"};
+    describe_text(*encoder, use, inputs.model, files);
   }
   return files;
 }
@@ -78,7 +80,7 @@ bool scores_padding(const Inputs& inputs) {
 
 SmallFiles companions_of(const Inputs& inputs, DType dtype) {
   const Recipe& recipe = inputs.recipe;
-  SmallFiles files = model_files(inputs, trained_config(inputs), dtype);
+  SmallFiles files = model_files(inputs, trained_config(inputs), dtype, recipe.lora.rank == 0);
   if (recipe.lora.rank > 0) {
     if (recipe.quantizes == true) describe_quantized_base(inputs, files);
     if (needs_own_base(inputs)) own_base_of(inputs, commit_of(inputs)).add_to(files);
@@ -105,7 +107,7 @@ Json config_without_adapter(const Inputs& inputs) {
 
 SmallFiles merged_companions(const Inputs& inputs, DType dtype) {
   const Model& model = inputs.model;
-  SmallFiles files = model_files(inputs, config_without_adapter(inputs), dtype);
+  SmallFiles files = model_files(inputs, config_without_adapter(inputs), dtype, true);
   add_export_form(inputs, files);
   const std::vector<Token> ends = declared_end_tokens(inputs.recipe.adapter);
   if (model.head_table >= 0) name_end_tokens(files, ends);

@@ -29,7 +29,11 @@ class TokenizerExport {
     if (use.has_template) write_template();
     pin_variables(changes_end, use.has_template && !encoder_.chat_template().has_date());
     if (changes_end) set_end_token(use.end.value());
-    if (source_.needs_plain_class) use_plain_class(use.has_token_types);
+    const std::vector<Token> prompt = use.has_template ? shortest_prompt() : std::vector<Token>{};
+    // In transformers 4, Gemma's class would obey what `declare_start` writes.
+    const bool leaves_gemma_class =
+        lacks_start(prompt) && files_.contains("tokenizer.json") && has_class("Gemma");
+    if (source_.needs_plain_class || leaves_gemma_class) use_plain_class(use.has_token_types);
     // Beside an adapter there is no config to tell it.
     if (!field_of(settings_, "tokenizer_class").is_string() && source_.usual_class != nullptr) {
       settings_["tokenizer_class"] = source_.usual_class;
@@ -54,6 +58,8 @@ class TokenizerExport {
         encoder_.template_in_jinja() != encoder_.chat_template().source().own_text;
     if (changes_end || has_other_template || !source_.newly_added.empty())
       files_.erase("tekken.json");
+    if (!prompt.empty()) declare_start(prompt);
+    if (use.is_beside_phi3) name_class_of_phi4();
     source_.keep_fingerprint(settings_, token_map_, description_);
     put_if_changed(settings_name, settings_);
     put_if_changed(token_map_name, token_map_);
@@ -121,6 +127,52 @@ class TokenizerExport {
     if (token_map_.contains("eos_token")) token_map_["eos_token"] = settings_["eos_token"];
   }
 
+  bool has_class(const std::string& start_of_name) const {
+    return field_of(settings_, "tokenizer_class").dump().starts_with('"' + start_of_name);
+  }
+
+  /// Empty if the template refuses so plain a chat.
+  std::vector<Token> shortest_prompt() const {
+    try {
+      return encoder_.prompt({{shortest_chat().turns.front()}}).ids;
+    } catch (const InputError&) {
+      return {};
+    }
+  }
+
+  /// Whether the tokenizer starts a text with a token that the template does not write.
+  bool lacks_start(const std::vector<Token>& prompt) const {
+    const std::vector<Token> start = source_.tokenizer.framing().before_text();
+    return !prompt.empty() && !start.empty() && prompt.front() != start.front();
+  }
+
+  /// Unless these settings forbid it, llama.cpp puts the start token before every prompt, and with
+  /// SentencePiece a space after every special token. The plain class ignores both settings.
+  void declare_start(const std::vector<Token>& prompt) {
+    if (!has_class("PreTrainedTokenizerFast") || !files_.contains("tokenizer.json")) return;
+    if (lacks_start(prompt)) settings_["add_bos_token"] = false;
+    const Tokenizer& tokenizer = source_.tokenizer;
+    const std::vector<Token> alone = tokenizer.encode("a");
+    if (alone.empty() || !tokenizer.spelling_of(alone.front()).starts_with("\u2581")) return;
+    const std::string first(tokenizer.spelling_of(prompt.front()));
+    std::vector<Token> spaced{prompt.front()};
+    spaced.insert(spaced.end(), alone.begin(), alone.end());
+    if (tokenizer.is_added(first) && tokenizer.encode(first + "a") != spaced) {
+      settings_["add_prefix_space"] = false;
+    } else if (field_of(settings_, "add_prefix_space") == false) {
+      settings_.erase("add_prefix_space");
+    }
+  }
+
+  /// llama.cpp's converter wants SentencePiece's file unless it finds this name. Beside such a
+  /// config, transformers follows `tokenizer.json` under either.
+  void name_class_of_phi4() {
+    const bool is_like_phi4 = has_class("PreTrainedTokenizerFast") &&
+                              !files_.contains("tokenizer.model") &&
+                              source_.tokenizer.is_added("<|endoftext|>");
+    if (is_like_phi4) settings_["tokenizer_class"] = "GPT2Tokenizer";
+  }
+
   /// This class follows `tokenizer.json`, so the files must say all that the former one assumed.
   void use_plain_class(bool has_token_types) {
     description_ = source_.description_as_used;
@@ -129,9 +181,7 @@ class TokenizerExport {
       settings_.erase("auto_map");
       files_.erase("cl100k_base.tiktoken");  // It would come before the description.
     }
-    if (field_of(settings_, "tokenizer_class").dump().starts_with("\"Llama")) {
-      settings_.emplace("padding_side", "left");
-    }
+    if (has_class("Llama") || has_class("Gemma")) settings_.emplace("padding_side", "left");
     settings_["tokenizer_class"] = "PreTrainedTokenizerFast";
     for (const auto& [role, spelling] : source_.named_tokens) settings_.emplace(role, spelling);
     Json inputs{"input_ids", "attention_mask"};

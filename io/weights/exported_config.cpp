@@ -78,6 +78,8 @@ Json portable_config(Json config) {
   // transformers' usual attention leaves out the cap on scores that the model was trained with.
   if (type == "gemma2" && !config.value("attn_logit_softcapping", Json(50)).is_null())
     config["_attn_implementation"] = "eager";
+  // llama.cpp's converter needs the name that transformers has dropped.
+  if (type == "gpt2") config.emplace("n_ctx", config.value("n_positions", Json(1024)));
   // transformers 5 saves the count under a name that 4 ignores.
   if (type == "qwen3_moe" && config.contains("num_local_experts") &&
       !config.contains("num_experts"))
