@@ -97,9 +97,18 @@ void Export::publish() {
 }
 
 void Export::copy(CheckpointReader& checkpoint, const std::function<void()>& now_and_then) {
+  copy_scanned(std::bind_front(&CheckpointReader::scan, &checkpoint, master_state), now_and_then);
+}
+
+void Export::copy(CheckpointMean& mean) {
+  copy_scanned(std::bind_front(&CheckpointMean::scan, &mean), [] {});
+}
+
+void Export::copy_scanned(const std::function<void(const CheckpointReader::Visit&)>& scan,
+                          const std::function<void()>& now_and_then) {
   // A value that the export refuses may come from damage, which is then the better explanation.
   std::exception_ptr refusal;
-  checkpoint.scan(master_state, [&](const TensorSpec& tensor, std::span<const float> values) {
+  scan([&](const TensorSpec& tensor, std::span<const float> values) {
     now_and_then();
     try {
       if (!refusal) append(tensor, values);

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "app/export/checkpoint_mean.hpp"
 #include "app/export/companions.hpp"
 #include "app/export/update_survival.hpp"
-#include "io/checkpoint/reader.hpp"
 
 namespace lockstep {
 
@@ -23,11 +23,14 @@ class Export {
   /// Takes them from a checkpoint's master weights instead, and checks those.
   void copy(
       CheckpointReader& checkpoint, const std::function<void()>& now_and_then = [] {});
+  void copy(CheckpointMean& mean);
   void publish();
   /// Where the folder is until then.
   const Path& partial_folder() const { return files_.partial_folder(); }
 
  private:
+  void copy_scanned(const std::function<void(const CheckpointReader::Visit&)>& scan,
+                    const std::function<void()>& now_and_then);
   void measure(const TensorSpec& tensor, std::span<const float> values);
 
   bool is_adapter_;

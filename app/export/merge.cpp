@@ -99,6 +99,7 @@ DType merge_adapter(const Path& adapter_folder, const std::string& base_model,
       if (measures) survival.add(before, values);
     }
   }
+  order.add_card(merged.partial_folder());
   merged.publish();
   if (dtype != DType::fp32) say(survival.describe());
   return dtype;

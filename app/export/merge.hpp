@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -15,6 +16,8 @@ struct ExportOrder {
   std::string quantize = {};
   bool includes_base = true;                ///< Of an adapter that has its own.
   std::optional<Path> holder_of_base = {};  ///< The adapter folder with that base, if not this one.
+  /// Gets the folder once it holds all else, and before it is published.
+  std::function<void(const Path&)> add_card = [](const Path& /*folder*/) {};
 };
 
 /// Writes a whole model whose weights include a LoRA adapter, and returns their type. That is fp32

@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include "app/export/exports.hpp"
+#include "app/export/model_card.hpp"
+#include "app/job/launch.hpp"
 #include "app/terminal/console.hpp"
 #include "app/terminal/stop_signals.hpp"
 #include "parallel/engine/trained_tensors.hpp"
@@ -39,12 +41,24 @@ std::optional<std::string> write_base(Run& run, const std::optional<BaseContents
   return std::nullopt;
 }
 
+/// A run that went on from a copied checkpoint may have no line for the step.
+StepHistory history_of(Run& run, Index step, std::uint64_t digest) {
+  Manifest known;
+  known.progress.step = step;
+  known.identity = run.identity();
+  known.build = build_name();
+  known.processor = describe_tuned_kernels();
+  return StepHistory::in_run(run.options().folder, step)
+      .value_or(StepHistory::without_logs(known, digest));
+}
+
 }  // namespace
 
 void FinalModel::write(Run& run, const std::function<void()>& between_groups) const {
   Job& job = run.job();
   std::optional<Export> model;
   Path base_folder;
+  std::uint64_t digest = 0;
   run.on_leader([&] {
     SmallFiles files = companions;
     const std::optional<OwnBase> own = OwnBase::among(files);
@@ -61,13 +75,14 @@ void FinalModel::write(Run& run, const std::function<void()>& between_groups) co
     run.on_leader([&] {
       CheckpointReader checkpoint(run.checkpoints().of_step(best.step()));
       model.value().copy(checkpoint, throw_if_stopping);
+      digest = checkpoint.manifest().digest();
     });
   } else {
     ProgressBar bar("writing the model",
                     count_elements(trained_tensors(job.inputs().model.tensors)));
-    const auto append = [&](const TensorSpec& tensor, Index /*first*/,
-                            std::span<const float> values) {
+    const auto append = [&](const TensorSpec& tensor, Index first, std::span<const float> values) {
       model.value().append(tensor, values);
+      digest += checksum_of({std::string(master_state)}, tensor, first, std::as_bytes(values));
       bar.advance(std::ssize(values));
     };
     job.engine().save(append, between_groups);
@@ -77,6 +92,8 @@ void FinalModel::write(Run& run, const std::function<void()>& between_groups) co
     run.folder().commit_logs();
     run.folder().write_resources(job.resources().dump());
     if (best.step() > 0) record_best(run, best);
+    const ModelCard card{{history_of(run, best.step() > 0 ? best.step() : steps, digest)}};
+    card.write_into(model.value().partial_folder());
     model.value().publish();
     say(fmt::format("wrote {} in {}", run.folder().model_folder().string(), name_of(dtype)));
   });
