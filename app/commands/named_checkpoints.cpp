@@ -150,7 +150,8 @@ Options with_open_checkpoints(const Communicator& world, Options options) {
     options.replace(option, path);
     if (world.rank() == 0 && path != typed)
       say(fmt::format("{} stands for {}", typed.string(), path));
-    if (!world.any(checkpoint != nullptr)) continue;
+    world.require_same(path, checkpoint ? "a checkpoint" : "a model");
+    if (!checkpoint) continue;
     verify_weights(world, checkpoint->reader());
     if (option == "model" || option == "adapter")
       assume_scored_token(checkpoint->reader().manifest(), options);

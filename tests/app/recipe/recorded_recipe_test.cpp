@@ -77,8 +77,8 @@ TEST(RecordedRecipe, TheResumeCheckSeesEveryOption) {
   // Fingerprints stand for those that name files, and only generate takes a prompt.
   // --reward-command sets --reward-program, and how long a program may take decides no result.
   EXPECT_THAT(unseen, ElementsAre("model", "adapter", "data", "eval-data", "template", "prompt",
-                                  "reference", "teacher", "reward-model", "reward-program",
-                                  "reward-timeout"));
+                                  "system", "chat", "reference", "teacher", "reward-model",
+                                  "reward-program", "reward-timeout"));
 }
 
 /// A recipe of a later release, with one more option. Its one declaration is all that it adds.
