@@ -119,10 +119,12 @@ class Chart {
       const covers = this.lines.slice(index + 1).filter((later) => isCovered(line.points, later.points));
       return this.curve(line, covers.length);
     });
+    const others = this.view.runs.filter((run) => this.view.hasBackdrop && !run.isShown && run.curves[this.name]);
+    const backdrop = others.map((run) => svg("path", { class: "backdrop", d: this.outline(this.pointsOf(run)) }));
     this.overlay = svg("g");
     this.plot.replaceChildren(
       this.axes(),
-      svg("svg", { ...frame, viewBox }, this.marks.map((mark) => this.mark(mark)), curves),
+      svg("svg", { ...frame, viewBox }, backdrop, this.marks.map((mark) => this.mark(mark)), curves),
       this.overlay,
     );
     this.tip.hidden = true;
@@ -147,14 +149,19 @@ class Chart {
     return svg("g", {}, across, along);
   }
 
+  /** It also draws a single point, as a line of no length. */
+  outline(points) {
+    const places = points.map(({ step, level }) => `${this.xOf(step).toFixed(1)},${this.yOf(level).toFixed(1)}`);
+    return places.length > 0 ? `M${places.join("L")}h0` : "";
+  }
+
   /** A line is wider for each that is drawn over it, so identical runs do not hide each other. */
   curve({ run, points }, linesAbove) {
     const places = points.map((point) => [this.xOf(point.step), this.yOf(point.level)]);
     const width = (1.4 + Math.min(linesAbove, 2) * 2) * (points.length > 1000 ? 0.8 : 1);
-    const d = places.map(([x, y], at) => `${at ? "L" : "M"}${x.toFixed(1)},${y.toFixed(1)}`).join("");
     const dots = places.length > 30 ? [] : places;
     return [
-      svg("path", { class: "curve", d, stroke: run.colour, "stroke-width": width }),
+      svg("path", { class: "curve", d: this.outline(points), stroke: run.colour, "stroke-width": width }),
       ...dots.map(([cx, cy]) => svg("circle", { cx, cy, r: 1.5 + width / 2, fill: run.colour })),
     ];
   }

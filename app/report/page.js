@@ -1,7 +1,10 @@
 // Puts the page together from the data that `lockstep report` has written into it.
 
-const { runs, verdicts, titles } = JSON.parse(document.getElementById("data").textContent);
 const part = (id) => document.getElementById(id);
+const { runs, verdicts, titles, rankings, options, leaders, is_sweep: isSweep } = JSON.parse(part("data").textContent);
+// Then only the runs that are followed have a colour and details, and the others are grey lines.
+const isCrowd = runs.length > runColours.length;
+const grey = "#98a2b3";
 
 function verdictCard({ tone, headline, details = [] }) {
   const lines = details.map((line) => html("p", {}, line));
@@ -10,15 +13,22 @@ function verdictCard({ tone, headline, details = [] }) {
   return html("div", { class: `verdict card ${tone}` }, html("strong", {}, headline), lines, more);
 }
 
-function runSwitch(run, view) {
-  const state = ` ${run.state}${run.skipped ? `; steps skipped: ${run.skipped}` : ""}`;
-  const attributes = { class: "card", "aria-pressed": true, title: `${run.path}\nClick to hide or show its curves` };
+function showVerdicts() {
+  const expected = verdicts.filter((verdict) => isSweep && verdict.is_expected);
+  const news = verdicts.filter((verdict) => !expected.includes(verdict));
+  const worstFirst = (a, b) => (b.tone === "bad") - (a.tone === "bad");
+  const folded = [...(isSweep ? news.sort(worstFirst).splice(3) : []), ...expected];
+  const summary = html("summary", { class: "faint" }, `Where runs part or diverge (${folded.length})`);
+  part("verdicts").append(...news.map(verdictCard));
+  if (folded.length > 0) part("verdicts").append(html("details", {}, summary, folded.map(verdictCard)));
+}
+
+function runSwitch(run) {
+  const state = `${isCrowd ? "" : ` ${run.state}`}${run.skipped ? `; steps skipped: ${run.skipped}` : ""}`;
+  const title = `${run.path}\nClick to hide or show its curves`;
+  const attributes = { class: "card", "aria-pressed": run.isShown, title };
   const button = html("button", attributes, html("b", {}, runLabel(run)), html("span", { class: "faint" }, state));
-  button.onclick = () => {
-    run.isShown = !run.isShown;
-    button.setAttribute("aria-pressed", run.isShown);
-    view.draw();
-  };
+  button.onclick = () => toggle(run);
   return button;
 }
 
@@ -55,17 +65,22 @@ function keyTo(marks) {
     fault: "Red triangles are faults.",
   };
   const used = Object.keys(meanings).filter((kind) => marks.some((mark) => mark.kind === kind));
-  return html("p", { class: "key faint" }, used.map((kind) => meanings[kind]).join(" "));
+  const crowd = isCrowd ? ["Grey lines are the other runs, which may leave the chart."] : [];
+  return html("p", { class: "key faint" }, [...crowd, ...used.map((kind) => meanings[kind])].join(" "));
 }
 
-function showCurves() {
-  const partings = verdicts.filter((verdict) => verdict.parting).map(({ parting, headline }) =>
-    ({ step: parting, kind: "parting", text: headline }));
+function chartView() {
+  const partings = verdicts
+    .filter((verdict) => verdict.parting && !(isSweep && verdict.is_expected))
+    .map(({ parting, headline }) => ({ step: parting, kind: "parting", text: headline }));
   const marks = [...partings, ...runs.flatMap(marksOf)];
-  const end = Math.max(1, ...runs.map((run) => run.last_step), ...marks.map((mark) => mark.step));
+  const end = marks.reduce((last, mark) => Math.max(last, mark.step), Math.max(1, ...runs.map((run) => run.last_step)));
   const view = {
     runs,
     marks,
+    hasBackdrop: isCrowd,
+    first: 0,
+    last: end,
     draw: () => charts.forEach((chart) => chart.draw()),
     zoom(first = 0, last = end) {
       view.first = Math.min(Math.max(first, 0), end - 1);
@@ -74,33 +89,86 @@ function showCurves() {
     },
   };
   const charts = chartTitles().map(([name, title]) => new Chart(view, name, title));
-  part("runs").append(...runs.map((run) => runSwitch(run, view)));
   part("curves").append(html("div", { class: "grid" }, charts.map((chart) => chart.node)), keyTo(marks));
   part("curves").hidden = charts.length === 0;
-  view.zoom();
   addEventListener("resize", view.draw);
+  return view;
+}
+
+/** It keeps the section's heading. */
+function fill(id, nodes, isEmpty = false) {
+  part(id).replaceChildren(part(id).firstElementChild, ...nodes);
+  part(id).hidden = isEmpty;
 }
 
 function showTable(id, headings, rows) {
-  part(id).append(tableCard(headings, rows));
-  part(id).hidden = rows.length === 0;
+  fill(id, [tableCard(headings, rows)], rows.length === 0);
 }
 
-runs.forEach((run, index) => Object.assign(run, { colour: runColours[index % runColours.length], isShown: true }));
-const ownRuns = runs.filter((run) => !run.is_of_transformers);
-document.title = `${runs.map((run) => run.name).join(", ")} – Lockstep report`;
-part("verdicts").append(...verdicts.map(verdictCard));
-part("samples").append(...runs.flatMap(sampleCards));
-part("samples").hidden = runs.every((run) => run.samples.length === 0);
-part("costs").append(html("div", { class: "pair" }, timeCard(ownRuns), memoryCard(ownRuns)));
-part("costs").hidden = ownRuns.length === 0;
-showTable("experts", ["Block", ...runs.map(runLabel)], expertRows(runs));
-showTable("events", ["Run", "Step", "Kind", "Message"], runs.flatMap(eventRows));
-part("settings").append(settingsTable(runs));
-if (ownRuns.length > 1) {
+function showDetails(shown) {
+  const ownRuns = shown.filter((run) => !run.is_of_transformers);
+  fill("samples", shown.flatMap(sampleCards), shown.every((run) => run.samples.length === 0));
+  fill("costs", [html("div", { class: "pair" }, timeCard(ownRuns), memoryCard(ownRuns))], ownRuns.length === 0);
+  showTable("experts", ["Block", ...shown.map(runLabel)], expertRows(shown));
+  showTable("events", ["Run", "Step", "Kind", "Message"], shown.flatMap(eventRows));
+  fill("settings", [settingsTable(shown)], shown.length === 0);
+  const jobHeadings = ["Run", "After step", "Started", "Ranks", "Hosts", "Layout", "Processor", "Build"];
+  showTable("jobs", jobHeadings, shown.flatMap(jobRows));
+}
+
+function redraw() {
+  const listed = isCrowd ? followed : runs;
+  runs.forEach((run) => run.showInRanking?.());
+  part("runs").replaceChildren(...listed.map(runSwitch));
+  if (isCrowd) showDetails(listed);
+  // Last, since a scroll bar takes from the charts' width.
+  view.draw();
+}
+
+function setShown(run, isShown) {
+  followed = followed.filter((other) => other !== run);
+  const uses = (colour) => followed.filter((other) => other.colour === colour).length;
+  if (isCrowd) run.colour = isShown ? runColours.reduce((a, b) => (uses(b) < uses(a) ? b : a)) : grey;
+  if (isShown) followed.push(run);
+  run.isShown = isShown;
+}
+
+function toggle(run) {
+  setShown(run, !run.isShown);
+  redraw();
+}
+
+function showRanking(table) {
+  const choices = rankings.map((other) => {
+    const button = html("button", { "aria-pressed": other === table }, inWords(other.metric));
+    button.onclick = () => {
+      showRanking(other);
+      redraw();
+    };
+    return button;
+  });
+  const title = table ? `${runs.length} runs by held-out ${inWords(table.metric)}` : `${runs.length} runs`;
+  const counts = [
+    [runs.filter((run) => run.has_failed).length, "failed"],
+    [runs.filter((run) => !run.has_failed && !run.is_finished && !run.is_of_transformers).length, "unfinished"],
+    [table?.groups.slice(1).flatMap((group) => group.rows).length, "ranked apart"],
+  ].filter(([count]) => count > 0).map((pair) => html("small", { class: "unfinished" }, pair.join(" ")));
+  const hint = `${table ? `The ${table.better} the better. ` : ""}Click a run to show or hide it below`;
+  const heading = html("h2", {}, title, counts, html("small", {}, hint));
+  const header = html("header", {}, heading, choices.length > 1 && choices);
+  part("ranking").replaceChildren(header, rankingTable(runs, options, table, toggle));
+}
+
+let followed = [];
+runs.forEach((run, index) => Object.assign(run, { index, colour: isCrowd ? grey : runColours[index], isShown: false }));
+leaders.forEach((index) => setShown(runs[index], true));
+document.title = `${isSweep ? `${runs.length} runs` : runs.map((run) => run.name).join(", ")} – Lockstep report`;
+part("ranking").hidden = rankings.length === 0 && !isSweep;
+showRanking(rankings[0]);
+showVerdicts();
+if (runs.filter((run) => !run.is_of_transformers).length > 1) {
   part("settings").firstChild.append(html("label", {}, html("input", { type: "checkbox" }), " Only differences"));
 }
-const jobHeadings = ["Run", "After step", "Started", "Ranks", "Hosts", "Layout", "Processor", "Build"];
-showTable("jobs", jobHeadings, runs.flatMap(jobRows));
-// Last, since a scroll bar takes from the charts' width.
-showCurves();
+if (!isCrowd) showDetails(runs);
+const view = chartView();
+redraw();

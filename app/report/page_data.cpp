@@ -4,7 +4,7 @@
 #include <fmt/ranges.h>
 
 #include "app/inputs/identity.hpp"
-#include "app/report/samples.hpp"
+#include "app/report/run_list.hpp"
 #include "app/report/thinning.hpp"
 #include "model/objectives/metrics.hpp"
 
@@ -105,13 +105,6 @@ Json memory_by_tier(const RecordedRun& run) {
   return tiers;
 }
 
-std::string abridged_list(const std::vector<std::string>& names) {
-  constexpr std::size_t most = 3;
-  if (names.size() <= most) return fmt::to_string(fmt::join(names, ", "));
-  return fmt::format("{} and {} more", fmt::join(std::span(names).first(most), ", "),
-                     names.size() - most);
-}
-
 /// As text, since a script would round a large seed.
 Json settings_as_text(const Json& settings) {
   Json texts = Json::object();
@@ -157,18 +150,27 @@ Json events_for_page(const std::vector<RecordedEvent>& events) {
 
 }  // namespace
 
+std::string abridged_list(const std::vector<std::string>& names) {
+  constexpr std::size_t most = 3;
+  if (names.size() <= most) return fmt::to_string(fmt::join(names, ", "));
+  return fmt::format("{} and {} more", fmt::join(std::span(names).first(most), ", "),
+                     names.size() - most);
+}
+
 Json page_data_of(const RecordedRun& run, std::size_t stretches) {
   Json data{{"name", run.name},
             {"path", run.path.string()},
             {"is_of_transformers", run.kind == RecordedRun::Kind::trainer_state},
             {"state", state_of(run)},
+            {"has_failed", standing_fault(run) != nullptr},
+            {"has_started", has_started(run)},
+            {"is_finished", run.model_step.has_value()},
             {"last_step", run.metrics.last_step()},
             {"skipped", std::ranges::count(run.metrics.column("skipped"), 1.0)},
             {"curves", curves_of(run, stretches)},
             {"time", time_by_part(run.metrics)},
             {"memory", memory_by_tier(run)},
             {"experts", loads_by_block(run.metrics)},
-            {"samples", samples_for_page(run)},
             {"jobs", Json::array()},
             {"events", events_for_page(run.events)},
             {"event_count", run.events.size()},

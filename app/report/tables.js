@@ -1,4 +1,4 @@
-// Settings and experts side by side, sampled answers, jobs and events.
+// The ranking, settings and experts side by side, sampled answers, jobs and events.
 
 function tableCard(headings, rows) {
   const head = html("thead", {}, html("tr", {}, headings.map((heading) => html("th", {}, heading))));
@@ -7,6 +7,49 @@ function tableCard(headings, rows) {
 
 function tableRow(cells, attributes = {}) {
   return html("tr", attributes, cells.map((cell) => html("td", {}, cell)));
+}
+
+/** As many digits as tell the values apart. */
+function digitsFor(values) {
+  const differing = (digits) => new Set(values.map((value) => value.toPrecision(digits))).size;
+  return [4, 5, 6, 7, 8].find((digits) => differing(digits) === new Set(values).size) ?? 9;
+}
+
+function rankingRow(run, row, { options, digits, follow }) {
+  const figure = (value) => (value === undefined ? "–" : value.toPrecision(digits));
+  const lost = row.is_kept === false && html("small", { title: "No checkpoint or model holds this step" }, " not kept");
+  const button = html("button", { title: `${run.path}\nClick to show or hide its curves` });
+  const fault = run.has_failed ? run.events.findLast((event) => event.is_fault).message : "";
+  const words = run.is_finished ? "finished" : run.state.replace(/^(is|has) /, "");
+  const state = html("span", { class: run.is_finished ? "faint" : "unfinished", title: fault }, words);
+  const values = run.has_started ? options.map((option) => html("bdi", {}, option.values[run.index] || "–")) : [];
+  const step = html("span", {}, String(row.step ?? "–"), lost);
+  const figures = [button, html("b", {}, figure(row.best)), step, figure(row.last), state];
+  const name = html("bdi", { class: "faint" }, run.name);
+  const node = tableRow([...figures, ...values, name], { class: run.has_failed ? "fault" : "" });
+  node.lastChild.colSpan = 1 + options.length - values.length;
+  node.onclick = () => follow(run);
+  run.showInRanking = () => {
+    button.setAttribute("aria-pressed", run.isShown);
+    button.replaceChildren(swatch(run.colour), String(row.rank ?? "–"));
+  };
+  return node;
+}
+
+/** `follow` is called with a run that is clicked. Without a metric, the table only lists the runs. */
+function rankingTable(runs, options, { metric, groups } = { groups: [] }, follow) {
+  const headings = ["Rank", `Best ${inWords(metric ?? "value")}`, "At step", "Last", "State"];
+  headings.push(...options.map((option) => option.name), "Run");
+  const heading = (text) => html("tr", { class: "group" }, html("th", { colspan: headings.length }, text));
+  const rows = groups.flatMap(({ rows, differs_in: causes }, at) => {
+    const digits = digitsFor(rows.map((row) => row.best));
+    const apart = at > 0 && heading(`Ranked apart, since these differ from the first group in: ${causes.join(", ")}`);
+    return [apart, ...rows.map((row) => rankingRow(runs[row.run], row, { options, digits, follow }))];
+  });
+  const ranked = new Set(groups.flatMap((group) => group.rows.map((row) => row.run)));
+  const rest = runs.filter((run) => !ranked.has(run.index));
+  if (rest.length > 0) rows.push(heading(`No held-out ${inWords(metric ?? "metric")}`));
+  return tableCard(headings, [...rows, ...rest.map((run) => rankingRow(run, {}, { options, follow }))]);
 }
 
 function settingRows(title, columns) {

@@ -5,22 +5,13 @@
 
 #include "app/compare/comparison.hpp"
 #include "app/report/page_data.hpp"
+#include "app/report/run_list.hpp"
 
 namespace lockstep {
 namespace {
 
 bool is_of_transformers(const RecordedRun& run) {
   return run.kind == RecordedRun::Kind::trainer_state;
-}
-
-/// The fault at which the log ends; none if a resume has since gone back or on.
-const RecordedEvent* standing_fault(const RecordedRun& run) {
-  const auto fault =
-      std::find_if(run.events.rbegin(), run.events.rend(), std::mem_fn(&RecordedEvent::is_fault));
-  if (fault == run.events.rend() || run.model_step) return nullptr;
-  // A step may be logged as late as during the next one.
-  const Index unlogged = fault->step - run.metrics.last_step();
-  return unlogged >= 0 && unlogged <= 2 ? &*fault : nullptr;
 }
 
 /// transformers logs the mean loss since its last entry, so ours is averaged likewise.
@@ -59,7 +50,8 @@ Json digest_verdict(const RecordedRun& first, const RecordedRun& other) {
   const Comparison comparison = Comparison::of(first, other);
   Json verdict{{"tone", comparison.is_same() ? "good" : "plain"},
                {"headline", comparison.verdict},
-               {"details", comparison.details}};
+               {"details", comparison.details},
+               {"is_expected", !comparison.changes.empty()}};
   if (comparison.first_difference)
     verdict.update({{"tone", "bad"}, {"parting", *comparison.first_difference}});
   return verdict;
@@ -67,7 +59,17 @@ Json digest_verdict(const RecordedRun& first, const RecordedRun& other) {
 
 }  // namespace
 
+const RecordedEvent* standing_fault(const RecordedRun& run) {
+  const auto fault =
+      std::find_if(run.events.rbegin(), run.events.rend(), std::mem_fn(&RecordedEvent::is_fault));
+  if (fault == run.events.rend() || run.model_step) return nullptr;
+  // A step may be logged as late as during the next one.
+  const Index unlogged = fault->step - run.metrics.last_step();
+  return unlogged >= 0 && unlogged <= 2 ? &*fault : nullptr;
+}
+
 std::string state_of(const RecordedRun& run) {
+  if (!has_started(run)) return "has not started";
   const Index step = run.metrics.last_step();
   if (run.kind == RecordedRun::Kind::checkpoint)
     return fmt::format("is a checkpoint of step {}", step);
@@ -84,9 +86,10 @@ std::string state_of(const RecordedRun& run) {
 
 Json verdicts_of(const std::vector<RecordedRun>& runs) {
   Json verdicts = Json::array();
-  const auto first = std::ranges::find_if_not(runs, is_of_transformers);
+  const auto first = std::ranges::find_if(
+      runs, [](const RecordedRun& run) { return has_started(run) && !is_of_transformers(run); });
   for (const RecordedRun& run : runs) {
-    if (first == runs.end() || &run == &*first) continue;
+    if (first == runs.end() || &run == &*first || !has_started(run)) continue;
     verdicts.push_back(is_of_transformers(run) ? loss_gap_verdict(*first, run)
                                                : digest_verdict(*first, run));
   }
@@ -94,7 +97,10 @@ Json verdicts_of(const std::vector<RecordedRun>& runs) {
   for (const RecordedRun& run : runs) {
     const std::string headline = run.name + " " + state_of(run);
     if (const RecordedEvent* fault = standing_fault(run)) {
-      verdicts.push_back({{"tone", "bad"}, {"headline", headline}, {"details", {fault->message}}});
+      verdicts.push_back({{"tone", "bad"},
+                          {"headline", headline},
+                          {"details", {fault->message}},
+                          {"is_expected", fault->kind == "diverged"}});
     } else if (!has_comparisons) {
       verdicts.push_back({{"tone", "plain"}, {"headline", headline}});
     }

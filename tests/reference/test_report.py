@@ -1,12 +1,14 @@
 """The page that `report` writes, opened in Chromium."""
 
 import json
+import os
 import shutil
+import subprocess
 
 import pytest
 import transformers
 from browser import Browser
-from test_live import ROOT, lockstep, write_lines
+from test_live import PROGRAM, ROOT, lockstep, write_lines
 
 FIXTURES = ROOT / "tests/fixtures"
 RECIPE = ["--model", FIXTURES / "tied", "--data", FIXTURES / "rows.jsonl", "--steps=8"]
@@ -164,3 +166,169 @@ def test_sampled_answers_are_shown_as_text_with_their_rewards(browser, show, tmp
     assert len(answers) == 3
     rewards = browser.each("#samples details:last-child tr:not(.prompt) td:first-child")
     assert [float(reward) for reward in rewards] == [line["reward"] for line in last]
+
+
+def evaluated(folder, losses, recipe=(), held_out="a", finished=True, examples=9, **metrics):
+    """A run that logs one evaluation for each step. Each of `metrics` is a list like `losses`."""
+    columns = {"loss": losses, **metrics}
+    lines = [
+        {"step": at + 1, "targets": 90, "examples": examples}
+        | {name: values[at] for name, values in columns.items()}
+        for at in range(len(losses))
+    ]
+    logged(folder, metrics=lines or [{"step": 1, "loss": 9}], eval=lines)
+    recipe = {"steps": 3, "eval-data": ["/held-out.jsonl"], **dict(recipe)}
+    identity = {"recipe": recipe, "fingerprints": {"eval-data": held_out}}
+    (folder / "identity.json").write_text(json.dumps(identity))
+    if finished:
+        (folder / "model").mkdir()
+    return folder
+
+
+def ranking(browser):
+    cells = "[...node.children].map(cell => cell.innerText.replace('\\u2013', '-'))"
+    return browser.each("#ranking tr", cells)
+
+
+def ranks(browser):
+    """Each run as its rank and name, and each group's heading as it is."""
+    return [row[0] if len(row) == 1 else f"{row[0]} {row[-1]}" for row in ranking(browser)[1:]]
+
+
+def choose_metric(browser, name):
+    number = browser.each("#ranking header button").index(name) + 1
+    browser.click(browser.place(f"#ranking header button:nth-of-type({number})"))
+
+
+APART = "Ranked apart, since these differ from the first group in: "
+
+
+def test_a_real_sweep_opens_with_its_ranking(browser, show, tmp_path):
+    settings = ["--lr 1e-3", "--lr 1e-2", "--lr 1e-2 --zero 1", "--lr 1e-4 --pack true"]
+    settings += ["--lr 1e-5 --stop-after 4", "--lr 1e30 --clip-norm 0", "--seed 1", "--lr typo"]
+    (tmp_path / "list").write_text("\n".join(settings))
+    command = [ROOT / "jobs/slurm/sweep.sh", tmp_path / "list", PROGRAM, "train", *RECIPE[:5]]
+    command += ["--eval-fraction=0.2", "--eval-every=4", "--threads=1", "--out", tmp_path / "sweep"]
+    codes = []
+    for task in range(len(settings)):
+        array = {"SLURM_ARRAY_JOB_ID": "1", "SLURM_ARRAY_TASK_ID": str(task + 1)}
+        codes.append(subprocess.run(command, env=os.environ | array, check=False).returncode)
+    assert codes == [0, 0, 0, 0, 0, 3, 0, 2]
+    show(tmp_path / "sweep")
+
+    assert browser.each("main > :not(h1, noscript, [hidden])", "node.id")[0] == "ranking"
+    assert ranks(browser) == [
+        *["1 lr=1e-2", "1 lr=1e-2_zero=1", "3 lr=1e-3", "4 lr=1e-4_pack=true"],
+        *["5 lr=1e-5_stop-after=4", APART + "held-out tokens", "1 seed=1", "No held-out loss"],
+        *["- lr=1e30_clip-norm=0", "- lr=typo"],
+    ]
+    headings, *rows = ranking(browser)
+    assert headings[5:] == ["lr", "pack", "seed", "clip-norm", "Run"]
+    for row in rows[:5]:
+        lines = (tmp_path / "sweep" / row[-1] / "eval.jsonl").read_text().splitlines()
+        loss, step = min((line["loss"], line["step"]) for line in map(json.loads, lines))
+        assert row[1:3] == [f"{loss:.3f}", str(step)]
+    assert rows[3][4:9] == ["finished", "0.0001", "true", "0", "1"]
+    assert [rows[at][4] for at in (4, 8, 9)] == [
+        "at step 4 of 8",
+        "diverged at step 2",
+        "not started",
+    ]
+
+
+def test_each_metric_ranks_its_own_way_by_its_earliest_best_step(browser, show, tmp_path):
+    a = evaluated(tmp_path / "a", [3, 1, 1], accuracy=[0.1, 0.2, 0.3])
+    b = evaluated(tmp_path / "b", [3, 2, 1.00001], accuracy=[0.5, 0.7, 0.6])
+    failed = evaluated(tmp_path / "failed", [0.5], finished=False, accuracy=[0.9])
+    write_lines(failed / "events.jsonl", [{"step": 2, "kind": "diverged", "message": "NaN"}])
+    runs = [failed, a, b, evaluated(tmp_path / "none", [])]
+    show(*runs)
+    assert ranks(browser) == ["1 b", "2 a", "- failed", "No held-out accuracy", "- none"]
+    assert ranking(browser)[1][1:4] == ["0.7000", "2 not kept", "0.6000"]
+    choose_metric(browser, "loss")
+    assert [row[:3] for row in ranking(browser)[1:3]] == [
+        ["1", "1.00000", "2 not kept"],
+        ["2", "1.00001", "3"],
+    ]
+    write_lines(a / "best.json", [{"step": 2, "loss": 1}])
+    show(*runs)
+    assert ranking(browser)[1][:3] == ["1", "1.00000", "2"]
+
+
+@pytest.mark.parametrize(
+    ("shared", "other", "loss_differs_in", "accuracy_differs_in"),
+    [
+        ({}, {"held_out": "edited"}, "held-out tokens", "held-out tokens"),
+        ({}, {"held_out": "b", "recipe": {"template": "alpaca"}}, "held-out tokens", None),
+        (
+            {},
+            {"held_out": "b", "recipe": {"template": "alpaca"}, "examples": 8},
+            "held-out tokens",
+            "held-out tokens",
+        ),
+        ({}, {"recipe": {"eval-data": ["/moved.jsonl"]}}, None, None),
+        ({}, {"recipe": {"task": "classify"}}, "--task", "--task"),
+        ({"task": "dpo", "beta": 0.1}, {"recipe": {"beta": 0.5}}, "--beta", None),
+        (
+            {"task": "dpo", "preference-loss": "sigmoid"},
+            {"recipe": {"preference-loss": "simpo"}},
+            "--preference-loss",
+            "--preference-loss",
+        ),
+    ],
+)
+def test_values_that_measure_other_things_are_ranked_apart(
+    browser, show, tmp_path, shared, other, loss_differs_in, accuracy_differs_in
+):
+    other = other | {"recipe": shared | other.get("recipe", {})}
+    evaluated(tmp_path / "a", [2], shared, accuracy=[0.5])
+    evaluated(tmp_path / "b", [1], accuracy=[0.6], **other)
+    show(tmp_path / "a", tmp_path / "b")
+    for metric, cause in (("loss", loss_differs_in), ("accuracy", accuracy_differs_in)):
+        choose_metric(browser, metric)
+        assert ranks(browser) == (["1 a", APART + cause, "1 b"] if cause else ["1 b", "2 a"])
+
+
+def test_grpo_ranks_by_reward_and_only_under_one_reward(browser, show, tmp_path):
+    for name, reward, pattern in (("a", 0.1, "x"), ("b", 0.2, "x"), ("c", 0.9, "y")):
+        evaluated(
+            tmp_path / name, [0], {"task": "grpo", "reward-pattern": pattern}, reward=[reward]
+        )
+    show(tmp_path)
+    assert ranks(browser) == ["1 b", "2 a", APART + "--reward-pattern", "1 c"]
+    assert browser.each("#ranking header button") == []
+
+
+def test_evaluations_on_data_that_a_resume_replaced_do_not_count(browser, show, tmp_path):
+    resumed = evaluated(tmp_path / "resumed", [0.1, 3, 2.5])
+    now = json.loads((resumed / "identity.json").read_text())
+    before = now | {"fingerprints": {"eval-data": "easier"}}
+    jobs = [{"after_step": 0, "identity": before}, {"after_step": 1, "identity": now}]
+    write_lines(resumed / "jobs.jsonl", jobs)
+    show(resumed, evaluated(tmp_path / "plain", [2]))
+    assert [(row[1], row[-1]) for row in ranking(browser)[1:]] == [
+        ("2.000", "plain"),
+        ("2.500", "resumed"),
+    ]
+
+
+def test_two_hundred_runs_show_the_best_eight_and_those_that_are_clicked(browser, show, tmp_path):
+    text = "</script><img src=x>"
+    for number in range(200):
+        recipe = {"seed": 2**62 + number, "text-field": f"{text}{number % 2}"}
+        evaluated(tmp_path / f"<img src=x>{number}", [9, 5, 3 - number / 100], recipe)
+    show(tmp_path)
+    assert ranking(browser)[1][5:] == [str(2**62 + 199), f"{text}1", "<img src=x>199"]
+    assert len(ranks(browser)) == 200
+    assert browser.each("img") == []
+    assert browser.each("#runs b") == [f"<img src=x>{number}" for number in range(199, 191, -1)]
+    colours = browser.each(f"{LOSS} .curve", "node.getAttribute('stroke')")
+    assert (len(set(colours)), len(browser.each(f"{LOSS} .backdrop"))) == (8, 192)
+    assert browser.place(LOSS, down=1)["y"] < 900
+    assert browser.each("html", "node.scrollWidth <= innerWidth") == [True]
+
+    browser.click(browser.place("#runs button"))
+    browser.click(browser.place("#ranking tbody tr:nth-child(10)"))
+    assert sorted(browser.each(f"{LOSS} .curve", "node.getAttribute('stroke')")) == sorted(colours)
+    followed = [f"<img src=x>{number}" for number in (*range(198, 191, -1), 190)]
+    assert browser.each("#runs b") == browser.each("#settings thead bdi") == followed
