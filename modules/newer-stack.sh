@@ -14,7 +14,7 @@ debian=$stack/debian
 libraries=$debian/usr/lib/$(uname -m)-linux-gnu
 packages=(gxx_linux-64 cmake ninja pkg-config 'openmpi>=5' 'hdf5=*=mpi_openmpi*' libboost-devel
   'onednn=*=omp*' libhwy liburing oniguruma libutf8proc xxhash yaml-cpp nlohmann_json fmt gtest gmock
-  libsentencepiece libzip zlib zstd)
+  libsentencepiece libcurl libzip zlib zstd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
