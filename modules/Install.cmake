@@ -16,11 +16,14 @@ if(TARGET lockstep-parquet AND NOT arrow_is_in_checkout)
   install(TARGETS lockstep-parquet)
 endif()
 
-# Beside the program in the build folder too, since the batch scripts look for both on PATH.
-configure_file(jobs/slurm/requeue.sh ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/lockstep-requeue COPYONLY)
-install(PROGRAMS jobs/slurm/requeue.sh TYPE BIN RENAME lockstep-requeue)
+# Beside the program in the build folder too, since the batch scripts look for all on PATH.
+foreach(script requeue sweep)
+  configure_file(jobs/slurm/${script}.sh ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/lockstep-${script}
+    COPYONLY)
+  install(PROGRAMS jobs/slurm/${script}.sh TYPE BIN RENAME lockstep-${script})
+endforeach()
 install(FILES jobs/slurm/cpu.sbatch jobs/slurm/one-node.sbatch jobs/slurm/multi-node.sbatch
-  jobs/chatml.jinja DESTINATION ${data}/lockstep/jobs)
+  jobs/slurm/sweep.sbatch jobs/chatml.jinja DESTINATION ${data}/lockstep/jobs)
 install(DIRECTORY jobs/recipes DESTINATION ${data}/lockstep/jobs OPTIONAL)
 install(FILES README.md CHANGELOG.md CONTRIBUTING.md LICENSE TYPE DOC)
 install(DIRECTORY docs TYPE DOC)

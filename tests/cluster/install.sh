@@ -49,6 +49,8 @@ installation_names_no_source() {
   [[ $(ldd "$prefix/bin/lockstep") != @(*"$checkout"*|*"not found"*) ]]
 }
 
+sweep_reads_lists() { "$checkout/tests/cluster/sweep-lists.sh" "$prefix/bin/lockstep-sweep"; }
+
 archive_trains() {
   cpack --config "$build/CPackConfig.cmake" -B packages
   mkdir archive
@@ -84,6 +86,7 @@ module_loads() {
   module load lockstep
   expect "$(command -v lockstep)" "$prefix/bin/lockstep"
   expect "$(command -v lockstep-requeue)" "$prefix/bin/lockstep-requeue"
+  cmp "$LOCKSTEP_JOBS/sweep.sbatch" "$checkout/jobs/slurm/sweep.sbatch"
   cmp "$LOCKSTEP_JOBS/cpu.sbatch" "$checkout/jobs/slurm/cpu.sbatch"
   expect "$(man --where lockstep)" "$prefix/share/man/man1/lockstep.1"
   expect_text "$MANPATH" :/usr/share/man
@@ -154,6 +157,7 @@ shell_completes() {
 
 check installation_trains
 check installation_names_no_source
+check sweep_reads_lists
 check archive_trains
 check debian_package_trains
 for tool in lmod environment-modules; do

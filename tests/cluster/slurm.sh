@@ -267,6 +267,41 @@ minillm_recipe_on_a_throttled_link() {
   cmp one-node/model/model.safetensors two-nodes/model/model.safetensors
 }
 
+array_is_over() { [[ -z $(login squeue --noheader --jobs="$1") ]]; }
+
+# The second line is the plain run. Its task is stopped, and the list changes while it waits.
+sweep_requeues_one_task_and_keeps_its_list() {
+  local array stopped="a sweep/lr=1e-3" other="a sweep/lr=1e-2_steps=2"
+  printf '\xef\xbb\xbf# rates\r\n--lr 1e-2 --steps 2\r\n\r\n--lr "1e-3"\r\n--lr many' >list.txt
+  cluster rate "$CRAWL"
+  submit --array="$(lockstep-sweep list.txt)" --nodes=2 "$jobs/sweep.sbatch" list.txt \
+    "${recipe[@]}" --lr 0.5 --zero 3 --eval-data rows.jsonl --out "a sweep"
+  array=$job job=${array}_1
+  expect_end "COMPLETED, exit 0:0, 0 restarts"
+  job=${array}_3
+  expect_end "FAILED, exit 2:0, 0 restarts"
+  job=${array}_2
+  await has_a_step "$stopped"
+  queue DOWN
+  printf '%s\n' '--lr 1e-3' '--lr 1e-4 --steps 2' '--lr 1e-2 --steps 2' >list.txt
+  login scancel --signal=USR1 "$job"
+  expect_requeue_and_finish "$stopped"
+  lockstep train "${recipe[@]}" --lr 1e-2 --steps 2 --out other-rate
+  diff <(results other-rate) <(results "$other")
+
+  # Submitted again, only the new line trains. The fourth task has none.
+  submit --array=1-4 "$jobs/sweep.sbatch" list.txt "${recipe[@]}" --eval-data rows.jsonl \
+    --out "a sweep"
+  array=$job job=${array}_4
+  await array_is_over "$array"
+  expect_end "FAILED, exit 2:0, 0 restarts"
+  expect_text "$(log)" "--array=1-3"
+  expect "$(cat "$stopped/jobs.jsonl" "$other/jobs.jsonl" | wc -l)" 3
+  expect "$(steps_in "a sweep/lr=1e-4_steps=2")" 2
+  lockstep report "a sweep" --out sweep.html
+  grep -q '"state":"has not started"' sweep.html
+}
+
 job_without_progress_gives_up() {
   local restart status=0
   for restart in 1 2 3 4; do
@@ -295,6 +330,7 @@ check one_row_on_two_nodes
 check minillm_recipe_on_a_throttled_link
 check unwarned_job_requeues_at_its_time_limit
 check signal_to_one_rank_requeues
+check sweep_requeues_one_task_and_keeps_its_list
 check script_with_mpirun_requeues
 check dead_rank_ends_the_job
 finish
