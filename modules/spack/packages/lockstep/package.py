@@ -28,7 +28,7 @@ class Lockstep(CMakePackage, CudaPackage):
     depends_on("mpi")
     depends_on("hdf5@1.10.2:")
     depends_on("boost@1.74: +iostreams +program_options")
-    depends_on("curl")
+    depends_on("curl@7.68:")
     depends_on("fmt")
     depends_on("highway@1:")
     depends_on("liburing")
