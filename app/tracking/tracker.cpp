@@ -34,7 +34,7 @@ Tracker::Tracker(const MlflowSettings& settings, Path folder, bool trains)
 }
 
 Tracker::~Tracker() {
-  if (thread_.joinable()) end(Ending::failed);
+  if (thread_.joinable()) end(Ending::failed, [] {});
 }
 
 const char* Tracker::final_status_within(std::chrono::seconds pause) {
@@ -85,7 +85,7 @@ bool Tracker::deliver(const char* status) {
   return false;
 }
 
-void Tracker::end(Ending ending) {
+void Tracker::end(Ending ending, const std::function<void()>& meanwhile) {
   std::error_code unreadable;
   const bool is_finished = ending == Ending::completed && exists(folder_ / "model", unreadable);
   const bool took_no_step = !is_finished && bytes_of_metrics(folder_) == logged_bytes_;
@@ -99,7 +99,10 @@ void Tracker::end(Ending ending) {
   final_status_ = ending == Ending::failed ? "FAILED" : (is_finished ? "FINISHED" : "KILLED");
   if (!trains_) thread_ = start_helper_thread([this] { follow(); });
   changed_.notify_all();
-  while (!is_done_ && is_worth_waiting()) changed_.wait_for(lock, std::chrono::milliseconds(50));
+  while (!is_done_ && is_worth_waiting()) {
+    meanwhile();
+    changed_.wait_for(lock, std::chrono::milliseconds(50));
+  }
   lock.unlock();
   client_->cancel();
   thread_.join();

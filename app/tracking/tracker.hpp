@@ -29,7 +29,8 @@ class Tracker {
 
   /// Gives the server a moment for what it lacks, and says if that was not enough. A job that had
   /// no step to take is there to deliver, so it waits for as long as the server answers.
-  void end(Ending ending);
+  /// `meanwhile` is called many times a second.
+  void end(Ending ending, const std::function<void()>& meanwhile);
 
  private:
   void follow();

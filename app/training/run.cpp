@@ -290,7 +290,9 @@ void Run::leave() {
 }
 
 void Run::end_tracking(Tracker::Ending ending) {
-  if (tracker_) tracker_->end(ending);
+  // One long wait for rank 0 would count as a hang.
+  if (tracker_) tracker_->end(ending, [&] { world_.any(true); });
+  while (world_.any(false)) continue;
 }
 
 void Run::log_job(Index after_step) {

@@ -27,7 +27,7 @@ class Run {
   void commit();
   /// The same on all ranks, for a job that ends before the run does.
   void leave();
-  /// Not collective. Tells the tracking server how the job ended; without this call, it has failed.
+  /// Tells the tracking server how the job ended; without this call, it has failed.
   void end_tracking(Tracker::Ending ending);
 
   Job& job() { return job_; }

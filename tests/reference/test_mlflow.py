@@ -7,6 +7,7 @@ import signal
 import socket
 import ssl
 import subprocess
+import time
 import uuid
 
 import pytest
@@ -162,12 +163,19 @@ def test_a_running_job_outlasts_an_outage_and_a_signal_ends_its_run(trial, mlflo
 def test_a_silent_server_holds_up_nothing_and_gets_the_finished_run_later(trial, mlflow):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         trial.reach(f"http://127.0.0.1:{silent.getsockname()[1]}")
-        messages = trial.train(*EVALUATED, "--steps=4")
+        messages = trial.train(*EVALUATED, "--steps=4", ranks=2)
     # A job that had waited for the request's own time limit would report that.
     assert "it did not answer in time. The same command sends the rest" in messages
     assert INCOMPLETE in trial.train(*EVALUATED, "--steps=4")
-    trial.reach(mlflow.url)
-    assert "MLflow has the steps up to 4" in trial.train(*EVALUATED, "--steps=4", ranks=2)
+
+    def slowly(method, pass_on):
+        time.sleep(6 if method == "runs/create" else 0)
+        return pass_on()
+
+    with Relay(mlflow, slowly) as relay:
+        trial.reach(relay.url)
+        messages = trial.train(*EVALUATED, "--steps=4", "--hang-timeout=5s", ranks=2)
+    assert "MLflow has the steps up to 4" in messages
     trial.only_run()
 
 
