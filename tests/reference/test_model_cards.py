@@ -149,3 +149,19 @@ def test_an_adapter_of_a_model_from_the_hub(tmp_path, monkeypatch, by_name):
     card = reproduce(tmp_path / "later")
     assert card.data["base_model"] == "lab/tiny-1.0"
     assert card.blocks[1].content == Card(moved).file
+
+
+def test_branches(tmp_path):
+    run, longer = tmp_path / "run", tmp_path / "longer"
+    start = [*RECIPE, "--init=random", "--steps=2"]
+    lockstep(1, "train", *start, "--out", run)
+    lockstep(1, "train", "--from", run, "--steps=4", "--out", longer)
+    assert "--from" not in reproduce(longer / "model").file
+
+    # Another order of the data draws no other weights here, so these two have a mean.
+    soup = [tmp_path / f"seed-{seed}" for seed in (1, 2)]
+    for seed, out in enumerate(soup, 1):
+        changes = ["--steps=4", f"--seed={seed}", "--allow-recipe-change"]
+        lockstep(1, "train", "--from", run, *changes, "--out", out)
+    lockstep(1, "export", *soup, "--out", tmp_path / "mean")
+    assert f"--from {run}/checkpoints/step-00000002" in reproduce(tmp_path / "mean").file
