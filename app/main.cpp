@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <csignal>
 
-#include "app/commands/command_line.hpp"
+#include "app/commands/help.hpp"
 #include "app/commands/shared_output.hpp"
 #include "app/job/launch.hpp"
 #include "app/options/parser.hpp"
@@ -39,7 +39,8 @@ bool print_help_or_version(const Arguments& arguments, bool is_repeat) {
   const auto has = [&](const char* flag) { return std::ranges::count(arguments, flag) > 0; };
   const bool wants_help = has("--help") || has("-h");
   if (!wants_help && !has("--version")) return false;
-  if (!is_repeat) print_line(wants_help ? help_text(command_in(arguments)) : version());
+  if (!is_repeat)
+    print_line(wants_help ? help_text(command_in(arguments), !has("--help")) : version());
   return true;
 }
 

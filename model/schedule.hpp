@@ -9,7 +9,22 @@
 
 namespace lockstep {
 
-enum class Decay { constant, linear, cosine, polynomial };
+/// The curve after the warm-up. That of `wsd` is constant, and a cooldown ends it.
+enum class Decay { constant, linear, cosine, polynomial, wsd, inverse_sqrt };
+
+/// A last decay, from the rate that the curve has reached. The steps before it do not depend on it,
+/// so one run can be the start of many.
+struct Cooldown {
+  enum class Shape { cosine, linear, one_minus_sqrt };
+
+  Index steps = 0;
+  Shape shape = Shape::cosine;
+
+  double share_left(double progress) const {
+    if (shape == Shape::cosine) return 0.5 * (1 + std::cos(std::numbers::pi * progress));
+    return 1 - (shape == Shape::linear ? progress : std::sqrt(progress));
+  }
+};
 
 /// The curve of a warm-up.
 enum class Rise { linear, logarithmic };
@@ -21,6 +36,7 @@ enum class ScheduleTiming { transformers, deepspeed, olmo };
 struct Schedule {
   /// Where the polynomial schedule, of degree one, ends unless it is given a floor.
   static constexpr double polynomial_floor = 1e-7;
+  static constexpr Index timescale_without_warmup = 10'000;
   static constexpr Index most_steps = Index{1} << 40;
 
   double peak = 0;
@@ -31,19 +47,35 @@ struct Schedule {
   double start_share = 0;  ///< Of the peak, where the warm-up starts.
   ScheduleTiming timing = ScheduleTiming::transformers;
   double epoch_factor = 1;  ///< Each finished epoch multiplies the rate by it.
+  Cooldown cooldown = {};
+  std::optional<Index> span = {};  ///< The steps that the curve is drawn over, if not the run's.
+  std::optional<Index> timescale = {};  ///< Of the inverse square root.
 
+  bool curve_follows_length() const {
+    return decay == Decay::linear || decay == Decay::cosine || decay == Decay::polynomial;
+  }
   double end() const { return floor.value_or(decay == Decay::polynomial ? polynomial_floor : 0); }
 
   /// `step` counts from 1.
   double rate(Index step, Index total_steps, Index finished_epochs = 0) const {
     const double factor = std::pow(epoch_factor, static_cast<double>(finished_epochs));
-    if (timing == ScheduleTiming::deepspeed) return factor * deepspeed_rate(step, total_steps);
-    const Index place = timing == ScheduleTiming::olmo ? step : step - 1;
-    return factor * (place < warmup_steps ? rising(place, warmup_steps)
-                                          : falling(place, warmup_steps, total_steps));
+    const Index curve_steps = span.value_or(total_steps);
+    const Index last_on_curve = total_steps - cooldown.steps;
+    const Index cooled = step - last_on_curve - (timing == ScheduleTiming::olmo ? 0 : 1);
+    if (cooldown.steps == 0 || cooled <= 0) return factor * on_curve(step, curve_steps);
+    const double reached = on_curve(step - cooled, curve_steps);
+    const double progress = static_cast<double>(cooled) / static_cast<double>(cooldown.steps);
+    return factor * ((reached - end()) * cooldown.share_left(progress) + end());
   }
 
  private:
+  double on_curve(Index step, Index curve_steps) const {
+    if (timing == ScheduleTiming::deepspeed) return deepspeed_rate(step, curve_steps);
+    const Index place = timing == ScheduleTiming::olmo ? step : step - 1;
+    return place < warmup_steps ? rising(place, warmup_steps)
+                                : falling(place, warmup_steps, curve_steps);
+  }
+
   /// DeepSpeed warms up for at least two steps, and its cosine alone has no delay as it falls.
   double deepspeed_rate(Index step, Index total_steps) const {
     const bool is_cosine = decay == Decay::cosine;
@@ -62,9 +94,15 @@ struct Schedule {
   }
 
   double falling(Index place, Index warmup, Index total_steps) const {
-    if (decay == Decay::constant) return peak;
-    const double progress = static_cast<double>(place - warmup) /
-                            static_cast<double>(std::max<Index>(1, total_steps - warmup));
+    if (decay == Decay::constant || decay == Decay::wsd) return peak;
+    const auto done = static_cast<double>(place - warmup);
+    if (decay == Decay::inverse_sqrt) {
+      const auto scale =
+          static_cast<double>(timescale.value_or(warmup > 0 ? warmup : timescale_without_warmup));
+      return (peak - end()) / std::sqrt((done + scale) / scale) + end();
+    }
+    const double progress =
+        std::min(done / static_cast<double>(std::max<Index>(1, total_steps - warmup)), 1.0);
     const double left =
         decay == Decay::cosine ? 0.5 * (1 + std::cos(std::numbers::pi * progress)) : 1 - progress;
     return (peak - end()) * left + end();

@@ -72,7 +72,7 @@ endif()
 set(app_library_sources
   app/adapter/adapter_files_test.cpp app/options/options_test.cpp
   app/planning/batch_counts_test.cpp app/recipe/recorded_recipe_test.cpp app/rewards/rewards_test.cpp
-  app/watch/bottleneck_test.cpp)
+  app/commands/help_test.cpp app/training/step_lines_test.cpp app/watch/bottleneck_test.cpp)
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS offload/*_test.cpp parallel/*_test.cpp)
 add_executable(library_tests
   ${app_library_sources} model/config_test.cpp model/cpu_products_test.cpp model/narrow_state_test.cpp

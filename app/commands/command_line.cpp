@@ -10,6 +10,7 @@
 #include "app/planning/layout.hpp"
 #include "app/recipe/recipe.hpp"
 #include "app/recipe/recorded_recipe.hpp"
+#include "app/training/branch.hpp"
 #include "app/verify/replayed_run.hpp"
 
 namespace lockstep {
@@ -19,11 +20,11 @@ constexpr std::size_t any_number = SIZE_MAX;
 
 constexpr auto command_specs = std::to_array<CommandSpec>({
     {Command::train, "--model DIR --data FILE... --out DIR",
-     "Train a model, and print a line of JSON for each step", 0, run_train},
+     "Train a model, or resume the run in --out", 0, run_train},
     {Command::eval, "--model DIR --data FILE...",
-     "Print a model's loss on the data as one JSON object", 0, run_eval},
-    {Command::generate, "--model DIR --prompt TEXT... | --data FILE...",
-     "Continue prompts, and print a line of JSON for each", 0, run_generate},
+     "Print a model's loss and other metrics on the data", 0, run_eval},
+    {Command::generate, "--model DIR [--prompt TEXT... | --data FILE...]",
+     "Answer prompts, or chat on a terminal", 0, run_generate},
     {Command::plan, "--model DIR [--ranks N]",
      "Print a layout that fits, with its memory, traffic and step time", 0, nullptr, run_plan},
     {Command::prepare, "--model DIR --data FILE... --out FILE",
@@ -67,8 +68,8 @@ const CommandSpec* find_command(std::string_view name) {
 
 const OptionList& all_options() {
   return options_declared_by<Recipe, EvalOptions, ProcessorOptions, Layout, LaunchOptions,
-                             PrintOptions, RunOptions, PlanOptions, PrepareOptions, VerifyOptions,
-                             ExportOptions, ReportOptions>();
+                             PrintOptions, RunOptions, BranchOptions, PlanOptions, PrepareOptions,
+                             VerifyOptions, ExportOptions, ReportOptions>();
 }
 
 Options parse_options(Command command, const std::vector<std::string>& arguments, int processors) {
@@ -76,6 +77,7 @@ Options parse_options(Command command, const std::vector<std::string>& arguments
   Options options(processors, &all_options());
   parser.read_arguments(arguments, find_command(name_of(command))->most_paths, options);
   if (options.has("config")) parser.read_config(options.text("config"), options);
+  if (command == Command::train && options.has("from")) inherit_from_origin(parser, options);
   if (only_infers(command)) keep_data_rules_of_run(options);
   if (command != Command::verify || !options.has("replay")) return options;
   const Path run = run_folder_of(options.text("replay"));
@@ -83,20 +85,6 @@ Options parse_options(Command command, const std::vector<std::string>& arguments
   const Json record = field_of(read_json_object(run / "identity.json"), "recipe");
   inherit_values(Recipe::declared(), record, options);
   return options;
-}
-
-std::string help_text(const CommandSpec* command) {
-  if (command != nullptr) {
-    return fmt::format("Usage: lockstep {} {} [options]\n{}.\n\n{}", command->name(),
-                       command->usage, command->summary,
-                       OptionParser(all_options(), command->command).help());
-  }
-  std::string text = fmt::format(
-      "Lockstep {}.\n\nUsage: [mpirun -n N | srun] lockstep COMMAND [options]\n\n", tagline);
-  for (const CommandSpec& each : command_specs)
-    text += fmt::format("  {:10}{}\n", each.name(), each.summary);
-  return text +
-         "\n'lockstep COMMAND --help' lists the options; 'lockstep --version' names the build.";
 }
 
 }  // namespace lockstep

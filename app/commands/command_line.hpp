@@ -32,7 +32,4 @@ const OptionList& all_options();
 Options parse_options(Command command, const std::vector<std::string>& arguments,
                       int processors = 1);
 
-/// With no `command`, it lists them all.
-std::string help_text(const CommandSpec* command);
-
 }  // namespace lockstep

@@ -96,6 +96,31 @@ void translate_warmup(ForeignSettings& from, Translation& to) {
   }
 }
 
+/// LLaMA-Factory gives the stable phase a third of the steps after the warm-up, unless it is told.
+void translate_wsd(ForeignSettings& from, Translation& to) {
+  const std::string kwargs = "lr_scheduler_kwargs.";
+  const auto steps = static_cast<Index>(to.find_number("steps").value_or(0));
+  const auto warmup =
+      static_cast<Index>(to.find_number("warmup-steps")
+                             .value_or(std::ceil(static_cast<double>(steps) *
+                                                 to.find_number("warmup-ratio").value_or(0))));
+  const Index left = steps - warmup;
+  const Index stable = from.count(kwargs + "num_stable_steps").value_or(left / 3);
+  const Index decay = from.count(kwargs + "num_decay_steps").value_or(left - left / 3);
+  if (steps == 0 || stable + decay != left) {
+    from.refuse("lr_scheduler_type",
+                "it needs max_steps, which its warm-up, stable and decay steps must add up to");
+  }
+  to.set("decay-steps", decay, kwargs + "num_decay_steps");
+  to.set("decay-shape",
+         from.choice(kwargs + "decay_type",
+                     {{"cosine", "cosine"}, {"linear", "linear"}, {"1-sqrt", "1-sqrt"}}),
+         kwargs + "decay_type");
+  if (const std::optional<double> share = from.number(kwargs + "min_lr_ratio"))
+    to.set("lr-floor", *share * to.find_number("lr").value(), kwargs + "min_lr_ratio");
+  from.allow_only({"lr_scheduler_kwargs.warmup_type"}, {"linear"}, "the warm-up here is linear");
+}
+
 void translate_schedule(ForeignSettings& from, Translation& to) {
   to.set("lr-schedule",
          from.choice("lr_scheduler_type", {{"linear", "linear"},
@@ -103,7 +128,9 @@ void translate_schedule(ForeignSettings& from, Translation& to) {
                                            {"polynomial", "polynomial"},
                                            {"constant", "constant"},
                                            {"constant_with_warmup", "constant"},
-                                           {"cosine_with_min_lr", "cosine"}}),
+                                           {"cosine_with_min_lr", "cosine"},
+                                           {"inverse_sqrt", "inverse-sqrt"},
+                                           {"warmup_stable_decay", "wsd"}}),
          "lr_scheduler_type");
   const std::string type = in_lower_case(from.text("lr_scheduler_type").value_or(""));
   if (type == "constant") {
@@ -113,6 +140,9 @@ void translate_schedule(ForeignSettings& from, Translation& to) {
   translate_warmup(from, to);
   const std::string kwargs = "lr_scheduler_kwargs.";
   if (type == "polynomial") to.set("lr-floor", from.number(kwargs + "lr_end"), kwargs + "lr_end");
+  if (type == "inverse_sqrt")
+    to.set("lr-timescale", from.count(kwargs + "timescale"), kwargs + "timescale");
+  if (type == "warmup_stable_decay") translate_wsd(from, to);
   if (type == "cosine_with_min_lr") {
     to.set("lr-floor", from.number(kwargs + "min_lr"), kwargs + "min_lr");
     if (const std::optional<double> share = from.number(kwargs + "min_lr_rate")) {

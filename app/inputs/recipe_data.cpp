@@ -141,16 +141,6 @@ std::vector<Prompt> read_eval_prompts(const Recipe& recipe, const Path& model_fo
 
 void describe_counts(const char* name, Index examples, const DatasetCounts& counts,
                      const std::vector<std::string>& notes, const Recipe& recipe) {
-  constexpr std::size_t most_notes = 8;
-  std::array<std::size_t, 2>
-      seen{};  // Warnings are counted apart, so that no other note hides one.
-  for (const std::string& note : notes) {
-    if (++seen[note.starts_with("warning") ? 1 : 0] <= most_notes) say(note);
-  }
-  if (std::max(seen[0], seen[1]) > most_notes) {
-    say(fmt::format("and so on, in {} notes about files, {} of them warnings", notes.size(),
-                    seen[1]));
-  }
   if (recipe.task == Task::grpo) {
     say(fmt::format("{}: {} prompts, {} tokens, at most {} in one", name, examples, counts.tokens,
                     counts.longest_row));
@@ -161,6 +151,16 @@ void describe_counts(const char* name, Index examples, const DatasetCounts& coun
         counts.rows_without_target));
     if (counts.prompts > 0)
       say(fmt::format("{}: {} examples are prompts with no answer", name, counts.prompts));
+  }
+  constexpr std::size_t most_notes = 8;
+  std::array<std::size_t, 2>
+      seen{};  // Warnings are counted apart, so that no other note hides one.
+  for (const std::string& note : notes) {
+    if (++seen[note.starts_with("warning") ? 1 : 0] <= most_notes) say(note);
+  }
+  if (std::max(seen[0], seen[1]) > most_notes) {
+    say(fmt::format("and so on, in {} notes about files, {} of them warnings", notes.size(),
+                    seen[1]));
   }
   if (counts.is_estimated) {
     say(fmt::format(

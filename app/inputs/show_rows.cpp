@@ -1,7 +1,9 @@
 #include "app/inputs/show_rows.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <unistd.h>
+#include <boost/algorithm/string/replace.hpp>
 
 #include <algorithm>
 #include <cstdlib>
@@ -95,27 +97,85 @@ std::string printable_lines(std::string_view text) {
   return shown + printable(text);
 }
 
+/// Tokens in a row that are all targets, or of which none is.
+struct Stretch {
+  std::size_t first;
+  std::size_t end;
+  bool is_target;
+
+  std::string text(const Example& example, const TextEncoder& encoder) const {
+    // Decoded alone, it could lose its first space.
+    const std::string before = encoder.decode(std::span(example.ids).first(first), false);
+    const std::string upto = encoder.decode(std::span(example.ids).first(end), false);
+    return {std::ranges::mismatch(upto, before).in1, upto.end()};
+  }
+  std::string marked(const std::string& shown) const {
+    return is_target ? "\u27e6" + shown + "\u27e7" : shown;
+  }
+};
+
+std::vector<Stretch> stretches_of(const Example& example) {
+  std::vector<Stretch> stretches;
+  for (std::size_t at = 0; at < example.ids.size(); ++at) {
+    const bool is_target = at < example.labels.size() && example.labels[at] != no_target;
+    if (stretches.empty() || stretches.back().is_target != is_target)
+      stretches.push_back({at, at, is_target});
+    ++stretches.back().end;
+  }
+  return stretches;
+}
+
 std::string with_targets_marked(const Example& example, const TextEncoder& encoder) {
   const bool has_colour = isatty(STDOUT_FILENO) == 1 && std::getenv("NO_COLOR") == nullptr;
-  const auto is_target = [&](std::size_t at) {
-    return at < example.labels.size() && example.labels[at] != no_target;
-  };
   std::string shown;
-  std::string before;
-  for (std::size_t end = 1; end <= example.ids.size(); ++end) {
-    if (end < example.ids.size() && is_target(end) == is_target(end - 1)) continue;
-    // Decoded alone, a run could lose its first space.
-    std::string upto = encoder.decode(std::span(example.ids).first(end), false);
-    const std::string run =
-        printable_lines(std::string(std::ranges::mismatch(upto, before).in1, upto.end()));
-    before = std::move(upto);
-    if (!is_target(end - 1)) {
-      shown += run;
-    } else {
-      shown += has_colour ? "\x1b[4;32m" + run + "\x1b[0m" : "\u27e6" + run + "\u27e7";
-    }
+  for (const Stretch& stretch : stretches_of(example)) {
+    const std::string text = printable_lines(stretch.text(example, encoder));
+    shown +=
+        stretch.is_target && has_colour ? "\x1b[4;32m" + text + "\x1b[0m" : stretch.marked(text);
   }
   return shown;
+}
+
+/// Its two ends, which is where a template goes wrong.
+std::string with_middle_left_out(const std::string& text, std::size_t most_bytes) {
+  if (text.size() <= most_bytes) return text;
+  const auto start_of_character = [&](std::size_t at) {
+    while (at > 0 && (text[at] & 0xc0) == 0x80) --at;
+    return at;
+  };
+  return text.substr(0, start_of_character(most_bytes / 2)) + " \u2026 " +
+         text.substr(start_of_character(text.size() - most_bytes / 2));
+}
+
+/// With no `encoder`, it shows the ids.
+std::string excerpt_of_example(const Example& example, const std::optional<TextEncoder>& encoder) {
+  constexpr std::size_t most_bytes = 280;
+  constexpr std::size_t shown_at_each_end = 2;
+  const std::vector<Stretch> stretches = stretches_of(example);
+  std::string shown;
+  for (std::size_t i = 0; i < stretches.size(); ++i) {
+    if (i >= shown_at_each_end && i + shown_at_each_end + 1 < stretches.size()) {
+      if (i == shown_at_each_end) shown += " \u2026 ";
+      continue;
+    }
+    const Stretch& stretch = stretches[i];
+    const auto ids = std::span(example.ids).subspan(stretch.first, stretch.end - stretch.first);
+    const std::string text =
+        encoder ? stretch.text(example, *encoder) : fmt::format(" {} ", fmt::join(ids, " "));
+    shown +=
+        stretch.marked(with_middle_left_out(text, most_bytes / (stretches.size() > 3 ? 4 : 2)));
+  }
+  return boost::algorithm::replace_all_copy(shown, "\n", "\u21b5");
+}
+
+/// Tokens can be trained on with a tokenizer that Lockstep cannot read, or with none.
+std::optional<TextEncoder> encoder_if_readable(const Path& folder,
+                                               const EncoderSettings& settings) {
+  try {
+    return std::optional<TextEncoder>(std::in_place, folder, settings);
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
 }
 
 std::string row_as_text(const RecipeData& data, Index row, Index place,
@@ -140,6 +200,24 @@ std::string row_as_text(const RecipeData& data, Index row, Index place,
 }
 
 }  // namespace
+
+void describe_first_example(const Inputs& inputs) {
+  const Dataset& data = inputs.data;
+  const Recipe& recipe = inputs.recipe;
+  DataOrder order = data.order(recipe.global_batch, recipe.shuffle, recipe.seed);
+  const Index number = data.examples_of(order.rows_of(1).front()).front();
+  const Example example = example_to_show(data, number);
+  std::string remark = feedback_as_text(data, number, false);
+  if (recipe.task == Task::classify) {
+    const Json& names = inputs.config.at("id2label");
+    remark = ", label " + names.at(std::to_string(example.label)).get<std::string>();
+  }
+  const bool has_targets = std::ranges::any_of(stretches_of(example), &Stretch::is_target);
+  say(fmt::format("example: {}, {} tokens{}{}", data.origin(number), example.ids.size(), remark,
+                  has_targets ? ", with its \u27e6targets\u27e7 marked" : ""));
+  say("text: " + excerpt_of_example(
+                     example, encoder_if_readable(inputs.model_folder, recipe.format.encoding)));
+}
 
 void show_rows(const Recipe& recipe, const ModelFolder& source, Index count, bool as_text) {
   // Which examples are held out or drawn, and which classes there are, depends on all of the data.

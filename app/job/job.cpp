@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
-#include "app/inputs/data_description.hpp"
 #include "app/job/answer_judge.hpp"
+#include "app/job/input_description.hpp"
 #include "app/job/job_ranks.hpp"
 #include "app/job/self_test.hpp"
 #include "app/terminal/console.hpp"
@@ -240,34 +240,13 @@ std::string Job::start_engine(const Communicator& participants) {
 
 void Job::describe() {
   const Homes& homes = plan_.value().placement().homes;
+  world_.together([&] {
+    if (leads()) describe_inputs(inputs_, command_);
+  });
+  return_free_memory();
   if (leads()) {
-    say(fmt::format("model: {} parameters from {}, in {}; kernels: {}",
-                    inputs_.model.parameter_count(),
-                    inputs_.recipe.random_init ? "random values" : inputs_.model_folder.string(),
-                    name_of(inputs_.recipe.precision), describe_tuned_kernels()));
-    for (const std::string& note : inputs_.notes) say(note);
-    const Index trained = count_elements(trained_tensors(inputs_.model.tensors));
-    if (command_ == Command::train && trained < inputs_.model.parameter_count()) {
-      say(fmt::format("{} parameters are trained, and the others are frozen", trained));
-    }
-    Index quantized = 0;
-    for (const TensorSpec& tensor : inputs_.model.tensors)
-      quantized += tensor.nf4 ? tensor.elements() : 0;
-    if (quantized > 0) say(fmt::format("{} parameters are stored in 4 bits, as NF4", quantized));
-    for (const FrozenInput& frozen : inputs_.frozen) {
-      say(frozen.describe());
-      if (command_ == Command::eval && !frozen.source)
-        say("warning: with no --reference the model is compared with itself, so every margin is 0");
-    }
-    describe_files(inputs_.recipe);
-    if (!inputs_.recipe.only_generates)
-      describe_data("data", inputs_.data, inputs_.recipe, inputs_.model);
-    if (inputs_.eval_data) {
-      describe_data("evaluation data", *inputs_.eval_data, inputs_.recipe, inputs_.model);
-      describe_overlap(inputs_.data, *inputs_.eval_data, inputs_.recipe);
-    }
-    if (command_ == Command::train) describe_chat_tokens(inputs_.chat, inputs_.recipe);
-    for (const std::string& line : plan_.value().describe()) say(line);
+    for (const std::string& line : prints_for_people() ? plan().summarise() : plan().describe())
+      say(line);
   }
   if (!binding_.description.empty()) say(binding_.description);
   warn(binding_.warning);

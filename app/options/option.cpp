@@ -19,12 +19,18 @@ std::set<Command> commands_of(Section section) {
 
 const char* title_of(Section section) {
   constexpr std::array titles{
-      "",
-      "Recipe: what to compute (defaults in brackets)",
+      "General",
+      "Model",
+      "LoRA",
+      "Data",
+      "Batches and length",
+      "Learning rate",
+      "Optimizer",
+      "Precision",
       "Generation",
       "Post-training",
       "Layout: none of these changes a result; left out, each is chosen to fit",
-      "Output",
+      "Saving, evaluating and logging",
       "Plan",
       "Prepare",
       "Verify",

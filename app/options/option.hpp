@@ -13,7 +13,13 @@ namespace lockstep {
 /// Where the help lists an option. It also decides which commands take it.
 enum class Section {
   general,
-  recipe,
+  model,
+  lora,
+  data,
+  steps,
+  schedule,
+  optimizer,
+  precision,
   generation,
   post_training,
   layout,

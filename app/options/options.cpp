@@ -12,6 +12,12 @@ void Options::add(const std::string& name, const std::vector<std::string>& words
   value.words.insert(value.words.end(), words.begin(), words.end());
 }
 
+void Options::overrule(const std::string& name, const std::string& word) {
+  if (on_command_line(name)) return;
+  overruled_.insert(given_.extract(name));
+  add(name, {word});
+}
+
 void Options::assume(const std::string& name, TypedValue value) {
   (given_.contains(name) ? overruled_ : given_).emplace(name, std::move(value));
 }

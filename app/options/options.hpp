@@ -23,6 +23,8 @@ class Options {
 
   /// As if it were on the command line. The words are added to those that it has.
   void add(const std::string& name, const std::vector<std::string>& words);
+  /// Gives an option this value, unless the command line gives one.
+  void overrule(const std::string& name, const std::string& word);
   /// Gives an option a value unless it has one.
   void assume(const std::string& name, TypedValue value);
   void add_path(std::string path) { paths_.push_back(std::move(path)); }

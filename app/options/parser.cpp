@@ -2,12 +2,14 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <boost/algorithm/string/replace.hpp>
 #include <boost/program_options.hpp>
 
 #include <algorithm>
 #include <numeric>
 #include <sstream>
 
+#include "app/options/foreign_names.hpp"
 #include "app/options/yaml_file.hpp"
 #include "io/text/text.hpp"
 #include "model/core/errors.hpp"
@@ -17,7 +19,9 @@ namespace {
 
 namespace po = boost::program_options;
 
-po::options_description empty_description(const char* title = "") { return {title, 100, 62}; }
+po::options_description empty_description(const std::string& title = "") {
+  return {title, 100, 62};
+}
 
 void add_to_description(const Option& option, po::options_description& description) {
   auto* value = po::value<std::vector<std::string>>()->value_name(option.placeholder);
@@ -50,9 +54,25 @@ void require_taker(const Option& option, Command command) {
                        : fmt::format("--{} is an option of {} only", option.name, owner));
 }
 
-std::string with_dashes(std::string name) {
+std::string in_our_spelling(const std::string& typed) {
+  std::string name = in_lower_case(typed).substr(0, 100);
   std::ranges::replace(name, '_', '-');
   return name;
+}
+
+/// The parser knows no values of options that it does not know, so it takes them for paths.
+std::vector<ForeignOption> unknown_among(const std::vector<po::option>& arguments) {
+  std::vector<ForeignOption> unknown;
+  bool awaits_value = false;
+  for (const po::option& argument : arguments) {
+    const std::string value = argument.value.empty() ? "" : argument.value.front();
+    if (argument.string_key.empty() && awaits_value) unknown.back().value = value;
+    const bool is_unknown = argument.unregistered && !argument.string_key.empty();
+    if (is_unknown)
+      unknown.push_back({"--" + argument.string_key, in_our_spelling(argument.string_key), value});
+    awaits_value = is_unknown && value.empty();
+  }
+  return unknown;
 }
 
 std::vector<std::string> values_in(const YAML::Node& node, const Option& option) {
@@ -93,7 +113,8 @@ void OptionParser::read_arguments(const std::vector<std::string>& arguments, std
   for (const Option& option : declared_) {
     if (declared_.find(option.name, command_) == &option) add_to_description(option, description);
   }
-  for (po::option& argument : split_arguments(description, arguments)) {
+  std::vector<po::option> split = split_arguments(description, arguments);
+  for (po::option& argument : split) {
     const std::string& name = argument.string_key;
     if (name.empty() && options.paths().size() < most_paths) {
       options.add_path(argument.original_tokens.front());
@@ -105,8 +126,9 @@ void OptionParser::read_arguments(const std::vector<std::string>& arguments, std
     }
     const Option* option = declared_.find(name, command_);
     if (option == nullptr) {
-      throw InputError(fmt::format("unknown option --{}; the nearest is --{}", name,
-                                   nearest_option(with_dashes(name))));
+      throw InputError(translate_foreign(unknown_among(split), declared_, false)
+                           .value_or(fmt::format("unknown option --{}; the nearest is --{}", name,
+                                                 nearest_option(in_our_spelling(name)))));
     }
     require_taker(*option, command_);
     if (argument.value.empty()) argument.value = {"true"};
@@ -119,53 +141,55 @@ void OptionParser::read_arguments(const std::vector<std::string>& arguments, std
 }
 
 void OptionParser::read_config(const std::string& path, Options& options) const {
+  read_settings(
+      read_yaml_mapping(path),
+      [&](const YAML::Node& key) { return fmt::format("{} line {}", path, key.Mark().line + 1); },
+      options);
+}
+
+void OptionParser::read_record(const Json& recipe, const std::string& origin,
+                               Options& options) const {
+  read_settings(
+      YAML::Load(recipe.dump()), [&](const YAML::Node& /*key*/) { return origin; }, options);
+}
+
+void OptionParser::read_settings(const YAML::Node& settings, const Placing& place_of,
+                                 Options& options) const {
+  const auto explain_unknown = [&](const std::string& first) {
+    std::vector<ForeignOption> unknown;
+    for (const auto& entry : settings) {
+      const std::string name = in_our_spelling(entry.first.Scalar());
+      if (declared_.find(name, command_) == nullptr)
+        unknown.push_back({entry.first.Scalar(), name, entry.second.Scalar()});
+    }
+    return translate_foreign(unknown, declared_, true)
+        .value_or(fmt::format("unknown name; the nearest is {}", nearest_option(first)));
+  };
   std::set<std::string> seen;
-  for (const auto& entry : read_yaml_mapping(path)) {
-    const std::string& typed = entry.first.Scalar();
-    const std::string name = with_dashes(in_lower_case(typed)).substr(0, 100);
+  for (const auto& entry : settings) {
+    const std::string name = in_our_spelling(entry.first.Scalar());
     const std::string origin =
-        fmt::format("{} line {}: {:.100}", path, entry.first.Mark().line + 1, typed);
+        fmt::format("{}: {:.100}", place_of(entry.first), entry.first.Scalar());
     in_context(origin, [&] {
       const Option* option = declared_.find(name, command_);
       if (name == "config") throw InputError("one config file cannot include another");
-      if (option == nullptr)
-        throw InputError(fmt::format("unknown name; the nearest is {}", nearest_option(name)));
+      if (option == nullptr) throw InputError(explain_unknown(name));
       if (!seen.insert(name).second) throw InputError("given twice");
       options.assume(name, {values_in(entry.second, *option), origin});
     });
   }
 }
 
-std::string OptionParser::help() const {
-  std::map<Section, po::options_description> sections;
-  po::options_description all = empty_description();
-  for (const Option& option : declared_) {
-    if (!option.applies_to(command_)) continue;
-    const Section section = option.section;
-    add_to_description(
-        option,
-        section == Section::general
-            ? all
-            : sections.emplace(section, empty_description(title_of(section))).first->second);
-  }
-  for (const auto& [section, description] : sections) all.add(description);
+std::string describe_options(const std::string& title, const std::vector<const Option*>& options) {
+  po::options_description description = empty_description(title);
+  for (const Option* option : options) add_to_description(*option, description);
   std::ostringstream text;
-  text << all;
-  return text.str();
+  // One width for all groups.
+  description.print(text, 38);
+  return boost::algorithm::replace_all_copy(text.str(), " \n", "\n");
 }
 
 std::string_view OptionParser::nearest_option(std::string_view typed) const {
-  // What other trainers call these options is nowhere near in spelling.
-  for (const auto& [theirs, ours] : {std::pair{"learning-rate", "lr"},
-                                     {"batch-size", "global-batch"},
-                                     {"max-length", "seq-len"},
-                                     {"output-dir", "out"},
-                                     {"save-steps", "save-every"},
-                                     {"save-total-limit", "keep"},
-                                     {"min-lr", "lr-floor"},
-                                     {"metric-for-best-model", "keep-best"}}) {
-    if (typed == theirs) return ours;
-  }
   std::vector<std::string_view> names{"help"};
   for (const Option& option : declared_) names.emplace_back(option.name);
   return nearest(typed, names);

@@ -1,5 +1,7 @@
 #include "app/planning/run_plan.hpp"
 
+#include "app/terminal/figures.hpp"
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -321,6 +323,33 @@ std::vector<std::string> RunPlan::describe() const {
       "sent to other ranks in {} collectives of {} messages",
       in_units(moved.to_device), in_units(moved.from_device), in_units(moved.disk_read),
       in_units(moved.disk_written), in_units(moved.sent), moved.collectives, moved.messages));
+  return lines;
+}
+
+std::vector<std::string> RunPlan::summarise() const {
+  Settings settings = settings_of(placement());
+  std::erase_if(settings, [](const auto& setting) {
+    const auto& [name, value] = setting;
+    return value == (name == "zero" ? "0" : "1") || value == "none" || value == "false";
+  });
+  if (placement().homes.uses(Tier::disk))
+    settings.emplace_back("offload-dir", layout_.offload_folder);
+  std::vector<std::string> lines = demand_.notes;
+  lines.push_back(fmt::format(
+      "layout: {} with {}{}; {}", counted(layout_.ranks, "rank"),
+      layout_.has_gpu ? "a GPU and " : "",
+      counted(layout_.threads, "thread") + (layout_.ranks > 1 ? " each" : ""),
+      settings.empty() ? "nothing is sharded, recomputed or offloaded" : as_typed(settings)));
+  std::vector<std::string> needs;
+  for (const Tier tier : all_tiers) {
+    const bool is_used =
+        tier == Tier::host || (tier == Tier::disk ? placement().homes.uses(tier) : layout_.has_gpu);
+    if (!is_used) continue;
+    const std::optional<Index> budget = site_.resources.budgets[tier];
+    needs.push_back(fmt::format("{}{} {}", in_units(plan_.needs[tier]),
+                                budget ? " of " + in_units(*budget) : "", room_on(tier)));
+  }
+  lines.push_back(fmt::format("memory: {} per rank", fmt::join(needs, ", ")));
   return lines;
 }
 

@@ -29,6 +29,8 @@ class RunPlan {
 
   /// Lines for people.
   std::vector<std::string> describe() const;
+  /// The few of them that say what is not plain, and how much memory it takes.
+  std::vector<std::string> summarise() const;
   /// On all tiers of a shard group, without activations and fixed buffers.
   double state_bytes_per_parameter() const;
   nlohmann::ordered_json to_json() const;

@@ -105,7 +105,7 @@ std::shared_ptr<const OpenCheckpoint> ModelRecipe::checkpoint_named(const std::s
   if (name.empty() || !OpenCheckpoint::lies_in(name)) return nullptr;
   throw InputError(fmt::format(
       "{0} is a checkpoint, which only eval and generate take as a model; make a model of it with "
-      "'lockstep export {0} --out DIR'",
+      "'lockstep export {0} --out DIR', or go on training it with --from",
       name));
 }
 

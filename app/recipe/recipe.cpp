@@ -18,9 +18,11 @@ bool is_embedding_table(const TensorSpec& tensor) {
 }  // namespace
 
 void Recipe::declare(OptionList& list) {
-  list.start(Section::recipe);
+  list.start(Section::model);
   declare_model(list);
+  list.start(Section::lora);
   declare_lora(list);
+  list.start(Section::data);
   declare_data(list);
   declare_training(list);
   declare_generation(list);
@@ -53,9 +55,7 @@ void Recipe::resolve_length(Index rows) {
     // 1.1 epochs of 50 steps are 55, though the product of the doubles is a little more.
     steps = static_cast<Index>(std::ceil(exact * (1 - 1e-14)));
   }
-  if (warmup_ratio == 0) return;
-  // Exactly as transformers rounds it.
-  schedule.warmup_steps = static_cast<Index>(std::ceil(static_cast<double>(steps) * warmup_ratio));
+  resolve_schedule();
 }
 
 void Recipe::choose_decayed(std::vector<TensorSpec>& tensors) const {

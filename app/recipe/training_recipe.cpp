@@ -38,6 +38,26 @@ void declare_steps(OptionList& list, TrainingRecipe& recipe) {
       .recorded_if(false);  // It ends up in --steps.
 }
 
+void declare_cooldown(OptionList& list, TrainingRecipe& recipe) {
+  using namespace value_types;
+  using Shape = Cooldown::Shape;
+  Cooldown& cooldown = recipe.schedule.cooldown;
+  list.add("decay-steps", cooldown.steps, whole(0, most_steps),
+           "The last steps, in which the rate falls from where it is to --lr-floor")
+      .recorded_if(cooldown.steps > 0 || recipe.schedule.decay == Decay::wsd);
+  list.add("decay-ratio", recipe.decay_ratio,
+           real(Range::not_negative, 0, 1, "a number from 0 to 1"),
+           "The same as a share of the run's steps, rounded up (0.1 for wsd)")
+      .recorded_if(false);  // It ends up in --decay-steps.
+  list.add("decay-shape", cooldown.shape,
+           choice<Shape>({{"cosine", Shape::cosine},
+                          {"linear", Shape::linear},
+                          {"1-sqrt", Shape::one_minus_sqrt}}),
+           "The curve of those steps")
+      .by_default("cosine")
+      .recorded_if(cooldown.steps > 0);
+}
+
 void declare_schedule(OptionList& list, TrainingRecipe& recipe) {
   using namespace value_types;
   Schedule& schedule = recipe.schedule;
@@ -48,8 +68,10 @@ void declare_schedule(OptionList& list, TrainingRecipe& recipe) {
            choice<Decay>({{"constant", Decay::constant},
                           {"linear", Decay::linear},
                           {"cosine", Decay::cosine},
-                          {"polynomial", Decay::polynomial}}),
-           "constant, linear, cosine or polynomial")
+                          {"polynomial", Decay::polynomial},
+                          {"wsd", Decay::wsd},
+                          {"inverse-sqrt", Decay::inverse_sqrt}}),
+           "constant, linear, cosine, polynomial, wsd or inverse-sqrt")
       .by_default("constant");
   list.add("warmup-steps", schedule.warmup_steps, whole(0, most_steps), "Steps of warm-up")
       .by_default("0");
@@ -59,6 +81,12 @@ void declare_schedule(OptionList& list, TrainingRecipe& recipe) {
       .recorded_if(false);  // It ends up in --warmup-steps.
   list.add("lr-floor", schedule.floor, real(Range::not_negative),
            "The rate at which the decay ends (0; 1e-7 for polynomial)");
+  declare_cooldown(list, recipe);
+  list.add(
+      "lr-timescale", schedule.timescale, whole(1, most_steps),
+      "For inverse-sqrt: the steps in which the rate's square halves (the warm-up's, or 10000)");
+  list.add("schedule-steps", schedule.span, whole(1, most_steps),
+           "Draw a linear, cosine or polynomial curve over this many steps (the run's)");
   list.add("warmup-shape", schedule.rise,
            choice<Rise>({{"linear", Rise::linear}, {"log", Rise::logarithmic}}),
            "The curve of the warm-up")
@@ -66,9 +94,9 @@ void declare_schedule(OptionList& list, TrainingRecipe& recipe) {
       .omitted_at_default();
   list.add("warmup-from", schedule.start_share,
            real(Range::not_negative, 0, 1, "a share of --lr, from 0 to 1"),
-           "The share of --lr at which it starts")
+           "The share of --lr at which it starts; for wsd, that of --lr-floor")
       .by_default("0")
-      .omitted_at_default();
+      .omitted_at_default(schedule.decay != Decay::wsd);
   list.add("schedule-timing", schedule.timing,
            choice<ScheduleTiming>({{"transformers", ScheduleTiming::transformers},
                                    {"deepspeed", ScheduleTiming::deepspeed},
@@ -188,10 +216,14 @@ void declare_precision(OptionList& list, TrainingRecipe& recipe) {
 }  // namespace
 
 void TrainingRecipe::declare_training(OptionList& list) {
+  list.start(Section::steps);
   declare_steps(list, *this);
+  list.start(Section::schedule);
   declare_schedule(list, *this);
+  list.start(Section::optimizer);
   declare_optimizer(list, *this);
   declare_update(list, *this);
+  list.start(Section::precision);
   declare_precision(list, *this);
 }
 

@@ -27,6 +27,7 @@ struct TrainingRecipe {
   double epochs = 0;
   Schedule schedule;
   double warmup_ratio = 0;  ///< It becomes the schedule's steps of warm-up.
+  double decay_ratio = 0;   ///< And this those of its cooldown.
   AdamWSettings adamw;
   MomentType moments = {};
   bool uses_muon = false;
@@ -43,6 +44,8 @@ struct TrainingRecipe {
 
   void declare_training(OptionList& list);
   void settle_training(const Options& options);
+  /// Turns the shares of the run into steps, once those are known.
+  void resolve_schedule();
 
   /// The one place where a recipe chooses its update.
   Optimization optimization() const;

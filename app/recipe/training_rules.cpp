@@ -19,6 +19,44 @@ bool takes_second(const Options& options, const char* first, const char* second)
   return options.on_command_line(second);
 }
 
+/// Whether the option counts. A file's value does not, once the command line has replaced the
+/// schedule that it was written for.
+bool schedule_takes(const Options& options, const std::string& name, bool applies,
+                    const char* needs) {
+  if (!options.has(name)) return false;
+  const std::optional<std::string> replaced = options.overruled("lr-schedule");
+  const bool is_left_over =
+      replaced && *replaced != options.text("lr-schedule") && !options.on_command_line(name);
+  if (applies || is_left_over) return applies;
+  throw InputError(fmt::format("{} needs {}", options.origin(name), needs));
+}
+
+void settle_cooldown(const Options& options, Schedule& schedule, double& ratio) {
+  constexpr double usual_wsd_ratio = 0.1;
+  const bool is_wsd = schedule.decay == Decay::wsd;
+  const bool was_wsd = !is_wsd && options.overruled("lr-schedule") == "wsd";
+  const bool by_ratio = takes_second(options, "decay-steps", "decay-ratio");
+  const std::string length = by_ratio ? "decay-ratio" : "decay-steps";
+  const bool applies =
+      schedule.decay != Decay::constant && (!was_wsd || options.on_command_line(length));
+  const bool is_given = schedule_takes(options, length, applies, "--lr-schedule wsd");
+  if (!is_given || by_ratio) schedule.cooldown.steps = 0;
+  if (!is_given || !by_ratio) ratio = is_wsd && !is_given ? usual_wsd_ratio : 0;
+  schedule_takes(options, "decay-shape", is_given || is_wsd, "--lr-schedule wsd or --decay-steps");
+}
+
+void settle_curve(const Options& options, Schedule& schedule) {
+  if (!schedule_takes(options, "lr-timescale", schedule.decay == Decay::inverse_sqrt,
+                      "--lr-schedule inverse-sqrt"))
+    schedule.timescale.reset();
+  if (!schedule_takes(options, "schedule-steps", schedule.curve_follows_length(),
+                      "--lr-schedule linear, cosine or polynomial"))
+    schedule.span.reset();
+  // As in transformers.
+  if (schedule.decay == Decay::wsd && schedule.end() > 0 && !options.has("warmup-from"))
+    schedule.start_share = schedule.end() / schedule.peak;
+}
+
 void settle_floor(const Options& options, Schedule& schedule) {
   if (schedule.decay == Decay::constant) {
     if (options.on_command_line("lr-floor"))
@@ -72,6 +110,8 @@ void TrainingRecipe::settle_training(const Options& options) {
     warmup_ratio = 0;
   }
   settle_floor(options, schedule);
+  settle_cooldown(options, schedule, decay_ratio);
+  settle_curve(options, schedule);
   for (const char* name : {"muon-momentum", "muon-scaling", "muon-lr"}) {
     const bool is_overruled =
         options.on_command_line("optimizer") && !options.on_command_line(name);
@@ -85,6 +125,21 @@ void TrainingRecipe::settle_training(const Options& options) {
   settle_precision(options, precision);
   check_loss_scaling(options, loss_scaling, has_static_loss_scale);
   if (precision != DType::fp16) schedule_counts_updates = false;
+}
+
+void TrainingRecipe::resolve_schedule() {
+  // Exactly as transformers rounds its warm-up.
+  const auto share_of_steps = [&](double ratio) {
+    return static_cast<Index>(std::ceil(static_cast<double>(steps) * ratio));
+  };
+  if (warmup_ratio > 0) schedule.warmup_steps = share_of_steps(warmup_ratio);
+  if (decay_ratio > 0) {
+    schedule.cooldown.steps = std::clamp<Index>(steps - schedule.warmup_steps, 0,
+                                                share_of_steps(decay_ratio * (1 - 1e-14)));
+  }
+  if (schedule.cooldown.steps <= steps) return;
+  throw InputError(fmt::format("--decay-steps: expected at most the run's {} steps, found {}",
+                               steps, schedule.cooldown.steps));
 }
 
 }  // namespace lockstep

@@ -10,10 +10,17 @@
 namespace lockstep {
 
 /// A message for people: one line on standard error.
-inline void say(const std::string& message) {
-  const ProgressBar::Hidden hidden;
-  std::fputs(("lockstep: " + printable(message) + "\n").c_str(), stderr);
-}
+void say(const std::string& message);
+
+/// While it lives, messages for people stand in two columns, of subjects and of what is said about
+/// them. A message's subject is what precedes its first colon.
+class MessageColumns {
+ public:
+  MessageColumns();
+  MessageColumns(const MessageColumns&) = delete;
+  MessageColumns& operator=(const MessageColumns&) = delete;
+  ~MessageColumns();
+};
 
 /// A result for programs: one line on standard output, flushed for logs that are being followed.
 /// Says whether it was written.

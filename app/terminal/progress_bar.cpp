@@ -7,6 +7,7 @@
 #include <atomic>
 #include <vector>
 
+#include "app/terminal/figures.hpp"
 #include "app/terminal/terminal.hpp"
 #include "parallel/engine/waits.hpp"
 
@@ -26,12 +27,6 @@ void write_bar_line(const std::string& text) {
   if (text.empty() && !bar_line.is_drawn) return;
   std::fputs(("\r" + text.substr(0, terminal_columns() - 1) + "\x1b[K\r").c_str(), stderr);
   bar_line.is_drawn = !text.empty();
-}
-
-std::string as_clock_time(double seconds) {
-  const auto whole = static_cast<Index>(std::min(seconds, 1e9));
-  return whole < 3600 ? fmt::format("{}:{:02}", whole / 60, whole % 60)
-                      : fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
 }
 
 }  // namespace

@@ -56,6 +56,8 @@ Run::Run(const Communicator& world, const Options& options, RunOptions run_optio
       length_(options, job_.inputs()) {
   on_leader([&] {
     require_best_metric();
+    branch_ = Branch::find(options, record_.jobs);
+    if (!record_.jobs.empty()) branch_record_ = field_of(record_.jobs.front(), "from");
     if (!record_.has_run) return;
     identify();
     if (record_.identity.is_null()) return;
@@ -160,6 +162,19 @@ void Run::require_same_token_files() {
   for (const std::string& doubt : doubts) say("going on from the same row, although " + doubt);
 }
 
+void Run::require_sequel_to(const Manifest& manifest) {
+  if (!begins_branch_) return require_same_run(manifest.identity);
+  const std::vector<std::string> changes =
+      Branch::differences_from(manifest, identity_, job_.inputs().recipe);
+  if (!changes.empty() && !options_.allows_recipe_change) {
+    throw InputError(fmt::format(
+        "--from: the checkpoint was made under another recipe or with other data: {}. To go on "
+        "from it all the same, give --allow-recipe-change",
+        fmt::join(changes, "; ")));
+  }
+  branch_record_ = branch_.value().record(manifest, changes.empty());
+}
+
 void Run::accept(const Manifest& manifest) {
   if (world_.rank() != 0) return;
   token_contents_.value().complete(identity_, manifest.identity);
@@ -168,9 +183,15 @@ void Run::accept(const Manifest& manifest) {
       !(has_recorded_length_ && differences(manifest.identity, identity_).empty())) {
     set_steps(length_.steps_after(manifest, identity_));
   }
-  require_same_run(manifest.identity);
+  require_sequel_to(manifest);
   const Recipe& recipe = job_.inputs().recipe;
   const Progress& progress = manifest.progress;
+  if (begins_branch_ && recipe.steps <= progress.step) {
+    throw InputError(fmt::format(
+        "--from: the checkpoint is of step {}, so a run of {} steps has none left. Give "
+        "--decay-steps N, or more --steps or --epochs, which count from the start",
+        progress.step, recipe.steps));
+  }
   if (recipe.steps >= progress.step) return;
   if (!counts_epochs) {
     throw InputError(fmt::format("--steps: expected at least the {} that {} has taken, found {}",
@@ -183,16 +204,30 @@ void Run::accept(const Manifest& manifest) {
       options_.folder.string(), recipe.epochs));
 }
 
+std::optional<Resumed> Run::restore() {
+  const std::vector<TensorSpec>& tensors = job_.inputs().model.tensors;
+  const auto accepts = std::bind_front(&Run::accept, this);
+  if (world_.any(record_.has_run)) {
+    if (auto newest = restore_newest(world_, job_.engine(), tensors, checkpoints_, accepts)) {
+      restored_ = checkpoints_.of_step(newest->manifest.progress.step);
+      return newest;
+    }
+  }
+  restored_ = world_.broadcast(branch_ ? branch_->checkpoint.string() : "", 0);
+  begins_branch_ = !restored_.empty();
+  if (!begins_branch_) return std::nullopt;
+  return Resumed{restore_checkpoint(world_, job_.engine(), tensors, restored_, accepts), {}};
+}
+
 Progress Run::start(const SmallFiles& companions) {
   job_.start();
   const Inputs& inputs = job_.inputs();
+  on_leader([&] {
+    if (!record_.has_run) identify();
+  });
   const auto loading_starts = std::chrono::steady_clock::now();
-  std::optional<Resumed> resumed;
-  if (world_.any(record_.has_run)) {
-    resumed = restore_newest(world_, job_.engine(), inputs.model.tensors, checkpoints_,
-                             std::bind_front(&Run::accept, this));
-    job_.set_steps(world_.lowest(job_.leads() ? inputs.recipe.steps : INT64_MAX));
-  }
+  const std::optional<Resumed> resumed = restore();
+  if (resumed) job_.set_steps(world_.lowest(job_.leads() ? inputs.recipe.steps : INT64_MAX));
   resumed ? job_.load_frozen_weights() : job_.load_initial_weights();
   const auto loading = std::chrono::steady_clock::now() - loading_starts;
 
@@ -200,13 +235,12 @@ Progress Run::start(const SmallFiles& companions) {
   bool has_new_data = false;
   world_.together(throw_if_stopping);
   on_leader([&] {
-    if (!record_.has_run) identify();
     for (const auto& [name, checksum] : job_.frozen_checksums()) {
       if (checksum != 0) identity_["fingerprints"][name] = in_hex(checksum);
     }
     protect_kept_checkpoints();
     if (resumed) {
-      require_same_run(resumed->manifest.identity);
+      require_sequel_to(resumed->manifest);
       for (const auto& [step, damage] : resumed->damaged) checkpoints_.protect(step);
     }
     take_folder(companions, progress.step);
@@ -214,8 +248,8 @@ Progress Run::start(const SmallFiles& companions) {
   });
   if (world_.any(has_new_data)) progress.data = {};
   if (resumed && job_.restart_unless_planned_for(progress)) {
-    restore_checkpoint(world_, job_.engine(), inputs.model.tensors,
-                       checkpoints_.of_step(progress.step), [](const Manifest& /*accepted*/) {});
+    restore_checkpoint(world_, job_.engine(), inputs.model.tensors, restored_,
+                       [](const Manifest& /*accepted*/) {});
     job_.load_frozen_weights();
   }
   require_shared_folder();
@@ -230,7 +264,7 @@ Progress Run::start(const SmallFiles& companions) {
     folder().begin(identity_, inputs.recipe.to_yaml(), progress.step);
     token_contents_.value().start_hashing();
     log_job(progress.step);
-    if (folder().last_logged_step() != progress.step) {
+    if (folder().last_logged_step() != progress.step && !begins_branch_) {
       say(fmt::format("warning: metrics.jsonl lacks steps {} to {}",
                       folder().last_logged_step() + 1, progress.step));
     }
@@ -296,7 +330,7 @@ void Run::end_tracking(Tracker::Ending ending) {
 }
 
 void Run::log_job(Index after_step) {
-  const nlohmann::ordered_json line{
+  nlohmann::ordered_json line{
       {"after_step", after_step},
       {"started", fmt::format("{:%FT%TZ}", fmt::gmtime(std::time(nullptr)))},
       {"build", build_name()},
@@ -307,6 +341,7 @@ void Run::log_job(Index after_step) {
       {"keep", options_.keep > 0 ? Json(options_.keep) : Json("all")},
       {"epochs", length_.epochs()},
       {"identity", identity_}};
+  if (!branch_record_.is_null()) line["from"] = branch_record_;
   folder().log_job(line.dump());
 }
 
@@ -322,9 +357,11 @@ void Run::take_over(const Resumed& resumed, std::chrono::duration<double> loadin
     say(fmt::format("warning: the checkpoint of step {} is damaged, and is kept as {}: {}", step,
                     checkpoints_.set_aside(step).string(), damage));
   }
-  say(fmt::format("resumed after step {} from {} in {:.3f} s", manifest.progress.step,
-                  checkpoints_.of_step(manifest.progress.step).string(), loading.count()));
-  for (const std::string& change : differences(manifest.identity, identity_)) {
+  say(fmt::format("{} after step {} from {} in {:.3f} s", begins_branch_ ? "branched" : "resumed",
+                  manifest.progress.step, restored_, loading.count()));
+  for (const std::string& change :
+       begins_branch_ ? Branch::differences_from(manifest, identity_, job_.inputs().recipe)
+                      : differences(manifest.identity, identity_)) {
     say("going on under a new recipe: " + change);
   }
   if (const std::string processor = describe_tuned_kernels(); processor != manifest.processor) {

@@ -4,6 +4,7 @@
 #include "app/job/resume.hpp"
 #include "app/options/run_options.hpp"
 #include "app/tracking/tracker.hpp"
+#include "app/training/branch.hpp"
 #include "app/training/run_length.hpp"
 #include "app/training/token_contents.hpp"
 #include "io/run/run_folder.hpp"
@@ -20,7 +21,8 @@ class Run {
   Run(const Communicator& world, const Options& options, RunOptions run_options);
 
   bool is_finished() const { return is_finished_; }
-  /// Allocates, loads the newest checkpoint or else the initial weights, and readies the folder.
+  /// Allocates, loads the newest checkpoint, that of `--from` or else the initial weights, and
+  /// readies the folder.
   /// `companions` are the small files that rank 0 will write with all weights.
   Progress start(const SmallFiles& companions);
   /// On rank 0 only. Makes durable what the next job needs besides a checkpoint.
@@ -29,6 +31,9 @@ class Run {
   void leave();
   /// Tells the tracking server how the job ended; without this call, it has failed.
   void end_tracking(Tracker::Ending ending);
+
+  /// Whether this job's first step follows the checkpoint of another run.
+  bool begins_branch() const { return begins_branch_; }
 
   Job& job() { return job_; }
   const RunOptions& options() const { return options_; }
@@ -52,6 +57,8 @@ class Run {
   void settle_length();
   void require_same_run(const Json& earlier) const;
   void require_same_token_files();
+  std::optional<Resumed> restore();
+  void require_sequel_to(const Manifest& manifest);
   void accept(const Manifest& manifest);
   void protect_kept_checkpoints();
   void take_folder(const SmallFiles& companions, Index after_step);
@@ -67,8 +74,12 @@ class Run {
   RunRecord record_;  ///< Rank 0's.
   Job job_;
   RunLength length_;
-  Json identity_;  ///< Rank 0's, like the next two.
+  Json identity_;  ///< Rank 0's, like the next three.
   std::optional<TokenContents> token_contents_;
+  std::optional<Branch> branch_;
+  Json branch_record_;
+  std::string restored_;  ///< The checkpoint's folder.
+  bool begins_branch_ = false;
   bool has_recorded_length_ = false;
   bool is_finished_ = false;
   std::optional<Tracker> tracker_;  ///< Rank 0's. It ends while the folder is still locked.

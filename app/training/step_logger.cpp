@@ -36,7 +36,10 @@ void add_routing(const StepResult& step, const Model& model, nlohmann::ordered_j
 }  // namespace
 
 StepLogger::StepLogger(Run& run, StepMeter& meter, Index origin)
-    : run_(run), meter_(meter), bar_("step", run.job().inputs().recipe.steps, origin) {}
+    : run_(run),
+      meter_(meter),
+      bar_("step", run.job().inputs().recipe.steps, origin),
+      lines_(run.job().inputs().recipe.steps, origin) {}
 
 void StepLogger::note(const TakenStep& taken, const Stepper& stepper) {
   const Inputs& inputs = run_.job().inputs();
@@ -63,7 +66,7 @@ void StepLogger::note(const TakenStep& taken, const Stepper& stepper) {
             taken.samples};
 }
 
-void StepLogger::log(std::uint64_t digest) {
+void StepLogger::log(std::uint64_t digest, bool pauses) {
   const Region region("log");
   Noted noted = std::exchange(noted_, std::nullopt).value();
   nlohmann::ordered_json& line = noted.line;
@@ -76,7 +79,8 @@ void StepLogger::log(std::uint64_t digest) {
     const std::string text = line.dump();
     if (!noted.samples.empty()) run_.folder().write_samples(noted.step, noted.samples);
     run_.folder().log_step(text);
-    print_line(text);
+    const std::optional<std::string> shown = prints_for_people() ? lines_.take(line, pauses) : text;
+    if (shown) print_line(*shown);
   });
   for (const auto& [kind, message] : noted.notices) {
     if (run_.job().leads()) say(fmt::format("warning: step {}: {}", noted.step, message));

@@ -2,6 +2,7 @@
 
 #include "app/terminal/progress_bar.hpp"
 #include "app/training/run.hpp"
+#include "app/training/step_lines.hpp"
 #include "app/watch/notices.hpp"
 #include "app/watch/step_meter.hpp"
 
@@ -18,8 +19,8 @@ class StepLogger {
   std::optional<Index> noted_step() const {
     return noted_ ? std::optional(noted_->step) : std::nullopt;
   }
-  /// Collective.
-  void log(std::uint64_t digest);
+  /// Collective. The run `pauses` if something else than a step comes next.
+  void log(std::uint64_t digest, bool pauses);
 
  private:
   // NOLINTNEXTLINE(bugprone-exception-escape): moving a Json cannot throw
@@ -34,6 +35,7 @@ class StepLogger {
   Run& run_;
   StepMeter& meter_;
   ProgressBar bar_;
+  StepLines lines_;
   std::optional<Noted> noted_;
 };
 

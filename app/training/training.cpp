@@ -12,6 +12,7 @@
 #include "app/terminal/stop_signals.hpp"
 #include "app/training/best_step.hpp"
 #include "app/training/final_model.hpp"
+#include "app/training/outlook.hpp"
 #include "app/training/saver.hpp"
 #include "app/training/step_logger.hpp"
 #include "app/watch/hardware_checks.hpp"
@@ -54,7 +55,10 @@ class Training {
         best_(options_.best_metric),
         saved_step_(origin_.step) {
     run_.on_leader([&] { best_.recall(run_.folder().evaluations(), saved_weights()); });
-    if (run_.job().leads()) describe_data_use();
+    run_.on_leader([&] {
+      describe_data_use();
+      describe_outlook(run_, origin_, meter_.peak_flops());
+    });
   }
 
   /// False if a signal or the time limit has stopped it, with its last step saved.
@@ -152,6 +156,7 @@ class Training {
   void train() {
     // A stop may have come between a step and the end of its evaluation.
     bool is_evaluated =
+        run_.begins_branch() ||
         !world_.any(run_.job().leads() && run_.folder().last_evaluated_step() < step());
     if (is_tracing_) start_trace(run_.job());
     meter_.start();
@@ -182,7 +187,7 @@ class Training {
   /// next one, when its digest is known.
   void take_and_log_step() {
     const auto after_previous = [&] {
-      if (logger_.value().noted_step()) log_step(engine_.digest());
+      if (logger_.value().noted_step()) log_step(engine_.digest(), false);
     };
     const auto before_update = [&] {
       agree_on_pause();
@@ -199,7 +204,7 @@ class Training {
     std::optional<std::uint64_t> digest;
     if (pauses || !engine_.updates_in_background()) digest = engine_.digest();
     logger_.value().note(taken, stepper_);
-    if (digest) log_step(*digest);
+    if (digest) log_step(*digest, stopping_ || evaluation_is_due() || is_over());
   }
 
   /// Signals and clocks differ between ranks, so one rank's request counts for all.
@@ -216,11 +221,11 @@ class Training {
     interval_is_over_ = request == save;
   }
 
-  void log_step(std::uint64_t digest) {
+  void log_step(std::uint64_t digest, bool pauses) {
     const Index noted = logger_.value().noted_step().value();
     check(noted, [&] { compare_digests(run_.job(), digest); });
     saver_.expect_digest(noted, digest);
-    logger_.value().log(digest);
+    logger_.value().log(digest, pauses);
   }
 
   void check(Index checked_step, const std::function<void()>& action) {
@@ -342,7 +347,9 @@ class Training {
 }  // namespace
 
 std::optional<Index> train_until_stopped(const Communicator& world, Run& run) {
+  std::optional<MessageColumns> first_screen(std::in_place);
   Training training(world, run);
+  first_screen.reset();
   return training.run() ? std::nullopt : std::optional(training.step());
 }
 

@@ -18,6 +18,9 @@ class StepMeter {
   /// Collective. `own_peak_teraflops` takes the place of what is known of the rank's processor.
   StepMeter(Job& job, std::optional<double> own_peak_teraflops);
 
+  /// Of all ranks; 0 if it is unknown.
+  double peak_flops() const { return peak_flops_; }
+
   /// The first step begins.
   void start();
   /// Puts all the time of `action` down to one thing, whatever it waits for.
@@ -34,8 +37,8 @@ class StepMeter {
   Seconds held_up() const;
 
   Job& job_;
-  double peak_flops_ = 0;  ///< Of all ranks; 0 if it is unknown.
-  Seconds charged_;        ///< Less the waits that it contains.
+  double peak_flops_ = 0;
+  Seconds charged_;  ///< Less the waits that it contains.
   Seconds held_up_before_;
   std::chrono::steady_clock::time_point lap_start_;
   Index steps_ = 0;

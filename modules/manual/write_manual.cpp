@@ -62,7 +62,7 @@ lockstep \- {}
   }
   page += ".SH OPTIONS\n";
   for (const auto& [section, text] : sections)
-    page += (section == Section::general ? "" : ".SS " + roff(title_of(section)) + "\n") + text;
+    page += ".SS " + roff(title_of(section)) + "\n" + text;
   return page;
 }
 

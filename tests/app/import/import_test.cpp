@@ -153,6 +153,13 @@ TEST(Import, TakesEachSettingFromTheTrainerThatDecidesIt) {
             R"({"scheduler": {"type": "WarmupCosineLR",
                 "params": {"warmup_num_steps": "auto", "cos_min_ratio": 0.5}}})",
             {"lr-schedule: cosine", "warmup-steps: 7", "lr-floor: 2.5e-05"}},
+           {"lr_scheduler_type: inverse_sqrt\nlr_scheduler_kwargs: {timescale: 9}\n",
+            "",
+            {"lr-schedule: inverse-sqrt", "lr-timescale: 9"}},
+           {"lr_scheduler_type: warmup_stable_decay\nmax_steps: 100\nwarmup_ratio: 0.1\n"
+            "lr_scheduler_kwargs: {min_lr_ratio: 0.5, decay_type: linear}\n",
+            "",
+            {"lr-schedule: wsd", "decay-steps: 60", "decay-shape: linear", "lr-floor: 2.5e-05"}},
            {"warmup_steps: 7\n", R"({"scheduler": {"type": "WarmupLR"}})", {"warmup-steps: 1000"}},
            {"fp16: true\n",
             R"({"fp16": {"enabled": "auto", "loss_scale": 128, "hysteresis": 2}})",

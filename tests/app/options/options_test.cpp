@@ -16,7 +16,7 @@ TEST(Options, ErrorsNameTheOptionAndTheValue) {
   for (const auto& entry : std::map<Words, std::string>{
            {{"--globl-batch", "2"}, "unknown option --globl-batch; the nearest is --global-batch"},
            {{"--seq_len=8"}, "the nearest is --seq-len"},
-           {{"--learning_rate", "1"}, "the nearest is --lr"},
+           {{"--learning_rate", "1"}, "give --lr 1"},
            {{"--step", "2"}, "the nearest is --steps"},
            {{"--lr", "1", "stray"}, "found 'stray'"},
            {{"--lr"}, "--lr"},
@@ -39,11 +39,63 @@ TEST(Options, ErrorsNameTheOptionAndTheValue) {
            {{"--show", "1"}, "prepare only"},
            {{"--template", "missing.jinja"}, "--template"},
            {{"--text-field", "a", "--prompt-field", "b"}, "cannot be combined"},
+           {{"--decay-steps", "2"}, "--decay-steps needs --lr-schedule wsd"},
+           {{"--decay-shape", "linear"}, "--decay-shape needs --lr-schedule wsd"},
+           {{"--lr-schedule=wsd", "--decay-steps=2", "--decay-ratio=0.5"}, "not both"},
+           {{"--lr-timescale", "2"}, "needs --lr-schedule inverse-sqrt"},
+           {{"--lr-schedule=wsd", "--schedule-steps=9"}, "needs --lr-schedule linear"},
            {{"--lr-schedule", "polynomial", "--lr", "1e-8"}, "above 1e-7"}}) {
     EXPECT_THAT(refusal([&] { recipe_of(required() + entry.first); }), HasSubstr(entry.second));
   }
   EXPECT_EQ(refusal([] { recipe_of({"--data", "d"}); }), "--model is required");
   EXPECT_THAT(refusal([] { recipe_of({"--out", "o"}, Command::eval); }), HasSubstr("train only"));
+}
+
+TEST(Options, OtherTrainersNamesGetOursInOneError) {
+  const auto error = [](const Words& theirs) {
+    return refusal([&] { recipe_of(required() + theirs); });
+  };
+  EXPECT_THAT(error({"--learning_rate", "2e-4", "--per_device_train_batch_size=4",
+                     "--gradient_accumulation_steps", "16", "--lr-floor", "0", "--bf16",
+                     "--num_train_epochs", "3", "--warmup_ratio", "0.1", "--fp16", "False",
+                     "--max_steps", "-1", "--lr_scheduler_type", "inverse_sqrt", "--tf99"}),
+              AllOf(HasSubstr("for --learning_rate give --lr 2e-4;"),
+                    HasSubstr("for --per_device_train_batch_size give --micro-batch 4;"),
+                    HasSubstr("for --bf16 give --precision bf16;"),
+                    HasSubstr("for --num_train_epochs give --epochs 3;"),
+                    HasSubstr("give --warmup-ratio 0.1; leave out --fp16; leave out --max_steps;"),
+                    HasSubstr("give --lr-schedule inverse-sqrt; --tf99 is unknown"),
+                    HasSubstr("4 x 16 x 1 = 64"), HasSubstr("4 x 16 x 8 = 512")));
+  EXPECT_THAT(error({"--gradient-accumulation-steps", "16"}),
+              AllOf(HasSubstr("give --global-batch"), HasSubstr("--micro-batch x 16 x devices")));
+  const Scratch scratch;
+  const Path file = scratch.write("c.yaml", "seed: 1\nmicro_batch_size: 2\nbf16: true\n");
+  EXPECT_THAT(error({"--config", file}),
+              AllOf(HasSubstr("c.yaml line 2"), HasSubstr("give micro-batch: 2;"),
+                    HasSubstr("give precision: bf16"), HasSubstr("2 x 1 x 8 = 16")));
+}
+
+TEST(Options, AScheduleOnTheCommandLineReplacesAllOfAFilesOwn) {
+  const Scratch scratch;
+  const auto schedule_after = [&](const std::string& own, const Words& changes) {
+    Recipe recipe = recipe_of(required() + changes +
+                              Words{"--steps=30", "--seq-len=9", "--config", scratch.write("c.yaml", own)});
+    recipe.resolve_length(1);
+    const std::string yaml = recipe.to_yaml();
+    EXPECT_EQ(recipe_of({"--config", scratch.write("again.yaml", yaml)}).to_yaml(), yaml);
+    return recipe.schedule;
+  };
+  const std::string wsd = "lr-schedule: wsd\ndecay-steps: 7\ndecay-shape: linear\n";
+  EXPECT_EQ(schedule_after(wsd, {}).cooldown.steps, 7);
+  EXPECT_EQ(schedule_after(wsd, {"--decay-ratio=0.5"}).cooldown.steps, 15);
+  EXPECT_EQ(schedule_after(wsd, {"--lr-schedule=cosine"}).cooldown.steps, 0);
+  EXPECT_EQ(schedule_after(wsd, {"--lr-schedule=constant"}).cooldown.steps, 0);
+  EXPECT_EQ(schedule_after(wsd, {"--lr-floor=1e-5", "--warmup-from=0"}).start_share, 0);
+  EXPECT_EQ(schedule_after("lr-schedule: inverse-sqrt\nlr-timescale: 5", {"--lr-schedule=wsd"})
+                .cooldown.steps,
+            3);
+  EXPECT_THAT(refusal([&] { schedule_after(wsd, {"--decay-steps=31"}); }),
+              HasSubstr("at most the run's 30 steps"));
 }
 
 TEST(Options, DurationsHaveUnitsOrSlurmsForm) {

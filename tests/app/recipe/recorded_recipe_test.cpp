@@ -48,6 +48,7 @@ TEST(RecordedRecipe, TheResumeCheckSeesEveryOption) {
                                     {"--lora-rank=2", "--precision=fp16"},
                                     {"--lr=1", "--lr-schedule=linear", "--clip-warmup-steps=1"},
                                     {"--lr=1", "--lr-schedule=linear"},
+                                    {"--lr-schedule=inverse-sqrt", "--decay-steps=1"},
                                     {"--clip-warmup-factor=2"},
                                     {"--eval-fraction=0.1"},
                                     {"--eval-fraction=0.1", "--eval-generate=true"},
@@ -105,7 +106,8 @@ Json later_values(const Words& arguments, std::string* yaml = nullptr) {
 
 TEST(RecordedRecipe, ANewOptionNeedsOneDeclaration) {
   const OptionList& declared = options_declared_by<LaterRecipe>();
-  EXPECT_THAT(OptionParser(declared, Command::train).help(), HasSubstr("Smooth the labels (0.10)"));
+  EXPECT_THAT(describe_options("", {declared.find("smoothing")}),
+              HasSubstr("Smooth the labels (0.10)"));
   EXPECT_THAT(refusal([] { later_values({"--smoothing=1"}); }), HasSubstr("from 0 to under 1"));
 
   Options earlier;
