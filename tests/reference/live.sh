@@ -10,6 +10,14 @@ modules/debian.sh chromium fonts-liberation
 modules/python.sh
 modules/bitsandbytes.sh
 modules/trl.sh
+modules/trackers.sh
+if command -v micromamba >/dev/null; then
+  modules/llama-cpp.sh
+else
+  echo "There is no micromamba to install llama.cpp with, so its tests are left out" >&2
+  set -- --ignore tests/reference/test_llama_cpp.py "$@"
+fi
+unset MLFLOW_TRACKING_URI # The tests' runs do not belong on your server.
 # shellcheck source=modules/local-mpi.sh
 source modules/local-mpi.sh
 exec .deps/python/bin/python -m pytest -p no:cacheprovider -ra tests/reference "$@"
