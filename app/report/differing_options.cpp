@@ -42,6 +42,12 @@ std::vector<std::string> texts_of_column(const std::vector<Json>& values, bool n
   return texts;
 }
 
+/// Only in a run of the first release does the absence of such an option mean its former value.
+bool is_beside_the_point(const Option& option, const RecordedRun& run) {
+  return option.former_value && !field_of(run.identity, "recipe").contains(option.name) &&
+         (run.jobs.empty() || !is_of_first_release(run.jobs.back().build));
+}
+
 /// The options that are declared before the batch's size decide which weights and tokens a run
 /// gets.
 Json choice_of_inputs(const Json& recipe) {
@@ -84,9 +90,10 @@ Json differing_options(const std::vector<RecordedRun>& runs) {
   for (const Option& option : Recipe::declared()) {
     std::vector<Json> values;
     std::set<Json> different;
-    for (const Json& recipe : recipes) {
-      values.push_back(field_of(recipe, option.name));
-      if (recipe.is_object()) different.insert(values.back());
+    for (std::size_t at = 0; at < runs.size(); ++at) {
+      const bool applies = recipes[at].is_object() && !is_beside_the_point(option, runs[at]);
+      values.push_back(applies ? field_of(recipes[at], option.name) : Json());
+      if (applies) different.insert(values.back());
     }
     if (different.size() < 2) continue;
     by_variety.emplace(

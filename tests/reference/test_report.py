@@ -299,6 +299,17 @@ def test_grpo_ranks_by_reward_and_only_under_one_reward(browser, show, tmp_path)
     assert browser.each("#ranking header button") == []
 
 
+def test_options_are_shown_with_their_defaults_and_only_if_they_differ(browser, show, tmp_path):
+    evaluated(tmp_path / "a", [1], {"beta1": 0.9, "close-chats": "auto", "data": ["/x/a/1.txt"]})
+    evaluated(tmp_path / "b", [2], {"optimizer": "muon", "data": ["/x/b/1.txt"]})
+    show(tmp_path)
+    assert [row[5:] for row in ranking(browser)] == [
+        ["data", "optimizer", "Run"],
+        ["a/1.txt", "adamw", "a"],
+        ["b/1.txt", "muon", "b"],
+    ]
+
+
 def test_evaluations_on_data_that_a_resume_replaced_do_not_count(browser, show, tmp_path):
     resumed = evaluated(tmp_path / "resumed", [0.1, 3, 2.5])
     now = json.loads((resumed / "identity.json").read_text())
