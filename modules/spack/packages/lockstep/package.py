@@ -58,11 +58,13 @@ class Lockstep(CMakePackage, CudaPackage):
             depends_on(f"kokkos cuda_arch={arch}", when=f"cuda_arch={arch}")
             depends_on(f"nccl cuda_arch={arch}", when=f"cuda_arch={arch}")
         depends_on("kokkos@4.7.01:", when="^cuda@13:")
-        for arch in ("100", "120"):
-            depends_on("cuda@12.8:", when=f"cuda_arch={arch}")
-            depends_on("kokkos@4.6.01:", when=f"cuda_arch={arch}")
-        # Earlier ones have no deterministic backward pass for attention there.
-        depends_on("cudnn@9.18:", when="cuda_arch=100")
+        # Spack 0.23 knows no Blackwell, and refuses a recipe that names one.
+        if "120" in CudaPackage.cuda_arch_values:
+            for arch in ("100", "120"):
+                depends_on("cuda@12.8:", when=f"cuda_arch={arch}")
+                depends_on("kokkos@4.6.01:", when=f"cuda_arch={arch}")
+            # Earlier ones have no deterministic backward pass for attention there.
+            depends_on("cudnn@9.18:", when="cuda_arch=100")
         conflicts("cuda_arch=none", msg="name the GPU's architecture, such as cuda_arch=90")
 
     conflicts("%gcc@:11", msg="Lockstep needs the C++20 of GCC 12 or later")
