@@ -34,6 +34,7 @@ elif [[ ${1:-} == @(-h|--help) ]]; then
   exit
 fi
 
+unset MLFLOW_TRACKING_URI # These runs do not belong on your server.
 device=cpu targets=(lockstep) environment=$checkout/.deps/python
 case $name in
   compare)

@@ -88,7 +88,7 @@ std::string row_as_json(const Dataset& data, Index row, bool packs) {
 }
 
 /// Keeps line ends, which `printable` would escape.
-std::string printable_lines(std::string_view text) {
+std::string with_line_ends_marked(std::string_view text) {
   std::string shown;
   for (std::size_t end = 0; (end = text.find('\n')) != std::string_view::npos;) {
     shown += printable(text.substr(0, end)) + "\u21b5\n";
@@ -98,7 +98,7 @@ std::string printable_lines(std::string_view text) {
 }
 
 /// Tokens in a row that are all targets, or of which none is.
-struct Stretch {
+struct TokenRun {
   std::size_t first;
   std::size_t end;
   bool is_target;
@@ -114,24 +114,22 @@ struct Stretch {
   }
 };
 
-std::vector<Stretch> stretches_of(const Example& example) {
-  std::vector<Stretch> stretches;
+std::vector<TokenRun> token_runs_of(const Example& example) {
+  std::vector<TokenRun> runs;
   for (std::size_t at = 0; at < example.ids.size(); ++at) {
     const bool is_target = at < example.labels.size() && example.labels[at] != no_target;
-    if (stretches.empty() || stretches.back().is_target != is_target)
-      stretches.push_back({at, at, is_target});
-    ++stretches.back().end;
+    if (runs.empty() || runs.back().is_target != is_target) runs.push_back({at, at, is_target});
+    ++runs.back().end;
   }
-  return stretches;
+  return runs;
 }
 
 std::string with_targets_marked(const Example& example, const TextEncoder& encoder) {
   const bool has_colour = isatty(STDOUT_FILENO) == 1 && std::getenv("NO_COLOR") == nullptr;
   std::string shown;
-  for (const Stretch& stretch : stretches_of(example)) {
-    const std::string text = printable_lines(stretch.text(example, encoder));
-    shown +=
-        stretch.is_target && has_colour ? "\x1b[4;32m" + text + "\x1b[0m" : stretch.marked(text);
+  for (const TokenRun& run : token_runs_of(example)) {
+    const std::string text = with_line_ends_marked(run.text(example, encoder));
+    shown += run.is_target && has_colour ? "\x1b[4;32m" + text + "\x1b[0m" : run.marked(text);
   }
   return shown;
 }
@@ -151,19 +149,18 @@ std::string with_middle_left_out(const std::string& text, std::size_t most_bytes
 std::string excerpt_of_example(const Example& example, const std::optional<TextEncoder>& encoder) {
   constexpr std::size_t most_bytes = 280;
   constexpr std::size_t shown_at_each_end = 2;
-  const std::vector<Stretch> stretches = stretches_of(example);
+  const std::vector<TokenRun> runs = token_runs_of(example);
   std::string shown;
-  for (std::size_t i = 0; i < stretches.size(); ++i) {
-    if (i >= shown_at_each_end && i + shown_at_each_end + 1 < stretches.size()) {
+  for (std::size_t i = 0; i < runs.size(); ++i) {
+    if (i >= shown_at_each_end && i + shown_at_each_end + 1 < runs.size()) {
       if (i == shown_at_each_end) shown += " \u2026 ";
       continue;
     }
-    const Stretch& stretch = stretches[i];
-    const auto ids = std::span(example.ids).subspan(stretch.first, stretch.end - stretch.first);
+    const TokenRun& run = runs[i];
+    const auto ids = std::span(example.ids).subspan(run.first, run.end - run.first);
     const std::string text =
-        encoder ? stretch.text(example, *encoder) : fmt::format(" {} ", fmt::join(ids, " "));
-    shown +=
-        stretch.marked(with_middle_left_out(text, most_bytes / (stretches.size() > 3 ? 4 : 2)));
+        encoder ? run.text(example, *encoder) : fmt::format(" {} ", fmt::join(ids, " "));
+    shown += run.marked(with_middle_left_out(text, most_bytes / (runs.size() > 3 ? 4 : 2)));
   }
   return boost::algorithm::replace_all_copy(shown, "\n", "\u21b5");
 }
@@ -212,7 +209,7 @@ void describe_first_example(const Inputs& inputs) {
     const Json& names = inputs.config.at("id2label");
     remark = ", label " + names.at(std::to_string(example.label)).get<std::string>();
   }
-  const bool has_targets = std::ranges::any_of(stretches_of(example), &Stretch::is_target);
+  const bool has_targets = std::ranges::any_of(token_runs_of(example), &TokenRun::is_target);
   say(fmt::format("example: {}, {} tokens{}{}", data.origin(number), example.ids.size(), remark,
                   has_targets ? ", with its \u27e6targets\u27e7 marked" : ""));
   say("text: " + excerpt_of_example(

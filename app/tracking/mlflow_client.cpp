@@ -9,9 +9,9 @@ constexpr long seconds_to_connect = 10;
 constexpr long seconds_to_answer = 60;
 
 std::size_t append_to_reply(char* bytes, std::size_t /*one*/, std::size_t count, void* reply) {
-  constexpr std::size_t longest_reply = 64 << 20;
+  constexpr std::size_t most_reply_bytes = 64 << 20;
   std::string& text = *static_cast<std::string*>(reply);
-  if (text.size() > longest_reply) return 0;
+  if (text.size() > most_reply_bytes) return 0;
   text.append(bytes, count);
   return count;
 }
