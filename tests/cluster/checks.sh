@@ -58,6 +58,15 @@ results() {
     "$1/metrics.jsonl"
 }
 
+# Requires that a program has a run's model answer as the build has the plain run's.
+# Usage: expect_plain_answer BUILT_PROGRAM PROGRAM RUN
+expect_plain_answer() {
+  local answer question=(--prompt "one two" --max-new-tokens 8)
+  answer=$("$1" generate --model "$work/plain/model" "${question[@]}")
+  expect_text "$answer" '"answer_ids":['
+  expect "$("$2" generate --model "$3/model" "${question[@]}")" "$answer"
+}
+
 # Requires the steps and final weights of the run in $work/plain.
 expect_plain_bits() {
   [[ -n $(results "$work/plain") ]] || fail "the plain run has no steps"

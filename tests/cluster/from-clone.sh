@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Clones the last commit, then builds, installs and packs it with plain CMake as a user without
-# rights, deletes the clone and trains. It compiles everything again, so CI leaves it out.
-# It uses the dependencies and the program that 'modules/build.sh cpu' left.
+# rights, deletes the clone, trains and generates. It compiles everything again, so CI leaves it
+# out. It uses the dependencies and the program that 'modules/build.sh cpu' left.
 set -euo pipefail
 # shellcheck source=tests/cluster/checks.sh
 source "$(dirname "$0")/checks.sh"
@@ -25,17 +25,22 @@ builds_installs_and_packs() {
   "${as_user[@]}" cmake --build clone/build --parallel "$(nproc)" --target lockstep
   "${as_user[@]}" cmake --install clone/build
   "${as_user[@]}" cpack --config clone/build/CPackConfig.cmake -B packages
+  "${as_user[@]}" cpack --config clone/build/CPackConfig.cmake -B packages -G DEB
+  dpkg-deb --extract packages/*.deb debian
   mkdir unpacked
   tar -xf packages/*.tar.gz -C unpacked --strip-components=1
 }
 
 trains() {
-  "${as_user[@]}" mpirun -n 2 "$work/$1/bin/lockstep" train --config recipe.yaml --out "run of $1"
-  expect_plain_bits "run of $1"
+  local program=$work/$1/bin/lockstep out="run of ${1%/*}"
+  "${as_user[@]}" mpirun -n 2 "$program" train --config recipe.yaml --out "$out"
+  expect_plain_bits "$out"
+  expect_plain_answer "$checkout/build/bin/lockstep" "$program" "$out"
 }
 
 check builds_installs_and_packs
 rm -rf clone
 check trains "my apps"
 check trains unpacked
+check trains debian/usr
 finish

@@ -40,6 +40,7 @@ trains_alone() {
     setpriv --reuid=nobody --regid=nogroup --clear-groups env HOME="$work" \
     mpirun -n 2 "$1" train --config recipe.yaml --zero 3 --out "$out"
   expect_plain_bits "$out"
+  expect_plain_answer "$build/bin/lockstep" "$1" "$out"
 }
 
 installation_trains() { trains_alone "$prefix/bin/lockstep"; }
