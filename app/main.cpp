@@ -37,10 +37,11 @@ std::string version() {
 /// Answers --help and --version without starting MPI or Kokkos, which a login node may not allow.
 bool print_help_or_version(const Arguments& arguments, bool is_repeat) {
   const auto has = [&](const char* flag) { return std::ranges::count(arguments, flag) > 0; };
-  const bool wants_help = has("--help") || has("-h");
+  const bool starts_with_help = !arguments.empty() && arguments.front() == "help";
+  const bool wants_help = has("--help") || has("-h") || starts_with_help;
   if (!wants_help && !has("--version")) return false;
-  if (!is_repeat)
-    print_line(wants_help ? help_text(command_in(arguments), !has("--help")) : version());
+  const Arguments rest(arguments.begin() + (starts_with_help ? 1 : 0), arguments.end());
+  if (!is_repeat) print_line(wants_help ? help_text(command_in(rest), has("-h")) : version());
   return true;
 }
 
@@ -79,8 +80,9 @@ void run_command(const Communicator& world, const Arguments& arguments, Watchdog
   Options options = world.make_together([&] {
     if (arguments.empty()) throw InputError("expected a command; see 'lockstep --help'");
     if (command == nullptr) {
-      throw InputError(fmt::format("unknown command '{}'; the nearest is '{}'", arguments.front(),
-                                   nearest(arguments.front(), command_names)));
+      throw InputError(fmt::format(
+          "unknown command '{}'; the nearest is '{}'", arguments.front(),
+          arguments.front() == "chat" ? "generate" : nearest(arguments.front(), command_names)));
     }
     return parse_options(command->command, {arguments.begin() + 1, arguments.end()}, processors);
   });

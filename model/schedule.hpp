@@ -56,14 +56,15 @@ struct Schedule {
   }
   double end() const { return floor.value_or(decay == Decay::polynomial ? polynomial_floor : 0); }
 
-  /// `step` counts from 1.
-  double rate(Index step, Index total_steps, Index finished_epochs = 0) const {
+  /// `step` counts from 1. Steps that made no update may have `held_back` the curve. They do not
+  /// delay a cooldown, which would then never end.
+  double rate(Index step, Index total_steps, Index finished_epochs = 0, Index held_back = 0) const {
     const double factor = std::pow(epoch_factor, static_cast<double>(finished_epochs));
     const Index curve_steps = span.value_or(total_steps);
     const Index last_on_curve = total_steps - cooldown.steps;
     const Index cooled = step - last_on_curve - (timing == ScheduleTiming::olmo ? 0 : 1);
-    if (cooldown.steps == 0 || cooled <= 0) return factor * on_curve(step, curve_steps);
-    const double reached = on_curve(step - cooled, curve_steps);
+    if (cooldown.steps == 0 || cooled <= 0) return factor * on_curve(step - held_back, curve_steps);
+    const double reached = on_curve(std::max<Index>(step - held_back - cooled, 1), curve_steps);
     const double progress = static_cast<double>(cooled) / static_cast<double>(cooldown.steps);
     return factor * ((reached - end()) * cooldown.share_left(progress) + end());
   }

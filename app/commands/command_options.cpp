@@ -22,9 +22,9 @@ void LaunchOptions::declare(OptionList& list) {
 void EvalOptions::declare(OptionList& list) {
   list.start(Section::generation);
   list.add("answers", answers, value_types::text("FILE"),
-           "For eval: where to write the answers, as JSON lines");
+           "Where to write the answers, as JSON lines");
   list.add("predictions", predictions, value_types::text("FILE"),
-           "For eval: where to write each record's class or reward, as JSON lines");
+           "Where to write each record's class or reward, as JSON lines");
 }
 
 void PlanOptions::declare(OptionList& list) {

@@ -48,8 +48,12 @@ std::string how_to_get_weights(const RunPair& runs, Index step) {
   std::vector<std::string> commands;
   for (const RecordedRun& run : runs) {
     if (run.checkpoints.contains(step)) continue;
-    commands.push_back(fmt::format("'lockstep train --config {} --out NEW --stop-after {}'",
-                                   (run.path / "recipe.yaml").string(), step));
+    const Path& origin = run.jobs.front().origin;
+    commands.push_back(fmt::format(
+        "'lockstep train --config {}{} --out NEW{} --stop-after {}'",
+        (run.path / "recipe.yaml").string(),
+        origin.empty() ? "" : fmt::format(" --from {} --allow-recipe-change", origin.string()),
+        commands.empty() ? "" : "2", step));
   }
   return fmt::format(
       "no tensors were compared, since the two have no checkpoint or model of one step "

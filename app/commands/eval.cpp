@@ -11,8 +11,9 @@ namespace {
 
 void require_new_file(const Options& options, const std::string& option, const Path& file) {
   std::error_code unreadable;
-  if (!file.empty() &&
-      (is_present(file) || !is_directory(absolute(file).parent_path(), unreadable)))
+  if (file.empty()) return;
+  if (is_present(file)) options.reject(option, "a new file, since none is overwritten");
+  if (!is_directory(absolute(file).parent_path(), unreadable))
     options.reject(option, "a new file in a folder that exists");
 }
 

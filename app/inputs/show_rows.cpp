@@ -203,7 +203,8 @@ void describe_first_example(const Inputs& inputs) {
   const Recipe& recipe = inputs.recipe;
   DataOrder order = data.order(recipe.global_batch, recipe.shuffle, recipe.seed);
   const Index number = data.examples_of(order.rows_of(1).front()).front();
-  const Example example = example_to_show(data, number);
+  Example example = data.example(number);
+  if (!example.labels.empty()) example.labels.front() = no_target;  // Nothing predicts it.
   std::string remark = feedback_as_text(data, number, false);
   if (recipe.task == Task::classify) {
     const Json& names = inputs.config.at("id2label");

@@ -27,7 +27,7 @@ class Conversation {
         input_(has_terminal_) {}
 
   void run() {
-    if (has_terminal_) say("type a message; /clear forgets the earlier ones, and Ctrl-D ends");
+    if (has_terminal_) say(instructions);
     invite();
     for (Index number = 0; await_prompt(); ++number) {
       try {
@@ -42,6 +42,9 @@ class Conversation {
   }
 
  private:
+  static constexpr const char* instructions =
+      "type a message; /clear forgets the earlier ones, and /exit or Ctrl-D ends";
+
   /// On the answers' own stream where it can be, since mpirun keeps no order between the two.
   static void print_mark(const char* mark) {
     std::FILE* stream = prints_for_people() ? stdout : stderr;
@@ -68,11 +71,16 @@ class Conversation {
     try {
       const std::optional<std::string> turn = input_.next();
       if (!turn) return;
-      if (trimmed(*turn) != "/clear") {
-        prompt_ = prompt_for(*turn);
+      const std::string_view word = trimmed(*turn);
+      has_quit_ = word == "/exit";
+      if (word == "/clear") {
+        history_.turns.clear();
+      } else if (word == "/help") {
+        say(instructions);
+      } else {
+        if (!has_quit_) prompt_ = prompt_for(*turn);
         return;
       }
-      history_.turns.clear();
     } catch (const InputError& error) {
       if (!has_terminal_) throw;
       say(error.what());
@@ -93,7 +101,8 @@ class Conversation {
       world_.together([&] {
         if (refusal) std::rethrow_exception(refusal);
       });
-      bool ends = TypedTurns::take_interrupt() || (prompt_.ids.empty() && input_.has_ended());
+      bool ends =
+          TypedTurns::take_interrupt() || has_quit_ || (prompt_.ids.empty() && input_.has_ended());
       wire::unpack(world_.broadcast(wire::pack(ends, prompt_.ids), 0), ends, prompt_.ids);
       if (ends) return false;
     }
@@ -128,6 +137,7 @@ class Conversation {
   const PromptSet& prompt_set_;
   Generator generator_;
   bool has_terminal_;
+  bool has_quit_ = false;
   TypedTurns input_;
   Chat history_{.turns = {}, .needs_template = true};
   Prompt prompt_;

@@ -240,8 +240,9 @@ std::string Job::start_engine(const Communicator& participants) {
 
 void Job::describe() {
   const Homes& homes = plan_.value().placement().homes;
+  // A job that is planned again, for other rows, has described its inputs already.
   world_.together([&] {
-    if (leads()) describe_inputs(inputs_, command_);
+    if (leads() && may_follow_order_) describe_inputs(inputs_, command_);
   });
   return_free_memory();
   if (leads()) {

@@ -150,7 +150,7 @@ StepSettings Stepper::settings() const {
                           ? engine_.updates() / recipe_.updates_per_sampling + 1
                           : step_;
   const Index finished_epochs = order_.position_after(step_ - 1).epoch;
-  StepSettings settings{recipe_.schedule.rate(place, recipe_.steps, finished_epochs),
+  StepSettings settings{recipe_.schedule.rate(step_, recipe_.steps, finished_epochs, step_ - place),
                         recipe_.clip_warmup.factor_at(step_)};
   if (loss_scale_) settings.loss_scale = loss_scale_->scale;
   if (recipe_.spike_factor > 0 && levels_.gradient_norm.is_settled()) {

@@ -24,7 +24,10 @@ constexpr std::string_view accumulation = "gradient-accumulation-steps";
 
 constexpr auto foreign_names = std::to_array<ForeignName>({
     {"model-name-or-path,model-name,base-model", "model"},
-    {"dataset,dataset-name,train-file,data-path", "data"},
+    {"train-file,data-path", "data"},
+    {"dataset,datasets,dataset-name", "",
+     "--data takes files, or OWNER/NAME from the Hugging Face cache"},
+    {"stage,rl", "", "fine-tuning is the default, and --task names the others"},
     {"eval-dataset,validation-file", "eval-data"},
     {"val-size,val-set-size", "eval-fraction", "a share of the data, and not a count"},
     {"output-dir,save-dir", "out"},
@@ -94,6 +97,7 @@ std::string as_ours(std::string_view name_and_value, bool in_file) {
 /// Their values that we spell in another way.
 std::string value_as_ours(std::string_view ours, const std::string& value) {
   if (ours == "keep-best" && value.starts_with("eval_")) return value.substr(5);
+  if (ours == "lora-targets" && value == "all") return "all-linear";
   if (ours != "lr-schedule") return value;
   if (value == "warmup_stable_decay") return "wsd";
   if (value == "inverse_sqrt") return "inverse-sqrt";
@@ -155,7 +159,9 @@ std::optional<std::string> batch_arithmetic(const std::vector<ForeignOption>& un
 std::optional<std::string> translate_foreign(const std::vector<ForeignOption>& unknown,
                                              const OptionList& declared, bool in_file) {
   constexpr std::size_t most_advice = 30;
-  if (unknown.empty() || find_foreign(unknown.front().name) == nullptr) return std::nullopt;
+  const auto foreign = std::ranges::find_if(
+      unknown, [](const ForeignOption& option) { return find_foreign(option.name) != nullptr; });
+  if (foreign == unknown.end()) return std::nullopt;
   std::vector<std::string> advice;
   for (const ForeignOption& option : unknown) {
     if (advice.size() == most_advice) break;
@@ -168,10 +174,10 @@ std::optional<std::string> translate_foreign(const std::vector<ForeignOption>& u
     }
   }
   std::string text =
-      fmt::format("{} another trainer's name: {}",
-                  in_file ? "that is" : unknown.front().typed + " is", fmt::join(advice, "; "));
+      fmt::format("{} is another trainer's name: {}", foreign->typed, fmt::join(advice, "; "));
   if (const auto arithmetic = batch_arithmetic(unknown, in_file)) text += ". " + *arithmetic;
-  return in_file ? text + ". lockstep import translates a whole file of LLaMA-Factory's" : text;
+  return in_file ? text + ". If the file is LLaMA-Factory's, lockstep import translates all of it"
+                 : text;
 }
 
 }  // namespace lockstep

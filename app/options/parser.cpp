@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <unistd.h>
 #include <boost/algorithm/string/replace.hpp>
 #include <boost/program_options.hpp>
 
@@ -11,6 +12,7 @@
 
 #include "app/options/foreign_names.hpp"
 #include "app/options/yaml_file.hpp"
+#include "app/terminal/terminal.hpp"
 #include "io/text/text.hpp"
 #include "model/core/errors.hpp"
 
@@ -18,10 +20,6 @@ namespace lockstep {
 namespace {
 
 namespace po = boost::program_options;
-
-po::options_description empty_description(const std::string& title = "") {
-  return {title, 100, 62};
-}
 
 void add_to_description(const Option& option, po::options_description& description) {
   auto* value = po::value<std::vector<std::string>>()->value_name(option.placeholder);
@@ -109,7 +107,7 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
 
 void OptionParser::read_arguments(const std::vector<std::string>& arguments, std::size_t most_paths,
                                   Options& options) const {
-  po::options_description description = empty_description();
+  po::options_description description;
   for (const Option& option : declared_) {
     if (declared_.find(option.name, command_) == &option) add_to_description(option, description);
   }
@@ -121,8 +119,10 @@ void OptionParser::read_arguments(const std::vector<std::string>& arguments, std
       continue;
     }
     if (name.empty()) {
-      throw InputError(fmt::format("expected an option that starts with --, found '{}'",
-                                   argument.original_tokens.front()));
+      const std::string& word = argument.original_tokens.front();
+      const bool is_yaml = word.ends_with(".yaml") || word.ends_with(".yml");
+      throw InputError(fmt::format("expected an option that starts with --, found '{}'{}", word,
+                                   is_yaml ? "; a recipe goes after --config" : ""));
     }
     const Option* option = declared_.find(name, command_);
     if (option == nullptr) {
@@ -181,11 +181,14 @@ void OptionParser::read_settings(const YAML::Node& settings, const Placing& plac
 }
 
 std::string describe_options(const std::string& title, const std::vector<const Option*>& options) {
-  po::options_description description = empty_description(title);
+  constexpr unsigned names_width = 38;
+  const auto width = static_cast<unsigned>(
+      is_terminal(STDOUT_FILENO) ? std::clamp<std::size_t>(terminal_columns(), 80, 100) : 100);
+  po::options_description description(title, width, width - names_width);
   for (const Option* option : options) add_to_description(*option, description);
   std::ostringstream text;
   // One width for all groups.
-  description.print(text, 38);
+  description.print(text, names_width);
   return boost::algorithm::replace_all_copy(text.str(), " \n", "\n");
 }
 

@@ -61,8 +61,7 @@ void RunOptions::declare(OptionList& list) {
   const ValueType<Cadence> steps{"N", parse_steps};
   const ValueType<std::string> metric = ranking_metric();
   list.start(Section::run);
-  list.add("out", folder, text("DIR"), "Where to write; train resumes the run that it holds")
-      .also_for(Command::export_model);
+  list.add("out", folder, text("DIR"), "Where to write").also_for(Command::export_model);
   list.add("save-every", save_every,
            ValueType<Cadence>{"N|epoch|DURATION|never", parse_save_cadence, {}, {"epoch", "never"}},
            "Steps or time between checkpoints; the last step is saved too, unless never")

@@ -43,13 +43,11 @@ void GenerationRecipe::declare_generation(OptionList& list) {
            "When evaluating, also answer the prompts and score the answers")
       .by_default("false")
       .omitted_at_default();
-  list.add("prompt", typed_prompts, texts("TEXT..."),
-           "For generate: prompts to continue, in place of --data")
+  list.add("prompt", typed_prompts, texts("TEXT..."), "Prompts to continue, in place of --data")
       .recorded_if(false);
-  list.add("system", system, text("TEXT"), "For generate: a system turn before each prompt")
-      .recorded_if(false);
+  list.add("system", system, text("TEXT"), "A system turn before each prompt").recorded_if(false);
   list.add("chat", chats, on_switch(),
-           "For generate: answer each line of standard input in turn (on a terminal, with no "
+           "Answer each line of standard input in turn (on a terminal, with no "
            "--prompt or --data)")
       .recorded_if(chats);
   list.add("max-new-tokens", most_new_tokens, whole(1, most_tokens),

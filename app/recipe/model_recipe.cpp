@@ -60,7 +60,8 @@ ValueType<std::string> model_folder_or_name() {
 void ModelRecipe::declare_model(OptionList& list) {
   using namespace value_types;
   list.add("model", model, model_folder_or_name(),
-           "Hugging Face folder, or the name of a model in the local hub cache")
+           "Hugging Face folder, or the name of a model in the local hub cache; eval and generate "
+           "also take a checkpoint or a run")
       .required()
       .also_for(Command::export_model)
       .compared_by_contents();
@@ -79,7 +80,7 @@ void ModelRecipe::declare_model(OptionList& list) {
       .by_default("lm")
       .omitted_at_default();
   list.add("dropout", drops, boolean(),
-           "Train with the dropout that config.json asks for (true for lm and classify)")
+           "Train with the dropout that config.json asks for; post-training has none unless asked")
       .by_default("true")
       .omitted_at_default(!is_post_training(task));
   list.add("router-loss", router_loss, real(Range::not_negative),

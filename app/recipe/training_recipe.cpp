@@ -17,7 +17,7 @@ void declare_steps(OptionList& list, TrainingRecipe& recipe) {
   list.add("shuffle", recipe.shuffle, boolean(), "Shuffle the rows anew each epoch")
       .by_default("true");
   list.add("seed", recipe.seed, whole(0, std::numeric_limits<Index>::max()),
-           "For the data order, random weights and dropout")
+           "For the data order, random weights, dropout and sampling")
       .by_default("0");
   list.add("global-batch", recipe.global_batch, rows, "Rows per step, over all ranks")
       .by_default("8");

@@ -102,6 +102,13 @@ Json differing_options(const std::vector<RecordedRun>& runs) {
   }
   Json columns = Json::array();
   for (const auto& [variety, column] : by_variety) columns.push_back(column);
+  std::vector<Json> origins;
+  for (const RecordedRun& run : runs) {
+    const Path origin = run.jobs.empty() ? Path() : run.jobs.front().origin;
+    origins.push_back(origin.empty() ? Json() : Json(origin.string()));
+  }
+  if (!std::ranges::all_of(origins, &Json::is_null))
+    columns.push_back({{"name", "from"}, {"values", texts_of_column(origins, true)}});
   for (const std::string fingerprint : {"weights", "data"}) {
     const Json hashes = hashes_if_edited(runs, choices, fingerprint);
     if (!hashes.is_null())

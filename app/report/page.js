@@ -33,8 +33,10 @@ function runSwitch(run) {
 }
 
 function marksOf(run) {
-  const resumes = run.jobs.filter((job) => job.after_step > 0).map(({ after_step: step }) =>
-    ({ run, step, kind: "resume", text: `${run.name} resumed after step ${step}` }));
+  const resumes = run.jobs.filter((job) => job.after_step > 0).map(({ after_step: step, is_of_branch }, at) => {
+    const verb = is_of_branch && at === 0 ? "branched" : "resumed";
+    return { run, step, kind: "resume", text: `${run.name} ${verb} after step ${step}` };
+  });
   const events = run.events.map(({ step, kind, is_fault }) =>
     ({ run, step, kind: is_fault ? "fault" : "warning", text: `${run.name}, step ${step}: ${inWords(kind)}` }));
   return [...resumes, ...events];
@@ -59,7 +61,7 @@ function chartTitles() {
 
 function keyTo(marks) {
   const meanings = {
-    resume: "Dotted lines are resumes.",
+    resume: "Dotted lines are resumes or branches.",
     parting: "A red dashed line is where runs part.",
     warning: "Amber triangles are warnings.",
     fault: "Red triangles are faults.",

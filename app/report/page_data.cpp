@@ -127,6 +127,7 @@ Json job_for_page(const RecordedJob& job) {
     if (!text.empty()) machine[name] = text;
   }
   return {{"after_step", job.after_step},
+          {"is_of_branch", !job.origin.empty()},
           {"started", job.started},
           {"machine", machine},
           {"layout", settings_as_text(job.layout)}};

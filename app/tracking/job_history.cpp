@@ -57,6 +57,7 @@ std::string JobHistory::describe(Index job, Index tracked_step) const {
         "It takes the steps after {} again. Up to step {}, the points are those of an earlier job",
         after_step(job), tracked_step);
   }
+  if (job_line(job).contains("from")) line["from"] = job_line(job).at("from");
   if (job > 1) line["changes"] = differences(identity(job - 1), identity(job));
   for (const char* name : {"started", "build", "processor", "ranks", "layout", "hosts"})
     line[name] = field_of(job_line(job), name);

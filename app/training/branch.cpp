@@ -52,7 +52,7 @@ void keep_curve(const Json& record, Options& options) {
 }  // namespace
 
 void BranchOptions::declare(OptionList& list) {
-  list.start(Section::run);
+  list.start(Section::schedule);
   list.add("from", from, value_types::text("PATH"),
            "Begin from another run's checkpoint, with its optimizer's state and its recipe; "
            "--decay-steps then start at once")
@@ -76,12 +76,37 @@ std::optional<Branch> Branch::find(const Options& options, const std::vector<Jso
   return in_context("--from", [&] { return Branch{path, Checkpoints::find(path)}; });
 }
 
+void Branch::require_work_after(const Manifest& origin, const TrainingRecipe& recipe,
+                                Index stop_after) {
+  const Index step = origin.progress.step;
+  const Schedule& schedule = recipe.schedule;
+  if (recipe.steps <= step) {
+    throw InputError(fmt::format(
+        "--from: the checkpoint is of step {}, so a run of {} steps has none left. Give "
+        "--decay-steps N alone, or more --steps or --epochs, which count from the start",
+        step, recipe.steps));
+  }
+  if (stop_after > 0 && stop_after <= step) {
+    throw InputError(fmt::format("--stop-after: expected a step after {}, that of --from, found {}",
+                                 step, stop_after));
+  }
+  if (schedule.cooldown.steps > 0 && step > schedule.warmup_steps &&
+      schedule.rate(step + 1, recipe.steps) <= schedule.end()) {
+    throw InputError(fmt::format(
+        "--from: by step {} the rate has fallen to {:g}, so nothing is left to decay. Take an "
+        "earlier checkpoint",
+        step, schedule.end()));
+  }
+}
+
 std::vector<std::string> Branch::differences_from(const Manifest& origin, const Json& identity,
                                                   const TrainingRecipe& recipe) {
   const Json& record = origin.identity.at("recipe");
-  const std::optional<Index> step =
-      first_other_rate(recipe_as_recorded(record), recipe, origin.progress.step);
+  const Recipe trunk = recipe_as_recorded(record);
+  const std::optional<Index> step = first_other_rate(trunk, recipe, origin.progress.step);
   std::vector<std::string> all;
+  if (const Index start = trunk.steps - trunk.schedule.cooldown.steps; step > start)
+    all.push_back(fmt::format("its own decay began after step {}", start));
   if (step) all.push_back(fmt::format("step {} would have had another rate", *step));
   for (const IdentityChange& change : changes_between(origin.identity, identity)) {
     if (!step && change.part == "recipe" && shapes_schedule(change.name)) continue;
@@ -121,8 +146,8 @@ void inherit_from_origin(const OptionParser& parser, Options& options) {
   const bool has_new_decay = options.on_command_line("decay-steps") || (decays && !has_own_length);
   if (!options.has("config")) parser.read_record(record, "the recipe of --from", options);
   inherit_values(Recipe::declared(), record, options);
+  if (has_new_decay || options.on_command_line("decay-ratio")) keep_curve(record, options);
   if (!has_new_decay) return;
-  keep_curve(record, options);
   const Index decay_steps = options.read<Recipe>({"decay-steps"}).schedule.cooldown.steps;
   if (!has_own_length) options.overrule("steps", std::to_string(step + decay_steps));
 }

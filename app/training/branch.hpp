@@ -20,6 +20,10 @@ struct Branch {
   /// From `--from`, or from the `jobs` of a run that has begun.
   static std::optional<Branch> find(const Options& options, const std::vector<Json>& jobs);
 
+  /// Throws unless the run has steps to take after the origin, at a rate that can still fall.
+  static void require_work_after(const Manifest& origin, const TrainingRecipe& recipe,
+                                 Index stop_after);
+
   /// How the run of this `identity` and `recipe` differs from the origin in the steps that it takes
   /// over. With no difference, its own recipe gives the same bits from the start.
   static std::vector<std::string> differences_from(const Manifest& origin, const Json& identity,

@@ -24,11 +24,16 @@ std::string outlook_on_steps(const Inputs& inputs, const Progress& origin) {
           ? counted(recipe.micro_batch_tokens, "token")
           : std::to_string(std::min(recipe.micro_batch, recipe.global_batch)),
       epochs, epochs == 1 ? "" : "s",
-      recipe.samples() ? "" : fmt::format(", about {} tokens", rounded_count(tokens)));
+      recipe.task == Task::grpo ? fmt::format(", with {} answers to each prompt", recipe.group_size)
+      : recipe.samples()        ? ""
+                                : fmt::format(", about {} tokens", rounded_count(tokens)));
 }
 
-std::string outlook_on_curve(const Schedule& schedule, Index steps) {
-  if (schedule.decay == Decay::inverse_sqrt) return "falls as an inverse square root";
+std::string outlook_on_curve(const Schedule& schedule, Index last_on_curve, Index steps) {
+  if (schedule.decay == Decay::inverse_sqrt) {
+    return fmt::format("falls as an inverse square root, to {:.2g} at step {}",
+                       schedule.rate(last_on_curve, steps), last_on_curve);
+  }
   if (!schedule.curve_follows_length()) return "stays";
   return fmt::format("falls {} to {:g} at step {}",
                      schedule.decay == Decay::cosine ? "along a cosine" : "linearly",
@@ -41,12 +46,13 @@ std::string outlook_on_rate(const Recipe& recipe) {
   std::string text = schedule.warmup_steps > 0 ? fmt::format("rises to {:g} in {}", schedule.peak,
                                                              counted(schedule.warmup_steps, "step"))
                                                : fmt::format("starts at {:g}", schedule.peak);
-  text += schedule.warmup_steps >= last_on_curve && schedule.warmup_steps > 0
-              ? fmt::format(", but gets only to {:.3g}", schedule.rate(last_on_curve, recipe.steps))
-              : " and " + outlook_on_curve(schedule, recipe.steps);
+  text += schedule.warmup_steps > std::min(last_on_curve, recipe.steps - 1)
+              ? fmt::format(", but gets only to {:.3g}",
+                            schedule.rate(std::min(last_on_curve + 1, recipe.steps), recipe.steps))
+              : " and " + outlook_on_curve(schedule, last_on_curve, recipe.steps);
   if (schedule.cooldown.steps > 0) {
-    text += fmt::format("; after step {} it decays to {:g} in {}", last_on_curve, schedule.end(),
-                        counted(schedule.cooldown.steps, "step"));
+    text += fmt::format("; after step {} it decays, to {:.2g} in the last step", last_on_curve,
+                        schedule.rate(recipe.steps, recipe.steps));
   }
   if (schedule.epoch_factor != 1)
     text += fmt::format("; each epoch multiplies it by {:g}", schedule.epoch_factor);

@@ -29,6 +29,19 @@ void refuse_changes(const Path& folder, const std::vector<std::string>& changes,
                     "from its export"));
 }
 
+/// That run may replace its model and delete its checkpoints, with all that lies in them.
+void refuse_part_of_other_run(const Path& folder) {
+  for (Path part = absolute(folder).lexically_normal(); part.has_relative_path();
+       part = part.parent_path()) {
+    std::error_code unreadable;
+    if ((part.filename() != "model" && part.filename() != "checkpoints") ||
+        !exists(part.parent_path() / "identity.json", unreadable))
+      continue;
+    throw InputError(fmt::format("--out: {} belongs to the run {}; choose a folder outside it",
+                                 part.string(), part.parent_path().string()));
+  }
+}
+
 /// A network file system remembers that a name was missing, until the folder is opened again.
 bool appears(const Path& file) {
   for (int attempt = 0; attempt < 20; ++attempt) {
@@ -87,6 +100,7 @@ RunRecord Run::examine_folder() {
   RunRecord record;
   on_leader([&] {
     record = RunRecord::read(options_.folder);
+    if (!record.has_run) refuse_part_of_other_run(options_.folder);
     // A finished run needs no lock, so it may be read-only.
     if (!record.has_run || (record.is_finished && !options_.allows_recipe_change)) return;
     folder_.emplace(options_.folder);
@@ -164,6 +178,7 @@ void Run::require_same_token_files() {
 
 void Run::require_sequel_to(const Manifest& manifest) {
   if (!begins_branch_) return require_same_run(manifest.identity);
+  Branch::require_work_after(manifest, job_.inputs().recipe, options_.stop_after);
   const std::vector<std::string> changes =
       Branch::differences_from(manifest, identity_, job_.inputs().recipe);
   if (!changes.empty() && !options_.allows_recipe_change) {
@@ -186,12 +201,6 @@ void Run::accept(const Manifest& manifest) {
   require_sequel_to(manifest);
   const Recipe& recipe = job_.inputs().recipe;
   const Progress& progress = manifest.progress;
-  if (begins_branch_ && recipe.steps <= progress.step) {
-    throw InputError(fmt::format(
-        "--from: the checkpoint is of step {}, so a run of {} steps has none left. Give "
-        "--decay-steps N, or more --steps or --epochs, which count from the start",
-        progress.step, recipe.steps));
-  }
   if (recipe.steps >= progress.step) return;
   if (!counts_epochs) {
     throw InputError(fmt::format("--steps: expected at least the {} that {} has taken, found {}",
@@ -216,6 +225,13 @@ std::optional<Resumed> Run::restore() {
   restored_ = world_.broadcast(branch_ ? branch_->checkpoint.string() : "", 0);
   begins_branch_ = !restored_.empty();
   if (!begins_branch_) return std::nullopt;
+  on_leader([&] {
+    if (is_present(restored_)) return;
+    throw InputError(
+        fmt::format("{} has no checkpoint yet, and {}, from which it began, is gone. Branch anew "
+                    "into another --out",
+                    options_.folder.string(), restored_));
+  });
   return Resumed{restore_checkpoint(world_, job_.engine(), tensors, restored_, accepts), {}};
 }
 
@@ -357,8 +373,9 @@ void Run::take_over(const Resumed& resumed, std::chrono::duration<double> loadin
     say(fmt::format("warning: the checkpoint of step {} is damaged, and is kept as {}: {}", step,
                     checkpoints_.set_aside(step).string(), damage));
   }
-  say(fmt::format("{} after step {} from {} in {:.3f} s", begins_branch_ ? "branched" : "resumed",
-                  manifest.progress.step, restored_, loading.count()));
+  say(fmt::format("{}{} after step {} from {} in {:.3f} s", prints_for_people() ? "start: " : "",
+                  begins_branch_ ? "branched" : "resumed", manifest.progress.step, restored_,
+                  loading.count()));
   for (const std::string& change :
        begins_branch_ ? Branch::differences_from(manifest, identity_, job_.inputs().recipe)
                       : differences(manifest.identity, identity_)) {

@@ -1,6 +1,7 @@
 #include "app/training/step_lines.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <array>
 #include <cmath>
@@ -32,21 +33,29 @@ std::optional<std::string> StepLines::take(const OrderedJson& logged, bool pause
   return line;
 }
 
-std::string StepLines::line_for(const OrderedJson& logged) const {
+std::string StepLines::line_for(const OrderedJson& logged) {
   const Index step = logged.at("step");
-  std::string line = fmt::format("step {:{}}/{}  epoch {:.2f}", step, std::to_string(steps_).size(),
-                                 steps_, logged.at("epoch").get<double>());
+  std::vector<std::string> parts{
+      fmt::format("step {:{}}/{}", step, std::to_string(steps_).size(), steps_),
+      fmt::format("epoch {:.2f}", logged.at("epoch").get<double>())};
   for (const std::string name : shown_metrics) {
     if (!means_.contains(name)) continue;
     const double mean = means_.at(name).sum / static_cast<double>(means_.at(name).count);
-    line += name == "grad_norm" ? fmt::format("  grad {:#.3g}", mean)
-                                : fmt::format("  {} {:.4f}", name, mean);
+    parts.push_back(name == "grad_norm" ? fmt::format("grad {:#.3g}", mean)
+                                        : fmt::format("{} {:.4f}", name, mean));
   }
-  line += fmt::format("  lr {:.1e}  {} tok/s", logged.at("lr").get<double>(),
-                      rounded_count(tokens_ / seconds_));
-  if (step == steps_) return line + "\ndigest " + logged.at("digest").get<std::string>();
+  parts.push_back(fmt::format("lr {:.1e}", logged.at("lr").get<double>()));
+  parts.push_back(rounded_count(tokens_ / seconds_) + " tok/s");
   const double each = all_seconds_ / static_cast<double>(step - origin_);
-  return fmt::format("{}  {} left", line, as_clock_time(each * static_cast<double>(steps_ - step)));
+  parts.push_back(as_clock_time(each * static_cast<double>(steps_ - step)) + " left");
+
+  const auto line = [&] { return fmt::to_string(fmt::join(parts, "  ")); };
+  for (const char* lesser : {"epoch ", "grad ", "margin ", "lr "}) {
+    if (line().size() < columns_ && !left_out_.contains(lesser)) break;
+    left_out_.insert(lesser);
+    std::erase_if(parts, [&](const std::string& part) { return part.starts_with(lesser); });
+  }
+  return step == steps_ ? line() + "\ndigest " + logged.at("digest").get<std::string>() : line();
 }
 
 }  // namespace lockstep

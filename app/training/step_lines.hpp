@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 
 #include "io/text/json.hpp"
 
@@ -13,7 +14,9 @@ class StepLines {
  public:
   static constexpr double interval_seconds = 5;
 
-  StepLines(Index steps, Index origin) : steps_(steps), origin_(origin) {}
+  /// Lesser figures are left out once a line would not fit into so many `columns`.
+  StepLines(Index steps, Index origin, std::size_t columns)
+      : steps_(steps), origin_(origin), columns_(columns) {}
 
   /// `logged` is a line of `metrics.jsonl`. A step after which the run `pauses` always gets a line,
   /// as does the first.
@@ -25,10 +28,12 @@ class StepLines {
     Index count = 0;
   };
 
-  std::string line_for(const OrderedJson& logged) const;
+  std::string line_for(const OrderedJson& logged);
 
   Index steps_;
   Index origin_;
+  std::size_t columns_;
+  std::set<std::string> left_out_;
   double all_seconds_ = 0;
   // Since the last line.
   double seconds_ = 0;

@@ -39,7 +39,7 @@ StepLogger::StepLogger(Run& run, StepMeter& meter, Index origin)
     : run_(run),
       meter_(meter),
       bar_("step", run.job().inputs().recipe.steps, origin),
-      lines_(run.job().inputs().recipe.steps, origin) {}
+      lines_(run.job().inputs().recipe.steps, origin, terminal_columns()) {}
 
 void StepLogger::note(const TakenStep& taken, const Stepper& stepper) {
   const Inputs& inputs = run_.job().inputs();

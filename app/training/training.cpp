@@ -214,7 +214,10 @@ class Training {
       stop_because_of("the removal of " + (options_.folder / FolderLock::file_name).string());
     }
     const double interval = options_.save_every.seconds;
-    Request own = interval > 0 && seconds_since(saved_at_) >= interval ? save : go_on;
+    // The run that a branch began from may soon delete that checkpoint.
+    const bool depends_on_origin = run_.begins_branch() && saved_step_ == origin_.step;
+    Request own =
+        interval > 0 && (depends_on_origin || seconds_since(saved_at_) >= interval) ? save : go_on;
     if (wants_to_stop()) own = stop;
     const std::int64_t request = world_.lowest(own);
     stopping_ = request == stop;

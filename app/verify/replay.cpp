@@ -69,7 +69,12 @@ Stretch choose_stretch(const Record& run, const Path& path, const Json& identity
     const std::vector<Index> saved = checkpoints.steps();
     const auto newest = std::ranges::find_if(
         saved, [&](Index step) { return run.can_compare(step + 1, identity); });
-    if (newest != saved.end()) stretch = {checkpoints.of_step(*newest), *newest};
+    const Json origin = run.of_job(INT64_MAX, "from", nullptr);
+    if (newest != saved.end()) {
+      stretch = {checkpoints.of_step(*newest), *newest};
+    } else if (origin.is_object()) {
+      stretch = {Checkpoints::find(origin.at("checkpoint").get<std::string>()), origin.at("step")};
+    }
   }
   const Index first = stretch.after_step + 1;
   while (stretch.steps < steps && run.can_compare(first + stretch.steps, identity)) ++stretch.steps;

@@ -29,6 +29,7 @@ RecordedJob recorded_job(const Json& line) {
     if (host.is_string()) job.hosts.push_back(host);
   }
   if (const Json layout = field_of(line, "layout"); layout.is_object()) job.layout = layout;
+  job.origin = logged_text(field_of(line, "from"), "checkpoint");
   return job;
 }
 

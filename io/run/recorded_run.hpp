@@ -13,6 +13,7 @@ struct RecordedJob {
   Index ranks = 0;
   std::vector<std::string> hosts;
   Json layout = Json::object();
+  Path origin = {};  ///< In a branch: the checkpoint that the run began from.
 };
 
 struct RecordedEvent {

@@ -31,7 +31,7 @@ def test_the_tutorial(tmp_path):
                 assert words_of(part) in words_of(shown), shown
             continue
         (tmp_path / "block.sh").write_text(block)
-        command = ["script", "-qec", f"bash -e {tmp_path / 'block.sh'}", "/dev/null"]
+        command = ["script", "-qec", f"stty cols 110; bash -e {tmp_path / 'block.sh'}", "/dev/null"]
         done = subprocess.run(
             command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True
         )

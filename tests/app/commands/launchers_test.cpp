@@ -96,6 +96,7 @@ TEST_F(Launchers, BatchScriptsTakeTheSitesMpiPlugin) {
            R"([ "$1" = --mpi=list ] && echo "$OFFERED" || echo "${SLURM_MPI_TYPE:-$SITE} $1")");
   const Path jobs = fixture("../../jobs");
   create_symlink(jobs / "slurm/requeue.sh", scratch / "lockstep-requeue");
+  stand_in("lockstep-sweep", R"(shift && exec "$@")");
   const auto plugin = [&](const Path& script, const Words& variables) {
     const Words job{"env", "PATH=" + (scratch / "").string() + ":/usr/bin:/bin", "SLURM_JOB_ID=7"};
     return run(job + variables + Words{"bash", script, "--out", out}).output;

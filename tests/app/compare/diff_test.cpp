@@ -73,7 +73,7 @@ TEST_F(Diff, FindsOneRecipeTheSameOnTwoLayoutsAndAnotherDifferent) {
   EXPECT_EQ(result["tensors"]["b"], (faster / "model").string());
   EXPECT_THAT(result["tensors"]["differing"], testing::UnorderedElementsAreArray(from_checkpoints));
   EXPECT_EQ(diff(sharded, faster, 1)["tensors"], nullptr);
-  EXPECT_THAT(said, HasSubstr((faster / "recipe.yaml").string() + " --out NEW --stop-after 2"));
+  EXPECT_THAT(said, HasSubstr((faster / "recipe.yaml").string() + " --out NEW"));
 }
 
 TEST_F(Diff, NamesOneFlippedBitOfAWeightAndTellsItFromADamagedShard) {

@@ -68,6 +68,9 @@ TEST(Options, OtherTrainersNamesGetOursInOneError) {
                     HasSubstr("4 x 16 x 1 = 64"), HasSubstr("4 x 16 x 8 = 512")));
   EXPECT_THAT(error({"--gradient-accumulation-steps", "16"}),
               AllOf(HasSubstr("give --global-batch"), HasSubstr("--micro-batch x 16 x devices")));
+  EXPECT_THAT(error({"--lora_rank", "8", "--lora_target", "all"}),
+              AllOf(HasSubstr("give --lora-rank 8"), HasSubstr("give --lora-targets all-linear")));
+  EXPECT_THAT(error({"--seed=1", "job.yaml"}), HasSubstr("after --config"));
   const Scratch scratch;
   const Path file = scratch.write("c.yaml", "seed: 1\nmicro_batch_size: 2\nbf16: true\n");
   EXPECT_THAT(error({"--config", file}),
@@ -78,8 +81,9 @@ TEST(Options, OtherTrainersNamesGetOursInOneError) {
 TEST(Options, AScheduleOnTheCommandLineReplacesAllOfAFilesOwn) {
   const Scratch scratch;
   const auto schedule_after = [&](const std::string& own, const Words& changes) {
-    Recipe recipe = recipe_of(required() + changes +
-                              Words{"--steps=30", "--seq-len=9", "--config", scratch.write("c.yaml", own)});
+    Recipe recipe =
+        recipe_of(required() + changes +
+                  Words{"--steps=30", "--seq-len=9", "--config", scratch.write("c.yaml", own)});
     recipe.resolve_length(1);
     const std::string yaml = recipe.to_yaml();
     EXPECT_EQ(recipe_of({"--config", scratch.write("again.yaml", yaml)}).to_yaml(), yaml);

@@ -31,7 +31,8 @@ class SavingBranches : public ResumableRun {
 TEST_F(SavingBranches, ADecayFromACheckpointIsTheWsdRunThatEndsThere) {
   train_trunk({"--moments=int8"});
   const auto before = contents();
-  const Outcome outcome = succeed(3, branch_from(6, {"--decay-steps=4", "--zero=3"}));
+  const Outcome outcome =
+      succeed(3, branch_from(6, {"--decay-steps=4", "--zero=3", "--save-every=never"}));
   EXPECT_THAT(outcome.messages,
               AllOf(HasSubstr("branched after step 6"), testing::Not(HasSubstr("lacks steps"))));
   expect_branch_of({"--config", config, "--moments=int8", "--warmup-steps=4", "--lr-schedule=wsd",
@@ -41,6 +42,7 @@ TEST_F(SavingBranches, ADecayFromACheckpointIsTheWsdRunThatEndsThere) {
   const Json from = read_lines(branch / "jobs.jsonl").front()["from"];
   EXPECT_EQ(from["digest"], logged_steps(out)[5]["digest"]);
   EXPECT_EQ(from["same_recipe"], true);
+  EXPECT_EQ(succeed(2, {"verify", "--replay", branch}).results().at(0)["first_step"], 7);
 }
 
 TEST_F(SavingBranches, AnyCurveDecaysFromTheRateThatItHasReached) {
@@ -85,7 +87,8 @@ TEST_F(SavingBranches, AnotherPastNeedsConsent) {
   for (const auto& [changes, cause] : std::map<Words, std::string>{
            {{"--lr-schedule=cosine"}, "step 6 would have had another rate"},
            {{"--decay-steps=2", "--data", other}, "the fingerprint of the data"},
-           {{"--steps=6"}, "has none left"},
+           {{"--steps=4", "--decay-steps=4"}, "has none left"},
+           {{"--stop-after=5"}, "a step after 6"},
            {{"--moments=bf16", "--allow-recipe-change"}, "step-00000006"}}) {
     EXPECT_THAT(error_of(run(program(2) + branch_from(6, changes)), 2), HasSubstr(cause));
     EXPECT_FALSE(exists(branch));
@@ -94,6 +97,39 @@ TEST_F(SavingBranches, AnotherPastNeedsConsent) {
   succeed(1, branch_from(6, {"--decay-steps=2", "--data", other, "--allow-recipe-change"}));
   EXPECT_EQ(logged_steps(branch).back()["tokens"], 3);
   EXPECT_EQ(read_lines(branch / "jobs.jsonl").front()["from"]["same_recipe"], false);
+  EXPECT_THAT(run(program() + Words{"diff", branch, out}).messages,
+              HasSubstr(" --from " + checkpoint(6).string() + " --allow-recipe-change"));
+}
+
+TEST_F(SavingBranches, StepsThatOverflowDoNotDelayTheDecay) {
+  train_trunk({"--precision=fp16", "--loss-scale=4e6", "--loss-scale-hysteresis=1"});
+  ASSERT_EQ(logged_steps(out)[1]["skipped"], true);
+  succeed(2, branch_from(9, {"--decay-steps=4", "--decay-shape=linear"}));
+  const std::vector<Json> steps = logged_steps(branch);
+  EXPECT_GT(steps[0]["lr"], 0);
+  EXPECT_DOUBLE_EQ(steps[3]["lr"], steps[0]["lr"].get<double>() / 4);
+  expect_branch_of({"--config", branch / "recipe.yaml"}, 9);
+}
+
+TEST_F(SavingBranches, SavesAtOnceAndSaysIfItsOriginWentBefore) {
+  train_trunk();
+  const Words command = branch_from(6, {"--decay-steps=4"});
+  succeed(1, command + Words{"--stop-after=9"});
+  EXPECT_THAT(names_in(branch / "checkpoints"), ElementsAre("step-00000007", "step-00000009"));
+  remove_all(branch / "checkpoints");
+  remove_all(checkpoint(6));
+  EXPECT_THAT(error_of(run(program(2) + command), 2), HasSubstr("from which it began, is gone"));
+}
+
+TEST_F(SavingBranches, AFinishedDecayAndAFolderInsideTheTrunkAreRefused) {
+  succeed(1, train({"--lr-schedule=cosine", "--warmup-steps=1"}));
+  EXPECT_THAT(error_of(run(program() + branch_from(6, {"--decay-steps=2"})), 2),
+              HasSubstr("nothing is left to decay"));
+  for (const char* inside : {"model", "checkpoints/decay"}) {
+    branch = out / inside;
+    EXPECT_THAT(error_of(run(program() + branch_from(6, {"--decay-steps=2"})), 2),
+                HasSubstr("belongs to the run"));
+  }
 }
 
 }  // namespace

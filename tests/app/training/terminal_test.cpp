@@ -12,7 +12,8 @@ class TrainingOnATerminal : public ResumableRun {
     std::string line;
     for (const std::string& word : program(ranks) + train(changes + Words{"--progress=false"}))
       line += word + " ";
-    const Outcome outcome = run({"script", "-qec", line + redirection, "/dev/null"});
+    const Outcome outcome =
+        run({"script", "-qec", "stty cols 100; " + line + redirection, "/dev/null"});
     EXPECT_EQ(outcome.exit_code, 0) << outcome.output;
     std::string text = outcome.output;
     std::erase(text, '\r');
@@ -30,7 +31,7 @@ TEST_F(TrainingOnATerminal, OneScreenSaysWhatTheRunWillDo) {
        {" are trained and ", "data 23 examples, ", "example ", "\u27e6",
         "layout 1 rank with 1 thread", "memory ",
         "length 20 steps of 5 rows, in micro-batches of 1: 4 epochs",
-        "rises to 0.01 in 10 steps and stays; after step 18 it decays to 0 in 2 steps",
+        "rises to 0.01 in 10 steps and stays; after step 18 it decays, to 0.005 in the last step",
         "time roughly ", "evaluation every 3 steps and at the end",
         "checkpoints every 30 min and at the end, keeping the newest 2; the model with the best"}) {
     EXPECT_THAT(words, HasSubstr(part));
