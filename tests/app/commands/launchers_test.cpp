@@ -99,7 +99,8 @@ TEST_F(Launchers, BatchScriptsTakeTheSitesMpiPlugin) {
   stand_in("lockstep-sweep", R"(shift && exec "$@")");
   const auto plugin = [&](const Path& script, const Words& variables) {
     const Words job{"env", "PATH=" + (scratch / "").string() + ":/usr/bin:/bin", "SLURM_JOB_ID=7"};
-    return run(job + variables + Words{"bash", script, "--out", out}).output;
+    const Words list = script.filename() == "sweep.sbatch" ? Words{"settings.txt"} : Words{};
+    return run(job + variables + Words{"bash", script} + list + Words{"--out", out}).output;
   };
   int scripts = 0;
   for (const auto& entry : std::filesystem::recursive_directory_iterator(jobs)) {

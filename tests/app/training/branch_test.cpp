@@ -94,7 +94,8 @@ TEST_F(SavingBranches, AnotherPastNeedsConsent) {
     EXPECT_FALSE(exists(branch));
   }
   EXPECT_THAT(error_of(run(program(2) + branch_from(7, {})), 2), HasSubstr("--from: "));
-  succeed(1, branch_from(6, {"--decay-steps=2", "--data", other, "--allow-recipe-change"}));
+  succeed(1, branch_from(6, {"--decay-steps=2", "--data", other, "--allow-recipe-change",
+                             "--save-every=never"}));
   EXPECT_EQ(logged_steps(branch).back()["tokens"], 3);
   EXPECT_EQ(read_lines(branch / "jobs.jsonl").front()["from"]["same_recipe"], false);
   EXPECT_THAT(run(program() + Words{"diff", branch, out}).messages,
