@@ -13,7 +13,7 @@ namespace {
 /// One answer needs no prompt above it.
 std::string answer_for_people(const nlohmann::ordered_json& line, bool is_alone) {
   if (!line.contains("answer")) return line.at("answer_ids").dump();
-  const std::string answer = printable_lines(line.at("answer").get<std::string>());
+  std::string answer = printable_lines(line.at("answer").get<std::string>());
   if (is_alone) return answer;
   return "> " + printable_lines(line.at("prompt").get<std::string>()) + "\n" + answer + "\n";
 }

@@ -93,7 +93,7 @@ void CheckpointMean::visit_mean(Index tensor, const CheckpointReader::Visit& vis
     sums.assign(std::min(averaged_at_once, elements - first), -0.0);
     for (CheckpointReader& reader : readers_) {
       std::ranges::transform(sums, read(reader, tensor, first, std::ssize(sums)), sums.begin(),
-                             std::plus<double>());
+                             std::plus<>());
     }
     mean.resize(sums.size());
     const auto divisor = static_cast<double>(count());

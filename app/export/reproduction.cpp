@@ -84,8 +84,8 @@ std::string training_command(const RecipeStage& stage, const std::set<Index>& st
   } else if (field_of(recipe, "steps") != stage.last_step) {
     run_options += fmt::format(" --stop-after {}", stage.last_step);
   }
-  const std::string command = fmt::format("lockstep train {} \\\n    {}\n", run_options,
-                                          fmt::join(typed_options(stage), " \\\n    "));
+  std::string command = fmt::format("lockstep train {} \\\n    {}\n", run_options,
+                                    fmt::join(typed_options(stage), " \\\n    "));
   if (stops.size() == 1) return command;
   return fmt::format("for step in {}; do\n  {}done\n", fmt::join(stops, " "), command);
 }
@@ -113,15 +113,15 @@ std::string commands_reproducing(const std::vector<StepHistory>& steps,
                                  const std::string& export_options) {
   std::vector<RepeatedRun> runs;
   std::vector<std::string> checkpoints;
-  for (auto history = steps.rbegin(); history != steps.rend(); ++history) {
+  for (const StepHistory& history : std::vector(steps.rbegin(), steps.rend())) {
     auto run = std::ranges::find_if(
-        runs, [&](const RepeatedRun& each) { return each.passes_through(*history); });
+        runs, [&](const RepeatedRun& each) { return each.passes_through(history); });
     if (run == runs.end()) {
       const std::string number = runs.empty() ? "" : fmt::format("-{}", runs.size() + 1);
-      run = runs.insert(runs.end(), {"reproduced" + number, history->stages});
+      run = runs.insert(runs.end(), {"reproduced" + number, history.stages});
     }
-    run->stops.insert(history->step);
-    checkpoints.insert(checkpoints.begin(), Checkpoints(run->folder).of_step(history->step));
+    run->stops.insert(history.step);
+    checkpoints.insert(checkpoints.begin(), Checkpoints(run->folder).of_step(history.step));
   }
   std::string commands;
   for (const RepeatedRun& run : runs) commands += training_commands(run);

@@ -35,12 +35,13 @@ bool is_whole_job(const Json& job) {
 std::vector<Json> jobs_leading_to(const Path& run, Index step) {
   // The run that a branch began with may be another user's, and must not cost the export.
   if (!std::ifstream(run / "jobs.jsonl")) return {};
-  const std::vector<Json> all = read_log_objects(run / "jobs.jsonl");
+  std::vector<Json> newest_first = read_log_objects(run / "jobs.jsonl");
+  std::ranges::reverse(newest_first);
   std::vector<Json> found;
-  for (auto job = all.rbegin(); job != all.rend(); ++job) {
-    if (!is_whole_job(*job) || job->at("after_step") >= step) continue;
-    found.emplace_back(*job)["last_step"] = step;
-    step = job->at("after_step");
+  for (const Json& job : newest_first) {
+    if (!is_whole_job(job) || job.at("after_step") >= step) continue;
+    found.emplace_back(job)["last_step"] = step;
+    step = job.at("after_step");
   }
   std::ranges::reverse(found);
   return found;

@@ -27,9 +27,9 @@ std::string as_clock_time(double seconds) {
 }
 
 std::string as_rough_time(double seconds) {
-  constexpr double day = 86'400;
+  const double days = seconds / 86'400;
   if (seconds < 99.5) return fmt::format("{:.2g} s", seconds);
-  if (seconds >= 2 * day) return fmt::format("{:.1f} days", seconds / day);
+  if (days >= 2) return fmt::format("{:.1f} days", days);
   const Index minutes = std::llround(seconds / 60);
   if (minutes < 60) return fmt::format("{} min", minutes);
   return minutes % 60 == 0 ? fmt::format("{} h", minutes / 60)

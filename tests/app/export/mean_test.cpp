@@ -23,7 +23,7 @@ class Means : public ResumableRun {
     return folder;
   }
   std::string refusal_of(const Words& paths) const {
-    const std::string message =
+    std::string message =
         error_of(run(program() + Words{"export", "--out", scratch / "refused"} + paths), 2);
     EXPECT_THAT(names_in(scratch / ""), testing::Not(testing::Contains(HasSubstr("refused"))));
     return message;
@@ -51,7 +51,7 @@ TEST_F(Means, NeedCheckpointsThatBelongTogether) {
   const std::string plain = run_with({});
   const auto refusal_beside = [&](const std::string& first, const Words& changes) {
     const std::string other = run_with(changes);
-    const std::string message = refusal_of({first, other});
+    std::string message = refusal_of({first, other});
     EXPECT_THAT(message,
                 AllOf(HasSubstr(first + "/checkpoints"), HasSubstr(other + "/checkpoints")));
     return message;
