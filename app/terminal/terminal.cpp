@@ -8,20 +8,45 @@
 #include <atomic>
 #include <cstdlib>
 #include <filesystem>
+#include <fstream>
+#include <optional>
 
 namespace lockstep {
 namespace {
 
 std::atomic<bool> is_for_people = false;
 
-bool is_under_mpirun() { return std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr; }
+constexpr const char* rank_variable = "OMPI_COMM_WORLD_SIZE";
 
-/// mpirun gives each rank a pipe or a terminal of its own, whatever it writes to itself.
-std::string final_output(int descriptor) {
+bool is_under_mpirun() { return std::getenv(rank_variable) != nullptr; }
+
+std::string file_of(pid_t process, int descriptor) {
   std::error_code unreadable;
-  return std::filesystem::read_symlink(
-      fmt::format("/proc/{}/fd/{}", is_under_mpirun() ? getppid() : getpid(), descriptor),
-      unreadable);
+  return std::filesystem::read_symlink(fmt::format("/proc/{}/fd/{}", process, descriptor),
+                                       unreadable);
+}
+
+/// What follows `start` in the first of a process's entries that has it.
+std::optional<std::string> entry_of(pid_t process, const char* file, char separator,
+                                    std::string_view start) {
+  std::ifstream entries(fmt::format("/proc/{}/{}", process, file));
+  for (std::string entry; std::getline(entries, entry, separator);) {
+    if (entry.starts_with(start)) return entry.substr(start.size());
+  }
+  return std::nullopt;
+}
+
+/// mpirun gives each rank a pipe or a terminal of its own, whatever it writes to itself. A wrapper
+/// between the two may pass that on, or redirect it.
+std::string final_output(int descriptor) {
+  std::string own = file_of(getpid(), descriptor);
+  if (!own.starts_with("/dev/pts/") && !own.starts_with("pipe:")) return own;
+  pid_t parent = getppid();
+  while (entry_of(parent, "environ", '\0', rank_variable)) {
+    if (file_of(parent, descriptor) != own) return own;
+    parent = std::stoi(entry_of(parent, "status", '\n', "PPid:").value_or("0"));
+  }
+  return file_of(parent, descriptor);
 }
 
 }  // namespace

@@ -55,6 +55,27 @@ TEST_F(TrainingOnATerminal, LinesAreForPeopleAndPipesGetJson) {
   EXPECT_THAT(shown(1, {"--print=json"}), HasSubstr("{\"step\":2,"));
 }
 
+TEST_F(TrainingOnATerminal, AWrapperUnderMpirunChangesNothingUnlessItRedirects) {
+  const Path file = scratch / "steps";
+  const auto launch = [&](const std::string& script) {
+    remove_all(out);
+    return Words{LOCKSTEP_MPIEXEC, "-n", "1", "bash", scratch.write("wrapper.sh", script)} +
+           program() + train();
+  };
+  const auto on_terminal = [&](const std::string& script) {
+    std::string line;
+    for (const std::string& word : launch(script)) line += word + " ";
+    return run({"script", "-qec", line, "/dev/null"}).output;
+  };
+  EXPECT_EQ(run(launch(R"("$@"; true)")).results().size(), 6U);
+  EXPECT_THAT(on_terminal(R"("$@"; true)"), HasSubstr("step 1/6  epoch"));
+  for (const char* script : {R"(exec "$@" >)", R"("$@" | cat >)"}) {
+    remove(file);
+    on_terminal(script + file.string());
+    EXPECT_EQ(read_lines(file).size(), 6U) << script;
+  }
+}
+
 TEST_F(TrainingOnATerminal, TheExampleIsTheFirstThatIsTrainedOnAndStaysText) {
   const Path model = scratch.copy_model("tied");
   Json tokenizer = read_json_object(model / "tokenizer.json");
